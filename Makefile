@@ -1,0 +1,24 @@
+# Each target does its own set-up: it needs only Python and make.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+
+.PHONY: demo test lint bench
+
+demo: $(UV)
+	$(UV) run --no-dev bayesppl demo
+
+test: $(UV)
+	$(UV) run pytest -n 2 --dist loadfile
+
+lint: $(UV)
+	$(UV) run ruff check .
+	$(UV) run ruff format --check .
+	$(UV) run mypy
+	$(UV) run lint-imports
+
+bench: $(UV)
+	$(UV) run python -m benchmarks
+
+.tools/bin/uv:
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv

@@ -1,0 +1,1 @@
+"""Error rates by formula, bound and experiment; the value of information."""

@@ -1,0 +1,124 @@
+"""One typed column: numeric or categorical, and its cells as float64 with NaN for missing."""
+
+import numbers
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ..errors import InputError, listed, warn
+from .labels import as_coordinate, in_order, plain, positions_of
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    #: None for a numeric column. A categorical cell is encoded as its position here.
+    levels: tuple[Any, ...] | None = None
+    #: The levels were declared (a pandas Categorical, or booleans), so they keep their order, seen or not.
+    declared: bool = False
+    #: A numeric column whose dtype was an integer.
+    integer: bool = False
+    #: A covariate is conditioned on. A context column serves only in training, so new rows need not have it.
+    role: Literal["feature", "covariate", "context"] = "feature"
+
+    @classmethod
+    def of(cls, cells: pd.Series, *, categorical: bool | None = None) -> Self:
+        """Type a column by its dtype, unless `categorical` says otherwise."""
+        name = str(cells.name)
+        held = types.infer_dtype(cells, skipna=True)
+        if held in ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period", "complex"):
+            raise InputError(f"Column {name!r} holds {held} values. Derive a number from it, or leave it out.")
+        if categorical is None:
+            if held in ("mixed", "mixed-integer"):
+                _refuse_stray_text(cells)
+            categorical = held not in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+        if not categorical:
+            return cls(name, integer=held in ("integer", "boolean"))
+        if held == "categorical":
+            return cls(name, tuple(map(plain, cells.dtype.categories)), declared=True)
+        if held == "boolean":
+            return cls(name, (False, True), declared=True)
+        return cls(name, in_order(_whole(level) for level in _factorize(cells)[1]))
+
+    @property
+    def categorical(self) -> bool:
+        return self.levels is not None
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.levels or ())
+
+    def union(self, other: Self) -> Self:
+        """This column once it has also seen `other`'s rows."""
+        if self.levels is None or other.levels is None:
+            return replace(self, integer=self.integer and other.integer)
+        new = [level for level, at in zip(other.levels, positions_of(other.levels, self.levels), strict=True) if at < 0]
+        return replace(self, levels=(*self.levels, *new) if self.declared else in_order([*self.levels, *new]))
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        if self.levels is None:
+            return numeric_cells(cells, self.name)
+        codes, seen = _factorize(cells)
+        positions = positions_of(seen, self.levels)
+        if (positions < 0).any():
+            warn(
+                f"Column {self.name!r} holds {listed(seen[positions < 0])}, outside its levels "
+                f"({listed(self.levels)}). Those cells count as missing."
+            )
+        return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
+
+    def decode(self, values: np.ndarray) -> Any:
+        missing = np.isnan(values)
+        if self.levels is None:
+            whole = self.integer and not missing.any() and (values == np.round(values)).all()
+            return values.astype(np.int64) if whole else values
+        codes = np.where(missing, -1, values).astype(np.int64)
+        if self.levels == (False, True) and isinstance(self.levels[0], bool) and not missing.any():
+            return codes == 1
+        return pd.Categorical.from_codes(codes, pd.Index(as_coordinate(self.levels)).infer_objects())
+
+
+def numeric_cells(cells: pd.Series, name: str) -> np.ndarray:
+    """A column as float64. Text and infinities are errors that name the cell."""
+    if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
+        values = cells.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        values = pd.to_numeric(cells.astype(object), errors="coerce")
+        bad = (values.isna() & cells.notna()).to_numpy() | types.is_complex_dtype(values)
+        if bad.any():
+            raise InputError(
+                f"Column {name!r} must be numeric, but row {listed(cells.index[bad][:1])} holds "
+                f"{listed(cells[bad][:1])}. Correct the cell, or leave it empty if it is missing."
+            )
+        values = values.to_numpy(dtype=float, na_value=np.nan)
+    infinite = np.isinf(values)
+    if infinite.any():
+        raise InputError(
+            f"Column {name!r} is infinite in {infinite.sum():,} of {len(values):,} rows, first at row "
+            f"{listed(cells.index[infinite][:1])}. Correct the cells, or make them missing (NaN)."
+        )
+    return values
+
+
+def _factorize(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    try:
+        return pd.factorize(cells)
+    except TypeError:
+        raise InputError(
+            f"Column {cells.name!r} holds lists or other objects; a cell must be a number or text."
+        ) from None
+
+
+def _whole(level: Any) -> Any:
+    """pandas turns an integer column into floats as soon as one cell is missing."""
+    return int(level) if isinstance(level, float) and level.is_integer() else level
+
+
+def _refuse_stray_text(cells: pd.Series) -> None:
+    present = cells.dropna()
+    if present.map(lambda cell: isinstance(cell, numbers.Real | Decimal)).mean() > 0.5:
+        numeric_cells(cells, str(cells.name))

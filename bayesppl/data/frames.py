@@ -1,0 +1,94 @@
+"""Turning the tables that users pass into pandas frames, and finding columns in them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, listed
+
+
+def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """A frame with text column names that later edits to `data` do not reach.
+
+    An array's columns take `names` by position, or else x0, x1, ...
+    """
+    library = type(data).__module__.partition(".")[0]
+    if isinstance(data, pd.DataFrame):
+        frame = data.copy(deep=False)
+    elif library == "polars" and hasattr(data, "columns"):
+        frame = _from_polars(data)
+    elif isinstance(data, dict):
+        frame = _from_mapping(data)
+    elif isinstance(data, list) and data and isinstance(data[0], dict):
+        frame = pd.DataFrame(data)
+    elif isinstance(data, np.ndarray | list):
+        frame = _from_array(data, names)
+    else:
+        hint = {
+            "builtins": "Read a file with bp.read_table(path).",
+            "pandas": "For one row use frame.iloc[[i]], and for one column frame[[name]].",
+            "dask": "Score a Dask frame with bayesppl.distributed.decide.",
+        }.get(library, "")
+        raise InputError(f"Expected a pandas or Polars frame or a NumPy array, not a {type(data).__name__}. {hint}")
+    frame.columns = pd.Index([str(name) for name in frame.columns], dtype=object)
+    if frame.columns.has_duplicates:
+        raise InputError(
+            f"More than one column is named {listed(frame.columns[frame.columns.duplicated()])}. Rename one."
+        )
+    return frame
+
+
+def _from_polars(data: Any) -> pd.DataFrame:
+    table = data.collect() if hasattr(data, "collect") else data
+    frame = table.to_pandas()
+    for name, dtype in table.schema.items():
+        if dtype.base_type().__name__ == "Categorical":  # Only an Enum declares its levels.
+            frame[name] = frame[name].astype(object)
+    return frame
+
+
+def _from_mapping(data: dict[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame([data] if all(np.ndim(cell) == 0 for cell in data.values()) else data)
+    except ValueError as error:
+        raise InputError(f"The columns do not form a table: {error}.") from None
+
+
+def _from_array(data: np.ndarray | list[Any], names: Sequence[str] | None) -> pd.DataFrame:
+    array = np.array(data, dtype=object) if isinstance(data, list) else data
+    if array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim == 1 and (names is None or len(names) == 1):
+        array = array[:, None]
+    if array.ndim != 2:
+        raise InputError(f"The array has shape {array.shape}; it must be (rows, columns). For one row use row[None].")
+    if names is None:
+        names = [f"x{position}" for position in range(array.shape[1])]
+    if len(names) != array.shape[1]:
+        raise InputError(f"The array has {array.shape[1]} columns; expected {len(names)}: {listed(names)}.")
+    return pd.DataFrame(array, columns=list(names)).infer_objects()
+
+
+def find_column(columns: pd.Index, name: Any, purpose: str = "column") -> str:
+    """The column called `name`, overlooking letter case and surrounding spaces if only one fits."""
+    name = str(name)
+    if name in columns:
+        return name
+    alike = [column for column in columns if column.strip().casefold() == name.strip().casefold()]
+    if len(alike) > 1:
+        raise InputError(f"The {purpose} {name!r} could be any of {listed(alike)}. Rename one of them.")
+    if not alike:
+        raise InputError(f"The {purpose} {name!r} is not in the table, whose columns are {listed(columns, most=25)}.")
+    return alike[0]
+
+
+def missing_patterns(missing: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Group the rows of a boolean (row, column) array: each distinct pattern, with the positions that have it."""
+    if not missing.any():
+        return [(np.zeros(missing.shape[1], dtype=bool), np.arange(len(missing)))] if len(missing) else []
+    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
+    _, group, sizes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True, return_counts=True)
+    groups = np.split(np.argsort(group, kind="stable"), np.cumsum(sizes)[:-1])
+    return [(missing[rows[0]], rows) for rows in groups]

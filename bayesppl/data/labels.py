@@ -1,0 +1,174 @@
+"""Labels and levels: their order, how a user's value is matched to one, and class priors over them."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..errors import InputError, listed
+from ..estimate import Estimate
+
+MOST_LABELS = 1000
+_FEW_LABELS = 20
+
+
+def plain(value: Any) -> Any:
+    """A value as a Python bool, int, float or str, which a saved file can hold."""
+    value = value.item() if isinstance(value, np.bool_ | np.number | np.str_) else value
+    return value if isinstance(value, bool | int | float | str) else str(value)
+
+
+def text_of(value: Any) -> str:
+    """The spelling by which values are matched: 2, 2.0 and "2" are one value, and so are True and "TRUE"."""
+    value = plain(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    text = str(value).strip()
+    return text.capitalize() if text.casefold() in ("true", "false") else text
+
+
+def in_order(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Distinct values, sorted, numbers before text."""
+    return tuple(sorted({plain(value) for value in values}, key=lambda value: (isinstance(value, str), value)))
+
+
+def positions_of(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
+    """Each value's position in `known`, by equality or else by text; −1 where there is none."""
+    exact = {value: position for position, value in enumerate(known)}
+    spelled = {text_of(value): position for position, value in enumerate(known)}
+    return np.array([exact.get(plain(value), spelled.get(text_of(value), -1)) for value in values], dtype=np.int64)
+
+
+def as_coordinate(values: Sequence[Any]) -> np.ndarray:
+    """Labels or actions as an array that keeps their type."""
+    kinds = {type(value) for value in values}
+    return np.array(values, dtype=None if len(kinds) == 1 and kinds != {str} else object)
+
+
+def label_codes(truth: pd.Series, labels: Sequence[Any], what: str = "The target") -> np.ndarray:
+    codes, seen = _factorize(truth, what)
+    positions = positions_of(seen, labels)
+    if (positions < 0).any():
+        raise InputError(f"{what} holds {listed(seen[positions < 0])}, but the labels are {listed(labels)}.")
+    return positions[codes]
+
+
+def distinct_labels(target: pd.Series) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The sorted labels of a target column, and each row's position among them."""
+    codes, seen = _factorize(target, f"The target {target.name!r}")
+    if len(seen) > MOST_LABELS:
+        raise InputError(
+            f"The target {target.name!r} has {len(seen):,} distinct values, over the limit of {MOST_LABELS:,} labels. "
+            "If it is a measurement, cut it into classes first, for example with pandas.cut."
+        )
+    labels = in_order(seen)
+    return labels, positions_of(seen, labels)[codes]
+
+
+def _factorize(target: pd.Series, what: str) -> tuple[np.ndarray, pd.Index]:
+    codes, seen = pd.factorize(target)
+    if len(codes) and codes.min() < 0:
+        raise InputError(
+            f"{what} is missing in {(codes < 0).sum():,} of {len(codes):,} rows, first at row "
+            f"{listed(target.index[codes < 0][:1])}. Label those rows or leave them out."
+        )
+    return codes, seen
+
+
+def require_classes(target: str, labels: Sequence[Any], n_rows: int, dtype: str) -> None:
+    """Refuse a target that has nothing to tell apart, or is plainly a measurement or an identifier."""
+    if len(labels) < 2:
+        raise InputError(f"The target {target!r} has only one label, {listed(labels)}; a decision needs at least two.")
+    numeric = all(isinstance(label, numbers.Real) for label in labels)
+    if numeric and not np.isfinite(labels).all():
+        raise InputError(f"The target {target!r} holds an infinite value. Correct those rows or leave them out.")
+    many = len(labels) > _FEW_LABELS
+    if dtype == "category":
+        suspect = False
+    elif numeric and any(label != int(label) for label in labels):
+        suspect = many or len(labels) > max(3, n_rows / 2)
+    else:
+        gaps = numeric and labels[-1] - labels[0] + 1 > len(labels)
+        suspect = many and len(labels) > n_rows * (0.25 if gaps else 0.9)
+    if suspect:
+        raise InputError(
+            f"The target {target!r} has {len(labels):,} distinct values in {n_rows:,} rows, so it looks like a "
+            "measurement or an identifier, not a label. Cut it into classes (pandas.cut), or, if these really are "
+            'the labels, declare them with .astype("category").'
+        )
+
+
+def aligned(values: Any, index: pd.Index, what: str) -> Any:
+    """A Series or frame with one entry per row of `index`: by index if it has one, else by position."""
+    if isinstance(values, xr.DataArray):
+        values = values.values
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        values = values.to_numpy() if hasattr(values, "to_numpy") else values
+        if np.ndim(values) != 1 or len(values) != len(index):
+            raise InputError(
+                f"{what} has shape {np.shape(values)}; it needs one value for each of {len(index):,} rows."
+            )
+        return pd.Series(values, index=index)
+    if values.index.equals(index):
+        return values
+    if values.index.has_duplicates:
+        raise InputError(f"{what} has a repeated index, so its rows cannot be matched. Reset both indexes.")
+    absent = ~index.isin(values.index)
+    if absent.any():
+        raise InputError(
+            f"{what} is matched by index and lacks {absent.sum():,} rows: {listed(index[absent], 5)}. "
+            "Give both the same index, or pass an array to match by position."
+        )
+    return values.reindex(index)
+
+
+def truth_codes(truth: Any, index: pd.Index, labels: Sequence[Any]) -> np.ndarray:
+    """Each row's true label as a position in `labels`."""
+    truth = aligned(truth, index, "truth")
+    if isinstance(truth, pd.DataFrame):
+        raise InputError("truth is a table; pass its target column alone.")
+    return label_codes(truth, labels, "truth")
+
+
+def prior_vector(class_prior: Any, labels: Sequence[Any]) -> np.ndarray:
+    """A class prior given as {label: share}, a Series or a DataArray, in the order of `labels`."""
+    if isinstance(class_prior, Estimate):
+        class_prior = class_prior.value
+    if isinstance(class_prior, xr.DataArray) and class_prior.ndim == 1:
+        class_prior = class_prior.to_series()
+    if not isinstance(class_prior, Mapping | pd.Series):
+        raise InputError(f"class_prior must map each label to its share, as in {{{labels[0]!r}: 0.9, ...}}.")
+    given = dict(class_prior.items())
+    positions = positions_of(given, labels)
+    if unknown := [label for label, position in zip(given, positions, strict=True) if position < 0]:
+        raise InputError(f"class_prior names {listed(unknown)}, but the labels are {listed(labels)}.")
+    if absent := [label for position, label in enumerate(labels) if position not in positions]:
+        raise InputError(f"class_prior lacks the label {listed(absent)}. Give every label a share.")
+    if len(given) > len(labels):
+        raise InputError(f"class_prior names a label twice: {listed(given)}.")
+    for label, share in given.items():
+        if not isinstance(share, numbers.Real) or not 0 <= float(share) <= 1:
+            raise InputError(
+                f"class_prior gives {label!r} the share {share!r}; shares lie between 0 and 1 and sum to 1."
+            )
+    shares = np.array(list(given.values()), dtype=float)[np.argsort(positions)]
+    if abs(shares.sum() - 1) > 1e-6:
+        raise InputError(f"class_prior sums to {shares.sum():.7g}, not 1. Divide each share by the sum.")
+    return shares / shares.sum()
+
+
+def over_labels(values: np.ndarray, labels: Sequence[Any], name: str) -> xr.DataArray:
+    values = np.array(values)
+    values.flags.writeable = False
+    return xr.DataArray(values, coords={"label": as_coordinate(labels)}, dims="label", name=name)
+
+
+def over_rows(values: np.ndarray, index: pd.Index, name: str, **other_dims: Sequence[Any]) -> xr.DataArray:
+    """A read-only array whose `row` dimension keeps the input's index."""
+    values = values.view()
+    values.flags.writeable = False
+    coords = {"row": index.to_flat_index().rename("row")} | {dim: as_coordinate(at) for dim, at in other_dims.items()}
+    return xr.DataArray(values, coords=coords, dims=list(coords), name=name)

@@ -1,0 +1,131 @@
+"""The shape of a problem (its columns and labels), and labelled rows encoded to that shape."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, listed
+from .columns import Column, numeric_cells
+from .frames import find_column
+from .labels import as_coordinate, distinct_labels, in_order, label_codes, positions_of
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: tuple[Column, ...]
+    target: str
+    labels: tuple[Any, ...]
+    #: The name of the target's pandas dtype, so that labels come back as they went in.
+    label_dtype: str = "object"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.labels)
+
+    def named(self, *roles: str) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns if column.role in roles)
+
+    def encode(self, frame: pd.DataFrame, *, training: bool = False) -> np.ndarray:
+        """A float64 (row, column) array in either memory order. It may be a read-only view of the frame."""
+        wanted = self.columns if training else [column for column in self.columns if column.role != "context"]
+        found = {column.name: find_column(frame.columns, column.name) for column in wanted}
+        if len(set(found.values())) < len(found):
+            absent = [name for name in found if name not in frame.columns]
+            raise InputError(f"The column {listed(absent)} is not in the table.")
+        chosen = frame[list(found.values())]
+        numeric = len(wanted) == len(self.columns) and not any(column.categorical for column in wanted)
+        if numeric and (chosen.dtypes == np.float64).all():
+            values = chosen.to_numpy()
+            for position in np.flatnonzero(np.isinf(values).any(axis=0)):
+                numeric_cells(chosen.iloc[:, position], self.names[position])
+            return values
+        values = np.empty((len(frame), len(self.columns)), order="F")
+        for position, column in enumerate(self.columns):
+            values[:, position] = column.encode(frame[found[column.name]]) if column.name in found else np.nan
+        return values
+
+    def decode(self, values: np.ndarray, y: np.ndarray | None = None) -> pd.DataFrame:
+        frame = pd.DataFrame({column.name: column.decode(values[:, at]) for at, column in enumerate(self.columns)})
+        if y is not None:
+            frame[self.target] = self.label_column(y)
+        return frame
+
+    def label_column(self, y: np.ndarray) -> pd.Series:
+        labels = pd.Series(as_coordinate(self.labels), dtype=self.label_dtype)
+        return labels.iloc[y].reset_index(drop=True)
+
+    def rows(self, frame: pd.DataFrame) -> "Rows":
+        """Encode a frame that has the target."""
+        target = frame[find_column(frame.columns, self.target, "target")]
+        y = label_codes(target, self.labels, f"The target {self.target!r}")
+        return Rows(self, self.encode(frame, training=True), y)
+
+    def widened_by(self, frame: pd.DataFrame) -> Self:
+        """This layout with the labels and levels that `frame` adds."""
+        columns = tuple(
+            Column.of(frame[find_column(frame.columns, column.name)], categorical=column.categorical)
+            for column in self.columns
+        )
+        labels, _ = distinct_labels(frame[find_column(frame.columns, self.target, "target")])
+        return self.union(replace(self, columns=columns, labels=labels))
+
+    def union(self, other: Self) -> Self:
+        new = [label for label, at in zip(other.labels, positions_of(other.labels, self.labels), strict=True) if at < 0]
+        columns = tuple(mine.union(theirs) for mine, theirs in zip(self.columns, other.columns, strict=True))
+        same_type = {type(label) for label in new} <= {type(label) for label in self.labels}
+        dtype = self.label_dtype if same_type else "object"
+        return replace(self, columns=columns, labels=in_order([*self.labels, *new]), label_dtype=dtype)
+
+    def label_positions(self, wider: Self) -> np.ndarray:
+        """Where each label stands in a wider layout."""
+        return positions_of(self.labels, wider.labels)
+
+    def level_positions(self, wider: Self, column: int) -> np.ndarray:
+        """Where each level of a categorical column stands in a wider layout."""
+        return positions_of(self.columns[column].levels or (), wider.columns[column].levels or ())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        columns = tuple(
+            Column(**{**column, "levels": None if column["levels"] is None else tuple(column["levels"])})
+            for column in saved["columns"]
+        )
+        return cls(columns, saved["target"], tuple(saved["labels"]), saved["label_dtype"])
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    layout: Layout
+    #: (row, column) float64; categorical cells are codes, and missing cells NaN.
+    values: np.ndarray
+    #: Each row's position in `layout.labels`.
+    y: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def label_counts(self) -> np.ndarray:
+        return np.bincount(self.y, minlength=self.layout.n_labels)
+
+    def take(self, positions: np.ndarray | slice) -> Self:
+        return replace(self, values=self.values[positions], y=self.y[positions])
+
+    def followed_by(self, later: Self) -> Self:
+        """These rows and then `later`, whose layout is at least as wide."""
+        values = np.array(self.values)
+        for at, column in enumerate(self.layout.columns):
+            if column.categorical:
+                present = ~np.isnan(values[:, at])
+                values[present, at] = self.layout.level_positions(later.layout, at)[values[present, at].astype(int)]
+        y = self.layout.label_positions(later.layout)[self.y]
+        return replace(later, values=np.concatenate([values, later.values]), y=np.concatenate([y, later.y]))

@@ -1,0 +1,1 @@
+"""Losses, rules and decisions. This part knows predictions, never a density."""

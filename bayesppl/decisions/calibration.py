@@ -1,0 +1,91 @@
+"""The rows that a rule calibrates on, and the record of which fit and rows those were."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data.sketch import RowSketch, hash_scores
+from ..errors import InputError, listed
+from ..prediction import Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Held-out or simulated rows."""
+
+    labels: tuple[Any, ...]
+    index: pd.Index
+    log_density: np.ndarray
+    class_prior: np.ndarray
+    #: True label positions; None if the rule does not need them.
+    y: np.ndarray | None
+    #: A row's probability within its label; each label's weights sum to 1.
+    within_label: np.ndarray
+    #: A row's probability in the population; these sum to 1.
+    overall: np.ndarray
+    #: The columns that a loss may depend on.
+    data: Any
+    simulated: bool
+
+    def truth(self, rule: str) -> np.ndarray:
+        if self.y is None:
+            raise InputError(f"{rule} needs the true labels: rule.calibrate(prediction, truth).")
+        return self.y
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    source: Literal["model", "held-out"]
+    #: None for another classifier's probabilities.
+    fingerprint: str | None
+    labels: tuple[Any, ...]
+    n_rows: int
+    sketch: RowSketch
+    #: What the rule found: numbers, and lists of numbers.
+    figures: dict[str, Any]
+
+    @classmethod
+    def of(cls, cases: Cases, fingerprint: str | None, figures: dict[str, Any]) -> Self:
+        hashes = np.empty(0, np.uint64) if cases.simulated else hash_scores(cases.log_density)
+        source: Literal["model", "held-out"] = "model" if cases.simulated else "held-out"
+        return cls(source, fingerprint, cases.labels, len(cases.index), RowSketch.of(hashes), figures)
+
+    def require_own(self, prediction: Prediction) -> None:
+        if prediction._fingerprint != self.fingerprint:
+            raise InputError(
+                "This rule was calibrated for another fit, so its promise does not hold for these predictions. "
+                "Calibrate it again with this fit."
+            )
+        if prediction.labels != self.labels:
+            raise InputError(
+                f"This rule was calibrated for the labels {listed(self.labels)}, not {listed(prediction.labels)}."
+            )
+
+    def share_seen(self, prediction: Prediction) -> float:
+        """The share of these rows that score exactly as a calibration row did."""
+        return self.sketch.share_seen(hash_scores(prediction._log_density))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "fit": self.fingerprint,
+            "labels": self.labels,
+            "rows": self.n_rows,
+            "figures": {name: _spelled(figure) for name, figure in self.figures.items()},
+            "row_hashes": self.sketch.smallest.astype(">u8").tobytes().hex(),
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        sketch = RowSketch(np.frombuffer(bytes.fromhex(saved["row_hashes"]), ">u8").astype(np.uint64))
+        figures = {name: np.array(figure, dtype=float).tolist() for name, figure in saved["figures"].items()}
+        return cls(saved["source"], saved["fit"], tuple(saved["labels"]), saved["rows"], sketch, figures)
+
+
+def _spelled(figure: Any) -> Any:
+    """JSON has no infinity or NaN, so those are written as text."""
+    if isinstance(figure, list):
+        return [_spelled(item) for item in figure]
+    return figure if np.isfinite(figure) else str(figure)

@@ -1,0 +1,226 @@
+"""What each action costs under each label."""
+
+import json
+import math
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data.atomic import PathLike
+from ..data.columns import numeric_cells
+from ..data.frames import as_frame, find_column
+from ..data.labels import aligned, as_coordinate, plain, positions_of, text_of
+from ..display import Result
+from ..errors import InputError, listed, require_memory
+
+#: {column: coefficient}, where the key "constant" stands for 1.
+type Terms = dict[str, float]
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+#: A signed number, perhaps times a column whose name runs up to the next signed number.
+_TERM = re.compile(rf"\s*([-+]?)\s*({_NUMBER})(?:\s*[*×]\s*(.+?))?\s*(?=[-+]\s*[\d.]|$)")
+
+
+class Loss(Result):
+    """The cost of each action under each label. Actions need not be labels, and a gain is a negative loss.
+
+    Parameters
+    ----------
+    table : mapping or DataFrame
+        `{action: {label: loss}}`, or `{action: loss}` for an action that costs the same under every label. A loss is a
+        number, or `{column: coefficient}` with an optional `"constant"` where it depends on the row. A frame has a
+        column `action` and one column per label; there such a loss is written `0.6 * amount + 10`.
+
+    Attributes
+    ----------
+    actions : tuple
+        In the order declared, which settles ties.
+
+    Examples
+    --------
+    >>> bp.Loss({"approve": {"good": 0, "bad": {"amount": 0.6}}, "refuse": {"good": 50, "bad": 0}, "refer": 20}).actions
+    ('approve', 'refuse', 'refer')
+    """
+
+    actions: tuple[Any, ...]
+    #: For each action, {label: terms}, or {None: terms} when the label does not matter.
+    _entries: tuple[dict[Any, Terms], ...]
+
+    def __init__(self, table: Any) -> None:
+        pairs = list(table.items()) if isinstance(table, Mapping) else _frame_pairs(table)
+        actions = tuple(plain(action) for action, _ in pairs)
+        if len(actions) < 2:
+            raise InputError(f"A loss needs at least two actions to choose between; this has {len(actions)}.")
+        if len(set(map(text_of, actions))) < len(actions):
+            raise InputError(f"The loss lists an action twice: {listed(actions, most=20)}. Keep one row for each.")
+        entries = tuple(
+            {plain(label): _terms(cell, f"action {action!r} under label {label!r}") for label, cell in entry.items()}
+            if isinstance(entry, Mapping)
+            else {None: _terms(entry, f"action {action!r}")}
+            for action, entry in pairs
+        )
+        self._set(actions=actions, _entries=entries)
+
+    @classmethod
+    def read(cls, path: PathLike, *, encoding: str = "utf-8") -> Self:
+        """Read a table with a column `action` and one column per label, or the mapping as a `.json` file."""
+        if Path(path).suffix.lower() != ".json":
+            from ..data.files import read_cells
+
+            return cls(read_cells(path, encoding=encoding, header_holds="action"))
+        try:
+            return cls(json.loads(Path(path).read_bytes()))
+        except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"Cannot read the loss {path}: {error}.") from None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that the loss depends on."""
+        names = (name for entry in self._entries for terms in entry.values() for name in terms)
+        return tuple(name for name in dict.fromkeys(names) if name != "constant")
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The table, in the form that `Loss` and `Loss.read` accept."""
+        labels = list(dict.fromkeys(label for entry in self._entries for label in entry if label is not None)) or [
+            "loss"
+        ]
+        cells = [[_cell(entry.get(label, entry.get(None))) for label in labels] for entry in self._entries]
+        return pd.DataFrame(cells, pd.Index(as_coordinate(self.actions), name="action"), labels).reset_index()
+
+    @classmethod
+    def _zero_one(cls, labels: Sequence[Any]) -> Self:
+        return cls({action: {label: float(label != action) for label in labels} for action in labels})
+
+    def _actions_among(self, labels: Sequence[Any]) -> tuple[Any, ...]:
+        """The actions, where one that spells a label is that label, in its own type."""
+        positions = positions_of(self.actions, labels)
+        return tuple(action if at < 0 else labels[at] for action, at in zip(self.actions, positions, strict=True))
+
+    def _table(self, labels: Sequence[Any], data: Any, index: pd.Index) -> np.ndarray:
+        """The losses as (row, action, label), with a single row unless they depend on it."""
+        terms = self._terms_for(labels)
+
+        def coefficients(name: str) -> np.ndarray:
+            return np.array([[cell.get(name, 0.0) for cell in action] for action in terms])
+
+        table = coefficients("constant")[None]
+        if self.columns:
+            require_memory(len(index) * table.size, "The losses of every row", "Decide the rows in batches.")
+            frame = self._rows(data, index)
+            for name in self.columns:
+                table = table + _amounts(frame, name)[:, None, None] * coefficients(name)
+        return table
+
+    def _rows(self, data: Any, index: pd.Index) -> pd.DataFrame:
+        if data is None:
+            raise InputError(f"The loss depends on the column {listed(self.columns)}, so pass the rows too: data=...")
+        frame = as_frame(data)
+        if not isinstance(data, pd.DataFrame):
+            if len(frame) != len(index):
+                raise InputError(f"data has {len(frame):,} rows, but the prediction has {len(index):,}.")
+            frame.index = index
+        return aligned(frame, index, "data")
+
+    def _terms_for(self, labels: Sequence[Any]) -> list[list[Terms]]:
+        return [self._terms_by_label(*pair, labels) for pair in zip(self.actions, self._entries, strict=True)]
+
+    @staticmethod
+    def _terms_by_label(action: Any, entry: dict[Any, Terms], labels: Sequence[Any]) -> list[Terms]:
+        if None in entry:
+            return [entry[None]] * len(labels)
+        positions = positions_of(entry, labels)
+        if absent := [label for at, label in enumerate(labels) if at not in positions]:
+            raise InputError(
+                f"The loss of action {action!r} lacks the label {listed(absent)}; it has {listed(entry)}. "
+                "Give a loss for every label, spelled as in the data."
+            )
+        if len(entry) > len(labels):
+            extra = [label for label, at in zip(entry, positions, strict=True) if at < 0] or list(entry)
+            raise InputError(
+                f"The loss of action {action!r} names {listed(extra)}, but the labels are {listed(labels)}."
+            )
+        cells = list(entry.values())
+        return [cells[at] for at in np.argsort(positions)]
+
+    def _to_json(self) -> list[Any]:
+        return [
+            [action, list(map(list, entry.items()))] for action, entry in zip(self.actions, self._entries, strict=True)
+        ]
+
+    @classmethod
+    def _from_json(cls, saved: list[Any]) -> Self:
+        entries = {action: dict(cells) for action, cells in saved}
+        return cls({action: _cell(entry[None]) if None in entry else entry for action, entry in entries.items()})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Loss) and (self.actions, self._entries) == (other.actions, other._entries)
+
+    def __hash__(self) -> int:
+        return hash(self.actions)
+
+    def _display(self) -> tuple[str, list[str], pd.DataFrame]:
+        return "Loss of each action under each label", [], self.to_pandas().set_index("action")
+
+
+def as_loss(loss: Any) -> Loss:
+    return loss if isinstance(loss, Loss) else Loss(loss)
+
+
+def _frame_pairs(table: Any) -> list[tuple[Any, Any]]:
+    if not hasattr(table, "columns"):
+        raise InputError(
+            f"A loss is a mapping {{action: {{label: loss}}}} or a frame, not a {type(table).__name__}. "
+            "Read a file with bp.Loss.read(path)."
+        )
+    frame = as_frame(table.reset_index() if getattr(getattr(table, "index", None), "name", None) == "action" else table)
+    key = find_column(frame.columns, "action", "loss table's column")
+    if frame[key].isna().any() or (frame[key] == "").any():
+        raise InputError("A row of the loss table has no action. Name it or remove the row.")
+    return list(zip(frame[key], frame.drop(columns=key).to_dict("records"), strict=True))
+
+
+def _terms(cell: Any, where: str) -> Terms:
+    terms = _parse(cell) if isinstance(cell, str) else cell if isinstance(cell, Mapping) else {"constant": cell}
+    if not terms or not all(isinstance(value, numbers.Real) and math.isfinite(value) for value in terms.values()):
+        raise InputError(
+            f"The loss of {where} is {cell!r}. It must be a finite number (with a decimal point, and no thousands "
+            "separator or currency sign), or depend on the row, as in 0.6 * amount + 10 or {'amount': 0.6}."
+        )
+    return {str(name): float(value) for name, value in terms.items()}
+
+
+def _parse(text: str) -> Terms:
+    """A sum of numbers and multiples of columns; empty if it is anything else."""
+    terms: Terms = {}
+    position, text = 0, text.strip().replace("−", "-")
+    while position < len(text):
+        found = _TERM.match(text, position)
+        if found is None or "*" in (found[3] or ""):
+            return {}
+        name = found[3] or "constant"
+        terms[name] = terms.get(name, 0.0) + float(found[1] + found[2])
+        position = found.end()
+    return terms
+
+
+def _cell(terms: Terms | None) -> float | str | None:
+    if terms is None or list(terms) == ["constant"]:
+        return terms and terms["constant"]
+    parts = [f"{value:.15g}" + ("" if name == "constant" else f" * {name}") for name, value in terms.items()]
+    return " + ".join(parts).replace("+ -", "- ")
+
+
+def _amounts(frame: pd.DataFrame, name: str) -> np.ndarray:
+    amounts = numeric_cells(frame[find_column(frame.columns, name, "loss's column")], name)
+    missing = np.isnan(amounts)
+    if missing.any():
+        raise InputError(
+            f"The loss depends on column {name!r}, which is missing in {missing.sum():,} of {len(frame):,} rows, first "
+            f"at row {listed(frame.index[missing][:1])}. Fill it in, or decide those rows separately."
+        )
+    return amounts

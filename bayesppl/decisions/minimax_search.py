@@ -1,0 +1,122 @@
+"""Searching the Bayes rules for the one with the smallest worst-label risk, and the priors for the least favourable."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from ..kernels.bayes_rules import action_changes, label_risks, worst_risks
+
+_LOG_RANGE = 300.0
+#: Among rules with the same worst risk, prefer the one that is better for the other labels.
+_TOTAL_WEIGHT = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    deciding_log_prior: np.ndarray
+    risks: np.ndarray
+    least_favorable_prior: np.ndarray
+    lower_bound: float
+
+
+class Game:
+    """Nature picks a prior and the analyst a Bayes rule; the payoffs come from weighted rows of every label."""
+
+    def __init__(self, log_density: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray) -> None:
+        self._n_labels = log_density.shape[1]
+        top = log_density.max(axis=1)
+        possible = np.isfinite(top)
+        # A row that every label rules out gets no action; count it at its worst.
+        worst = np.broadcast_to(table.max(axis=1), log_density.shape)[np.arange(len(y)), y]
+        self._unavoidable = np.bincount(y[~possible], (weight * worst)[~possible], self._n_labels)
+        likelihood = np.ascontiguousarray(np.exp(log_density[possible] - top[possible, None]))
+        table = np.array(table if len(table) == 1 else table[possible], order="C")
+        self._rows = (likelihood, y[possible].astype(np.int64), weight[possible], table)
+        self._scale = float(np.ptp(table.mean(axis=0))) or 1.0
+        self._tried: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def solve(self) -> Solution:
+        self._play(np.zeros(self._n_labels))
+        if self._n_labels > 2:
+            self._equalise()
+        self._polish()
+        prior, bound = self._least_favorable()
+        if self._n_labels > 2:
+            self._polish()
+        log_prior, risks = self._best()
+        deciding = np.exp(log_prior)
+        # Where the best rule equalises the risks, its own prior is least favourable, and is the steadier estimate.
+        if deciding @ risks >= bound - 2e-4 * self._scale:
+            prior = deciding
+        return Solution(log_prior, risks, prior, float(min(prior @ tried for _, tried in self._tried)))
+
+    def _play(self, log_prior: np.ndarray) -> np.ndarray:
+        log_prior = special.log_softmax(np.maximum(log_prior - log_prior.max(), -_LOG_RANGE))
+        risks = label_risks(*self._rows, np.exp(log_prior)) + self._unavoidable
+        self._tried.append((log_prior, risks))
+        return risks
+
+    def _best(self) -> tuple[np.ndarray, np.ndarray]:
+        # The latest among equals: a line search ends midway between two changes, where rounding cannot tip a row.
+        return min(reversed(self._tried), key=lambda tried: _badness(tried[1]))
+
+    def _equalise(self) -> None:
+        """Raise the prior of labels that fare worse than average, with steps that halve on overshooting."""
+        log_prior, step, before = np.zeros(self._n_labels), np.full(self._n_labels, 0.5), np.zeros(self._n_labels)
+        for _ in range(150):
+            risks = self._play(log_prior)
+            direction = np.sign(risks - special.softmax(log_prior) @ risks)
+            step = np.minimum(step * np.where(direction * before < 0, 0.5, 1.2), 5.0)
+            log_prior, before = log_prior + step * direction, direction
+            if step.max() < 1e-4 or np.ptp(risks) < 1e-5 * self._scale:
+                return
+
+    def _polish(self) -> None:
+        """Exact line searches. With two labels one line holds every Bayes rule, so the answer is exact."""
+        for _ in range(1 if self._n_labels == 2 else 20):
+            before = _badness(self._best()[1])
+            rank = np.argsort(np.argsort(-self._best()[1]))
+            lines = [rank < count for count in range(1, min(self._n_labels, 12))]
+            lines += [rank == place for place in range(1, min(self._n_labels - 1, 12))]
+            for raised in lines:
+                self._search_line(self._best()[0], raised)
+            if _badness(self._best()[1]) > before - 1e-5 * self._scale:
+                return
+
+    def _search_line(self, log_prior: np.ndarray, raised: np.ndarray) -> None:
+        start, where, whose, step = action_changes(*self._rows, np.exp(log_prior), raised)
+        if not len(where):
+            return
+        order = np.argsort(where)
+        edges = np.concatenate([[where.min() - 2], where[order], [where.max() + 2]])
+        badness = worst_risks(start + self._unavoidable, whose[order], step[order], _TOTAL_WEIGHT)
+        # Rows with the same score change together; no prior lies between them.
+        badness[np.diff(edges) < 1e-9] = np.inf
+        best = badness.argmin()
+        self._play(log_prior + raised * (edges[best] + edges[best + 1]) / 2)
+
+    def _least_favorable(self) -> tuple[np.ndarray, float]:
+        """Maximise the Bayes risk by cutting planes: each rule tried bounds it from above at every prior."""
+        k = self._n_labels
+        for corner in np.eye(k):
+            self._play(30 * corner)
+        for _ in range(100):
+            risks = np.array([tried for _, tried in self._tried]) / self._scale
+            found = optimize.linprog(
+                c=np.append(np.zeros(k), -1),
+                A_ub=np.column_stack([-risks, np.ones(len(risks))]),
+                b_ub=np.zeros(len(risks)),
+                A_eq=np.append(np.ones(k), 0)[None],
+                b_eq=[1],
+                bounds=[(0, 1)] * k + [(None, None)],
+            )
+            prior, bound = found.x[:k].clip(min=0), found.x[k] * self._scale
+            # This prior lies on a tie between rules, which must not settle which rule is best; so step off it.
+            if prior @ self._play(np.log(prior + 1e-12) + 1e-7 * np.sqrt(np.arange(k))) >= bound - 1e-7 * self._scale:
+                break
+        return prior / prior.sum(), bound
+
+
+def _badness(risks: np.ndarray) -> float:
+    return float(risks.max() + _TOTAL_WEIGHT * risks.sum())

@@ -1,0 +1,175 @@
+"""The Neyman–Pearson rule: the most power under a bound on the type I error."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..data.labels import plain, positions_of
+from ..errors import InputError, listed, require_share
+from ..protocols import Simulator
+from .calibration import Cases
+from .rule import Rule
+
+#: The same row can score differently in the last bits; one tied with the threshold must stay with the null.
+_ROUNDING = 1e-10
+_LEAST_SIMULATED_ALPHA = 1e-4
+
+
+class NeymanPearson(Rule):
+    """Bound how often one label is missed, and find as many of the other as that allows.
+
+    It leaves `null` only when log p(x | other) − log p(x | null) exceeds `log_threshold`. Calibrate it first.
+
+    Parameters
+    ----------
+    null : label
+        The label to protect. Calling one of its rows the other label is the type I error.
+    alpha : float
+        The bound on that error.
+    delta : float, optional
+        Without it the bound holds on average. With it, the error exceeds `alpha` with probability at most `delta`.
+    """
+
+    _name = "neyman-pearson"
+    null: Any
+    alpha: float
+    delta: float | None
+
+    def __init__(self, null: Any, *, alpha: float, delta: float | None = None) -> None:
+        require_share("alpha", alpha)
+        if delta is not None:
+            require_share("delta", delta)
+        self._set(null=plain(null), alpha=float(alpha), delta=None if delta is None else float(delta))
+
+    @property
+    def log_threshold(self) -> float:
+        """The log likelihood ratio above which the rule leaves `null`."""
+        return self._calibrated().figures["log_threshold"]
+
+    @property
+    def type1(self) -> float:
+        """The share of the null label's calibration rows that were called the other."""
+        return self._calibrated().figures["type1"]
+
+    @property
+    def power(self) -> float:
+        """The share of the other label's calibration rows that were found; NaN if there were none."""
+        return self._calibrated().figures["power"]
+
+    @property
+    def guarantee(self) -> str:
+        """The promise in words, and what it rests on."""
+        promise = f"Misses at most {_percent(self.alpha)} of {self.null}"
+        from_model = self._calibrated().source == "model"
+        if self.delta is None:
+            promise += " on average"
+        else:
+            promise += f", with {'posterior ' * from_model}probability at least {_percent(1 - self.delta)}"
+        if from_model:
+            return f"{promise}. This comes from the model, and is only as good as the model."
+        null_rows = int(self._calibrated().figures["null_rows"])
+        return f"{promise}. This is distribution-free, from {null_rows:,} held-out rows of {self.null}."
+
+    @property
+    def _needs_calibration(self) -> bool:
+        return True
+
+    @property
+    def _fewest_simulated(self) -> int:
+        if self.alpha < _LEAST_SIMULATED_ALPHA:
+            raise InputError(
+                f"alpha is {self.alpha:g}; simulation resolves it only down to {_LEAST_SIMULATED_ALPHA:g}."
+            )
+        return math.ceil(200 / self.alpha)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"null": self.null, "alpha": self.alpha, "delta": self.delta}
+
+    def _policy(self) -> str:
+        return f"Miss at most {_percent(self.alpha)} of {self.null}, and find as many of the other label as possible."
+
+    def _findings(self) -> list[str]:
+        return [
+            self.guarantee,
+            f"Log threshold {self.log_threshold:.4g}; type I error {self.type1:.4g}; power {self.power:.4g}.",
+        ]
+
+    def _check_labels(self, labels: tuple[Any, ...]) -> None:
+        if len(labels) != 2:
+            raise InputError(
+                f"NeymanPearson takes two labels, not {len(labels)}: {listed(labels)}. Merge some, or use Minimax."
+            )
+        if self._null_position(labels) < 0:
+            raise InputError(f"null is {self.null!r}, but the labels are {listed(labels)}.")
+
+    def _null_position(self, labels: tuple[Any, ...]) -> int:
+        return int(positions_of([self.null], labels)[0])
+
+    def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        null = self._null_position(self._calibrated().labels)
+        return np.where(_exceeds(_score(log_density, null), self.log_threshold), 1 - null, null)
+
+    def _figures(self, cases: Cases) -> dict[str, Any]:
+        self._check_labels(cases.labels)
+        null = self._null_position(cases.labels)
+        scores = np.sort(_score(cases.log_density[cases.truth("NeymanPearson") == null], null))
+        rank = self._rank(len(scores))
+        if rank > len(scores):
+            promise = f"alpha={self.alpha:g}" + ("" if self.delta is None else f" with delta={self.delta:g}")
+            raise InputError(
+                f"{promise} needs at least {self._fewest_held_out} held-out rows of the null label {self.null!r}, and "
+                f"there are {len(scores)}. Add rows, loosen the promise, or use calibrate_from_model."
+            )
+        return self._rates(cases, float(scores[rank - 1])) | {"null_rows": len(scores)}
+
+    def _rank(self, n: int) -> int:
+        """Which of n sorted null scores to cut at; n + 1 if none is high enough."""
+        if self.delta is None:  # A new score exceeds the k-th with probability (n + 1 − k) / (n + 1).
+            return math.ceil((n + 1) * (1 - self.alpha) - 1e-9)
+        from scipy.stats import binom
+
+        # Cutting at the k-th breaks the bound with probability P(Binomial(n, 1 − alpha) ≥ k).
+        return int((binom.sf(np.arange(n), n, 1 - self.alpha) > self.delta).sum()) + 1
+
+    @property
+    def _fewest_held_out(self) -> int:
+        needed = 1 / self.alpha - 1 if self.delta is None else math.log(self.delta) / math.log1p(-self.alpha)
+        return math.ceil(needed - 1e-9)
+
+    def _figures_from_model(self, cases: Cases, fit: Simulator, seed: int) -> dict[str, Any]:
+        null = self._null_position(cases.labels)
+        rows = cases.y == null
+        scores = _score(cases.log_density[rows], null)
+        level = 1 - self.alpha - 1e-12
+        threshold = np.quantile(scores, level, weights=cases.within_label[rows], method="inverted_cdf")
+        if self.delta is not None:
+            # Each draw of θ needs its own threshold; take one that is enough for a share 1 − delta of them.
+            n_draws = max(200, math.ceil(10 / self.delta))
+            by_draw = _score(fit._simulate_by_draw(null, n_draws, math.ceil(20 / self.alpha), seed), null)
+            if len(by_draw) > 1:
+                needed = np.quantile(by_draw, 1 - self.alpha, axis=1, method="higher")
+                threshold = np.quantile(needed, 1 - self.delta, method="higher")
+        return self._rates(cases, float(threshold))
+
+    def _rates(self, cases: Cases, threshold: float) -> dict[str, Any]:
+        null = self._null_position(cases.labels)
+        left = cases.within_label * _exceeds(_score(cases.log_density, null), threshold)
+        others = cases.y != null
+        power = float(left[others].sum()) if others.any() else math.nan
+        return {"log_threshold": threshold, "type1": float(left[~others].sum()), "power": power}
+
+
+def _score(log_density: np.ndarray, null: int) -> np.ndarray:
+    """The log likelihood ratio against the null; −inf for a row that both labels rule out, which never leaves it."""
+    with np.errstate(invalid="ignore"):
+        score = log_density[..., 1 - null] - log_density[..., null]
+    return np.where(np.isnan(score), -np.inf, score)
+
+
+def _exceeds(score: np.ndarray, threshold: float) -> np.ndarray:
+    return score > (threshold + _ROUNDING * (1 + abs(threshold)) if math.isfinite(threshold) else threshold)
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.6g}%"

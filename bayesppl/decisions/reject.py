@@ -1,0 +1,134 @@
+"""Setting aside the rows that another rule is unsure of."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+
+from ..data.labels import plain, positions_of
+from ..errors import InputError, require_share
+from ..prediction import Prediction
+from ..protocols import Simulator
+from .decision import NO_ACTION, REASONS, Decision
+from .loss import Loss
+from .min_error import MinError
+from .risk import TIE
+from .rule import Rule
+
+
+class Reject(Rule):
+    """Follow `rule`, but set a row aside when any one threshold triggers.
+
+    Parameters
+    ----------
+    rule : a rule, default `MinError()`
+    cost : float, optional
+        The loss of setting a row aside. It triggers when it is below the risk of the action that `rule` chose.
+    min_proba : float, optional
+        Triggers when no label is this probable.
+    min_stability : float, optional
+        Triggers when a smaller share of the posterior draws agrees with the action.
+    min_typicality : float, optional
+        Triggers for a row unlike every label; it sets aside at most this share of ordinary rows.
+    action : default "reject"
+        What setting aside is called. It may be one of the loss's own actions, which then gives its cost.
+    """
+
+    _name = "reject"
+    rule: Rule
+    cost: float | None
+    min_proba: float | None
+    min_stability: float | None
+    min_typicality: float | None
+    action: Any
+
+    def __init__(
+        self,
+        rule: Rule | None = None,
+        *,
+        cost: float | None = None,
+        min_proba: float | None = None,
+        min_stability: float | None = None,
+        min_typicality: float | None = None,
+        action: Any = "reject",
+    ) -> None:
+        if isinstance(rule, Reject) or not isinstance(rule, Rule | None):
+            raise InputError(
+                "Reject wraps one other rule, such as bp.MinRisk(loss); give all thresholds to one Reject."
+            )
+        shares = {"min_proba": min_proba, "min_stability": min_stability, "min_typicality": min_typicality}
+        if cost is None and all(share is None for share in shares.values()):
+            raise InputError("Reject needs at least one threshold: cost, min_proba, min_stability or min_typicality.")
+        if cost is not None and not (isinstance(cost, numbers.Real) and math.isfinite(cost)):
+            raise InputError(f"cost is {cost!r}; it must be a finite number, in the units of the loss.")
+        for name, share in shares.items():
+            if share is not None:
+                require_share(name, share, ends=True)
+        thresholds = {
+            name: None if value is None else float(value) for name, value in (shares | {"cost": cost}).items()
+        }
+        self._set(rule=MinError() if rule is None else rule, action=plain(action), **thresholds)
+
+    def decide(self, prediction: Prediction, data: Any = None) -> Decision:
+        inner = self.rule.decide(prediction, data)
+        reasons = inner._reasons.copy()
+        for name, triggered in self._triggers(inner).items():
+            reasons[triggered & (reasons == 0)] = REASONS.index(name)
+        actions, table = inner.actions, inner._table
+        aside = positions_of([self.action], actions)[0]
+        if aside == NO_ACTION:
+            cost = np.full((len(table), 1, table.shape[2]), np.nan if self.cost is None else self.cost)
+            aside, actions, table = len(actions), (*actions, self.action), np.concatenate([table, cost], axis=1)
+        elif self.action == "reject" or self.cost is not None:
+            raise InputError(
+                f"{self.action!r} is already one of the rule's actions, so the two would be confused. "
+                'Give setting aside its own name, as in Reject(..., action="refer").'
+            )
+        return Decision(inner._choice, actions, table, np.where(reasons == 0, inner._codes, aside), reasons)
+
+    def calibrate(self, prediction: Prediction, truth: Any = None, *, data: Any = None) -> Self:
+        return self._around(self.rule.calibrate(prediction, truth, data=data))
+
+    def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
+        return self._around(self.rule.calibrate_from_model(fit, seed=seed))
+
+    def _around(self, rule: Rule) -> Self:
+        return type(self)(**self._arguments() | {"rule": rule})
+
+    def _triggers(self, inner: Decision) -> dict[str, np.ndarray]:
+        triggers = {}
+        if self.cost is not None:
+            triggers["cost"] = self.cost + TIE * abs(self.cost) < inner._taken_risk
+        if self.min_proba is not None:
+            triggers["min_proba"] = inner.prediction._proba.max(axis=1) < self.min_proba - TIE
+        if self.min_stability is not None:
+            triggers["min_stability"] = inner.stability.values < self.min_stability - TIE
+        if self.min_typicality is not None:
+            triggers["min_typicality"] = inner.prediction.typicality.values < self.min_typicality
+        return triggers
+
+    @property
+    def _needs_calibration(self) -> bool:
+        return self.rule._needs_calibration
+
+    @property
+    def _inner(self) -> Rule:
+        return self.rule
+
+    def _loss(self, labels: tuple[Any, ...]) -> Loss:
+        return self.rule._loss(labels)
+
+    def _arguments(self) -> dict[str, Any]:
+        names = ("rule", "cost", "min_proba", "min_stability", "min_typicality", "action")
+        return {name: getattr(self, name) for name in names}
+
+    def _policy(self) -> str:
+        conditions = {
+            "the expected loss is above {:.4g}": self.cost,
+            "no label has a probability of {:.4g} or more": self.min_proba,
+            "the stability is below {:.4g}": self.min_stability,
+            "the typicality is below {:.4g}": self.min_typicality,
+        }
+        when = " or ".join(text.format(value) for text, value in conditions.items() if value is not None)
+        return f"{self.rule._policy()} Choose {self.action} instead when {when}."

@@ -1,0 +1,1 @@
+"""Class-conditional densities: a small contract, then one family per module."""

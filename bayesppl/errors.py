@@ -1,0 +1,75 @@
+"""What the library raises and warns with, and the phrasing that its messages share."""
+
+import importlib
+import numbers
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+MEMORY_LIMIT_BYTES = 4 * 2**30
+
+
+class InputError(ValueError):
+    """Bad input. The message names the culprit and a remedy."""
+
+
+class UnsupportedError(Exception):
+    """The density or prediction cannot do what was asked. The message names what would."""
+
+
+class BayesWarning(UserWarning):
+    """A result was produced, but there is a reason to doubt it or to know more about it."""
+
+
+class MissingCellError(InputError):
+    """A missing cell that the density cannot integrate out."""
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the user's own line."""
+    warnings.warn(message, BayesWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def listed(values: Iterable[Any], most: int = 8) -> str:
+    """Quote values for a message, cutting a long list short."""
+    shown = [repr(value.item() if hasattr(value, "item") else value) for value in values]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; it must be one of {listed(choices, most=20)}.")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}; it must be a whole number, at least {least}.")
+
+
+def require_share(name: str, value: Any, *, ends: bool = False) -> None:
+    """Require a number between 0 and 1; `ends` admits 0 and 1 themselves."""
+    number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not number or not (0 <= value <= 1 if ends else 0 < value < 1):
+        raise InputError(f"{name} is {value!r}; it must be a number between 0 and 1, such as 0.05 for 5%.")
+
+
+def require_memory(numbers_held: float, what: str, remedy: str) -> None:
+    """Refuse, before allocating, a job that holds more float64 numbers than the limit allows."""
+    if 8 * numbers_held > MEMORY_LIMIT_BYTES:
+        raise InputError(
+            f"{what} would take {8 * numbers_held / 2**30:,.1f} GiB, over the limit of "
+            f"{MEMORY_LIMIT_BYTES // 2**30} GiB. {remedy}"
+        )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs the optional extra '{extra}' (bayesppl[{extra}]). "
+            f"In the project's folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Fits: training, diagnostics and the saved file."""

@@ -1,0 +1,140 @@
+"""ArviZ's verdict on the sampling, in words."""
+
+import warnings
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..display import Result
+from ..errors import listed
+from .inference_data import posterior_tree
+from .record import Record
+
+# The limits of Vehtari and others (2021), "Rank-normalization, folding, and localization", and ArviZ's for BFMI.
+_MOST_R_HAT = 1.01
+_LEAST_ESS = 400
+_LEAST_BFMI = 0.3
+_MOST_SUMMARISED = 2000
+
+
+class Diagnostics(Result):
+    """Whether the posterior draws can be trusted.
+
+    Attributes
+    ----------
+    sampled : bool
+        NUTS was used. Exact draws and plug-in estimates have nothing to converge.
+    """
+
+    sampled: bool
+    _record: Record
+    _traces: dict[str, xr.DataTree]
+
+    def __init__(self, record: Record) -> None:
+        traces = record.posterior.traces_to_judge()
+        self._set(_record=record, _traces=traces, sampled=bool(traces))
+
+    @property
+    def ok(self) -> bool:
+        """True when there are no problems."""
+        return not self.problems
+
+    @cached_property
+    def problems(self) -> tuple[str, ...]:
+        """What is wrong and what to try, a sentence or two each."""
+        return tuple(
+            f"{part}: {problem}" if part else problem
+            for part, trace in self._traces.items()
+            for problem in (*_mixing_problems(self._summaries[part], trace), *_sampler_problems(trace))
+        )
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Mean, sd, 90% interval, bulk and tail ESS, and R-hat. Empty without draws, or past 2,000 exact parameters."""
+        if self.sampled:
+            return pd.concat(
+                table.rename(index=lambda name, part=part: f"{part}: {name}" if part else name)
+                for part, table in self._summaries.items()
+            )
+        posterior = self._record.posterior
+        if posterior.n_draws > 1 and posterior.parameter_count <= _MOST_SUMMARISED:
+            return _summarise(posterior_tree(self._record))
+        return pd.DataFrame(columns=["mean", "sd", "eti90_lb", "eti90_ub", "ess_bulk", "ess_tail", "r_hat"])
+
+    @cached_property
+    def _summaries(self) -> dict[str, pd.DataFrame]:
+        return {part: _summarise(trace) for part, trace in self._traces.items()}
+
+    @property
+    def _verdict(self) -> str:
+        if not self.ok:
+            return "The sampling has problems, so the probabilities may be wrong."
+        if self.sampled:
+            table = self.summary
+            return (
+                f"Sampling looks sound: R-hat at most {table['r_hat'].max():.3f}, ESS at least "
+                f"{table[['ess_bulk', 'ess_tail']].min(axis=None):,.0f}, no divergences."
+            )
+        if self._record.posterior.n_draws == 0:
+            return "A plug-in estimate: nothing was sampled, and parameter uncertainty is ignored."
+        if self._record.n_rows == 0:
+            return "The parameters are known: nothing was sampled."
+        return "The draws are independent, so there is no convergence to check."
+
+    def _display(self) -> tuple[str, list[str], pd.DataFrame | None]:
+        return self._verdict, list(self.problems), self.summary if self.sampled else None
+
+
+def _summarise(trace: xr.DataTree) -> pd.DataFrame:
+    import arviz as az
+
+    # A constant, such as the zeros of a Cholesky factor, has no R-hat, and ArviZ warns of the division.
+    with warnings.catch_warnings(action="ignore"):
+        table = az.summary(trace, ci_prob=0.9, ci_kind="eti", round_to="none")
+    return table.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")
+
+
+def _mixing_problems(summary: pd.DataFrame, trace: xr.DataTree) -> list[str]:
+    sizes = trace["posterior"].sizes
+    varying = summary[summary["sd"] > 1e-12 * summary["mean"].abs()]
+    if varying.empty or sizes["draw"] < 4:
+        return ["The chains never moved, or are too short to judge. Use more draws, and check the priors' scales."]
+    problems = []
+    if sizes["chain"] < 2:
+        problems.append("R-hat needs at least two chains to compare. Fit with chains=4.")
+    r_hat = varying["r_hat"][varying["r_hat"] > _MOST_R_HAT].sort_values(ascending=False)
+    if len(r_hat):
+        problems.append(
+            f"The chains disagree: R-hat reaches {r_hat.iloc[0]:.3f} (limit {_MOST_R_HAT}) for "
+            f"{listed(r_hat.index, 3)}. "
+            "Raise tune and draws; if that does not help, tighten the priors or remove a redundant parameter."
+        )
+    for kind, harm in (("bulk", "probabilities"), ("tail", "intervals")):
+        ess = varying[f"ess_{kind}"][varying[f"ess_{kind}"] < _LEAST_ESS].sort_values()
+        if len(ess):
+            problems.append(
+                f"Too few effective draws: {kind} ESS falls to {ess.iloc[0]:.0f} (at least {_LEAST_ESS} needed) for "
+                f"{listed(ess.index, 3)}, so the {harm} are noisy. Raise draws."
+            )
+    return problems
+
+
+def _sampler_problems(trace: xr.DataTree) -> list[str]:
+    import arviz as az
+
+    stats, problems = trace["sample_stats"], []
+    if divergences := int(stats["diverging"].sum()):
+        problems.append(
+            f"There were {divergences:,} divergences in {stats['diverging'].size:,} draws, so part of the posterior "
+            "may be unexplored. Write hierarchical priors in non-centred form, tighten vague priors, or raise tune."
+        )
+    with warnings.catch_warnings(action="ignore"):
+        bfmi = float(np.min(az.bfmi(trace)["energy"].values))
+    if bfmi < _LEAST_BFMI:
+        problems.append(
+            f"BFMI falls to {bfmi:.2f} (at least {_LEAST_BFMI} needed), so the sampler explores the tails poorly. "
+            "Use lighter-tailed priors on scales, or a non-centred form."
+        )
+    return problems

@@ -1,0 +1,93 @@
+"""A fit as ArviZ's groups."""
+
+import numpy as np
+import xarray as xr
+
+from ..data.arviz_groups import arviz_ready
+from ..data.labels import as_coordinate
+from ..data.layout import Layout, Rows
+from ..errors import UnsupportedError, require_memory
+from ..kernels.compiling import blocks
+from ..progress import track
+from .record import Record
+
+_PRIOR_DRAWS = 500
+_BLOCK_NUMBERS = 4_000_000
+
+
+def posterior_tree(record: Record) -> xr.DataTree:
+    posterior = record.posterior
+    if posterior.draw_shape is None:
+        raise UnsupportedError('A plug-in estimate has no draws. Fit with estimate="posterior".')
+    if posterior.trace is not None:
+        return posterior.trace.copy()
+    chains, draws = posterior.draw_shape
+    require_memory(chains * draws * posterior.parameter_count, "The draws", "Fit with fewer draws or chains.")
+    parameters = posterior.parameters()
+    if not parameters:  # A free-form density has nothing to show but the label shares.
+        shares = record.shares
+        drawn = np.tile(shares.mean, (chains * draws, 1)) if shares.draws is None else shares.draws()
+        parameters = xr.Dataset(
+            {"class_prior": (("chain", "draw", "label"), drawn.reshape(chains, draws, -1))},
+            {"label": as_coordinate(record.layout.labels)},
+        )
+    parameters = parameters.assign_coords(chain=range(chains), draw=range(draws))
+    return xr.DataTree.from_dict({"posterior": arviz_ready(parameters)})
+
+
+def with_rows(
+    record: Record,
+    rows: Rows,
+    log_likelihood: bool,
+    posterior_predictive: bool,
+    prior_predictive: bool,
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    posterior, tree = record.posterior, posterior_tree(record)
+    shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
+    width = log_likelihood + posterior_predictive * len(rows.layout.columns)
+    require_memory(
+        posterior.n_draws * len(rows) * width, "A value for every draw and row", "Pass a sample of the rows."
+    )
+    tree["observed_data"] = _by_feature(rows.layout, rows.values, ("row",))
+    if log_likelihood:
+        pointwise = _own_label_log_density(record, rows).reshape(*shape, -1)
+        tree["log_likelihood"] = _numbered(xr.Dataset({"features": (("chain", "draw", "row"), pointwise)}))
+    if posterior_predictive:
+        steps = track(range(posterior.n_draws), "Posterior predictive", show=record.options.progress)
+        values = np.stack([posterior.replicate(rows, rng, draw) for draw in steps])
+        tree["posterior_predictive"] = _by_feature(
+            rows.layout, values.reshape(*shape, *rows.values.shape), ("chain", "draw", "row")
+        )
+    if prior_predictive:
+        require_memory(_PRIOR_DRAWS * rows.values.size, "The prior predictive", "Pass a sample of the rows.")
+        prior, values = posterior.replicate_from_prior(rows, rng, _PRIOR_DRAWS)
+        tree["prior"] = arviz_ready(_numbered(prior))
+        tree["prior_predictive"] = _by_feature(rows.layout, values[None], ("chain", "draw", "row"))
+    return tree
+
+
+def _own_label_log_density(record: Record, rows: Rows) -> np.ndarray:
+    draws = np.arange(record.posterior.n_draws)
+    pointwise = np.empty((len(draws), len(rows)))
+    parts = blocks(len(rows), _BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels))
+    for part in track(parts, "Log likelihood", show=record.options.progress):
+        every_label = record.posterior.log_density_draws(rows.values[part], draws)
+        pointwise[:, part] = np.take_along_axis(every_label, rows.y[None, part, None], axis=2)[..., 0]
+    return pointwise
+
+
+def _by_feature(layout: Layout, values: np.ndarray, dims: tuple[str, ...]) -> xr.Dataset:
+    variables = {}
+    for at, column in enumerate(layout.columns):
+        cells = values[..., at]
+        if column.role == "feature":
+            # ArviZ picks discrete plots by dtype. A DataTree takes "/" for a path and keeps its dimensions' names.
+            whole = (column.categorical or column.integer) and (cells == np.round(cells)).all()
+            name = column.name.replace("/", "∕") + "_" * (column.name in ("chain", "draw", "row"))
+            variables[name] = (dims, cells.astype(np.int64) if whole else cells)
+    return _numbered(xr.Dataset(variables))
+
+
+def _numbered(group: xr.Dataset) -> xr.Dataset:
+    return group.assign_coords({dim: np.arange(size) for dim, size in group.sizes.items() if dim not in group.coords})

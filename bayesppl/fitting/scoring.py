@@ -1,0 +1,67 @@
+"""Scoring rows with a fit: the averaged log density at once, and the draws behind it on demand."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError, listed
+from ..kernels.compiling import blocks
+from ..prediction import Prediction, Shares
+from ..progress import track
+from .record import Record
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """The `DrawSource` of a fit's prediction."""
+
+    record: Record
+    values: np.ndarray
+    #: `values` may be a view of this frame. While it lives, pandas copies before the user's next edit.
+    frame: pd.DataFrame | None
+
+    @property
+    def fingerprint(self) -> str:
+        return self.record.fingerprint
+
+    @property
+    def n_draws(self) -> int:
+        return self.record.posterior.n_draws
+
+    @property
+    def show_progress(self) -> bool:
+        return self.record.options.progress
+
+    def log_density_draws(self, rows: slice) -> np.ndarray:
+        return self.record.posterior.log_density_draws(self.values[rows], np.arange(self.n_draws))
+
+    def typicality(self) -> np.ndarray:
+        posterior, typicality = self.record.posterior, np.empty(len(self.values))
+        for rows in track(blocks(len(typicality), posterior.affordable_rows), "Typicality", show=self.show_progress):
+            typicality[rows] = posterior.typicality(self.values[rows]).max(axis=1)
+        return typicality
+
+
+def predict(
+    record: Record, values: np.ndarray, index: pd.Index, shares: Shares, frame: pd.DataFrame | None = None
+) -> Prediction:
+    scores = log_density(record, values, index)
+    return Prediction(index, record.layout.labels, scores, shares, ScoredRows(record, values, frame))
+
+
+def log_density(record: Record, values: np.ndarray, index: pd.Index | None = None) -> np.ndarray:
+    """The posterior's log densities, refused if any is NaN or +inf."""
+    if len(values) == 0:
+        return np.empty((0, record.layout.n_labels))
+    scores = record.posterior.log_density(values)
+    if not scores.max() < np.inf:
+        bad = np.flatnonzero(~(scores < np.inf).all(axis=1))
+        cells = record.layout.decode(values[bad[:1]]).iloc[0][list(record.layout.named("covariate", "feature"))]
+        shown = ", ".join(f"{name} = {cell}" for name, cell in cells.iloc[:12].items())
+        where = "a simulated row" if index is None else f"row {listed(index[bad[:1]])}"
+        raise InputError(
+            f"The density is undefined or infinite for {len(bad):,} of {len(values):,} rows, first {where} ({shown}). "
+            "A cell there makes a parameter invalid, such as a negative rate, or lies on a pole. Correct or drop it."
+        )
+    return scores

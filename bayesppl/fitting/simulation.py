@@ -1,0 +1,59 @@
+"""Simulated rows that rules calibrate from."""
+
+import numpy as np
+
+from ..errors import UnsupportedError
+from ..protocols import Simulated
+from .record import Record
+from .scoring import log_density
+
+_MOST_NUMBERS = 20_000_000
+
+
+def simulate_scored(record: Record, seed: int, at_least: int) -> Simulated:
+    layout = record.layout
+    size = _rows_per_label(record, at_least)
+    y = np.repeat(np.arange(layout.n_labels), size)
+    values = record.posterior.simulate(y, np.random.default_rng(seed))
+    if (exact := _enumerated(record, values)) is not None:
+        return exact
+    return Simulated(layout.decode(values), log_density(record, values), y, np.full(len(y), 1 / size))
+
+
+def simulate_by_draw(record: Record, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
+    posterior, rng = record.posterior, np.random.default_rng(seed)
+    if not posterior.n_draws:
+        raise UnsupportedError(
+            'A posterior probability needs draws, which a plug-in estimate lacks. Fit with estimate="posterior", '
+            "or calibrate on held-out rows."
+        )
+    draws = posterior.spaced_draws(n_draws)
+    size = max(at_least, 2 * _rows_per_label(record, 0) // len(draws))
+    chunks = np.array_split(draws, min(len(draws), 1 + len(draws) * size * len(record.layout.columns) // _MOST_NUMBERS))
+    scores = [
+        log_density(
+            record, np.concatenate([posterior.simulate(np.full(size, label), rng, int(draw)) for draw in chunk])
+        )
+        for chunk in chunks
+    ]
+    return np.concatenate(scores).reshape(len(draws), size, -1)
+
+
+def _rows_per_label(record: Record, at_least: int) -> int:
+    layout = record.layout
+    room = _MOST_NUMBERS // (layout.n_labels * (len(layout.columns) + layout.n_labels))
+    return max(at_least, 100, min(record.posterior.affordable_rows, room))
+
+
+def _enumerated(record: Record, values: np.ndarray) -> Simulated | None:
+    """Where the simulation met practically every possible row, weigh each by its exact probability instead."""
+    head = values[:2000]
+    if record.layout.named("covariate") or len(np.unique(head, axis=0)) > 0.9 * len(head):
+        return None
+    distinct = values[record.layout.decode(values).drop_duplicates().index]
+    scores = log_density(record, distinct)
+    mass = np.exp(scores)
+    if not np.allclose(mass.sum(axis=0), 1, rtol=0, atol=1e-5):
+        return None
+    y, row = np.nonzero(mass.T)
+    return Simulated(record.layout.decode(distinct[row]), scores[row], y, (mass / mass.sum(axis=0))[row, y])

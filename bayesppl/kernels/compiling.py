@@ -1,0 +1,53 @@
+"""How kernels are compiled and spread over cores.
+
+Kernels release the GIL and run on plain threads. Numba's own thread pool is unsafe under fork and under Dask's threads.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+
+# Reordering sums lets loops vectorise; these flags still honour NaN and infinity.
+_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, cached on disk."""
+    return _compile(function, fastmath=False)
+
+
+def vectorised_kernel(function: Callable[..., Any]) -> Any:
+    """Like `kernel`, but free to reorder arithmetic, so the last bits may depend on a row's position."""
+    return _compile(function, fastmath=_REORDERING)
+
+
+def _compile(function: Callable[..., Any], fastmath: bool | set[str]) -> Any:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Neither the install nor the home folder is writable.
+        return numba.njit(**options)(function)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    size = max(1, size)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def map_blocks[T](work: Callable[[slice], T], length: int, size: int) -> list[T]:
+    """Call `work` on consecutive slices of `range(length)`, on every core. Results keep their order."""
+    parts = blocks(length, size)
+    if len(parts) < 2:
+        return [work(part) for part in parts]
+    pool = ThreadPoolExecutor(core_count())
+    try:
+        return list(pool.map(work, parts))
+    finally:
+        pool.shutdown(cancel_futures=True)

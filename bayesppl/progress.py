@@ -1,0 +1,36 @@
+"""A progress bar on standard error that appears only when a job turns out to be slow."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+_QUIET_SECONDS = 1.0
+_one_bar = threading.Lock()
+
+
+def track[T](steps: Sequence[T], description: str, *, show: bool = True) -> Iterator[T]:
+    """Yield the steps. Once they have taken a second, draw a bar, unless an outer job already has one."""
+    if not show or len(steps) < 2 or not _one_bar.acquire(blocking=False):
+        yield from steps
+        return
+    try:
+        started, done = time.monotonic(), 0
+        while done < len(steps) and time.monotonic() - started < _QUIET_SECONDS:
+            yield steps[done]
+            done += 1
+        if done < len(steps):
+            yield from _with_bar(steps, done, description)
+    finally:
+        _one_bar.release()
+
+
+def _with_bar[T](steps: Sequence[T], done: int, description: str) -> Iterator[T]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False) as bar:
+        task = bar.add_task(escape(description), total=len(steps), completed=done)
+        for step in steps[done:]:
+            yield step
+            bar.advance(task)

@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy against peers. `python -m benchmarks [NAME ...]` runs them."""

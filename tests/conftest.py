@@ -1,0 +1,9 @@
+import matplotlib
+from hypothesis import HealthCheck, settings
+
+matplotlib.use("agg")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
