@@ -1,0 +1,99 @@
+"""Posterior intervals for the population mean of a per-row figure.
+
+The rows get Dirichlet weights (the Bayesian bootstrap). The prior adds half a row at the best and half a row at the
+worst that could have happened, so a rate has Jeffreys' interval, and seeing no error does not prove there is none.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from ..estimate import Estimate
+
+UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows drawn from strata whose shares in the population are known. Without a class prior there is one stratum."""
+
+    stratum: np.ndarray
+    #: How much of a row each entry is: 1 / the number of times that the row was tested.
+    count: np.ndarray
+    shares: np.ndarray
+    #: The rows drawn from each stratum, including any that a subset has left out.
+    sizes: np.ndarray
+
+    @property
+    def weight(self) -> np.ndarray:
+        """The share of the population that each entry stands for."""
+        return self.count * self.shares[self.stratum] / self.sizes[self.stratum]
+
+    def mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
+        """The mean where `values` is not NaN. `best` and `worst` are the prior's half rows, perhaps by stratum."""
+        weight = self.weight
+        among = ~np.isnan(values) & (weight > 0)
+        if not among.any():
+            return UNDEFINED
+        values, stratum, count = values[among].astype(float), self.stratum[among], self.count[among]
+        value = float(np.average(values, weights=weight[among]))
+        if not np.isfinite(value):
+            return Estimate(value, value, value)
+        # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.
+        strata = np.flatnonzero((self.shares > 0) & (self.sizes > 0))
+        prior = self.shares[strata] ** 2 / self.sizes[strata]
+        prior /= prior.sum()
+        ends = [np.broadcast_to(end, self.shares.shape)[strata] for end in (best, worst)]
+        values = np.concatenate([values, *ends])
+        count = np.concatenate([count, prior / 2, prior / 2])
+        stratum = np.concatenate([np.searchsorted(strata, stratum), np.tile(np.arange(len(strata)), 2)])
+        low, high = float(values.min()), float(values.max())
+        if low == high:
+            return Estimate(low, low, low)
+        scaled, tails = (values - low) / (high - low), np.array([1 - prob, 1 + prob]) / 2
+        if len(strata) == 1 and np.isin(scaled, (0, 1)).all():
+            bounds = special.betaincinv(count @ scaled, count @ (1 - scaled), tails)
+        else:
+            sums = np.array([np.bincount(stratum, count * scaled**power) for power in range(4)])
+            sizes = sums[0] if len(strata) == 1 else self.sizes[strata] + prior
+            bounds = np.array([_ratio_quantile(sums, sizes, self.shares[strata], tail) for tail in tails])
+        lower, upper = low + (high - low) * bounds
+        return Estimate(value, min(float(lower), value), max(float(upper), value))
+
+
+def _ratio_quantile(sums: np.ndarray, sizes: np.ndarray, shares: np.ndarray, tail: float) -> float:
+    """A quantile of Σ wᵢ vᵢ / Σ wᵢ over the counted rows, for v in [0, 1] with power sums (power, stratum).
+
+    The ratio is below t when Σ wᵢ (vᵢ − t) is below 0. That sum's first three cumulants are exact, and a shifted gamma
+    distribution is matched to them.
+    """
+    from scipy.optimize import brentq
+
+    s0, s1, s2, s3 = sums / sizes
+
+    def quantile_of_sum(t: float) -> float:
+        m1, m2, m3 = s1 - t * s0, s2 - 2 * t * s1 + t**2 * s0, s3 - 3 * t * s2 + 3 * t**2 * s1 - t**3 * s0
+        variance = shares**2 @ ((m2 - m1**2) / (sizes + 1))
+        if variance <= 0:
+            return float(shares @ m1)
+        third = shares**3 @ (2 * (m3 - 3 * m1 * m2 + 2 * m1**3) / ((sizes + 1) * (sizes + 2)))
+        return float(shares @ m1 + np.sqrt(variance) * _standard_gamma_quantile(tail, third / variance**1.5))
+
+    if quantile_of_sum(0) <= 0:
+        return 0.0
+    return 1.0 if quantile_of_sum(1) >= 0 else brentq(quantile_of_sum, 0, 1, xtol=1e-14)
+
+
+def _standard_gamma_quantile(tail: float, skew: float) -> float:
+    if abs(skew) < 1e-4:
+        return special.ndtri(tail)
+    shape = 4 / skew**2
+    return np.sign(skew) * (special.gammaincinv(shape, tail if skew > 0 else 1 - tail) - shape) / np.sqrt(shape)
+
+
+def rate_interval(rate: np.ndarray, size: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:
+    """Jeffreys' intervals for rates seen in so many rows, stretched to reach a rate of 0 or 1."""
+    hits, misses = rate * size + 0.5, (1 - rate) * size + 0.5
+    lower, upper = (special.betaincinv(hits, misses, tail) for tail in ((1 - prob) / 2, (1 + prob) / 2))
+    return np.minimum(lower, rate), np.maximum(upper, rate)
