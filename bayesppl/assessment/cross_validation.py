@@ -99,7 +99,7 @@ def cross_validated(
         parts.append(part)
         if len(splits) <= _MOST_KEPT_FITS:
             kept.append(fold)
-    outcome = replace(Outcome.joined(parts), folds=tuple(kept), method=method, calibration=source)
+    outcome = replace(Outcome.joined(parts), rule=rule, folds=tuple(kept), method=method, calibration=source)
     return reweighted(outcome, experiment.class_prior)
 
 
@@ -141,5 +141,5 @@ def _closed_form(experiment: Experiment, fit: Fit, log_density: np.ndarray, rule
     top = np.nan_to_num(log_density.max(axis=1, keepdims=True), neginf=0.0)
     even = Shares(np.full(n_labels, 1 / n_labels))
     prediction = Prediction(experiment.frame.index, experiment.labels, log_density - top + log_prior, even)
-    outcome = Outcome.of(rule.decide(prediction, experiment.frame), experiment.y)
+    outcome = Outcome.of(rule, rule.decide(prediction, experiment.frame), experiment.y)
     return replace(outcome, log_density=log_density, log_prior=log_prior, method="leave-one-out in closed form")

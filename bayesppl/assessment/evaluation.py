@@ -106,7 +106,7 @@ class Evaluation(Result):
 
     @property
     def calibration(self) -> xr.Dataset:
-        """Over (label, bin): `predicted` probability, `observed` frequency, its `lower` and `upper`, `share`, `rows`."""
+        """Over (label, bin): `predicted`, `observed` with its `lower` and `upper`, and the `share` and `rows`."""
         return curves.label_reliability(self._outcome, self.prob)
 
     @cached_property
@@ -231,7 +231,7 @@ def evaluate(
     shares = prediction._shares.mean if prediction._shares.fixed else None
     if class_prior is not None:
         shares = prior_vector(class_prior, prediction.labels)
-    outcome = Outcome.of(rule.decide(prediction, data), y)
+    outcome = Outcome.of(rule, rule.decide(prediction, data), y)
     return Evaluation(reweighted(outcome, shares, insist=class_prior is not None), prob)
 
 

@@ -93,10 +93,11 @@ class Experiment:
             fit = self.fit(self.rows(training))
             rule = rule.calibrate_from_model(fit, seed=self.options.seed)
         judged = self.frame.iloc[test]
-        return Outcome.of(rule.decide(fit.predict(judged), judged), self.y[test], test), Fold(test, fit, rule)
+        decision = rule.decide(fit.predict(judged), judged)
+        return Outcome.of(rule, decision, self.y[test], test), Fold(test, fit, rule, decision)
 
     def calibration_split(self, training: np.ndarray, rule: Rule) -> Split | None:
-        """Hold out a third of the training rows, or a half or two thirds if the rule needs that; None if it is short."""
+        """Hold out a third of the training rows, or a half or two thirds if the rule needs it; else None."""
         y, groups = self.y[training], None if self.groups is None else self.groups[training]
         n_units = len(y) if groups is None else len(np.unique(groups))
         for n_parts, held_parts in ((3, 1), (2, 1), (3, 2)):

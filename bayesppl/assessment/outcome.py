@@ -27,6 +27,7 @@ class Fold:
     fit: Fit
     #: Calibrated for `fit`, if it needs that.
     rule: Rule
+    decision: Decision
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,8 @@ class Outcome:
 
     labels: tuple[Any, ...]
     actions: tuple[Any, ...]
+    #: In a cross-validation, the rule as it was given; each fold has its own calibration.
+    rule: Rule
     index: pd.Index
     #: Where each row stands in the table. A splitter may skip rows or repeat them.
     positions: np.ndarray
@@ -64,11 +67,12 @@ class Outcome:
     calibration: str | None = None
 
     @classmethod
-    def of(cls, decision: Decision, y: np.ndarray, positions: np.ndarray | None = None) -> Self:
+    def of(cls, rule: Rule, decision: Decision, y: np.ndarray, positions: np.ndarray | None = None) -> Self:
         prediction = decision.prediction
         return cls(
             labels=prediction.labels,
             actions=decision.actions,
+            rule=rule,
             index=prediction._index,
             positions=np.arange(len(y)) if positions is None else positions,
             y=y,

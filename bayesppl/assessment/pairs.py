@@ -1,0 +1,101 @@
+"""Two labels' densities under some draws, reduced to what error formulas need.
+
+Each pair offers K(s) = log ∫ p(x | first)ˢ p(x | second)¹⁻ˢ dx, the cumulant generating function of the log likelihood
+ratio under the second label, and its first two derivatives. `s` has one value for each draw.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..kernels.bayes_formula import log_of
+
+_BISECTIONS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianPair:
+    """Coordinates in which the second label is N(0, I) and the first N(shift, diag(ratio)); both (draw, direction)."""
+
+    shift: np.ndarray
+    ratio: np.ndarray
+
+    @classmethod
+    def of(cls, means: np.ndarray, covariances: np.ndarray, first: int, second: int) -> Self:
+        gap, own, other = means[:, first] - means[:, second], covariances[:, first], covariances[:, second]
+        variances = np.diagonal(own, axis1=1, axis2=2), np.diagonal(other, axis1=1, axis2=2)
+        if np.count_nonzero(own) == np.count_nonzero(other) == gap.size:
+            return cls(gap / np.sqrt(variances[1]), variances[0] / variances[1])
+        # In units of each column's spread, so that pivoting is not misled by the data's units.
+        scale = np.sqrt(variances[1])
+        root = np.linalg.cholesky(other) / scale[:, :, None]
+        if np.array_equal(own, other):
+            return cls(np.linalg.solve(root, (gap / scale)[..., None])[..., 0], np.ones(gap.shape))
+        whitened = np.linalg.solve(root, np.dstack([gap, np.linalg.cholesky(own)]) / scale[:, :, None])
+        axes, spreads, _ = np.linalg.svd(whitened[..., 1:])
+        return cls(np.einsum("dji,dj->di", axes, whitened[..., 0]), spreads**2)
+
+    def take(self, draws: np.ndarray) -> Self:
+        return type(self)(self.shift[draws], self.ratio[draws])
+
+    def cumulant(self, s: np.ndarray) -> np.ndarray:
+        """`s` may be complex."""
+        s = s[:, None]
+        blend = s + (1 - s) * self.ratio
+        return ((1 - s) * (np.log(self.ratio) - s * self.shift**2 / blend) - np.log(blend)).sum(axis=1) / 2
+
+    def derivatives(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        s, ratio, squared = s[:, None], self.ratio, self.shift**2
+        blend = s + (1 - s) * ratio
+        slope = squared * (s**2 - (1 - s) ** 2 * ratio) / blend**2 - np.log(ratio) - (1 - ratio) / blend
+        curvature = 2 * squared * ratio / blend**3 + ((1 - ratio) / blend) ** 2
+        return slope.sum(axis=1) / 2, curvature.sum(axis=1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class DiscretePair:
+    """For each independent column, both labels' probabilities as (draw, value)."""
+
+    first: list[np.ndarray]
+    second: list[np.ndarray]
+
+    @classmethod
+    def of(cls, tables: list[np.ndarray], first: int, second: int) -> Self:
+        return cls([table[:, first] for table in tables], [table[:, second] for table in tables])
+
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """log P(value | second) and the log ratio as (value, draw), and where each column starts.
+
+        A value that either label rules out causes no error, and gets no weight.
+        """
+        first, second = (log_of(np.hstack(tables).T.copy()) for tables in (self.first, self.second))
+        shared = np.isfinite(first) & np.isfinite(second)
+        log_ratio = np.subtract(first, second, out=np.zeros(first.shape), where=shared)
+        starts = np.cumsum([0, *(table.shape[1] for table in self.first[:-1])])
+        return np.where(shared, second, -np.inf), log_ratio, starts
+
+    def cumulant(self, s: np.ndarray) -> np.ndarray:
+        log_second, log_ratio, starts = self._terms
+        return log_of(np.add.reduceat(np.exp(log_second + s * log_ratio), starts)).sum(axis=0)
+
+    def derivatives(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_second, log_ratio, starts = self._terms
+        tilted = np.exp(log_second + s * log_ratio)
+        total = np.add.reduceat(tilted, starts).clip(min=np.finfo(float).tiny)
+        mean, square = (np.add.reduceat(tilted * log_ratio**power, starts) / total for power in (1, 2))
+        return mean.sum(axis=0), (square - mean**2).clip(min=0).sum(axis=0)
+
+
+type Pair = GaussianPair | DiscretePair
+
+
+def lowest_point(pair: Pair, log_odds: np.ndarray, *, poles: bool = False) -> np.ndarray:
+    """The s in [0, 1] that minimises the convex K(s) + s·log_odds, less log s(1 − s) with `poles`."""
+    s = np.full(len(log_odds), 0.5)
+    for step in range(2, _BISECTIONS + 2):
+        slope = pair.derivatives(s)[0] + log_odds + (1 / (1 - s) - 1 / s if poles else 0)
+        s -= np.sign(slope) / 2**step
+    return s
