@@ -1,0 +1,69 @@
+"""An open table of any format and length: its column names, and its cells a block at a time."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import InputError, listed
+from ..frames import find_column
+from .reading import PADDING, Reading, cleaned, option
+
+BLOCK_ROWS = 20_000
+_BLOCK_CELLS = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    #: Text without padding; only Parquet has other types.
+    columns: dict[str, pa.Array]
+    #: Row numbers as a spreadsheet shows them.
+    rows: np.ndarray
+
+
+class TableFile(ABC):
+    names: list[str]
+    #: The choices in force, with the separator that was found.
+    reading: Reading
+    #: What was found out about the file, in phrases for people.
+    findings: list[str]
+    #: The format records each column's type, so text is text on purpose.
+    typed = False
+    _hint = ""
+
+    @abstractmethod
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        """At least one block, even of no rows. A file can be gone through once."""
+
+    def whole(self, names: Sequence[str]) -> Block:
+        blocks = list(self.blocks(names))
+        columns = {name: pa.chunked_array([b.columns[name] for b in blocks]).combine_chunks() for name in names}
+        return Block(columns, np.concatenate([block.rows for block in blocks]))
+
+    def find(self, name: str, purpose: str = "column") -> str:
+        try:
+            return find_column(pd.Index(self.names), cleaned(name), purpose)
+        except InputError as error:
+            raise InputError(f"{error}{self._hint}") from None
+
+    @property
+    def _block_rows(self) -> int:
+        return max(1, min(BLOCK_ROWS, _BLOCK_CELLS // len(self.names)))
+
+    def _require_distinct_names(self) -> None:
+        if twice := [name for name, count in Counter(self.names).items() if count > 1]:
+            above = "" if self.typed else f" If the names are in a lower row, pass {option('skip_rows', 1)}."
+            raise InputError(f"More than one column is named {listed(twice)}. Rename one.{above}")
+
+
+def is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    return pc.utf8_trim(cells.cast(pa.large_string()), PADDING) if is_text(cells) else cells
