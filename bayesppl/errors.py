@@ -27,6 +27,17 @@ class MissingCellError(InputError):
     """A missing cell that the density cannot integrate out."""
 
 
+class UndefinedRowError(InputError):
+    """A row at which the density is undefined, known here only by its position."""
+
+    def __init__(self, position: int) -> None:
+        super().__init__(position)
+        self.position = position
+
+    def __str__(self) -> str:
+        return f"The density is undefined at row number {self.position + 1}: a cell there makes a parameter invalid."
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the user's own line."""
     warnings.warn(message, BayesWarning, skip_file_prefixes=(str(Path(__file__).parent),))

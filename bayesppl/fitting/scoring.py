@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listed
+from ..errors import InputError, UndefinedRowError, listed
 from ..kernels.compiling import blocks
 from ..prediction import Prediction, Shares
 from ..progress import track
@@ -54,14 +54,20 @@ def log_density(record: Record, values: np.ndarray, index: pd.Index | None = Non
     """The posterior's log densities, refused if any is NaN or +inf."""
     if len(values) == 0:
         return np.empty((0, record.layout.n_labels))
-    scores = record.posterior.log_density(values)
-    if not scores.max() < np.inf:
-        bad = np.flatnonzero(~(scores < np.inf).all(axis=1))
-        cells = record.layout.decode(values[bad[:1]]).iloc[0][list(record.layout.named("covariate", "feature"))]
-        shown = ", ".join(f"{name} = {cell}" for name, cell in cells.iloc[:12].items())
-        where = "a simulated row" if index is None else f"row {listed(index[bad[:1]])}"
-        raise InputError(
-            f"The density is undefined or infinite for {len(bad):,} of {len(values):,} rows, first {where} ({shown}). "
-            "A cell there makes a parameter invalid, such as a negative rate, or lies on a pole. Correct or drop it."
-        )
-    return scores
+    try:
+        scores = record.posterior.log_density(values)
+    except UndefinedRowError as error:
+        bad = error.position
+    else:
+        if scores.max() < np.inf:
+            return scores
+        bad = int((scores < np.inf).all(axis=1).argmin())
+    cells = record.layout.decode(values[[bad]]).iloc[0][
+        list(record.layout.named("covariate") + record.layout.named("feature"))
+    ]
+    shown = ", ".join(f"{name} = {cell}" for name, cell in cells.iloc[:12].items())
+    where = "a simulated row" if index is None else f"row {listed(index[[bad]])}"
+    raise InputError(
+        f"The density is undefined or infinite at {where} ({shown}). A cell there makes a parameter invalid, such as "
+        "a negative rate, or lies on a pole. Correct the row or leave it out."
+    )
