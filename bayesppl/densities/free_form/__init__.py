@@ -1,0 +1,1 @@
+"""What Parzen, KNN, StudentT and Mixture share."""

@@ -1,0 +1,52 @@
+"""Standardising columns, and setting aside those that never vary."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+#: Standardised cells stop here, so that sums of their squares stay finite.
+_FARTHEST = 1e140
+_EPSILON = np.finfo(float).eps
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    #: The positions of the columns that vary. The others have no influence.
+    used: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    #: How far rounding may have moved the difference of two standardised cells, by column.
+    slack: np.ndarray
+    #: Every column's largest value (NaN if it has none), which simulated rows repeat where it never varies.
+    constants: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, *, scale: bool = True, robust: bool = False) -> Self:
+        """By mean and standard deviation or, if `robust`, by median and the deviation of the central rows."""
+        low, high = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+        size = np.maximum(np.abs(low), np.abs(high))
+        used = np.flatnonzero(high - low > 4 * _EPSILON * size)
+        centre, spread = np.zeros(len(used)), np.ones(len(used))
+        for at, column in enumerate(used):
+            cells = values[~np.isnan(values[:, column]), column]
+            centre[at] = np.median(cells) if robust else cells.mean()
+            gaps = np.abs(cells - centre[at])
+            if scale and robust:  # 0.6745 is a normal's median deviation. Zeros would shrink it to nothing.
+                spread[at] = np.median(gaps[gaps > 4 * _EPSILON * abs(centre[at])]) / 0.6745
+            elif scale:
+                spread[at] = gaps.max() * np.sqrt(np.square(gaps / gaps.max()).mean())
+        return cls(used, centre, spread, 4 * _EPSILON * size[used] / spread, high)
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray((values[:, self.used] - self.centre) / self.spread).clip(-_FARTHEST, _FARTHEST)
+
+    def restored(self, standardised: np.ndarray) -> np.ndarray:
+        values = np.tile(self.constants, (len(standardised), 1))
+        values[:, self.used] = self.centre + self.spread * standardised
+        return values
+
+    def log_jacobian(self, standardised: np.ndarray) -> np.ndarray:
+        """What turns each row's standardised log density into one in the data's units."""
+        return -np.where(np.isnan(standardised), 0.0, np.log(self.spread)).sum(axis=1)
