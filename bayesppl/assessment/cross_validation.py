@@ -99,7 +99,9 @@ def cross_validated(
         parts.append(part)
         if len(splits) <= _MOST_KEPT_FITS:
             kept.append(fold)
-    outcome = replace(Outcome.joined(parts), rule=rule, folds=tuple(kept), method=method, calibration=source)
+    outcome = replace(
+        Outcome.joined(parts), rule=rule, groups=experiment.groups, folds=tuple(kept), method=method, calibration=source
+    )
     return reweighted(outcome, experiment.class_prior)
 
 

@@ -24,6 +24,8 @@ class Sample:
     shares: np.ndarray
     #: The rows drawn from each stratum, including any that a subset has left out.
     sizes: np.ndarray
+    #: Codes of the groups whose rows may be alike.
+    groups: np.ndarray | None = None
 
     @property
     def weight(self) -> np.ndarray:
@@ -40,13 +42,14 @@ class Sample:
         value = float(np.average(values, weights=weight[among]))
         if not np.isfinite(value):
             return Estimate(value, value, value)
+        crowding = self._design_effect(values, among)
         # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.
         strata = np.flatnonzero((self.shares > 0) & (self.sizes > 0))
         prior = self.shares[strata] ** 2 / self.sizes[strata]
         prior /= prior.sum()
         ends = [np.broadcast_to(end, self.shares.shape)[strata] for end in (best, worst)]
         values = np.concatenate([values, *ends])
-        count = np.concatenate([count, prior / 2, prior / 2])
+        count = np.concatenate([count / crowding, prior / 2, prior / 2])
         stratum = np.concatenate([np.searchsorted(strata, stratum), np.tile(np.arange(len(strata)), 2)])
         low, high = float(values.min()), float(values.max())
         if low == high:
@@ -56,10 +59,23 @@ class Sample:
             bounds = special.betaincinv(count @ scaled, count @ (1 - scaled), tails)
         else:
             sums = np.array([np.bincount(stratum, count * scaled**power) for power in range(4)])
-            sizes = sums[0] if len(strata) == 1 else self.sizes[strata] + prior
+            sizes = sums[0] if len(strata) == 1 else self.sizes[strata] / crowding + prior
             bounds = np.array([_ratio_quantile(sums, sizes, self.shares[strata], tail) for tail in tails])
         lower, upper = low + (high - low) * bounds
         return Estimate(value, min(float(lower), value), max(float(upper), value))
+
+    def _design_effect(self, values: np.ndarray, among: np.ndarray) -> float:
+        """How many rows tell as much as one independent row: the variance between groups over that between rows."""
+        if self.groups is None:
+            return 1.0
+        stratum, weight, count = self.stratum[among], self.weight[among], self.count[among]
+        residual = weight * (
+            values - np.bincount(stratum, weight * values)[stratum] / np.bincount(stratum, weight)[stratum]
+        )
+        totals = np.bincount(np.unique_inverse(self.groups[among]).inverse_indices, residual)
+        if len(totals) < 2 or np.ptp(values) == 0 or not residual.any():
+            return float(count.sum() / len(totals))  # With nothing to go by, assume that a group's rows are all alike.
+        return max(1.0, float(totals @ totals * len(totals) / (len(totals) - 1) / (residual**2 / count).sum()))
 
 
 def _ratio_quantile(sums: np.ndarray, sizes: np.ndarray, shares: np.ndarray, tail: float) -> float:

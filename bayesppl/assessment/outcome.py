@@ -59,6 +59,8 @@ class Outcome:
     label_sizes: np.ndarray
     #: The label shares that rates are reweighted to.
     class_prior: np.ndarray | None = None
+    #: The group of each row of the table, where the folds kept groups whole.
+    groups: np.ndarray | None = None
     #: Empty for held-out rows, for leave-one-out, and where the folds are too many to keep their fits.
     folds: tuple[Fold, ...] = ()
     #: How the rows were judged, in a few words.
@@ -113,9 +115,10 @@ class Outcome:
 
     @cached_property
     def sample(self) -> Sample:
+        groups = None if self.groups is None else self.groups[self.positions]
         if self.class_prior is None:
-            return Sample(np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None])
-        return Sample(self.y, self.count, self.class_prior, self.label_sizes)
+            return Sample(np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups)
+        return Sample(self.y, self.count, self.class_prior, self.label_sizes, groups)
 
     @cached_property
     def weight(self) -> np.ndarray:

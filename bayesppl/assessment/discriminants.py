@@ -1,0 +1,139 @@
+"""Discriminant functions, and the surface on which two of them are equal."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..data.columns import Column
+from ..data.labels import as_coordinate, positions_of
+from ..errors import InputError, UnsupportedError, listed, require_count
+from ..fitting.result import Fit
+from ..kernels.bayes_formula import log_of
+from .equations import Quadric, equation
+from .parameters import Draws, Gaussians, Tables
+
+_OTHERWISE = "For any density, fit.predict(rows).log_density gives the discriminants' values, less the log prior."
+#: A difference this small beside the two coefficients is rounding.
+_ROUNDING = 1e-11
+#: A feature this many standard deviations from 0 is written as an offset, or the printed digits would all cancel.
+_FAR = 1000
+
+
+def discriminants(fit: Fit) -> xr.Dataset:
+    """The coefficients of g(x) = x'·quadratic·x + linear·x + constant = log P(label) + log p(x | label, θ).
+
+    θ is known, a plug-in estimate or the posterior mean, so the softmax of g gives plug-in probabilities. The densities
+    must be Gaussian, or of independent binary features. x is in the data's units; for a feature whose two levels are
+    text, it is 1 at the second level and 0 at the first, and the coordinate `term` says so.
+
+    Returns
+    -------
+    Dataset
+        `quadratic` (label, feature, other_feature), `linear` (label, feature) and `constant` (label).
+    """
+    form = _form(fit)
+    names = list(fit._record.layout.names)
+    quadratic, linear, constant = _coefficients(fit, form, np.zeros(len(names)))
+    variables = {
+        "quadratic": (("label", "feature", "other_feature"), quadratic),
+        "linear": (("label", "feature"), linear),
+        "constant": ("label", constant),
+    }
+    coords = {"label": as_coordinate(fit.labels), "feature": names, "other_feature": names}
+    return xr.Dataset(variables, coords | {"term": ("feature", _terms(fit))})
+
+
+def decision_surface(fit: Fit, a: Any = None, b: Any = None, *, digits: int = 8) -> str:
+    """The equation on which the labels `a` and `b` are equally probable, solved for a feature where it can be.
+
+    The labels may be left out if there are only two. It needs the same densities as `discriminants`. `digits` is the
+    number of significant digits.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"x": [-1.0, 1.0, 1.0, 3.0], "label": ["a", "a", "b", "b"]})
+    >>> bp.decision_surface(bp.fit(bp.Gaussian(), rows, "label", estimate="mle"))
+    'x = 1'
+    """
+    form = _form(fit)
+    require_count("digits", digits)
+    pair = [0, 1] if a is None and b is None and len(fit.labels) == 2 else list(positions_of([a, b], fit.labels))
+    if min(pair) < 0 or pair[0] == pair[1]:
+        raise InputError(f"a is {a!r} and b is {b!r}; they must be two different labels among {listed(fit.labels)}.")
+    if not fit._record.shares.mean[pair].all():
+        raise InputError(f"The class prior gives one of {listed(fit.labels[at] for at in pair)} no share. Give it one.")
+    origin = np.zeros(len(fit._record.layout.columns))
+    if isinstance(form, Gaussians):
+        centre = form.means[0, pair].mean(axis=0)
+        spread = np.sqrt(np.diagonal(form.covariances[0, pair], axis1=1, axis2=2).mean(axis=0))
+        for at in np.flatnonzero((np.abs(centre) > _FAR * spread) & (spread > 0)):
+            origin[at] = round(centre[at], -int(np.floor(np.log10(spread[at]))) - 1)
+    quadratic, linear, constant = (_difference(*part[pair]) for part in _coefficients(fit, form, origin))
+    if not quadratic.any() and not linear.any():
+        if not constant:
+            return "There is no surface: the two labels are equally probable everywhere."
+        return f"There is no surface: {fit.labels[pair[int(constant < 0)]]} is the more probable everywhere."
+    found = equation(Quadric(quadratic, linear, float(constant)), _terms(fit), origin, digits)
+    return (
+        found or f"There is no surface: {fit.labels[pair[int(quadratic.sum() < 0)]]} is the more probable everywhere."
+    )
+
+
+def _form(fit: Fit) -> Gaussians | Tables:
+    return Draws.of(fit).require_form("A discriminant's formula", _OTHERWISE)
+
+
+def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(first - second) <= _ROUNDING * np.abs(first + second), 0.0, first - second)
+
+
+def _coefficients(fit: Fit, form: Gaussians | Tables, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Over labels, for x − origin."""
+    log_prior = log_of(fit._record.shares.mean)
+    if isinstance(form, Tables):
+        terms = [_binary(*pair) for pair in zip(fit._record.layout.columns, form.tables, strict=True)]
+        linear, constant = np.transpose(terms, (1, 2, 0))
+        return np.zeros((*linear.shape, len(terms))), linear, constant.sum(axis=1) + log_prior
+    means, covariances = form.means[0] - origin, form.covariances[0]
+    # Invert the correlations, so that columns in very different units lose no digits.
+    spread = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
+    outer = spread[:, :, None] * spread[:, None, :]
+    precision = np.linalg.inv(covariances / outer) / outer
+    precision = (precision + precision.mT) / 2
+    log_volume = np.linalg.slogdet(covariances / outer).logabsdet / 2 + np.log(np.sqrt(2 * np.pi) * spread).sum(axis=1)
+    linear = np.matvec(precision, means)
+    return 0.0 - precision / 2, linear, log_prior - log_volume - np.vecdot(linear, means) / 2
+
+
+def _binary(column: Column, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """log P(x | label) as slope · x + intercept."""
+    proba = table[0]
+    if proba.shape[1] > 2:
+        raise UnsupportedError(
+            f"Column {column.name!r} takes {proba.shape[1]:,} values, and a discriminant is linear only in binary "
+            f"features. {_OTHERWISE}"
+        )
+    if proba.shape[1] < 2:
+        return np.zeros(len(proba)), np.zeros(len(proba))
+    if not proba.all():
+        raise UnsupportedError(
+            f"A label rules out a value of column {column.name!r}, so its weight is infinite. Fit with "
+            'estimate="posterior" and some smoothing.'
+        )
+    low, high = column.levels if column.levels and not _is_text(column) else (0, 1)
+    slope = np.log(proba[:, 1] / proba[:, 0]) / (float(high) - float(low))
+    return slope, np.log(proba[:, 0]) - slope * low
+
+
+def _is_text(column: Column) -> bool:
+    return any(isinstance(level, str) for level in column.levels or ())
+
+
+def _terms(fit: Fit) -> list[str]:
+    """What x stands for in each column, bracketed unless it is one word."""
+    terms = [
+        f"{column.name} = {column.levels[-1]}" if column.levels and _is_text(column) else column.name
+        for column in fit._record.layout.columns
+    ]
+    return [term if term.isidentifier() else f"[{term}]" for term in terms]
