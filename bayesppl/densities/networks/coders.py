@@ -1,0 +1,179 @@
+"""How one column's cells become a node's codes, and back.
+
+A network models the codes. Inside a bin, a numeric column has one shape for all labels, so that shape moves no
+probability; it makes the density a proper one, for `simulate` and `typicality`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...data.columns import Column
+from .cut_points import quantile_cuts, supervised_cuts
+
+#: A column with no more distinct values than this is taken to have those values only.
+_FEW_VALUES = 8
+_SHAPE_PIECES = 16
+#: Just off the middle of a gap: rounded data often falls exactly there, where a change of units would tip it.
+_INTO_GAP = 0.5 + 2**0.5 / 1000
+#: Beyond the range, P(excess > z) = (1 + z / scale)^−power. That is nearly exponential close by, yet no distance makes
+#: the log density so large that it swamps the differences between labels. The scale is in widths of the outer piece.
+_TAIL_POWER, _TAIL_WIDTHS = 20, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    size: int
+
+    def encode(self, cells: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(cells), -1, cells)
+
+    def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A column that never varied in training, which has no influence whatever a new row holds."""
+
+    value: float | None
+    size = 1
+
+    def encode(self, cells: np.ndarray) -> np.ndarray:
+        return np.zeros(len(cells), dtype=int)
+
+    def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.full(len(codes), np.nan if self.value is None else self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A numeric column, divided into pieces that make up its bins."""
+
+    #: Between the pieces; a cell on a boundary belongs below it.
+    boundaries: np.ndarray
+    bin_of_piece: np.ndarray
+    #: P(piece | its bin).
+    share: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return int(self.bin_of_piece[-1]) + 1
+
+    @property
+    def edges(self) -> np.ndarray:
+        return self.boundaries[np.diff(self.bin_of_piece) > 0]
+
+    def encode(self, cells: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(cells), -1, np.searchsorted(self.edges, cells))
+
+    def _draw_pieces(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # Each bin's shares sum to 1, so bin b covers the running sum from b to b + 1.
+        return np.searchsorted(np.cumsum(self.share)[:-1], codes + rng.random(len(codes)))
+
+
+@dataclass(frozen=True, eq=False)
+class Atoms(Bins):
+    """A numeric column of a few repeated values, such as 0 and 1. Each piece is one value."""
+
+    values: np.ndarray
+    rows: int
+
+    def log_shape(self, cells: np.ndarray) -> np.ndarray:
+        """log P(cell | its bin). Any other value counts as the nearest, made rare by 1 / rows and by its distance."""
+        piece = np.searchsorted(self.boundaries, cells)
+        shape = np.log(self.share)[piece]
+        gap, distance = np.diff(self.values).min(), np.abs(cells - self.values[piece])
+        off = np.flatnonzero(distance > 1e-4 * gap)
+        shape[off] -= np.log(self.rows) + (_TAIL_POWER + 1) * _log_stretch(distance[off], _TAIL_WIDTHS * gap)
+        return shape
+
+    def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.values[self._draw_pieces(codes, rng)]
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram(Bins):
+    """Flat pieces over the training range. The first and last pieces are the tails beyond it."""
+
+    #: The density is then a probability of whole numbers.
+    integer: bool
+
+    @property
+    def _knots(self) -> np.ndarray:
+        return np.floor(self.boundaries) + 0.5 if self.integer else self.boundaries
+
+    @property
+    def _widths(self) -> np.ndarray:
+        """Of each piece; for a tail, its scale."""
+        inner = np.maximum(np.diff(self._knots), np.spacing(np.abs(self._knots[1:])))
+        return np.concatenate([_TAIL_WIDTHS * inner[:1], inner, _TAIL_WIDTHS * inner[-1:]])
+
+    def log_shape(self, cells: np.ndarray) -> np.ndarray:
+        """log p(cell | its bin)."""
+        piece, knots, widths = np.searchsorted(self.boundaries, cells), self._knots, self._widths
+        shape = (np.log(self.share) - np.log(widths))[piece]
+        out = np.flatnonzero((cells <= self.boundaries[0]) | (cells > self.boundaries[-1]))
+        excess, scale = np.maximum(knots[0] - cells[out], cells[out] - knots[-1]), widths[piece[out]]
+        if self.integer:
+            nearer = np.maximum(excess - 0.5, 0)
+            within_one = -np.expm1(-_TAIL_POWER * np.log1p(1 / (scale + nearer)))
+            shape[out] += np.log(scale) + np.log(within_one) - _TAIL_POWER * _log_stretch(nearer, scale)
+        else:
+            shape[out] += np.log(_TAIL_POWER) - (_TAIL_POWER + 1) * _log_stretch(excess, scale)
+        return shape
+
+    def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        piece, knots = self._draw_pieces(codes, rng), self._knots
+        along = rng.random(len(codes))
+        tail = (piece == 0) | (piece == len(knots))
+        along[tail] = (1 - along[tail]) ** (-1 / _TAIL_POWER) - 1
+        cells = knots[np.maximum(piece - 1, 0)] + np.where(piece == 0, -along, along) * self._widths[piece]
+        return np.round(cells) if self.integer else cells
+
+
+def _log_stretch(distance: np.ndarray, scale: Any) -> np.ndarray:
+    """log(1 + distance / scale), without overflow."""
+    return np.log(scale + distance) - np.log(scale)
+
+
+type Coder = Levels | Constant | Atoms | Histogram
+KINDS: dict[str, type[Coder]] = {"levels": Levels, "constant": Constant, "atoms": Atoms, "histogram": Histogram}
+
+
+def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | None) -> Coder:
+    """`bins` is a number of quantile bins, or None to let the labels choose."""
+    present = ~np.isnan(cells)
+    cells, y = cells[present], y[present]
+    if not len(cells):
+        return Constant(None)
+    if column.categorical:
+        return Levels(column.n_levels) if cells.min() < cells.max() else Constant(float(cells[0]))
+    ranked = np.sort(cells)
+    # Values that differ only by rounding, such as 0.3 and 0.1 + 0.2, are one value.
+    before_gap = np.flatnonzero(np.diff(ranked) > 2 * np.spacing(np.abs(ranked[1:])))
+    if not len(before_gap):
+        return Constant(float(ranked[0]))
+    counts = np.diff(before_gap, prepend=-1, append=len(ranked) - 1)
+    gaps = ranked[before_gap] + _INTO_GAP * (ranked[before_gap + 1] - ranked[before_gap])
+    few = len(counts) <= min(_FEW_VALUES, len(cells) / 2)
+    if bins is None and not few:
+        cuts = supervised_cuts(counts, y[np.argsort(cells)])
+    else:
+        cuts = quantile_cuts(counts, bins or _FEW_VALUES)
+    if few:
+        bin_of_piece = np.searchsorted(cuts, np.arange(len(counts)))
+        values = np.append(ranked[before_gap], ranked[-1])
+        return Atoms(gaps, bin_of_piece, _shares(counts, bin_of_piece), values, len(cells))
+    pieces = np.union1d(cuts, quantile_cuts(counts, min(_SHAPE_PIECES, max(2, len(cells) // 10))))
+    lowest = ranked[0] - 0.5 if column.integer else np.nextafter(ranked[0], -np.inf)
+    boundaries = np.concatenate([[lowest], gaps[pieces], [ranked[-1] + 0.5 * column.integer]])
+    bin_of_piece = np.concatenate([[0], np.searchsorted(cuts, pieces), [len(cuts)] * 2])
+    # A new row falls beyond either end of n rows once in n + 1 times, so each tail counts as one row.
+    rows = np.concatenate([[1], np.add.reduceat(counts, np.append(0, pieces + 1)), [1]])
+    return Histogram(boundaries, bin_of_piece, _shares(rows, bin_of_piece), column.integer)
+
+
+def _shares(rows: np.ndarray, bin_of_piece: np.ndarray) -> np.ndarray:
+    return rows / np.bincount(bin_of_piece, rows)[bin_of_piece]

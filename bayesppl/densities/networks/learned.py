@@ -1,0 +1,125 @@
+"""The posterior of a network's tables, given its structure and bins."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from ...data.layout import Rows
+from ...errors import require_memory
+from ...kernels.bayes_formula import log_of
+from ...kernels.network_elimination import TINY
+from ..contract import Options, State
+from .coding import CodedRows, Coding
+from .declaration import as_dataset, cells_of_trace, declare
+from .graphs import Graphs, normalised
+from .inference import log_joint
+from .network import Network
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+#: Draws past this many numbers (1 GiB) are made again from their seeds whenever they are needed.
+_MOST_KEPT = 2**27
+#: Below this shape a gamma variate may underflow to zero.
+_SMALL_SHAPE = 0.05
+
+
+class LearnedNetwork(Network):
+    """Every distribution is Dirichlet(counts + smoothing); a plug-in takes the raw frequencies."""
+
+    def __init__(
+        self,
+        coding: Coding,
+        graphs: Graphs,
+        rows: Rows,
+        options: Options,
+        counts: np.ndarray,
+        smoothing: float,
+        trace: xr.DataTree | None,
+    ) -> None:
+        self.rows, self.seed, self.counts, self.smoothing, self.trace = rows, options.seed, counts, smoothing, trace
+        self.weights = counts + (float(smoothing) if options.estimate == "posterior" else 0.0)
+        self.distributions = graphs.distributions()
+        mean = self.weights if trace is None else cells_of_trace(graphs, trace).mean(axis=0)
+        super().__init__(coding, graphs, normalised(mean, self.distributions))
+        self.draw_shape = options.draw_shape
+
+    def drawn_tables(self, draws: np.ndarray) -> np.ndarray:
+        if self.trace is not None:
+            return np.ascontiguousarray(self._sampled[draws].T)
+        key = tuple(draws.tolist())
+        if (tables := self._kept.get(key)) is None:
+            streams = (np.random.default_rng([self.seed, 0x7AB1E, draw]) for draw in key)
+            tables = np.stack([self._dirichlet(self.weights, rng) for rng in streams], axis=1)
+            if len(key) > 1 and tables.size + sum(kept.size for kept in list(self._kept.values())) <= _MOST_KEPT:
+                self._kept[key] = tables
+        return tables
+
+    @cached_property
+    def _kept(self) -> dict[tuple[int, ...], np.ndarray]:
+        return {}
+
+    @cached_property
+    def _sampled(self) -> np.ndarray:
+        assert self.trace is not None
+        return np.maximum(cells_of_trace(self.graphs, self.trace), TINY)
+
+    def _dirichlet(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.smoothing >= _SMALL_SHAPE:
+            gammas = rng.standard_gamma(weights)
+        else:  # Gamma(a) is Gamma(a + 1) · U^(1/a), whose logarithm is safe.
+            logs = np.log(rng.standard_gamma(weights + 1)) - rng.standard_exponential(len(weights)) / weights
+            top = np.full(len(logs), -np.inf)
+            np.maximum.at(top, self.distributions, logs)
+            gammas = np.exp(logs - top[self.distributions])
+        gammas /= np.bincount(self.distributions, gammas)[self.distributions]
+        return np.maximum(gammas, TINY, out=gammas)
+
+    def replicate_from_prior(self, rows: Rows, rng: np.random.Generator, n_draws: int) -> tuple[xr.Dataset, np.ndarray]:
+        self._require_draws()
+        require_memory(n_draws * self.graphs.n_cells, "The prior draws", "Use fewer columns, levels or bins.")
+        prior = np.full(self.graphs.n_cells, float(self.smoothing))
+        cells = np.stack([self._dirichlet(prior, rng) for _ in range(n_draws)])
+        values = np.stack([self._simulate_from(tables, rows.y, rng) for tables in cells])
+        return as_dataset(self.graphs, cells[None]), values
+
+    def model(self) -> "pm.Model | None":
+        return declare(self.graphs, self.counts, self.smoothing)
+
+    def leave_one_out(self, rows: Rows) -> np.ndarray:
+        """The structure and the bins stay those of all rows.
+
+        A row was counted only in the tables whose nodes it has, and those are plain factors of its density whatever
+        else is missing. So leaving it out multiplies that density by one ratio for each of them.
+        """
+        graphs = self.graphs
+        if graphs.has_label_table:
+            raise self.lacks("has no closed-form leave-one-out, since its target has parents", "Use folds.")
+        coded, tables = CodedRows.of(rows, self.coding), normalised(self.weights, self.distributions)
+        log_ratio = np.append(self._log_ratio_without_one(tables), 0.0)
+        total = np.full((len(rows), self.layout.n_labels), -np.inf)
+        for graph in range(len(graphs)):
+            scores, labelled = log_joint(graphs, tables[:, None], coded.codes, [graph])[..., 0], graphs.labelled[graph]
+            for part, cells in graphs.row_cells(graph, coded.codes, coded.y):
+                ratios, block = log_ratio[cells], scores[part]
+                block += ratios.sum(axis=1, where=~labelled, keepdims=True)
+                block[np.arange(len(block)), coded.y[part]] += ratios.sum(axis=1, where=labelled)
+            total = np.logaddexp(total, scores)
+        return total - np.log(len(graphs)) + self.coding.log_shape(rows.values)[:, None]
+
+    def _log_ratio_without_one(self, tables: np.ndarray) -> np.ndarray:
+        """For each cell that has a row, the change in its log probability when that row is taken away."""
+        seen = np.flatnonzero(self.counts)
+        rows, levels = (np.bincount(self.distributions, each)[self.distributions[seen]] for each in (self.counts, None))
+        prior = self.smoothing if self.n_draws else 0.0
+        rest = rows - 1 + levels * prior
+        share = np.divide(self.counts[seen] - 1 + prior, rest, out=1 / levels, where=rest > 0)
+        log_ratio = np.zeros(len(tables))
+        log_ratio[seen] = log_of(share) - np.log(tables[seen])
+        return log_ratio
+
+    def state(self) -> State:
+        learned = {"counts": self.counts, "smoothing": self.smoothing, "trace": self.trace}
+        return {"coding": self.coding.state(), "graphs": self.graphs.state(), "learned": learned}
