@@ -35,6 +35,7 @@ class TableFile(ABC):
     #: The format records each column's type, so text is text on purpose.
     typed = False
     _hint = ""
+    _most_rows = BLOCK_ROWS
 
     @abstractmethod
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
@@ -51,9 +52,15 @@ class TableFile(ABC):
         except InputError as error:
             raise InputError(f"{error}{self._hint}") from None
 
+    def has(self, name: str) -> bool:
+        return cleaned(name).casefold() in map(str.casefold, self.names)
+
+    def limit_blocks(self, rows: int) -> None:
+        self._most_rows = rows
+
     @property
     def _block_rows(self) -> int:
-        return max(1, min(BLOCK_ROWS, _BLOCK_CELLS // len(self.names)))
+        return max(1, min(BLOCK_ROWS, self._most_rows, _BLOCK_CELLS // len(self.names)))
 
     def _require_distinct_names(self) -> None:
         if twice := [name for name, count in Counter(self.names).items() if count > 1]:

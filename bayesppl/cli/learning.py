@@ -1,0 +1,107 @@
+"""The commands `fit` and `update`."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+
+import pandas as pd
+
+from ..data.columns import Column
+from ..data.files.opening import open_table
+from ..data.files.whole import typed_by_look
+from ..densities.contract import Density
+from ..errors import InputError, listed
+from ..fitting import training
+from ..fitting.result import Fit
+from .arguments import class_prior_of, columns_of, pairs, reading_of
+from .messages import say, show
+from .models import density_of, model_file, saved_fit
+from .options import FileOptions, FitOptions, given
+from .outputs import require_free
+from .tables import describe, later_table, role_of
+
+_SAMPLING = ("estimate", "sampler", "draws", "tune", "chains")
+
+
+def run_fit(
+    data: Path,
+    target: str,
+    output: Path,
+    options: FitOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+) -> None:
+    require_free(output, data, model_file(options.model))
+    fit, _ = fit_to_file(data, target, options, class_prior, seed, file)
+    _save(fit, output)
+
+
+def run_update(
+    saved: Path, data: Path, output: Path, model: str | None, class_prior: list[str] | None, file: FileOptions
+) -> None:
+    require_free(output, saved, data, model_file(model))
+    fit = saved_fit(saved, model)
+    with later_table(data, fit, file, learning=True) as table:
+        table.use_target()
+        frame = table.whole()
+        updated = fit.update(frame, class_prior=class_prior_of(class_prior))
+    table.describe()
+    before, after = fit._record.layout, updated._record.layout
+    levels = [(old.name, old.levels, new.levels) for old, new in zip(before.columns, after.columns, strict=True)]
+    for name, old, new in [(fit.target, fit.labels, updated.labels), *levels]:
+        if added := [value for value in new or () if value not in (old or ())]:
+            say(f"New in {name!r}: {listed(added)}")
+    _save(updated, output)
+
+
+def _save(fit: Fit, output: Path) -> None:
+    fit.save(output)
+    show(fit)
+    say(f"Saved the fit to {output}")
+
+
+def fit_to_file(
+    data: Path,
+    target: str,
+    options: FitOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+    also: Sequence[str] = (),
+) -> tuple[Fit, pd.DataFrame]:
+    """The fit, and the rows that it learned from, with the columns `also` even if they are no features."""
+    density, shares = density_of(options.model, options.set), class_prior_of(class_prior)
+    sampling = {name: value for name, value in given(options).items() if name in _SAMPLING}
+    with open_table(data, reading_of(file)) as table:
+        target = table.find(target, "target")
+        chosen, dropped = columns_of(options.features, table, "--features"), columns_of(options.drop, table, "--drop")
+        if target in chosen + dropped:
+            raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
+        names = [name for name in chosen or table.names if name not in (target, *dropped)]
+        kinds = pairs(options.kind, "--kind", "region=categorical")
+        kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
+        density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
+        types = {name: "categorical" if kind == "categorical" else "numeric" for name, kind in kinds.items()}
+        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *map(table.find, also)])), types)
+    candidates = frame[[name for name in (*names, target) if name in frame]]
+    features = names if chosen else None
+    fit = training.fit(density, candidates, target, features=features, class_prior=shares, seed=seed, **sampling)
+    columns = [*fit._record.layout.columns, Column(target, fit.labels)]
+    roles = {column.name: role_of(column, fit) for column in columns}
+    describe(data, table, len(frame), roles, frame.isna().sum().to_dict())
+    positions = {"columns": table.names, "target": target} if file.header is False else {}
+    return Fit(replace(fit._record, reading=table.reading.to_json() | positions)), frame
+
+
+def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:
+    """Numeric or categorical is a matter of reading the file. A finer kind is for a family that takes `kinds`."""
+    finer = {name: kind for name, kind in kinds.items() if kind not in ("numeric", "categorical")}
+    if finer and "kinds" in [field.name for field in fields(density)]:
+        return replace(density, kinds=dict(density.kinds or {}) | finer)  # type: ignore[attr-defined, call-arg]
+    if unknown := [kind for kind in finer.values() if kind != "normal"]:
+        raise InputError(
+            f"--kind is {listed(unknown)}, but this model tells only numeric from categorical. "
+            "For finer kinds, use --model naive-bayes."
+        )
+    return density

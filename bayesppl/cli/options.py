@@ -1,0 +1,132 @@
+"""The options that several commands share, in groups, and the decorator that spreads a group over a command."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, xlsx or Parquet file.")]
+SavedFit = Annotated[Path, Argument(metavar="FIT.nc", help="A fit saved by fit or update.")]
+DeclaredModel = Annotated[
+    str | None, Option("--model", metavar="FILE.py:FUNCTION", help="The declared density, if the fit used one.")
+]
+ClassPrior = Annotated[
+    list[str] | None, Option(metavar="LABEL=SHARE", help="Fix the label shares. Give one for every label.")
+]
+Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same answers.")]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    sep: Annotated[
+        str | None, Option(metavar="CHAR", help='The separator, or "tab". By default it is found from the file.')
+    ] = None
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1252 or gbk. By default UTF-8.")] = None
+    decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark. By default a point.")] = None
+    thousands: Annotated[str | None, Option(metavar="CHAR", help="The thousands separator. By default none.")] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="By default the first that holds a table.")] = None
+    header: Annotated[bool | None, Option(help="Without one, the columns are column1, column2, ...")] = None
+    skip_rows: Annotated[int | None, Option(metavar="N", help="How many rows stand above the header.")] = None
+    units_row: Annotated[bool | None, Option(help="Leave out the row below the header.")] = None
+    totals_row: Annotated[bool | None, Option(help="Leave out the last row.")] = None
+    case: Annotated[
+        Literal["merge", "keep"] | None, Option(help="Whether values that differ only in letter case are one.")
+    ] = None
+    na: Annotated[
+        list[str] | None, Option(metavar="[COLUMN=]TEXT", help="What else means missing. Repeat it for more.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="NAME | FILE.py:FUNCTION",
+            help="auto (the default), gaussian, naive-bayes, student-t, mixture, spode, tan, aode, bayes-net, parzen, "
+            "knn, or a declared density.",
+        ),
+    ] = None
+    set: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="An argument of the family, such as covariance=shared.")
+    ] = None
+    features: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Use only these columns, separated by commas.")
+    ] = None
+    drop: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Leave out these columns.")] = None
+    kind: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=KIND", help="numeric or categorical; for naive-bayes also its own, such as count."),
+    ] = None
+    estimate: Annotated[
+        Literal["posterior", "mle", "unbiased"] | None, Option(help="By default posterior; the others are plug-ins.")
+    ] = None
+    sampler: Annotated[Literal["auto", "nuts"] | None, Option(help="By default exact draws where they exist.")] = None
+    draws: Annotated[int | None, Option(metavar="N", help="Draws in each chain. By default 1000.")] = None
+    tune: Annotated[int | None, Option(metavar="N", help="Tuning steps of NUTS. By default 1000.")] = None
+    chains: Annotated[int | None, Option(metavar="N", help="By default 4.")] = None
+
+
+@dataclass(frozen=True)
+class RuleOptions:
+    rule: Annotated[Path | None, Option(metavar="FILE", help="A saved rule.")] = None
+    loss: Annotated[
+        Path | None, Option(metavar="FILE", help="Minimum risk under this table: a column action, and one per label.")
+    ] = None
+    loss_encoding: Annotated[str | None, Option(metavar="NAME", help="Of the loss file. By default UTF-8.")] = None
+    max_share: Annotated[
+        list[str] | None, Option(metavar="ACTION=SHARE", help="Take the action for at most this share of rows.")
+    ] = None
+    minimax: Annotated[bool, Option("--minimax", help="Guard the worst-off label, with or without --loss.")] = False
+    null: Annotated[str | None, Option(metavar="LABEL", help="Neyman-Pearson: the label to protect.")] = None
+    alpha: Annotated[float | None, Option(metavar="SHARE", help="Miss at most this share of the null label.")] = None
+    delta: Annotated[float | None, Option(metavar="P", help="Exceed --alpha with at most this probability.")] = None
+    reject_cost: Annotated[
+        float | None, Option(metavar="LOSS", help="Set a row aside when its risk is above this.")
+    ] = None
+    min_proba: Annotated[float | None, Option(metavar="P", help="... or when no label is this probable.")] = None
+    min_stability: Annotated[
+        float | None, Option(metavar="SHARE", help="... or when fewer draws agree with the action.")
+    ] = None
+    min_typicality: Annotated[float | None, Option(metavar="P", help="... or when it is unlike every label.")] = None
+    reject_action: Annotated[
+        str | None, Option(metavar="NAME", help="What setting aside is called. By default reject.")
+    ] = None
+    calibrate: Annotated[
+        Path | None, Option(metavar="DATA", help="Held-out rows to calibrate on. By default the model is used.")
+    ] = None
+
+
+def given(group: Any) -> dict[str, Any]:
+    """The options of a group that the user set."""
+    return {
+        field.name: getattr(group, field.name)
+        for field in dataclasses.fields(group)
+        if getattr(group, field.name) is not field.default
+    }
+
+
+def flags(names: Any) -> str:
+    return ", ".join(f"--{name.replace('_', '-')}" for name in names)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a dataclass parameter as an option, and hand the command the dataclass."""
+    own = inspect.signature(command).parameters
+    groups = {name: one.annotation for name, one in own.items() if dataclasses.is_dataclass(one.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
+    spread = [one for name in own for one in members.get(name, {name: own[name]}).values()]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        gathered = {name: own[name].annotation(**{key: values.pop(key) for key in members[name]}) for name in groups}
+        command(**values, **gathered)
+
+    run.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in spread])  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in spread}
+    return run

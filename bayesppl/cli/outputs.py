@@ -1,0 +1,60 @@
+"""Where results go: never over an input, and never in part."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+
+from ..data.atomic import replacing
+from ..errors import InputError
+
+#: A spreadsheet takes a cell that starts like this for a formula, unless it is a number or a bare sign.
+_FORMULA = re.compile(r"\s*(?![-+][\d.,]*$|[-+][\d.]+[eE][-+]?\d+$)[=+\-@]|[\t\r]")
+
+
+def require_free(output: Path, *inputs: Path | None) -> None:
+    """Refuse, before any slow work, an output that is an input or that cannot be written."""
+    final = output.expanduser()
+    for source in filter(None, inputs):
+        if final.exists() and source.expanduser().exists() and final.samefile(source.expanduser()):
+            raise InputError(f"The output {output} is also an input, which would be lost. Give -o another name.")
+    if final.exists() and not final.is_file():
+        raise InputError(f"Cannot write {output}: it is a folder or a device. Give a file name.")
+    if not final.parent.is_dir() or not os.access(final.parent, os.W_OK):
+        raise InputError(f"Cannot write {output}. Choose a folder that exists and is writable.")
+
+
+@contextmanager
+def csv_destination(output: Path | None) -> Iterator[TextIO]:
+    """A UTF-8 text file whose content reaches `output`, or standard output, only if the block succeeds."""
+    if output is not None:
+        with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        return
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as spool:
+        with redirect_stdout(sys.stderr):  # A declared density may print.
+            yield spool
+        spool.seek(0)
+        sys.stdout.flush()
+        shutil.copyfileobj(spool.buffer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def write_rows(table: pd.DataFrame, file: TextIO, *, header: bool) -> None:
+    safe = table.copy(deep=False)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        if changed := {cell: _inert(cell) for cell in table[name].dropna().unique() if _inert(cell) is not cell}:
+            safe[name] = table[name].map(lambda cell, changed=changed: changed.get(cell, cell))
+    safe.to_csv(file, index=False, header=header and list(map(_inert, table.columns)), lineterminator="\n")
+
+
+def _inert(cell: object) -> object:
+    """An apostrophe in front keeps text from becoming a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

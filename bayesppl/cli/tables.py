@@ -1,0 +1,114 @@
+"""Reading a later file as a fit's training file was read, and saying how each column was read."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from ..data.columns import Column
+from ..data.files.column_typer import ColumnTyper
+from ..data.files.levels import one_spelling
+from ..data.files.opening import open_table
+from ..data.files.table_file import Block, TableFile
+from ..errors import InputError, listed
+from ..fitting.result import Fit
+from .arguments import reading_of
+from .messages import say
+from .options import FileOptions
+
+_MOST_LINES = 60
+
+
+class LaterTable:
+    """A file whose columns are typed as a fit typed them, whichever rows a block happens to hold."""
+
+    def __init__(self, path: Path, file: TableFile, fit: Fit) -> None:
+        self.file, self._path, self._fit = file, path, fit
+        #: By their names in the file.
+        self.columns: dict[str, Column] = {}
+        self._typer = ColumnTyper(file)
+        self._missing: Counter[str] = Counter()
+        self._n_rows = 0
+
+    def use(self, column: Column, purpose: str = "column") -> None:
+        self.columns.setdefault(self.file.find(column.name, purpose), column)
+
+    def use_target(self) -> None:
+        self.use(Column(self._fit.target, self._fit.labels), "target")
+
+    def use_amounts(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.use(Column(name), "loss's column")
+
+    def blocks(self, also: Sequence[str] = ()) -> Iterator[tuple[Block, pd.DataFrame]]:
+        """Each block as it is written, with the columns `also`, and typed."""
+        for block in self.file.blocks(list(dict.fromkeys([*self.columns, *also]))):
+            yield block, self._typed(block)
+        self._typer.finish()
+
+    def whole(self, also: Sequence[str] = ()) -> pd.DataFrame:
+        """All rows. The columns `also`, which the fit does not know, are typed by their look."""
+        also = [name for name in also if name not in self.columns]
+        block = self.file.whole([*self.columns, *also])
+        frame = self._typed(block)
+        for column in self.columns.values():
+            if column.categorical:  # New levels need one spelling too; the fit's own are settled.
+                new = frame[column.name][~frame[column.name].isin(column.levels)]
+                frame.loc[new.index, column.name] = one_spelling(new, self.file.reading.case)
+        others = self._typer.by_look(Block({name: block.columns[name] for name in also}, block.rows), {})
+        self._typer.finish()
+        return frame.join(others)
+
+    def describe(self) -> None:
+        roles = {name: role_of(column, self._fit) for name, column in self.columns.items()}
+        missing = {name: self._missing[column.name] for name, column in self.columns.items()}
+        describe(self._path, self.file, self._n_rows, roles, missing)
+
+    def _typed(self, block: Block) -> pd.DataFrame:
+        frame = self._typer.as_trained(block, self.columns)
+        self._n_rows += len(frame)
+        self._missing.update(frame.isna().sum().to_dict())
+        return frame
+
+
+@contextmanager
+def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = False) -> Iterator[LaterTable]:
+    """Open a file for a fit. Only `learning` needs the columns that serve in training alone."""
+    columns = [column for column in fit._record.layout.columns if learning or column.role != "context"]
+    reading, names = reading_of(options), [column.name for column in columns]
+    with open_table(path, reading, saved=fit._record.reading, expected=names) as file:
+        for name in filter(None, dict(reading.na)):
+            file.find(name, "--na column")
+        table = LaterTable(path, file, fit)
+        for column in columns:
+            table.use(column)
+        if absent := [column.name for column in columns if column not in table.columns.values()]:
+            raise InputError(f"The column {listed(absent)} is not in the table.")
+        yield table
+
+
+def role_of(column: Column, fit: Fit) -> str:
+    levels = listed(column.levels or (), 5)
+    if column.name == fit.target:
+        return f"the target: {levels}"
+    kind = fit.details.get("kinds", {}).get(column.name)
+    role = f"categorical: {levels}" if column.categorical else "numeric" + (f" ({kind})" if kind else "")
+    return role + ("; a covariate" if column.role == "covariate" else "")
+
+
+def describe(path: Path, file: TableFile, n_rows: int, roles: dict[str, str], missing: dict[str, int]) -> None:
+    """Say how the file and each column were read. A column without a role was not used."""
+    width = min(30, max(map(len, roles)))
+    lines = [
+        f"  {name:{width}}  {roles[name]}" + (f"; {missing[name]:,} missing" if missing.get(name) else "")
+        for name in file.names
+        if name in roles
+    ]
+    if len(lines) > _MOST_LINES:
+        rest = Counter(roles[name].partition(":")[0] for name in [n for n in file.names if n in roles][_MOST_LINES:])
+        lines[_MOST_LINES:] = ["  and more: " + ", ".join(f"{count:,} {role}" for role, count in rest.items())]
+    if unused := [name for name in file.names if name not in roles]:
+        lines.append(f"  Not used as evidence: {listed(unused, 20)}")
+    say("\n".join([f"Read {n_rows:,} rows of {path} ({'; '.join(file.findings)}):", *lines]))
