@@ -1,0 +1,114 @@
+"""How a parameter's posterior narrows as rows arrive."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from ..data.frames import as_frame
+from ..data.labels import positions_of
+from ..errors import InputError, UnsupportedError, listed, require_choice, require_count, require_share, warn
+from ..fitting.diagnostics import Diagnostics
+from ..fitting.record import train
+from ..fitting.result import Fit
+from ..progress import track
+from .style import axes_or_new, colour, finish, line_style, require_instance, short
+
+_LABEL_DIMS = ("label", "label_")
+
+
+def posterior_narrowing(
+    fit: Fit,
+    data: Any,
+    parameter: str | None = None,
+    *,
+    coords: Mapping[str, Any] | None = None,
+    steps: int = 8,
+    prob: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """A parameter's posterior median and interval for each label, after more and more of the rows.
+
+    Parameters
+    ----------
+    fit : Fit
+        Gives the density and its options. It is fitted afresh at every step.
+    data : DataFrame
+        Labelled rows, in their order of arrival.
+    parameter : str, optional
+        A variable of `fit.idata["posterior"]`; by default the first that differs by label.
+    coords : mapping, optional
+        Which element, as in `{"feature": "age"}`. By default the first along each dimension.
+    steps : int
+        How many fits to make.
+    prob : float
+        The probability inside the bands.
+    ax : Axes, optional
+    """
+    require_instance(fit, Fit, "bp.fit")
+    require_count("steps", steps, 2)
+    require_share("prob", prob)
+    record = fit._record
+    if record.posterior.n_draws < 2 or not (parameters := record.posterior.parameters()):
+        raise UnsupportedError(
+            'This fit has no parameter draws. Use a family such as bp.Gaussian, with estimate="posterior".'
+        )
+    name = _parameter_name(parameters, parameter)
+    element = _element(parameters[name], coords or {})
+    rows = record.layout.rows(as_frame(data))
+    if len(rows) < 4:
+        raise InputError(f"data has {len(rows)} rows; at least 4 are needed to show a change.")
+    first = min(2 * len(fit.labels), len(rows) // 2)
+    sizes = np.unique(np.geomspace(first, len(rows), steps).round().astype(int))
+    by_label = any(dim in _LABEL_DIMS for dim in parameters[name].dims)
+    figures, unsound = np.full((len(sizes), 3, len(fit.labels) if by_label else 1), np.nan), []
+    for step in track(range(len(sizes)), "Fitting more and more rows", show=record.options.progress):
+        seen = train(record.density, rows.take(slice(sizes[step])), replace(record.options, progress=False), None)
+        unsound += [] if Diagnostics(seen).ok else [sizes[step]]
+        drawn = seen.posterior.parameters()
+        # A family may leave a column out, or model it otherwise, while it has seen few rows.
+        if name in drawn and all(value in drawn[dim].values for dim, value in element.items()):
+            draws = drawn[name].sel(element).values.reshape(seen.posterior.n_draws, -1)
+            figures[step] = np.quantile(draws, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=0)
+        if by_label:
+            figures[step][:, seen.label_counts == 0] = np.nan
+    if unsound:
+        warn(f"The sampling had problems with {listed(unsound)} rows, so the bands there may be wrong.")
+
+    ax, keys = axes_or_new(ax), []
+    for label, (median, lower, upper) in enumerate(figures.transpose(2, 1, 0)):
+        ax.fill_between(sizes, lower, upper, color=colour(label), alpha=0.2, linewidth=0)
+        (line,) = ax.plot(sizes, median, marker="o", markersize=3, **line_style(label))
+        keys += [(line, fit.labels[label])] if by_label else []
+    ax.set_xscale("log")
+    ax.xaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5) if len(rows) < 5000 else (1,)), minor_formatter=NullFormatter()
+    )
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    which = f" [{', '.join(short(value) for value in element.values())}]" if element else ""
+    return finish(ax, "rows seen", short(name) + which, keys, note=f"Posterior median and {100 * prob:.4g}% interval")
+
+
+def _parameter_name(parameters: xr.Dataset, wanted: str | None) -> str:
+    names = [str(name) for name in parameters.data_vars]
+    if wanted is None:
+        return max(names, key=lambda name: any(dim in _LABEL_DIMS for dim in parameters[name].dims))
+    require_choice("parameter", wanted, names)
+    return wanted
+
+
+def _element(draws: xr.DataArray, coords: Mapping[str, Any]) -> dict[str, Any]:
+    dims = [str(dim) for dim in draws.dims if dim not in ("chain", "draw", *_LABEL_DIMS)]
+    element = {dim: draws[dim].values[0] for dim in dims}
+    for dim, value in coords.items():
+        if dim not in dims:
+            raise InputError(f"coords names {dim!r}, but {draws.name!r} varies only over {listed(['label', *dims])}.")
+        (at,) = positions_of([value], list(draws[dim].values))
+        if at < 0:
+            raise InputError(f"coords gives {dim!r} the value {value!r}; it has {listed(draws[dim].values)}.")
+        element[dim] = draws[dim].values[at]
+    return element

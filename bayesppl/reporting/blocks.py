@@ -1,0 +1,79 @@
+"""What a report is made of. Sections describe themselves in these terms, and the template turns them into HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from markupsafe import Markup
+
+type Tone = Literal["good", "caution", "alarm"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    #: Smaller and paler, such as an interval.
+    detail: str = ""
+    tone: Tone | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: ClassVar[str] = "table"
+    caption: str
+    header: Sequence[str]
+    #: The first cell of a row names it.
+    rows: Sequence[Sequence[str | Cell]]
+    note: str = ""
+    #: The positions of the columns, after the first, that hold words and not numbers.
+    wordy: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Picture:
+    kind: ClassVar[str] = "picture"
+    caption: str
+    svg: Markup
+    note: str = ""
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Words:
+    kind: ClassVar[str] = "words"
+    text: str
+    tone: Tone | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    kind: ClassVar[str] = "facts"
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Concern:
+    """A reason for doubt, which goes to the top of the report. After an alarm, the policy is not to be relied on."""
+
+    tone: Literal["caution", "alarm"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A figure for the top of the report."""
+
+    name: str
+    figure: Cell
+
+
+@dataclass
+class Section:
+    title: str
+    blocks: list[Table | Picture | Words | Facts] = field(default_factory=list)
+    concerns: list[Concern] = field(default_factory=list)
+    headlines: list[Headline] = field(default_factory=list)
+    #: What the section adds to the opening paragraph.
+    opening: list[str] = field(default_factory=list)
+    #: The checks that found nothing wrong, each as a clause.
+    passed: list[str] = field(default_factory=list)

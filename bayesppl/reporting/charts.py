@@ -1,0 +1,67 @@
+"""Pictures that only the report needs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+
+from ..estimate import Estimate
+from ..plot.style import GREY, INK, colour, finish, in_percent, name_ticks
+from .svg import svg_of
+from .wording import amount
+
+
+def interval_chart(
+    estimates: Sequence[tuple[str, Estimate]], xlabel: str, *, stressed: int, mark: float, percent: bool
+) -> Markup:
+    """Figures with their intervals, one to a line, the first `stressed` in colour, and a line at `mark`."""
+
+    def draw(ax: Axes) -> None:
+        ax.axvline(mark, color=GREY, linestyle=":", linewidth=0.9)
+        for line, (_, (value, lower, upper)) in enumerate(estimates):
+            ink = colour(0) if line < stressed else GREY
+            ax.plot([lower, upper], [line, line], color=ink, linewidth=2, solid_capstyle="round")
+            ax.plot(value, line, "o", color=ink, markeredgecolor="white", markersize=8)
+        _name_lines(ax, [name for name, _ in estimates])
+        ax.locator_params(axis="x", nbins=5)
+        in_percent(ax, "x" * percent)
+        finish(ax, xlabel, "")
+
+    return svg_of(draw, (4.7, 0.9 + 0.3 * len(estimates)))
+
+
+def bar_chart(names: Sequence[str], values: np.ndarray, xlabel: str) -> Markup:
+    def draw(ax: Axes) -> None:
+        bars = ax.barh(np.arange(len(names)), values, 0.7, color=colour(0))
+        ax.bar_label(bars, [amount(round(value, 3)) for value in values], padding=3, fontsize="small")
+        ax.margins(x=0.15)
+        _name_lines(ax, names)
+        finish(ax, xlabel, "")
+
+    return svg_of(draw, (4.7, 0.9 + 0.23 * len(names)))
+
+
+def replicate_chart(name: str, edges: np.ndarray, shares: np.ndarray, levels: Sequence[object] | None) -> Markup:
+    """A histogram of the real rows, `shares[0]`, on the band that 90% of the simulated tables fall in."""
+
+    def draw(ax: Axes) -> None:
+        lower, upper = np.quantile(shares[1:], [0.05, 0.95], axis=0)
+        band = ax.stairs(upper, edges, baseline=lower, fill=True, color=colour(0), alpha=0.35, linewidth=0)
+        (real,) = ax.plot((edges[1:] + edges[:-1]) / 2, shares[0], "o", color=INK, markersize=4, clip_on=False)
+        if levels is not None:
+            name_ticks(ax, "x", levels)
+        else:
+            ax.locator_params(axis="x", nbins=6)
+        ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
+        in_percent(ax, "y")
+        finish(ax, name, "share of rows", [(real, "real"), (band, "simulated, 90% band")], loc="best")
+
+    return svg_of(draw, (4.7, 2.5))
+
+
+def _name_lines(ax: Axes, names: Sequence[str]) -> None:
+    name_ticks(ax, "y", names, longest=26)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)

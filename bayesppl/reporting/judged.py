@@ -1,0 +1,164 @@
+"""The rows that a report judges, what happened to them, and samples of them for the costly questions."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ..assessment.cross_validation import cross_validate
+from ..assessment.evaluation import Evaluation, evaluate
+from ..assessment.outcome import Outcome
+from ..data.frames import find_column
+from ..data.layout import Rows
+from ..decisions.rule import Rule
+from ..errors import BayesWarning, InputError, listed
+from ..estimate import Estimate
+from ..fitting.result import Fit
+from ..fitting.scoring import ScoredRows, predict
+from ..prediction import Prediction
+from .overlap import Overlap, calibration_overlap, training_overlap
+from .wording import name
+
+#: The probability inside every interval of the report.
+PROB = 0.9
+
+
+class Decider(NamedTuple):
+    #: The positions of the rows that this fit and rule decided.
+    test: np.ndarray
+    fit: Fit
+    rule: Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some rows, with the fit and the rule that decided them: under cross-validation, those of their fold."""
+
+    positions: np.ndarray
+    fit: Fit
+    rule: Rule
+    frame: pd.DataFrame
+    values: np.ndarray
+    prediction: Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    fit: Fit
+    rule: Rule
+    frame: pd.DataFrame
+    #: The frame as `fit` encodes it.
+    rows: Rows
+    #: Its entries are the frame's rows, in order.
+    evaluation: Evaluation
+    seed: int
+
+    @classmethod
+    def of(cls, fit: Fit, rule: Rule, frame: pd.DataFrame, folds: int | None, seed: int) -> Self:
+        record, layout = fit._record, fit._record.layout
+        target = _target_column(fit, frame)
+        values = layout.encode(frame)
+        if folds is None:
+            prediction = predict(record, values, frame.index, record.shares, frame)
+            evaluation = evaluate(prediction, frame[target], rule, data=frame, prob=PROB)
+        else:
+            prior = None if record.fixed_prior is None else dict(zip(fit.labels, record.fixed_prior, strict=True))
+            options = asdict(record.options) | {"seed": seed, "features": layout.names, "class_prior": prior}
+            evaluation = cross_validate(record.density, frame, target, rule, folds=folds, prob=PROB, **options)
+            if evaluation.labels != fit.labels:
+                raise InputError(
+                    f"With folds, data must be the rows that the fit was trained on, but its labels are "
+                    f"{listed(evaluation.labels)} and the fit's are {listed(fit.labels)}. Otherwise leave folds out."
+                )
+        return cls(fit, rule, frame, Rows(layout, values, evaluation._outcome.y), evaluation, seed)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.evaluation._outcome
+
+    @property
+    def cross_validated(self) -> bool:
+        return bool(self.outcome.folds)
+
+    @cached_property
+    def folds(self) -> list[Decider]:
+        """Without cross-validation, one fold that holds every row."""
+        folds = [Decider(fold.test, fold.fit, fold.rule) for fold in self.outcome.folds]
+        return folds or [Decider(np.arange(len(self)), self.fit, self.rule)]
+
+    @property
+    def counts_errors(self) -> bool:
+        """The rule has no loss of its own, so an error costs 1 and reads best as a rate."""
+        return getattr(self.rule._inner, "loss", None) is None and getattr(self.rule, "cost", None) is None
+
+    @property
+    def affordable_rows(self) -> int:
+        """How many rows the fit scores in a second or two."""
+        return self.fit._record.posterior.affordable_rows
+
+    def label_risk(self, label: int) -> Estimate:
+        return Estimate(*(float(part[label]) for part in self.evaluation.label_risk))
+
+    @cached_property
+    def overlaps(self) -> list[Overlap]:
+        """How far the rows repeat the training rows and the calibration rows. Cross-validation keeps them apart."""
+        if self.cross_validated:
+            return []
+        found = [
+            training_overlap(self.fit._record, self.rows),
+            calibration_overlap(self.rule, self.outcome.log_density),
+        ]
+        return [overlap for overlap in found if overlap is not None]
+
+    def sample(self, most: float) -> np.ndarray:
+        """The positions of at most so many random rows. A smaller sample is the start of a larger one."""
+        return self._shuffled[: int(most)]
+
+    def sample_note(self, size: int) -> str:
+        return f"From a random sample of {size:,} of the {len(self):,} rows. " if size < len(self) else ""
+
+    def parts(self, positions: np.ndarray) -> list[Part]:
+        parts = []
+        for fold in self.folds:
+            if len(own := np.sort(positions[np.isin(positions, fold.test)])):
+                record, frame = fold.fit._record, self.frame.iloc[own]
+                with warnings.catch_warnings(action="ignore", category=BayesWarning):  # Judging already gave them.
+                    values = record.layout.encode(frame)
+                source = ScoredRows(record, values, frame)
+                prediction = Prediction(
+                    frame.index, self.fit.labels, self.outcome.log_density[own], record.shares, source
+                )
+                parts.append(Part(own, fold.fit, fold.rule, frame, values, prediction))
+        return parts
+
+    def described(self, position: int) -> list[str]:
+        """A row's index, true label and action."""
+        outcome = self.outcome
+        action = (*outcome.actions, "none")[outcome.codes[position]]
+        index = self.frame.index[position : position + 1].tolist()[0]
+        return [name(index), name(outcome.labels[outcome.y[position]]), name(action)]
+
+    def cell(self, position: int, column: str) -> Any:
+        return self.frame[find_column(self.frame.columns, column)].iloc[position]
+
+    @cached_property
+    def _shuffled(self) -> np.ndarray:
+        return np.random.default_rng(self.seed).permutation(len(self))
+
+
+def _target_column(fit: Fit, frame: pd.DataFrame) -> str:
+    if not len(frame):
+        raise InputError("The table has no rows to judge.")
+    try:
+        return find_column(frame.columns, fit.target, "target")
+    except InputError as error:
+        raise InputError(
+            f"{error} A report compares decisions with the true labels, so it needs labelled rows. For rows without "
+            "labels, use rule.decide(fit.predict(rows)) or `bayesppl decide`."
+        ) from None

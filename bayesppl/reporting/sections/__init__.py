@@ -1,0 +1,1 @@
+"""The report's sections. Each is a function from the judged rows to a `Section`."""

@@ -1,0 +1,143 @@
+"""What the policy costs, beside what the model expected and what doing without it would cost."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...data.labels import positions_of
+from ...decisions.minimax import Minimax
+from ...decisions.neyman_pearson import NeymanPearson
+from ...estimate import Estimate
+from ...plot.style import short
+from ..blocks import Cell, Concern, Headline, Picture, Section, Table
+from ..charts import interval_chart
+from ..judged import PROB, Judged
+from ..wording import amount, counted, cut_short, name, percent, span, with_interval
+
+_MOST_BASELINES = 6
+#: A gap must be this sure, and this large against the loss, before it becomes a concern.
+_SURE = 0.98
+_LARGE = 0.1
+
+
+def costs(judged: Judged) -> Section:
+    evaluation, section = judged.evaluation, Section("What it costs")
+    write, unit = (percent, "error rate") if judged.counts_errors else (amount, "loss per row")
+    realised, expected = evaluation.risk, evaluation.expected_risk
+    unpriced = int(np.isnan(judged.outcome.loss).sum())
+    if np.isnan(realised.value):
+        section.opening.append("Its cost is unknown, because it decided none of the rows.")
+        section.concerns.append(Concern("alarm", "Every row was set aside or ruled out, so nothing could be judged."))
+        return section
+
+    rows = counted(len(judged) - unpriced) + " that it decided" * bool(unpriced)
+    figure = f"{write(realised.value)} (90% interval {span(realised, write)})"
+    result = f"its error rate was {figure}" if judged.counts_errors else f"the loss per row was {figure}"
+    section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
+    section.headlines += [
+        Headline(f"Realised {unit}", with_interval(realised, write)),
+        Headline("Expected by the model", with_interval(expected, write)),
+    ]
+    _compare_with_expected(judged, section, write)
+
+    lines = [("This policy, realised", realised), ("This policy, expected", expected)]
+    baselines = _baselines(judged)
+    for action, (estimate, _) in baselines.items():
+        lines.append((f"Always {name(judged.outcome.actions[action])}", estimate))
+    if allowed := [action for action in baselines if action not in _limited(judged)]:
+        _compare_with_baseline(judged, section, write, allowed[0], *baselines[allowed[0]])
+    over = [False, False, *(action in _limited(judged) for action in baselines)]
+    table = [
+        [Cell(title, "over its limit" * beyond), write(estimate.value), span(estimate, write)]
+        for (title, estimate), beyond in zip(lines, over, strict=True)
+    ]
+    note = cut_short(len(baselines), int((~np.isnan(judged.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
+    if unpriced:
+        note += f"Every line leaves out the {counted(unpriced)} with no action, or set aside at no stated cost."
+        section.opening.append(f"That leaves out {counted(unpriced)} with no action or no stated cost.")
+    chart = interval_chart(
+        [(short(title), estimate) for title, estimate in lines],
+        unit,
+        stressed=2,
+        mark=realised.value,
+        percent=judged.counts_errors,
+    )
+    section.blocks += [
+        Table(
+            "Realised against expected, and always taking one action",
+            ["", unit.capitalize(), "90% interval"],
+            table,
+            note,
+        ),
+        Picture(
+            "The same, side by side",
+            chart,
+            "Realised uses the true labels; expected uses only the model's probabilities.",
+        ),
+    ]
+    return section
+
+
+def _difference(judged: Judged, gaps: np.ndarray, prob: float) -> Estimate:
+    """The mean of a paired difference in loss."""
+    reach = float(np.nanmax(np.abs(gaps)))
+    return judged.outcome.sample.mean(gaps, -reach, reach, prob)
+
+
+def _compare_with_expected(judged: Judged, section: Section, write: Callable[[float], str]) -> None:
+    outcome, realised, expected = judged.outcome, judged.evaluation.risk.value, judged.evaluation.expected_risk.value
+    excess = _difference(judged, outcome.loss - outcome.expected_loss, _SURE)
+    if excess.lower > 0 and excess.value > _LARGE * abs(expected):
+        text = (
+            f"The model is too hopeful: it expected {write(expected)} where the rows gave {write(realised)}, "
+            "which is more than chance explains. Plan with the realised figure."
+        )
+        section.concerns.append(Concern("caution", text))
+    elif excess.lower <= 0 <= excess.upper:
+        section.passed.append("the realised loss is within chance of what the model expected")
+
+
+def _baselines(judged: Judged) -> dict[int, tuple[Estimate, np.ndarray]]:
+    """The cheapest fixed actions, each with its mean loss and its losses, on the rows that the policy's risk covers."""
+    outcome = judged.outcome
+    priced = ~np.isnan(outcome.loss)
+    weight = outcome.weight * priced
+    if len(outcome.table) == 1:
+        means = outcome.table[0] @ np.bincount(outcome.y, weight, len(outcome.labels))
+    else:
+        means = weight @ outcome.table[np.arange(len(outcome)), :, outcome.y]
+    baselines = {}
+    for action in np.argsort(means, kind="stable")[: min(_MOST_BASELINES, (~np.isnan(means)).sum())]:
+        table = outcome.table[:, action]
+        losses = np.where(priced, np.take_along_axis(table, outcome.y[:, None], axis=1)[:, 0], np.nan)
+        typical = table.mean(axis=0)
+        ends = (typical.min(), typical.max()) if outcome.class_prior is None else (typical, typical)
+        baselines[int(action)] = (outcome.sample.mean(losses, *ends, PROB), losses)
+    return baselines
+
+
+def _limited(judged: Judged) -> list[int]:
+    limits = getattr(judged.rule._inner, "max_share", None) or {}
+    return list(positions_of([action for action, share in limits.items() if share < 1], judged.outcome.actions))
+
+
+def _compare_with_baseline(
+    judged: Judged, section: Section, write: Callable[[float], str], action: int, baseline: Estimate, losses: np.ndarray
+) -> None:
+    always = f"choosing {name(judged.outcome.actions[action])}"
+    saving = _difference(judged, losses - judged.outcome.loss, PROB)
+    sentence = f"Always {always}, the best single action, would give {write(baseline.value)}"
+    if not judged.counts_errors and saving.value > 0:
+        sentence += f", so the policy saves {write(saving.value)} per row ({span(saving, write)})"
+    section.opening.append(f"{sentence}.")
+    section.headlines.append(
+        Headline(f"Always {short(judged.outcome.actions[action])}", with_interval(baseline, write))
+    )
+    if isinstance(judged.rule._inner, NeymanPearson | Minimax):
+        return  # They give up mean loss on purpose.
+    if saving.upper < 0:
+        section.concerns.append(Concern("alarm", f"The policy does worse than always {always}."))
+    elif saving.lower <= 0:
+        section.concerns.append(Concern("caution", f"These rows do not show that the policy beats always {always}."))
+    else:
+        section.passed.append("the policy beats the best single action")

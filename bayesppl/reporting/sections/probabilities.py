@@ -1,0 +1,63 @@
+"""Whether the probabilities mean what they say."""
+
+import numpy as np
+
+from ... import plot
+from ...assessment.curves import overall_reliability
+from ..blocks import Cell, Concern, Picture, Section, Table
+from ..judged import Judged
+from ..svg import svg_of
+from ..wording import amount, counted, name, percent, with_interval
+
+#: Ten bins are looked at, so each gets a wide interval. A gap must also be large and cover enough rows to matter.
+_SURE = 0.995
+_LARGE_GAP = 0.05
+_LEAST_SHARE = 0.02
+#: With fewer rows, finding no gap says little.
+_ENOUGH_ROWS = 100
+_MOST_LABELS_FOR_AUC = 10
+
+
+def probabilities(judged: Judged) -> Section:
+    evaluation, outcome, section = judged.evaluation, judged.outcome, Section("Calibration")
+    if not outcome.possible.any():
+        return section
+    bins = overall_reliability(outcome, _SURE).to_pandas().dropna()
+    gap = (bins["observed"] - bins["predicted"]).abs()
+    surely = (bins["predicted"] < bins["lower"]) | (bins["predicted"] > bins["upper"])
+    off = surely & (gap > _LARGE_GAP) & (bins["share"] >= _LEAST_SHARE)
+    if off.any():
+        worst = bins.loc[(gap * bins["share"])[off].idxmax()]
+        event = name(outcome.labels[1]) if len(outcome.labels) == 2 else "the most probable label"
+        text = (
+            f"The probabilities are off: where the model gave {event} about {percent(worst['predicted'])}, it came "
+            f"true for {percent(worst['observed'])} of {counted(round(worst['rows']))}."
+        )
+        section.concerns.append(Concern("caution", text))
+    elif len(judged) >= _ENOUGH_ROWS:
+        section.passed.append("the probabilities show no clear miscalibration")
+
+    shares = np.bincount(outcome.y, outcome.weight)
+    shares = shares[shares > 0]
+    rows: list[list[str | Cell]] = [
+        [
+            Cell("Log loss", "nats; lower is better"),
+            with_interval(evaluation.log_loss),
+            amount(-shares @ np.log(shares)),
+        ],
+        [Cell("Brier score", "0 to 2; lower is better"), with_interval(evaluation.brier), amount(1 - shares @ shares)],
+        [Cell("Calibration error", "mean gap over ten bins"), percent(evaluation.calibration_error), ""],
+    ]
+    if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(judged)):
+        rows.append([Cell("Area under ROC", "higher is better"), f"{area:.3f}", "0.500"])
+    chart = svg_of(lambda ax: plot.calibration(evaluation, ax=ax))
+    section.blocks += [
+        Picture("Probabilities against what happened", chart, "Well-calibrated points lie along the diagonal."),
+        Table("Scores", ["", "This model", "Label shares alone"], rows, "The last column ignores every feature."),
+    ]
+    return section
+
+
+def _area_under_roc(judged: Judged) -> float:
+    evaluation = judged.evaluation
+    return evaluation.roc().attrs["auc"] if len(evaluation.labels) == 2 else evaluation.auc

@@ -1,0 +1,91 @@
+"""Where the figures come from, and whether the judged rows were really new."""
+
+import datetime
+import hashlib
+import platform
+from importlib import metadata
+
+import numpy as np
+import pandas as pd
+
+from ... import __version__
+from ...data.frames import find_column
+from ..blocks import Concern, Facts, Section, Words
+from ..judged import Judged
+from ..overlap import Overlap
+from ..wording import counted, percent
+
+_PACKAGES = ("pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "scikit-learn")
+_FEW_ROWS = 50
+#: With this share of reused rows the figures are not to be relied on.
+_MUCH_REUSED = 0.2
+
+
+def provenance(judged: Judged) -> Section:
+    section, record = Section("Provenance"), judged.fit._record
+    if judged.cross_validated:
+        text = (
+            f"Judged by {judged.outcome.method}: each row was decided by a fit that had not seen it. The figures "
+            "describe this way of fitting, on somewhat fewer rows than the final fit has."
+        )
+        section.blocks.append(Words(text))
+        section.passed.append("every row was decided by a fit that had not seen it")
+    for overlap in judged.overlaps:
+        finding = _finding(overlap)
+        section.blocks.append(Words(finding, "alarm" if overlap.reused else None))
+        if overlap.reused:
+            section.concerns.append(Concern("alarm" if overlap.share >= _MUCH_REUSED else "caution", finding))
+        elif not overlap.ruled_out:
+            section.passed.append(f"it cannot be told from the rows whether they were held out from {overlap.kind}")
+    if judged.overlaps and all(overlap.ruled_out for overlap in judged.overlaps):
+        section.passed.append("the judged rows are new to the model")
+    if len(judged) < _FEW_ROWS:
+        section.concerns.append(
+            Concern("caution", f"With only {counted(len(judged))} to judge, every figure is rough.")
+        )
+    versions = [f"bayesppl {__version__}", f"Python {platform.python_version()}"]
+    versions += [f"{package} {metadata.version(package)}" for package in _PACKAGES]
+    facts = [
+        ("Training rows", f"{record.n_rows:,}" if record.n_rows else "none: the parameters were given"),
+        ("Calibration", _calibration(judged)),
+        ("Judged rows", f"{len(judged):,}"),
+        ("Data hash", _data_hash(judged)),
+        ("Fit fingerprint", record.fingerprint),
+        ("Seeds", f"{record.options.seed} for the fit, {judged.seed} for this report"),
+        ("Versions", ", ".join(versions)),
+        ("Made on", datetime.date.today().isoformat()),
+    ]
+    section.blocks.append(Facts(facts))
+    return section
+
+
+def _finding(overlap: Overlap) -> str:
+    kind = overlap.kind
+    if np.isnan(overlap.share):
+        return f"The judged rows are too few beside the {kind} rows to check whether they are among them."
+    alike = "are identical to" if kind == "training" else "score exactly like"
+    seen = f"{'about ' * overlap.sampled}{percent(overlap.share)} of the judged rows {alike} {kind} rows"
+    if overlap.reused:
+        remedy = "Judge it on held-out rows" + ", or by cross-validation" * (kind == "training")
+        return f"Judged on {kind} rows: {seen}, so the figures are likely to flatter the policy. {remedy}."
+    if overlap.share == 0:
+        return f"None of the judged rows {'that could be checked ' * overlap.sampled}repeats a {kind} row."
+    chance = f" The {kind} rows repeat each other too, so chance can explain that." * (overlap.by_chance > 0)
+    return f"{seen[0].upper()}{seen[1:]}.{chance}"
+
+
+def _calibration(judged: Judged) -> str:
+    if not judged.rule._needs_calibration:
+        return "none: this rule needs none"
+    calibration = judged.folds[0].rule._inner._calibrated()
+    rows = counted(calibration.n_rows, "simulated row" if calibration.source == "model" else "held-out row")
+    return f"inside each fold, on about {rows}" if judged.cross_validated else rows
+
+
+def _data_hash(judged: Judged) -> str:
+    """SHA-256 over the judged rows' cells, in the columns that the fit and the loss use."""
+    fit, digest = judged.fit, hashlib.sha256()
+    for column in (*fit.features, *fit.covariates, fit.target, *judged.rule._loss(fit.labels).columns):
+        cells = judged.frame[find_column(judged.frame.columns, column)]
+        digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
+    return digest.hexdigest()

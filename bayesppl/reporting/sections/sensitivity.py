@@ -1,0 +1,134 @@
+"""How the decisions change with the class prior and the losses."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import plot
+from ...decisions.loss import Loss
+from ...decisions.min_error import MinError
+from ...decisions.min_risk import MinRisk
+from ...decisions.minimax import Minimax
+from ...decisions.neyman_pearson import NeymanPearson
+from ...decisions.reject import Reject
+from ...decisions.rule import Rule
+from ..blocks import Cell, Picture, Section, Table, Words
+from ..judged import Judged, Part
+from ..svg import svg_of
+from ..wording import name, percent
+
+#: Rows × actions × labels that are decided again in each case.
+_MOST_RISKS = 2_000_000
+_MOST_VARIED = 5
+_MOST_SHARES = 4
+_MOST_LABELS_DRAWN = 10
+#: Each changed loss is built cell by cell.
+_MOST_LOSS_CELLS = 2500
+
+#: A case's name, and how it decides a part's rows.
+type Case = tuple[str, Callable[[Part], np.ndarray]]
+
+
+def sensitivity(judged: Judged) -> Section:
+    section, outcome, rule = Section("If the class prior or the losses are wrong"), judged.outcome, judged.rule
+    n_cells = len(outcome.actions) * len(outcome.labels)
+    parts = judged.parts(judged.sample(np.clip(_MOST_RISKS / n_cells, 100, 20_000)))
+    by_prior = not isinstance(rule._inner, NeymanPearson | Minimax)
+    if not by_prior:
+        unused = "the class prior or the losses" if isinstance(rule._inner, NeymanPearson) else "the class prior"
+        section.blocks.append(Words(f"The rule's choice does not depend on {unused}. What it costs does."))
+    if by_prior or isinstance(rule, Reject):
+        section.blocks.append(_table(judged, parts, "Decisions under another class prior", _prior_cases(judged)))
+    if not isinstance(rule._inner, NeymanPearson) and n_cells <= _MOST_LOSS_CELLS:
+        section.blocks.append(_table(judged, parts, "Decisions under other losses", _loss_cases(judged)))
+    if len(outcome.labels) <= _MOST_LABELS_DRAWN and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels):
+        note = "The gap between the line and the curve is what keeping the rule would cost if the label shares moved."
+        chart = svg_of(lambda ax: plot.risk_by_prior(judged.evaluation, ax=ax))
+        section.blocks.append(Picture("Loss against the class prior", chart, note))
+    return section
+
+
+def _table(judged: Judged, parts: list[Part], caption: str, cases: list[Case]) -> Table:
+    actions = judged.outcome.actions if len(judged.outcome.actions) <= _MOST_SHARES else ()
+    weight = judged.outcome.weight[np.concatenate([part.positions for part in parts])]
+    weight = weight / (weight.sum() or np.nan)
+    before = np.concatenate([_decided(part) for part in parts])
+
+    def shares(codes: np.ndarray) -> list[str]:
+        return [percent(weight @ (codes == action)) for action in range(len(actions))]
+
+    rows: list[list[str | Cell]] = [["As it is", "", *shares(before)]]
+    for title, decide in cases:
+        after = np.concatenate([decide(part) for part in parts])
+        rows.append([title, percent(weight @ (after != before)), *shares(after)])
+    note = judged.sample_note(len(before)) + "The other columns are each action's share of the same rows. " * bool(
+        actions
+    )
+    note += "The calibration is kept as it is. " * judged.rule._needs_calibration
+    if any(getattr(judged.rule, threshold, None) is not None for threshold in ("min_stability", "min_typicality")):
+        note += "Setting aside by stability or typicality is left out."
+    return Table(caption, ["", "Decisions that change", *map(name, actions)], rows, note)
+
+
+def _decided(part: Part, prior: np.ndarray | None = None, loss: Loss | None = None) -> np.ndarray:
+    prediction, rule = part.prediction, part.rule._inner
+    if prior is not None:
+        prediction = prediction.with_class_prior(dict(zip(prediction.labels, prior, strict=True)))
+    if loss is not None:
+        rule = _with_loss(rule, loss)
+    if isinstance(outer := part.rule, Reject):
+        rule = Reject(rule, cost=outer.cost, min_proba=outer.min_proba or 0.0, action=outer.action)
+    return rule.decide(prediction, part.frame)._codes
+
+
+def _with_loss(rule: Rule, loss: Loss) -> Rule:
+    if isinstance(rule, MinError):
+        return MinRisk(loss)
+    changed = copy.copy(rule)
+    changed._set(loss=loss)
+    return changed
+
+
+def _prior_cases(judged: Judged) -> list[Case]:
+    """Multiply one label's odds: the rarer of two, or each of the commonest."""
+    prior, labels = judged.fit.class_prior.values, judged.fit.labels
+    order = [at for at in np.argsort(-prior, kind="stable") if 0 < prior[at] < 1]
+    varied, factors = (order[1:], (0.25, 0.5, 2, 4)) if len(labels) == 2 else (order[:_MOST_VARIED], (0.5, 2))
+
+    def case(at: int, factor: float) -> Case:
+        def shifted(shares: np.ndarray) -> np.ndarray:
+            scaled = shares * np.where(np.arange(len(shares)) == at, factor, 1)
+            return scaled / scaled.sum()
+
+        title = f"{name(labels[at])} at {percent(shifted(prior)[at])}, not {percent(prior[at])}"
+        return title, lambda part: _decided(part, prior=shifted(part.fit.class_prior.values))
+
+    return [case(at, factor) for at in varied for factor in factors]
+
+
+def _loss_cases(judged: Judged) -> list[Case]:
+    """Halve and double each loss, or, where they are many, all those of each of the commonest actions."""
+    labels = judged.fit.labels
+    loss = judged.rule._loss(labels)
+    terms = loss._terms_for(labels)
+    varied: list[tuple[int, int | None]] = []
+    for action, row in enumerate(terms):
+        priced: list[int | None] = [None] if all(cell == row[0] for cell in row) else list(range(len(row)))
+        varied += [(action, at) for at in priced if any(row[at or 0].values())]
+    if len(varied) > _MOST_VARIED:
+        taken = np.bincount(judged.outcome.codes + 1, minlength=len(terms) + 1)[1 : len(terms) + 1]
+        varied = [(int(action), None) for action in np.argsort(-taken, kind="stable")[:_MOST_VARIED]]
+
+    def case(action: int, at: int | None, factor: float, word: str) -> Case:
+        table: dict[Any, Any] = {
+            title: dict(zip(labels, row, strict=True)) for title, row in zip(loss.actions, terms, strict=True)
+        }
+        for label in labels if at is None else [labels[at]]:
+            cell = table[loss.actions[action]]
+            cell[label] = {column: factor * value for column, value in cell[label].items()}
+        which = name(loss.actions[action]) + ("" if at is None else f" if {name(labels[at])}")
+        return f"Loss of {which}, {word}", lambda part: _decided(part, loss=Loss(table))
+
+    return [case(*cell, *change) for cell in varied for change in ((0.5, "halved"), (2, "doubled"))]

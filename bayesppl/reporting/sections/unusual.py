@@ -1,0 +1,103 @@
+"""Rows with missing cells, and rows unlike any label."""
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from ..blocks import Cell, Concern, Section, Table, Words
+from ..judged import Judged
+from ..wording import amount, counted, cut_short, name, percent, stated, with_interval
+from .promise import exact_rate
+
+_ATYPICAL = 0.01
+_MOST_ROWS = 5000
+#: Typicality by simulation scores each label's reference rows under every label, for each pattern of missing cells.
+_MOST_LABELS = 30
+_REFERENCE_ROWS = 1000
+
+
+def unusual(judged: Judged) -> Section:
+    section = Section("Missing and atypical rows")
+    if impossible := int((~judged.outcome.possible).sum()):
+        text = f"No label could have produced {counted(impossible)}, so they have no probabilities and no decision."
+        section.concerns.append(Concern("caution", text))
+        section.blocks.append(Words(text, "caution"))
+    missing = _missing_cells(judged, section)
+    atypical = _atypical_rows(judged, section)
+    section.blocks += [*missing, *atypical]
+    return section
+
+
+def _missing_cells(judged: Judged, section: Section) -> list[Table]:
+    incomplete, counts = np.zeros(len(judged), dtype=bool), {}
+    for column, cells in zip(judged.rows.layout.columns, judged.rows.values.T, strict=True):
+        if column.role != "context" and (missing := np.isnan(cells)).any():
+            incomplete |= missing
+            counts[column.name] = int(missing.sum())
+    if not counts:
+        section.blocks.append(Words("No judged row has a missing cell."))
+        return []
+    text = (
+        f"There is a missing cell, or a value outside a column's levels, in {counted(incomplete.sum())} "
+        f"({percent(incomplete.mean())}). Such cells are integrated out, never filled in."
+    )
+    section.blocks.append(Words(text))
+    worst = sorted(counts, key=lambda column: -counts[column])[:10]
+    by_column = [[name(column), f"{counts[column]:,}", percent(counts[column] / len(judged))] for column in worst]
+    write, unit = (percent, "Error rate") if judged.counts_errors else (amount, "Loss per row")
+    by_kind = [
+        [kind, f"{rows.sum():,}", with_interval(judged.evaluation._subset(rows).risk, write)]
+        for kind, rows in (("Complete", ~incomplete), ("Incomplete", incomplete))
+        if rows.any()
+    ]
+    return [
+        Table(
+            "Missing cells",
+            ["Column", "Rows", "Share"],
+            by_column,
+            cut_short(len(worst), len(counts), "columns", "worst"),
+        ),
+        Table("What missing cells cost", ["", "Rows", unit], by_kind),
+    ]
+
+
+def _atypical_rows(judged: Judged, section: Section) -> list[Table]:
+    outcome = judged.outcome
+    if len(outcome.labels) > _MOST_LABELS:
+        section.blocks.append(Words(f"Atypical rows are not looked for with more than {_MOST_LABELS} labels."))
+        return []
+    parts = judged.parts(_affordable_sample(judged))
+    try:
+        typicality = np.concatenate([part.prediction.typicality.values for part in parts])
+    except UnsupportedError:
+        return []
+    positions, atypical = np.concatenate([part.positions for part in parts]), typicality < _ATYPICAL
+    rate = exact_rate(atypical)
+    among = counted(len(positions), "row" if len(positions) == len(judged) else "randomly sampled row")
+    text = (
+        f"Of {among}, {atypical.sum():,} ({percent(rate.value)}) are unlike every label, with a typicality below "
+        f"{_ATYPICAL}. If the model were right, at most {stated(_ATYPICAL)} would be."
+    )
+    section.blocks.append(Words(text))
+    if rate.lower > 3 * _ATYPICAL:
+        section.concerns.append(
+            Concern("caution", f"{text} The rows may have changed, or the model's tails are too light.")
+        )
+    rows: list[list[str | Cell]] = [
+        [*judged.described(positions[at]), f"{typicality[at]:.2g}" if typicality[at] >= 1e-6 else "<0.000001"]
+        for at in np.argsort(typicality, kind="stable")[: min(5, atypical.sum())]
+    ]
+    return (
+        [Table("The least typical rows", ["Row", "True label", "Action", "Typicality"], rows, wordy=(1, 2))]
+        if rows
+        else []
+    )
+
+
+def _affordable_sample(judged: Judged) -> np.ndarray:
+    """Random rows, up to the one that brings a pattern of missing cells too many."""
+    positions = judged.sample(np.clip(judged.affordable_rows / 4, 200, _MOST_ROWS))
+    cost = _REFERENCE_ROWS * len(judged.fit.labels) ** 2 * len(judged.folds)
+    most_patterns = max(8, 4 * judged.affordable_rows // cost)
+    patterns = np.packbits(np.isnan(judged.rows.values[positions]), axis=1)
+    first_seen = np.sort(np.unique(patterns, axis=0, return_index=True)[1])
+    return positions[: first_seen[most_patterns]] if len(first_seen) > most_patterns else positions
