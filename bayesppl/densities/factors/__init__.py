@@ -1,0 +1,1 @@
+"""Conjugate factors, and the posterior that is their product: what `Gaussian` and `NaiveBayes` are made of."""

@@ -1,0 +1,166 @@
+"""What a Gaussian keeps of its training rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ...data.frames import missing_patterns
+from ...data.layout import Layout, Rows
+from ...kernels.compiling import blocks, core_count, map_blocks
+from ...kernels.label_moments import columns_first, group_residuals
+from ..contract import State
+from ..factors.factor import Factor
+from ..factors.moments import Moments, block_rows, ratio, relabelled
+from ..factors.product import FactorStatistics
+
+
+def outer_sums(vectors: np.ndarray, n_groups: int) -> np.ndarray:
+    """v vᵀ for each label's vector, or their sum where all labels form one group."""
+    grouped = vectors.reshape(n_groups, len(vectors) // n_groups, vectors.shape[1])
+    return grouped.mT @ grouped
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """The moments of complete rows. A group is the labels that share a covariance: each alone, or all together."""
+
+    #: (label,), (label, column) and (group, column, column).
+    count: np.ndarray
+    mean: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, y: np.ndarray, mean: np.ndarray, n_groups: int) -> Self:
+        n_labels, width = mean.shape
+        by_column = columns_first(mean)
+
+        def add_up(part: slice) -> np.ndarray:
+            scatter = np.zeros((n_groups, width, width))
+            for rows in blocks(len(y[part]), max(block_rows(width) // 4, 64 * n_groups, width)):
+                cells, labels = columns_first(values[part][rows]), y[part][rows].astype(np.int64)
+                edges = np.append(0, np.bincount(labels, minlength=n_labels).cumsum())
+                residuals = np.empty(cells.shape)
+                group_residuals(cells, labels, by_column, edges, residuals)
+                for group, own in enumerate(np.split(residuals, edges[1:n_groups], axis=1)):
+                    scatter[group] += own @ own.T
+            return scatter
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = map_blocks(add_up, max(1, len(y)), max(block_rows(width), len(y) // core_count() + 1))
+        return cls(np.bincount(y, minlength=n_labels).astype(float), mean, np.sum(parts, axis=0))
+
+    def merged(self, other: Self) -> Self:
+        count, step = self.count + other.count, other.mean - self.mean
+        share = ratio(other.count, count)[:, None]
+        between = outer_sums(np.sqrt(self.count[:, None] * share) * step, len(self.scatter))
+        return type(self)(count, self.mean + share * step, self.scatter + other.scatter + between)
+
+    def take(self, columns: np.ndarray) -> Self:
+        return type(self)(self.count, self.mean[:, columns], self.scatter[:, columns[:, None], columns])
+
+    def by_group(self, by_label: np.ndarray) -> np.ndarray:
+        return by_label.reshape(len(self.scatter), -1, *by_label.shape[1:]).sum(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Fragments:
+    """Incomplete rows, sorted by label and pattern of missing cells.
+
+    Many rows with one label and pattern are replaced by their mean, which carries their count, and by a few vectors
+    of count 0 whose outer products add up to their scatter. So they never outnumber the rows, nor grow without end.
+    """
+
+    y: np.ndarray
+    count: np.ndarray
+    points: np.ndarray
+
+    def groups(self) -> list[np.ndarray]:
+        """The positions of each label and pattern."""
+        label_bits = (self.y[:, None] >> np.arange(int(self.y.max(initial=1)).bit_length())[::-1]) & 1
+        return [rows for _, rows in missing_patterns(np.hstack([label_bits.astype(bool), np.isnan(self.points)]))]
+
+    def moments(self, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """One group's count and mean, and vectors whose outer products add up to its scatter."""
+        count, points = self.count[rows, None], self.points[rows]
+        origin = points[count.argmax()]
+        mean = origin + (count * (points - origin)).sum(axis=0) / count.sum()
+        return count.sum(), mean, np.where(count > 0, np.sqrt(count) * (points - mean), points)
+
+    def compressed(self) -> Self:
+        groups, y, count, points = self.groups(), self.y, self.count.copy(), self.points.copy()
+        for at, rows in enumerate(groups):
+            if len(rows) > points.shape[1]:
+                total, mean, vectors = self.moments(rows)
+                observed = np.flatnonzero(~np.isnan(mean))
+                groups[at] = kept = rows[: len(observed) + 1]
+                count[kept], count[kept[0]], points[kept[0]] = 0, total, mean
+                points[kept[1:, None], observed] = np.linalg.qr(vectors[:, observed], mode="r")
+        order = np.concatenate([np.empty(0, dtype=np.int64), *groups])
+        return type(self)(y[order], count[order], points[order])
+
+    def merged(self, other: Self) -> Self:
+        return type(self)(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        ).compressed()
+
+    def take(self, columns: np.ndarray) -> Self:
+        """These columns, without the rows that have nothing left."""
+        points = self.points[:, columns]
+        kept = ~np.isnan(points).all(axis=1)
+        return type(self)(self.y[kept], self.count[kept], points[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianStatistics(FactorStatistics):
+    moments: Moments
+    #: These two are kept only where columns are correlated.
+    complete: Scatter | None = None
+    fragments: Fragments | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, n_groups: int | None) -> Self:
+        values, y, n_labels = rows.values, rows.y, rows.layout.n_labels
+        moments = Moments.of(values, y, n_labels)
+        if n_groups is None:
+            return cls(moments)
+        if moments.count.sum() == values.size:
+            return cls(
+                moments,
+                Scatter.of(values, y, moments.mean, n_groups),
+                Fragments(y[:0].copy(), np.ones(0), np.array(values[:0])),
+            )
+        partial = np.isnan(values).any(axis=1)
+        fragments = Fragments(y[partial], np.ones(partial.sum()), values[partial]).compressed()
+        values, y = values[~partial], y[~partial]
+        return cls(moments, Scatter.of(values, y, Moments.of(values, y, n_labels).mean, n_groups), fragments)
+
+    def merged(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*(mine.merged(theirs) for mine, theirs in pairs if mine is not None))
+
+    def widened(self, layout: Layout, wider: Layout) -> Self:
+        moments, complete = self.moments.widened(layout, wider), self.complete
+        if complete is None or self.fragments is None:
+            return type(self)(moments)
+        count, mean = (relabelled(part, layout, wider) for part in (complete.count, complete.mean))
+        scatter = complete.scatter if len(complete.scatter) == 1 else relabelled(complete.scatter, layout, wider)
+        fragments = replace(self.fragments, y=layout.label_positions(wider)[self.fragments.y])
+        return type(self)(moments, Scatter(count, mean, scatter), fragments)
+
+    def correlated(self, columns: np.ndarray) -> tuple[Scatter, Fragments]:
+        """The complete and incomplete rows over these columns."""
+        assert self.complete is not None
+        assert self.fragments is not None
+        return self.complete.take(columns), self.fragments.take(columns)
+
+    def summary_for(self, factor: Factor) -> Any:
+        return self.moments.take(factor.columns) if self.complete is None else self.correlated(factor.columns)
+
+    def state(self) -> State:
+        return {name: vars(part) for name, part in vars(self).items() if part is not None}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        kinds = {"moments": Moments, "complete": Scatter, "fragments": Fragments}
+        return cls(**{name: kinds[name](**part) for name, part in state.items()})

@@ -1,0 +1,5 @@
+"""Naive Bayes over mixed columns."""
+
+from .family import NaiveBayes
+
+__all__ = ["NaiveBayes"]

@@ -1,0 +1,223 @@
+"""Columns of counts: each a Poisson with a gamma rate, or all together one multinomial with Dirichlet shares."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ...kernels.bayes_formula import log_of
+from ..factors.factor import Factor, Theta, no_leave_one_out
+from ..factors.moments import Moments, ratio
+from .levels import log_dirichlet, require_proper
+
+COUNT_SUPPORT = "a whole number, 0 or more"
+
+
+def not_counts(cells: np.ndarray) -> np.ndarray:
+    return (cells < 0) | (cells > np.floor(cells))
+
+
+def _log_ways(shape: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """log Γ(shape + count) − log Γ(shape) − log count!, through the beta function, which keeps its digits."""
+    some = np.maximum(count, 1)
+    return np.where(count > 0, -np.log(some) - special.betaln(shape, some), 0.0)
+
+
+def _sum_of_ways(shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`_log_ways` summed over columns, for (label, column) shapes and (column, row) counts. Zeros cost nothing."""
+    columns, rows = np.nonzero(counts > 0)
+    values, which = np.unique(counts[columns, rows], return_inverse=True)
+    pairs, pair = np.unique(columns * len(values) + which, return_inverse=True)
+    column, value = np.divmod(pairs, max(len(values), 1))
+    terms = _log_ways(shapes[:, column], values[value])
+    return np.array([np.bincount(rows, each[pair], counts.shape[1]) for each in terms], dtype=float)
+
+
+def _log_powers(log_base: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Σ count × log base − log count! over columns, where 0 × log 0 is 0."""
+    impossible = np.isneginf(log_base)
+    result = np.where(impossible, 0.0, log_base) @ counts - special.gammaln(counts + 1).sum(axis=0)
+    return np.where(impossible @ (counts > 0), -np.inf, result) if impossible.any() else result
+
+
+@dataclass(frozen=True, eq=False)
+class _Counts(Factor):
+    @property
+    def support(self) -> str:
+        return COUNT_SUPPORT
+
+    def outside(self, cells: np.ndarray) -> np.ndarray:
+        return not_counts(cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Poissons(_Counts):
+    """rate ~ Gamma(events, exposure), whose predictive is negative binomial. A plug-in's rate is their ratio."""
+
+    #: (label, column).
+    events: np.ndarray
+    exposure: np.ndarray
+
+    name = "count"
+
+    @classmethod
+    def default_prior(cls, columns: np.ndarray, moments: Moments) -> Self:
+        """An exponential, whose mean is the rate over all labels."""
+        return cls(columns, False, np.ones(moments.mean.shape), np.full(moments.mean.shape, 1 / moments.centre))
+
+    def updated(self, moments: Moments) -> Self:
+        events = np.round(moments.count * moments.mean)
+        return replace(self, events=self.events + events, exposure=self.exposure + moments.count)
+
+    @classmethod
+    def estimated(cls, columns: np.ndarray, moments: Moments) -> Self:
+        # A label without rows has no share, and borrows the others' rate.
+        empty = moments.count == 0
+        return cls(columns, True, empty * moments.centre, empty * 1.0).updated(moments)
+
+    def log_density(self, cells: np.ndarray) -> np.ndarray:
+        if self.plug_in:
+            return self.log_density_given(cells, {"rate": self.events / self.exposure})
+        counts, log_zero = np.nan_to_num(cells), -self.events * np.log1p(1 / self.exposure)
+        return _sum_of_ways(self.events, counts) + log_zero @ ~np.isnan(cells) - np.log1p(self.exposure) @ counts
+
+    def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
+        return _log_powers(log_of(theta["rate"]), np.nan_to_num(cells)) - theta["rate"] @ ~np.isnan(cells)
+
+    def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Factor | None) -> np.ndarray:
+        result, counts, observed = self.log_density(cells), np.nan_to_num(cells.T), ~np.isnan(cells.T)
+        events, exposure = self.events[y] - counts, self.exposure[y] - observed
+        if (exposure <= 0).any():
+            raise no_leave_one_out("a label's estimate rests on one row")
+        if self.plug_in:
+            terms = special.xlogy(counts, events / exposure) - events / exposure - special.gammaln(counts + 1)
+        else:
+            terms = _log_ways(events, counts) - events * np.log1p(1 / exposure) - counts * np.log1p(exposure)
+        result[y, np.arange(len(y))] = (terms * observed).sum(axis=1)
+        return result
+
+    def draw(self, rng: np.random.Generator, n_draws: int) -> Theta:
+        return {"rate": rng.standard_gamma(self.events, (n_draws, *self.events.shape)) / self.exposure}
+
+    def simulate(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson((self.events[y] if self.plug_in else rng.standard_gamma(self.events[y])) / self.exposure[y])
+
+    def simulate_given(self, y: np.ndarray, rng: np.random.Generator, theta: Theta) -> np.ndarray:
+        return rng.poisson(theta["rate"][0, y])
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        return {"rate": ("label", "count_feature")}
+
+    @property
+    def size(self) -> int:
+        return self.events.size
+
+    def declare(self, summary: Moments) -> None:
+        import pymc as pm
+
+        rate = pm.Gamma("rate", self.events, self.exposure, dims=self.dims["rate"])
+        seen = np.nonzero(summary.count)
+        totals = np.round(summary.count * summary.mean).astype(np.int64)
+        pm.Poisson("count_totals", rate[seen] * summary.count[seen], observed=totals[seen])
+
+
+@dataclass(frozen=True, eq=False)
+class Words(_Counts):
+    """One multinomial, given each row's total over its observed columns. The predictive is Dirichlet-multinomial."""
+
+    #: (label, column). A plug-in holds raw counts.
+    concentration: np.ndarray
+    #: The mean and variance of the totals, over all labels, for simulation.
+    length: float
+    length_variance: float
+    #: No training row lacked only some of the cells.
+    exact: bool
+
+    name = "multinomial"
+
+    @staticmethod
+    def totals(moments: Moments) -> np.ndarray:
+        """Each label's counts. With missing cells, the shares are those of the columns' means, and the sum is kept."""
+        sums = np.round(moments.count * moments.mean)
+        if (moments.count == moments.count[:, :1]).all():
+            return sums
+        means = np.where(moments.count > 0, moments.mean, moments.centre)
+        return ratio(means, means.sum(axis=1, keepdims=True)) * sums.sum(axis=1, keepdims=True)
+
+    @classmethod
+    def prior(cls, columns: np.ndarray, moments: Moments, lengths: Moments, smoothing: float, plug_in: bool) -> Self:
+        variance = (lengths.squares + lengths.count * lengths.offset**2).sum() / lengths.count.sum()
+        exact = bool((moments.count == moments.count[:, :1]).all())
+        return cls(columns, plug_in, np.full(moments.mean.shape, smoothing), moments.centre.sum(), variance, exact)
+
+    def updated(self, moments: Moments) -> Self:
+        concentration = self.concentration + self.totals(moments)
+        # Without smoothing, a label that has no word takes all as equally likely.
+        return replace(self, concentration=np.where(concentration.any(axis=1, keepdims=True), concentration, 1.0))
+
+    def log_density(self, cells: np.ndarray) -> np.ndarray:
+        if self.plug_in:
+            return self.log_density_given(cells, {"log_p": log_of(self.concentration)})
+        counts = np.nan_to_num(cells)
+        ways, mass = _sum_of_ways(self.concentration, counts), self.concentration @ ~np.isnan(cells)
+        return ways - _log_ways(np.where(mass > 0, mass, 1.0), counts.sum(axis=0))
+
+    def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
+        counts, mass = np.nan_to_num(cells), np.exp(theta["log_p"]) @ ~np.isnan(cells)
+        length = counts.sum(axis=0)
+        normaliser = special.gammaln(length + 1) - length * np.log(np.where(mass > 0, mass, 1.0))
+        return _log_powers(theta["log_p"], counts) + normaliser
+
+    def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Factor | None) -> np.ndarray:
+        result, counts = self.log_density(cells), np.nan_to_num(cells.T)
+        if not self.exact or (np.isnan(cells).any(axis=0) & counts.any(axis=1)).any():
+            raise no_leave_one_out("some training rows lack word counts")
+        left, length = self.concentration[y] - counts, counts.sum(axis=1)
+        if not left.any(axis=1).all():
+            raise no_leave_one_out("a label's estimate rests on one row")
+        if self.plug_in:
+            terms = special.xlogy(counts, left / left.sum(axis=1, keepdims=True)) - special.gammaln(counts + 1)
+            result[y, np.arange(len(y))] = terms.sum(axis=1) + special.gammaln(length + 1)
+        else:
+            result[y, np.arange(len(y))] = _log_ways(left, counts).sum(axis=1) - _log_ways(left.sum(axis=1), length)
+        return result
+
+    def draw(self, rng: np.random.Generator, n_draws: int) -> Theta:
+        concentration = np.broadcast_to(self.concentration, (n_draws, *self.concentration.shape))
+        return {"log_p": log_dirichlet(rng, concentration, np.array([0]))}
+
+    def simulate(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        own = self.concentration[y]
+        return self._documents(own if self.plug_in else np.exp(log_dirichlet(rng, own, np.array([0]))), rng)
+
+    def simulate_given(self, y: np.ndarray, rng: np.random.Generator, theta: Theta) -> np.ndarray:
+        return self._documents(np.exp(theta["log_p"][0])[y], rng)
+
+    def _documents(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Lengths are negative binomial, alike in every label, with the training rows' mean and variance."""
+        scale = max(self.length_variance / self.length - 1, 1e-9)
+        lengths = rng.poisson(rng.gamma(self.length / scale, scale, len(weights)))
+        return rng.multinomial(lengths, weights / weights.sum(axis=1, keepdims=True))
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        return {"word_p": ("label", "word")}
+
+    @property
+    def size(self) -> int:
+        return self.concentration.size
+
+    def published(self, theta: Theta) -> Theta:
+        return {"word_p": np.exp(theta["log_p"])}
+
+    def unpublished(self, parameters: Theta) -> Theta:
+        return {"log_p": log_of(parameters["word_p"])}
+
+    def declare(self, summary: np.ndarray) -> None:
+        import pymc as pm
+
+        require_proper(self.concentration)
+        p = pm.Dirichlet("word_p", self.concentration, dims=self.dims["word_p"])
+        pm.Potential("word_likelihood", (summary * pm.math.log(p)).sum())

@@ -1,0 +1,164 @@
+"""The naive Bayes family."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...data.columns import Column
+from ...data.frames import find_column
+from ...data.layout import Layout, Rows
+from ...errors import InputError, require_choice, require_memory
+from ..contract import Options, Posterior, State, Statistics, SummarisedDensity
+from ..factors.factor import Factor, require_cells
+from ..factors.normals import IndependentNormals
+from ..factors.product import ProductPosterior
+from .counts import Poissons, Words
+from .kinds import KINDS, settle_kinds
+from .levels import Levels
+from .log_normals import LogNormals
+from .statistics import NaiveStatistics
+
+#: Each factor, and the kinds whose columns it takes.
+_FACTORS: dict[type[Factor], tuple[str, ...]] = {
+    IndependentNormals: ("normal",),
+    LogNormals: ("lognormal",),
+    Levels: ("categorical", "binary"),
+    Poissons: ("count",),
+    Words: ("multinomial",),
+}
+_TABLES_HELD = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class NaiveBayes(SummarisedDensity):
+    """Columns that are independent given the label, each of its own kind, with conjugate priors and exact draws.
+
+    Parameters
+    ----------
+    smoothing : float
+        The Dirichlet prior's count for each level and word; 1 is Laplace's correction. Plug-in estimates use none.
+    kinds : mapping or str, optional
+        A kind for some columns, or one for all: "normal", "categorical", "binary", "count" (Poisson), "lognormal"
+        (positive and skewed) or "multinomial" (word counts; all such columns form one multinomial). The rest are
+        inferred, and `fit.details["kinds"]` shows the outcome.
+
+    Examples
+    --------
+    >>> days = pd.DataFrame({"sky": ["sun", "sun", "rain", "rain", "sun"], "play": ["yes", "yes", "no", "no", "no"]})
+    >>> fit = bp.fit(bp.NaiveBayes(), days, "play")
+    >>> fit.predict({"sky": "rain"}).proba.values.round(3)
+    array([[0.762, 0.238]])
+    """
+
+    smoothing: float = 1
+    kinds: Mapping[Any, str] | str | None = None
+
+    name = "naive-bayes"
+    _has_plug_ins = True
+
+    def __post_init__(self) -> None:
+        smoothing = self.smoothing
+        if isinstance(smoothing, bool) or not isinstance(smoothing, numbers.Real) or not 0 <= smoothing < np.inf:
+            raise InputError(f"smoothing is {smoothing!r}; it must be a number, 0 or more. 1 is Laplace's correction.")
+        if isinstance(self.kinds, Mapping):
+            object.__setattr__(self, "kinds", {str(name): kind for name, kind in self.kinds.items()})
+            for name, kind in self.kinds.items():
+                require_choice(f"The kind of column {name!r}", kind, KINDS)
+        elif isinstance(self.kinds, str):
+            require_choice("kinds", self.kinds, KINDS)
+        elif self.kinds is not None:
+            raise InputError(
+                f'kinds is a {type(self.kinds).__name__}; map columns to kinds, as in {{"calls": "count"}}.'
+            )
+
+    def _declared(self, names: tuple[str, ...]) -> np.ndarray:
+        """Each column's kind, or "" where none was given."""
+        if not isinstance(self.kinds, Mapping):
+            return np.full(len(names), self.kinds or "")
+        index = pd.Index(names)
+        given = {find_column(index, name, "column in kinds"): kind for name, kind in self.kinds.items()}
+        return np.array([given.get(name, "") for name in names])
+
+    def _columns(self, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
+        categorical = {"": None, "binary": None, "categorical": True}
+        return tuple(
+            Column.of(cells, categorical=categorical.get(kind, False))
+            for (_, cells), kind in zip(frame.items(), self._declared(tuple(frame.columns)), strict=True)
+        )
+
+    def _statistics(self, rows: Rows) -> NaiveStatistics:
+        layout = rows.layout
+        n_levels = sum(column.n_levels or 1 for column in layout.columns)
+        require_memory(
+            _TABLES_HELD * layout.n_labels * n_levels,
+            f"Tables of {layout.n_labels:,} labels by {n_levels:,} columns and levels",
+            "Leave out the columns with the most levels, or merge their rare ones.",
+        )
+        return NaiveStatistics.of(rows, self._declared(layout.names))
+
+    def _posterior_from(self, statistics: Statistics, layout: Layout, options: Options) -> Posterior:
+        assert isinstance(statistics, NaiveStatistics)
+        declared, plug_in = self._declared(layout.names), options.estimate != "posterior"
+        kinds = settle_kinds(declared, statistics, layout)
+        constants, count = statistics.moments.lowest.copy(), statistics.moments.count.copy()
+        constants[declared == "lognormal"] = np.exp(constants[declared == "lognormal"])
+        for at in np.flatnonzero(np.diff(statistics.starts)):
+            count[:, at] = statistics.table(at).sum(axis=1)
+            constants[at] = statistics.table(at).sum(axis=0).argmax() if count[:, at].any() else np.nan
+        if plug_in:
+            require_cells(count, np.flatnonzero(kinds != "constant"), layout)
+        learned = [
+            self._learn(factor, columns, statistics, layout, options.estimate)
+            for factor, taken in _FACTORS.items()
+            if len(columns := np.flatnonzero(np.isin(kinds, taken)))
+        ]
+        factors, priors = [factor for factor, _ in learned], [] if plug_in else [prior for _, prior in learned]
+        chosen = {"kinds": dict(zip(layout.names, kinds.tolist(), strict=True))}
+        return ProductPosterior(
+            layout, options, statistics, factors, priors, constants, declared == "", chosen
+        ).sampled()
+
+    def _learn(
+        self, factor: type[Factor], columns: np.ndarray, statistics: NaiveStatistics, layout: Layout, estimate: str
+    ) -> tuple[Factor, Any]:
+        """The factor after training, and its prior."""
+        moments, plug_in = statistics.moments.take(columns), estimate != "posterior"
+        smoothing = 0.0 if plug_in else float(self.smoothing)
+        if factor is Levels:
+            numeric = np.diff(statistics.starts)[columns] == 0
+            sizes = np.where(numeric, 2, np.diff(statistics.starts)[columns])
+            origin, step = (
+                np.where(numeric, moments.lowest, 0.0),
+                np.where(numeric, moments.highest - moments.lowest, 1.0),
+            )
+            levels = Levels(
+                columns, plug_in, np.full((layout.n_labels, sizes.sum()), smoothing), sizes, origin, step, numeric
+            )
+            return replace(levels, concentration=smoothing + statistics.summary_for(levels)), levels
+        prior: Words | Poissons | IndependentNormals
+        if factor is Words:
+            if len(columns) < 2:
+                raise InputError(
+                    f'Column {layout.names[columns[0]]!r} is the only "multinomial" one that varies, so it holds no '
+                    'evidence. Give that kind to every word\'s column, or use "count".'
+                )
+            prior = Words.prior(columns, moments, statistics.lengths, smoothing, plug_in)
+        elif issubclass(factor, IndependentNormals):
+            if plug_in:
+                return factor.estimated(columns, moments, layout, estimate), None
+            prior = factor.default_prior(columns, moments)
+        elif plug_in:
+            return Poissons.estimated(columns, moments), None
+        else:
+            prior = Poissons.default_prior(columns, moments)
+        return prior.updated(moments), prior
+
+    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+        return ProductPosterior.restored(state, layout, options, NaiveStatistics, *_FACTORS)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"smoothing": float(self.smoothing), "kinds": self.kinds}

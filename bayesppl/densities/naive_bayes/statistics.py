@@ -1,0 +1,102 @@
+"""What naive Bayes keeps of its training rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ...data.layout import Layout, Rows
+from ...errors import listed
+from ..contract import State
+from ..factors.factor import Factor
+from ..factors.moments import Moments
+from ..factors.product import FactorStatistics, unsupported_cells
+from .counts import COUNT_SUPPORT, Words, not_counts
+from .levels import Levels
+from .log_normals import POSITIVE_SUPPORT
+
+
+def level_starts(layout: Layout) -> np.ndarray:
+    """Where each column's levels start when all are laid end to end, and where the last end."""
+    return np.cumsum([0, *(column.n_levels for column in layout.columns)])
+
+
+@dataclass(frozen=True, eq=False)
+class NaiveStatistics(FactorStatistics):
+    #: Over all columns; a categorical one is empty, and a log-normal one is in logarithms.
+    moments: Moments
+    #: (label, level), with the categorical columns' levels end to end, and where each column's start.
+    level_counts: np.ndarray
+    starts: np.ndarray
+    #: One column: each row's total over the multinomial columns.
+    lengths: Moments
+
+    @classmethod
+    def of(cls, rows: Rows, declared: np.ndarray) -> Self:
+        """`declared` is each column's kind, or "" where it is to be inferred."""
+        values, y, n_labels = rows.values, rows.y, rows.layout.n_labels
+        _require_support(rows, np.isin(declared, ("count", "multinomial")), not_counts, COUNT_SUPPORT)
+        _require_support(rows, declared == "lognormal", lambda cells: cells <= 0, POSITIVE_SUPPORT)
+        starts = level_starts(rows.layout)
+        level_counts, coded = np.zeros((n_labels, starts[-1])), np.array([c.categorical for c in rows.layout.columns])
+        for at in np.flatnonzero(coded):
+            size, codes = starts[at + 1] - starts[at], values[:, at]
+            cells = y * (size + 1) + np.where(np.isnan(codes), size, codes).astype(np.int64)
+            table = np.bincount(cells, minlength=n_labels * (size + 1)).reshape(n_labels, -1)
+            level_counts[:, starts[at] : starts[at + 1]] = table[:, :-1]
+        if coded.any() or (declared == "lognormal").any():
+            values = np.array(values)
+            values[:, coded] = np.nan
+            values[:, declared == "lognormal"] = np.log(values[:, declared == "lognormal"])
+        counted = slice(None if (declared == "multinomial").any() else 0)
+        totals = np.nansum(values[counted, declared == "multinomial"], axis=1, keepdims=True)
+        return cls(Moments.of(values, y, n_labels), level_counts, starts, Moments.of(totals, y[counted], n_labels))
+
+    def merged(self, other: Self) -> Self:
+        return replace(
+            self,
+            moments=self.moments.merged(other.moments),
+            level_counts=self.level_counts + other.level_counts,
+            lengths=self.lengths.merged(other.lengths),
+        )
+
+    def widened(self, layout: Layout, wider: Layout) -> Self:
+        starts = level_starts(wider)
+        places = [starts[at] + layout.level_positions(wider, at) for at in np.flatnonzero(np.diff(self.starts))]
+        level_counts = np.zeros((wider.n_labels, starts[-1]))
+        if places:
+            level_counts[np.ix_(layout.label_positions(wider), np.concatenate(places))] = self.level_counts
+        return type(self)(
+            self.moments.widened(layout, wider), level_counts, starts, self.lengths.widened(layout, wider)
+        )
+
+    def table(self, column: int) -> np.ndarray:
+        """A categorical column's (label, level) counts, or a two-valued numeric column's."""
+        if self.starts[column] < self.starts[column + 1]:
+            return self.level_counts[:, self.starts[column] : self.starts[column + 1]]
+        lowest, highest = self.moments.lowest[column], self.moments.highest[column]
+        count, mean = self.moments.count[:, column], self.moments.mean[:, column]
+        high = np.round(count * (mean - lowest) / (highest - lowest))
+        return np.column_stack([count - high, high]) + 0.0
+
+    def summary_for(self, factor: Factor) -> Any:
+        if isinstance(factor, Levels):
+            return np.hstack([self.table(at) for at in factor.columns])
+        moments = self.moments.take(factor.columns)
+        return Words.totals(moments) if isinstance(factor, Words) else moments
+
+    def state(self) -> State:
+        return vars(self) | {"moments": vars(self.moments), "lengths": vars(self.lengths)}
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        return cls(Moments(**state["moments"]), state["level_counts"], state["starts"], Moments(**state["lengths"]))
+
+
+def _require_support(rows: Rows, chosen: np.ndarray, outside: Any, support: str) -> None:
+    cells = rows.values[:, chosen]
+    bad = outside(cells)
+    if bad.any():
+        place = bad.any(axis=0).argmax()
+        name = rows.layout.names[np.flatnonzero(chosen)[place]]
+        raise unsupported_cells(name, listed(np.unique(cells[bad[:, place], place]), 3), support)
