@@ -1,0 +1,1 @@
+"""The parts of `Stack` and `Auto`."""

@@ -1,0 +1,125 @@
+"""p(x), whatever the label: the factor that turns a pool's probabilities back into class densities.
+
+It cancels from every probability, and serves typicality, simulation and the value of information. It is a mixture over
+the labels, each a Student-t on the numeric columns' normal scores with independent categorical columns.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ..contract import State
+from .ellipses import Distances, Shrinkage
+from .elliptical import Block, Recipe, block_states, fitted_blocks, restored_blocks
+from .embedding import normal_scores
+from .grid import Cells, Grid
+from .member import Training, fields_of
+
+_RECIPE = Recipe("backdrop", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
+_TAILS = (3.0, 5.0, 8.0, 15.0, 40.0, 200.0)
+_SCALES = 2 ** np.arange(-3, 1.1, 0.25)
+#: A column with this many rows for each distinct value is simulated on those values alone.
+_REPEATS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Backdrop:
+    shares: np.ndarray
+    blocks: list[Block]
+    #: (block, 2): degrees of freedom and scale, chosen by leave-one-out likelihood.
+    tails: np.ndarray
+    #: For each categorical column of the grid, P(level | label) as (level, label).
+    levels: list[np.ndarray]
+    #: Over the layout's columns: a constant's value, and NaN for the rest.
+    constants: np.ndarray
+    #: Over the grid's columns: whether cells are whole numbers, and whether they keep to the knots.
+    whole: np.ndarray
+    repeating: np.ndarray
+
+    @classmethod
+    def of(cls, training: Training, shares: np.ndarray) -> Self:
+        rows, grid, y, judged = training.rows, training.cells.grid, training.y, training.judged
+        fitted, tails = [], []
+        if not grid.unordered.all():
+            for embedding, ellipses, points in fitted_blocks(_RECIPE, training, np.flatnonzero(~grid.unordered)):
+                fitted.append((embedding, ellipses))
+                tails.append(_best_tail(ellipses.distances(points[judged], y[judged]), y[judged]))
+        levels = []
+        for at in grid.columns[grid.unordered]:
+            seen = ~np.isnan(rows.values[:, at])
+            counts = np.zeros((rows.layout.columns[at].n_levels, training.n_labels))
+            np.add.at(counts, (rows.values[seen, at].astype(np.int64), y[seen]), 1)
+            pooled = counts.sum(axis=1, keepdims=True) + 0.5
+            counts += len(counts) * pooled / pooled.sum()
+            levels.append(counts / counts.sum(axis=0))
+        constants = np.fmax.reduce(rows.values, axis=0)
+        constants[[column.role == "context" for column in rows.layout.columns]] = np.nan
+        cells = rows.values[:, grid.columns]
+        whole = ~(cells % 1 > 0).any(axis=0)
+        distinct = np.array([len(np.unique(column[~np.isnan(column)])) for column in cells.T])
+        repeating = (distinct <= grid.sizes - 2) & (_REPEATS * distinct <= len(y))
+        return cls(shares, fitted, np.reshape(tails, (-1, 2)), levels, constants, whole, repeating)
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        return cls(**state | {"blocks": restored_blocks(state["blocks"])})
+
+    def state(self) -> State:
+        return fields_of(self) | {"blocks": block_states(self.blocks)}
+
+    def log_density(self, cells: Cells) -> np.ndarray:
+        grid, joint = cells.grid, np.tile(np.log(self.shares), (len(cells), 1))
+        for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
+            joint += ellipses.distances(embedding(cells)).log_density(tail, scale)
+            knot, along = embedding.segments(cells)
+            steps = np.ones(embedding.heights.shape)
+            for own, slot in zip(steps, embedding.source, strict=True):
+                own[: grid.sizes[slot] - 1] = np.diff(grid.split_knots[slot])
+            slopes = np.diff(embedding.heights, append=0.0).take(knot) / steps.take(knot)
+            joint += np.log(np.where(np.isnan(along), 1.0, slopes)).sum(axis=1, keepdims=True)
+        for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
+            seen = ~np.isnan(cells.values[:, at])
+            joint[seen] += np.log(table[cells.values[seen, at].astype(np.int64)])
+        return special.logsumexp(joint, axis=1)
+
+    def simulate(self, grid: Grid, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """So many rows from each component, in order."""
+        values = np.tile(self.constants, (counts.sum(), 1))
+        for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
+            points = np.concatenate(
+                [
+                    mean + rng.standard_normal((count, len(mean))) @ root * _stretches(count, known, tail, scale, rng)
+                    for mean, root, known, count in zip(
+                        ellipses.means, ellipses.roots, ellipses.counts, counts, strict=True
+                    )
+                ]
+            )
+            for slot, heights, own in zip(embedding.source, embedding.heights, points.T, strict=True):
+                knots = grid.split_knots[slot]
+                cells = np.interp(own, heights[: len(knots)], knots)
+                values[:, grid.columns[slot]] = self._like_training(cells, slot, knots[1:-1])
+        for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
+            drawn = [rng.choice(len(table), count, p=own) for own, count in zip(table.T, counts, strict=True)]
+            values[:, at] = np.concatenate(drawn)
+        return values
+
+    def _like_training(self, cells: np.ndarray, slot: int, seen: np.ndarray) -> np.ndarray:
+        """Keep counts whole and amounts positive, as members may require."""
+        if self.repeating[slot]:
+            return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, cells)]
+        if self.whole[slot]:
+            cells = np.round(cells)
+        return np.where(cells <= 0, seen[0], cells) if seen[0] >= 0 else cells
+
+
+def _stretches(count: int, known: float, tail: float, scale: float, rng: np.random.Generator) -> np.ndarray:
+    return np.sqrt(scale * (1 + 1 / max(known, 0.5)) * tail / rng.chisquare(tail, (count, 1)))
+
+
+def _best_tail(distances: Distances, y: np.ndarray) -> tuple[float, float]:
+    rows = np.arange(0, len(y), 1 + len(y) // 1000)
+    own = Distances(distances.square[rows, y[rows], None], np.zeros((1, 1)), distances.dimension[rows])
+    return max(product(_TAILS, _SCALES), key=lambda shape: own.log_density(*shape).sum())

@@ -1,0 +1,139 @@
+"""The members of `Auto` that catch interactions and spikes: pools of Pólya trees.
+
+A tree partitions the bins of the grid into boxes. Each label has its own mass in each box, and within a box the columns
+are independent with their pooled marginals. That is a normalised density for every label, with exact marginals.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ...kernels import polya_trees
+from ...kernels.compiling import map_blocks
+from ..contract import State
+from .grid import Cells
+from .member import MEMBER_DRAWS, Member, Trained, Training, fields_of
+
+#: Trees come in rounds of four, and each row is left out of one tree in every round.
+_FOLDS = 4
+_TREES = 160
+_MOST_TREE_ROWS = 40_000
+_MOST_TRIED = 40
+#: A tree has roughly this many nodes at most, or fewer with over 20 labels.
+_NODES = 2000
+_PRIOR_ROWS = 0.5
+_REDRAWN_TREES = 16
+_REDRAWN_ROWS = 10_000
+_SCORED_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Trees laid end to end, as `kernels.polya_trees` describes."""
+
+    roots: np.ndarray
+    column: np.ndarray
+    mask: np.ndarray
+    child: np.ndarray
+    share: np.ndarray
+    #: (node, label), relative to the product of the pooled marginals.
+    density: np.ndarray
+
+    def mean_log_density(self, bins: np.ndarray, use: np.ndarray | None = None) -> np.ndarray:
+        """Over the trees, or over those that (tree, row) `use` names."""
+        total = np.zeros((len(bins), self.density.shape[1]))
+
+        def score(rows: slice) -> None:
+            own = np.ones((len(self.roots), rows.stop - rows.start), bool) if use is None else use[:, rows].copy()
+            polya_trees.add_log_densities(bins[rows], *fields_of(self).values(), own, total[rows])
+            total[rows] /= own.sum(axis=0)[:, None]
+
+        map_blocks(score, len(bins), _SCORED_ROWS)
+        return total
+
+
+@dataclass(eq=False)
+class Forest(Member):
+    name: str
+    trees: Trees
+    #: The rows' worth of each label's Beta prior.
+    prior: np.ndarray
+    seed: list[int]
+    training: Training
+
+    held_out = "out-of-bag"
+
+    def __post_init__(self) -> None:
+        self.columns = self.training.cells.grid.columns
+
+    @classmethod
+    def trained(cls, name: str, training: Training, seed: list[int], *, tried: float, random_cuts: bool) -> Trained:
+        """Each node tries a share `tried` of the columns, at one random cut each or at every cut."""
+        cells, y, n_labels = training.cells, training.y, training.n_labels
+        by_column, n_rows = np.ascontiguousarray(cells.bins.T), len(y)
+        prior = _PRIOR_ROWS * n_labels * (np.bincount(y, minlength=n_labels) + 1) / (n_rows + n_labels)
+        bin_mass = training.bin_counts.sum(axis=2) + 0.1 * (
+            np.arange(polya_trees.MOST_BINS) < cells.grid.sizes[:, None]
+        )
+        n_tried = int(np.clip(np.ceil(tried * len(by_column)), 2, max(_MOST_TRIED, np.sqrt(len(by_column)))))
+        size = min(n_rows, _MOST_TREE_ROWS)
+        fewest = max(3, int(2 * size * max(1, n_labels / 20) / _NODES))
+        x_log_x = special.xlogy(np.arange(size + 1), np.arange(size + 1))
+        unused = np.ones((_TREES, len(training.judged)), dtype=bool)
+
+        def grow_rounds(rounds: slice) -> list[tuple[np.ndarray, ...]]:
+            grown = []
+            for round_ in range(rounds.start, rounds.stop):
+                # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
+                rng = np.random.default_rng([round_, random_cuts])
+                turn = rng.permutation(n_rows)
+                for fold in range(_FOLDS):
+                    inside = (turn % _FOLDS != fold) & (turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1))
+                    unused[round_ * _FOLDS + fold] = ~inside[training.judged]
+                    settings = (n_tried, random_cuts, fewest, x_log_x, rng)
+                    *tree, counts = polya_trees.grow(
+                        by_column, cells.grid.unordered, y, n_labels, np.flatnonzero(inside), *settings
+                    )
+                    share = polya_trees.reference_shares(*tree, bin_mass)
+                    density = polya_trees.node_densities(tree[2], share, counts.reshape(-1, 1, n_labels), prior)
+                    grown.append((*tree, share, density[:, 0]))
+            return grown
+
+        n_rounds = _TREES // _FOLDS
+        parts = map_blocks(grow_rounds, n_rounds, n_rounds if n_rows < 400 else 2)
+        grown = [tree for part in parts for tree in part]
+        roots = np.cumsum([0, *(len(tree[0]) for tree in grown[:-1])])
+        trees = Trees(roots, *map(np.concatenate, zip(*grown, strict=True)))
+        return cls(name, trees, prior, seed, training), trees.mean_log_density(cells.bins[training.judged], unused)
+
+    @classmethod
+    def restored(cls, state: State, training: Training) -> Self:
+        return cls(state["name"], Trees(**state["trees"]), state["prior"], state["seed"], training)
+
+    def state(self) -> State:
+        return {"name": self.name, "trees": fields_of(self.trees), "prior": self.prior, "seed": self.seed}
+
+    def log_density(self, cells: Cells) -> np.ndarray:
+        return self.trees.mean_log_density(cells.bins)
+
+    def log_density_draws(self, cells: Cells) -> np.ndarray:
+        return self._redrawn.mean_log_density(cells.bins).reshape(len(cells), MEMBER_DRAWS, -1).transpose(1, 0, 2)
+
+    @cached_property
+    def _redrawn(self) -> Trees:
+        """The first few trees with masses from a Bayesian bootstrap, whose row weights the trees share."""
+        trees, rng, step = self.trees, np.random.default_rng(self.seed), 1 + len(self.training.y) // _REDRAWN_ROWS
+        bins, y = self.training.cells.take(slice(None, None, step)).bins, self.training.y[::step].copy()
+        # Each row kept stands for `step` rows, and varies as their sum would.
+        weights = rng.gamma(step, size=(len(y), MEMBER_DRAWS))
+        densities = []
+        for nodes in map(slice, trees.roots[:_REDRAWN_TREES], trees.roots[1:]):
+            column, mask, child, share = trees.column[nodes], trees.mask[nodes], trees.child[nodes], trees.share[nodes]
+            counts = np.zeros((len(column), MEMBER_DRAWS, len(self.prior)))
+            polya_trees.recount(bins, y, weights, column, mask, child, share, counts, rng)
+            densities.append(polya_trees.node_densities(child, share, counts, self.prior).reshape(len(column), -1))
+        parts = fields_of(trees) | {"roots": trees.roots[:_REDRAWN_TREES], "density": np.concatenate(densities)}
+        return Trees(**parts)
