@@ -105,7 +105,7 @@ def risk_by_prior(evaluation: Evaluation, *, label: Any = None, ax: Axes | None 
         least.append(prior @ np.bincount(some.y, weight * losses))
 
     ax = axes_or_new(ax)
-    keys = [(ax.plot(shares, least, **line_style(0))[0], "least risk for each prior")]
+    keys = [(ax.plot(shares, least, **line_style(0))[0], "rule made for each prior")]
     # Rows set aside at no stated cost would make the rule look better than any that decides them all.
     if not np.isnan(some.loss).any():
         judged = ends @ np.bincount(some.y, weight * some.loss)

@@ -66,7 +66,7 @@ def class_densities(
         actions = [decision.action.values[at] for at in (0, *(changes + 1))]
         _name_stretches(ax, (np.array([span.low, *cuts, span.high]) - span.low) / (span.high - span.low), actions)
     span.mark(ax, "x")
-    ax.set_ylim(0, 1.12 * ax.get_ylim()[1])
+    ax.set_ylim(0, (1.3 if any(text.get_rotation() for text in ax.texts) else 1.1) * ax.get_ylim()[1])
     ylabel = "density" if levels is None else "probability"
     return finish(ax, short(span.column.name, 60), f"{ylabel} given {short(fit.target)}", keys, note=section.note)
 
@@ -103,7 +103,7 @@ def _name_stretches(ax: Axes, edges: np.ndarray, actions: list[Any]) -> None:
     """Write each action above its stretch, on end where the stretch is narrow."""
     for start, end, action in zip(edges[:-1], edges[1:], actions, strict=True):
         name = "no action" if action is None else short(action, 18)
-        if end - start > 0.025:
+        if end - start > 0.035:
             upright = end - start > 0.018 * len(name)
             place = {"ha": "center", "va": "top", "rotation": 0 if upright else 90}
             ax.text((start + end) / 2, 0.99, name, transform=ax.transAxes, fontsize="small", style="italic", **place)

@@ -33,9 +33,9 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     keys = [(points, f"observed, {100 * evaluation.prob:.4g}% interval"), (ideal, "perfect")]
     keys += [(bar, "number of rows") for bar in bars[:1]]
     if len(outcome.labels) > 2:
-        return finish(ax, "probability of the most probable label", "share that had it", keys, loc="upper left")
+        return finish(ax, "probability of the most probable label", "share that had it", keys, loc="above")
     label = short(outcome.labels[1])
-    return finish(ax, f"probability of {label}", f"share that were {label}", keys, loc="upper left")
+    return finish(ax, f"probability of {label}", f"share that were {label}", keys, loc="above")
 
 
 def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:

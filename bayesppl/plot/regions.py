@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from scipy import ndimage
 
 from ..data.labels import positions_of
 from ..decisions.decision import Decision
@@ -21,6 +22,7 @@ from .style import GREY, INK, axes_or_new, colour, finish, marker, short
 _DRAWS = 100
 _MOST_POINTS = 1500
 _TINT = 0.3
+_MOST_TOLD_BY_TINT = 4
 
 
 def decision_regions(
@@ -91,12 +93,23 @@ def _fill_regions(ax: Axes, x: np.ndarray, y: np.ndarray, decision: Decision, ce
         ax.contourf(x, y, inside, [0.5, 1.5], colors=[tint])
         if not inside.all():
             ax.contour(x, y, inside, [0.5], colors=[INK], linewidths=0.6)
+        if len(decision.actions) > _MOST_TOLD_BY_TINT:
+            _name_region(ax, x, y, inside, decision.actions[code])
         keys[positions[code]] = (Patch(facecolor=tint), decision.actions[code])
     if aside.any():
         ax.contourf(x, y, aside[cell], [0.5, 1.5], colors="none", hatches=["////"]).set_hatchcolor(GREY)
         name = decision.actions[decision._codes[aside][0]]
         keys["aside",] = (Patch(facecolor="none", edgecolor=GREY, hatch="////"), name)
     return keys
+
+
+def _name_region(ax: Axes, x: np.ndarray, y: np.ndarray, inside: np.ndarray, action: Any) -> None:
+    """Write the action where its region is widest, if there is room."""
+    room = ndimage.distance_transform_edt(np.pad(inside, 1), sampling=(2, 1))[1:-1, 1:-1]
+    if room.max() > 0.03 * len(x):
+        up, across = np.unravel_index(room.argmax(), room.shape)
+        backing = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.75, "linewidth": 0}
+        ax.text(x[across], y[up], short(action, 14), ha="center", va="center", fontsize="small", bbox=backing)
 
 
 def _scatter(ax: Axes, section: Section) -> dict[int, Artist]:

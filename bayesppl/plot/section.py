@@ -58,6 +58,10 @@ class _SomeDraws(scoring.ScoredRows):
     def n_draws(self) -> int:
         return len(self.draws)
 
+    @property
+    def show_progress(self) -> bool:
+        return False
+
     def log_density_draws(self, rows: slice) -> np.ndarray:
         return self.record.posterior.log_density_draws(self.values[rows], self.draws)
 

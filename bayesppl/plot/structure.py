@@ -10,8 +10,6 @@ from ..errors import UnsupportedError
 from ..fitting.result import Fit
 from .style import GREY, INK, axes_or_new, colour, finish, printed_width, require_instance, short
 
-#: Past this many features, an arrow from the target to each would hide the rest.
-_MOST_TARGET_ARROWS = 6
 _FONT_POINTS = 9.0
 
 type Edges = list[tuple[str, str]]
@@ -72,7 +70,7 @@ def _graph(fit: Fit) -> tuple[list[str], Edges, str]:
     edges = [(str(parent), str(child)) for parent, child in fit.details["edges"]]
     between = [edge for edge in edges if fit.target not in edge]
     to_all = [(fit.target, name) for name in fit.features]
-    if set(to_all) <= set(edges) and between and len(fit.features) > _MOST_TARGET_ARROWS:
+    if between and set(to_all) <= set(edges):  # An arrow from the target to each would hide the rest.
         return list(fit.features), between, f"{short(fit.target)} is also a parent of every feature"
     return [fit.target, *fit.features], edges, ""
 

@@ -94,7 +94,7 @@ def finish(
     loc: Any = None,
     note: str = "",
 ) -> Axes:
-    """Name the axes and add the legend: at `loc` if it is short, else beside the picture."""
+    """Name the axes and add the legend: at `loc` (which may be "above") if it is short, else beside the picture."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.spines[["top", "right"]].set_visible(False)
     texts = [ax.xaxis.label, ax.yaxis.label, *ax.texts]
@@ -104,6 +104,9 @@ def finish(
         keys = keys if len(keys) <= _MOST_IN_LEGEND else [*keys[: _MOST_IN_LEGEND - 4], *keys[-4:]]
         inside = loc is not None and len(keys) <= 5
         place: dict[str, Any] = {"loc": loc} if inside else {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+        if loc == "above":
+            place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(keys), "borderaxespad": 0.3}
+            place |= {"columnspacing": 1.2, "handlelength": 1.4}
         legend = ax.legend([key for key, _ in keys], [" "] * len(keys), frameon=False, fontsize="small", **place)
         # Named afterwards, because a legend drops names that start with an underscore.
         for text, (_, name) in zip(legend.get_texts(), keys, strict=True):

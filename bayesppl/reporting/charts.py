@@ -53,7 +53,7 @@ def replicate_chart(name: str, edges: np.ndarray, shares: np.ndarray, levels: Se
             name_ticks(ax, "x", levels)
         else:
             ax.locator_params(axis="x", nbins=6)
-        ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
+        ax.set_ylim(0, min(1.05, 1.25 * ax.get_ylim()[1]))
         in_percent(ax, "y")
         finish(ax, name, "share of rows", [(real, "real"), (band, "simulated, 90% band")], loc="best")
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from ..assessment.cross_validation import _MOST_KEPT_FITS
 from ..assessment.evaluation import checked_rule
-from ..assessment.experiment import each_warning_once
 from ..data.atomic import PathLike, replacing
 from ..data.frames import as_frame, find_column
 from ..decisions.rule import Rule
@@ -23,9 +22,10 @@ from ..progress import track
 from .blocks import Section
 from .judged import Judged
 from .sections.actions import actions
+from .sections.cases import least_certain
 from .sections.costs import costs
-from .sections.evidence import influence, least_certain
 from .sections.groups import groups
+from .sections.influence import influence
 from .sections.model import model
 from .sections.predictive import predictive
 from .sections.premises import premises
@@ -89,7 +89,7 @@ def report(
         with _collected_warnings() as warned:
             judged = Judged.of(fit, rule, frame, folds, seed)
             steps = track(makers, "Making the report", show=fit._record.options.progress)
-            with closing(steps), each_warning_once():  # type: ignore[type-var]
+            with closing(steps):  # type: ignore[type-var]
                 sections = [make(judged) for make in steps]
         page = _template().render(
             title=f"Decision report: {name(fit.target)}" if title is None else title,

@@ -33,7 +33,8 @@ class Summary:
     @classmethod
     def of(cls, judged: Judged, sections: Sequence[Section], warned: Sequence[str]) -> Self:
         concerns = [concern for section in sections for concern in section.concerns]
-        concerns += [Concern("caution", short(text, 600)) for text in warned[:_MOST_WARNINGS]]
+        lead = "While cross-validating: " * judged.cross_validated
+        concerns += [Concern("caution", lead + short(text, 600)) for text in warned[:_MOST_WARNINGS]]
         if len(warned) > _MOST_WARNINGS:
             concerns.append(Concern("caution", f"There were {counted(len(warned) - _MOST_WARNINGS, 'more warning')}."))
         concerns.sort(key=lambda concern: concern.tone != "alarm")
@@ -61,8 +62,9 @@ def _byline(judged: Judged) -> str:
     record = judged.fit._record
     model = short(repr(record.density).partition("(")[0], 60)
     trained = f"fitted to {counted(record.n_rows)}" if record.n_rows else "known parameters"
+    rule = f"{judged.rule._inner._name} rule" + " with a reject option" * (judged.rule is not judged.rule._inner)
     how = f"by {judged.outcome.method}" if judged.cross_validated else f"on {counted(len(judged))}"
-    return f"{model}, {trained} · {type(judged.rule._inner).__name__} rule · judged {how}"
+    return f"{model}, {trained} · {rule} · judged {how}"
 
 
 def _policy(judged: Judged) -> str:

@@ -46,7 +46,11 @@ def signed(value: float) -> str:
 
 def span(estimate: Estimate, write: Callable[[float], str] = amount) -> str:
     lower, upper = float(estimate.lower), float(estimate.upper)
-    return "" if math.isnan(lower + upper) else f"{write(lower)} to {write(upper)}"
+    return "" if math.isnan(lower + upper) or lower == upper else f"{write(lower)} to {write(upper)}"
+
+
+def bracketed(estimate: Estimate, write: Callable[[float], str]) -> str:
+    return f" (90% interval {ends})" if (ends := span(estimate, write)) else ""
 
 
 def with_interval(estimate: Estimate, write: Callable[[float], str] = amount, tone: Tone | None = None) -> Cell:

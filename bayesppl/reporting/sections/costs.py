@@ -12,7 +12,7 @@ from ...plot.style import short
 from ..blocks import Cell, Concern, Headline, Picture, Section, Table
 from ..charts import interval_chart
 from ..judged import PROB, Judged
-from ..wording import amount, counted, cut_short, name, percent, span, with_interval
+from ..wording import amount, bracketed, counted, cut_short, name, percent, span, with_interval
 
 _MOST_BASELINES = 6
 #: A gap must be this sure, and this large against the loss, before it becomes a concern.
@@ -31,7 +31,7 @@ def costs(judged: Judged) -> Section:
         return section
 
     rows = counted(len(judged) - unpriced) + " that it decided" * bool(unpriced)
-    figure = f"{write(realised.value)} (90% interval {span(realised, write)})"
+    figure = write(realised.value) + bracketed(realised, write)
     result = f"its error rate was {figure}" if judged.counts_errors else f"the loss per row was {figure}"
     section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
     section.headlines += [
@@ -64,7 +64,7 @@ def costs(judged: Judged) -> Section:
     )
     section.blocks += [
         Table(
-            "Realised against expected, and always taking one action",
+            "Realised, expected and baselines",
             ["", unit.capitalize(), "90% interval"],
             table,
             note,
@@ -128,7 +128,7 @@ def _compare_with_baseline(
     saving = _difference(judged, losses - judged.outcome.loss, PROB)
     sentence = f"Always {always}, the best single action, would give {write(baseline.value)}"
     if not judged.counts_errors and saving.value > 0:
-        sentence += f", so the policy saves {write(saving.value)} per row ({span(saving, write)})"
+        sentence += f", an estimated {write(saving.value)} more per row{bracketed(saving, write)}"
     section.opening.append(f"{sentence}.")
     section.headlines.append(
         Headline(f"Always {short(judged.outcome.actions[action])}", with_interval(baseline, write))

@@ -23,7 +23,7 @@ def groups(judged: Judged, column: str) -> Section:
     section, outcome, rule = Section(f"Rates by {name(column)}"), judged.outcome, judged.rule._inner
     write, unit = (percent, "Error rate") if judged.counts_errors else (amount, "Loss per row")
     actions = outcome.actions if len(outcome.actions) <= _MOST_SHARES else ()
-    header = [name(column), "Rows", unit, "Expected", *(f"Given {name(action)}" for action in actions)]
+    header = [name(column), "Rows", unit, "Expected", *(f"Action: {name(action)}" for action in actions)]
     # With two labels, each one's own error rate shows what a group's overall rate hides.
     missable = outcome.labels if len(outcome.labels) == 2 and (outcome.action_labels >= 0).sum() == 2 else ()
     header += [f"{name(label)} missed" for label in missable]

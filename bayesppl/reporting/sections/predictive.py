@@ -17,7 +17,9 @@ _REPLICATES = 100
 _MOST_CELLS = 10_000_000
 _FINE_BINS = 50
 _DRAWN_BINS = 20
-#: A feature fails when it is further off than every simulated table, and by this much more than a typical one.
+#: A feature fails when it is further off than a typical simulated table by this much, outright and in their standard
+#: deviations. The second is high because many features are checked.
+_SURE_EXCESS = 4.5
 _LARGE_EXCESS = 0.05
 
 
@@ -35,7 +37,7 @@ class _Check:
 
     @property
     def failed(self) -> bool:
-        return self.gaps[0] > self.gaps[1:].max() and self.excess > _LARGE_EXCESS
+        return self.excess > max(_LARGE_EXCESS, _SURE_EXCESS * float(self.gaps[1:].std()))
 
 
 def predictive(judged: Judged) -> Section:
@@ -75,7 +77,7 @@ def predictive(judged: Judged) -> Section:
     )
     section.blocks += [
         Words(f"The model simulated these rows {_REPLICATES} times, keeping their labels. {finding}"),
-        Table("Gap between real and simulated rows", ["Feature", "Gap", "Chance gives up to"], lines, note),
+        Table("Gap between real and simulated rows", ["Feature", "Gap", "Simulated: 95% below"], lines, note),
         *(_picture(check) for check in checks[:3]),
     ]
     return section
@@ -93,7 +95,7 @@ def _replicates(judged: Judged, rows: Rows) -> list[np.ndarray]:
 
 def _check(column: Column, cells: np.ndarray, y: np.ndarray) -> _Check:
     """The gap is the total variation distance for levels and Kolmogorov's for numbers, averaged over the labels."""
-    if column.integer:  # A smooth density is not at fault for missing the whole numbers.
+    if _whole(cells):  # A smooth density is not at fault for missing the whole numbers.
         cells = np.round(cells)
     if column.categorical:
         bins = np.unique_inverse(cells).inverse_indices
@@ -107,6 +109,10 @@ def _check(column: Column, cells: np.ndarray, y: np.ndarray) -> _Check:
     apart = (counts - counts.mean(axis=0)) * len(cells) / (len(cells) - 1)
     gaps = np.abs(apart).sum(axis=2) / 2 if column.categorical else np.abs(apart.cumsum(axis=2)).max(axis=2)
     return _Check(column, cells, gaps.sum(axis=1) / len(y))
+
+
+def _whole(cells: np.ndarray) -> bool:
+    return bool((cells[0] == np.round(cells[0])).all())
 
 
 def _counts(bins: np.ndarray, n_bins: int) -> np.ndarray:
@@ -131,7 +137,7 @@ def _picture(check: _Check) -> Picture:
             if high - low > 1e-9 * abs(low)
             else low + np.array([-1, 1])
         )
-        if column.integer:
+        if _whole(cells):
             step = np.ceil((high - low + 1) / _DRAWN_BINS)
             edges = np.arange(low - 0.5, high + step, step)
         counts = np.array([np.histogram(table, edges)[0] for table in cells])

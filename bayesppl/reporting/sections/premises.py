@@ -70,6 +70,6 @@ def _class_prior(judged: Judged) -> Table:
     note = cut_short(len(shown), len(counts), "labels", "commonest") + (
         "The class prior was fixed, and rates and losses in this report are reweighted to it."
         if record.shares.fixed
-        else f"The class prior was learned from the {record.n_rows:,} training rows."
+        else f"The class prior was learned from the {record.n_rows:,} training rows." * bool(record.n_rows)
     )
     return Table("Class prior", [name(judged.fit.target), "Class prior", "Judged rows"], rows, note)

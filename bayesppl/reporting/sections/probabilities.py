@@ -28,10 +28,10 @@ def probabilities(judged: Judged) -> Section:
     off = surely & (gap > _LARGE_GAP) & (bins["share"] >= _LEAST_SHARE)
     if off.any():
         worst = bins.loc[(gap * bins["share"])[off].idxmax()]
-        event = name(outcome.labels[1]) if len(outcome.labels) == 2 else "the most probable label"
+        event = f"“{name(outcome.labels[1])}”" if len(outcome.labels) == 2 else "the most probable label"
         text = (
-            f"The probabilities are off: where the model gave {event} about {percent(worst['predicted'])}, it came "
-            f"true for {percent(worst['observed'])} of {counted(round(worst['rows']))}."
+            f"The probabilities are off: in {counted(round(worst['rows']))} the model put {event} at about "
+            f"{percent(worst['predicted'])}, but it came true for {percent(worst['observed'])}."
         )
         section.concerns.append(Concern("caution", text))
     elif len(judged) >= _ENOUGH_ROWS:

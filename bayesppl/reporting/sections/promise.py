@@ -1,7 +1,7 @@
 """Whether a Neyman–Pearson or minimax rule kept its promise."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from ... import plot
 from ...decisions.minimax import Minimax
@@ -10,7 +10,7 @@ from ...estimate import Estimate
 from ..blocks import Cell, Concern, Headline, Picture, Section, Table, Tone, Words
 from ..judged import PROB, Judged
 from ..svg import svg_of
-from ..wording import amount, counted, name, percent, span, stated, with_interval
+from ..wording import amount, bracketed, counted, name, percent, span, stated, with_interval
 
 _TONES: dict[str, Tone] = {"met": "good", "unproven": "caution", "violated": "alarm"}
 
@@ -26,8 +26,10 @@ def exact_rate(happened: np.ndarray) -> Estimate:
     """A share with its Clopper–Pearson interval."""
     if not len(happened):
         return Estimate(np.nan, np.nan, np.nan)
-    test = stats.binomtest(int(happened.sum()), len(happened))
-    return Estimate(test.statistic, *test.proportion_ci(PROB))
+    hits, others = int(happened.sum()), int((~happened).sum())
+    lower = special.betaincinv(hits, others + 1, (1 - PROB) / 2) if hits else 0.0
+    upper = special.betaincinv(hits + 1, others, (1 + PROB) / 2) if others else 1.0
+    return Estimate(hits / len(happened), float(lower), float(upper))
 
 
 def verdict_on(miss_rate: Estimate, alpha: float) -> str:
@@ -81,11 +83,11 @@ def _bounded_miss_rate(judged: Judged, rule: NeymanPearson) -> Section:
     if set_aside := int((outcome.assigned[outcome.y == null] < 0).sum()):
         note += f" {counted(set_aside)} of {protected} got no label, which does not count as a miss."
     guarantee = judged.folds[0].rule._inner.guarantee  # type: ignore[attr-defined]
-    lead = "The promise, as the first fold made it" if judged.cross_validated else "The promise"
+    lead = "The first fold's rule" if judged.cross_validated else "The rule"
     section.blocks += [
-        Words(f"{lead}: {guarantee[0].lower()}{guarantee[1:]}"),
+        Words(f"{lead} says that it {guarantee[0].lower()}{guarantee[1:]}"),
         Words(finding, tone),
-        Table("Both errors", ["", "At calibration", "On the judged rows"], rows, note),
+        Table("Misses and finds", ["", "At calibration", "On the judged rows"], rows, note),
     ]
     if len(missed) and len(found):
         section.blocks.append(
@@ -104,7 +106,7 @@ def _worst_label(judged: Judged, rule: Minimax) -> Section:
     promised = float(np.mean([fold.rule._inner.max_risk for fold in judged.folds]))  # type: ignore[attr-defined]
     finding = (
         f"Calibration put the worst label's risk at {write(promised)}. On the judged rows the worst was {label}, "
-        f"at {write(risk.value)} (90% interval {span(risk, write)})."
+        f"at {write(risk.value)}{bracketed(risk, write)}."
     )
     broken = risk.lower > promised
     section.concerns += [Concern("caution", finding)] if broken else []

@@ -43,8 +43,10 @@ def sensitivity(judged: Judged) -> Section:
         section.blocks.append(_table(judged, parts, "Decisions under another class prior", _prior_cases(judged)))
     if not isinstance(rule._inner, NeymanPearson) and n_cells <= _MOST_LOSS_CELLS:
         section.blocks.append(_table(judged, parts, "Decisions under other losses", _loss_cases(judged)))
-    if len(outcome.labels) <= _MOST_LABELS_DRAWN and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels):
-        note = "The gap between the line and the curve is what keeping the rule would cost if the label shares moved."
+    most_drawn = _MOST_LABELS_DRAWN if isinstance(rule._inner, Minimax) else 2
+    priced = not np.isnan(outcome.loss[outcome.possible]).any()
+    if priced and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels) <= most_drawn:
+        note = "If the label shares move, this rule follows the line. The curve is plain minimum risk, told the shares."
         chart = svg_of(lambda ax: plot.risk_by_prior(judged.evaluation, ax=ax))
         section.blocks.append(Picture("Loss against the class prior", chart, note))
     return section
@@ -59,7 +61,7 @@ def _table(judged: Judged, parts: list[Part], caption: str, cases: list[Case]) -
     def shares(codes: np.ndarray) -> list[str]:
         return [percent(weight @ (codes == action)) for action in range(len(actions))]
 
-    rows: list[list[str | Cell]] = [["As it is", "", *shares(before)]]
+    rows: list[list[str | Cell]] = [["As it is", "", *shares(before)]] if actions else []
     for title, decide in cases:
         after = np.concatenate([decide(part) for part in parts])
         rows.append([title, percent(weight @ (after != before)), *shares(after)])

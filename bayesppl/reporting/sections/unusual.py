@@ -74,8 +74,8 @@ def _atypical_rows(judged: Judged, section: Section) -> list[Table]:
     rate = exact_rate(atypical)
     among = counted(len(positions), "row" if len(positions) == len(judged) else "randomly sampled row")
     text = (
-        f"Of {among}, {atypical.sum():,} ({percent(rate.value)}) are unlike every label, with a typicality below "
-        f"{_ATYPICAL}. If the model were right, at most {stated(_ATYPICAL)} would be."
+        f"Rows unlike every label (typicality below {_ATYPICAL}) make up {percent(rate.value)} of {among}. "
+        f"If the model were right, they would be at most about {stated(_ATYPICAL)}."
     )
     section.blocks.append(Words(text))
     if rate.lower > 3 * _ATYPICAL:
@@ -83,7 +83,7 @@ def _atypical_rows(judged: Judged, section: Section) -> list[Table]:
             Concern("caution", f"{text} The rows may have changed, or the model's tails are too light.")
         )
     rows: list[list[str | Cell]] = [
-        [*judged.described(positions[at]), f"{typicality[at]:.2g}" if typicality[at] >= 1e-6 else "<0.000001"]
+        [*judged.described(positions[at]), f"{typicality[at]:.4f}" if typicality[at] >= 1e-4 else "<0.0001"]
         for at in np.argsort(typicality, kind="stable")[: min(5, atypical.sum())]
     ]
     return (

@@ -1,81 +1,26 @@
-"""Which features drive the decisions, and the cases that were closest."""
+"""The cases that came closest to another action, with their reasons."""
 
 import warnings
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from ... import plot
 from ...decisions.min_risk import MinRisk
 from ...decisions.minimax import Minimax
 from ...decisions.neyman_pearson import NeymanPearson, _score
 from ...decisions.risk import conditional_risk, rows_of
-from ...errors import BayesWarning, InputError, UnsupportedError
-from ...fitting.evidence import weights_of_evidence
 from ...kernels.bayes_formula import posterior_proba
-from ..blocks import Cell, Picture, Section, Table, Words
-from ..charts import bar_chart
+from ...spread import _FEW_DRAWS
+from ..blocks import Cell, Concern, Section, Table, Words
 from ..judged import PROB, Judged, Part
-from ..svg import svg_of
-from ..wording import amount, counted, cut_short, joined, name, percent
+from ..wording import amount, counted, name, percent
+from .influence import weights_of
 
-_MOST_BARS = 12
 _CASES = 8
 _REASONS = 3
-#: In nats. One row that a feature settles outright would otherwise swamp the mean.
-_CAP = 10.0
 _STABLE = 0.9
-#: Rows × draws × labels × features for stability, and rows × labels × features for the weights.
-_MOST_DRAWN = 100_000_000
-_MOST_WEIGHTS = 5_000_000
-
-
-def influence(judged: Judged) -> Section:
-    section, fit = Section("Each feature's influence"), judged.fit
-    most = min(judged.affordable_rows, _MOST_WEIGHTS / len(fit.labels)) / len(fit.features)
-    sample = judged.sample(np.clip(most, 30, 1000))
-    weights = pd.concat([_weights(part) for part in judged.parts(sample)])
-    weights = weights[judged.outcome.possible[weights.index]]
-    strength = weights.abs().clip(upper=_CAP).mean().dropna().sort_values(ascending=False, kind="stable")
-    if strength.empty:
-        return section
-    shown = strength.head(_MOST_BARS)
-    note = (
-        f"{cut_short(len(shown), len(strength), 'features', 'strongest')}{judged.sample_note(len(sample))}"
-        "The weight is how far the log odds of a row's most probable label move when the feature is integrated out, "
-        f"counted up to {_CAP:g}. Features that say the same thing can each weigh little."
-    )
-    if needed := [name(feature) for feature in fit.features if feature not in strength]:
-        note += f" The density cannot integrate out {joined(needed)}, so that has no weight here."
-    chart = bar_chart(list(shown.index), shown.to_numpy(), "mean size of the weight, in nats")
-    section.blocks.append(Picture("Weight of evidence", chart, note))
-    with suppress(UnsupportedError, InputError):  # The density may be undefined along a line that no real row is on.
-        section.blocks.append(_strongest(judged, shown.index[0]))
-    return section
-
-
-def _strongest(judged: Judged, feature: str) -> Picture:
-    # Under cross-validation, only the folds' rules are calibrated.
-    own = judged.folds[0] if judged.rule._needs_calibration else judged
-    data = judged.frame.iloc[judged.sample(5000)]
-    with warnings.catch_warnings(action="ignore", category=BayesWarning):
-        chart = svg_of(lambda ax: plot.class_densities(own.fit, feature, rule=own.rule, data=data, ax=ax))
-    note = "In italics, the action for a row of which nothing else is known."
-    note += " This is the first fold's fit." * (own.fit is not judged.fit)
-    return Picture(f"{name(feature)} under each label", chart, note)
-
-
-def _weights(part: Part) -> pd.DataFrame:
-    """Each feature's weight of evidence for the row's most probable label, under the row's position."""
-    record, prediction = part.fit._record, part.prediction
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The density cannot integrate out")
-        weights = weights_of_evidence(record, part.values, prediction._log_density, record.shares.mean)
-    top = weights[np.arange(len(weights)), :, prediction._proba.argmax(axis=1)]
-    # A missing cell weighs 0 even in a column that otherwise cannot be weighed, which must not pass for no influence.
-    top[:, np.isnan(top[~np.isnan(prediction._proba[:, 0])]).any(axis=0)] = np.nan
-    return pd.DataFrame(top, part.positions, list(part.fit.features))
+#: Rows × draws × labels × features that are scored for stability.
+_MOST_DRAWN = 200_000_000
 
 
 def least_certain(judged: Judged) -> Section:
@@ -85,9 +30,11 @@ def least_certain(judged: Judged) -> Section:
     if not len(closest):
         return section
     drawn = all(fold.fit._record.posterior.n_draws > 1 for fold in judged.folds)
-    if drawn:
-        section.blocks.append(_stability(judged))
-    rows = {position: row for part in judged.parts(closest) for position, row in _cases(judged, part, drawn)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Few draws carry")  # Said once below, and not for each fold and sample.
+        if drawn:
+            _stability(judged, section)
+        rows = {position: row for part in judged.parts(closest) for position, row in _cases(judged, part, drawn)}
     header = ["Row", "True label", "Action", "Most probable", *["Stability"] * drawn, "Strongest reasons"]
     note = "Reasons are weights of evidence in nats: + speaks for the most probable label, and − against it."
     caption = "The rows closest to another action"
@@ -118,7 +65,7 @@ def _distance_to_another_action(judged: Judged) -> np.ndarray:
     return np.where(outcome.possible, distance, np.nan)
 
 
-def _stability(judged: Judged) -> Words:
+def _stability(judged: Judged, section: Section) -> None:
     fit, posterior = judged.fit, judged.fit._record.posterior
     most = min(
         judged.affordable_rows / 4, _MOST_DRAWN / (posterior.n_draws * len(fit.labels) * max(len(fit.features), 20))
@@ -129,20 +76,25 @@ def _stability(judged: Judged) -> Words:
     among = counted(len(regret), "row" if len(regret) == len(judged) else "randomly sampled row")
     saving = float(pd.Series(regret).mean())
     saved = f"{percent(saving)} in error rate" if judged.counts_errors else f"{amount(saving)} per row"
-    return Words(
+    text = (
         f"Stability is the share of posterior draws that agree with an action. Of {among}, "
         f"{percent((stability < _STABLE).mean())} have a stability below {_STABLE:.0%}. By the model's own account, "
         f"endless training rows would save {saved}."
     )
+    section.blocks.append(Words(text))
+    ess = np.concatenate([part.prediction.ess.values for part in parts])
+    if few := int((ess < min(_FEW_DRAWS, posterior.n_draws / 10)).sum()):
+        text = (
+            f"Few draws carry {few:,} of {among}. Such rows lie far from the training rows, so their figures are rough."
+        )
+        section.concerns.append(Concern("caution", text))
 
 
 def _cases(judged: Judged, part: Part, drawn: bool) -> list[tuple[int, list[str | Cell]]]:
-    prediction, weights, cases = part.prediction, _weights(part), []
+    prediction, weights, cases = part.prediction, weights_of(part), []
     if drawn:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Few draws carry")  # The larger sample speaks for them.
-            bounds = prediction.interval(PROB).values
-            stability = part.rule._inner.decide(prediction, part.frame).stability.values
+        bounds = prediction.interval(PROB).values
+        stability = part.rule._inner.decide(prediction, part.frame).stability.values
     for at, position in enumerate(part.positions):
         top = int(prediction._proba[at].argmax())
         interval = " to ".join(percent(bound) for bound in bounds[at, top]) if drawn else ""
