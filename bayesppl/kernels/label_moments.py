@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .compiling import kernel
+from .compiling import kernel, vectorised_kernel
 
 
 def columns_first(values: np.ndarray) -> np.ndarray:
@@ -10,26 +10,51 @@ def columns_first(values: np.ndarray) -> np.ndarray:
     return np.array(values.T, order="C")
 
 
+def grouped(cells: np.ndarray, y: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cells with each label's rows side by side, and the edges between the labels."""
+    edges, out = np.append(0, np.bincount(y, minlength=n_labels).cumsum()), np.empty(cells.shape)
+    _group(cells, y.astype(np.int64), edges, out)
+    return out, edges
+
+
 @kernel
-def column_moments(cells: np.ndarray, y: np.ndarray, moments: np.ndarray) -> None:
-    """Fill the zeroed (column, label, 4) array with the count, mean and centred sum of squares, and one scratch."""
+def _group(cells: np.ndarray, y: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
+    order, filled = np.empty(len(y), np.uint32), edges.copy()
+    for row in range(len(y)):
+        order[filled[y[row]]] = row
+        filled[y[row]] += 1
     for column in range(len(cells)):
-        sums = moments[column]
-        for row in range(len(y)):
-            cell, label = cells[column, row], np.uint64(y[row])
-            if cell == cell:
-                # Measuring from the label's first cell keeps the digits of a column far from zero.
-                if sums[label, 0] == 0:
-                    sums[label, 3] = cell
-                step = cell - sums[label, 3]
-                sums[label, 0] += 1
-                sums[label, 1] += step
-                sums[label, 2] += step * step
-        for label in range(len(sums)):
-            if sums[label, 0]:
-                step = sums[label, 1] / sums[label, 0]
-                sums[label, 2] -= step * sums[label, 1]
-                sums[label, 1] = sums[label, 3] + step
+        source, target = cells[column], out[column]
+        for place in range(len(y)):
+            target[place] = source[order[place]]
+
+
+@vectorised_kernel
+def column_moments(cells: np.ndarray, edges: np.ndarray, moments: np.ndarray) -> None:
+    """Fill the zeroed (5, label, column) array with the count, the mean and the centred sums of powers 2 to 4."""
+    for column in range(len(cells)):
+        for label in range(len(edges) - 1):
+            own = cells[column, edges[label] : edges[label + 1]]
+            # Measuring from the label's first cell keeps the digits of a column far from zero.
+            origin = np.nan
+            for origin in own:
+                if origin == origin:
+                    break
+            count = total = squares = cubes = fourths = 0.0
+            for row in range(len(own)):
+                step = own[row] - origin
+                count += 1.0 if step == step else 0.0
+                total += step if step == step else 0.0
+            if count == 0:
+                continue
+            mean = origin + total / count
+            for row in range(len(own)):
+                step = own[row] - mean if own[row] == own[row] else 0.0
+                squares += step * step
+                cubes += step * step * step
+                fourths += step * step * (step * step)
+            for order, moment in enumerate((count, mean, squares, cubes, fourths)):
+                moments[order, label, column] = moment
 
 
 @kernel
@@ -40,15 +65,3 @@ def any_between(cells: np.ndarray, lowest: np.ndarray, highest: np.ndarray, betw
             if (lowest[column] < cells[column, row]) & (cells[column, row] < highest[column]):
                 between[column] = True
                 break
-
-
-@kernel
-def group_residuals(cells: np.ndarray, y: np.ndarray, means: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    """Subtract the (column, label) means and put each label's rows side by side, from its position in `starts`."""
-    places, filled = np.empty(len(y), np.uint64), starts.copy()
-    for row in range(len(y)):
-        places[row] = filled[y[row]]
-        filled[y[row]] += 1
-    for column in range(len(cells)):
-        for row in range(len(y)):
-            out[column, places[row]] = cells[column, row] - means[column, np.uint64(y[row])]

@@ -109,7 +109,7 @@ def _incomplete_distances(
 
 @vectorised_kernel
 def complete_residuals(residuals: np.ndarray, counts: np.ndarray, precision: np.ndarray, unseen: np.ndarray) -> None:
-    """The E step: put expectations in the NaNs of (row, column) residuals, and add count × their covariance to `unseen`."""
+    """The E step: fill the NaNs of (row, column) residuals, and add count × their covariance to `unseen`."""
     size = residuals.shape[1]
     gaps, root, work = np.empty(size, np.int64), np.empty((size, size)), np.empty(size)
     count = -1
@@ -187,7 +187,7 @@ def _solve(root: np.ndarray, count: int, work: np.ndarray) -> None:
 
 
 def inverted(lower: np.ndarray) -> np.ndarray:
-    """The inverses of a stack of lower triangular matrices. LAPACK takes them one at a time, which is slow for draws."""
+    """The inverses of a stack of lower triangular matrices. SciPy takes them one at a time, too slowly for draws."""
     inverse = np.zeros(lower.shape)
     flat = (-1, *lower.shape[-2:])
     _invert(np.array(lower, order="C").reshape(flat), inverse.reshape(flat))

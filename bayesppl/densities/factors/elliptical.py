@@ -1,4 +1,4 @@
-"""Factors whose density depends on a row only through a Mahalanobis distance: multivariate t, or normal if plugged in."""
+"""Factors whose density depends on a row only through a Mahalanobis distance: multivariate t or normal."""
 
 from abc import abstractmethod
 from dataclasses import dataclass

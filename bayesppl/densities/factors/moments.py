@@ -5,15 +5,18 @@ from functools import reduce
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from ...data.layout import Layout
 from ...errors import InputError, listed
 from ...kernels.compiling import map_blocks
-from ...kernels.label_moments import any_between, column_moments, columns_first
+from ...kernels.label_moments import any_between, column_moments, columns_first, grouped
 from ..contract import Statistics
 
 _BLOCK_CELLS = 400_000
-_SAFE_RANGE = (1e-140, 1e140)
+_SAFE_RANGE = (1e-60, 1e60)
+_HEAVIEST = 50
+_SLACK = 4
 
 
 def block_rows(n_columns: int) -> int:
@@ -35,10 +38,12 @@ def relabelled(by_label: np.ndarray, layout: Layout, wider: Layout) -> np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class Moments(Statistics):
-    #: These three are (label, column), and zero where a label has no cell. `squares` is centred.
+    #: These five are (label, column), and zero where a label has no cell. The sums of powers are centred.
     count: np.ndarray
     mean: np.ndarray
     squares: np.ndarray
+    cubes: np.ndarray
+    fourths: np.ndarray
     #: These three are over columns. The extremes of an empty column are NaN.
     lowest: np.ndarray
     highest: np.ndarray
@@ -49,30 +54,36 @@ class Moments(Statistics):
     def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int) -> Self:
         def summarise(rows: slice) -> Self:
             cells = columns_first(values[rows])
-            sums, between = np.zeros((len(cells), n_labels, 4)), np.zeros(len(cells), dtype=bool)
+            sums, between = np.zeros((5, n_labels, len(cells))), np.zeros(len(cells), dtype=bool)
             lowest, highest = (pick.reduce(cells, axis=1, initial=np.nan) for pick in (np.fmin, np.fmax))
-            column_moments(cells, y[rows].astype(np.int64), sums)
+            column_moments(*grouped(cells, y[rows], n_labels), sums)
             any_between(cells, lowest, highest, between)
-            count, mean, squares, _ = sums.T.copy()
-            return cls(count, mean, np.maximum(squares, 0), lowest, highest, between)
+            count, mean, squares, cubes, fourths = sums
+            return cls(count, mean, squares, cubes, fourths, lowest, highest, between)
 
         size = max(block_rows(values.shape[1]), 64 * n_labels)
         return reduce(cls.merged, map_blocks(summarise, max(1, len(y)), size))
 
     def merged(self, other: Self) -> Self:
-        """Chan, Golub and LeVeque's pairwise update."""
-        count, step = self.count + other.count, other.mean - self.mean
-        share = ratio(other.count, count)
-        with np.errstate(over="ignore"):  # `varying` refuses such a column.
-            squares = self.squares + other.squares + self.count * share * step * step
+        """Each part's powers, moved to the joint mean by the binomial theorem, add up."""
+        count = self.count + other.count
+        step, share = other.mean - self.mean, ratio(other.count, count)
+        with np.errstate(over="ignore", invalid="ignore"):  # `varying` refuses such a column.
+            squares, cubes, fourths = self._moved(-share * step) + other._moved((1 - share) * step)
         ends = np.stack([self.lowest, other.lowest, self.highest, other.highest])
         lowest, highest = np.fmin.reduce(ends), np.fmax.reduce(ends)
         between = self.between | other.between | ((lowest < ends) & (ends < highest)).any(axis=0)
-        return type(self)(count, self.mean + share * step, squares, lowest, highest, between)
+        return type(self)(count, self.mean + share * step, squares, cubes, fourths, lowest, highest, between)
+
+    def _moved(self, by: np.ndarray) -> np.ndarray:
+        """The sums of powers 2 to 4 of (x − mean + by)."""
+        squares = self.squares + self.count * by * by
+        cubes = self.cubes + by * (2 * self.squares + squares)
+        return np.stack([squares, cubes, self.fourths + by * (4 * self.cubes + by * (5 * self.squares + squares))])
 
     def widened(self, layout: Layout, wider: Layout) -> Self:
-        count, mean, squares = (relabelled(part, layout, wider) for part in (self.count, self.mean, self.squares))
-        return replace(self, count=count, mean=mean, squares=squares)
+        by_label = {name: part for name, part in vars(self).items() if part.ndim == 2}
+        return replace(self, **{name: relabelled(part, layout, wider) for name, part in by_label.items()})
 
     def take(self, columns: np.ndarray) -> Self:
         return type(self)(*(getattr(self, field.name)[..., columns] for field in fields(self)))
@@ -84,7 +95,7 @@ class Moments(Statistics):
         if len(extreme := np.flatnonzero(varying & ((spread < _SAFE_RANGE[0]) | (spread > _SAFE_RANGE[1])))):
             raise InputError(
                 f"Column {listed([names[extreme[0]]])} runs from {self.lowest[extreme[0]]:g} to "
-                f"{self.highest[extreme[0]]:g}, so its variance is beyond floating point. Change its units."
+                f"{self.highest[extreme[0]]:g}, so its moments are beyond floating point. Change its units."
             )
         return varying
 
@@ -107,3 +118,19 @@ class Moments(Statistics):
         within, count = self.squares.sum(axis=0), self.count.sum(axis=0)
         total = (within + (self.count * self.offset**2).sum(axis=0)) / count
         return np.where(within > 1e-20 * total, ratio(within, self.within_dof), total / (1 + self.within_dof))
+
+    def heaviness(self) -> np.ndarray:
+        """How many of a label's cells say as much about its variance as one normal cell would: (kurtosis − 1) / 2."""
+        kurtosis = np.where(self._flat(), self.count, self.count * ratio(self.fourths, self.squares**2))
+        return np.clip((kurtosis - 1) / 2, 1, _HEAVIEST)
+
+    def narrowing(self) -> np.ndarray:
+        """The share of the pooled variance that suits a label's prior: 1 unless its own cells show far less."""
+        dof = np.maximum(self.count - 1, 1)
+        worth = dof / self.heaviness()
+        at_most = self.squares / dof * worth / np.maximum(special.chdtri(worth, 0.999), 1e-30)
+        return np.where(self._flat(), 1.0, np.minimum(_SLACK * at_most / self.pooled_variance(), 1))
+
+    def _flat(self) -> np.ndarray:
+        """Where a label's cells are all alike, rounding aside."""
+        return self.squares <= self.count * np.maximum(np.spacing(self.mean) ** 2, 1e-24 * self.pooled_variance())

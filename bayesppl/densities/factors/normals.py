@@ -17,7 +17,7 @@ from .factor import Factor, Theta, no_leave_one_out, singular
 from .moments import Moments, ratio
 
 #: The default prior's pooled variance counts as this many rows.
-_STRENGTH = 1.0
+_STRENGTH = 2.0
 #: What is left of a sum of squares, once a row is taken out, must be this share of it to be more than rounding.
 LEAST_SHARE_LEFT = 1e-9
 
@@ -57,10 +57,11 @@ class IndependentNormals(Factor):
 
     @classmethod
     def default_prior(cls, columns: np.ndarray, moments: Moments) -> Self:
-        variance = moments.pooled_variance()
+        target = moments.pooled_variance() * moments.narrowing()
         # Wide enough to reach the farthest label, so that the mean's prior adds under one row's worth of variance.
-        mean_count = 1 / (1 + (moments.offset**2).max(axis=0) / variance)
-        return cls.prior(columns, len(moments.mean), moments.centre, mean_count, _STRENGTH * variance, _STRENGTH + 2)
+        mean_count = 1 / (1 + (moments.offset**2 / target).max(axis=0))
+        scale = _STRENGTH * target * np.average(moments.heaviness(), axis=0, weights=moments.count)
+        return cls.prior(columns, len(moments.mean), moments.centre, mean_count, scale, _STRENGTH + 2)
 
     def updated(self, moments: Moments) -> Self:
         count, step = self.mean_count + moments.count, moments.mean - self.mean
@@ -116,7 +117,7 @@ class IndependentNormals(Factor):
         return self.mean[y] + np.sqrt(self._scatter / self.dof)[y] * noise
 
     def _without(self, cells: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each (row, column): what the cell added to the scale, and κ / (κ − 1). They are 0 and 1 if it is missing."""
+        """Over (row, column): what the cell added to the scale, and κ / (κ − 1); 0 and 1 if it is missing."""
         observed, count = ~np.isnan(cells.T), self.mean_count[y]
         if (observed & (count <= 1)).any():
             raise no_leave_one_out("a label's estimate rests on one row")

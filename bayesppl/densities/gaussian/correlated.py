@@ -1,6 +1,6 @@
 """Correlated normal columns: Σ ~ inverse Wishart(dof, scale) and μ | Σ ~ N(mean, Σ / mean_count)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -36,8 +36,8 @@ class CorrelatedNormals(Elliptical):
     #: (group, column, column) and (group,).
     scale: np.ndarray
     dof: np.ndarray
-    #: How much of the labels' own pooled scatter the prior's scale holds.
-    borrowed: float = 0.0
+    #: A default prior's scale holds the labels' own pooled scatter, with each column times this (group, column) factor.
+    borrowed: np.ndarray | None = None
     #: No training row was incomplete.
     exact: bool = True
 
@@ -48,7 +48,7 @@ class CorrelatedNormals(Elliptical):
     def prior(
         cls, columns: np.ndarray, like: Scatter, mean: np.ndarray, mean_count: float, scale: np.ndarray, dof: float
     ) -> Self:
-        """The same prior for every group, shaped `like` the rows' moments."""
+        """A prior shaped `like` the rows' moments."""
         means, counts = (np.full(like.mean.shape, part, dtype=float) for part in (mean, mean_count))
         scales, dofs = np.full(like.scatter.shape, scale, dtype=float), np.full(len(like.scatter), float(dof))
         return cls(columns, False, means, counts, scales, dofs)
@@ -59,7 +59,7 @@ class CorrelatedNormals(Elliptical):
         share = rows.count[:, None] / count
         scale = self.scale + rows.scatter + outer_sums(np.sqrt(self.mean_count * share) * step, len(rows.scatter))
         dof = self.dof + rows.by_group(rows.count)
-        return replace(self, mean=self.mean + share * step, mean_count=count, scale=scale, dof=dof)
+        return type(self)(self.columns, False, self.mean + share * step, count, scale, dof)
 
     @cached_property
     def _root(self) -> np.ndarray:
@@ -116,16 +116,17 @@ class CorrelatedNormals(Elliptical):
             raise no_leave_one_out("a label's estimate rests on one row")
         informative = ~np.isnan(cells).any(axis=0)  # The rest are wholly missing.
         residual, stretch = np.nan_to_num(rows - self.mean[y]), count / (count - 1)
-        loans = []
-        if prior is not None and prior.borrowed:
+        loan, borrowed = np.zeros(rows.shape), np.zeros(self.mean.shape)
+        if prior is not None and prior.borrowed is not None:
             n = np.round(count - prior.mean_count[y, :1])
             about_sample_mean = residual - (self.mean - prior.mean)[y] * (count - n) / np.maximum(n, 1)
-            loans = [about_sample_mean * np.sqrt(prior.borrowed * n * (n > 1) / np.maximum(n - 1, 1))]
+            loan, borrowed = about_sample_mean * np.sqrt(n * (n > 1) / np.maximum(n - 1, 1)), prior.borrowed
         result = np.empty((len(self.mean), len(y)))
         for label, mean in enumerate(self.mean):
             group, own = label % len(self.scale), (y == label)[:, None]
             inside = own | (len(self.scale) == 1)
-            vectors = [*loans, inside * np.sqrt(stretch) * residual, np.where(own, stretch * residual, rows - mean)]
+            target = np.where(own, stretch * residual, rows - mean)
+            vectors = [loan * borrowed[label], inside * np.sqrt(stretch) * residual, target]
             squared, log_det = self._downdated(np.nan_to_num(vectors) @ self._whitener[group].T)
             log_det += 2 * np.log(np.diag(self._root[group])).sum()
             multiple = 1.0 if self.plug_in else 1 + 1 / (self.mean_count[label, 0] - own[:, 0])
@@ -139,7 +140,7 @@ class CorrelatedNormals(Elliptical):
         return result * informative
 
     def _downdated(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The last of the (vector, row, column) under I − Σ u uᵀ over the others: its distance, and the log determinant."""
+        """Over (vector, row, column): the last one's distance under the others' I − Σ u uᵀ, and its log determinant."""
         gram, log_det = np.einsum("arc,brc->abr", vectors, vectors), np.zeros(vectors.shape[1])
         while len(gram) > 1:  # Sherman and Morrison's formula.
             left = 1 - gram[0, 0]

@@ -64,7 +64,9 @@ def _settled(
 
 
 def _first_guess(moments: Moments, mean: np.ndarray, variance: np.ndarray) -> Guess:
-    return np.where(moments.count > 0, moments.mean, mean), np.diag(variance)[None]
+    return np.where(moments.count > 0, moments.mean, mean), np.atleast_2d(variance)[..., None] * np.eye(
+        variance.shape[-1]
+    )
 
 
 def effective_counts(complete: Scatter, fragments: Fragments) -> np.ndarray:
@@ -84,8 +86,8 @@ def completed(prior: CorrelatedNormals, complete: Scatter, fragments: Fragments,
         posterior = prior.updated(rows)
         return posterior.mean, posterior.scale / (_strength(prior) + rows.by_group(rows.count))[:, None, None]
 
-    count = moments.count.sum(axis=0) + _strength(prior)
-    variance = (moments.squares.sum(axis=0) + np.diag(prior.scale[0])) / count
+    squares = complete.by_group(moments.squares) + np.einsum("gii->gi", prior.scale)
+    variance = squares / (complete.by_group(moments.count) + _strength(prior))
     return _settled(complete, fragments, moments, _first_guess(moments, prior.mean, variance), maximise)[0]
 
 

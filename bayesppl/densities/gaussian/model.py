@@ -17,8 +17,8 @@ def declare_correlated(prior: "CorrelatedNormals", complete: Scatter, fragments:
     """The free variables are whitened by the prior's covariance, which suits NUTS whatever the data's units are."""
     n_groups, width = prior.scale.shape[:2]
     dof, group_of = prior.dof[0], np.arange(len(prior.mean)) % n_groups
-    unit = prior._root[0] / np.sqrt(dof)
-    per_unit = prior._whitener[0] * np.sqrt(dof)
+    unit = prior._root / np.sqrt(dof)
+    per_unit = prior._whitener * np.sqrt(dof)
 
     # pm.Wishart rounds its degrees of freedom down, so the precision WᵀW is built from Bartlett's decomposition.
     chi_square = pm.ChiSquared("bartlett_diagonal", dof - width + 1 + np.arange(width), shape=(n_groups, width))
@@ -31,14 +31,14 @@ def declare_correlated(prior: "CorrelatedNormals", complete: Scatter, fragments:
     mu = pm.MvNormal(
         "standard_mu", np.zeros(width), chol=root[group_of] / np.sqrt(prior.mean_count[0, 0]), shape=prior.mean.shape
     )
-    shift, covariance = mu @ unit.T, (unit @ root) @ (unit @ root).mT
+    shift, covariance = (unit[group_of] * mu[:, None, :]).sum(axis=2), (unit @ root) @ (unit @ root).mT
     pm.Deterministic("mu", prior.mean + shift, dims=prior.dims["mu"])
     pm.Deterministic("covariance", covariance if n_groups > 1 else covariance[0], dims=prior.dims["covariance"])
 
-    step = (complete.mean - prior.mean) @ per_unit.T - mu
+    step = np.matvec(per_unit, complete.mean - prior.mean) - mu
     between = (complete.count[:, None] * (whitener[group_of] * step[:, None, :]).sum(axis=2) ** 2).sum()
-    within = ((whitener @ (per_unit @ complete.scatter @ per_unit.T)) * whitener).sum()
-    log_det = np.log(2 * np.pi * np.diag(unit) ** 2).sum() - pt.log(chi_square / dof).sum(axis=1)
+    within = ((whitener @ (per_unit @ complete.scatter @ per_unit.mT)) * whitener).sum()
+    log_det = np.log(2 * np.pi * np.einsum("gii->gi", unit) ** 2).sum(axis=1) - pt.log(chi_square / dof).sum(axis=1)
     pm.Potential("likelihood", -(between + within + (complete.by_group(complete.count) * log_det).sum()) / 2)
     if len(fragments.y):
         pm.Potential("incomplete_likelihood", _marginal_likelihood(prior, fragments, shift, covariance))

@@ -26,41 +26,46 @@ def _log_evidence(scatter: np.ndarray, dof: float, whitener: np.ndarray) -> np.n
     return (gammas - dof / 2 * np.log(m) - (nu + dof) / 2 * np.log1p(eigenvalues / m)).sum(axis=1)
 
 
-def _strength(scatters: np.ndarray, dofs: np.ndarray, target: np.ndarray) -> float:
-    """The posterior geometric mean of m. Unlike the best m, it moves smoothly with the data, even where they say little."""
-    whitener = whitener_of(target)
+def _strength(scatters: np.ndarray, dofs: np.ndarray, targets: np.ndarray) -> float:
+    """The posterior geometric mean of m, which unlike the best m moves smoothly with the data."""
     log_weight = -0.5 * np.log(_STRENGTHS)
-    for scatter, dof in zip(scatters[dofs > 0], dofs[dofs > 0], strict=True):
-        log_weight = log_weight + _log_evidence(scatter, dof, whitener)
+    for scatter, dof, whitener in zip(scatters, dofs, whitener_of(targets), strict=True):
+        if dof > 0:
+            log_weight = log_weight + _log_evidence(scatter, dof, whitener)
     return float(np.exp(special.softmax(log_weight) @ np.log(_STRENGTHS)))
 
 
 def _prior(
-    columns: np.ndarray, like: Scatter, moments: Moments, target: np.ndarray, strength: float, metric: np.ndarray
+    columns: np.ndarray, like: Scatter, moments: Moments, targets: np.ndarray, strength: float, covariances: np.ndarray
 ) -> CorrelatedNormals:
     # Wide enough to reach the farthest label, so that the mean's prior adds under one row's worth of covariance.
-    mean_count = 1 / (1 + np.square(moments.offset @ whitener_of(metric).T).sum(axis=1).max())
-    return CorrelatedNormals.prior(
-        columns, like, moments.centre, mean_count, strength * target, strength + len(columns) + 1
-    )
+    farthest = np.square(whitener_of(covariances) @ moments.offset[..., None]).sum(axis=1).max()
+    dof = strength + len(columns) + 1
+    return CorrelatedNormals.prior(columns, like, moments.centre, 1 / (1 + farthest), strength * targets, dof)
 
 
 def default_prior(
     columns: np.ndarray, complete: Scatter, fragments: Fragments, moments: Moments
 ) -> tuple[CorrelatedNormals, dict[str, float]]:
     """The prior, and its strengths by the names that `details` shows."""
-    diagonal = np.diag(moments.pooled_variance())
-    rows = completed(_prior(columns, complete, moments, diagonal, len(columns), diagonal), complete, fragments, moments)
+    shared, diagonal = len(complete.scatter) == 1, np.diag(moments.pooled_variance())[None]
+    widths = np.ones((1, len(columns))) if shared else np.sqrt(moments.narrowing())
+    narrowed = widths[:, :, None] * widths[:, None, :]
+    rows = complete
+    if len(fragments.y):
+        first = _prior(columns, complete, moments, diagonal * narrowed, len(columns), diagonal * narrowed)
+        rows = completed(first, complete, fragments, moments)
     # Filled-in cells are no evidence, so each scatter is scaled back to the rows that it rests on.
     share = effective_counts(complete, fragments) / np.maximum(rows.by_group(rows.count), 1)
     scatters, dofs = rows.scatter * share[:, None, None], rows.by_group(np.maximum(rows.count - 1, 0)) * share
 
-    to_diagonal = _strength(scatters.sum(axis=0)[None], dofs.sum(keepdims=True), diagonal)
+    to_diagonal = _strength(scatters.sum(axis=0, keepdims=True), dofs.sum(keepdims=True), diagonal)
     pooled = (scatters.sum(axis=0) + to_diagonal * diagonal) / (dofs.sum() + to_diagonal)
-    if len(scatters) == 1:
+    if shared:
         return _prior(columns, rows, moments, diagonal, to_diagonal, pooled), {"shrinkage_to_diagonal": to_diagonal}
-    to_pooled = _strength(scatters, dofs, pooled)
-    prior = replace(
-        _prior(columns, rows, moments, pooled, to_pooled, pooled), borrowed=to_pooled / (dofs.sum() + to_diagonal)
-    )
-    return prior, {"shrinkage_to_pooled": to_pooled, "shrinkage_to_diagonal": to_diagonal}
+    # The evidence assumes normal rows. Heavy tails make a label's scatter noisier, and also make noise in it cost more.
+    heaviness = float(np.average(moments.heaviness(), weights=moments.count))
+    to_pooled = heaviness**2 * _strength(scatters, dofs, pooled * narrowed)
+    prior = _prior(columns, rows, moments, pooled * narrowed, to_pooled, pooled * narrowed)
+    borrowed = widths * np.sqrt(to_pooled / (dofs.sum() + to_diagonal))
+    return replace(prior, borrowed=borrowed), {"shrinkage_to_pooled": to_pooled, "shrinkage_to_diagonal": to_diagonal}

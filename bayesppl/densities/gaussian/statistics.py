@@ -8,7 +8,7 @@ import numpy as np
 from ...data.frames import missing_patterns
 from ...data.layout import Layout, Rows
 from ...kernels.compiling import blocks, core_count, map_blocks
-from ...kernels.label_moments import columns_first, group_residuals
+from ...kernels.label_moments import columns_first, grouped
 from ..contract import State
 from ..factors.factor import Factor
 from ..factors.moments import Moments, block_rows, ratio, relabelled
@@ -33,15 +33,13 @@ class Scatter:
     @classmethod
     def of(cls, values: np.ndarray, y: np.ndarray, mean: np.ndarray, n_groups: int) -> Self:
         n_labels, width = mean.shape
-        by_column = columns_first(mean)
 
         def add_up(part: slice) -> np.ndarray:
             scatter = np.zeros((n_groups, width, width))
             for rows in blocks(len(y[part]), max(block_rows(width) // 4, 64 * n_groups, width)):
-                cells, labels = columns_first(values[part][rows]), y[part][rows].astype(np.int64)
-                edges = np.append(0, np.bincount(labels, minlength=n_labels).cumsum())
-                residuals = np.empty(cells.shape)
-                group_residuals(cells, labels, by_column, edges, residuals)
+                residuals, edges = grouped(columns_first(values[part][rows]), y[part][rows], n_labels)
+                for label in np.flatnonzero(np.diff(edges)):
+                    residuals[:, edges[label] : edges[label + 1]] -= mean[label, :, None]
                 for group, own in enumerate(np.split(residuals, edges[1:n_groups], axis=1)):
                     scatter[group] += own @ own.T
             return scatter

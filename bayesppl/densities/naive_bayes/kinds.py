@@ -1,4 +1,4 @@
-"""Each column's kind: as declared, or else inferred from the statistics, so that an update infers what a refit would."""
+"""Each column's kind: declared, or inferred from the statistics, so that an update infers what a refit would."""
 
 import numpy as np
 
