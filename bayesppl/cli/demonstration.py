@@ -18,47 +18,41 @@ from ..decisions.neyman_pearson import NeymanPearson
 from ..decisions.reject import Reject
 from ..densities.declared import density
 from ..fitting.training import fit
+from ..reporting.page import report
 from .messages import say, show
 from .outputs import require_free
 
 _SEED = 1
-#: Size, its unevenness, and three aspects of texture and shape. Their logarithms are close to normal.
-_MEASURES = ["worst radius", "radius error", "worst texture", "worst smoothness", "worst compactness"]
-_COLUMNS = [f"log {name}" for name in _MEASURES]
+#: Size, texture and two aspects of shape, which say little about one another within a diagnosis.
+_COLUMNS = ["worst radius", "worst texture", "worst smoothness", "worst symmetry"]
 _MISS, _ALARM = 10, 1
 _LOSS = Loss({"benign": {"benign": 0, "malignant": _MISS}, "malignant": {"benign": _ALARM, "malignant": 0}})
 
 
 @density
 def nuclei(x: Any, y: Any) -> None:
-    """Correlated, heavy-tailed measurements of cell nuclei: each diagnosis has its own centre, and they share a shape."""
+    """Positive, skewed measurements of cell nuclei, with a median and a spread for each diagnosis."""
     pm.modelcontext(None).add_coord("measure", _COLUMNS)
-    centre, scale = x.train[_COLUMNS].mean().to_numpy(), x.train[_COLUMNS].std().to_numpy()
-    shift = pm.Normal("shift", 0, 2, dims=("label", "measure"))
-    shape = pm.LKJCholeskyCov("shape", n=len(_COLUMNS), eta=2, sd_dist=pm.HalfNormal.dist(1), compute_corr=False)
-    chol = scale[:, None] * pm.expand_packed_triangular(len(_COLUMNS), shape)
-    pm.MvStudentT("measures", nu=8, mu=centre + scale * shift[y], chol=chol, observed=x[_COLUMNS])
+    log_median = pm.Normal("log_median", np.log(x.train[_COLUMNS].median().to_numpy()), 0.5, dims=("label", "measure"))
+    spread = pm.HalfNormal("spread", 0.5, dims=("label", "measure"))
+    pm.LogNormal("measures", log_median[y], spread[y], observed=x[_COLUMNS])
 
 
 def run_demo(output: Path) -> None:
-    from ..reporting.page import report
-
     require_free(output)
-    training, calibration, test = _biopsies()
-    show(
-        f"Wisconsin breast cancer data: {len(training)} biopsies to learn from, {len(calibration)} to calibrate rules "
-        f"on, and {len(test)} held out to judge them."
-    )
+    source = load_breast_cancer(as_frame=True)
+    rows = source.data[_COLUMNS].assign(diagnosis=source.target_names[source.target])
+    training, test = train_test_split(rows, test_size=0.4, stratify=rows["diagnosis"], random_state=_SEED)
+    show(f"Wisconsin breast cancer data: {len(training)} biopsies to learn from, and {len(test)} held out.")
     say("Compiling the model and sampling it with NUTS ...")
-    fitted = fit(nuclei, training, "diagnosis", draws=500, tune=500, seed=_SEED)
+    fitted = fit(nuclei, training, "diagnosis", seed=_SEED)
     show(f"\n{fitted}\n")
-    scored, truth = fitted.predict(calibration), calibration["diagnosis"]
     rules = {
         "Minimum error": MinError(),
         "Minimum risk": MinRisk(_LOSS),
         "Reject": Reject(min_proba=0.9, action="refer"),
-        "Neyman-Pearson": NeymanPearson("malignant", alpha=0.05).calibrate(scored, truth),
-        "Minimax": Minimax(_LOSS).calibrate(scored, truth),
+        "Neyman-Pearson": NeymanPearson("malignant", alpha=0.05).calibrate_from_model(fitted),
+        "Minimax": Minimax(_LOSS).calibrate_from_model(fitted),
     }
     prediction = fitted.predict(test)
     table = pd.DataFrame(
@@ -69,17 +63,9 @@ def run_demo(output: Path) -> None:
     )
     for name, rule in rules.items():
         show(f"{name}: {rule._policy()}")
+    show("The last two are calibrated from the model, so their promises are only as good as the model.")
     report(fitted, rules["Minimum risk"], test, output, seed=_SEED)
     show(f"\nWrote the report on the minimum-risk rule to {output}")
-
-
-def _biopsies() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    source = load_breast_cancer(as_frame=True)
-    rows = np.log(source.data[_MEASURES]).set_axis(_COLUMNS, axis=1)
-    rows["diagnosis"] = source.target_names[source.target]
-    training, rest = train_test_split(rows, train_size=0.45, stratify=rows["diagnosis"], random_state=_SEED)
-    calibration, test = train_test_split(rest, train_size=0.4, stratify=rest["diagnosis"], random_state=_SEED)
-    return training, calibration, test
 
 
 def _figures(evaluation: Evaluation) -> dict[str, str]:

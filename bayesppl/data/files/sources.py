@@ -56,8 +56,9 @@ def separator_of(head: list[str], preferred: str | None) -> str:
 
 def text_rows(lines: Iterable[str], sep: str) -> Iterator[Row]:
     # Strict parsing stops an open quote from swallowing rows, but it allows no space after a closing one.
-    spaced = re.compile(rf'(?<!")" +(?={re.escape(sep)}|\s*$)')
-    tidy = (spaced.sub('"', line) if '" ' in line else line for line in lines)
+    mark = re.escape(sep)
+    spaced = re.compile(rf'((?<!")"|(?<![^ {mark}])"") +(?={mark}|\s*$)')
+    tidy = (spaced.sub(r"\1", line) if '" ' in line else line for line in lines)
     number = 0
     try:
         for number, cells in enumerate(csv.reader(tidy, delimiter=sep, skipinitialspace=True, strict=True), 1):
