@@ -57,7 +57,7 @@ class Comparison(Result):
         return first._outcome.sample.mean(gaps, -widest, widest, first.prob)
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each density, best first: each figure, and its paired difference from the best with its interval."""
+        """A row per density, best first: each figure, its paired difference from the best, and that interval."""
         ranked = self._ranked()
         columns = {}
         for figure in _FIGURES:
@@ -65,7 +65,9 @@ class Comparison(Result):
             if not np.isnan(values).all():
                 gaps = np.transpose([self.difference(name, ranked[0], figure=figure) for name in ranked])
                 columns[figure] = values
-                columns |= dict(zip((f"{figure}_{end}" for end in ("difference", "lower", "upper")), gaps, strict=True))
+                columns |= dict(
+                    zip((f"{figure}_difference{end}" for end in ("", "_lower", "_upper")), gaps, strict=True)
+                )
         return pd.DataFrame(columns, index=pd.Index(ranked, name="density", tupleize_cols=False))
 
     def _ranked(self) -> list[Any]:

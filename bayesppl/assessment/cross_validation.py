@@ -80,7 +80,7 @@ def cross_validated(
     if method == "leave-one-out":
         rows = experiment.rows(np.arange(len(experiment.y)))
         fit = experiment.fit(rows)
-        if _uses_probabilities_alone(rule) and not getattr(fit._record.posterior, "tuned_on_labels", False):
+        if _uses_probabilities_alone(rule) and not fit._record.posterior.tuned_on_labels:
             try:
                 outcome = _closed_form(experiment, fit, fit._record.posterior.leave_one_out(rows), rule)
                 return reweighted(outcome, experiment.class_prior)

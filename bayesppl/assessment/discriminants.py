@@ -8,6 +8,7 @@ import xarray as xr
 from ..data.columns import Column
 from ..data.labels import as_coordinate, positions_of
 from ..errors import InputError, UnsupportedError, listed, require_count
+from ..fitting.record import Record
 from ..fitting.result import Fit
 from ..kernels.bayes_formula import log_of
 from .equations import Quadric, equation
@@ -19,13 +20,17 @@ _ROUNDING = 1e-11
 #: A feature this many standard deviations from 0 is written as an offset, or the printed digits would all cancel.
 _FAR = 1000
 
+#: quadratic, linear and constant, over labels.
+type Coefficients = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 def discriminants(fit: Fit) -> xr.Dataset:
     """The coefficients of g(x) = x'·quadratic·x + linear·x + constant = log P(label) + log p(x | label, θ).
 
     θ is known, a plug-in estimate or the posterior mean, so the softmax of g gives plug-in probabilities. The densities
     must be Gaussian, or of independent binary features. x is in the data's units; for a feature whose two levels are
-    text, it is 1 at the second level and 0 at the first, and the coordinate `term` says so.
+    text, it is 1 at the second level and 0 at the first, and the coordinate `term` says so. A constant
+    column, or a binary one that is alike in every label, has no terms.
 
     Returns
     -------
@@ -88,42 +93,52 @@ def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.where(np.abs(first - second) <= _ROUNDING * np.abs(first + second), 0.0, first - second)
 
 
-def _coefficients(fit: Fit, form: Gaussians | Tables, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _coefficients(fit: Fit, form: Gaussians | Tables, origin: np.ndarray) -> Coefficients:
     """Over labels, for x − origin."""
-    log_prior = log_of(fit._record.shares.mean)
+    record = fit._record
     if isinstance(form, Tables):
-        terms = [_binary(*pair) for pair in zip(fit._record.layout.columns, form.tables, strict=True)]
-        linear, constant = np.transpose(terms, (1, 2, 0))
-        return np.zeros((*linear.shape, len(terms))), linear, constant.sum(axis=1) + log_prior
-    means, covariances = form.means[0] - origin, form.covariances[0]
+        quadratic, linear, constant = _of_binary_features(record, [table[0] for table in form.tables])
+    else:
+        quadratic, linear, constant = _of_gaussians(record, form.means[0], form.covariances[0], origin)
+    return quadratic, linear, constant + log_of(record.shares.mean)
+
+
+def _of_gaussians(record: Record, means: np.ndarray, covariances: np.ndarray, origin: np.ndarray) -> Coefficients:
     # Invert the correlations, so that columns in very different units lose no digits.
     spread = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
     outer = spread[:, :, None] * spread[:, None, :]
-    precision = np.linalg.inv(covariances / outer) / outer
+    used = _used_columns(record, means[0])
+    precision = np.linalg.inv(covariances / outer) / outer * np.outer(used, used)
     precision = (precision + precision.mT) / 2
-    log_volume = np.linalg.slogdet(covariances / outer).logabsdet / 2 + np.log(np.sqrt(2 * np.pi) * spread).sum(axis=1)
-    linear = np.matvec(precision, means)
-    return 0.0 - precision / 2, linear, log_prior - log_volume - np.vecdot(linear, means) / 2
+    log_volume = np.linalg.slogdet(covariances / outer).logabsdet / 2 + np.log(np.sqrt(2 * np.pi) * spread) @ used
+    linear = np.matvec(precision, means - origin)
+    return 0.0 - precision / 2, linear, -log_volume - np.vecdot(linear, means - origin) / 2
 
 
-def _binary(column: Column, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """log P(x | label) as slope · x + intercept."""
-    proba = table[0]
-    if proba.shape[1] > 2:
-        raise UnsupportedError(
-            f"Column {column.name!r} takes {proba.shape[1]:,} values, and a discriminant is linear only in binary "
-            f"features. {_OTHERWISE}"
-        )
-    if proba.shape[1] < 2:
-        return np.zeros(len(proba)), np.zeros(len(proba))
-    if not proba.all():
-        raise UnsupportedError(
-            f"A label rules out a value of column {column.name!r}, so its weight is infinite. Fit with "
-            'estimate="posterior" and some smoothing.'
-        )
-    low, high = column.levels if column.levels and not _is_text(column) else (0, 1)
-    slope = np.log(proba[:, 1] / proba[:, 0]) / (float(high) - float(low))
-    return slope, np.log(proba[:, 0]) - slope * low
+def _used_columns(record: Record, row: np.ndarray) -> np.ndarray:
+    """False for a column that the density ignores, such as a constant one: alone, it has no log density."""
+    return record.posterior.log_density(np.where(np.eye(len(row)), row, np.nan)).any(axis=1)
+
+
+def _of_binary_features(record: Record, tables: list[np.ndarray]) -> Coefficients:
+    n_labels, columns = record.layout.n_labels, record.layout.columns
+    linear, constant = np.zeros((n_labels, len(columns))), np.zeros(n_labels)
+    telling = [at for at, table in enumerate(tables) if np.ptp(table, axis=0).any()]
+    for at in telling:
+        if tables[at].shape[1] > 2:
+            raise UnsupportedError(
+                f"Column {columns[at].name!r} takes {tables[at].shape[1]:,} values, and a discriminant is linear only "
+                f"in binary features. {_OTHERWISE}"
+            )
+        if not tables[at].all():
+            raise UnsupportedError(
+                f"A label rules out a value of column {columns[at].name!r}, so its weight is infinite. Fit with "
+                'estimate="posterior" and some smoothing.'
+            )
+        first, second = map(float, (0, 1) if _is_text(columns[at]) else columns[at].levels or (0, 1))
+        linear[:, at] = np.log(tables[at][:, 1] / tables[at][:, 0]) / (second - first)
+        constant += np.log(tables[at][:, 0]) - linear[:, at] * first
+    return np.zeros((*linear.shape, len(columns))), linear, constant
 
 
 def _is_text(column: Column) -> bool:

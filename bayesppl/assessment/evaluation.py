@@ -73,7 +73,8 @@ class Evaluation(Result):
     def expected_risk(self) -> Estimate:
         """The mean loss that the model itself expected on the rows that `risk` covers."""
         expected = self._outcome.expected_loss
-        return self._outcome.sample.mean(expected, np.fmin.reduce(expected), np.fmax.reduce(expected), self.prob)
+        least, most = (end.reduce(expected, initial=np.nan) for end in (np.fmin, np.fmax))
+        return self._outcome.sample.mean(expected, least, most, self.prob)
 
     @cached_property
     def log_loss(self) -> Estimate:

@@ -79,7 +79,12 @@ class Experiment:
         return Rows(layout, layout.encode(part, training=True), self.y[positions])
 
     def fit(self, rows: Rows) -> Fit:
-        return Fit(train(self.density, rows, replace(self.options, progress=False), self.class_prior))._announced()
+        try:
+            return Fit(train(self.density, rows, replace(self.options, progress=False), self.class_prior))._announced()
+        except InputError as error:
+            if len(rows) == len(self.y):
+                raise
+            raise InputError(f"Fitting a fold's {len(rows):,} of the {len(self.y):,} rows failed. {error}") from None
 
     def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold]:
         """Fit, calibrate by "held-out" or "model" if at all, and decide the test rows."""

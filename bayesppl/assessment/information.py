@@ -22,10 +22,11 @@ from ..fitting.result import Fit
 from ..kernels.compiling import blocks
 from ..progress import track
 from .parameters import require_fit
-from .unmeasured import NODES, Support, integrated, marginal_sample
+from .quadrature import integrated
+from .unmeasured import Support, marginal_sample
 
 _BLOCK_NUMBERS = 1_000_000
-_COUNTS_MISSED = 1e-7
+_COUNTS_MISSED = 1e-9
 _MASS_MISSED = 0.02
 
 
@@ -67,12 +68,12 @@ def value_of_information(
     steps = []
     for slot in np.flatnonzero(wanted.any(axis=0)):
         support, chosen = Support.of(record, columns[slot], sample), np.flatnonzero(wanted[:, slot])
-        numbers_a_row = (len(support.atoms) + NODES * bool(len(support.edges))) * max(values.shape[1], *table.shape[1:])
-        steps += [(slot, support, chosen[part]) for part in blocks(len(chosen), _BLOCK_NUMBERS // (numbers_a_row or 1))]
+        numbers_a_row = support.most_nodes * max(values.shape[1], *table.shape[1:])
+        steps += [(slot, support, chosen[part]) for part in blocks(len(chosen), _BLOCK_NUMBERS // numbers_a_row)]
     worth, rough = np.full(wanted.shape, np.nan), np.zeros(len(columns), dtype=bool)
     for slot, support, chosen in track(steps, "Value of information", show=record.options.progress):
         worth[chosen, slot], missed = rows.take(chosen).worth(columns[slot], support)
-        rough[slot] |= (missed > _MASS_MISSED).any()
+        rough[slot] |= (np.abs(missed) > _MASS_MISSED).any()
     if rough.any():
         warn(
             f"Over the values of {listed(np.array(fit.features)[rough])}, the density does not add up to the density "
@@ -96,27 +97,33 @@ class _Rows:
         return type(self)(self.posterior, *parts)
 
     def worth(self, column: int, support: Support) -> tuple[np.ndarray, np.ndarray]:
-        """The expected saving, and how much probability the nodes missed or overcounted."""
+        """The expected saving, and how much probability the nodes missed; negative if they overcounted."""
         n_rows, atoms = len(self.values), support.atoms
         if not len(support.edges) and len(atoms) < 2:
             return np.zeros(n_rows), np.zeros(n_rows)
         log_mass = self._score(column, np.tile(atoms, (n_rows, 1)))
-        if support.whole:
-            saving, missed = self._expected(log_mass) if len(atoms) else (np.zeros(n_rows), np.ones(n_rows))
-            if len(far := np.flatnonzero(missed > _COUNTS_MISSED)):
-                saving[far], missed[far] = self.take(far)._integrated(column, support, log_mass[far, :0])
-            return saving, missed
-        return self._integrated(column, support, log_mass) if len(support.edges) else self._expected(log_mass)
+        if support.counts is None:
+            return self._integrated(column, support, log_mass) if len(support.edges) else self._expected(log_mass)
+        saving, missed = self._expected(log_mass)
+        if len(support.counts) and len(far := np.flatnonzero(missed > _COUNTS_MISSED)):
+            rows = self.take(far)
+            saving[far], missed[far] = rows._expected(rows._score(column, np.tile(support.counts, (len(far), 1))))
+        if len(far := np.flatnonzero(missed > _COUNTS_MISSED)):
+            saving[far], missed[far] = self.take(far)._integrated(column, support, log_mass[far, :0])
+        return saving, missed
 
     def _integrated(self, column: int, support: Support, log_atoms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def score(nodes: np.ndarray) -> np.ndarray:
-            if support.whole:  # A sum over whole numbers is the integral of a staircase.
+            if support.counts is not None:  # A sum over whole numbers is the integral of a staircase.
                 return self._score(column, np.round(nodes) + 0.0)
+            cells = np.exp(nodes) if support.logarithmic else nodes
             # An atom's probability is no density, so step off it.
-            beside = np.isin(nodes, support.atoms) * 1e-9 * (np.abs(nodes) + np.diff(support.edges).min())
-            return self._score(column, nodes + beside)
+            cells = cells + np.isin(cells, support.atoms) * 1e-9 * np.maximum(
+                np.abs(cells), np.diff(support.edges).min()
+            )
+            return self._score(column, cells) + support.logarithmic * nodes[..., None]
 
-        return self._expected(integrated(score, self._saving, len(self.values), support.edges, log_atoms))
+        return self._expected(np.hstack([log_atoms, integrated(score, self._saving, len(self.values), support.edges)]))
 
     def _score(self, column: int, nodes: np.ndarray) -> np.ndarray:
         if not nodes.size:
@@ -128,14 +135,14 @@ class _Rows:
         return np.where(log_density < np.inf, log_density, -np.inf)
 
     @cached_property
-    def _regrets(self) -> np.ndarray:
+    def _gains(self) -> np.ndarray:
         """P(label) × what each action saves against the one that is best now, as (row, label, action)."""
         table = np.broadcast_to(self.table, (len(self.values), *self.table.shape[1:]))
         now = table[np.arange(len(table)), least_risky(conditional_risk(self.proba, self.table))]
         return ((now[:, None] - table) * self.proba[:, None]).mT
 
     def _saving(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        savings = np.einsum("rnk,rka->arn", mass, self._regrets, order="C")
+        savings = np.einsum("rnk,rka->arn", mass, self._gains, order="C")
         return savings.max(axis=0), savings.argmax(axis=0)
 
     def _expected(self, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -144,7 +151,7 @@ class _Rows:
         found, possible = np.isfinite(total), self.proba > 0
         mass = np.exp(log_mass - np.where(found, total, 0.0)[:, None])
         log_ratio = np.subtract(total, self.log_density, out=np.zeros(total.shape), where=possible)
-        return self._saving(mass)[0].sum(axis=1), (self.proba * np.abs(np.expm1(log_ratio.clip(max=1)))).sum(axis=1)
+        return self._saving(mass)[0].sum(axis=1), -np.vecdot(self.proba, np.expm1(log_ratio.clip(max=1)))
 
 
 def _prices(costs: Any, features: tuple[str, ...]) -> np.ndarray:

@@ -13,6 +13,8 @@ import numpy as np
 from ..kernels.bayes_formula import log_of
 
 _BISECTIONS = 40
+#: A contour need only pass near its saddle point.
+_ROUGH_BISECTIONS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +44,18 @@ class GaussianPair:
 
     def cumulant(self, s: np.ndarray) -> np.ndarray:
         """`s` may be complex."""
-        s = s[:, None]
-        blend = s + (1 - s) * self.ratio
-        return ((1 - s) * (np.log(self.ratio) - s * self.shift**2 / blend) - np.log(blend)).sum(axis=1) / 2
+        blend = s[:, None] + (1 - s[:, None]) * self.ratio
+        log_blend = np.log(np.abs(blend)).sum(axis=1)
+        if np.iscomplexobj(blend):  # NumPy's complex logarithm is several times slower than its two parts.
+            log_blend = log_blend + 1j * np.angle(blend).sum(axis=1)
+        return ((1 - s) * (np.log(self.ratio).sum(axis=1) - s * (self.shift**2 / blend).sum(axis=1)) - log_blend) / 2
 
     def derivatives(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        s, ratio, squared = s[:, None], self.ratio, self.shift**2
+        s, ratio = s[:, None], self.ratio
         blend = s + (1 - s) * ratio
-        slope = squared * (s**2 - (1 - s) ** 2 * ratio) / blend**2 - np.log(ratio) - (1 - ratio) / blend
-        curvature = 2 * squared * ratio / blend**3 + ((1 - ratio) / blend) ** 2
+        distance, change = (self.shift / blend) ** 2, (1 - ratio) / blend
+        slope = distance * (s**2 - (1 - s) ** 2 * ratio) - np.log(ratio) - change
+        curvature = 2 * distance * ratio / blend + change**2
         return slope.sum(axis=1) / 2, curvature.sum(axis=1) / 2
 
 
@@ -95,7 +100,7 @@ type Pair = GaussianPair | DiscretePair
 def lowest_point(pair: Pair, log_odds: np.ndarray, *, poles: bool = False) -> np.ndarray:
     """The s in [0, 1] that minimises the convex K(s) + s·log_odds, less log s(1 − s) with `poles`."""
     s = np.full(len(log_odds), 0.5)
-    for step in range(2, _BISECTIONS + 2):
+    for step in range(2, (_ROUGH_BISECTIONS if poles else _BISECTIONS) + 2):
         slope = pair.derivatives(s)[0] + log_odds + (1 / (1 - s) - 1 / s if poles else 0)
         s -= np.sign(slope) / 2**step
     return s

@@ -12,9 +12,9 @@ from .pairs import GaussianPair, lowest_point
 #: tan 22.5°: midway between the vertical, and 45° where a direction of equal variances would stop decaying.
 _BEND = 0.414
 _REACH = 32.0
-_NEGLIGIBLE = 1e-14
+_NEGLIGIBLE = 1e-12
 #: Halving the step about squares the error, so steps that agree this well leave much less than this.
-_AGREEMENT = 1e-7
+_AGREEMENT = 1e-6
 
 
 def quadratic_form_error(pair: GaussianPair, log_prior: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ def quadratic_form_error(pair: GaussianPair, log_prior: np.ndarray) -> np.ndarra
     likely_bend = np.where(slopes.sum(axis=1) / 2 + log_odds > 0, -_BEND, _BEND)
     integral, doubt = np.full(len(saddle), np.nan), np.full(len(saddle), np.inf)
     # A direction of nearly equal variances can make that the wrong side, so try the other, then finer steps.
-    for step, side in ((0.08, 1), (0.08, -1), (0.02, 1), (0.02, -1), (0.005, 0)):
+    for step, side in ((0.1, 1), (0.1, -1), (0.025, 1), (0.025, -1), (0.005, 0)):
         draws = np.flatnonzero(doubt > _AGREEMENT)
         if not len(draws):
             break
