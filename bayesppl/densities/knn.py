@@ -107,7 +107,7 @@ class KNNPosterior(MemorisedPosterior):
         self, rows: Rows, options: Options, scaling: Scaling, k: int | None, most_groups: int | None = None
     ) -> None:
         super().__init__(rows, options, scaling, most_groups)
-        self.counts = rows.label_counts
+        self.counts, self.tuned_on_labels = rows.label_counts, k is None
         self.k = self._best_k() if k is None else int(k)
 
     @cached_property

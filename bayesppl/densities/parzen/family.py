@@ -82,7 +82,7 @@ class ParzenPosterior(MemorisedPosterior):
         most_groups: int | None = None,
     ) -> None:
         super().__init__(rows, options, scaling, most_groups)
-        self.kernel = kernel
+        self.kernel, self.tuned_on_labels = kernel, bandwidth is None
         self.bandwidth = best_bandwidth(self.sample, self._windows) if bandwidth is None else float(bandwidth)
 
     @cached_property
