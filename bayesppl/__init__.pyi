@@ -1,3 +1,4 @@
+from . import distributed as distributed
 from . import plot as plot
 from .assessment.bayes_error import bayes_error as bayes_error
 from .assessment.bootstrap import bootstrap_error as bootstrap_error

@@ -3,14 +3,26 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _QUIET_SECONDS = 1.0
 _one_bar = threading.Lock()
+_silent = ContextVar("silent", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def track[T](steps: Sequence[T], description: str, *, show: bool = True) -> Iterator[T]:
     """Yield the steps. Once they have taken a second, draw a bar, unless an outer job already has one."""
-    if not show or len(steps) < 2 or not _one_bar.acquire(blocking=False):
+    if not show or _silent.get() or len(steps) < 2 or not _one_bar.acquire(blocking=False):
         yield from steps
         return
     try:

@@ -152,7 +152,9 @@ def test_a_far_row_has_finite_probabilities(name):
 @every_family
 def test_every_rule_decides(name):
     model, held_out = fitted(name), table(300, 4)
-    loss = bp.Loss({"run": {"fine": 0, "worn": 9}, "replace": 3, "inspect": {"fine": 1, "worn": 4}})
+    loss = bp.Loss(
+        {"run": {"fine": 0, "worn": 9}, "replace": {"fine": 3, "worn": 0}, "inspect": {"fine": 1, "worn": 4}}
+    )
     rules = [
         bp.MinRisk(loss, max_share={"inspect": 0.1}),
         bp.Reject(min_stability=0.9),
@@ -250,7 +252,9 @@ def test_collinear_columns_give_sensible_probabilities(name):
 @pytest.mark.parametrize("labels", [pd.array([False, True], "bool"), pd.array([-1, 7], "Int64")], ids=["bool", "Int64"])
 def test_labels_come_back_as_they_went_in(name, labels):
     model = fit(name, TRAIN.iloc[:40].assign(state=labels[np.arange(40) % 2]))
-    assert [(type(label), label) for label in model.labels] == [(type(label), label) for label in labels.tolist()]
+    assert [(type(label), label) for label in model.labels] == [
+        (type(label), label) for label in pd.Series(labels).tolist()
+    ]
     assert bp.MinError().decide(model.predict(QUERY)).action.dtype.kind == labels.dtype.kind
 
 

@@ -116,8 +116,9 @@ class Decision(Result):
         The last two score the rows under every draw; `spread=False` skips them. Without draws they are left out.
         """
         table = self.prediction.to_pandas()
-        table.insert(0, "action", self.action.values.copy())
-        table.insert(1, "reason", self.reason.values.copy())
+        text = all(isinstance(action, str) for action in self.actions)
+        table.insert(0, "action", pd.array(self.action.values, "str") if text else self.action.values.copy())
+        table.insert(1, "reason", pd.array(self.reason.values, "str"))
         table["risk"], table["margin"] = self._taken_risk, self.margin.values
         if spread and self.prediction._has_draws:
             table["stability"], table["regret"] = self._choice.stability_and_regret

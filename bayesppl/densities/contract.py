@@ -64,6 +64,8 @@ class Posterior(ABC):
     trace: xr.DataTree | None = None
     #: How many rows of each label can be simulated and scored in a few seconds.
     affordable_rows: int = 200_000
+    #: The labels chose something that `leave_one_out` keeps fixed (bins, edges, a bandwidth), so it flatters.
+    tuned_on_labels: bool = False
 
     @abstractmethod
     def log_density(self, values: np.ndarray) -> np.ndarray:

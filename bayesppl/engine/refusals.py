@@ -41,7 +41,7 @@ def _check_observations(traced: Traced) -> None:
                 'x.train. Write observed=x["a"] or observed=x[["a", "b"]], and move the rest into the distribution '
                 "or the table:\n"
                 '    pm.LogNormal("a", mu[y], sigma[y], observed=x["a"])  # not observed=pm.math.log(x["a"])\n'
-                '    pm.Normal("a", mu[y], sigma[y], observed=x["a"])  # not observed=x["a"][y == 0]'
+                '    pm.Normal("a", mu[y], sigma[y], observed=x["a"])  # not observed=x["a"][pm.math.eq(y, 0)]'
             )
 
 
@@ -80,7 +80,7 @@ def _check_columns(traced: Traced) -> None:
         raise InputError(
             f"Column {listed(names[at] for at in error.args[1][1:])} appears in its own distribution, directly or "
             "through another column, so this is not a density. Let each column depend only on earlier ones, and take "
-            "summaries from the training frame:\n"
+            "summaries across rows from the training frame:\n"
             '    pm.Normal("a", mu[y] + x.train["a"].mean(), 1, observed=x["a"])  # not x["a"].mean()'
         ) from None
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor
 from pytensor.scalar import Cast
+from pytensor.tensor import TensorType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from ..data.frames import find_column
 from ..data.layout import Layout, Rows
@@ -38,6 +39,24 @@ class Source:
         return (None, len(self.columns)) if self.is_matrix else (None,)
 
 
+class _RowVariable(TensorSharedVariable):
+    """A symbolic column. PyTensor's `y == 1` is plain False, which would silently drop a term from the density."""
+
+    __hash__ = TensorSharedVariable.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float | str | np.number):
+            raise InputError(
+                f"The density compares {self.name} with == or !=, which PyTensor does not apply row by row. Write "
+                f"pm.math.eq({self.name}, 1) or pm.math.neq; labels and categories are integer codes there."
+            )
+        return self is other
+
+
+def _shared(value: np.ndarray, name: str, shape: tuple[int | None, ...]) -> Variable:
+    return _RowVariable(type=TensorType(value.dtype.name, shape), value=value, strict=False, name=name)
+
+
 class Columns:
     """The `x` of a declared density: `x["a"]` is a symbolic column, `x[["a", "b"]]` a matrix, `x.train` a frame."""
 
@@ -60,8 +79,9 @@ class Columns:
         whole = all(layout.columns[at].categorical or at in self._integers for at in columns)
         source = Source(columns, is_matrix, "int64" if whole else "float64")
         if source not in self._read:
-            name = f"x[{listed(layout.names[at] for at in columns)}]{len(self._read)}"
-            self._read[source] = pytensor.shared(source.take(self._filled), name=name, shape=source.shape)
+            names = [layout.names[at] for at in columns]
+            name = f"x[{names if is_matrix else names[0]!r}]"
+            self._read[source] = _shared(source.take(self._filled), name, source.shape)
         return self._read[source]
 
 
@@ -95,7 +115,7 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
     layout = rows.layout
     levels = {f"{column.name}_level": column.levels for column in layout.columns if column.levels}
     x = Columns(rows, integers)
-    y = pytensor.shared(rows.y[:1] if one_label else rows.y.copy(), name="y", shape=(1 if one_label else None,))
+    y = _shared(np.array(rows.y[:1] if one_label else rows.y, dtype=np.int64), "y", (1 if one_label else None,))
     # PyMC warns as it imputes constant observations; those are refused afterwards with a better message.
     with pm.Model(coords={"label": layout.labels, **levels}, model=None) as model, warnings.catch_warnings():
         warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)

@@ -1,0 +1,70 @@
+"""Deciding the rows of a Dask DataFrame. This needs the optional extra `dask`."""
+
+import pickle
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+
+from .data.frames import as_frame, find_column
+from .decisions.rule import Rule
+from .errors import InputError, import_extra, listed
+from .fitting.result import Fit
+from .progress import silenced
+
+__all__ = ["decide"]
+
+_unpacking = threading.Lock()
+
+
+def decide(
+    fit: Fit, rule: Rule, frame: Any, *, class_prior: Any = None, keep: Sequence[str] = (), spread: bool = True
+) -> Any:
+    """A lazy Dask DataFrame with the columns of `Decision.to_pandas`, equal to deciding all rows in memory.
+
+    Parameters
+    ----------
+    fit : Fit
+        Of any family. Each worker process unpacks it, and compiles a declared density, once.
+    rule : a rule, calibrated if it needs to be
+    frame : Dask DataFrame
+    class_prior : mapping, optional
+    keep : list of str
+        Input columns to copy to the front of the result, such as an identifier.
+    spread : bool
+        False skips stability and regret, which score every row under every draw.
+    """
+    dataframe = import_extra("dask.dataframe", "dask", "bayesppl.distributed")
+    if not isinstance(frame, dataframe.DataFrame):
+        raise InputError(
+            f"frame is a {type(frame).__name__}, not a Dask DataFrame. Use rule.decide(fit.predict(frame))."
+        )
+    settings = (rule, class_prior, [keep] if isinstance(keep, str) else list(keep), spread)
+    # Deciding no rows gives the columns, and raises now what would otherwise fail in every task.
+    meta = _decide(fit, frame._meta, *settings)
+    packed = import_extra("dask", "dask", "bayesppl.distributed").delayed(pickle.dumps((fit, settings)), pure=True)
+    return frame.map_partitions(_decide_partition, packed, meta=meta, enforce_metadata=False)
+
+
+def _decide_partition(partition: pd.DataFrame, packed: bytes) -> pd.DataFrame:
+    with _unpacking:
+        fit, settings = _unpack(packed)
+    with silenced():
+        return _decide(fit, partition, *settings)
+
+
+@lru_cache(maxsize=2)
+def _unpack(packed: bytes) -> Any:
+    """Kept between tasks, so that what the fit has compiled is kept too."""
+    return pickle.loads(packed)
+
+
+def _decide(fit: Fit, rows: pd.DataFrame, rule: Rule, class_prior: Any, keep: list[str], spread: bool) -> pd.DataFrame:
+    rows = as_frame(rows)
+    table = rule.decide(fit.predict(rows, class_prior=class_prior), rows).to_pandas(spread=spread)
+    names = [find_column(rows.columns, name, "column to keep") for name in keep]
+    if clashing := [name for name in names if name in table]:
+        raise InputError(f"The result has its own column {listed(clashing)}. Rename the one to keep.")
+    return pd.concat([rows[names], table], axis="columns") if names else table

@@ -1,0 +1,31 @@
+import warnings
+
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+import bayesppl as bp
+
+
+@pytest.fixture(scope="session")
+def fit_on_prior_draws():
+    """Fit with prior draws in place of NUTS: enough to check scoring, which is exact for any draws."""
+
+    def prior_draws(model, *, draws, chains, seed, **_):
+        drawn = pm.draw(model.free_RVs, draws=draws * chains, random_seed=seed, mode="FAST_COMPILE")
+        posterior = {
+            rv.name: (("chain", "draw", *(f"{rv.name}{axis}" for axis in range(rv.ndim))), values[None])
+            for rv, values in zip(model.free_RVs, drawn, strict=True)
+        }
+        energy = np.random.default_rng(seed).normal(size=(1, draws))
+        stats = {"diverging": (("chain", "draw"), energy > 99), "energy": (("chain", "draw"), energy)}
+        return xr.DataTree.from_dict({"posterior": xr.Dataset(posterior), "sample_stats": xr.Dataset(stats)})
+
+    def fit(density, data, target, draws=20):
+        with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+            patch.setattr("bayesppl.densities.declared_posterior.sample", prior_draws)
+            warnings.filterwarnings("ignore", "The sampling has problems")
+            return bp.fit(density, data, target, draws=draws, chains=1, seed=0, progress=False)
+
+    return fit
