@@ -21,8 +21,8 @@ class AveragedNetworks(LearnedNetwork):
         return None
 
     def details(self) -> dict[str, Any]:
-        parents = np.unique(self.graphs.parents[..., 1])
-        return super().details() | {"parents": [self.layout.names[at] for at in parents if at >= 0]}
+        varying = np.flatnonzero(self.coding.sizes > 1)
+        return super().details() | {"parents": [self.layout.names[at] for at in varying]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +50,14 @@ class AODE(NetworkFamily):
     _has_model: ClassVar[bool] = False
     _network: ClassVar[type[LearnedNetwork]] = AveragedNetworks
 
+    @property
+    def _learns_edges(self) -> bool:
+        return False
+
     def _graphs(self, rows: CodedRows) -> Graphs:
-        parents = rows.possible_parents()
         require_memory(
-            _TABLE_OVERHEAD * len(parents) * len(rows.sizes),
+            _TABLE_OVERHEAD * len(rows.sizes) ** 2,
             f"A table for every pair of {len(rows.sizes):,} columns",
             "Choose fewer features, or use bp.NaiveBayes.",
         )
-        return star_graphs(rows, parents)
+        return star_graphs(rows, rows.varying)

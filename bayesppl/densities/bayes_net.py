@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from ..data.frames import find_column
-from ..errors import InputError, require_choice, warn
+from ..errors import InputError, listed, require_choice, warn
 from .networks.coding import CodedRows
 from .networks.family import NetworkFamily
 from .networks.graphs import Graphs, parents_first
@@ -50,6 +50,10 @@ class BayesNet(NetworkFamily):
             _require_no_cycle(edges)
             object.__setattr__(self, "edges", edges)
 
+    @property
+    def _learns_edges(self) -> bool:
+        return self.edges is None
+
     def _graphs(self, rows: CodedRows) -> Graphs:
         parents = learn_parents(rows, self.score) if self.edges is None else _given_parents(self.edges, rows)
         return Graphs.of(rows.layout, rows.sizes, parents, label_table=bool(parents[-1]))
@@ -84,8 +88,17 @@ def _given_parents(edges: Sequence[tuple[str, str]], rows: CodedRows) -> list[li
         warn(f"No edge touches the target {target!r}, so every row gets the class prior. Add its edges.")
     varies = [*(rows.sizes > 1), True]
     parents: list[list[int]] = [[] for _ in names]
+    starves, starved = rows.starves(), []
     for edge in found:
         parent, child = map(names.get_loc, edge)
         if varies[parent] and varies[child]:
             parents[child].append(parent)
+            if starves[parent, child]:
+                starved.append(edge)
+    if starved:
+        warn(
+            f"In some label, the parent in {listed(starved)} is missing in most rows that have the child. The child's "
+            "table counts only rows that have its parents, so it may be far off. Drop the edge, or give the missing "
+            "cells a level of their own."
+        )
     return parents

@@ -52,6 +52,10 @@ class SPODE(NetworkFamily):
         if self.parent is not None:
             object.__setattr__(self, "parent", str(self.parent))
 
+    @property
+    def _learns_edges(self) -> bool:
+        return self.parent is None
+
     def _graphs(self, rows: CodedRows) -> Graphs:
         if self.parent is None:
             return star_graphs(rows, _best_parent(rows))
@@ -64,15 +68,15 @@ class SPODE(NetworkFamily):
 def star_graphs(rows: CodedRows, super_parents: np.ndarray) -> Graphs:
     """One graph for each super-parent; naive Bayes if there is none."""
     centre = (super_parents if len(super_parents) else np.array([-1]))[:, None]
-    is_child = np.arange(len(rows.sizes)) != centre
-    order = np.argsort(is_child, axis=1, kind="stable")
-    return Graphs.of_trees(rows.layout, rows.sizes, np.where(is_child, centre, -1), order)
+    is_other = np.arange(len(rows.sizes)) != centre
+    parent = np.where(is_other & ~rows.starves()[centre[:, 0], :-1], centre, -1)
+    return Graphs.of_trees(rows.layout, rows.sizes, parent, np.argsort(is_other, axis=1, kind="stable"))
 
 
 def _best_parent(rows: CodedRows) -> np.ndarray:
-    candidates = rows.possible_parents()
     gains, _ = log_likelihood_gains(rows)
-    free = rows.sizes - 1
-    added_parameters = rows.layout.n_labels * free * (free.sum() - free)
-    bic = np.round(gains.sum(axis=1) - np.log(len(rows.y)) / 2 * added_parameters, 6)
-    return candidates[np.argsort(-bic[candidates], kind="stable")[:1]]
+    free, is_child = rows.sizes - 1, ~rows.starves()[:-1, :-1]
+    np.fill_diagonal(is_child, False)
+    gains -= np.log(len(rows.y)) / 2 * rows.layout.n_labels * np.outer(free, free)
+    bic = np.round(gains.sum(axis=1, where=is_child), 6)
+    return rows.varying[np.argsort(-bic[rows.varying], kind="stable")[:1]]

@@ -50,20 +50,14 @@ class TAN(NetworkFamily):
     _network: ClassVar[type[LearnedNetwork]] = TreeNetwork
 
     def _graphs(self, rows: CodedRows) -> Graphs:
-        """Prim's maximum spanning tree, grown from the first of the most complete columns."""
-        n_columns, candidates = len(rows.sizes), rows.possible_parents()
-        parent, order = np.full(n_columns, -1), np.arange(n_columns)
-        if len(candidates):
-            gains, _ = log_likelihood_gains(rows)
-            may_be_parent, placed = np.isin(order, candidates), np.zeros(n_columns, dtype=bool)
-            best = np.zeros(n_columns)
-            best[candidates[np.argmin((rows.codes[:, candidates] < 0).sum(axis=0))]] = np.inf
-            for step in range(n_columns):
-                # Columns that can only be leaves come last, when every possible parent has made its offer.
-                waiting = np.flatnonzero(~placed & (may_be_parent | (step >= len(candidates))))
-                order[step] = node = waiting[np.argmax(best[waiting])]
-                placed[node] = True
-                if may_be_parent[node]:
-                    better = ~placed & ((gains[node] > best) | (parent < 0))
-                    parent[better], best[better] = node, gains[node, better]
+        """Prim's maximum spanning tree. A column that no parent suits starts a tree, the most complete one first."""
+        gains, _ = log_likelihood_gains(rows)
+        suits = ~rows.starves()[:-1, :-1] & (rows.sizes > 1)[:, None]
+        parent, order = np.full(len(gains), -1), np.arange(len(gains))
+        best, waiting = -1.0 - rows.missing_cells, np.ones(len(gains), dtype=bool)
+        for step in range(len(gains)):
+            order[step] = node = np.argmax(np.where(waiting, best, -np.inf))
+            waiting[node] = False
+            better = waiting & suits[node] & (rows.sizes > 1) & (gains[node] > best)
+            parent[better], best[better] = node, gains[node, better]
         return Graphs.of_trees(rows.layout, rows.sizes, parent[None], order[None])

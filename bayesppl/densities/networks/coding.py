@@ -9,8 +9,9 @@ from ...data.layout import Layout, Rows
 from ..contract import State
 from .coders import KINDS, Atoms, Coder, Histogram, learn_coder
 
-#: A label with fewer rows says nothing about which columns tend to be missing.
-_FEWEST_ROWS = 5
+#: A parent starves a child if, in a label where the child has at least the fewest rows, it comes with less than
+#: this share of them and with less than enough.
+_FEWEST_ROWS, _LEAST_SHARE, _ENOUGH_ROWS = 10, 1 / 3, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,11 @@ class Coding:
     @property
     def binned(self) -> dict[int, Atoms | Histogram]:
         return {at: coder for at, coder in enumerate(self.coders) if isinstance(coder, Atoms | Histogram)}
+
+    @property
+    def has_chosen_cuts(self) -> bool:
+        """False where each value of every numeric column is a bin of its own."""
+        return any(coder.size < len(coder.share) for coder in self.binned.values())
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Codes as (row, node), −1 where missing. The last node is the label's, and always 0."""
@@ -78,17 +84,19 @@ class CodedRows:
     def varying(self) -> np.ndarray:
         return np.flatnonzero(self.sizes > 1)
 
-    def possible_parents(self) -> np.ndarray:
-        """The columns that vary and that no label lacks much more often than its other columns.
+    @property
+    def missing_cells(self) -> np.ndarray:
+        return (self.codes[:, :-1] < 0).sum(axis=0)
 
-        A table counts only the rows that have its parents, so a parent that is often missing would starve its children.
+    def starves(self) -> np.ndarray:
+        """Whether a node is too seldom seen with another to be its parent, as (parent, child), the label last.
+
+        A table counts only the rows that have all of its nodes, so such an edge would waste the child's cells.
         """
-        varying = self.varying
-        if not len(varying):
-            return varying
-        present = self.codes[:, varying] >= 0
-        sound = np.ones(len(varying), dtype=bool)
-        for label in np.flatnonzero(np.bincount(self.y) >= _FEWEST_ROWS):
-            seen = present[self.y == label].sum(axis=0)
-            sound &= 2 * seen >= seen.max()
-        return varying[sound]
+        starves = np.zeros((len(self.sizes) + 1,) * 2, dtype=bool)
+        incomplete = np.flatnonzero(self.missing_cells)
+        for label in np.unique(self.y) if len(incomplete) else ():
+            present = (self.codes[self.y == label] >= 0).astype(np.float32)
+            rows, together = present.sum(axis=0), present[:, incomplete].T @ present
+            starves[incomplete] |= (rows >= _FEWEST_ROWS) & (together < np.minimum(_LEAST_SHARE * rows, _ENOUGH_ROWS))
+        return starves

@@ -37,8 +37,8 @@ def named_tables(graphs: Graphs, cells: np.ndarray) -> Iterator[NamedTable]:
             axes = graphs.axes(graph, node)
             values = np.moveaxis(graphs.table(cells, graph, node), axes.index(node) - len(axes), -1)
             axes = [*(axis for axis in axes if axis != node), node]
-            # Among several graphs, the parent tells a node's tables apart.
-            given = "".join(f"|{names[axis]}" for axis in axes[:-1] if axis != graphs.label and len(graphs) > 1)
+            root = graphs.order[graph, 0]  # Among several graphs, it tells a node's tables apart.
+            given = f"|{names[root]}" if len(graphs) > 1 and root != node else ""
             yield NamedTable(f"P({names[node]}{given})", {dims[axis]: levels[axis] for axis in axes}, values)
 
 

@@ -36,6 +36,10 @@ class NetworkFamily(Density):
             require_count("bins", self.bins, 2)
             object.__setattr__(self, "bins", int(self.bins))
 
+    @property
+    def _learns_edges(self) -> bool:
+        return True
+
     @abstractmethod
     def _graphs(self, rows: CodedRows) -> Graphs: ...
 
@@ -55,7 +59,9 @@ class NetworkFamily(Density):
                 seed=options.seed,
                 progress=options.progress,
             )
-        return self._network(coding, graphs, rows, options, counts, self.smoothing, trace)
+        network = self._network(coding, graphs, rows, options, counts, self.smoothing, trace)
+        network.tuned_on_labels = self._learns_edges or coding.has_chosen_cuts
+        return network
 
     def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
         assert rows is not None

@@ -64,16 +64,19 @@ class Network(Posterior):
         P(label | θ) and p(x | label, θ) then share parameters. It is their product whose mean over draws is the
         predictive, so `log_density` is the mean of the draws weighted by P(label | θ).
         """
-        return self._label_shares if self.graphs.has_label_table else None
+        if not self.graphs.has_label_table:
+            return None
+        return self._shares, self._share_draws if self.n_draws else None
 
     @cached_property
-    def _label_shares(self) -> tuple[np.ndarray, np.ndarray | None]:
-        mean = np.exp(self._log_marginal(self.tables[:, None])[:, 0])
-        if not self.n_draws:
-            return mean, None
+    def _shares(self) -> np.ndarray:
+        return np.exp(self._log_marginal(self.tables[:, None])[:, 0])
+
+    @cached_property
+    def _share_draws(self) -> np.ndarray:
         draws = np.arange(self.n_draws)
         batches = [self._log_marginal(self.drawn_tables(draws[batch])) for batch in self._batches(len(draws))]
-        return mean, np.exp(np.hstack(batches).T)
+        return np.exp(np.hstack(batches).T)
 
     def parameters(self) -> xr.Dataset:
         self._require_draws()

@@ -77,16 +77,18 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
     scores, label = _FamilyScores(rows, score), len(rows.sizes)
     # The label comes first, so that among equivalent graphs it is a parent and not a child.
     nodes = [label, *rows.varying.tolist()]
-    candidates = np.flatnonzero(np.isin(nodes, [label, *rows.possible_parents()])).tolist()
+    barred = rows.starves() | np.eye(label + 1, dtype=bool)
+    # If a parent of the label were missing more often in one label, the label shares would come out wrong.
+    barred[:label, label] = rows.missing_cells > 0
+    candidates = [np.flatnonzero(~barred[nodes, node]).tolist() for node in nodes]
     edge = np.zeros((len(nodes), len(nodes)), dtype=bool)
     gain = np.full(edge.shape, -np.inf)  # Of switching the edge [parent, child] on or off.
 
     def rescore(child: int) -> None:
         parents = frozenset(nodes[at] for at in np.flatnonzero(edge[:, child]))
         now = scores.of(nodes[child], parents)
-        for at in candidates:
-            if at != child:
-                gain[at, child] = scores.of(nodes[child], parents ^ {nodes[at]}) - now
+        for at in candidates[child]:
+            gain[at, child] = scores.of(nodes[child], parents ^ {nodes[at]}) - now
 
     for child in range(len(nodes)):
         rescore(child)
@@ -94,8 +96,9 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
     recent: deque[tuple[int, int]] = deque(maxlen=_MEMORY)
     while stale < _PATIENCE:
         moves = _legal_gains(edge, gain)
-        for one, other in recent:
-            moves[:, [one, other], [other, one]] = -np.inf
+        if ahead + moves.max() <= _TIE:  # A move to a new best graph is never barred.
+            for one, other in recent:
+                moves[:, [one, other], [other, one]] = -np.inf
         if np.isneginf(moves.max()):
             break
         reverse, parent, child = map(int, np.unravel_index(np.argmax(moves >= moves.max() - _TIE), moves.shape))
@@ -109,6 +112,7 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
         stale += 1
         if ahead > _TIE:
             best, ahead, stale = edge.copy(), 0.0, 0
+            recent.clear()
     parents: list[list[int]] = [[] for _ in range(label + 1)]
     for parent, child in np.argwhere(best):
         parents[nodes[child]].append(nodes[parent])
