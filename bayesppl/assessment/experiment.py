@@ -2,8 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -142,20 +140,25 @@ def _group_codes(groups: Any, index: pd.Index) -> np.ndarray:
     return codes
 
 
-@contextmanager
-def each_warning_once() -> Iterator[None]:
-    """Hold back warnings, then give the first of each kind: folds repeat them with other numbers."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BayesWarning)
-        yield
-    kinds: dict[str, list[warnings.WarningMessage]] = {}
-    for warning in caught:
-        # Its first clause, up to any figure or listed value, tells what a warning is about.
-        text = str(warning.message)
-        kinds.setdefault(re.split(r"\s\d|\. | holds ", text)[0], []).append(warning)
-    for first, *others in kinds.values():
-        if first.category is BayesWarning:
-            differing = {str(other.message) for other in others} - {str(first.message)}
-            warn(str(first.message) + " Other folds gave similar warnings." * bool(differing))
-        else:
-            warnings.warn_explicit(first.message, first.category, first.filename, first.lineno)
+class each_warning_once:
+    """Hold back warnings, then give the first of each kind: folds repeat them with other numbers.
+
+    Under `contextlib.contextmanager`, they would point at contextlib and not at the user's line.
+    """
+
+    def __enter__(self) -> None:
+        self._catching = warnings.catch_warnings(record=True, action="always", category=BayesWarning)
+        self._caught = self._catching.__enter__()
+
+    def __exit__(self, error_type: Any, *details: Any) -> None:
+        self._catching.__exit__(error_type, *details)
+        kinds: dict[str, list[warnings.WarningMessage]] = {}
+        for warning in self._caught if error_type is None else ():
+            # Its first clause, up to any figure or listed value, tells what a warning is about.
+            kinds.setdefault(re.split(r"\s\d|\. | holds ", str(warning.message))[0], []).append(warning)
+        for first, *others in kinds.values():
+            if first.category is BayesWarning:
+                differing = {str(other.message) for other in others} - {str(first.message)}
+                warn(str(first.message) + " Other folds gave similar warnings." * bool(differing))
+            else:
+                warnings.warn_explicit(first.message, first.category, first.filename, first.lineno)

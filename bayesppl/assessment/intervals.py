@@ -1,7 +1,8 @@
 """Posterior intervals for the population mean of a per-row figure.
 
-The rows get Dirichlet weights (the Bayesian bootstrap). The prior adds half a row at the best and half a row at the
-worst that could have happened, so a rate has Jeffreys' interval, and seeing no error does not prove there is none.
+The rows get Dirichlet weights (the Bayesian bootstrap). The prior adds one row, which is equally likely to be the best
+or the worst that could have happened, so seeing no error does not prove there is none. Half a row at each end would not
+do for a loss: a disaster that was never seen would lift the lower end too. For a plain rate it does, and is Jeffreys'.
 """
 
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ class Sample:
         return self.count * self.shares[self.stratum] / self.sizes[self.stratum]
 
     def mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
-        """The mean where `values` is not NaN. `best` and `worst` are the prior's half rows, perhaps by stratum."""
+        """The mean where `values` is not NaN. `best` and `worst` are the prior's row, perhaps by stratum."""
         weight = self.weight
         among = ~np.isnan(values) & (weight > 0)
         if not among.any():
@@ -48,18 +49,18 @@ class Sample:
         prior = self.shares[strata] ** 2 / self.sizes[strata]
         prior /= prior.sum()
         ends = [np.broadcast_to(end, self.shares.shape)[strata] for end in (best, worst)]
-        values = np.concatenate([values, *ends])
-        count = np.concatenate([count / crowding, prior / 2, prior / 2])
-        stratum = np.concatenate([np.searchsorted(strata, stratum), np.tile(np.arange(len(strata)), 2)])
-        low, high = float(values.min()), float(values.max())
+        low, high = (float(end(np.concatenate([values, *ends]))) for end in (np.min, np.max))
         if low == high:
             return Estimate(low, low, low)
-        scaled, tails = (values - low) / (high - low), np.array([1 - prob, 1 + prob]) / 2
-        if len(strata) == 1 and np.isin(scaled, (0, 1)).all():
-            bounds = special.betaincinv(count @ scaled, count @ (1 - scaled), tails)
+        scaled, best, worst = ((part - low) / (high - low) for part in (values, *ends))
+        count, tails = count / crowding, np.array([1 - prob, 1 + prob]) / 2
+        if len(strata) == 1 and np.isin(scaled, (0, 1)).all() and (best, worst) == (0, 1):
+            bounds = special.betaincinv(count @ scaled + 0.5, count @ (1 - scaled) + 0.5, tails)
         else:
-            sums = np.array([np.bincount(stratum, count * scaled**power) for power in range(4)])
-            sizes = sums[0] if len(strata) == 1 else self.sizes[strata] / crowding + prior
+            powers = np.arange(4)[:, None]
+            seen = np.array([np.bincount(stratum, row, len(self.shares))[strata] for row in count * scaled**powers])
+            sums = np.stack([seen + prior * end**powers for end in (best, worst)], axis=1)
+            sizes = sums[0, 0] if len(strata) == 1 else self.sizes[strata] / crowding + prior
             bounds = np.array([_ratio_quantile(sums, sizes, self.shares[strata], tail) for tail in tails])
         lower, upper = low + (high - low) * bounds
         return Estimate(value, min(float(lower), value), max(float(upper), value))
@@ -79,33 +80,34 @@ class Sample:
 
 
 def _ratio_quantile(sums: np.ndarray, sizes: np.ndarray, shares: np.ndarray, tail: float) -> float:
-    """A quantile of Σ wᵢ vᵢ / Σ wᵢ over the counted rows, for v in [0, 1] with power sums (power, stratum).
+    """A quantile of Σ wᵢ vᵢ / Σ wᵢ over the counted rows, for v in [0, 1] with power sums (power, prior, stratum).
 
-    The ratio is below t when Σ wᵢ (vᵢ − t) is below 0. That sum's first three cumulants are exact, and a shifted gamma
-    distribution is matched to them.
+    The ratio is below t when Σ wᵢ (vᵢ − t) is below 0. Under each of the two priors, that sum's first three cumulants
+    are exact, and a shifted gamma distribution is matched to them.
     """
     from scipy.optimize import brentq
 
     s0, s1, s2, s3 = sums / sizes
 
-    def quantile_of_sum(t: float) -> float:
+    def excess(t: float) -> float:
         m1, m2, m3 = s1 - t * s0, s2 - 2 * t * s1 + t**2 * s0, s3 - 3 * t * s2 + 3 * t**2 * s1 - t**3 * s0
-        variance = shares**2 @ ((m2 - m1**2) / (sizes + 1))
-        if variance <= 0:
-            return float(shares @ m1)
-        third = shares**3 @ (2 * (m3 - 3 * m1 * m2 + 2 * m1**3) / ((sizes + 1) * (sizes + 2)))
-        return float(shares @ m1 + np.sqrt(variance) * _standard_gamma_quantile(tail, third / variance**1.5))
+        variance = (m2 - m1**2) @ (shares**2 / (sizes + 1))
+        third = (m3 - 3 * m1 * m2 + 2 * m1**3) @ (2 * shares**3 / ((sizes + 1) * (sizes + 2)))
+        return sum(map(_chance_below_zero, m1 @ shares, variance, third)) / 2 - tail
 
-    if quantile_of_sum(0) <= 0:
+    if excess(0) >= 0:
         return 0.0
-    return 1.0 if quantile_of_sum(1) >= 0 else brentq(quantile_of_sum, 0, 1, xtol=1e-14)
+    return 1.0 if excess(1) <= 0 else brentq(excess, 0, 1, xtol=1e-12)
 
 
-def _standard_gamma_quantile(tail: float, skew: float) -> float:
+def _chance_below_zero(mean: float, variance: float, third: float) -> float:
+    if variance < 1e-30:
+        return float(mean <= 0)
+    z, skew = -mean / variance**0.5, third / variance**1.5
     if abs(skew) < 1e-4:
-        return special.ndtri(tail)
+        return special.ndtr(z)
     shape = 4 / skew**2
-    return np.sign(skew) * (special.gammaincinv(shape, tail if skew > 0 else 1 - tail) - shape) / np.sqrt(shape)
+    return (special.gammainc if skew > 0 else special.gammaincc)(shape, max(0.0, shape + 2 * z / skew))
 
 
 def rate_interval(rate: np.ndarray, size: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:

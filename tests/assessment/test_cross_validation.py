@@ -112,6 +112,7 @@ def test_notices_come_once(survey):
     with pytest.warns(bp.BayesWarning) as caught:
         bp.cross_validate(bp.NaiveBayes(), rows, "label")
     assert [str(warning.message)[:11] for warning in caught] == ["Left out: '", "Column 'q2'"]
+    assert {warning.filename for warning in caught} == {__file__}
 
 
 def test_neyman_pearson_keeps_its_promise_inside_folds_under_a_wrong_model():

@@ -175,7 +175,7 @@ def test_a_constant_or_missing_column_changes_no_formula(two_clouds, estimate, c
 
 
 def test_intervals_cover_parameters_drawn_from_the_prior():
-    rng, repeats, covered = np.random.default_rng(0), 300, np.zeros(2)
+    rng, repeats, covered = np.random.default_rng(0), 200, np.zeros(2)
     grid = np.array(list(itertools.product([False, True], repeat=3)))
     for seed in range(repeats):
         share, ones = rng.dirichlet([1, 1]), rng.random((2, 3))

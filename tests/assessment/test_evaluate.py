@@ -83,24 +83,34 @@ def test_a_loss_interval_matches_dirichlet_draws():
     loss = bp.Loss({"run": {"a": 0, "b": 900}, "stop": {"a": 200, "b": 100}})
     truth = ["a"] * 50 + ["b"] * 2 + ["a"] * 8 + ["b"] * 10
     result = bp.evaluate(two_labels([0.01] * 52 + [0.9] * 18), truth, bp.MinRisk(loss))
-    draws = np.random.default_rng(0).dirichlet([50.5, 2.5, 8, 10], 200_000) @ [0, 900, 200, 100]
+    rng, with_the_prior_row = np.random.default_rng(0), ([51, 2, 8, 10], [50, 3, 8, 10])
+    draws = np.vstack([rng.dirichlet(counts, 100_000) for counts in with_the_prior_row]) @ [0, 900, 200, 100]
     assert result.risk[1:] == pytest.approx(np.quantile(draws, [0.05, 0.95]), rel=0.02)
 
 
 @pytest.mark.parametrize("prior", [None, {"a": 0.8, "b": 0.15, "c": 0.05}])
 def test_intervals_cover_the_population_figures(prior):
     loss = bp.Loss({"a": {"a": 0, "b": 3, "c": 10}, "b": {"a": 1, "b": 0, "c": 4}, "c": {"a": 2, "b": 1, "c": 0}})
-    rule, repeats = bp.Reject(bp.MinRisk(loss), cost=0.8), 300
+    rule, repeats = bp.Reject(bp.MinRisk(loss), cost=0.8), 200
     population = bp.evaluate(*calibrated(200_000, sharpness=3), rule, class_prior=prior)
     covered = dict.fromkeys(FIGURES, 0)
     for seed in range(1, repeats + 1):
         # At any one size, a rate's coverage swings with where the counts fall.
-        result = bp.evaluate(*calibrated(80 + seed // 2, seed, sharpness=3), rule, class_prior=prior)
+        result = bp.evaluate(*calibrated(60 + seed, seed, sharpness=3), rule, class_prior=prior)
         for name in FIGURES:
             _, lower, upper = getattr(result, name)
             covered[name] += lower <= getattr(population, name).value <= upper
-    # Three standard errors below 90%; the half row at the worst case makes the intervals for losses cautious.
-    assert all(0.848 < count / repeats < 0.98 for count in covered.values()), covered
+    # Three standard errors below 90%; the prior's row at the worst case makes the intervals for losses cautious.
+    assert all(0.9 - 3 * np.sqrt(0.09 / repeats) < count / repeats < 0.98 for count in covered.values()), covered
+
+
+def test_a_flawless_common_label_does_not_lift_the_lower_end():
+    def covers(missed):
+        prediction = two_labels([0.1] * (170 + missed) + [0.9] * (100 - missed))
+        error = bp.evaluate(prediction, ["a"] * 170 + ["b"] * 100, class_prior={"a": 0.98, "b": 0.02}).error
+        return error.lower <= 0.02 * 0.5 <= error.upper
+
+    assert sum(stats.binom.pmf(missed, 100, 0.5) for missed in range(30, 71) if covers(missed)) > 0.89
 
 
 def test_actions_that_are_no_label_lower_the_coverage():

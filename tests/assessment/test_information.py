@@ -16,7 +16,7 @@ def saving(joint, table=TABLE):
 
 
 def joint_over(fit, row, name, values):
-    prediction = fit.predict(pd.DataFrame([row] * len(values)).assign(**{name: values}))
+    prediction = fit.predict(pd.DataFrame({**row, name: values}))
     return np.exp(prediction.log_density.values) * fit.class_prior.values
 
 
