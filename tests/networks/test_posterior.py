@@ -35,10 +35,9 @@ def test_draws_are_dirichlet(smoothing):
 
 
 def test_nuts_agrees_with_the_exact_posterior(awkward, tmp_path):
-    density = bp.BayesNet(edges=EDGES, bins=2)
+    density = bp.BayesNet(edges=EDGES, bins=2, smoothing=2)
     exact, sampled = (bp.fit(density, awkward, "y", sampler=how, seed=1, progress=False) for how in ("auto", "nuts"))
     assert sampled.diagnostics.sampled
-    assert {variable.name for variable in exact.model.free_RVs} == set(exact.idata["posterior"].data_vars)
     ess = sampled.diagnostics.summary["ess_bulk"].min()
     for name, draws in exact.idata["posterior"].data_vars.items():
         mean, sd = draws.mean(["chain", "draw"]), draws.std(["chain", "draw"])
@@ -51,6 +50,27 @@ def test_nuts_agrees_with_the_exact_posterior(awkward, tmp_path):
     xr.testing.assert_equal(
         bp.load(tmp_path / "fit.nc").predict(awkward).interval(), sampled.predict(awkward).interval()
     )
+
+
+def test_the_declared_model_has_the_exact_posterior(awkward):
+    from pymc.model.transform.conditioning import remove_value_transforms
+
+    fit = bp.fit(bp.BayesNet(edges=EDGES, bins=2, smoothing=2), awkward, "y", draws=3, chains=1)
+    log_joint = remove_value_transforms(fit.model).compile_logp(mode="FAST_COMPILE")
+    wind = pd.Series(awkward["wind/speed"] > awkward["wind/speed"].median(), name="wind")
+    coded = pd.concat([wind, awkward[["y", "label"]]], axis=1).astype("category")
+    families = {"P(wind∕speed)": ["wind"], "P(y)": ["wind", "y"], "P(label)": ["wind", "y", "label"]}
+    gaps = []
+    for draw in range(3):
+        point = {name: fit.idata["posterior"][name].values[0, draw] for name in families}
+        exact = 0.0
+        for name, family in families.items():
+            counts = coded.groupby(family, observed=False).size().to_numpy().reshape(point[name].shape)
+            exact += sum(
+                stats.dirichlet.logpdf(point[name][at], counts[at] + 2) for at in np.ndindex(counts.shape[:-1])
+            )
+        gaps.append(log_joint(point) - exact)
+    np.testing.assert_allclose(gaps, gaps[0])
 
 
 @pytest.mark.parametrize("estimate", ["posterior", "mle"])

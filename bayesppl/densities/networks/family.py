@@ -11,7 +11,6 @@ from ...data.layout import Layout, Rows
 from ...errors import InputError, require_count
 from ..contract import Density, Options, Posterior, State
 from .coding import CodedRows, Coding
-from .declaration import declare
 from .graphs import Graphs
 from .learned import LearnedNetwork
 
@@ -49,16 +48,9 @@ class NetworkFamily(Density):
         graphs = self._graphs(coded)
         counts, trace = graphs.count(coded.codes, coded.y), None
         if options.sampler == "nuts" and len(coded.varying):
-            from ...engine.sampling import sample
+            from .nuts import sample_tables
 
-            trace = sample(
-                declare(graphs, counts, self.smoothing),
-                draws=options.draws,
-                tune=options.tune,
-                chains=options.chains,
-                seed=options.seed,
-                progress=options.progress,
-            )
+            trace = sample_tables(graphs, counts, self.smoothing, options)
         network = self._network(coding, graphs, rows, options, counts, self.smoothing, trace)
         network.tuned_on_labels = self._learns_edges or coding.has_chosen_cuts
         return network
