@@ -7,9 +7,28 @@ a label under one draw. Rows go through in lanes of a fixed width, so that each 
 import numpy as np
 
 from .compiling import kernel, vectorised_kernel
+from .lanes import lane_log
 
 LANES = 64
 _LONGEST_PRODUCT = 32
+
+
+def any_missing(cells: np.ndarray) -> bool:
+    return bool(np.isnan(cells.max(initial=0.0)))
+
+
+@vectorised_kernel
+def _log1p(x: float) -> float:
+    """log(1 + x) for x ≥ 0, to about 13 digits, in a form that vectorises."""
+    series = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
+    logarithm = lane_log(1 + x)
+    return series if x < 2e-3 else logarithm if x < np.inf else x
+
+
+@vectorised_kernel
+def log1p_in_place(values: np.ndarray) -> None:
+    for at in range(len(values)):
+        values[at] = _log1p(values[at])
 
 
 @vectorised_kernel
@@ -64,11 +83,13 @@ def student_sums(
                 after, p = column + 1, power[component, column]
                 if after < len(cells) and after - first < _LONGEST_PRODUCT and power[component, after] == p:
                     continue
-                for lane in range(width):
-                    if excess[lane] < np.inf:
-                        total[lane] -= p * np.log1p(excess[lane])
-                        continue
-                    for each in range(first, after):  # The product overflowed.
+                overflows = 0
+                for lane in range(LANES):
+                    logarithm = _log1p(excess[lane])
+                    total[lane] -= p * logarithm if excess[lane] < np.inf else 0.0
+                    overflows += not excess[lane] < np.inf
+                for lane in range(width if overflows else 0):
+                    for each in range(after if excess[lane] < np.inf else first, after):
                         step = lanes[each * LANES + lane] - mean[component, each]
                         if step == step:
                             total[lane] -= p * np.log1p(weight[component, each] * step * step)

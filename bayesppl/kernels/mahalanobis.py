@@ -8,7 +8,7 @@ completed residual has the distance of r_O under Σ_OO, and |Σ_OO| = |Σ| |P_MM
 import numpy as np
 
 from .compiling import kernel, vectorised_kernel
-from .independent_sums import LANES, load_lanes
+from .independent_sums import LANES, any_missing, load_lanes
 
 _TILE = 4
 
@@ -22,11 +22,11 @@ def distances(cells: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> tu
     means, whiteners = np.ascontiguousarray(means), np.ascontiguousarray(whiteners)
     squared = np.empty((*means.shape[:2], cells.shape[1]))
     log_det = -2 * np.log(np.einsum("gii->gi", whiteners)).sum(axis=1)[:, None, None]
-    incomplete = np.flatnonzero(np.isnan(cells).any(axis=0))
+    incomplete = np.flatnonzero(np.isnan(cells).any(axis=0) if any_missing(cells) else [])
     if len(incomplete) < cells.shape[1]:
         spare = -len(cells) % _TILE
         tiled = np.pad(whiteners, ((0, 0), (0, spare), (0, spare))) if spare else whiteners
-        _complete_distances(cells, means, tiled, (means - means[:, :1]) @ whiteners.mT, squared)
+        _complete_distances(cells, means, tiled, (means - means[:, :1]) @ tiled[..., : len(cells)].mT, squared)
     if len(incomplete):
         log_det = np.repeat(log_det, cells.shape[1], axis=2)
         rows = np.array(cells.T[incomplete], order="C")
@@ -50,8 +50,8 @@ def _complete_distances(
                 for lane in range(LANES):
                     at = np.uint64(column * LANES + lane)
                     centred[at] = lanes[at] - mean
-            white[:] = 0.0
             w = whiteners[group]
+            # Tiles of two rows by four columns, because storing a sum costs more than the arithmetic.
             for i in range(0, size, 2):
                 target = white[i * LANES :]
                 for j in range(0, i + 1, _TILE):
@@ -61,15 +61,19 @@ def _complete_distances(
                     for lane in range(LANES):
                         x0, x1 = source[lane], source[lane + LANES]
                         x2, x3 = source[lane + 2 * LANES], source[lane + 3 * LANES]
-                        target[lane] += a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
-                        target[lane + LANES] += b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
+                        a, b = (target[lane], target[lane + LANES]) if j else (0.0, 0.0)
+                        target[lane] = a + a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
+                        target[lane + LANES] = b + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
             for member in range(means.shape[1]):
                 total[:] = 0.0
-                for column in range(len(cells)):
-                    offset = offsets[group, member, column]
+                o = offsets[group, member]
+                for j in range(0, size, _TILE):
+                    source = white[j * LANES :]
+                    o0, o1, o2, o3 = o[j], o[j + 1], o[j + 2], o[j + 3]
                     for lane in range(LANES):
-                        step = white[np.uint64(column * LANES + lane)] - offset
-                        total[lane] += step * step
+                        x0, x1 = source[lane] - o0, source[lane + LANES] - o1
+                        x2, x3 = source[lane + 2 * LANES] - o2, source[lane + 3 * LANES] - o3
+                        total[lane] += x0 * x0 + x1 * x1 + x2 * x2 + x3 * x3
                 target = out[group, member, start:]
                 for lane in range(width):
                     target[lane] = total[lane]

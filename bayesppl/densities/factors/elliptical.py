@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from ...kernels.independent_sums import any_missing, log1p_in_place
 from .factor import Factor
 
 
@@ -27,9 +28,10 @@ def radial_log_density(
     """The log density whose shape matrix is a scatter over `dof`, given distance and determinant under the scatter."""
     if plug_in:
         return normal_log_density(squared * dof, log_det - n_observed * np.log(dof), n_observed)
-    result = np.log1p(squared)
+    result = np.array(squared, order="C")
+    log1p_in_place(result.reshape(-1))
     result *= -(dof + n_observed) / 2
-    if dof.shape[-1] == 1:
+    if dof.shape[-1] == 1 and len(n_observed) > 1:
         constant = student_constant(dof, np.arange(n_observed.max() + 1))[:, n_observed]
     else:
         constant = student_constant(dof, n_observed)
@@ -39,8 +41,7 @@ def radial_log_density(
 
 def count_observed(cells: np.ndarray) -> np.ndarray:
     """Each row's number of observed cells, or one number for all when none is missing."""
-    missing = np.isnan(cells)
-    return len(cells) - missing.sum(axis=0) if missing.any() else np.array([len(cells)])
+    return len(cells) - np.isnan(cells).sum(axis=0) if any_missing(cells) else np.array([len(cells)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -132,10 +132,11 @@ class ProductPosterior(Posterior):
             return result
 
         def score(rows: slice) -> None:
-            for factor, cells in zip(self.factors, self._cells(values[rows]), strict=True):
-                result[rows] += factor.log_density(cells).T
+            parts = zip(self.factors, self._cells(values[rows]), strict=True)
+            result[rows] = reduce(np.add, (factor.log_density(cells) for factor, cells in parts)).T
 
-        map_blocks(score, len(values), block_rows(max(values.shape[1], self.layout.n_labels)) // 4)
+        if self.factors:
+            map_blocks(score, len(values), block_rows(max(values.shape[1], self.layout.n_labels)))
         return result
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
