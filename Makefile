@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: $(UV)
 	$(UV) run --no-dev bayesppl demo
@@ -15,6 +15,9 @@ lint: $(UV)
 	$(UV) run ruff format --check .
 	$(UV) run mypy
 	$(UV) run lint-imports
+
+docs: $(UV)
+	$(UV) run python docs/build_api.py
 
 bench: $(UV)
 	$(UV) run python -m benchmarks

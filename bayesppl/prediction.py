@@ -78,12 +78,12 @@ class Prediction(Result):
                 f"The probabilities in row {listed(index[off][:1])} sum to {proba[off][0].sum():.6g}, not 1. "
                 "Give one column for every label; for likelihoods use Prediction.from_likelihood."
             )
-        if class_prior is None:
-            return cls(index, labels, log_of(proba), Shares(np.full(len(labels), 1 / len(labels)), known=False))
-        prior = prior_vector(class_prior, labels)
+        prior = np.full(len(labels), 1 / len(labels)) if class_prior is None else prior_vector(class_prior, labels)
         if (prior == 0).any():
             raise InputError("class_prior gives a label no share, so its probabilities cannot have come from it.")
-        return cls(index, labels, log_of(proba) - np.log(prior), Shares(prior))
+        prediction = cls(index, labels, log_of(proba) - np.log(prior), Shares(prior, known=class_prior is not None))
+        prediction._set(_proba=proba / proba.sum(axis=1, keepdims=True))  # Spared the trip through logarithms.
+        return prediction
 
     @classmethod
     def from_likelihood(cls, frame: Any, class_prior: Any) -> Self:

@@ -29,6 +29,8 @@ def _reason(name: str, cells: pd.Series) -> str | None:
     held = types.infer_dtype(sample)
     if held in ("datetime64", "datetime", "date", "time", "period"):
         return "a date"
+    if held == "floating" and (sample % 1 == 0).all():  # One empty cell turns integers into floats.
+        held = "integer"
     named_as_identifier = bool(_IDENTIFIER_NAME.search(name)) and len(sample) >= 10 and held in ("integer", "string")
     if named_as_identifier and sample.is_unique:
         return "an identifier"

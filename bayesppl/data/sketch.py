@@ -47,7 +47,7 @@ def hash_rows(rows: Rows) -> np.ndarray:
             if level_hashes is None:
                 # Single precision, so that a trip through a CSV file keeps the hash.
                 with np.errstate(over="ignore"):
-                    patterns = cells.astype(np.float32).view(np.uint32).astype(np.uint64)
+                    patterns = cells.astype(np.float32).view(np.uint32)
             else:
                 patterns = level_hashes[np.nan_to_num(cells, nan=-1).astype(np.int64)]
             mix_column(hashes[block], patterns)

@@ -4,7 +4,7 @@ import json
 import math
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -98,7 +98,7 @@ class Loss(Result):
 
     def _actions_among(self, labels: Sequence[Any]) -> tuple[Any, ...]:
         """The actions, where one that spells a label is that label, in its own type."""
-        positions = positions_of(self.actions, labels)
+        positions = _label_positions(self.actions, labels)
         return tuple(action if at < 0 else labels[at] for action, at in zip(self.actions, positions, strict=True))
 
     def _table(self, labels: Sequence[Any], data: Any, index: pd.Index) -> np.ndarray:
@@ -133,7 +133,7 @@ class Loss(Result):
     def _terms_by_label(action: Any, entry: dict[Any, Terms], labels: Sequence[Any]) -> list[Terms]:
         if None in entry:
             return [entry[None]] * len(labels)
-        positions = positions_of(entry, labels)
+        positions = _label_positions(entry, labels)
         if absent := [label for at, label in enumerate(labels) if at not in positions]:
             raise InputError(
                 f"The loss of action {action!r} lacks the label {listed(absent)}; it has {listed(entry)}. "
@@ -169,6 +169,15 @@ class Loss(Result):
 
 def as_loss(loss: Any) -> Loss:
     return loss if isinstance(loss, Loss) else Loss(loss)
+
+
+def _label_positions(names: Iterable[Any], labels: Sequence[Any]) -> np.ndarray:
+    """Where each name stands among the labels, overlooking letter case if that confuses nothing; else −1."""
+    folded_names, folded_labels = ([text_of(value).casefold() for value in values] for values in (names, labels))
+    if len(set(folded_labels)) < len(labels) or len(set(folded_names)) < len(folded_names):
+        return positions_of(names, labels)
+    exact = positions_of(names, labels)
+    return np.where(exact < 0, positions_of(folded_names, folded_labels), exact)
 
 
 def _frame_pairs(table: Any) -> list[tuple[Any, Any]]:

@@ -121,6 +121,8 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
         warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
         model.add_coord("row", length=len(rows))
         function(x, y)
+    for variable in (y, *x._read.values()):
+        variable.__class__ = TensorSharedVariable  # PyTensor's own rewrites compare variables with numbers.
     return Traced(model, layout, y, x._read)
 
 
