@@ -11,6 +11,7 @@ from ..errors import require_share
 from ..fitting.result import Fit
 from .section import Section
 from .style import INK, axes_or_new, colour, finish, line_style, short
+from .thinning import affordable_draws
 
 _POINTS = 301
 _DRAWS = 400
@@ -51,7 +52,7 @@ def class_densities(
     decision = section.decide(values)
     density, band = np.exp(decision.prediction._log_density), None
     if posterior.n_draws > 1:
-        drawn = np.exp(posterior.log_density_draws(values, posterior.spaced_draws(_DRAWS)))
+        drawn = np.exp(posterior.log_density_draws(values, affordable_draws(posterior, _DRAWS)))
         band = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
 
     ax = axes_or_new(ax)

@@ -18,8 +18,8 @@ from ..decisions.rule import Rule
 from ..errors import InputError, MissingCellError, UnsupportedError, listed
 from ..fitting import scoring
 from ..fitting.result import Fit
-from ..prediction import Prediction
 from .style import name_ticks, require_instance, short
+from .thinning import affordable_draws, thinned
 
 _SIMULATED_ROWS = 4000
 
@@ -48,22 +48,6 @@ class Span:
         elif self.whole:
             ax.locator_params(axis=axis, integer=True)
         getattr(ax, f"set_{axis}lim")(self.low, self.high)
-
-
-@dataclass(frozen=True, eq=False)
-class _SomeDraws(scoring.ScoredRows):
-    draws: np.ndarray
-
-    @property
-    def n_draws(self) -> int:
-        return len(self.draws)
-
-    @property
-    def show_progress(self) -> bool:
-        return False
-
-    def log_density_draws(self, rows: slice) -> np.ndarray:
-        return self.record.posterior.log_density_draws(self.values[rows], self.draws)
 
 
 class Section:
@@ -110,15 +94,11 @@ class Section:
             return self.rule.decide(scoring.predict(self._record, values, frame.index, self._record.shares), frame)
 
     def stability(self, decision: Decision, values: np.ndarray, most_draws: int) -> np.ndarray:
-        """The decision's stability under a few of the draws, which is all that a picture can show."""
-        full, draws = decision.prediction, self._record.posterior.spaced_draws(most_draws)
-        every = full._shares.draws
-        shares = full._shares if every is None else replace(full._shares, draws=lambda: every()[draws])
-        source = _SomeDraws(self._record, values, None, draws)
-        thinned = Prediction(full._index, full.labels, full._log_density, shares, source)
+        draws = affordable_draws(self._record.posterior, most_draws)
+        few = thinned(self._record, values, decision.prediction, draws)
         with warnings.catch_warnings():
             _expect_far_rows()
-            return replace(decision._choice, prediction=thinned).stability_and_regret[0]
+            return replace(decision._choice, prediction=few).stability_and_regret[0]
 
     def _known_rows(self) -> None:
         """Rows that say where to look: the user's, the training rows, or simulated ones."""

@@ -36,6 +36,7 @@ _CJK_FONTS = (
     "Droid Sans Fallback",
 )
 _MOST_IN_LEGEND = 24
+_LETTER_WIDTH = 0.62
 
 
 def colour(position: int) -> Any:
@@ -51,14 +52,17 @@ def line_style(position: int) -> dict[str, Any]:
 
 
 def short(name: Any, most: int = 26) -> str:
-    """A name on one line. A long one loses its middle, since names often differ only at the end."""
+    """A name on one line, about so many letters wide. A long one loses its middle: names often differ at the end."""
     text = " ".join("".join(letter if letter.isprintable() else " " for letter in str(name)).split())
-    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
+    fitting = int(most * _LETTER_WIDTH * len(text) / printed_width(text) + 1e-9) if text else 0
+    return text if len(text) <= fitting else f"{text[: fitting - fitting // 3 - 1]}…{text[-(fitting // 3) :]}"
 
 
 def printed_width(text: str) -> float:
     """Roughly, in font sizes."""
-    return sum(1.0 if unicodedata.east_asian_width(letter) in "WF" else 0.62 for letter in text)
+    return sum(
+        1.0 if letter in "MWmw@" or unicodedata.east_asian_width(letter) in "WF" else _LETTER_WIDTH for letter in text
+    )
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
@@ -110,7 +114,7 @@ def finish(
         legend = ax.legend([key for key, _ in keys], [" "] * len(keys), frameon=False, fontsize="small", **place)
         # Named afterwards, because a legend drops names that start with an underscore.
         for text, (_, name) in zip(legend.get_texts(), keys, strict=True):
-            text.set_text(short(name, 40))
+            text.set_text(short(name, 40 if inside else 30))
         texts += legend.get_texts()
     for text in texts:
         _keep_literal(text)

@@ -1,6 +1,5 @@
 """The rows that a report judges, what happened to them, and samples of them for the costly questions."""
 
-import warnings
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,16 +13,18 @@ from ..assessment.outcome import Outcome
 from ..data.frames import find_column
 from ..data.layout import Rows
 from ..decisions.rule import Rule
-from ..errors import BayesWarning, InputError, listed
+from ..errors import InputError, listed
 from ..estimate import Estimate
 from ..fitting.result import Fit
-from ..fitting.scoring import ScoredRows, predict
+from ..fitting.scoring import predict
+from ..plot.thinning import affordable_draws, thinned
 from ..prediction import Prediction
 from .overlap import Overlap, calibration_overlap, training_overlap
 from .wording import name
 
 #: The probability inside every interval of the report.
 PROB = 0.9
+MOST_DRAWS = 4000
 
 
 class Decider(NamedTuple):
@@ -128,12 +129,9 @@ class Judged:
         for fold in self.folds:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
                 record, frame = fold.fit._record, self.frame.iloc[own]
-                with warnings.catch_warnings(action="ignore", category=BayesWarning):  # Judging already gave them.
-                    values = record.layout.encode(frame)
-                source = ScoredRows(record, values, frame)
-                prediction = Prediction(
-                    frame.index, self.fit.labels, self.outcome.log_density[own], record.shares, source
-                )
+                values = record.layout.encode(frame)
+                scored = Prediction(frame.index, self.fit.labels, self.outcome.log_density[own], record.shares)
+                prediction = thinned(record, values, scored, affordable_draws(record.posterior, MOST_DRAWS))
                 parts.append(Part(own, fold.fit, fold.rule, frame, values, prediction))
         return parts
 

@@ -88,9 +88,10 @@ def report(
     with replacing(path) as scratch:  # Entered first, so that a bad path is refused before the slow work.
         with _collected_warnings() as warned:
             judged = Judged.of(fit, rule, frame, folds, seed)
-            steps = track(makers, "Making the report", show=fit._record.options.progress)
-            with closing(steps):  # type: ignore[type-var]
-                sections = [make(judged) for make in steps]
+        steps = track(makers, "Making the report", show=fit._record.options.progress)
+        # The sections score samples of the same rows again, and would only repeat those warnings with other numbers.
+        with closing(steps), warnings.catch_warnings(action="ignore", category=BayesWarning):  # type: ignore[type-var]
+            sections = [make(judged) for make in steps]
         page = _template().render(
             title=f"Decision report: {name(fit.target)}" if title is None else title,
             summary=Summary.of(judged, sections, warned),

@@ -1,5 +1,7 @@
 """How often each action was taken, and for which labels."""
 
+from typing import Literal
+
 import numpy as np
 
 from ... import plot
@@ -11,6 +13,9 @@ from ..judged import Judged
 from ..svg import svg_of
 from ..wording import MOST_LISTED, amount, counted, cut_short, joined, name, percent, stated, with_interval
 
+#: Calibration aims at the limit itself, so chance alone takes half of all samples over it.
+_SURE = 0.99
+_FAR_OVER = 1.25
 _WHY = {
     "impossible": "no label could have produced them",
     "cost": "deciding them would cost more",
@@ -47,18 +52,23 @@ def _shares(judged: Judged, section: Section) -> Table:
         title, share = name(outcome.actions[action]), evaluation._rate(outcome.codes == action)
         limit = limits.get(action)
         # A Reject may send further rows to the same action; the limit binds them too.
-        over = limit is not None and share.lower > limit and counts[action] > 0
-        if limit is not None and over:
+        tone = None if limit is None else _excess(judged, action, limit)
+        if limit is not None and tone is not None:
             text = f"{title} was chosen for {percent(share.value)} of rows, over its limit of {stated(limit)}."
-            section.concerns.append(Concern("alarm", f"{text} Calibrate the rule on held-out rows like these."))
+            section.concerns.append(Concern(tone, f"{text} Calibrate the rule on held-out rows like these."))
         first = Cell(title, "" if limit is None else f"limit {stated(limit)}")
-        rows.append([first, f"{counts[action]:,}", with_interval(share, percent, "alarm" if over else None)])
+        rows.append([first, f"{counts[action]:,}", with_interval(share, percent, tone)])
     if (none := outcome.codes == NO_ACTION).any():
         rows.append(["no action", f"{none.sum():,}", with_interval(evaluation._rate(none), percent)])
     reasons = zip(REASONS, np.bincount(outcome.reasons, minlength=len(REASONS)), strict=True)
     why = [f"{counted(count)} because {_WHY[reason]}" for reason, count in reasons if count and reason != "rule"]
     note = cut_short(len(shown), len(counts), "actions", "commonest") + f"Set aside: {joined(why)}." * bool(why)
     return Table("Share of each action", ["Action", "Rows", "Share"], rows, note)
+
+
+def _excess(judged: Judged, action: int, limit: float) -> Literal["caution", "alarm"] | None:
+    least = judged.outcome.sample.mean(judged.outcome.codes == action, 0.0, 1.0, _SURE).lower
+    return "alarm" if least > _FAR_OVER * limit else "caution" if least > limit else None
 
 
 def _by_label(judged: Judged) -> Table:

@@ -1,7 +1,5 @@
 """The cases that came closest to another action, with their reasons."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -10,9 +8,10 @@ from ...decisions.minimax import Minimax
 from ...decisions.neyman_pearson import NeymanPearson, _score
 from ...decisions.risk import conditional_risk, rows_of
 from ...kernels.bayes_formula import posterior_proba
+from ...plot.thinning import affordable_draws
 from ...spread import _FEW_DRAWS
 from ..blocks import Cell, Concern, Section, Table, Words
-from ..judged import PROB, Judged, Part
+from ..judged import MOST_DRAWS, PROB, Judged, Part
 from ..wording import amount, counted, name, percent
 from .influence import weights_of
 
@@ -30,11 +29,9 @@ def least_certain(judged: Judged) -> Section:
     if not len(closest):
         return section
     drawn = all(fold.fit._record.posterior.n_draws > 1 for fold in judged.folds)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Few draws carry")  # Said once below, and not for each fold and sample.
-        if drawn:
-            _stability(judged, section)
-        rows = {position: row for part in judged.parts(closest) for position, row in _cases(judged, part, drawn)}
+    if drawn:
+        _stability(judged, section)
+    rows = {position: row for part in judged.parts(closest) for position, row in _cases(judged, part, drawn)}
     header = ["Row", "True label", "Action", "Most probable", *["Stability"] * drawn, "Strongest reasons"]
     note = "Reasons are weights of evidence in nats: + speaks for the most probable label, and − against it."
     caption = "The rows closest to another action"
@@ -66,10 +63,8 @@ def _distance_to_another_action(judged: Judged) -> np.ndarray:
 
 
 def _stability(judged: Judged, section: Section) -> None:
-    fit, posterior = judged.fit, judged.fit._record.posterior
-    most = min(
-        judged.affordable_rows / 4, _MOST_DRAWN / (posterior.n_draws * len(fit.labels) * max(len(fit.features), 20))
-    )
+    fit, n_draws = judged.fit, len(affordable_draws(judged.fit._record.posterior, MOST_DRAWS))
+    most = min(judged.affordable_rows / 4, _MOST_DRAWN / (n_draws * len(fit.labels) * max(len(fit.features), 20)))
     parts = judged.parts(judged.sample(np.clip(most, 20, 1000)))
     figures = [part.rule._inner.decide(part.prediction, part.frame)._choice.stability_and_regret for part in parts]
     stability, regret = np.concatenate(figures, axis=1)
@@ -77,13 +72,13 @@ def _stability(judged: Judged, section: Section) -> None:
     saving = float(pd.Series(regret).mean())
     saved = f"{percent(saving)} in error rate" if judged.counts_errors else f"{amount(saving)} per row"
     text = (
-        f"Stability is the share of posterior draws that agree with an action. Of {among}, "
+        f"Stability is the share of {n_draws:,} posterior draws that agree with an action. Of {among}, "
         f"{percent((stability < _STABLE).mean())} have a stability below {_STABLE:.0%}. By the model's own account, "
         f"endless training rows would save {saved}."
     )
     section.blocks.append(Words(text))
     ess = np.concatenate([part.prediction.ess.values for part in parts])
-    if few := int((ess < min(_FEW_DRAWS, posterior.n_draws / 10)).sum()):
+    if few := int((ess < min(_FEW_DRAWS, n_draws / 10)).sum()):
         text = (
             f"Few draws carry {few:,} of {among}. Such rows lie far from the training rows, so their figures are rough."
         )

@@ -1,13 +1,12 @@
 """Which features drive the decisions."""
 
-import warnings
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from ... import plot
-from ...errors import BayesWarning, InputError, UnsupportedError
+from ...errors import InputError, UnsupportedError
 from ...fitting.evidence import weights_of_evidence
 from ..blocks import Picture, Section
 from ..charts import bar_chart
@@ -50,8 +49,7 @@ def _strongest(judged: Judged, feature: str) -> Picture:
     # Under cross-validation, only the folds' rules are calibrated.
     own = judged.folds[0] if judged.rule._needs_calibration else judged
     data = judged.frame.iloc[judged.sample(5000)]
-    with warnings.catch_warnings(action="ignore", category=BayesWarning):
-        chart = svg_of(lambda ax: plot.class_densities(own.fit, feature, rule=own.rule, data=data, ax=ax))
+    chart = svg_of(lambda ax: plot.class_densities(own.fit, feature, rule=own.rule, data=data, ax=ax))
     note = "In italics, the action for a row of which nothing else is known."
     note += " This is the first fold's fit." * (own.fit is not judged.fit)
     return Picture(f"{name(feature)} under each label", chart, note)
@@ -60,9 +58,7 @@ def _strongest(judged: Judged, feature: str) -> Picture:
 def weights_of(part: Part) -> pd.DataFrame:
     """Each feature's weight of evidence for the row's most probable label, under the row's position."""
     record, prediction = part.fit._record, part.prediction
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The density cannot integrate out")
-        weights = weights_of_evidence(record, part.values, prediction._log_density, record.shares.mean)
+    weights = weights_of_evidence(record, part.values, prediction._log_density, record.shares.mean)
     top = weights[np.arange(len(weights)), :, prediction._proba.argmax(axis=1)]
     # A missing cell weighs 0 even in a column that otherwise cannot be weighed, which must not pass for no influence.
     top[:, np.isnan(top[~np.isnan(prediction._proba[:, 0])]).any(axis=0)] = np.nan

@@ -8,6 +8,7 @@ from ...data.columns import Column
 from ...data.layout import Rows
 from ...errors import UnsupportedError
 from ...plot.style import short
+from ...plot.thinning import affordable_draws
 from ..blocks import Cell, Concern, Picture, Section, Table, Words
 from ..charts import replicate_chart
 from ..judged import Judged
@@ -89,7 +90,7 @@ def _replicates(judged: Judged, rows: Rows) -> list[np.ndarray]:
         return [posterior.simulate(rows.y, rng) for _ in range(_REPLICATES)]
     return [
         posterior.replicate(rows, rng, int(draw))
-        for draw in np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)
+        for draw in np.resize(affordable_draws(posterior, _REPLICATES), _REPLICATES)
     ]
 
 
