@@ -162,7 +162,7 @@ def report(
     ] = None,
     saved: Annotated[Path | None, Option("--fit", metavar="FIT.nc", help="Judge this saved fit on DATA.")] = None,
     by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Also give the rates of each group in this column.")
+        list[str] | None, Option(metavar="COLUMNS", help="Also give rates by the groups in these columns.")
     ] = None,
     policy: RuleOptions,
     fitting: FitOptions,

@@ -58,9 +58,8 @@ def run_demo(output: Path) -> None:
     table = pd.DataFrame(
         {name: _figures(evaluate(prediction, test["diagnosis"], rule)) for name, rule in rules.items()}
     )
-    show(
-        f"On the held-out rows, where a missed cancer costs {_MISS} and a false alarm {_ALARM}:\n\n{table.to_string()}\n"
-    )
+    show(f"On the held-out rows, where a missed cancer costs {_MISS} and a false alarm {_ALARM}:")
+    show(f"\n{table.to_string()}\n")
     for name, rule in rules.items():
         show(f"{name}: {rule._policy()}")
     show("The last two are calibrated from the model, so their promises are only as good as the model.")

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from ..data.files.table_file import TableFile
 from ..errors import InputError
 from ..reporting.page import report
+from .arguments import columns_of
 from .learning import fit_to_file
 from .messages import say
 from .models import model_file, saved_fit
@@ -20,7 +22,7 @@ def run_report(
     output: Path,
     target: str | None,
     saved: Path | None,
-    by: str | None,
+    by: list[str] | None,
     policy: RuleOptions,
     fitting: FitOptions,
     class_prior: list[str] | None,
@@ -32,12 +34,17 @@ def run_report(
             "Give either --target COLUMN, to fit and cross-validate, or --fit FIT.nc, to judge a saved fit."
         )
     require_free(output, data, saved, model_file(fitting.model), *files_of(policy))
-    rule, groups = rule_of(policy), [by] if by else []
+    rule, groups = rule_of(policy), []
+
+    def other_columns(table: TableFile) -> list[str]:
+        groups.extend(columns_of(by, table, "--by"))
+        return [*groups, *(table.find(name, "loss's column") for name in loss_columns(rule))]
+
     if target is not None:
         if policy.calibrate is not None:
             raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
-        fit, frame = fit_to_file(data, target, fitting, class_prior, seed, file, also=[*loss_columns(rule), *groups])
-        report(fit, rule, frame, output, by=by, folds=_FOLDS, seed=seed or 0)
+        fit, frame = fit_to_file(data, target, fitting, class_prior, seed, file, other_columns)
+        report(fit, rule, frame, output, by=groups, folds=_FOLDS, seed=seed or 0)
     elif saved is not None:
         if unused := [name for name in given(fitting) if name != "model"]:
             raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
@@ -46,7 +53,7 @@ def run_report(
         with later_table(data, fit, file) as table:
             table.use_target()
             table.use_amounts(loss_columns(rule))
-            frame = table.whole([table.file.find(name, "--by column") for name in groups])
+            frame = table.whole(other_columns(table.file))
         table.describe()
-        report(fit, rule, frame, output, by=by, seed=seed or 0)
+        report(fit, rule, frame, output, by=groups, seed=seed or 0)
     say(f"Wrote the report to {output}")

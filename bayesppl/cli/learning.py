@@ -1,6 +1,6 @@
 """The commands `fit` and `update`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..data.columns import Column
 from ..data.files.opening import open_table
+from ..data.files.table_file import TableFile
 from ..data.files.whole import typed_by_look
 from ..densities.contract import Density
 from ..errors import InputError, listed
@@ -68,9 +69,9 @@ def fit_to_file(
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
-    also: Sequence[str] = (),
+    also: Callable[[TableFile], list[str]] = lambda _: [],
 ) -> tuple[Fit, pd.DataFrame]:
-    """The fit, and the rows that it learned from, with the columns `also` even if they are no features."""
+    """The fit, and the rows that it learned from, with the columns that `also` picks even if they are no features."""
     density, shares = density_of(options.model, options.set), class_prior_of(class_prior)
     sampling = {name: value for name, value in given(options).items() if name in _SAMPLING}
     with open_table(data, reading_of(file)) as table:
@@ -82,8 +83,10 @@ def fit_to_file(
         kinds = pairs(options.kind, "--kind", "region=categorical")
         kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
         density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
-        types = {name: "categorical" if kind == "categorical" else "numeric" for name, kind in kinds.items()}
-        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *map(table.find, also)])), types)
+        # Two values may be numbers or words.
+        types = {name: kind if kind == "categorical" else "numeric" for name, kind in kinds.items() if kind != "binary"}
+        others = also(table)
+        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *others])), types)
     candidates = frame[[name for name in (*names, target) if name in frame]]
     features = names if chosen else None
     fit = training.fit(density, candidates, target, features=features, class_prior=shares, seed=seed, **sampling)
@@ -98,7 +101,9 @@ def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:
     """Numeric or categorical is a matter of reading the file. A finer kind is for a family that takes `kinds`."""
     finer = {name: kind for name, kind in kinds.items() if kind not in ("numeric", "categorical")}
     if finer and "kinds" in [field.name for field in fields(density)]:
-        return replace(density, kinds=dict(density.kinds or {}) | finer)  # type: ignore[attr-defined, call-arg]
+        if vars(density)["kinds"] is not None:
+            raise InputError("Give kinds either with --kind or with --set kinds=..., not both.")
+        return replace(density, kinds=finer)  # type: ignore[call-arg]
     if unknown := [kind for kind in finer.values() if kind != "normal"]:
         raise InputError(
             f"--kind is {listed(unknown)}, but this model tells only numeric from categorical. "

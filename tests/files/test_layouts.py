@@ -182,9 +182,18 @@ def test_loss_cells_stay_text(write):
     }
 
 
+def test_loss_file_with_decimal_commas_and_remarks(write):
+    loss = bp.Loss.read(write("action;why;a;b\ngo;cheap;2,5;0,75 * amount\nstop;;1;0\n"))
+    assert loss == bp.Loss({"go": {"a": 2.5, "b": {"amount": 0.75}}, "stop": {"a": 1, "b": 0}})
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("action;1;2\ngo;0;5.000\nstop;900;0\n", "ambiguous"), ("action,a,b\ngo,0,5\nstop,1,0\nTotal,1,5\n", "totals")],
+    [
+        ("action;a;b\ngo;0;1,500\nstop;9;0\n", "'1,500'"),
+        ("action;1;2\ngo;0;5.000\nstop;900;0\n", "ambiguous"),
+        ("action,a,b\ngo,0,5\nstop,1,0\nTotal,1,5\n", "totals"),
+    ],
 )
 def test_loss_file_is_never_misread(write, text, message):
     with pytest.raises(bp.InputError, match=message):

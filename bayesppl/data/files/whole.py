@@ -1,5 +1,6 @@
 """Reading a whole file into a frame."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -107,7 +108,10 @@ def typed_by_look(table: TableFile, names: Sequence[str], kinds: Mapping[str, st
 
 
 def read_cells(path: PathLike, *, encoding: str = "utf-8", header_holds: str = "action") -> pd.DataFrame:
-    """A small table with every cell as text. Its header is the first row that holds the word `header_holds`."""
+    """A small table of names and amounts, with every cell as text. A column of remarks, with no digit, is left out.
+
+    The header is the first row that holds the word `header_holds`, which heads the names.
+    """
     reading = Reading(encoding=encoding, header=True, units_row=False, totals_row=False)
     with open_table(path, reading, expected=[header_holds]) as table:
         key, block = table.find(header_holds), table.whole(table.names)
@@ -115,14 +119,20 @@ def read_cells(path: PathLike, *, encoding: str = "utf-8", header_holds: str = "
             name: ["" if cell is None else cleaned(str(cell)) for cell in cells.to_pylist()]
             for name, cells in block.columns.items()
         }
-        used = {name: cells for name, cells in texts.items() if any(cells) or not name.startswith("Unnamed: ")}
-        frame = pd.DataFrame(used, dtype="str")
-        if len(frame) and TOTAL_WORD.fullmatch(texts[key][-1]):
+        if texts[key] and TOTAL_WORD.fullmatch(texts[key][-1]):
             raise InputError(f"The last row, {texts[key][-1]!r}, looks like a totals row. Delete it, or rename it.")
-        pointed = pd.Series([cell for name in used if name != key for cell in used[name] if "." in cell], dtype="str")
-        if table.reading.sep == ";" and len(pointed) and pointed.str.match(TWO_WAY).all():
-            raise InputError(
-                f"{pointed[0]!r} is ambiguous: the point may separate thousands. "
-                f"Write {pointed[0].replace('.', '')} if it does, or {pointed[0]}0 if not."
-            )
-        return frame
+        amounts = {name: cells for name, cells in texts.items() if name != key and re.search(r"\d", "".join(cells))}
+        if table.reading.sep == ";":
+            amounts = _with_decimal_points(amounts)
+        return pd.DataFrame({key: texts[key]} | amounts, dtype="str")
+
+
+def _with_decimal_points(amounts: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Among semicolons, 2,5 can only be a fraction, but 2.500 might be a whole number."""
+    pointed = [cell for cells in amounts.values() for cell in cells if "." in cell]
+    if pointed and all(re.match(TWO_WAY, cell) for cell in pointed):
+        raise InputError(
+            f"{pointed[0]!r} is ambiguous: the point may separate thousands. "
+            f"Write {pointed[0].replace('.', '')} if it does, or {pointed[0]}0 if not."
+        )
+    return {name: [re.sub(r"(?<=\d),(?=\d\d?\b)", ".", cell) for cell in cells] for name, cells in amounts.items()}
