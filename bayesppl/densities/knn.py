@@ -90,7 +90,7 @@ class Voters:
         self, queries: np.ndarray, ks: np.ndarray, party: np.ndarray, n_parties: int, ignored: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Votes (query, k, party) and log volumes (query, k). `party` is by point, and `ignored` (query, point)."""
-        squares = squared_distances(queries, self.points)
+        squares = squared_distances(queries, self.points, 1.0)
         if ignored is not None:
             squares[ignored] = np.inf
         enough = min(int(ks[-1] / self.weight[-1]), len(self.row)) - 1
@@ -107,7 +107,9 @@ class KNNPosterior(MemorisedPosterior):
         self, rows: Rows, options: Options, scaling: Scaling, k: int | None, most_groups: int | None = None
     ) -> None:
         super().__init__(rows, options, scaling, most_groups)
-        self.counts, self.tuned_on_labels = rows.label_counts, k is None
+        self.counts = rows.label_counts
+        # A missing cell ranges over its label's values, which include those of a row that is left out.
+        self.tuned_on_labels = k is None or bool(np.isnan(rows.values[:, scaling.used]).any())
         self.k = self._best_k() if k is None else int(k)
 
     @cached_property

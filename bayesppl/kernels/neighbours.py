@@ -45,18 +45,30 @@ def log_windows(
     return terms
 
 
-@kernel
-def squared_distances(queries: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Over each query's observed columns, as (query, point). `points` is (column, point), and complete."""
-    squares = np.zeros((len(queries), points.shape[1]))
+@vectorised_kernel
+def squared_distances(queries: np.ndarray, points: np.ndarray, factor: float) -> np.ndarray:
+    """Over each query's observed columns, times `factor`, as (query, point). `points` is a complete (column, point)."""
+    squares, seen = np.empty((len(queries), points.shape[1])), np.empty(len(points), np.int64)
     for start in range(0, points.shape[1], _TILE):
+        stop = start + _TILE
         for query in range(len(queries)):
-            total = squares[query, start : start + _TILE]
+            x, total, count = queries[query], squares[query, start:stop], 0
             for column in range(len(points)):
-                x, cells = queries[query, column], points[column, start : start + _TILE]
-                if not np.isnan(x):
-                    for i in range(len(total)):
-                        total[i] += (x - cells[i]) ** 2
+                seen[count] = column
+                count += not np.isnan(x[column])
+            for i in range(len(total)):
+                total[i] = 0.0
+            for at in range(0, count - 3, 4):  # Four columns to a pass, because storing the sums is the slow part.
+                a, b, c, d = seen[at], seen[at + 1], seen[at + 2], seen[at + 3]
+                xa, xb, xc, xd = x[a], x[b], x[c], x[d]
+                ta, tb = points[a, start:stop], points[b, start:stop]
+                tc, td = points[c, start:stop], points[d, start:stop]
+                for i in range(len(total)):
+                    total[i] += factor * ((xa - ta[i]) ** 2 + (xb - tb[i]) ** 2 + (xc - tc[i]) ** 2 + (xd - td[i]) ** 2)
+            for at in range(count - count % 4, count):
+                xa, ta = x[seen[at]], points[seen[at], start:stop]
+                for i in range(len(total)):
+                    total[i] += factor * (xa - ta[i]) ** 2
     return squares
 
 

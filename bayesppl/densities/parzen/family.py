@@ -1,6 +1,5 @@
 """The Parzen family and its posterior."""
 
-import math
 import numbers
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +54,7 @@ class Parzen(Density):
         require_choice("kernel", self.kernel, list(SHAPES))
         require_choice("scale", self.scale, (True, False))
         number = isinstance(self.bandwidth, numbers.Real) and not isinstance(self.bandwidth, bool)
-        if self.bandwidth is not None and not (number and 1e-300 < self.bandwidth < math.inf):
+        if self.bandwidth is not None and not (number and 1e-150 < self.bandwidth < 1e150):
             raise InputError(f"bandwidth is {self.bandwidth!r}; it must be a positive number, or None to learn it.")
 
     def _settings(self) -> dict[str, Any]:

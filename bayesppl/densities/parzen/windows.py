@@ -60,7 +60,10 @@ class Windows:
             log_scale = _to_mean(terms, at, left_out)
             # With its only donor left out, a row has no estimate for the column and so lends no density.
             absent[:, column] = np.fmax(log_of(terms.sum(axis=1)) + log_scale, -np.inf)
-        terms = neighbours.log_windows(queries, self.points, self.shape.code, bandwidth, self.slack, absent)
+        if self.shape.code == neighbours.GAUSSIAN and not self.donors:
+            terms = neighbours.squared_distances(queries, self.points, -0.5 / bandwidth**2)
+        else:
+            terms = neighbours.log_windows(queries, self.points, self.shape.code, bandwidth, self.slack, absent)
         log_area = (~np.isnan(queries)).sum(axis=1) * np.log(self.shape.area * bandwidth)
         return terms, _to_mean(terms, self.members, left_out) - log_area
 
