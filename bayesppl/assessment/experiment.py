@@ -47,7 +47,9 @@ class Experiment:
         for name in settings:
             require_choice("An option of fit", name, ["features", "class_prior", *(f.name for f in fields(Options))])
         features, class_prior = settings.pop("features", None), settings.pop("class_prior", None)
-        options = checked_options(density, **settings | {"seed": settings.get("seed") or 0})
+        if settings.get("seed") is None:
+            settings["seed"] = 0
+        options = checked_options(density, **settings)
         frame, target = labelled_frame(data, target)
         labels, y = distinct_labels(frame[target])
         require_classes(target, labels, len(y), str(frame[target].dtype))
