@@ -43,9 +43,11 @@ def _read_nodes(path: Path) -> dict[str, Node]:
         network = gum.BayesNet()
         try:
             network.loadBIF(str(path))
-        except (gum.GumException, MemoryError) as error:
+        except Exception as error:  # Running out of memory arrives as a bare Exception.
             first_problem = "\n".join(str(error).splitlines()[:3])
-            raise InputError(f"{path} is not a network in BIF. Correct it here:\n{first_problem}") from None
+            raise InputError(
+                f"{path} could not be read as a network in BIF. The parser says:\n{first_problem}"
+            ) from None
         nodes = {}
         for node in sorted(network.nodes()):
             variable, table = network.variable(node), network.cpt(node)

@@ -102,7 +102,7 @@ def test_a_missing_parser_names_the_extra(asia, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,2", r"not a network in BIF(?s:.*)a,b"),
+        ("a,b\n1,2", r"not be read as a network in BIF(?s:.*)a,b"),
         (HEAD + X, "of 'y' are 0.0, 0.0"),
         (HEAD + X + "probability (y | x) { (a) 0.5, 0.5; (b) 0.5, 0.7; }", "of 'y' given x = b are 0.5, 0.7"),
         (HEAD + X + "probability (y | z) { (a) 0.5, 0.5; }", r"not found(?s:.*)y \| z"),

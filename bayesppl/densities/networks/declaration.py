@@ -69,5 +69,5 @@ def cells_of_trace(graphs: Graphs, trace: xr.DataTree) -> np.ndarray:
     posterior = trace["posterior"]
     cells = np.ones((posterior.sizes["chain"] * posterior.sizes["draw"], graphs.n_cells))
     for table in named_tables(graphs, cells):
-        table.values[...] = posterior[table.name].values.reshape(table.values.shape)
+        table.values[...] = posterior.dataset[table.name].values.reshape(table.values.shape)
     return cells

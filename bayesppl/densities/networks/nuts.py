@@ -37,7 +37,7 @@ def sample_tables(graphs: Graphs, counts: np.ndarray, smoothing: float, options:
     )
 
     taken, left = np.ones((2, options.chains, options.draws, len(cell)))
-    taken[..., broken] = trace["posterior"]["breaks"].values
+    taken[..., broken] = trace["posterior"].dataset["breaks"].values
     for remaining in range(levels_after.max(), 0, -1):
         at = np.flatnonzero(levels_after == remaining)
         left[..., at + 1] = left[..., at] * (1 - taken[..., at])
