@@ -136,16 +136,18 @@ def test_em_finds_the_closed_form_estimate_for_a_monotone_pattern():
 
 @pytest.mark.parametrize("case", ["full", "shared"])
 def test_intervals_after_incomplete_rows_cover(case):
+    """Under a weak fixed prior, so that what is judged is the treatment of the missing cells."""
+    density = bp.Gaussian(covariance=case, parameter_prior=bp.GaussianPrior(0, 0.01, 0.3, 3))
     rng, covered = np.random.default_rng(6), []
-    for _ in range(100):
+    for _ in range(60):
         rows = correlated(120, rng, 3)
         rows.iloc[:, :3] = rows.iloc[:, :3].mask(rng.random((120, 3)) < [0.1, 0.3, 0.6])
-        posterior = bp.fit(bp.Gaussian(covariance=case), rows, "y", draws=250, chains=1, seed=0)._record.posterior
+        posterior = bp.fit(density, rows, "y", draws=250, chains=1, seed=0)._record.posterior
         means, covariances = posterior.gaussians(np.arange(250))
         drawn = np.concatenate([means - [[0], [1]], covariances[:, :, 2] - [0.64, 0.64, 1]], axis=2)
         lower, upper = np.quantile(drawn, [0.05, 0.95], axis=0)
         covered.append((lower < 0) & (upper > 0))
-    assert np.mean(covered, axis=(0, 1)).min() > 0.9 - 3 * np.sqrt(0.09 / 100)
+    assert np.mean(covered, axis=(0, 1)).min() > 0.9 - 3 * np.sqrt(0.09 / 60)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -19,11 +19,11 @@ def table(n, missing=0.0):
     return pd.DataFrame(values, columns=["u", "v/w"]).assign(y=np.array(["a", "b"])[y])
 
 
-@pytest.mark.parametrize(("case", "prior"), [("full", PRIOR), ("shared", None), ("spherical", PRIOR)])
-def test_nuts_agrees_with_exact_draws(case, prior, tmp_path):
+def test_nuts_agrees_with_exact_draws(tmp_path):
+    """Each case takes long to compile, so the tests below check the others' priors and likelihoods without sampling."""
     import arviz as az
 
-    rows, density = table(12), bp.Gaussian(covariance=case, parameter_prior=prior)
+    rows, density = table(12), bp.Gaussian(parameter_prior=PRIOR)
     exact = bp.fit(density, rows, "y", seed=1, draws=5000)
     sampled = bp.fit(density, rows, "y", seed=1, sampler="nuts", draws=2000, tune=400, chains=2, progress=False)
     assert sampled.diagnostics.sampled
@@ -55,3 +55,16 @@ def test_the_model_holds_the_exact_likelihood_of_incomplete_rows(case):
         if (seen := ~np.isnan(row)).any():
             expected += stats.multivariate_normal.logpdf(row[seen], mu[label, seen], covariance[label][seen][:, seen])
     assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("case", ["full", "shared", "diagonal", "spherical"])
+def test_the_model_holds_the_prior(case):
+    import pymc as pm
+
+    model = bp.fit(bp.Gaussian(covariance=case, parameter_prior=PRIOR), table(12), "y").model
+    correlated = case in ("full", "shared")
+    mu, spread = pm.draw([model["mu"], model["covariance" if correlated else "sigma"]], 600, 0, mode="FAST_COMPILE")
+    variance = spread.reshape(600, -1)[:, 0] ** (1 if correlated else 2)
+    expected = stats.invgamma((3.9 - correlated) / 2, scale=3.9 * (200.5 if case == "spherical" else 400) / 2)
+    assert stats.kstest(variance, expected.cdf).pvalue > 0.001
+    assert stats.kstest((mu[:, 0, 0] - 100) / np.sqrt(variance / 0.5), "norm").pvalue > 0.001

@@ -40,7 +40,7 @@ def test_the_draws_average_to_the_closed_form():
 
 @pytest.mark.parametrize(("estimate", "draw"), [("posterior", None), ("posterior", 7), ("mle", None)])
 def test_simulated_rows_follow_the_density(estimate, draw):
-    """For X from label 0, E[p(X | 1) / (p(X | 0) + p(X | 1))] equals its mirror image only if both are drawn rightly."""
+    """Rows drawn from the densities that score them are calibrated: label less probability averages 0 anywhere."""
     posterior = bp.fit(DENSITY, TRAIN, "y", seed=0, estimate=estimate)._record.posterior
     y = np.arange(60_000) % 2
     values = posterior.simulate(y, np.random.default_rng(0), draw)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -52,7 +52,7 @@ class Moments(Statistics):
 
     @classmethod
     def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int) -> Self:
-        def summarise(rows: slice) -> Self:
+        def summarise(rows: slice) -> Any:
             cells = columns_first(values[rows])
             sums, between = np.zeros((5, n_labels, len(cells))), np.zeros(len(cells), dtype=bool)
             lowest, highest = (pick.reduce(cells, axis=1, initial=np.nan) for pick in (np.fmin, np.fmax))

@@ -85,8 +85,9 @@ class ProductPosterior(Posterior):
         cls, state: State, layout: Layout, options: Options, statistics: type[FactorStatistics], *kinds: type[Factor]
     ) -> Self:
         by_name = {kind.name: kind for kind in kinds}
-        parts = {key: [by_name[name](**saved) for name, saved in state[key]] for key in ("factors", "priors")}
-        return cls(layout, options, **state | parts | {"statistics": statistics.restored(state["statistics"])})
+        parts: State = {key: [by_name[name](**saved) for name, saved in state[key]] for key in ("factors", "priors")}
+        parts["statistics"] = statistics.restored(state["statistics"])
+        return cls(layout, options, **state | parts)
 
     @cached_property
     def _draws(self) -> Draws:
@@ -165,7 +166,7 @@ class ProductPosterior(Posterior):
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
         result = np.zeros((len(rows), self.layout.n_labels))
-        priors = self.priors or [None] * len(self.factors)
+        priors: list[Any] = [*self.priors] or [None] * len(self.factors)
         for part in blocks(len(rows), block_rows(rows.values.shape[1])):
             for factor, prior, cells in zip(self.factors, priors, self._cells(rows.values[part]), strict=True):
                 result[part] += factor.leave_one_out(cells, rows.y[part], prior).T

@@ -17,7 +17,7 @@ from .prior import GaussianPrior
 from .shrinkage import default_prior
 from .statistics import GaussianStatistics
 
-_UNCORRELATED = {"diagonal": IndependentNormals, "spherical": SphericalNormals}
+_UNCORRELATED: dict[str, type[IndependentNormals]] = {"diagonal": IndependentNormals, "spherical": SphericalNormals}
 #: The statistics, the prior, the posterior, their factorisations and the temporaries between them.
 _MATRICES_HELD = 12
 

@@ -14,8 +14,9 @@ from .correlated import CorrelatedNormals, whitener_of
 from .statistics import Fragments, Scatter, outer_sums
 
 _MOST_STEPS = 1000
-#: In standard deviations.
-_TOLERANCE = 1e-10
+#: Steps of EM, in standard deviations. A posterior is approximate anyway, while a plug-in is a defined number.
+_POSTERIOR_TOLERANCE = 1e-7
+_PLUG_IN_TOLERANCE = 1e-10
 _UNSETTLED = 1e-5
 _LEAST_EIGENVALUE = 1e-11
 
@@ -45,7 +46,12 @@ def expected(complete: Scatter, fragments: Fragments, guess: Guess) -> Scatter:
 
 
 def _settled(
-    complete: Scatter, fragments: Fragments, moments: Moments, guess: Guess, maximise: Callable[[Scatter], Guess]
+    complete: Scatter,
+    fragments: Fragments,
+    moments: Moments,
+    guess: Guess,
+    maximise: Callable[[Scatter], Guess],
+    tolerance: float,
 ) -> tuple[Scatter, float]:
     """The expected moments at EM's fixed point, and the size of the last step."""
     rows, change = complete, 0.0
@@ -55,10 +61,9 @@ def _settled(
         rows = expected(complete, fragments, guess)
         (mean, covariance), guess = guess, maximise(rows)
         sd = np.sqrt(np.einsum("gii->gi", covariance))
-        slack = rounding / sd
         moved = np.abs(guess[1] - covariance) / (sd[:, :, None] * sd[:, None, :])
-        change = max((np.abs(guess[0] - mean) / sd).max(), moved.max()) - slack.max()
-        if change < _TOLERANCE:
+        change = max((np.abs(guess[0] - mean) / sd).max(), moved.max()) - (rounding / sd).max()
+        if change < tolerance:
             break
     return rows, change
 
@@ -88,7 +93,9 @@ def completed(prior: CorrelatedNormals, complete: Scatter, fragments: Fragments,
 
     squares = complete.by_group(moments.squares) + np.einsum("gii->gi", prior.scale)
     variance = squares / (complete.by_group(moments.count) + _strength(prior))
-    return _settled(complete, fragments, moments, _first_guess(moments, prior.mean, variance), maximise)[0]
+    return _settled(
+        complete, fragments, moments, _first_guess(moments, prior.mean, variance), maximise, _POSTERIOR_TOLERANCE
+    )[0]
 
 
 def _strength(prior: CorrelatedNormals) -> float:
@@ -137,7 +144,7 @@ def plug_in(
         return mean, scatter / divisor(rows, False)[:, None, None]
 
     guess = _first_guess(moments, moments.centre, moments.pooled_variance())
-    rows, change = _settled(complete, fragments, moments, guess, maximise)
+    rows, change = _settled(complete, fragments, moments, guess, maximise, _PLUG_IN_TOLERANCE)
     mean, scatter = scatters(rows)
     if change > _UNSETTLED:
         warn(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def declare_correlated(prior: "CorrelatedNormals", complete: Scatter, fragments: Fragments) -> None:
     """The free variables are whitened by the prior's covariance, which suits NUTS whatever the data's units are."""
     n_groups, width = prior.scale.shape[:2]
-    dof, group_of = prior.dof[0], np.arange(len(prior.mean)) % n_groups
+    dof = prior.dof[0]
     unit = prior._root / np.sqrt(dof)
     per_unit = prior._whitener * np.sqrt(dof)
 
@@ -28,20 +28,37 @@ def declare_correlated(prior: "CorrelatedNormals", complete: Scatter, fragments:
         whitener = whitener[:, below, beside].set(pm.Normal("bartlett_below", shape=(n_groups, len(below))))
     whitener = whitener / np.sqrt(dof)
     root = pt.linalg.solve_triangular(whitener, np.eye(width), lower=True, b_ndim=2)
-    mu = pm.MvNormal(
-        "standard_mu", np.zeros(width), chol=root[group_of] / np.sqrt(prior.mean_count[0, 0]), shape=prior.mean.shape
+    by_label = whitener if n_groups > 1 else pt.broadcast_to(whitener, (len(prior.mean), width, width))
+    # pm.MvNormal would put the triangular inverse into the gradient, which is slow to compile and to run.
+    mu = pm.CustomDist(
+        "standard_mu",
+        by_label * np.sqrt(prior.mean_count[0, 0]),
+        logp=_whitened_logp,
+        random=_whitened_random,
+        signature="(d,d)->(d)",
+        shape=prior.mean.shape,
     )
-    shift, covariance = (unit[group_of] * mu[:, None, :]).sum(axis=2), (unit @ root) @ (unit @ root).mT
+    shift, covariance = (unit * mu[:, None, :]).sum(axis=2), (unit @ root) @ (unit @ root).mT
     pm.Deterministic("mu", prior.mean + shift, dims=prior.dims["mu"])
     pm.Deterministic("covariance", covariance if n_groups > 1 else covariance[0], dims=prior.dims["covariance"])
 
     step = np.matvec(per_unit, complete.mean - prior.mean) - mu
-    between = (complete.count[:, None] * (whitener[group_of] * step[:, None, :]).sum(axis=2) ** 2).sum()
+    between = (complete.count[:, None] * (whitener * step[:, None, :]).sum(axis=2) ** 2).sum()
     within = ((whitener @ (per_unit @ complete.scatter @ per_unit.mT)) * whitener).sum()
     log_det = np.log(2 * np.pi * np.einsum("gii->gi", unit) ** 2).sum(axis=1) - pt.log(chi_square / dof).sum(axis=1)
     pm.Potential("likelihood", -(between + within + (complete.by_group(complete.count) * log_det).sum()) / 2)
     if len(fragments.y):
         pm.Potential("incomplete_likelihood", _marginal_likelihood(prior, fragments, shift, covariance))
+
+
+def _whitened_logp(value: Any, whitener: Any) -> Any:
+    white, diagonal = (whitener * value[..., None, :]).sum(axis=-1), pt.diagonal(whitener, axis1=-2, axis2=-1)
+    return (pt.log(diagonal) - (white**2 + np.log(2 * np.pi)) / 2).sum(axis=-1)
+
+
+def _whitened_random(whitener: np.ndarray, rng: np.random.Generator, size: Any = None) -> np.ndarray:
+    noise = rng.standard_normal((*(size or whitener.shape[:-2]), whitener.shape[-1], 1))
+    return np.linalg.solve(whitener, noise)[..., 0]
 
 
 def _marginal_likelihood(prior: "CorrelatedNormals", fragments: Fragments, shift: Any, covariance: Any) -> Any:

@@ -106,7 +106,7 @@ class NaiveBayes(SummarisedDensity):
         kinds = settle_kinds(declared, statistics, layout)
         constants, count = statistics.moments.lowest.copy(), statistics.moments.count.copy()
         constants[declared == "lognormal"] = np.exp(constants[declared == "lognormal"])
-        for at in np.flatnonzero(np.diff(statistics.starts)):
+        for at in statistics.categorical:
             count[:, at] = statistics.table(at).sum(axis=1)
             constants[at] = statistics.table(at).sum(axis=0).argmax() if count[:, at].any() else np.nan
         if plug_in:

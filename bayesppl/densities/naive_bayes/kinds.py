@@ -31,7 +31,7 @@ def settle_kinds(declared: np.ndarray, statistics: NaiveStatistics, layout: Layo
             f'Column {layout.names[wrong[0]]!r} has more than two values, so it cannot be "binary". Use "categorical".'
         )
     varying = moments.varying(layout.names)
-    for at in np.flatnonzero(n_levels):
+    for at in statistics.categorical:
         varying[at] = statistics.table(at).any(axis=0).sum() > 1
     return np.where(varying, np.where(declared == "", inferred, declared), "constant")
 

@@ -62,13 +62,17 @@ class NaiveStatistics(FactorStatistics):
 
     def widened(self, layout: Layout, wider: Layout) -> Self:
         starts = level_starts(wider)
-        places = [starts[at] + layout.level_positions(wider, at) for at in np.flatnonzero(np.diff(self.starts))]
+        places = [starts[at] + layout.level_positions(wider, at) for at in self.categorical]
         level_counts = np.zeros((wider.n_labels, starts[-1]))
         if places:
             level_counts[np.ix_(layout.label_positions(wider), np.concatenate(places))] = self.level_counts
         return type(self)(
             self.moments.widened(layout, wider), level_counts, starts, self.lengths.widened(layout, wider)
         )
+
+    @property
+    def categorical(self) -> list[int]:
+        return np.flatnonzero(np.diff(self.starts)).tolist()
 
     def table(self, column: int) -> np.ndarray:
         """A categorical column's (label, level) counts, or a two-valued numeric column's."""
