@@ -10,6 +10,8 @@ from ..kernels.bayes_rules import action_changes, label_risks, worst_risks
 _LOG_RANGE = 300.0
 #: Among rules with the same worst risk, prefer the one that is better for the other labels.
 _TOTAL_WEIGHT = 1e-9
+#: Risks this close, as a share of the losses' range, count as equal.
+_CLOSE = 2e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,8 @@ class Game:
         table = np.array(table if len(table) == 1 else table[possible], order="C")
         self._rows = (likelihood, y[possible].astype(np.int64), weight[possible], table)
         self._scale = float(np.ptp(table.mean(axis=0))) or 1.0
-        self._tried: list[tuple[np.ndarray, np.ndarray]] = []
+        self._tried: list[np.ndarray] = []
+        self._best = (np.zeros(self._n_labels), np.full(self._n_labels, np.inf))
 
     def solve(self) -> Solution:
         self._play(np.zeros(self._n_labels))
@@ -42,24 +45,24 @@ class Game:
             self._equalise()
         self._polish()
         prior, bound = self._least_favorable()
-        if self._n_labels > 2:
+        if self._n_labels > 2 and self._best[1].max() > bound + _CLOSE * self._scale:
+            self._explore(np.log(prior + 1e-12))
             self._polish()
-        log_prior, risks = self._best()
+        log_prior, risks = self._best
         deciding = np.exp(log_prior)
         # Where the best rule equalises the risks, its own prior is least favourable, and is the steadier estimate.
-        if deciding @ risks >= bound - 2e-4 * self._scale:
+        if deciding @ risks >= bound - _CLOSE * self._scale:
             prior = deciding
-        return Solution(log_prior, risks, prior, float(min(prior @ tried for _, tried in self._tried)))
+        return Solution(log_prior, risks, prior, float(min(prior @ tried for tried in self._tried)))
 
-    def _play(self, log_prior: np.ndarray) -> np.ndarray:
+    def _play(self, log_prior: np.ndarray, *, midway: bool = False) -> np.ndarray:
         log_prior = special.log_softmax(np.maximum(log_prior - log_prior.max(), -_LOG_RANGE))
         risks = label_risks(*self._rows, np.exp(log_prior)) + self._unavoidable
-        self._tried.append((log_prior, risks))
+        self._tried.append(risks)
+        # A line search wins ties: it ends midway between two changes of action, where rounding cannot tip a row.
+        if _badness(risks) < _badness(self._best[1]) or (midway and _badness(risks) == _badness(self._best[1])):
+            self._best = (log_prior, risks)
         return risks
-
-    def _best(self) -> tuple[np.ndarray, np.ndarray]:
-        # The latest among equals: a line search ends midway between two changes, where rounding cannot tip a row.
-        return min(reversed(self._tried), key=lambda tried: _badness(tried[1]))
 
     def _equalise(self) -> None:
         """Raise the prior of labels that fare worse than average, with steps that halve on overshooting."""
@@ -75,14 +78,25 @@ class Game:
     def _polish(self) -> None:
         """Exact line searches. With two labels one line holds every Bayes rule, so the answer is exact."""
         for _ in range(1 if self._n_labels == 2 else 20):
-            before = _badness(self._best()[1])
-            rank = np.argsort(np.argsort(-self._best()[1]))
+            if self._n_labels > 2 and len(self._rows[1]) > 100_000 and np.ptp(self._best[1]) < _CLOSE * self._scale:
+                return  # Equalised to within the rows' own noise.
+            before = _badness(self._best[1])
+            rank = np.argsort(np.argsort(-self._best[1]))
             lines = [rank < count for count in range(1, min(self._n_labels, 12))]
             lines += [rank == place for place in range(1, min(self._n_labels - 1, 12))]
             for raised in lines:
-                self._search_line(self._best()[0], raised)
-            if _badness(self._best()[1]) > before - 1e-5 * self._scale:
+                self._search_line(self._best[0], raised)
+            if _badness(self._best[1]) > before - 1e-5 * self._scale:
                 return
+
+    def _explore(self, least_favorable: np.ndarray) -> None:
+        """Few distinct rows make a rugged landscape with local optima, but cheap steps; so search from many starts."""
+        rng = np.random.default_rng(0)
+        for attempt in range(min(4000, 10_000_000 // (len(self._rows[1]) * self._n_labels + 1))):
+            centre = self._best[0] if attempt % 2 else least_favorable
+            start = centre + rng.normal(size=self._n_labels) * 10 ** rng.uniform(-2, 0.5)
+            raised = rng.permutation(self._n_labels) < rng.integers(1, self._n_labels)
+            self._search_line(start - start.max(), raised)
 
     def _search_line(self, log_prior: np.ndarray, raised: np.ndarray) -> None:
         start, where, whose, step = action_changes(*self._rows, np.exp(log_prior), raised)
@@ -94,15 +108,15 @@ class Game:
         # Rows with the same score change together; no prior lies between them.
         badness[np.diff(edges) < 1e-9] = np.inf
         best = badness.argmin()
-        self._play(log_prior + raised * (edges[best] + edges[best + 1]) / 2)
+        self._play(log_prior + raised * (edges[best] + edges[best + 1]) / 2, midway=True)
 
     def _least_favorable(self) -> tuple[np.ndarray, float]:
         """Maximise the Bayes risk by cutting planes: each rule tried bounds it from above at every prior."""
-        k = self._n_labels
+        k, tolerance = self._n_labels, self._scale * (1e-5 if len(self._rows[1]) > 100_000 else 1e-7)
         for corner in np.eye(k):
             self._play(30 * corner)
         for _ in range(100):
-            risks = np.array([tried for _, tried in self._tried]) / self._scale
+            risks = np.array(self._tried) / self._scale
             found = optimize.linprog(
                 c=np.append(np.zeros(k), -1),
                 A_ub=np.column_stack([-risks, np.ones(len(risks))]),
@@ -113,7 +127,7 @@ class Game:
             )
             prior, bound = found.x[:k].clip(min=0), found.x[k] * self._scale
             # This prior lies on a tie between rules, which must not settle which rule is best; so step off it.
-            if prior @ self._play(np.log(prior + 1e-12) + 1e-7 * np.sqrt(np.arange(k))) >= bound - 1e-7 * self._scale:
+            if prior @ self._play(np.log(prior + 1e-12) + 1e-7 * np.sqrt(np.arange(k))) >= bound - tolerance:
                 break
         return prior / prior.sum(), bound
 

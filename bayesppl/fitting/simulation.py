@@ -8,15 +8,18 @@ from .record import Record
 from .scoring import log_density
 
 _MOST_NUMBERS = 20_000_000
+_TRIAL_ROWS = 5000
 
 
 def simulate_scored(record: Record, seed: int, at_least: int) -> Simulated:
     layout = record.layout
-    size = _rows_per_label(record, at_least)
-    y = np.repeat(np.arange(layout.n_labels), size)
-    values = record.posterior.simulate(y, np.random.default_rng(seed))
-    if (exact := _enumerated(record, values)) is not None:
-        return exact
+    most, rng = _rows_per_label(record, at_least), np.random.default_rng(seed)
+    # A small discrete problem shows all its rows in a short trial.
+    for size in [_TRIAL_ROWS, most] if most > 10 * _TRIAL_ROWS else [most]:
+        y = np.repeat(np.arange(layout.n_labels), size)
+        values = record.posterior.simulate(y, rng)
+        if (exact := _enumerated(record, values)) is not None:
+            return exact
     return Simulated(layout.decode(values), log_density(record, values), y, np.full(len(y), 1 / size))
 
 

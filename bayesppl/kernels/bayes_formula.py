@@ -2,29 +2,54 @@
 
 import numpy as np
 
-from .compiling import map_blocks
+from .compiling import kernel, map_blocks
+from .lanes import lane_exp
 
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 65536
+_LANES = 256
 
 
 def posterior_proba(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     """Normalise prior × density over the labels of a (row, label) array; NaN where every label is ruled out."""
-    proba = np.empty(log_density.shape)
+    proba, log_prior = np.empty(log_density.shape), np.array(log_prior, dtype=float)
 
     def normalise(rows: slice) -> None:
-        # Labels first: NumPy reduces a short last axis slowly.
-        joint = log_density[rows].T.copy()
-        with np.errstate(invalid="ignore"):
-            # Centre before adding the prior, which a log density of −1e17 would swallow.
-            joint -= joint.max(axis=0)
-            joint += log_prior[:, None]
-            joint -= joint.max(axis=0)
-        np.exp(joint, out=joint)
-        joint /= sum(joint)
-        proba[rows] = joint.T
+        proba[rows] = log_density[rows]
+        _normalise(proba[rows], log_prior)
 
     map_blocks(normalise, len(proba), _BLOCK_ROWS)
     return proba
+
+
+@kernel
+def _normalise(scores: np.ndarray, log_prior: np.ndarray) -> None:
+    joint, top, total = np.zeros((len(log_prior), _LANES)), np.empty(_LANES), np.empty(_LANES)
+    for start in range(0, len(scores), _LANES):
+        rows = scores[start : start + _LANES]
+        for row in range(len(rows)):
+            for label in range(len(joint)):
+                joint[label, row] = rows[row, label]
+        # Centre before adding the prior, which a log density of −1e17 would swallow, and again after.
+        for with_prior in (True, False):
+            top[:] = -np.inf
+            for label in range(len(joint)):
+                for row in range(_LANES):
+                    top[row] = joint[label, row] if joint[label, row] > top[row] else top[row]
+            for label in range(len(joint)):
+                prior = log_prior[label] if with_prior else 0.0
+                for row in range(_LANES):
+                    joint[label, row] = (joint[label, row] - top[row]) + prior
+        total[:] = 0.0
+        for label in range(len(joint)):
+            for row in range(_LANES):
+                joint[label, row] = lane_exp(joint[label, row]) if joint[label, row] <= 0 else np.nan
+                total[row] += joint[label, row]
+        for label in range(len(joint)):
+            for row in range(_LANES):
+                joint[label, row] /= total[row]
+        for row in range(len(rows)):
+            for label in range(len(joint)):
+                rows[row, label] = joint[label, row]
 
 
 def log_of(probability: np.ndarray) -> np.ndarray:
