@@ -24,7 +24,9 @@ from .wording import name
 
 #: The probability inside every interval of the report.
 PROB = 0.9
-MOST_DRAWS = 4000
+_MOST_DRAWS = 4000
+#: Draws × actions × labels: the risks behind one row's stability.
+_MOST_RISKS = 2_000_000
 
 
 class Decider(NamedTuple):
@@ -103,6 +105,12 @@ class Judged:
         """How many rows the fit scores in a second or two."""
         return self.fit._record.posterior.affordable_rows
 
+    @property
+    def n_draws(self) -> int:
+        """How many posterior draws stand behind a part's prediction."""
+        most = np.clip(_MOST_RISKS // self.outcome.table[0].size, 50, _MOST_DRAWS)
+        return len(affordable_draws(self.fit._record.posterior, int(most)))
+
     def label_risk(self, label: int) -> Estimate:
         return Estimate(*(float(part[label]) for part in self.evaluation.label_risk))
 
@@ -131,7 +139,7 @@ class Judged:
                 record, frame = fold.fit._record, self.frame.iloc[own]
                 values = record.layout.encode(frame)
                 scored = Prediction(frame.index, self.fit.labels, self.outcome.log_density[own], record.shares)
-                prediction = thinned(record, values, scored, affordable_draws(record.posterior, MOST_DRAWS))
+                prediction = thinned(record, values, scored, affordable_draws(record.posterior, self.n_draws))
                 parts.append(Part(own, fold.fit, fold.rule, frame, values, prediction))
         return parts
 

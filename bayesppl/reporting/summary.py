@@ -15,6 +15,7 @@ _VERDICTS: dict[Tone, str] = {
     "caution": "Use it with care.",
     "alarm": "Do not rely on it as it stands.",
 }
+_RULES = {"min-error": "minimum-error", "min-risk": "minimum-risk", "neyman-pearson": "Neyman–Pearson"}
 _MOST_WARNINGS = 8
 
 
@@ -62,7 +63,8 @@ def _byline(judged: Judged) -> str:
     record = judged.fit._record
     model = short(repr(record.density).partition("(")[0], 60)
     trained = f"fitted to {counted(record.n_rows)}" if record.n_rows else "known parameters"
-    rule = f"{judged.rule._inner._name} rule" + " with a reject option" * (judged.rule is not judged.rule._inner)
+    kind = judged.rule._inner._name
+    rule = f"{_RULES.get(kind, kind)} rule" + " with a reject option" * (judged.rule is not judged.rule._inner)
     how = f"by {judged.outcome.method}" if judged.cross_validated else f"on {counted(len(judged))}"
     return f"{model}, {trained} · {rule} · judged {how}"
 

@@ -19,7 +19,7 @@ def percent(share: float) -> str:
         return UNKNOWN
     if 0 < share < 0.00095:
         return f"{100 * share:.2f}%" if share >= 0.0001 else "<0.01%"
-    return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{100 * share:.1f}%"
+    return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{100 * round(share, 12):.1f}%"
 
 
 def stated(share: float) -> str:

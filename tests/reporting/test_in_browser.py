@@ -26,6 +26,7 @@ onload = () => document.body.innerText = JSON.stringify([...document.querySelect
   };
   return {
     overflow: root.scrollWidth - root.clientWidth,
+    scrolling: all(".scrolls").filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText),
     title: page.title,
     injected: all("script, img, iframe, hr, em, #x").length,
     requests: frame.contentWindow.performance.getEntriesByType("resource").length,
@@ -65,7 +66,7 @@ def measured(chromium, awkward):
 def test_nothing_overflows_or_is_cut_off(measured):
     for view in measured:
         assert view["overflow"] == 0
-        assert view["cut"] == []
+        assert view["cut"] == view["scrolling"] == []
         assert len(view["pictures"]) >= 8
         assert min(view["pictures"]) > 300
 

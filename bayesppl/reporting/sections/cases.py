@@ -8,10 +8,9 @@ from ...decisions.minimax import Minimax
 from ...decisions.neyman_pearson import NeymanPearson, _score
 from ...decisions.risk import conditional_risk, rows_of
 from ...kernels.bayes_formula import posterior_proba
-from ...plot.thinning import affordable_draws
 from ...spread import _FEW_DRAWS
 from ..blocks import Cell, Concern, Section, Table, Words
-from ..judged import MOST_DRAWS, PROB, Judged, Part
+from ..judged import PROB, Judged, Part
 from ..wording import amount, counted, name, percent
 from .influence import weights_of
 
@@ -63,8 +62,11 @@ def _distance_to_another_action(judged: Judged) -> np.ndarray:
 
 
 def _stability(judged: Judged, section: Section) -> None:
-    fit, n_draws = judged.fit, len(affordable_draws(judged.fit._record.posterior, MOST_DRAWS))
-    most = min(judged.affordable_rows / 4, _MOST_DRAWN / (n_draws * len(fit.labels) * max(len(fit.features), 20)))
+    fit, n_draws = judged.fit, judged.n_draws
+    most = min(
+        judged.affordable_rows / 4,
+        _MOST_DRAWN / (n_draws * len(fit.labels) * max(len(fit.features), len(fit.labels), 20)),
+    )
     parts = judged.parts(judged.sample(np.clip(most, 20, 1000)))
     figures = [part.rule._inner.decide(part.prediction, part.frame)._choice.stability_and_regret for part in parts]
     stability, regret = np.concatenate(figures, axis=1)

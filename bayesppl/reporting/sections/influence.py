@@ -15,6 +15,7 @@ from ..svg import svg_of
 from ..wording import cut_short, joined, name
 
 _MOST_BARS = 12
+_MOST_CURVES = 12
 #: In nats. One row that a feature settles outright would otherwise swamp the mean.
 _CAP = 10.0
 #: Rows × labels × features.
@@ -40,6 +41,8 @@ def influence(judged: Judged) -> Section:
         note += f" The density cannot integrate out {joined(needed)}, so that has no weight here."
     chart = bar_chart(list(shown.index), shown.to_numpy(), "mean size of the weight, in nats")
     section.blocks.append(Picture("Weight of evidence", chart, note))
+    if len(fit.labels) > _MOST_CURVES:
+        return section
     with suppress(UnsupportedError, InputError):  # The density may be undefined along a line that no real row is on.
         section.blocks.append(_strongest(judged, shown.index[0]))
     return section

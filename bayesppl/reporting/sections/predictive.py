@@ -74,11 +74,12 @@ def predictive(judged: Judged) -> Section:
     ]
     note = (
         f"{cut_short(len(lines), len(checks), 'features', 'worst')}{judged.sample_note(len(rows))}The gap is the share "
-        "of rows out of place, within each label. It checks single features, not how they depend on each other."
+        "of rows out of place, within each label; 95% of simulated tables stay below the last column. "
+        "It checks single features, not how they depend on each other."
     )
     section.blocks += [
         Words(f"The model simulated these rows {_REPLICATES} times, keeping their labels. {finding}"),
-        Table("Gap between real and simulated rows", ["Feature", "Gap", "Simulated: 95% below"], lines, note),
+        Table("Gap between real and simulated rows", ["Feature", "Gap", "By chance"], lines, note),
         *(_picture(check) for check in checks[:3]),
     ]
     return section

@@ -24,7 +24,7 @@ _MOST_RISKS = 2_000_000
 _MOST_VARIED = 5
 _MOST_SHARES = 4
 _MOST_LABELS_DRAWN = 10
-#: Each changed loss is built cell by cell.
+#: Every case builds the loss cell by cell, so a larger one gets few cases.
 _MOST_LOSS_CELLS = 2500
 
 #: A case's name, and how it decides a part's rows.
@@ -71,7 +71,7 @@ def _table(judged: Judged, parts: list[Part], caption: str, cases: list[Case]) -
     note += "The calibration is kept as it is. " * judged.rule._needs_calibration
     if any(getattr(judged.rule, threshold, None) is not None for threshold in ("min_stability", "min_typicality")):
         note += "Setting aside by stability or typicality is left out."
-    return Table(caption, ["", "Decisions that change", *map(name, actions)], rows, note)
+    return Table(caption, ["", "Decisions changed", *map(name, actions)], rows, note)
 
 
 def _decided(part: Part, prior: np.ndarray | None = None, loss: Loss | None = None) -> np.ndarray:
@@ -97,7 +97,8 @@ def _prior_cases(judged: Judged) -> list[Case]:
     """Multiply one label's odds: the rarer of two, or each of the commonest."""
     prior, labels = judged.fit.class_prior.values, judged.fit.labels
     order = [at for at in np.argsort(-prior, kind="stable") if 0 < prior[at] < 1]
-    varied, factors = (order[1:], (0.25, 0.5, 2, 4)) if len(labels) == 2 else (order[:_MOST_VARIED], (0.5, 2))
+    most = _MOST_VARIED if judged.outcome.table[0].size <= _MOST_LOSS_CELLS else 1
+    varied, factors = (order[1:], (0.25, 0.5, 2, 4)) if len(labels) == 2 else (order[:most], (0.5, 2))
 
     def case(at: int, factor: float) -> Case:
         def shifted(shares: np.ndarray) -> np.ndarray:
