@@ -148,7 +148,7 @@ class KNNPosterior(MemorisedPosterior):
     def _bootstraps(self) -> tuple[dict[int, tuple[Bootstrap, slice]], np.ndarray, int]:
         """Each label's bootstrap and its span among all groups; each point's group; and the number of groups."""
         bootstraps, groups, start = {}, [], 0
-        for label in np.flatnonzero(self.counts):
+        for label in np.flatnonzero(self.counts).tolist():
             bootstrap = self._bootstrap(label, self.counts[label])
             bootstraps[label] = bootstrap, slice(start, start + len(bootstrap.starts))
             groups.append(start + bootstrap.group_of_row)

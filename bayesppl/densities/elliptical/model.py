@@ -24,7 +24,7 @@ def declare(rows: Rows, scaling: Scaling, prior: Prior, form: Form) -> pm.Model:
             for name, variable in variables(prior, form).items()
         }
         mu, sigma, covariance = _in_units(free, scaling, prior, form)
-        nu = pm.Deterministic("nu", 1 + free["extra_nu"], dims="label") if "extra_nu" in free else None
+        nu: Any = pm.Deterministic("nu", 1 + free["extra_nu"], dims="label") if "extra_nu" in free else None
         if "mass" in free:
             weight = pm.Deterministic("weight", free["mass"] / free["mass"].sum(axis=1, keepdims=True), dims=form.dims)
         for label in range(rows.layout.n_labels):

@@ -42,7 +42,7 @@ class Windows:
         self.points = np.ascontiguousarray(sample.values[self.members].T)
         #: For each column with missing cells, the rows that stand in for them and their values.
         self.donors: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        for column in np.flatnonzero(np.isnan(self.points).any(axis=1)):
+        for column in np.flatnonzero(np.isnan(self.points).any(axis=1)).tolist():
             at = sample.donors(label if own.any() and label is not None else -1, column)
             self.donors[column] = at, sample.values[at, column]
 
