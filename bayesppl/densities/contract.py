@@ -120,9 +120,13 @@ class Posterior(ABC):
         """The NUTS output whose convergence matters, by the name of the part that it belongs to ("" for the whole)."""
         return {} if self.trace is None else {"": self.trace}
 
-    def label_shares(self) -> tuple[np.ndarray, np.ndarray | None] | None:
-        """P(label | D) and its (draw, label) draws, for a density that models the label itself."""
+    def label_shares(self) -> np.ndarray | None:
+        """P(label | D), for a density that models the label itself."""
         return None
+
+    def label_share_draws(self) -> np.ndarray:
+        """The (draw, label) draws behind `label_shares`."""
+        raise self.lacks("has no label shares of its own", "Use fit.class_prior.")
 
     def details(self) -> dict[str, Any]:
         """What the family chose or learned, for people: a bandwidth, `kinds`, `edges`, `members`."""

@@ -174,8 +174,11 @@ class KNNPosterior(MemorisedPosterior):
         ignored = None if left_out is None else left_out[:, None] == voters.row
         return -voters.vote(queries, k, np.zeros_like(voters.row), 1, ignored)[1][:, 0]
 
-    def label_shares(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.counts / self.counts.sum(), self._share_draws
+    def label_shares(self) -> np.ndarray:
+        return self.counts / self.counts.sum()
+
+    def label_share_draws(self) -> np.ndarray:
+        return self._share_draws
 
     @cached_property
     def _share_draws(self) -> np.ndarray:

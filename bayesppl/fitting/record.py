@@ -48,15 +48,12 @@ class Record:
         if self.fixed_prior is not None:
             return Shares(self.fixed_prior, fixed=True)
         if (own := self.posterior.label_shares()) is not None:
-            return Shares(own[0], None if own[1] is None else self._share_draws)
+            return Shares(own, self.posterior.label_share_draws if self.posterior.n_draws else None)
         if self.options.estimate != "posterior":
             return Shares(self.label_counts / self.n_rows)
         return Shares((self.label_counts + 1) / (self.n_rows + self.layout.n_labels), self._share_draws)
 
     def _share_draws(self) -> np.ndarray:
-        own = self.posterior.label_shares()
-        if own is not None and own[1] is not None:
-            return own[1]
         # A stream of its own, independent of the density's draws from the same seed.
         rng = np.random.default_rng([self.options.seed, 0x5A4E])
         return rng.dirichlet(self.label_counts + 1, self.posterior.n_draws)

@@ -58,15 +58,16 @@ class Network(Posterior):
         self._require_draws()
         return self._simulate_from(self.drawn_tables(np.array([draw])).ravel(), y, rng)
 
-    def label_shares(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+    def label_shares(self) -> np.ndarray | None:
         """The network's own marginal, where the label has parents.
 
         P(label | θ) and p(x | label, θ) then share parameters. It is their product whose mean over draws is the
         predictive, so `log_density` is the mean of the draws weighted by P(label | θ).
         """
-        if not self.graphs.has_label_table:
-            return None
-        return self._shares, self._share_draws if self.n_draws else None
+        return self._shares if self.graphs.has_label_table else None
+
+    def label_share_draws(self) -> np.ndarray:
+        return self._share_draws
 
     @cached_property
     def _shares(self) -> np.ndarray:
