@@ -1,6 +1,6 @@
 """The stack that needs no choices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -22,14 +22,17 @@ _MOST_ROWS = 100_000
 _MOST_CELLS = 10_000_000
 _HEAVY_TAIL = 8.0
 
-_SHARED = Recipe("shared Gaussian", as_measured, lambda *_: Shrinkage(None, ridge=1.0, floor=0.01))
-_SEPARATE = Recipe("Student-t", as_measured, lambda size, _: Shrinkage(size / 2 + 2, ridge_share=0.01), _HEAVY_TAIL)
-#: These differ from the two above only where a numeric column has more than two values.
-_RESHAPED = (
+_PLAIN = (
+    Recipe("shared Gaussian", as_measured, lambda *_: Shrinkage(None, ridge=1.0, floor=0.01)),
+    Recipe("Student-t", as_measured, lambda size, _: Shrinkage(size / 2 + 2, ridge_share=0.01), _HEAVY_TAIL),
+)
+_SHRUNKEN = (
     Recipe("shared Student-t, unskewed", unskewed, lambda size, _: Shrinkage(None, ridge=size + 10), _HEAVY_TAIL),
+    Recipe("Student-t, unskewed", unskewed, lambda _, rows: Shrinkage(2 * rows, ridge_share=0.03), _HEAVY_TAIL),
+)
+_BENT = (
     Recipe("shared Gaussian, normal scores", normal_scores, lambda *_: Shrinkage(None, ridge=10.0)),
     Recipe("shared Gaussian, splines", splines, lambda *_: Shrinkage(None, ridge=10.0)),
-    Recipe("Student-t, unskewed", unskewed, lambda _, rows: Shrinkage(2 * rows, ridge_share=0.03), _HEAVY_TAIL),
 )
 
 
@@ -74,7 +77,10 @@ def _members(training: Training, options: Options) -> list[Trained]:
     grid, seed = training.cells.grid, options.seed
     if not len(grid.columns):
         return []
-    recipes = [_SHARED, _SEPARATE, *_RESHAPED]
+    recipes = [*_PLAIN, *_SHRUNKEN, *_BENT]
+    # A column of two values has four knots, and no shape to change.
+    if not (grid.sizes[~grid.unordered] > 4).any():
+        recipes = [*_PLAIN, *(replace(one, name=one.name.replace("unskewed", "shrunken")) for one in _SHRUNKEN)]
     jobs = [partial(Elliptical.trained, recipe, training, [seed, at]) for at, recipe in enumerate(recipes)]
     jobs += [
         partial(Forest.trained, "Pólya trees, best cuts", training, [seed, 100], tried=0.35, random_cuts=False),

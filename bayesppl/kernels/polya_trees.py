@@ -38,7 +38,7 @@ def _rank_levels(order: np.ndarray, used: int, table: np.ndarray, label: int, rn
 def _best_cut(
     table: np.ndarray, order: np.ndarray, used: int, only: int, x_log_x: np.ndarray, left: np.ndarray
 ) -> tuple[float, int]:
-    """After which of the ordered bins to cut, and the log likelihood that the labels gain by their own branch shares."""
+    """The log likelihood that the labels gain by branch shares of their own, and after which bin of `order` to cut."""
     n_labels = table.shape[1] - 1
     whole = x_log_x[table[-1, -1]]
     for k in range(n_labels):

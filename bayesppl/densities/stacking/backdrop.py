@@ -31,7 +31,7 @@ class Backdrop:
     blocks: list[Block]
     #: (block, 2): degrees of freedom and scale, chosen by leave-one-out likelihood.
     tails: np.ndarray
-    #: For each categorical column of the grid, P(level | label) as (level, label).
+    #: For each categorical column of the grid, the (level, label) counts.
     levels: list[np.ndarray]
     #: Over the layout's columns: a constant's value, and NaN for the rest.
     constants: np.ndarray
@@ -52,9 +52,7 @@ class Backdrop:
             seen = ~np.isnan(rows.values[:, at])
             counts = np.zeros((rows.layout.columns[at].n_levels, training.n_labels))
             np.add.at(counts, (rows.values[seen, at].astype(np.int64), y[seen]), 1)
-            pooled = counts.sum(axis=1, keepdims=True) + 0.5
-            counts += len(counts) * pooled / pooled.sum()
-            levels.append(counts / counts.sum(axis=0))
+            levels.append(counts)
         constants = np.fmax.reduce(rows.values, axis=0)
         constants[[column.role == "context" for column in rows.layout.columns]] = np.nan
         cells = rows.values[:, grid.columns]
@@ -70,19 +68,22 @@ class Backdrop:
     def state(self) -> State:
         return fields_of(self) | {"blocks": block_states(self.blocks)}
 
-    def log_density(self, cells: Cells) -> np.ndarray:
+    def log_density(self, cells: Cells, y: np.ndarray | None = None) -> np.ndarray:
+        """With `y`, the cells are training rows, and each is left out."""
         grid, joint = cells.grid, np.tile(np.log(self.shares), (len(cells), 1))
         for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
-            joint += ellipses.distances(embedding(cells)).log_density(tail, scale)
+            joint += ellipses.distances(embedding(cells), y).log_density(tail, scale)
             knot, along = embedding.segments(cells)
             steps = np.ones(embedding.heights.shape)
             for own, slot in zip(steps, embedding.source, strict=True):
                 own[: grid.sizes[slot] - 1] = np.diff(grid.split_knots[slot])
             slopes = np.diff(embedding.heights, append=0.0).take(knot) / steps.take(knot)
-            joint += np.log(np.where(np.isnan(along), 1.0, slopes)).sum(axis=1, keepdims=True)
+            joint += np.log(np.where(np.isnan(along), 1.0, slopes.clip(min=1e-300))).sum(axis=1, keepdims=True)
         for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
             seen = ~np.isnan(cells.values[:, at])
-            joint[seen] += np.log(table[cells.values[seen, at].astype(np.int64)])
+            own = 0 if y is None else y[seen, None] == np.arange(len(self.shares))
+            counts = table[cells.values[seen, at].astype(np.int64)] - own
+            joint[seen] += np.log(_level_shares(counts, table.sum(axis=0) - own, len(table)))
         return special.logsumexp(joint, axis=1)
 
     def simulate(self, grid: Grid, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -102,7 +103,8 @@ class Backdrop:
                 cells = np.interp(own, heights[: len(knots)], knots)
                 values[:, grid.columns[slot]] = self._like_training(cells, slot, knots[1:-1])
         for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
-            drawn = [rng.choice(len(table), count, p=own) for own, count in zip(table.T, counts, strict=True)]
+            shares = _level_shares(table, table.sum(axis=0), len(table))
+            drawn = [rng.choice(len(table), count, p=own) for own, count in zip(shares.T, counts, strict=True)]
             values[:, at] = np.concatenate(drawn)
         return values
 
@@ -113,6 +115,12 @@ class Backdrop:
         if self.whole[slot]:
             cells = np.round(cells)
         return np.where(cells <= 0, seen[0], cells) if seen[0] >= 0 else cells
+
+
+def _level_shares(counts: np.ndarray, totals: np.ndarray, n_levels: int) -> np.ndarray:
+    """P(level | label) from (..., label) counts, with a prior of one row a level, centred on the pooled shares."""
+    pooled = (counts.sum(axis=-1, keepdims=True) + 0.5) / (totals.sum(axis=-1, keepdims=True) + 0.5 * n_levels)
+    return (counts + n_levels * pooled) / (totals + n_levels)
 
 
 def _stretches(count: int, known: float, tail: float, scale: float, rng: np.random.Generator) -> np.ndarray:

@@ -114,7 +114,7 @@ class Ellipses:
         return len(self.whiteners) == 1
 
     def distances(self, points: np.ndarray, y: np.ndarray | None = None) -> Distances:
-        """From each label. With `y`, the points are training rows, and each is left out of the means and covariances."""
+        """From each label. With `y`, each point is a training row, and is left out of the means and covariances."""
         square, log_determinant = np.empty((2, len(points), len(self.means)))
         dimension = (~np.isnan(points)).sum(axis=1, keepdims=True).astype(float)
         for rows, labels, white, own_determinant in self._whitened(points, y):
@@ -175,10 +175,10 @@ class Ellipses:
             present, incomplete = np.where(missing, 0.0, points[rows]), missing.any()
             for group, whitener in enumerate(self.whiteners):
                 labels = slice(0, len(self.means)) if self.shared else slice(group, group + 1)
-                centres, row_white = self.means @ whitener, present @ whitener
-                white = row_white[:, None] - centres[labels]
+                row_white = present @ whitener
+                white = row_white[:, None] - self.means[labels] @ whitener
                 if y is not None:
-                    white = np.concatenate([white, (row_white - centres[y[rows]])[:, None]], axis=1)
+                    white = np.concatenate([white, (row_white - (self.means @ whitener)[y[rows]])[:, None]], axis=1)
                 log_determinant = np.full(len(white), -2 * np.log(np.diag(whitener)).sum())
                 if incomplete:
                     log_determinant += project_out(white, whitener, missing, _NOTHING)

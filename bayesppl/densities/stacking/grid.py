@@ -135,6 +135,7 @@ def _numeric_knots(cells: np.ndarray) -> np.ndarray:
         by_value = np.searchsorted(cells, low + (high - low) * (np.arange(_EVEN_KNOTS) + _BETWEEN) / _EVEN_KNOTS)
         knots = np.unique(cells[np.concatenate([by_rank, by_value])])
     # Values such as 0.1 + 0.2 and 0.3 are one value.
-    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * (high - low)]
+    middle_half = cells[3 * len(cells) // 4] - cells[len(cells) // 4]
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * middle_half]
     reach = knots[-1] - knots[0]
     return np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scipy import special
@@ -22,10 +23,11 @@ def held_out_scores(
     posterior: Posterior, rows: Rows, judged: np.ndarray, train: Callable[[Rows], Posterior]
 ) -> tuple[np.ndarray, str]:
     """log p(x | label) over (judged row, label), by the cheapest sound way, and that way's name."""
-    try:
+    # Bins or edges that the labels chose have seen every row, and would flatter the member.
+    if posterior.tuned_on_labels:
+        return fold_scores(rows, judged, train), "folds"
+    with suppress(UnsupportedError):
         return posterior.leave_one_out(rows)[judged], "leave-one-out"
-    except UnsupportedError:
-        pass
     if posterior.trace is not None and posterior.n_draws >= _FEWEST_DRAWS:
         scores, pareto_k = psis_scores(posterior, rows.take(judged))
         if np.mean(pareto_k > min(1 - 1 / np.log10(posterior.n_draws), 0.7)) <= _MOST_UNRELIABLE:

@@ -30,9 +30,10 @@ class Training:
     @classmethod
     def of(cls, rows: Rows, grid: Grid | None = None) -> Self:
         """The rows are sorted, so that the order in which they came decides no fold and no tree."""
-        rows = rows.take(np.lexsort([rows.y, *rows.values.T[::-1]]))
+        grid = grid or Grid.of(rows)
+        rows = rows.take(np.lexsort([rows.y, *rows.values.T[grid.columns[::-1]]]))
         most = min(_MOST_JUDGED, _MOST_JUDGED_SCORES // rows.layout.n_labels)
-        return cls(rows, Cells(rows.values, grid or Grid.of(rows)), label_capped(rows.y, most))
+        return cls(rows, Cells(rows.values, grid), label_capped(rows.y, most))
 
     @property
     def y(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The log-linear pool: P(label | x) ∝ share · exp(offset + Σ weight · the member's log likelihood ratio)."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ _SHAPE, _RATE = 2.0, 2.0
 _REACHES = (4.0, 16.0, 1000.0)
 _DECISIVE = 3.0
 _RULED_OUT = -700.0
+_SCALE_STEPS = np.arange(-6.0, 4.0)
 
 
 def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
@@ -19,7 +21,7 @@ def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
     top = scores.max(axis=-1, keepdims=True)
     with np.errstate(invalid="ignore"):
         ratios = np.where(np.isneginf(top), 0.0, scores - top)
-    return reach * np.arcsinh(np.where(np.isneginf(ratios), _RULED_OUT, ratios) / reach)
+    return reach * np.arcsinh(np.maximum(ratios, _RULED_OUT) / reach)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,9 @@ class Pool:
     reach: float
     #: 1 / the sum of the weights: how many times over the members count their evidence.
     temperature: float
+    #: The posterior of a factor on all the coefficients, as points and their probabilities.
+    scales: np.ndarray
+    scale_shares: np.ndarray
 
     @classmethod
     def of(cls, scores: np.ndarray, y: np.ndarray, presence: np.ndarray) -> Self:
@@ -43,7 +48,8 @@ class Pool:
         rows = counts[y] > 1
         scores, y, presence = scores[:, rows], y[rows], presence[rows]
         start = np.concatenate([np.full(n_members, 0.5 / max(n_members, 1)), np.zeros(n_labels)])
-        pool = cls(start, np.eye(len(start)), (counts + 1) / (counts + 1).sum(), _REACHES[0], 1.0)
+        shares = (counts + 1) / (counts + 1).sum()
+        pool = cls(start, np.eye(len(start)), shares, _REACHES[0], 1.0, *np.ones((2, 1)))
         best, loss = pool._optimised(scores, y, presence)
         for reach in _REACHES[1:]:
             rival, rival_loss = replace(best, reach=reach)._optimised(scores, y, presence)
@@ -51,7 +57,9 @@ class Pool:
                 break
             best, loss = rival, rival_loss
         best = replace(best, temperature=1 / best.weights.sum() if n_members else 1.0)
-        return best._optimised(scores, y, presence)[0] if (presence < 1).any() else best
+        if (presence < 1).any():
+            best, _ = best._optimised(scores, y, presence)
+        return best._with_scales(best.terms(scores, presence), y, presence)
 
     @property
     def weights(self) -> np.ndarray:
@@ -60,8 +68,8 @@ class Pool:
     def terms(self, scores: np.ndarray, presence: np.ndarray) -> np.ndarray:
         """What the weights multiply, from (..., row, label) log densities.
 
-        `presence` is the share of each row's evidence that is observed. The less there is, the less can be counted
-        twice, so the temperature goes to 1, as it would for equally correlated columns; and the offsets go to 0.
+        `presence` falls from 1 to 0 as a row's cells go missing. The fewer are left, the less can be counted twice, so
+        the temperature goes to 1, as it would for equally correlated columns; and the offsets go to 0.
         """
         return log_ratios(scores, self.reach) * self._tempering(presence)
 
@@ -81,8 +89,27 @@ class Pool:
 
     def log_proba(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
         """log P(label | x) under the pool's own shares, as (row, label)."""
-        offsets = presence[:, None] * self.coefficients[len(terms) :]
-        return special.log_softmax(np.tensordot(self.weights, terms, 1) + offsets + np.log(self.shares), axis=1)
+        logits = self._logits(terms, presence)
+        # Averaging over the scale keeps a few separable rows from buying certainty.
+        pairs = zip(self.scales, np.log(self.scale_shares), strict=True)
+        return reduce(np.logaddexp, (log_share + self._normalised(scale * logits) for scale, log_share in pairs))
+
+    def _logits(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.weights, terms, 1) + presence[:, None] * self.coefficients[len(terms) :]
+
+    def _normalised(self, logits: np.ndarray) -> np.ndarray:
+        joint = (logits + np.log(self.shares)).T.copy()  # Labels first: NumPy reduces a short last axis slowly.
+        joint -= joint.max(axis=0)
+        return (joint - np.log(np.exp(joint).sum(axis=0))).T
+
+    def _with_scales(self, terms: np.ndarray, y: np.ndarray, presence: np.ndarray) -> Self:
+        """The exact posterior along the ray through the coefficients, on a grid of Laplace's standard deviations."""
+        logits, offsets = self._logits(terms, presence), self.coefficients[len(terms) :]
+        spread = 1 / np.sqrt(max(self.coefficients @ self.precision @ self.coefficients, _SHAPE))
+        scales = np.exp(spread * _SCALE_STEPS)
+        fits = np.array([self._normalised(scale * logits)[np.arange(len(y)), y].sum() for scale in scales])
+        prior = _SHAPE * np.log(scales) - _RATE * self.weights.sum() * scales - offsets @ offsets * scales**2 / 2
+        return replace(self, scales=scales, scale_shares=special.softmax(fits + prior).clip(min=1e-300))
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> np.ndarray:
         """(draw, coefficient): normal draws, each moved to the nearest point where no weight is negative."""

@@ -1,5 +1,6 @@
 """A trained stack: p(x | label) = p(x) · P(label | x) / share, with p(x) the backdrop's and P(label | x) the pool's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,10 +11,11 @@ import xarray as xr
 
 from ...data.labels import as_coordinate
 from ...data.layout import Layout
-from ...errors import UndefinedRowError
+from ...errors import UndefinedRowError, require_memory
 from ...kernels.compiling import blocks
 from ...progress import track
 from ..contract import Options, Posterior, State
+from ..typicality import SimulatedTypicality, tail_share
 from .backdrop import Backdrop
 from .draws import DrawTerms, PoolDraws
 from .grid import Cells, Grid, relevance
@@ -26,7 +28,9 @@ _BLOCK_ROWS = 8192
 _SIMULATED_ROWS = 30_000
 _PROPOSALS_PER_ROW = 3
 _FEWEST_PROPOSALS = 2000
-_RESERVOIR_ROWS = 12_000
+_RESERVOIR_ROWS = 10_000
+_RESERVOIR_NUMBERS = 20_000_000
+_PLAIN_FIELDS = ("evidence", "log_losses", "n_rows", "held_out")
 
 
 @dataclass(eq=False)
@@ -37,18 +41,21 @@ class StackPosterior(Posterior):
     members: list[Member]
     pool: Pool
     backdrop: Backdrop
-    #: Over the layout's columns: each one's share of the evidence about the label.
+    #: Over the layout's columns: each one's information about the label; 0 for all but features that vary.
     evidence: np.ndarray
     #: Each member's log loss on the held-out rows, alone and uncalibrated.
     log_losses: np.ndarray
     n_rows: int
+    #: For each label, the sorted held-out log densities of its complete training rows.
+    held_out: list[np.ndarray]
 
     tuned_on_labels = True
 
     def __post_init__(self) -> None:
         self.draw_shape = self.options.draw_shape
-        seconds_per_row = 2e-5 + 3e-7 * len(self.grid.columns) * self.layout.n_labels
-        own = 1.5 / (seconds_per_row * self.layout.n_labels)
+        # A simulated row costs the scoring of its proposals as well as its own.
+        seconds_per_row = (1 + _PROPOSALS_PER_ROW) * (2e-5 + 5e-7 * len(self.grid.columns) * self.layout.n_labels)
+        own = 3 / (seconds_per_row * self.layout.n_labels)
         theirs = min((member.affordable_rows for member in self.members), default=200_000)
         self.affordable_rows = int(max(1000, min(own, theirs / (1 + _PROPOSALS_PER_ROW))))
 
@@ -62,14 +69,17 @@ class StackPosterior(Posterior):
         presence = _presence(training.rows.values[training.judged], evidence)
         pool = Pool.of(scores, y, presence)
         members, backdrop = [member for member, _ in trained], Backdrop.of(training, pool.shares)
-        return cls(
-            layout, options, grid, members, pool, backdrop, evidence, pool.log_losses(scores, y), len(training.y)
-        )
+        losses = pool.log_losses(scores, y)
+        posterior = cls(layout, options, grid, members, pool, backdrop, evidence, losses, len(training.y), [])
+        cells = training.cells.take(training.judged)
+        held_out = posterior._log_density(cells, pool.log_proba(pool.terms(scores, presence), presence), y)
+        posterior.held_out = [np.sort(held_out[(y == k) & (presence == 1), k]) for k in range(layout.n_labels)]
+        return posterior
 
     @classmethod
     def restored(cls, state: State, layout: Layout, options: Options, members: list[Member]) -> Self:
         parts = (Grid(**state["grid"]), members, Pool(**state["pool"]), Backdrop.restored(state["backdrop"]))
-        return cls(layout, options, *parts, state["evidence"], state["log_losses"], state["n_rows"])
+        return cls(layout, options, *parts, **{name: state[name] for name in _PLAIN_FIELDS})
 
     def state(self) -> State:
         return self._own_state() | {"members": [member.state() for member in self.members]}
@@ -79,7 +89,7 @@ class StackPosterior(Posterior):
 
     def _own_state(self) -> State:
         parts = {"grid": fields_of(self.grid), "pool": fields_of(self.pool), "backdrop": self.backdrop.state()}
-        return parts | {"evidence": self.evidence, "log_losses": self.log_losses, "n_rows": self.n_rows}
+        return parts | {name: getattr(self, name) for name in _PLAIN_FIELDS}
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scores = np.empty((len(values), self.layout.n_labels))
@@ -92,11 +102,19 @@ class StackPosterior(Posterior):
         return scores
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        # Callers that go draw by draw ask about the same rows each time.
-        key, known = values.tobytes(), self._last_rows.get("terms")
-        if known is None or known[0] != key:
-            known = self._last_rows["terms"] = (key, self._draw_terms(values))
-        return self._draws.log_density(known[1], draws)
+        require_memory(2 * len(values) * self._term_count, "A stack's draws for these rows", "Pass a sample of them.")
+        if not len(values):
+            return np.empty((len(draws), 0, self.layout.n_labels))
+        return self._draws.log_density(self._remembered(self._draw_terms, values), draws)
+
+    def typicality(self, values: np.ndarray) -> np.ndarray:
+        """Real rows are less tidy than simulated ones, so a complete row takes the larger of its ranks among both."""
+        scores, complete = self._remembered(self.log_density, values), _presence(values, self.evidence) == 1
+        ranks = self._simulated_typicality(values)
+        for k, own in enumerate(self.held_out):
+            if len(own):
+                ranks[complete, k] = np.maximum(ranks[complete, k], tail_share(scores[complete, k], own))
+        return ranks
 
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         if draw is not None:
@@ -139,6 +157,11 @@ class StackPosterior(Posterior):
     def _names(self) -> list[str]:
         return [member.name for member in self.members]
 
+    @property
+    def _term_count(self) -> int:
+        """How many numbers the draws keep for one row."""
+        return self.layout.n_labels * (len(self.members) + MEMBER_DRAWS + 4)
+
     def _blocks(self, n_rows: int, copies: int) -> list[slice]:
         width = max(len(self.layout.columns), copies * self.layout.n_labels)
         return blocks(n_rows, min(_BLOCK_ROWS, _BLOCK_NUMBERS // width))
@@ -153,10 +176,12 @@ class StackPosterior(Posterior):
         ruled_out = np.isneginf(scores).all(axis=0) & bool(self.members)
         return terms, presence, np.where(ruled_out, -np.inf, self.pool.log_proba(terms, presence))
 
-    def _log_density(self, cells: Cells, log_proba: np.ndarray) -> np.ndarray:
-        backdrop = self.backdrop.log_density(cells)
+    def _log_density(self, cells: Cells, log_proba: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+        backdrop = self.backdrop.log_density(cells, y)
         if self.layout.named("covariate"):
-            backdrop -= self.backdrop.log_density(Cells(np.where(self.evidence > 0, np.nan, cells.values), self.grid))
+            backdrop -= self.backdrop.log_density(
+                Cells(np.where(self.evidence > 0, np.nan, cells.values), self.grid), y
+            )
         scores = backdrop[:, None] + log_proba - np.log(self.pool.shares)
         return np.where(_presence(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
 
@@ -179,21 +204,41 @@ class StackPosterior(Posterior):
             own[member.columns] = 1.0
         return PoolDraws(self.pool, (read * self.evidence) @ read.T, self.n_draws, self.options.seed)
 
+    def _remembered[T](self, work: Callable[[np.ndarray], T], values: np.ndarray) -> T:
+        """Callers that go draw by draw, or label by label, ask about the same rows each time."""
+        key, known = values.tobytes(), self._last_answers.get(work.__name__)
+        if known is None or known[0] != key:
+            known = self._last_answers[work.__name__] = (key, work(values))
+        return known[1]
+
     @cached_property
-    def _last_rows(self) -> dict[str, tuple[bytes, DrawTerms]]:
+    def _last_answers(self) -> dict[str, tuple[bytes, Any]]:
         return {}
+
+    @cached_property
+    def _simulated_typicality(self) -> SimulatedTypicality:
+        def score(values: np.ndarray, label: int) -> np.ndarray:
+            return self._remembered(self.log_density, values)[:, label]
+
+        return SimulatedTypicality(self.simulate, score, self.layout, max(1000, self.affordable_rows // 5))
 
     @cached_property
     def _reservoir(self) -> tuple[Proposals, DrawTerms]:
         """Rows that are scored once, and resampled under each draw."""
         rng, labels = np.random.default_rng([self.options.seed, 0x2E5E]), np.arange(self.layout.n_labels)
-        size = min(_RESERVOIR_ROWS, 2 * len(labels) * self.affordable_rows)
+        size = min(_RESERVOIR_ROWS, len(labels) * self.affordable_rows, _RESERVOIR_NUMBERS // self._term_count)
         proposals = Proposals.of(self.backdrop, self.grid, labels, size, rng)
         return proposals, self._draw_terms(proposals.values)
 
 
 def _presence(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """The share of the evidence that each row has observed: exactly 1 for all of it, and exactly 0 for none."""
-    missing = np.isnan(values)
-    seen, unseen = ~missing @ evidence, missing @ evidence
-    return seen / np.maximum(seen + unseen, 1e-300)
+    """How much each row's observed columns can repeat each other: exactly 1 for all of them, and 0 for none.
+
+    That goes with the evidence in the other observed columns, averaged over the columns by their own. A tenth of the
+    total is added, so that the measure stays steady where one column has nearly all the evidence.
+    """
+    seen = ~np.isnan(values) & (evidence > 0)
+    total, squares = (np.append(seen @ power, power.sum()) for power in (evidence, evidence**2))
+    repetition = (1.1 * total - squares / total.clip(min=1e-300)).clip(min=0)
+    complete = (seen == (evidence > 0)).all(axis=1) & evidence.any()
+    return np.where(complete, 1.0, repetition[:-1] / max(repetition[-1], 1e-300))
