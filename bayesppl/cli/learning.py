@@ -19,7 +19,7 @@ from .messages import say, show
 from .models import density_of, model_file, saved_fit
 from .options import FileOptions, FitOptions, given
 from .outputs import require_free
-from .tables import describe, later_table, role_of
+from .tables import describe, later_table, roles_of
 
 _SAMPLING = ("estimate", "sampler", "draws", "tune", "chains")
 
@@ -79,7 +79,8 @@ def fit_to_file(
         chosen, dropped = columns_of(options.features, table, "--features"), columns_of(options.drop, table, "--drop")
         if target in chosen + dropped:
             raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
-        names = [name for name in chosen or table.names if name not in (target, *dropped)]
+        unwanted = {target, *dropped}
+        names = [name for name in chosen or table.names if name not in unwanted]
         kinds = pairs(options.kind, "--kind", "region=categorical")
         kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
         density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
@@ -91,7 +92,7 @@ def fit_to_file(
     features = names if chosen else None
     fit = training.fit(density, candidates, target, features=features, class_prior=shares, seed=seed, **sampling)
     columns = [*fit._record.layout.columns, Column(target, fit.labels)]
-    roles = {column.name: role_of(column, fit) for column in columns}
+    roles = roles_of({column.name: column for column in columns}, fit)
     describe(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}
     return Fit(replace(fit._record, reading=table.reading.to_json() | positions)), frame

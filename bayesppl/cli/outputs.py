@@ -50,7 +50,8 @@ def csv_destination(output: Path | None) -> Iterator[TextIO]:
 def write_rows(table: pd.DataFrame, file: TextIO, *, header: bool) -> None:
     safe = table.copy(deep=False)
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        if changed := {cell: _inert(cell) for cell in table[name].dropna().unique() if _inert(cell) is not cell}:
+        distinct = table[name].dropna().unique().tolist()
+        if changed := {cell: _inert(cell) for cell in distinct if _inert(cell) is not cell}:
             safe[name] = table[name].map(lambda cell, changed=changed: changed.get(cell, cell))
     safe.to_csv(file, index=False, header=header and list(map(_inert, table.columns)), lineterminator="\n")
 

@@ -62,7 +62,7 @@ class LaterTable:
         return frame.join(others)
 
     def describe(self) -> None:
-        roles = {name: role_of(column, self._fit) for name, column in self.columns.items()}
+        roles = roles_of(self.columns, self._fit)
         missing = {name: self._missing[column.name] for name, column in self.columns.items()}
         describe(self._path, self.file, self._n_rows, roles, missing)
 
@@ -84,18 +84,25 @@ def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = 
         table = LaterTable(path, file, fit)
         for column in columns:
             table.use(column)
-        if absent := [column.name for column in columns if column not in table.columns.values()]:
+        found = {column.name for column in table.columns.values()}
+        if absent := [name for name in names if name not in found]:
             raise InputError(f"The column {listed(absent)} is not in the table.")
         yield table
 
 
-def role_of(column: Column, fit: Fit) -> str:
-    levels = listed(column.levels or (), 5)
-    if column.name == fit.target:
-        return f"the target: {levels}"
-    kind = fit.details.get("kinds", {}).get(column.name)
-    role = f"categorical: {levels}" if column.categorical else "numeric" + (f" ({kind})" if kind else "")
-    return role + ("; a covariate" if column.role == "covariate" else "")
+def roles_of(columns: dict[str, Column], fit: Fit) -> dict[str, str]:
+    """What each column is to the fit, in words."""
+    kinds = fit.details.get("kinds", {})
+
+    def role(column: Column) -> str:
+        levels = listed(column.levels or (), 5)
+        if column.name == fit.target:
+            return f"the target: {levels}"
+        finer = f" ({kinds[column.name]})" if column.name in kinds else ""
+        kind = f"categorical: {levels}" if column.categorical else f"numeric{finer}"
+        return kind + ("; a covariate" if column.role == "covariate" else "")
+
+    return {name: role(column) for name, column in columns.items()}
 
 
 def describe(path: Path, file: TableFile, n_rows: int, roles: dict[str, str], missing: dict[str, int]) -> None:

@@ -93,7 +93,9 @@ def test_another_encoding_is_named_not_guessed(write, encoding):
     assert bp.read_table(path, encoding=encoding)["好瓜"].tolist() == ["是", "否"]
 
 
-@pytest.mark.parametrize("lines", [LINES[1:], ["y,n,left", "n,y,right", "y,y,left", "n,n,right"]])
+@pytest.mark.parametrize(
+    "lines", [LINES[1:], ["y,n,left", "n,y,right", "y,y,left", "n,n,right"], [f"id{at},{at % 2}a" for at in range(8)]]
+)
 def test_first_row_of_data_is_not_taken_for_names(write, lines):
     path = write("\n".join(lines))
     with pytest.raises(bp.InputError, match=r"no header.*--no-header"):
@@ -103,9 +105,13 @@ def test_first_row_of_data_is_not_taken_for_names(write, lines):
     assert bp.read_table(path, header=True).columns.tolist() == lines[0].split(",")
 
 
-@pytest.mark.parametrize("names", ["0,1,2", "2019,2020,label", ",a,b"])
+@pytest.mark.parametrize("names", ["0,1,2", "2019,2020,label", ",a,b", "a,,c"])
 def test_odd_names_are_still_a_header(write, names):
     assert bp.read_table(write(f"{names}\n7,2.5,4\n3,1.5,9\n")).values.tolist() == [[7, 2.5, 4], [3, 1.5, 9]]
+
+
+def test_names_that_are_also_levels_are_a_header(write):
+    assert bp.read_table(write("a,b,label\nb,a,x\na,b,y\nb,a,x\n")).columns.tolist() == ["a", "b", "label"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,9 @@ def position_below_titles(rows: Sequence[Cells]) -> int:
         filled = {at for at, cell in enumerate(row) if cell}
         # An index column often has no name.
         if filled.issuperset(used[1:]) or len(filled) > max(2, len(used) / 2):
-            return position
+            # With data right below it, a row that names most columns was the header after all.
+            named_most = position > 0 and sum(map(bool, rows[position - 1])) > len(used) / 2
+            return position - 1 if named_most and looks_like_data(row, rows[position + 1 :]) else position
     return 0
 
 
@@ -39,7 +41,7 @@ def looks_like_data(first: Cells, rest: Sequence[Cells]) -> bool:
     counted = len(numeric) > 1 and all(re.fullmatch(r"\d{1,4}", cell) for cell in numeric)
     counted = counted and all(int(b) - int(a) == 1 for a, b in itertools.pairwise(numeric))
     named_by_number = counted and (numeric[0] == "0" or len(numeric[0]) == 4)  # 0, 1, 2, ... or years.
-    return sum(texts) > len(texts) / 2 or (bool(numeric) and not named_by_number)
+    return texts.count(True) > 2 * texts.count(False) or (bool(numeric) and not named_by_number)
 
 
 def looks_like_units(first: Cells, rest: Sequence[Cells], missing: Collection[str]) -> bool:
@@ -48,8 +50,10 @@ def looks_like_units(first: Cells, rest: Sequence[Cells], missing: Collection[st
     return len(numeric) >= (2 if texts else 1) and not any(map(looks_numeric, numeric)) and not any(texts)
 
 
-def _against_columns(first: Cells, rest: Sequence[Cells], missing: Collection[str]) -> tuple[list[str], list[bool]]:
-    """The first row's cells that stand above numbers; and for each other cell, whether its column repeats it."""
+def _against_columns(
+    first: Cells, rest: Sequence[Cells], missing: Collection[str]
+) -> tuple[list[str], list[bool | None]]:
+    """The first row's cells above numbers; and whether each other cell recurs in its column (None if no cell does)."""
     numeric, recurs = [], []
     for at, cell in enumerate(first):
         below = [row[at] for row in rest if at < len(row) and row[at] not in missing]
@@ -58,5 +62,6 @@ def _against_columns(first: Cells, rest: Sequence[Cells], missing: Collection[st
         if sum(map(looks_numeric, below)) > 0.9 * len(below):
             numeric.append(cell)
         else:
-            recurs.append(cell in below)
+            identifiers = len(set(below)) == len(below) >= 5
+            recurs.append(cell in below or (None if identifiers else False))
     return numeric, recurs

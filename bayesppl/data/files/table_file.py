@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ class TableFile(ABC):
 
     def find(self, name: str, purpose: str = "column") -> str:
         try:
-            return find_column(pd.Index(self.names), cleaned(name), purpose)
+            return find_column(self._index, cleaned(name), purpose)
         except InputError as error:
             raise InputError(f"{error}{self._hint}") from None
 
@@ -57,6 +58,10 @@ class TableFile(ABC):
 
     def limit_blocks(self, rows: int) -> None:
         self._most_rows = rows
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.names)
 
     @property
     def _block_rows(self) -> int:
