@@ -67,7 +67,9 @@ class ProductPosterior(Posterior):
         require_memory(self.n_draws * self.parameter_count, "The draws of NUTS", 'Use sampler="auto".')
         settings = {name: getattr(self.options, name) for name in ("draws", "tune", "chains", "seed", "progress")}
         names = [name for factor in self.factors for name in factor.dims]
-        return replace(self, trace=sample(self.model(), var_names=names, **settings))
+        trace = sample(self.model(), var_names=names, **settings)
+        trace["posterior"] = xr.DataTree(trace["posterior"].to_dataset()[names])  # nutpie adds the free variables.
+        return replace(self, trace=trace)
 
     def state(self) -> State:
         return {
