@@ -52,4 +52,6 @@ def reading_of(file: FileOptions) -> Reading:
     na = tuple(
         (cleaned(name) or None, cleaned(text)) for name, _, text in (one.rpartition("=") for one in file.na or ())
     )
-    return Reading(**asdict(file) | {"na": na, "sep": "\t" if file.sep in ("tab", r"\t") else file.sep})
+    choices = asdict(file)
+    choices.update(na=na, sep="\t" if file.sep in ("tab", r"\t") else file.sep)
+    return Reading(**choices)

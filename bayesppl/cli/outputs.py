@@ -43,7 +43,7 @@ def csv_destination(output: Path | None) -> Iterator[TextIO]:
             yield spool
         spool.seek(0)
         sys.stdout.flush()
-        shutil.copyfileobj(spool.buffer, sys.stdout.buffer)
+        shutil.copyfileobj(spool.buffer, sys.stdout.buffer)  # type: ignore[type-var]
         sys.stdout.buffer.flush()
 
 

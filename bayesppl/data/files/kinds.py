@@ -44,7 +44,7 @@ def _are_codes(cells: pa.Array) -> bool:
         return False
     shortest, longest = pc.min_max(pc.utf8_length(cells)).as_py().values()
     padded = shortest == longest >= 4 and matches(cells, "^0").any()
-    return longest > 18 or (padded and len(pc.unique(cells)) == len(cells) > 2)
+    return longest > 18 or (bool(padded) and len(pc.unique(cells)) == len(cells) > 2)
 
 
 def _share_a_unit(distinct: pa.Array) -> bool:

@@ -64,7 +64,8 @@ class Reading:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         known = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
-        return cls(**known | {"na": tuple(map(tuple, saved.get("na", ())))})
+        known["na"] = tuple(map(tuple, saved.get("na", ())))
+        return cls(**known)
 
 
 def cleaned(cell: str) -> str:

@@ -95,7 +95,7 @@ def sheet_rows(path: Path, reading: Reading, preferred: str | None) -> tuple[lis
     filled = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
     width = max((max(at for at, text in enumerate(row, 1) if text) for _, row in filled), default=0)
     require_memory(2 * width * len(filled), "The sheet", "Delete stray cells far to the right of the table.")
-    return [(number, row[:width] + [""] * (width - len(row))) for number, row in filled], name, names
+    return [(number, row[:width] + [""] * (width - len(row))) for number, row in filled], str(name), names
 
 
 def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:

@@ -39,7 +39,7 @@ class Totals:
             return False
         if any(map(TOTAL_WORD.fullmatch, texts.values())):
             return True
-        filled = np.flatnonzero(~np.isnan(values))
+        filled = np.flatnonzero(~np.isnan(values)).tolist()
         sums = [
             at for at in filled if self._terms[at] > 2 and np.isclose(values[at], self._sums[at], rtol=1e-4, atol=0)
         ]
