@@ -18,8 +18,14 @@ from .style import GREY, INK, axes_or_new, colour, finish, in_percent, line_styl
 _MOST_POINTS = 600
 #: Rows × actions × labels that are decided again under each class prior.
 _MOST_RISKS = 400_000
-_GUIDE = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
-_POINT = {"linestyle": "none", "markeredgecolor": "white", "markersize": 8, "zorder": 4, "clip_on": False}
+_GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
+_POINT: dict[str, Any] = {
+    "linestyle": "none",
+    "markeredgecolor": "white",
+    "markersize": 8,
+    "zorder": 4,
+    "clip_on": False,
+}
 
 
 def roc(evaluation: Evaluation, *, label: Any = None, ax: Axes | None = None) -> Axes:

@@ -76,7 +76,7 @@ def _curves(ax: Axes, x: np.ndarray, density: np.ndarray, band: np.ndarray | Non
     if band is not None:
         for label in range(density.shape[1]):
             ax.fill_between(x, band[0, :, label], band[1, :, label], color=colour(label), alpha=0.2, linewidth=0)
-    dots = {"marker": "o", "markersize": 3} if len(x) < 30 else {}
+    dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(x) < 30 else {}
     return [ax.plot(x, curve, **line_style(label), **dots)[0] for label, curve in enumerate(density.T)]
 
 
@@ -106,5 +106,5 @@ def _name_stretches(ax: Axes, edges: np.ndarray, actions: list[Any]) -> None:
         name = "no action" if action is None else short(action, 18)
         if end - start > 0.035:
             upright = end - start > 0.018 * len(name)
-            place = {"ha": "center", "va": "top", "rotation": 0 if upright else 90}
+            place: dict[str, Any] = {"ha": "center", "va": "top", "rotation": 0 if upright else 90}
             ax.text((start + end) / 2, 0.99, name, transform=ax.transAxes, fontsize="small", style="italic", **place)

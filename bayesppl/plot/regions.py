@@ -75,8 +75,8 @@ def decision_regions(
         for label, points in _scatter(ax, section).items():
             name = "rows" if label < 0 else fit.labels[label]
             keys[label] = ((keys[label][0], points), name) if label in keys else (points, name)
-    for span, axis in zip(section.spans, "xy", strict=True):
-        span.mark(ax, axis)
+    section.spans[0].mark(ax, "x")
+    section.spans[1].mark(ax, "y")
     names = [short(span.column.name, 60) for span in section.spans]
     return finish(ax, names[0], names[1], list(keys.values()), note=section.note)
 
@@ -121,7 +121,11 @@ def _scatter(ax: Axes, section: Section) -> dict[int, Artist]:
     points = points + rng.uniform(-0.3, 0.3, points.shape) * few_values
     artists: dict[int, Artist] = {}
     for label in np.unique(section.y[shown]):
-        look = {"marker": marker(label), "color": GREY if label < 0 else colour(label), "linestyle": "none"}
+        look: dict[str, Any] = {
+            "marker": marker(label),
+            "color": GREY if label < 0 else colour(label),
+            "linestyle": "none",
+        }
         look |= {"markersize": 4.5, "markeredgecolor": INK, "markeredgewidth": 0.3}
         ax.plot(*points[section.y[shown] == label].T, **look)
         artists[label] = Line2D([], [], **look)

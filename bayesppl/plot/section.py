@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,7 @@ class Span:
     def values(self, positions: np.ndarray) -> np.ndarray:
         return np.round(positions) + 0.0 if self.whole else positions
 
-    def mark(self, ax: Axes, axis: str) -> None:
+    def mark(self, ax: Axes, axis: Literal["x", "y"]) -> None:
         if self.column.levels is not None:
             name_ticks(ax, axis, self.column.levels)
         elif self.whole:
@@ -157,7 +157,7 @@ class Section:
         if not self._hide(probe, others):
             for at in others:
                 self._hide(probe, [at])
-        held = [at for at in np.flatnonzero(~np.isnan(probe)) if at not in shown]
+        held = [int(at) for at in np.flatnonzero(~np.isnan(probe)) if at not in shown]
         self._held_columns = [columns[at] for at in held]
         for at, column in zip(held, self._held_columns, strict=True):
             self._held[column.name] = f"{probe[at]:.4g}" if column.levels is None else column.levels[int(probe[at])]

@@ -36,7 +36,7 @@ def network(fit: Fit, *, ax: Axes | None = None) -> Axes:
     if ax is None:
         need = min(needs.values(), key=lambda need: (need / [4, 3]).max())
         ax = axes_or_new(None, tuple(np.clip(need * _FONT_POINTS / 72 + 0.5, (5, 3.5), 24)))
-    room = ax.get_position().size * ax.figure.bbox.size * 72 / ax.figure.dpi
+    room = np.array(ax.get_position().size) * ax.figure.bbox.size * 72 / ax.figure.dpi
     way = max(needs, key=lambda way: (room / needs[way]).min())
     size = float(np.clip((room / needs[way]).min(), 4, _FONT_POINTS + 1))
 

@@ -69,7 +69,11 @@ class Judged:
             evaluation = evaluate(prediction, frame[target], rule, data=frame, prob=PROB)
         else:
             prior = None if record.fixed_prior is None else dict(zip(fit.labels, record.fixed_prior, strict=True))
-            options = asdict(record.options) | {"seed": seed, "features": layout.names, "class_prior": prior}
+            options: dict[str, Any] = asdict(record.options) | {
+                "seed": seed,
+                "features": layout.names,
+                "class_prior": prior,
+            }
             evaluation = cross_validate(record.density, frame, target, rule, folds=folds, prob=PROB, **options)
             if evaluation.labels != fit.labels:
                 raise InputError(

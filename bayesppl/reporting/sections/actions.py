@@ -60,7 +60,7 @@ def _shares(judged: Judged, section: Section) -> Table:
         rows.append([first, f"{counts[action]:,}", with_interval(share, percent, tone)])
     if (none := outcome.codes == NO_ACTION).any():
         rows.append(["no action", f"{none.sum():,}", with_interval(evaluation._rate(none), percent)])
-    reasons = zip(REASONS, np.bincount(outcome.reasons, minlength=len(REASONS)), strict=True)
+    reasons = zip(REASONS, np.bincount(outcome.reasons, minlength=len(REASONS)).tolist(), strict=True)
     why = [f"{counted(count)} because {_WHY[reason]}" for reason, count in reasons if count and reason != "rule"]
     note = cut_short(len(shown), len(counts), "actions", "commonest") + f"Set aside: {joined(why)}." * bool(why)
     return Table("Share of each action", ["Action", "Rows", "Share"], rows, note)
@@ -76,7 +76,7 @@ def _by_label(judged: Judged) -> Table:
     write, unit = (percent, "Error rate") if judged.counts_errors else (amount, "Loss per row")
     present = np.flatnonzero(outcome.label_sizes)
     shown = np.sort(present[np.argsort(-outcome.label_sizes[present], kind="stable")[:MOST_LISTED]])
-    rows = [
+    rows: list[list[str | Cell]] = [
         [name(outcome.labels[at]), f"{outcome.label_sizes[at]:,.0f}", with_interval(judged.label_risk(at), write)]
         for at in shown
     ]

@@ -34,7 +34,7 @@ def least_certain(judged: Judged) -> Section:
     header = ["Row", "True label", "Action", "Most probable", *["Stability"] * drawn, "Strongest reasons"]
     note = "Reasons are weights of evidence in nats: + speaks for the most probable label, and − against it."
     caption = "The rows closest to another action"
-    section.blocks.append(Table(caption, header, [rows[at] for at in closest], note, wordy=(1, 2, len(header) - 1)))
+    section.blocks.append(Table(caption, header, [rows[at] for at in closest], note, wordy=(1, 2, 3, len(header) - 1)))
     return section
 
 
@@ -50,7 +50,7 @@ def _distance_to_another_action(judged: Judged) -> np.ndarray:
                 if isinstance(rule, Minimax):
                     proba = posterior_proba(log_density, np.array(rule._calibrated().figures["deciding_log_prior"]))
                 if getattr(rule, "loss", None) is None:
-                    risk, stakes = -proba, 1.0
+                    risk, stakes = -proba, np.ones(1)
                 else:
                     table = rows_of(outcome.table, fold.test)[:, : len(rule._loss(outcome.labels).actions)]
                     risk = conditional_risk(proba, table) + (rule.surcharge.values if isinstance(rule, MinRisk) else 0)
@@ -88,7 +88,8 @@ def _stability(judged: Judged, section: Section) -> None:
 
 
 def _cases(judged: Judged, part: Part, drawn: bool) -> list[tuple[int, list[str | Cell]]]:
-    prediction, weights, cases = part.prediction, weights_of(part), []
+    prediction, weights = part.prediction, weights_of(part)
+    cases: list[tuple[int, list[str | Cell]]] = []
     if drawn:
         bounds = prediction.interval(PROB).values
         stability = part.rule._inner.decide(prediction, part.frame).stability.values

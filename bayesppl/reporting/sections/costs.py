@@ -16,7 +16,7 @@ from ..wording import amount, bracketed, counted, cut_short, name, percent, span
 
 _MOST_BASELINES = 6
 #: A gap must be this sure, and this large against the loss, before it becomes a concern.
-_SURE = 0.98
+_SURE = 0.998
 _LARGE = 0.1
 
 
@@ -47,7 +47,7 @@ def costs(judged: Judged) -> Section:
     if allowed := [action for action in baselines if action not in _limited(judged)]:
         _compare_with_baseline(judged, section, write, allowed[0], *baselines[allowed[0]])
     over = [False, False, *(action in _limited(judged) for action in baselines)]
-    table = [
+    table: list[list[str | Cell]] = [
         [Cell(title, "over its limit" * beyond), write(estimate.value), span(estimate, write)]
         for (title, estimate), beyond in zip(lines, over, strict=True)
     ]
@@ -111,8 +111,8 @@ def _baselines(judged: Judged) -> dict[int, tuple[Estimate, np.ndarray]]:
         table = outcome.table[:, action]
         losses = np.where(priced, np.take_along_axis(table, outcome.y[:, None], axis=1)[:, 0], np.nan)
         typical = table.mean(axis=0)
-        ends = (typical.min(), typical.max()) if outcome.class_prior is None else (typical, typical)
-        baselines[int(action)] = (outcome.sample.mean(losses, *ends, PROB), losses)
+        best, worst = (typical.min(), typical.max()) if outcome.class_prior is None else (typical, typical)
+        baselines[int(action)] = (outcome.sample.mean(losses, best, worst, PROB), losses)
     return baselines
 
 

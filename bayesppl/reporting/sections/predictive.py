@@ -105,8 +105,8 @@ def _check(column: Column, cells: np.ndarray, y: np.ndarray) -> _Check:
         bins = np.searchsorted(
             np.unique(np.quantile(cells[:10], np.linspace(0, 1, _FINE_BINS), method="nearest")), cells
         )
-    y, n_bins = np.unique_inverse(y).inverse_indices, bins.max() + 1
-    counts = _counts(y * n_bins + bins, (y.max() + 1) * n_bins).reshape(len(cells), -1, n_bins)
+    y, n_bins = np.unique_inverse(y).inverse_indices, int(bins.max()) + 1
+    counts = _counts(y * n_bins + bins, (int(y.max()) + 1) * n_bins).reshape(len(cells), -1, n_bins)
     # Each table is compared with the others' average, so that under the model the real one is like any other.
     apart = (counts - counts.mean(axis=0)) * len(cells) / (len(cells) - 1)
     gaps = np.abs(apart).sum(axis=2) / 2 if column.categorical else np.abs(apart.cumsum(axis=2)).max(axis=2)

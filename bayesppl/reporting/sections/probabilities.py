@@ -10,7 +10,7 @@ from ..svg import svg_of
 from ..wording import amount, counted, name, percent, with_interval
 
 #: Ten bins are looked at, so each gets a wide interval. A gap must also be large and cover enough rows to matter.
-_SURE = 0.995
+_SURE = 0.999
 _LARGE_GAP = 0.05
 _LEAST_SHARE = 0.02
 #: With fewer rows, finding no gap says little.
@@ -43,9 +43,13 @@ def probabilities(judged: Judged) -> Section:
         [
             Cell("Log loss", "nats; lower is better"),
             with_interval(evaluation.log_loss),
-            amount(-shares @ np.log(shares)),
+            amount(float(-shares @ np.log(shares))),
         ],
-        [Cell("Brier score", "0 to 2; lower is better"), with_interval(evaluation.brier), amount(1 - shares @ shares)],
+        [
+            Cell("Brier score", "0 to 2; lower is better"),
+            with_interval(evaluation.brier),
+            amount(float(1 - shares @ shares)),
+        ],
         [Cell("Calibration error", "mean gap over ten bins"), percent(evaluation.calibration_error), ""],
     ]
     if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(judged)):

@@ -18,7 +18,7 @@ _REFERENCE_ROWS = 1000
 def unusual(judged: Judged) -> Section:
     section = Section("Missing and atypical rows")
     if impossible := int((~judged.outcome.possible).sum()):
-        text = f"No label could have produced {counted(impossible)}, so they have no probabilities and no decision."
+        text = f"No label could have produced {counted(impossible)}, so they have no probabilities."
         section.concerns.append(Concern("caution", text))
         section.blocks.append(Words(text, "caution"))
     missing = _missing_cells(judged, section)
@@ -44,7 +44,7 @@ def _missing_cells(judged: Judged, section: Section) -> list[Table]:
     worst = sorted(counts, key=lambda column: -counts[column])[:10]
     by_column = [[name(column), f"{counts[column]:,}", percent(counts[column] / len(judged))] for column in worst]
     write, unit = (percent, "Error rate") if judged.counts_errors else (amount, "Loss per row")
-    by_kind = [
+    by_kind: list[list[str | Cell]] = [
         [kind, f"{rows.sum():,}", with_interval(judged.evaluation._subset(rows).risk, write)]
         for kind, rows in (("Complete", ~incomplete), ("Incomplete", incomplete))
         if rows.any()
