@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils import Tags, assert_all_finite, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -182,7 +182,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         return self.fit_.predict(frame)
 
     def _labelled(self, X: Any, y: Any, reset: bool) -> tuple[pd.DataFrame, np.ndarray]:
-        y = validate_data(self, y=y, reset=False)
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         frame = self._frame(X, reset)
         check_consistent_length(frame, y)
