@@ -88,14 +88,37 @@ def test_a_saved_fit_gives_the_same_draws_and_goes_on_learning(tmp_path):
     assert prior["rate"].mean() == pytest.approx(TRAIN["calls"].mean(), rel=4 / np.sqrt(1000))
 
 
+def test_the_model_holds_every_kinds_likelihood():
+    from pytensor import function
+
+    fit = bp.fit(DENSITY, TRAIN, "y")
+    model, factors, rng = fit.model, fit._record.posterior.factors, np.random.default_rng(0)
+    names = [name for factor in factors for name in factor.dims]
+    evaluate = function(model.free_RVs, [sum(model.potentials), *map(model.__getitem__, names)], mode="FAST_COMPILE")
+    shapes = {free.name: free.shape.eval(mode="FAST_COMPILE") for free in model.free_RVs}
+    cells, gaps = fit._record.layout.encode(TRAIN).T, []
+    for _ in range(2):
+        point = [rng.uniform(0.5, 2, shapes[free.name]) for free in model.free_RVs]
+        shares = [free.name.startswith(("p_", "word_p")) for free in model.free_RVs]
+        found, *drawn = evaluate(
+            *(x / x.sum(-1, keepdims=True) if s else x for x, s in zip(point, shares, strict=True))
+        )
+        theta = {name: value[None] for name, value in zip(names, drawn, strict=True)}
+        scores = sum(each.log_density_given(cells[each.columns], each.unpublished(theta))[0] for each in factors)
+        gaps.append(found - scores[TRAIN["y"], np.arange(len(TRAIN))].sum())
+    assert gaps[0] == pytest.approx(gaps[1])  # They differ by terms without parameters.
+
+
 @pytest.mark.filterwarnings("ignore:The sampling has problems")
 def test_nuts_agrees_with_exact_draws():
+    """Two columns, because every kind adds to the compilation."""
     import arviz as az
 
-    exact = bp.fit(DENSITY, TRAIN, "y", seed=1, draws=5000)
-    sampled = bp.fit(DENSITY, TRAIN, "y", seed=1, sampler="nuts", draws=2000, tune=400, chains=2, progress=False)
+    density, options = bp.NaiveBayes(smoothing=0.5), {"features": ["heat", "colour"], "seed": 1, "progress": False}
+    exact = bp.fit(density, TRAIN, "y", draws=5000, **options)
+    sampled = bp.fit(density, TRAIN, "y", sampler="nuts", draws=2000, tune=400, chains=2, **options)
     errors = [az.mcse(fit.idata) for fit in (exact, sampled)]
-    assert set(sampled.idata["posterior"].data_vars) == {"mu", "sigma", "log_mu", "log_sigma", "p", "rate", "word_p"}
+    assert set(sampled.idata["posterior"].data_vars) == {"mu", "sigma", "p"}
     for name, draws in sampled.idata["posterior"].data_vars.items():
         gap = draws.mean(["chain", "draw"]) - exact.idata["posterior"][name].mean(["chain", "draw"])
         assert (abs(gap) < 4 * np.hypot(errors[0][name], errors[1][name])).all()

@@ -118,9 +118,7 @@ class Poissons(_Counts):
         import pymc as pm
 
         rate = pm.Gamma("rate", self.events, self.exposure, dims=self.dims["rate"])
-        seen = np.nonzero(summary.count)
-        totals = np.round(summary.count * summary.mean).astype(np.int64)
-        pm.Poisson("count_totals", rate[seen] * summary.count[seen], observed=totals[seen])
+        pm.Potential("count_likelihood", (summary.count * (summary.mean * pm.math.log(rate) - rate)).sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -150,9 +150,9 @@ class Levels(Factor):
         parts, order = [], []
         for size in np.unique(self.sizes):
             places = self._starts[self.sizes == size, None] + np.arange(size)
-            counts = summary[:, places].astype(np.int64)
             p = pm.Dirichlet(f"p_of_{size}_levels", self.concentration[:, places])
-            pm.Multinomial(f"counts_of_{size}_levels", counts.sum(axis=-1), p, observed=counts)
+            # pm.Multinomial's checks and constants would only slow the compilation.
+            pm.Potential(f"likelihood_of_{size}_levels", (summary[:, places] * pm.math.log(p)).sum())
             parts.append(p.reshape((len(summary), places.size)))
             order.extend(places.ravel())
         pm.Deterministic("p", pm.math.concatenate(parts, axis=1)[:, np.argsort(order)], dims=self.dims["p"])
