@@ -13,7 +13,7 @@ from .stacking.ellipses import Shrinkage
 from .stacking.elliptical import Elliptical, Recipe
 from .stacking.embedding import as_measured, normal_scores, splines, unskewed
 from .stacking.family_member import FamilyMember
-from .stacking.forest import Forest
+from .stacking.forest import Forest, Growth
 from .stacking.grid import Grid
 from .stacking.member import Member, Trained, Training, label_capped
 from .stacking.posterior import StackPosterior
@@ -33,6 +33,11 @@ _SHRUNKEN = (
 _BENT = (
     Recipe("shared Gaussian, normal scores", normal_scores, lambda *_: Shrinkage(None, ridge=10.0)),
     Recipe("shared Gaussian, splines", splines, lambda *_: Shrinkage(None, ridge=10.0)),
+)
+_FORESTS = (
+    Growth("Pólya trees, best cuts", 128, tried=0.35),
+    Growth("Pólya trees, random cuts", 160, tried=0.5, random_cuts=True),
+    Growth("Pólya trees, clear cuts", 64, tried=0.5, doubt=4.0),
 )
 
 
@@ -82,10 +87,7 @@ def _members(training: Training, options: Options) -> list[Trained]:
     if not (grid.sizes[~grid.unordered] > 4).any():
         recipes = [*_PLAIN, *(replace(one, name=one.name.replace("unskewed", "shrunken")) for one in _SHRUNKEN)]
     jobs = [partial(Elliptical.trained, recipe, training, [seed, at]) for at, recipe in enumerate(recipes)]
-    jobs += [
-        partial(Forest.trained, "Pólya trees, best cuts", training, [seed, 100], tried=0.35, random_cuts=False),
-        partial(Forest.trained, "Pólya trees, random cuts", training, [seed, 101], tried=0.5, random_cuts=True),
-    ]
+    jobs += [partial(Forest.trained, growth, training, [seed, at]) for at, growth in enumerate(_FORESTS, len(jobs))]
     # The others lump a column's rarer levels together.
     if many := tuple(column for column in training.rows.layout.columns if column.n_levels > MOST_BINS):
         name = "naive Bayes, many levels"

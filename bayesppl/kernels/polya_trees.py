@@ -185,10 +185,13 @@ def reference_shares(column: np.ndarray, mask: np.ndarray, child: np.ndarray, bi
 
 
 @kernel
-def node_densities(child: np.ndarray, share: np.ndarray, counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def node_densities(
+    child: np.ndarray, share: np.ndarray, counts: np.ndarray, prior: np.ndarray, doubt: float
+) -> np.ndarray:
     """P(node | label) over the node's reference mass, from (node, copy, label) counts.
 
     Each label's branch share has a Beta prior worth `prior[label]` rows, centred on the share of all labels together.
+    `doubt` is the prior log odds that the labels all have that one share instead.
     """
     density = np.ones(counts.shape, np.float32)
     for node in range(len(child)):
@@ -198,13 +201,25 @@ def node_densities(child: np.ndarray, share: np.ndarray, counts: np.ndarray, pri
             for k in range(len(prior)):
                 n_left += counts[left, copy, k]
                 n_right += counts[right, copy, k]
-            centre = n_left / (n_left + n_right)
+            centre, differ = n_left / (n_left + n_right), 1.0
+            if doubt > -np.inf:
+                # Schwarz's approximation to the log Bayes factor.
+                log_odds = 0.5 * np.log(n_left + n_right) - doubt
+                for k in range(len(prior)):
+                    own_left, own_right = counts[left, copy, k], counts[right, copy, k]
+                    size = own_left + own_right
+                    if own_left > 0:
+                        log_odds += own_left * np.log(own_left / (size * centre))
+                    if own_right > 0:
+                        log_odds += own_right * np.log(own_right / (size * (1 - centre)))
+                    log_odds -= 0.5 * np.log(1 + size)
+                differ = 1 / (1 + np.exp(-log_odds))
             for k in range(len(prior)):
-                scale = density[node, copy, k] / (counts[left, copy, k] + counts[right, copy, k] + prior[k])
-                leftward = scale * (counts[left, copy, k] + prior[k] * centre) / share[node]
-                rightward = scale * (counts[right, copy, k] + prior[k] * (1 - centre)) / (1 - share[node])
-                density[left, copy, k] = min(max(leftward, 1e-30), 1e30)
-                density[right, copy, k] = min(max(rightward, 1e-30), 1e30)
+                size = counts[left, copy, k] + counts[right, copy, k] + prior[k]
+                leftward = differ * (counts[left, copy, k] + prior[k] * centre) / size + (1 - differ) * centre
+                above = density[node, copy, k]
+                density[left, copy, k] = min(max(above * leftward / share[node], 1e-30), 1e30)
+                density[right, copy, k] = min(max(above * (1 - leftward) / (1 - share[node]), 1e-30), 1e30)
     return density
 
 

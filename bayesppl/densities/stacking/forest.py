@@ -19,7 +19,6 @@ from .member import MEMBER_DRAWS, Member, Trained, Training, fields_of
 
 #: Trees come in rounds of four, and each row is left out of one tree in every round.
 _FOLDS = 4
-_TREES = 160
 _MOST_TREE_ROWS = 40_000
 _MOST_TRIED = 40
 #: A tree has roughly this many nodes at most, or fewer with over 20 labels.
@@ -28,6 +27,17 @@ _PRIOR_ROWS = 0.5
 _REDRAWN_TREES = 16
 _REDRAWN_ROWS = 10_000
 _SCORED_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Growth:
+    name: str
+    n_trees: int
+    #: The share of the columns that a node tries, at one random cut each or at every cut.
+    tried: float
+    random_cuts: bool = False
+    #: The prior log odds that a cut makes no difference between the labels.
+    doubt: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +71,7 @@ class Forest(Member):
     trees: Trees
     #: The rows' worth of each label's Beta prior.
     prior: np.ndarray
+    doubt: float | None
     seed: list[int]
     training: Training
 
@@ -70,51 +81,52 @@ class Forest(Member):
         self.columns = self.training.cells.grid.columns
 
     @classmethod
-    def trained(cls, name: str, training: Training, seed: list[int], *, tried: float, random_cuts: bool) -> Trained:
-        """Each node tries a share `tried` of the columns, at one random cut each or at every cut."""
+    def trained(cls, growth: Growth, training: Training, seed: list[int]) -> Trained:
         cells, y, n_labels = training.cells, training.y, training.n_labels
         by_column, n_rows = np.ascontiguousarray(cells.bins.T), len(y)
         prior = _PRIOR_ROWS * n_labels * (np.bincount(y, minlength=n_labels) + 1) / (n_rows + n_labels)
         bin_mass = training.bin_counts.sum(axis=2) + 0.1 * (
             np.arange(polya_trees.MOST_BINS) < cells.grid.sizes[:, None]
         )
-        n_tried = int(np.clip(np.ceil(tried * len(by_column)), 2, max(_MOST_TRIED, np.sqrt(len(by_column)))))
+        n_tried = int(np.clip(np.ceil(growth.tried * len(by_column)), 2, max(_MOST_TRIED, np.sqrt(len(by_column)))))
         size = min(n_rows, _MOST_TREE_ROWS)
         fewest = max(3, int(2 * size * max(1, n_labels / 20) / _NODES))
         x_log_x = special.xlogy(np.arange(size + 1), np.arange(size + 1))
-        unused = np.ones((_TREES, len(training.judged)), dtype=bool)
+        unused = np.ones((growth.n_trees, len(training.judged)), dtype=bool)
 
         def grow_rounds(rounds: slice) -> list[tuple[np.ndarray, ...]]:
             grown = []
             for round_ in range(rounds.start, rounds.stop):
                 # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
-                rng = np.random.default_rng([round_, random_cuts])
+                rng = np.random.default_rng([round_, growth.random_cuts, growth.n_trees])
                 turn = rng.permutation(n_rows)
                 for fold in range(_FOLDS):
                     inside = (turn % _FOLDS != fold) & (turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1))
                     unused[round_ * _FOLDS + fold] = ~inside[training.judged]
-                    settings = (n_tried, random_cuts, fewest, x_log_x, rng)
+                    settings = (n_tried, growth.random_cuts, fewest, x_log_x, rng)
                     *tree, counts = polya_trees.grow(
                         by_column, cells.grid.unordered, y, n_labels, np.flatnonzero(inside), *settings
                     )
                     share = polya_trees.reference_shares(*tree, bin_mass)
-                    density = polya_trees.node_densities(tree[2], share, counts.reshape(-1, 1, n_labels), prior)
-                    grown.append((*tree, share, density[:, 0]))
+                    density = _densities(tree[2], share, counts.reshape(-1, 1, n_labels), prior, growth.doubt)
+                    grown.append((*tree, share, density))
             return grown
 
-        n_rounds = _TREES // _FOLDS
+        n_rounds = growth.n_trees // _FOLDS
         parts = map_blocks(grow_rounds, n_rounds, n_rounds if n_rows < 400 else 2)
         grown = [tree for part in parts for tree in part]
         roots = np.cumsum([0, *(len(tree[0]) for tree in grown[:-1])])
         trees = Trees(roots, *map(np.concatenate, zip(*grown, strict=True)))
-        return cls(name, trees, prior, seed, training), trees.mean_log_density(cells.bins[training.judged], unused)
+        forest = cls(growth.name, trees, prior, growth.doubt, seed, training)
+        return forest, trees.mean_log_density(cells.bins[training.judged], unused)
 
     @classmethod
     def restored(cls, state: State, training: Training) -> Self:
-        return cls(state["name"], Trees(**state["trees"]), state["prior"], state["seed"], training)
+        return cls(**state | {"trees": Trees(**state["trees"])}, training=training)
 
     def state(self) -> State:
-        return {"name": self.name, "trees": fields_of(self.trees), "prior": self.prior, "seed": self.seed}
+        plain = {"name": self.name, "prior": self.prior, "doubt": self.doubt, "seed": self.seed}
+        return plain | {"trees": fields_of(self.trees)}
 
     def log_density(self, cells: Cells) -> np.ndarray:
         return self.trees.mean_log_density(cells.bins)
@@ -134,6 +146,13 @@ class Forest(Member):
             column, mask, child, share = trees.column[nodes], trees.mask[nodes], trees.child[nodes], trees.share[nodes]
             counts = np.zeros((len(column), MEMBER_DRAWS, len(self.prior)))
             polya_trees.recount(bins, y, weights, column, mask, child, share, counts, rng)
-            densities.append(polya_trees.node_densities(child, share, counts, self.prior).reshape(len(column), -1))
+            densities.append(_densities(child, share, counts, self.prior, self.doubt))
         parts = fields_of(trees) | {"roots": trees.roots[:_REDRAWN_TREES], "density": np.concatenate(densities)}
         return Trees(**parts)
+
+
+def _densities(
+    child: np.ndarray, share: np.ndarray, counts: np.ndarray, prior: np.ndarray, doubt: float | None
+) -> np.ndarray:
+    densities = polya_trees.node_densities(child, share, counts, prior, -np.inf if doubt is None else doubt)
+    return densities.reshape(len(child), -1)
