@@ -132,7 +132,7 @@ class Gaussian(SummarisedDensity):
         return learning.posterior(prior, complete, fragments, moments), [prior], chosen
 
     def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        kinds = (CorrelatedNormals, *_UNCORRELATED.values())
+        kinds: list[type[Factor]] = [CorrelatedNormals, *_UNCORRELATED.values()]
         return ProductPosterior.restored(state, layout, options, GaussianStatistics, *kinds)
 
     def _settings(self) -> dict[str, Any]:
