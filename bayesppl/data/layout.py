@@ -42,8 +42,8 @@ class Layout:
         numeric = len(wanted) == len(self.columns) and not any(column.categorical for column in wanted)
         if numeric and (chosen.dtypes == np.float64).all():
             values = chosen.to_numpy()
-            for position in np.flatnonzero(np.isinf(values).any(axis=0)):
-                numeric_cells(chosen.iloc[:, position], self.names[position])
+            for infinite in np.flatnonzero(np.isinf(values).any(axis=0)):
+                numeric_cells(chosen.iloc[:, infinite], self.names[infinite])  # Raises, naming the cell.
             return values
         values = np.empty((len(frame), len(self.columns)), order="F")
         for position, column in enumerate(self.columns):

@@ -5,6 +5,7 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -92,10 +93,6 @@ class Loss(Result):
         cells = [[_cell(entry.get(label, entry.get(None))) for label in labels] for entry in self._entries]
         return pd.DataFrame(cells, pd.Index(as_coordinate(self.actions), name="action"), labels).reset_index()
 
-    @classmethod
-    def _zero_one(cls, labels: Sequence[Any]) -> Self:
-        return cls({action: {label: float(label != action) for label in labels} for action in labels})
-
     def _actions_among(self, labels: Sequence[Any]) -> tuple[Any, ...]:
         """The actions, where one that spells a label is that label, in its own type."""
         positions = _label_positions(self.actions, labels)
@@ -167,6 +164,24 @@ class Loss(Result):
         return "Loss of each action under each label", [], self.to_pandas().set_index("action")
 
 
+class ZeroOne(Loss):
+    """Each label as an action, at a loss of 1 when it is wrong. With many labels, the cells are slow to spell out."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self._set(actions=tuple(labels))
+
+    @cached_property
+    def _entries(self) -> tuple[dict[Any, Terms], ...]:  # type: ignore[override]
+        return tuple({label: {"constant": float(label != action)} for label in self.actions} for action in self.actions)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ()
+
+    def _table(self, labels: Sequence[Any], data: Any, index: pd.Index) -> np.ndarray:
+        return 1 - np.eye(len(labels))[None]
+
+
 def as_loss(loss: Any) -> Loss:
     return loss if isinstance(loss, Loss) else Loss(loss)
 
@@ -219,7 +234,7 @@ def _parse(text: str) -> Terms:
 
 def _cell(terms: Terms | None) -> float | str | None:
     if terms is None or list(terms) == ["constant"]:
-        return terms and terms["constant"]
+        return None if terms is None else terms["constant"]
     parts = [f"{value:.15g}" + ("" if name == "constant" else f" * {name}") for name, value in terms.items()]
     return " + ".join(parts).replace("+ -", "- ")
 

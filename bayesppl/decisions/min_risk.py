@@ -7,9 +7,11 @@ import numpy as np
 import xarray as xr
 
 from ..data.labels import as_coordinate, plain, positions_of
-from ..errors import InputError, listed, require_share
+from ..errors import InputError, listed, require_share, warn
 from ..kernels.bayes_formula import log_of, posterior_proba
+from ..prediction import Prediction
 from .calibration import Cases
+from .decision import Decision
 from .loss import Loss, as_loss
 from .risk import conditional_risk, least_risky
 from .rule import Rule
@@ -60,6 +62,18 @@ class MinRisk(Rule):
         amounts = self._calibrated().figures["surcharge"] if self.max_share else np.zeros(len(self.loss.actions))
         return xr.DataArray(amounts, {"action": as_coordinate(self.loss.actions)}, "action", name="surcharge")
 
+    def decide(self, prediction: Prediction, data: Any = None) -> Decision:
+        decision = super().decide(prediction, data)
+        if self.max_share and prediction._fingerprint is not None:
+            calibrated_under = self._calibrated().figures["class_prior"]
+            if not np.allclose(prediction._shares.mean, calibrated_under):
+                shares = ", ".join(f"{k} {p:.3g}" for k, p in zip(prediction.labels, calibrated_under, strict=True))
+                warn(
+                    f"max_share was calibrated under another class prior ({shares}), so the shares may not hold. "
+                    "Use that prior, or calibrate again under this one."
+                )
+        return decision
+
     @property
     def _needs_calibration(self) -> bool:
         return self.max_share is not None
@@ -105,7 +119,7 @@ class MinRisk(Rule):
                 advantage = np.delete(risk + surcharge, at, axis=1).min(axis=1) - risk[:, at]
                 surcharge[at] = max(surcharge[at], _price(advantage, weight, share * (1 + unseen) - unseen))
             if np.allclose(surcharge, before, rtol=1e-7, atol=0):
-                return {"surcharge": surcharge.tolist()}
+                return {"surcharge": surcharge.tolist(), "class_prior": cases.class_prior.tolist()}
         raise InputError(
             f"No surcharges keep {listed(self.max_share)} within their shares on these rows, because too many rows "
             "are alike. Raise a share, or leave one more action free."

@@ -155,7 +155,7 @@ class NeymanPearson(Rule):
     def _rates(self, cases: Cases, threshold: float) -> dict[str, Any]:
         null = self._null_position(cases.labels)
         left = cases.within_label * _exceeds(_score(cases.log_density, null), threshold)
-        others = cases.y != null
+        others = cases.truth("NeymanPearson") != null
         power = float(left[others].sum()) if others.any() else math.nan
         return {"log_threshold": threshold, "type1": float(left[~others].sum()), "power": power}
 

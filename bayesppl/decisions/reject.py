@@ -94,7 +94,8 @@ class Reject(Rule):
         return self._around(self.rule.calibrate_from_model(fit, seed=seed))
 
     def _around(self, rule: Rule) -> Self:
-        return type(self)(**self._arguments() | {"rule": rule})
+        arguments: dict[str, Any] = {**self._arguments(), "rule": rule}
+        return type(self)(**arguments)
 
     def _triggers(self, inner: Decision) -> dict[str, np.ndarray]:
         triggers = {}

@@ -16,7 +16,7 @@ from ..prediction import Prediction
 from ..protocols import Simulator
 from .calibration import Calibration, Cases
 from .decision import NO_ACTION, REASONS, Choice, Decision
-from .loss import Loss
+from .loss import Loss, ZeroOne
 from .risk import conditional_risk, least_risky
 
 FORMAT_VERSION = 1
@@ -110,7 +110,7 @@ class Rule(Result):
         return self
 
     def _loss(self, labels: tuple[Any, ...]) -> Loss:
-        return getattr(self, "loss", None) or Loss._zero_one(labels)
+        return getattr(self, "loss", None) or ZeroOne(labels)
 
     def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         return least_risky(conditional_risk(proba, table))

@@ -1,8 +1,9 @@
 """The posterior of a declared density: NUTS draws, scored and simulated through the model's own graph."""
 
+import threading
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pymc as pm
@@ -30,6 +31,16 @@ _SIMULATION_DRAWS = 1000
 _TYPICALITY_DRAWS = 250
 _TYPICALITY_ROWS = 4000
 _MOST_COMBINATIONS = 10_000
+
+
+class _built_once[T](cached_property[T]):
+    """Threads that ask at the same time, as Dask's do, wait for one build. Graphs are not safe to build in parallel."""
+
+    _lock = threading.RLock()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with self._lock:
+            return super().__get__(instance, owner)
 
 
 class DeclaredPosterior(Posterior):
@@ -180,23 +191,23 @@ class DeclaredPosterior(Posterior):
     def _point(self, draw: int) -> Point:
         return {name: draws[draw] for name, draws in self._draws.items()}
 
-    @cached_property
+    @_built_once
     def _declaration(self) -> Declaration:
         return Declaration(self._density.function, self._rows)
 
     @cached_property
     def _draws(self) -> dict[str, np.ndarray]:
-        posterior = self.trace["posterior"]
+        posterior = self.trace["posterior"].to_dataset()
         return {name: posterior[name].values.reshape(-1, *shape) for name, shape in self._declaration.shapes.items()}
 
-    @cached_property
+    @_built_once
     def _scorer(self) -> Scorer:
         declaration = self._declaration
         graph = declaration.one_label_graph(self._point(0)) or declaration.graph
         theta = np.hstack([self._draws[name].reshape(self.n_draws, -1) for name in graph.parameters])
         return Scorer(graph, np.ascontiguousarray(theta, dtype=float), declaration.stand_ins)
 
-    @cached_property
+    @_built_once
     def _simulator(self) -> RowSimulator:
         return RowSimulator(self._declaration.graph)
 
@@ -207,7 +218,7 @@ class DeclaredPosterior(Posterior):
         complete = ~np.isnan(self._rows.values[:, covariates]).any(axis=1)
         return filled(self._rows.values[complete] if complete.any() else self._rows.values, self._declaration.stand_ins)
 
-    @cached_property
+    @_built_once
     def _simulated_typicality(self) -> SimulatedTypicality:
         # Any fixed score ranks rows validly, so a few hundred draws stand in for all of them.
         draws = self.spaced_draws(_TYPICALITY_DRAWS)

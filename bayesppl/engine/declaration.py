@@ -1,6 +1,7 @@
 """A user's function on its training rows: checked, and turned into graphs."""
 
 import contextlib
+import warnings
 from dataclasses import replace
 from functools import cached_property
 
@@ -80,7 +81,8 @@ class Declaration:
     def trial_point(self) -> Point:
         """Valid parameters without the zeros and symmetries of PyMC's starting point, which would hide faults."""
         model, rng = self.traced.model, np.random.default_rng(0)
-        start = model.initial_point(random_seed=0)
+        with warnings.catch_warnings(action="ignore"):  # PyTensor warns of a BLAS that only its C backend uses.
+            start = model.initial_point(random_seed=0)
         constrain = plain_function(model.value_vars, model.replace_rvs_by_values(model.free_RVs))
         moved = [start[value.name] + rng.uniform(0.1, 0.5, start[value.name].shape) for value in model.value_vars]
         return dict(zip(self.shapes, constrain(*moved), strict=True))

@@ -119,6 +119,7 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
     # PyMC warns as it imputes constant observations; those are refused afterwards with a better message.
     with pm.Model(coords={"label": layout.labels, **levels}, model=None) as model, warnings.catch_warnings():
         warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")  # Only its C backend needs one.
         model.add_coord("row", length=len(rows))
         function(x, y)
     for variable in (y, *x._read.values()):

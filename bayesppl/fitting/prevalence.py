@@ -26,7 +26,7 @@ def estimate_shares(record: Record, values: np.ndarray, log_density: np.ndarray,
     for at in track(range(_REPLICATES), "Estimating the class prior", show=record.options.progress):
         scores = posterior.log_density_draws(values, draws[at : at + 1])[0] if posterior.n_draws > 1 else log_density
         replicates.append(
-            _best_shares(scores, rng.exponential(size=n_rows), rng.exponential(size=n_labels), np.log(best))
+            _best_shares(scores, rng.exponential(np.ones(n_rows)), rng.exponential(np.ones(n_labels)), np.log(best))
         )
     lower, upper = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     return np.stack([best, np.minimum(lower, best), np.maximum(upper, best)])

@@ -192,7 +192,7 @@ class Fit(Result):
         for name, detail in self.details.items():
             if isinstance(detail, pd.DataFrame):
                 sentences += [f"{name}:", *detail.to_string(float_format="{:.3g}".format).splitlines()]
-            elif np.isscalar(detail):
+            elif isinstance(detail, str | int | float):
                 sentences.append(f"{name}: {detail:.4g}" if isinstance(detail, float) else f"{name}: {detail}")
         table = pd.DataFrame(
             {"rows": record.label_counts, "class prior": record.shares.mean},

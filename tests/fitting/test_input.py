@@ -100,7 +100,11 @@ def test_later_edits_to_a_table_do_not_reach_a_prediction():
 
 
 def test_the_index_is_kept_whatever_it_is():
-    for index in (pd.MultiIndex.from_product([range(20), ["a", "b"]]), pd.Index([7] * 40), pd.date_range("2020", periods=40)):
+    for index in (
+        pd.MultiIndex.from_product([range(20), ["a", "b"]]),
+        pd.Index([7] * 40),
+        pd.date_range("2020", periods=40),
+    ):
         assert bp.MinError().decide(fit().predict(ROWS.set_axis(index))).to_pandas().index.equals(index)
 
 

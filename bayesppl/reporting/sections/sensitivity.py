@@ -1,6 +1,7 @@
 """How the decisions change with the class prior and the losses."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -82,7 +83,9 @@ def _decided(part: Part, prior: np.ndarray | None = None, loss: Loss | None = No
         rule = _with_loss(rule, loss)
     if isinstance(outer := part.rule, Reject):
         rule = Reject(rule, cost=outer.cost, min_proba=outer.min_proba or 0.0, action=outer.action)
-    return rule.decide(prediction, part.frame)._codes
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "max_share was calibrated under")  # Here that is the very question.
+        return rule.decide(prediction, part.frame)._codes
 
 
 def _with_loss(rule: Rule, loss: Loss) -> Rule:
