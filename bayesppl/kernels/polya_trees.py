@@ -79,6 +79,8 @@ def grow(
     table = np.zeros((MOST_BINS + 1, n_labels + 1), np.int64)
     order, left, columns = np.empty(MOST_BINS, np.int64), np.empty(n_labels + 1, np.int64), np.arange(n_columns)
     sides = np.empty((2, n_labels + 1))
+    # Unsigned indices spare the test for negative ones, which is much of the innermost loop.
+    own_rows, own_labels, rightward = np.empty(len(rows), np.uint32), np.empty(len(rows), np.uint32), rows.copy()
     span[0, 0], span[0, 1] = 0, len(rows)
     node, n_nodes = -1, 1
     while node + 1 < n_nodes:
@@ -86,6 +88,7 @@ def grow(
         start, stop = span[node, 0], span[node, 1]
         column[node] = -1
         for i in range(start, stop):
+            own_rows[i - start], own_labels[i - start] = rows[i], y[rows[i]]
             counts[node, y[rows[i]]] += 1
         if stop - start < fewest or counts[node, y[rows[start]]] == stop - start:
             continue
@@ -94,10 +97,10 @@ def grow(
             other = slot + int(rng.random() * (n_columns - slot))
             columns[slot], columns[other] = columns[other], columns[slot]
             at, seen = columns[slot], np.uint64(0)
-            for i in range(start, stop):
-                cell = bins[at, rows[i]]
+            for i in range(np.uint64(stop - start)):
+                cell = bins[np.uint64(at), own_rows[i]]
                 if cell >= 0:
-                    table[cell, y[rows[i]]] += 1
+                    table[np.uint64(cell), own_labels[i]] += 1
                     seen |= np.uint64(1) << np.uint64(cell)
             used = 0
             for cell in range(MOST_BINS):
@@ -152,9 +155,11 @@ def grow(
             else:  # A draw from the branch shares of the row's own label.
                 share = (sides[0, k] + sides[0, -1] / (sides[0, -1] + sides[1, -1])) / (sides[0, k] + sides[1, k] + 1)
                 leftward = rng.random() < share
-            if leftward:
-                rows[middle], rows[i] = rows[i], rows[middle]
-                middle += 1
+            # Both sides keep their order, so the bins are read front to back.
+            rightward[i - middle] = rows[middle] = rows[i]
+            middle += leftward
+        for i in range(middle, stop):
+            rows[i] = rightward[i - middle]
         child[node] = n_nodes
         span[n_nodes, 0], span[n_nodes, 1], span[n_nodes + 1, 0], span[n_nodes + 1, 1] = start, middle, middle, stop
         n_nodes += 2

@@ -19,7 +19,7 @@ from .member import MEMBER_DRAWS, Member, Trained, Training, fields_of
 
 #: Trees come in rounds of four, and each row is left out of one tree in every round.
 _FOLDS = 4
-_MOST_TREE_ROWS = 40_000
+_MOST_TREE_ROWS = 30_000
 _MOST_TRIED = 40
 #: A tree has roughly this many nodes at most, or fewer with over 20 labels.
 _NODES = 2000
