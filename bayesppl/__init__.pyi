@@ -4,6 +4,7 @@ from .assessment.bayes_error import bayes_error as bayes_error
 from .assessment.bootstrap import bootstrap_error as bootstrap_error
 from .assessment.bounds import bhattacharyya_bound as bhattacharyya_bound
 from .assessment.bounds import chernoff_bound as chernoff_bound
+from .assessment.comparison import Comparison as Comparison
 from .assessment.comparison import compare as compare
 from .assessment.cross_validation import cross_validate as cross_validate
 from .assessment.discriminants import decision_surface as decision_surface

@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from .data.columns import numeric_cells
-from .data.labels import in_order, over_labels, over_rows, positions_of, prior_vector
+from .data.frames import by_position, has_index
+from .data.labels import in_order, over_labels, over_rows, positions_of, prior_vector, truth_codes
 from .display import Result
 from .errors import InputError, UnsupportedError, listed, require_share, warn
 from .kernels.bayes_formula import log_of, posterior_proba
@@ -49,6 +50,8 @@ class Prediction(Result):
     _log_density: np.ndarray
     _shares: Shares
     _source: DrawSource | None
+    #: False if the rows came without an index, so that `_index` only numbers them.
+    _indexed: bool
 
     def __init__(
         self,
@@ -57,8 +60,11 @@ class Prediction(Result):
         log_density: np.ndarray,
         shares: Shares,
         source: DrawSource | None = None,
+        indexed: bool = True,
     ) -> None:
-        self._set(labels=labels, _index=index, _log_density=log_density, _shares=shares, _source=source)
+        self._set(
+            labels=labels, _index=index, _log_density=log_density, _shares=shares, _source=source, _indexed=indexed
+        )
 
     @classmethod
     def from_proba(cls, frame: Any, *, class_prior: Any = None) -> Self:
@@ -81,7 +87,14 @@ class Prediction(Result):
         prior = np.full(len(labels), 1 / len(labels)) if class_prior is None else prior_vector(class_prior, labels)
         if (prior == 0).any():
             raise InputError("class_prior gives a label no share, so its probabilities cannot have come from it.")
-        prediction = cls(index, labels, log_of(proba) - np.log(prior), Shares(prior, known=class_prior is not None))
+        prediction = cls(
+            index,
+            labels,
+            log_of(proba) - np.log(prior),
+            Shares(prior, known=class_prior is not None),
+            None,
+            has_index(frame),
+        )
         prediction._set(_proba=proba / proba.sum(axis=1, keepdims=True))  # Spared the trip through logarithms.
         return prediction
 
@@ -97,13 +110,14 @@ class Prediction(Result):
         0.1818
         """
         index, labels, likelihood = _label_table(frame, "likelihood")
-        return cls(index, labels, log_of(likelihood), Shares(prior_vector(class_prior, labels), fixed=True))
+        shares = Shares(prior_vector(class_prior, labels), fixed=True)
+        return cls(index, labels, log_of(likelihood), shares, None, has_index(frame))
 
     def with_class_prior(self, class_prior: Any) -> Self:
         """The same rows under other label shares, without scoring them again."""
         self._require_known_prior()
         shares = Shares(prior_vector(class_prior, self.labels), fixed=True)
-        return type(self)(self._index, self.labels, self._log_density, shares, self._source)
+        return type(self)(self._index, self.labels, self._log_density, shares, self._source, self._indexed)
 
     @property
     def proba(self) -> xr.DataArray:
@@ -172,8 +186,17 @@ class Prediction(Result):
         return posterior_proba(self._log_density, log_of(self._shares.mean))
 
     @property
-    def _fingerprint(self) -> str | None:
-        return None if self._source is None else self._source.fingerprint
+    def _fingerprint(self) -> str:
+        """What a calibration is tied to. Without their prior, probabilities are on another scale than likelihoods."""
+        if self._source is not None:
+            return self._source.fingerprint
+        return "likelihoods" if self._shares.known else "probabilities without a prior"
+
+    def _by_row(self, values: Any) -> Any:
+        return values if self._indexed else by_position(values, len(self))
+
+    def _truth_codes(self, truth: Any) -> np.ndarray:
+        return truth_codes(self._by_row(truth), self._index, self.labels)
 
     @property
     def _has_draws(self) -> bool:

@@ -27,6 +27,9 @@ class DrawSource(Protocol):
 
     def typicality(self) -> np.ndarray: ...
 
+    def share_trained_on(self, y: np.ndarray) -> float:
+        """The share of the rows, with these labels, that the fit trained on; 0 if chance explains the repeats."""
+
 
 @dataclass(frozen=True, eq=False)
 class Simulated:

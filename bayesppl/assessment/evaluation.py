@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data.labels import as_coordinate, over_labels, positions_of, prior_vector, truth_codes
+from ..data.labels import as_coordinate, over_labels, positions_of, prior_vector
 from ..decisions.decision import NO_ACTION, REASONS
 from ..decisions.min_error import MinError
 from ..decisions.rule import Rule
@@ -228,7 +228,7 @@ def evaluate(
     require_share("prob", prob)
     if not len(prediction):
         raise InputError("The prediction has no rows to evaluate.")
-    y = truth_codes(truth, prediction._index, prediction.labels)
+    y = prediction._truth_codes(truth)
     shares = prediction._shares.mean if prediction._shares.fixed else None
     if class_prior is not None:
         shares = prior_vector(class_prior, prediction.labels)

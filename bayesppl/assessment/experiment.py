@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data.frames import find_column
+from ..data.frames import by_position, find_column, has_index
 from ..data.labels import aligned, as_coordinate, distinct_labels, prior_vector, require_classes
 from ..data.layout import Rows
 from ..data.screening import unusable_columns
@@ -53,7 +53,7 @@ class Experiment:
         frame, target = labelled_frame(data, target)
         labels, y = distinct_labels(frame[target])
         require_classes(target, labels, len(y), str(frame[target].dtype))
-        candidates = frame
+        candidates, groups = frame, groups if has_index(data) else by_position(groups, len(frame))
         if groups is not None and np.ndim(groups) == 0:
             name = find_column(frame.columns, groups, "groups column")
             if name == target:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from ..data.sketch import hash_rows
 from ..decisions.loss import Loss
 from ..decisions.min_error import MinError
 from ..decisions.min_risk import MinRisk
@@ -134,8 +133,4 @@ def _on_held_out_rows(rule: Rule, fit: Fit, path: Path, file: FileOptions) -> Ru
         frame = table.whole()
         rule = rule.calibrate(fit.predict(frame), frame.get(fit.target), data=frame)
     table.describe()
-    if labelled and not fit._record.layout.named("context"):
-        seen = fit._record.sketch.share_seen(hash_rows(fit._record.layout.rows(frame)))
-        if seen > 0.99:
-            warn(f"The rows of {path} repeat training rows. The promise holds only if they were held out.")
     return rule

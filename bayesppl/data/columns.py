@@ -1,8 +1,6 @@
 """One typed column: numeric or categorical, and its cells as float64 with NaN for missing."""
 
-import numbers
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,6 +9,9 @@ from pandas.api import types
 
 from ..errors import InputError, listed, warn
 from .labels import as_coordinate, in_order, plain, positions_of
+
+_MOST_NUMBERED_LEVELS = 12
+_MOST_STRAY_WORDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Column:
         if held in ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period", "complex"):
             raise InputError(f"Column {name!r} holds {held} values. Derive a number from it, or leave it out.")
         if categorical is None:
-            if held in ("mixed", "mixed-integer"):
-                _refuse_stray_text(cells)
+            if held in ("mixed", "mixed-integer", "string") and has_stray_text(cells):
+                numeric_cells(cells, name)  # Raises, naming the cell.
             categorical = held not in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
         if not categorical:
             return cls(name, integer=held in ("integer", "boolean"))
@@ -92,7 +93,8 @@ def numeric_cells(cells: pd.Series, name: str) -> np.ndarray:
         if bad.any():
             raise InputError(
                 f"Column {name!r} must be numeric, but row {listed(cells.index[bad][:1])} holds "
-                f"{listed(cells[bad][:1])}. Correct the cell, or leave it empty if it is missing."
+                f"{listed(cells[bad][:1])}. Correct the cell, or leave it empty if it is missing. If the column "
+                "holds categories, make it a pandas Categorical when fitting."
             )
         values = values.to_numpy(dtype=float, na_value=np.nan)
     infinite = np.isinf(values)
@@ -118,7 +120,10 @@ def _whole(level: Any) -> Any:
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
-def _refuse_stray_text(cells: pd.Series) -> None:
-    present = cells.dropna()
-    if present.map(lambda cell: isinstance(cell, numbers.Real | Decimal)).mean() > 0.5:
-        numeric_cells(cells, str(cells.name))
+def has_stray_text(cells: pd.Series) -> bool:
+    """Whether these are numbers with a few words among them, and not categories such as 2, 3, 4, 5more."""
+    codes, seen = _factorize(cells)
+    is_number = pd.to_numeric(pd.Series(seen, dtype=object), errors="coerce").notna().to_numpy()
+    if is_number.all() or is_number[codes[codes >= 0]].mean() <= 0.5:
+        return False
+    return bool(is_number.sum() > _MOST_NUMBERED_LEVELS and (~is_number).sum() <= _MOST_STRAY_WORDS)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ..errors import InputError, listed
 
@@ -46,6 +47,8 @@ def _from_polars(data: Any) -> pd.DataFrame:
     for name, dtype in table.schema.items():
         if dtype.base_type().__name__ == "Categorical":  # Only an Enum declares its levels.
             frame[name] = frame[name].astype(object)
+        elif dtype.is_integer() and table[name].has_nulls():
+            frame[name] = pd.array(table[name].to_list(), "Int64")
     return frame
 
 
@@ -69,6 +72,21 @@ def _from_array(data: np.ndarray | list[Any], names: Sequence[str] | None) -> pd
     if len(names) != array.shape[1]:
         raise InputError(f"The array has {array.shape[1]} columns; expected {len(names)}: {listed(names)}.")
     return pd.DataFrame(array, columns=list(names)).infer_objects()
+
+
+def has_index(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame | xr.DataArray)
+
+
+def by_position(values: Any, n_rows: int) -> Any:
+    """Values for the rows of a table that has no index: their own index must not reorder them."""
+    if isinstance(values, xr.DataArray):
+        return values.values
+    return (
+        values.reset_index(drop=True)
+        if isinstance(values, pd.Series | pd.DataFrame) and len(values) == n_rows
+        else values
+    )
 
 
 def find_column(columns: pd.Index, name: Any, purpose: str = "column") -> str:

@@ -31,8 +31,12 @@ def text_of(value: Any) -> str:
 
 
 def in_order(values: Iterable[Any]) -> tuple[Any, ...]:
-    """Distinct values, sorted, numbers before text."""
-    return tuple(sorted({plain(value) for value in values}, key=lambda value: (isinstance(value, str), value)))
+    """Distinct values, sorted, numbers before text. Of several spellings of one value, the plainest stands for all."""
+    spellings = sorted(
+        {plain(value) for value in values}, key=lambda value: (isinstance(value, str), len(str(value)), value)
+    )
+    plainest = {text_of(value): value for value in reversed(spellings)}
+    return tuple(sorted(plainest.values(), key=lambda value: (isinstance(value, str), value)))
 
 
 def positions_of(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
@@ -104,7 +108,7 @@ def require_classes(target: str, labels: Sequence[Any], n_rows: int, dtype: str)
 def aligned(values: Any, index: pd.Index, what: str) -> Any:
     """A Series or frame with one entry per row of `index`: by index if it has one, else by position."""
     if isinstance(values, xr.DataArray):
-        values = values.values
+        values = values.to_series() if values.dims == ("row",) and "row" in values.indexes else values.values
     if not isinstance(values, pd.Series | pd.DataFrame):
         values = values.to_numpy() if hasattr(values, "to_numpy") else values
         if np.ndim(values) != 1 or len(values) != len(index):

@@ -19,6 +19,8 @@ class Layout:
     labels: tuple[Any, ...]
     #: The name of the target's pandas dtype, so that labels come back as they went in.
     label_dtype: str = "object"
+    #: Columns that were left out because training had no value in them.
+    empty: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -99,7 +101,7 @@ class Layout:
             Column(**{**column, "levels": None if column["levels"] is None else tuple(column["levels"])})
             for column in saved["columns"]
         )
-        return cls(columns, saved["target"], tuple(saved["labels"]), saved["label_dtype"])
+        return cls(columns, saved["target"], tuple(saved["labels"]), saved["label_dtype"], tuple(saved["empty"]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,8 @@ import warnings
 import pandas as pd
 from pandas.api import types
 
+from .columns import has_stray_text
+
 _SAMPLE_ROWS = 5000
 _FEWEST_ROWS = 20
 _IDENTIFIER_NAME = re.compile(
@@ -34,7 +36,7 @@ def _reason(name: str, cells: pd.Series) -> str | None:
     named_as_identifier = bool(_IDENTIFIER_NAME.search(name)) and len(sample) >= 10 and held in ("integer", "string")
     if named_as_identifier and sample.is_unique:
         return "an identifier"
-    if held != "string":
+    if held != "string" or has_stray_text(sample):
         return None
     if _holds_dates(sample.iloc[:200].astype(str)):
         return "a date"

@@ -38,8 +38,7 @@ class Cases:
 @dataclass(frozen=True, eq=False)
 class Calibration:
     source: Literal["model", "held-out"]
-    #: None for another classifier's probabilities.
-    fingerprint: str | None
+    fingerprint: str
     labels: tuple[Any, ...]
     n_rows: int
     sketch: RowSketch
@@ -47,12 +46,17 @@ class Calibration:
     figures: dict[str, Any]
 
     @classmethod
-    def of(cls, cases: Cases, fingerprint: str | None, figures: dict[str, Any]) -> Self:
+    def of(cls, cases: Cases, fingerprint: str, figures: dict[str, Any]) -> Self:
         hashes = np.empty(0, np.uint64) if cases.simulated else hash_scores(cases.log_density)
         source: Literal["model", "held-out"] = "model" if cases.simulated else "held-out"
         return cls(source, fingerprint, cases.labels, len(cases.index), RowSketch.of(hashes), figures)
 
     def require_own(self, prediction: Prediction) -> None:
+        if {prediction._fingerprint, self.fingerprint} == {"likelihoods", "probabilities without a prior"}:
+            raise InputError(
+                "class_prior was given either in calibration or now, but not both, so the scores are on different "
+                "scales. Call Prediction.from_proba the same way each time."
+            )
         if prediction._fingerprint != self.fingerprint:
             raise InputError(
                 "This rule was calibrated for another fit, so its promise does not hold for these predictions. "
@@ -62,10 +66,6 @@ class Calibration:
             raise InputError(
                 f"This rule was calibrated for the labels {listed(self.labels)}, not {listed(prediction.labels)}."
             )
-
-    def share_seen(self, prediction: Prediction) -> float:
-        """The share of these rows that score exactly as a calibration row did."""
-        return self.sketch.share_seen(hash_scores(prediction._log_density))
 
     def to_json(self) -> dict[str, Any]:
         return {

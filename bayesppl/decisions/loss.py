@@ -95,7 +95,7 @@ class Loss(Result):
 
     def _actions_among(self, labels: Sequence[Any]) -> tuple[Any, ...]:
         """The actions, where one that spells a label is that label, in its own type."""
-        positions = _label_positions(self.actions, labels)
+        positions = positions_of(self.actions, labels)
         return tuple(action if at < 0 else labels[at] for action, at in zip(self.actions, positions, strict=True))
 
     def _table(self, labels: Sequence[Any], data: Any, index: pd.Index) -> np.ndarray:
@@ -205,6 +205,8 @@ def _frame_pairs(table: Any) -> list[tuple[Any, Any]]:
     key = find_column(frame.columns, "action", "loss table's column")
     if frame[key].isna().any() or (frame[key] == "").any():
         raise InputError("A row of the loss table has no action. Name it or remove the row.")
+    if list(frame.columns.drop(key)) == ["loss"]:
+        return list(zip(frame[key], frame["loss"], strict=True))
     return list(zip(frame[key], frame.drop(columns=key).to_dict("records"), strict=True))
 
 

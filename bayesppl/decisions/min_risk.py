@@ -64,7 +64,7 @@ class MinRisk(Rule):
 
     def decide(self, prediction: Prediction, data: Any = None) -> Decision:
         decision = super().decide(prediction, data)
-        if self.max_share and prediction._fingerprint is not None:
+        if self.max_share:
             calibrated_under = self._calibrated().figures["class_prior"]
             if not np.allclose(prediction._shares.mean, calibrated_under):
                 shares = ", ".join(f"{k} {p:.3g}" for k, p in zip(prediction.labels, calibrated_under, strict=True))
@@ -77,6 +77,10 @@ class MinRisk(Rule):
     @property
     def _needs_calibration(self) -> bool:
         return self.max_share is not None
+
+    @property
+    def _needs_held_out_rows(self) -> bool:
+        return False  # A capacity is about the rows' scores, not about whether they are right.
 
     def _arguments(self) -> dict[str, Any]:
         return {"loss": self.loss, "max_share": self.max_share}

@@ -68,6 +68,8 @@ class NeymanPearson(Rule):
             promise += f", with {'posterior ' * from_model}probability at least {_percent(1 - self.delta)}"
         if from_model:
             return f"{promise}. This comes from the model, and is only as good as the model."
+        if "share_trained_on" in self._calibrated().figures:
+            return f"None. It aims to miss at most {_percent(self.alpha)} of {self.null}, but was set on training rows."
         null_rows = int(self._calibrated().figures["null_rows"])
         return f"{promise}. This is distribution-free, from {null_rows:,} held-out rows of {self.null}."
 

@@ -8,6 +8,13 @@ TIE = 1e-12
 
 def conditional_risk(proba: np.ndarray, table: np.ndarray) -> np.ndarray:
     """R(action | x) = Σ loss(action, label) P(label | x), from (..., row, label) and (row or 1, action, label)."""
+    risk = _expected(proba, table)
+    if (table < 0).any():  # Gains and losses that cancel leave only rounding, which must not break a tie at zero.
+        risk[np.abs(risk) <= TIE * _expected(proba, np.abs(table))] = 0.0
+    return risk
+
+
+def _expected(proba: np.ndarray, table: np.ndarray) -> np.ndarray:
     # einsum sums each row in a fixed order; BLAS would let the last bits depend on the batch.
     return np.einsum("...rk,rak->...ra", proba, np.broadcast_to(table, (proba.shape[-2], *table.shape[1:])))
 

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.atomic import PathLike, replacing
-from ..data.labels import truth_codes
 from ..display import Result
-from ..errors import InputError, listed, require_count
+from ..errors import InputError, listed, require_count, warn
 from ..prediction import Prediction
 from ..protocols import Simulator
 from .calibration import Calibration, Cases
@@ -35,7 +34,7 @@ class Rule(Result):
         if self._needs_calibration:
             self._calibrated().require_own(prediction)
         loss = self._loss(prediction.labels)
-        table = loss._table(prediction.labels, data, prediction._index)
+        table = loss._table(prediction.labels, prediction._by_row(data), prediction._index)
         choice = Choice(prediction, loss._actions_among(prediction.labels), table, self._choose)
         reasons = np.where(choice.codes == NO_ACTION, REASONS.index("impossible"), REASONS.index("rule"))
         return Decision(choice, choice.actions, table, choice.codes, reasons)
@@ -50,7 +49,7 @@ class Rule(Result):
             return self
         if not len(prediction):
             raise InputError("There are no rows to calibrate on.")
-        y = None if truth is None else truth_codes(truth, prediction._index, prediction.labels)
+        y = None if truth is None else prediction._truth_codes(truth)
         shares = prediction._shares
         within_label = overall = np.full(len(prediction), 1 / len(prediction))
         if y is not None:
@@ -58,9 +57,22 @@ class Rule(Result):
             within_label = 1 / counts[y]
             if shares.fixed and counts.all():
                 overall = within_label * shares.mean[y]
-        scores = prediction._log_density
+        scores, data = prediction._log_density, prediction._by_row(data)
         cases = Cases(prediction.labels, prediction._index, scores, shares.mean, y, within_label, overall, data, False)
-        return self._with(Calibration.of(cases, prediction._fingerprint, self._figures(cases)))
+        figures = self._figures(cases)
+        trained_on = (
+            self._needs_held_out_rows
+            and y is not None
+            and prediction._source
+            and prediction._source.share_trained_on(y)
+        )
+        if trained_on:
+            figures["share_trained_on"] = trained_on
+            warn(
+                f"{trained_on:.0%} of the calibration rows repeat training rows, which the fit scores too well, so the "
+                "rule's promise does not hold. Calibrate on rows that were held out from the fit."
+            )
+        return self._with(Calibration.of(cases, prediction._fingerprint, figures))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         """A new rule, calibrated on rows simulated from the fit. Its promise is only as good as the model."""
@@ -99,6 +111,10 @@ class Rule(Result):
     @property
     def _needs_calibration(self) -> bool:
         return False
+
+    @property
+    def _needs_held_out_rows(self) -> bool:
+        return True
 
     @property
     def _fewest_simulated(self) -> int:

@@ -18,6 +18,7 @@ from .tracing import Function, Traced, filled, integer_columns, trace, typical_c
 from .training_model import for_sampling
 
 _PROBE_ROWS = 8
+_MANY_ROWS = 5000
 
 
 class Declaration:
@@ -47,9 +48,13 @@ class Declaration:
 
     def check_rows_independent(self, point: Point) -> None:
         """Refuse a function under which a few rows score differently together and singly."""
-        probes = self._probes
+        probes, many = self._probes, self.rows.take(slice(_MANY_ROWS))
+        many = replace(many, values=filled(many.values, self.stand_ins))
         try:
-            together = self.graph.evaluate(point, probes.y, probes.values)
+            # Among many rows too: a sum over a few may not reach a threshold that the whole table does.
+            batches = [
+                self.graph.evaluate(point, batch.y, batch.values) for batch in (probes, probes.followed_by(many))
+            ]
             singly = [self.graph.evaluate(point, probes.y[[at]], probes.values[[at]]) for at in range(len(probes))]
         except (ValueError, AssertionError, IndexError) as error:
             if _fails(self.graph, point, replace(self.rows, values=filled(self.rows.values, self.stand_ins))):
@@ -58,7 +63,8 @@ class Declaration:
         for at, factor in enumerate(self.graph.factors):
             alone = np.concatenate([terms[at] for terms in singly])
             # An invalid parameter in one row makes the whole batch NaN, which says nothing about this question.
-            if alone.shape != together[at].shape or not (np.isnan(alone).any() or _same(alone, together[at])):
+            together = [terms[at][: len(probes)] for terms in batches if not np.isnan(terms[at]).any()]
+            if len(alone) != len(probes) or not all(_same(alone, found) for found in together):
                 raise refusals.across_rows(repr(factor.name))
 
     def one_label_graph(self, point: Point) -> RowGraph | None:

@@ -14,7 +14,7 @@ from ..data.layout import Layout, Rows
 from ..data.sketch import RowSketch, hash_rows
 from ..densities import families
 from ..densities.contract import Density, Options, Posterior, SummarisedDensity
-from ..errors import InputError, UnsupportedError, listed
+from ..errors import InputError, UnsupportedError, listed, warn
 from ..prediction import Shares
 from .state_codec import Flattened
 
@@ -87,6 +87,8 @@ def extend(record: Record, frame: pd.DataFrame, class_prior: Any) -> Record:
     if len(frame) == 0:
         raise InputError("The table has no rows to learn from.")
     layout, density, statistics = record.layout, record.density, record.posterior.statistics
+    if filled := [name for name in layout.empty if name in frame and frame[name].notna().any()]:
+        warn(f"Column {listed(filled)} was empty in training, so it stays left out. To use it, fit again on all rows.")
     new = layout.widened_by(frame).rows(frame)
     wider = new.layout
     if wider.labels != layout.labels:

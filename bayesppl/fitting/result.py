@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ..data.atomic import PathLike
-from ..data.frames import as_frame
+from ..data.frames import as_frame, has_index
 from ..data.labels import as_coordinate, over_labels, over_rows, prior_vector
 from ..data.layout import Rows
 from ..display import Result
@@ -85,7 +85,7 @@ class Fit(Result):
             self._record.shares if class_prior is None else Shares(prior_vector(class_prior, self.labels), fixed=True)
         )
         frame = self._frame(data)
-        return scoring.predict(self._record, layout.encode(frame), frame.index, shares, frame)
+        return scoring.predict(self._record, layout.encode(frame), frame.index, shares, frame, has_index(data))
 
     def update(self, data: Any, *, class_prior: Any = None) -> Self:
         """A new fit, equal to one on the old rows and these together. `class_prior` fixes new label shares."""

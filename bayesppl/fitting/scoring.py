@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..data.layout import Rows
 from ..errors import InputError, UndefinedRowError, listed
 from ..kernels.compiling import blocks
 from ..prediction import Prediction, Shares
 from ..progress import track
+from .overlap import training_overlap
 from .record import Record
 
 
@@ -42,12 +44,21 @@ class ScoredRows:
             typicality[rows] = posterior.typicality(self.values[rows]).max(axis=1)
         return typicality
 
+    def share_trained_on(self, y: np.ndarray) -> float:
+        overlap = training_overlap(self.record, Rows(self.record.layout, self.values, y))
+        return overlap.share if overlap is not None and overlap.reused else 0.0
+
 
 def predict(
-    record: Record, values: np.ndarray, index: pd.Index, shares: Shares, frame: pd.DataFrame | None = None
+    record: Record,
+    values: np.ndarray,
+    index: pd.Index,
+    shares: Shares,
+    frame: pd.DataFrame | None = None,
+    indexed: bool = True,
 ) -> Prediction:
     scores = log_density(record, values, index)
-    return Prediction(index, record.layout.labels, scores, shares, ScoredRows(record, values, frame))
+    return Prediction(index, record.layout.labels, scores, shares, ScoredRows(record, values, frame), indexed)
 
 
 def log_density(record: Record, values: np.ndarray, index: pd.Index | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.frames import as_frame, find_column
+from ..data.frames import as_frame, by_position, find_column, has_index
 from ..data.labels import aligned, distinct_labels, prior_vector, require_classes
 from ..data.layout import Layout, Rows
 from ..data.screening import unusable_columns
@@ -115,7 +115,10 @@ def labelled_frame(data: Any, target: Any) -> tuple[pd.DataFrame, str]:
     if np.ndim(target) == 0:
         return frame, find_column(frame.columns, target, "target")
     name = str(getattr(target, "name", None) or "label")
-    frame[name] = aligned(target, frame.index, "target")
+    labels = aligned(target if has_index(data) else by_position(target, len(frame)), frame.index, "target")
+    while name in frame and not frame[name].equals(labels):  # A feature of that name must not be overwritten.
+        name += "_"
+    frame[name] = labels
     return frame, name
 
 
@@ -146,4 +149,5 @@ def layout_of(
         raise InputError(f"There is no column to learn from besides the target {listed([target])}. {notice}".strip())
     if left_out:
         warn(f"Left out: {notice}. To use such a column, name it in features.")
-    return Layout(density._columns(frame[names], frame[target]), target, labels, str(frame[target].dtype))
+    empty = tuple(name for name, reason in left_out.items() if reason == "empty")
+    return Layout(density._columns(frame[names], frame[target]), target, labels, str(frame[target].dtype), empty)

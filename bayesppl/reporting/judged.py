@@ -12,14 +12,15 @@ from ..assessment.evaluation import Evaluation, evaluate
 from ..assessment.outcome import Outcome
 from ..data.frames import find_column
 from ..data.layout import Rows
+from ..data.sketch import hash_scores
 from ..decisions.rule import Rule
 from ..errors import InputError, listed
 from ..estimate import Estimate
+from ..fitting.overlap import Overlap, training_overlap
 from ..fitting.result import Fit
 from ..fitting.scoring import predict
 from ..plot.thinning import affordable_draws, thinned
 from ..prediction import Prediction
-from .overlap import Overlap, calibration_overlap, training_overlap
 from .wording import name
 
 #: The probability inside every interval of the report.
@@ -125,7 +126,7 @@ class Judged:
             return []
         found = [
             training_overlap(self.fit._record, self.rows),
-            calibration_overlap(self.rule, self.outcome.log_density),
+            _calibration_overlap(self.rule, self.outcome.log_density),
         ]
         return [overlap for overlap in found if overlap is not None]
 
@@ -172,3 +173,10 @@ def _target_column(fit: Fit, frame: pd.DataFrame) -> str:
             f"{error} A report compares decisions with the true labels, so it needs labelled rows. For rows without "
             "labels, use rule.decide(fit.predict(rows)) or `bayesppl decide`."
         ) from None
+
+
+def _calibration_overlap(rule: Rule, log_density: np.ndarray) -> Overlap | None:
+    calibration = rule._inner._calibration
+    if calibration is None or calibration.source == "model":
+        return None
+    return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hash_scores(log_density))

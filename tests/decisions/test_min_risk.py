@@ -133,3 +133,9 @@ def test_a_capacity_from_the_model_matches_the_closed_form():
     assert list(decision.action.values) == ["refuse", "refer", "approve"]
     with pytest.warns(bp.BayesWarning, match="another class prior"):
         rule.calibrate_from_model(fit).decide(fit.predict({"x": [0.0]}, class_prior={"bad": 0.1, "good": 0.9}))
+
+
+def test_breaking_even_is_a_tie():
+    for percent in range(1, 100):
+        rule = bp.MinRisk({"lend": {"bad": 100 - percent, "good": -percent}, "wait": 0})
+        assert rule.decide(binary([percent / 100])).action.item() == "lend"

@@ -84,3 +84,19 @@ def test_misuse_is_named(two_normals):
         bp.NeymanPearson(0, alpha=0.1).calibrate(bp.Prediction.from_proba(np.eye(3)), [0, 1, 2])
     with pytest.raises(bp.InputError, match="alpha is 5"):
         bp.NeymanPearson(0, alpha=5)
+
+
+def test_training_rows_give_no_guarantee():
+    rows = pd.DataFrame({"x": np.random.default_rng(3).normal(size=100), "y": np.arange(100) % 2})
+    prediction = bp.fit(bp.Gaussian(), rows, "y").predict(rows)
+    with pytest.warns(bp.BayesWarning, match="100% of the calibration rows repeat training rows"):
+        rule = bp.NeymanPearson(0, alpha=0.1).calibrate(prediction, rows["y"])
+    assert rule.guarantee.startswith("None.")
+
+
+def test_probabilities_with_and_without_their_prior_are_not_mixed():
+    p = np.linspace(0.01, 0.99, 99)
+    frame = pd.DataFrame({"ill": p, "well": 1 - p})
+    stated = bp.Prediction.from_proba(frame, class_prior={"ill": 0.1, "well": 0.9})
+    with pytest.raises(bp.InputError, match="different scales"):
+        bp.NeymanPearson("ill", alpha=0.1).calibrate(stated, ["ill"] * 99).decide(bp.Prediction.from_proba(frame))

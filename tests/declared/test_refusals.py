@@ -34,6 +34,7 @@ WRONG = {
     ),
     "mean of itself": (lambda x, y, mu: normal(mu[y] + x["a"].mean(), x["a"]), "(?s)across rows.*x.train"),
     "zero slope on a sum": (lambda x, y, mu: normal(mu[y] + pm.Normal("b") * pt.cumsum(x["h"]), x["a"]), "across rows"),
+    "large sum": (lambda x, y, mu: normal(mu[y] + ((x["h"] * 0 + 1).sum() > 25), x["a"]), "across rows"),
     "mean of y": (lambda x, y, mu: normal(mu[y] + y.mean(), x["a"]), "across rows"),
     "count of rows": (lambda x, y, mu: normal(mu[y] / x["a"].shape[0], x["a"]), "across rows"),
     "training column": (lambda x, y, mu: normal(mu[y] + x.train["h"].values, x["a"]), "across rows"),

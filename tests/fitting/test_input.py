@@ -113,3 +113,45 @@ def test_a_new_label_needs_a_new_fixed_prior():
     with pytest.raises(bp.InputError, match="add the label 'c'"):
         fixed.update(later)
     assert list(fixed.update(later, class_prior={"a": 0.8, "b": 0.1, "c": 0.1}).class_prior.values) == [0.8, 0.1, 0.1]
+
+
+def test_a_table_without_an_index_takes_a_series_by_position():
+    shuffled = ROWS.assign(u=ROWS.u + 9 * (ROWS.y == "b")).sample(frac=1, random_state=0)
+    for table in (shuffled[["u", "v"]].to_numpy(), pl.from_pandas(shuffled[["u", "v"]])):
+        prediction = fit(table, shuffled["y"]).predict(table)
+        assert bp.evaluate(prediction, shuffled["y"]).error.value == 0
+        assert bp.cross_validate(bp.Gaussian(), table, shuffled["y"]).error.value == 0
+        risk = bp.MinRisk({"go": "1 * v", "stop": 0}).decide(prediction, shuffled).risk
+        np.testing.assert_allclose(risk.sel(action="go"), shuffled["v"])
+    assert bp.evaluate(fit(shuffled).predict(shuffled), shuffled["y"].sort_index()).error.value == 0
+
+
+def test_separate_labels_overwrite_no_feature():
+    assert fit(ROWS[["u", "v"]].rename(columns={"v": "label"}), ROWS["y"].to_numpy()).features == ("u", "label")
+    assert fit(ROWS, ROWS["y"]).features == ("u", "v")
+
+
+@pytest.mark.parametrize("numbers", [np.arange(40) // 2, ROWS["v"]])
+def test_numbers_read_as_text_because_of_one_cell_are_not_categories(numbers):
+    with pytest.raises(bp.InputError, match=r"row 39 holds '\?'"):
+        fit(ROWS.assign(v=[*map(str, numbers[:39]), "?"]), density=bp.NaiveBayes())
+    assert (
+        fit(ROWS.assign(v=["2", "3", "4", "5more"] * 10), density=bp.NaiveBayes()).details["kinds"]["v"]
+        == "categorical"
+    )
+
+
+def test_polars_integers_with_nulls_stay_integers():
+    counts = ROWS.assign(v=pd.array([None, *np.random.default_rng(1).poisson(1.5, 39)], "Int64"))
+    from_pandas, from_polars = (fit(table, density=bp.NaiveBayes()) for table in (counts, pl.from_pandas(counts)))
+    assert from_polars._record.layout.columns == from_pandas._record.layout.columns
+
+
+def test_update_equals_fit_when_a_level_has_stray_spaces_or_says_why_not():
+    rows = ROWS.assign(v=["p", "q", "q", "p"] * 5 + ["p ", "q", " q", "q"] * 5)
+    updated, whole = fit(rows[:20], density=bp.NaiveBayes()).update(rows[20:]), fit(rows, density=bp.NaiveBayes())
+    np.testing.assert_allclose(updated.predict(rows).proba, whole.predict(rows).proba)
+    with pytest.warns(bp.BayesWarning, match="'v' .empty"):
+        without = fit(ROWS.assign(v=np.nan))
+    with pytest.warns(bp.BayesWarning, match="'v' was empty in training"):
+        without.update(ROWS)

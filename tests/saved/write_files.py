@@ -56,12 +56,13 @@ def write(folder):
         "neyman-pearson": bp.NeymanPearson("worn", alpha=0.2, delta=0.2),
         "reject-minimax": bp.Reject(bp.Minimax(loss), min_proba=0.6),
     }
+    held_out = rows.assign(u=rows["u"] + 0.01)
     answers, prediction = rows.copy(), fits["gaussian"].predict(rows)
     for name, fit in fits.items():
         fit.save(folder / f"{name}.nc")
         answers[f"{name}.nc"] = fit.predict(rows).proba.values[:, 1]
     for name, rule in rules.items():
-        rule = rule.calibrate(prediction, rows["state"], data=rows)
+        rule = rule.calibrate(fits["gaussian"].predict(held_out), held_out["state"], data=held_out)
         rule.save(folder / f"{name}.json")
         answers[f"{name}.json"] = rule.decide(prediction, rows).action.values
     answers.to_csv(folder / "answers.csv", index=False)

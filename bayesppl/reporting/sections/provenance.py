@@ -10,9 +10,9 @@ import pandas as pd
 
 from ... import __version__
 from ...data.frames import find_column
+from ...fitting.overlap import Overlap
 from ..blocks import Concern, Facts, Section, Words
 from ..judged import Judged
-from ..overlap import Overlap
 from ..wording import counted, percent
 
 _PACKAGES = ("pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "scikit-learn")

@@ -1,4 +1,4 @@
-"""Whether the judged rows are ones that the fit or the rule has seen, beyond the repeats that chance brings."""
+"""Whether rows are ones that a fit or a rule has seen, beyond the repeats that chance brings."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from ..data.layout import Rows
-from ..data.sketch import _KEPT, RowSketch, hash_rows, hash_scores
-from ..decisions.rule import Rule
-from ..fitting.record import Record
+from ..data.sketch import _KEPT, RowSketch, hash_rows
+from .record import Record
 
 #: A few repeated records are ordinary, and move no figure much.
 _NEGLIGIBLE = 0.02
@@ -58,10 +57,3 @@ def training_overlap(record: Record, rows: Rows) -> Overlap | None:
     if overlap.by_chance > 0.9 and not np.array_equal(rows.label_counts, record.label_counts):
         return replace(overlap, reused=False)
     return overlap
-
-
-def calibration_overlap(rule: Rule, log_density: np.ndarray) -> Overlap | None:
-    calibration = rule._inner._calibration
-    if calibration is None or calibration.source == "model":
-        return None
-    return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hash_scores(log_density))
