@@ -8,7 +8,7 @@ demo: $(UV)
 	$(UV) run --no-dev bayesppl demo
 
 test: $(UV)
-	$(UV) run pytest -n 2 --dist loadfile
+	$(UV) run pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(UV)
 	$(UV) run ruff check .

@@ -1,13 +1,13 @@
 """Estimating the label shares of unlabelled rows."""
 
 import numpy as np
-from scipy import optimize, special
 
 from ..errors import InputError
 from ..progress import track
 from .record import Record
 
 _REPLICATES = 400
+_MOST_STEPS = 200
 
 
 def estimate_shares(record: Record, values: np.ndarray, log_density: np.ndarray, prob: float) -> np.ndarray:
@@ -20,13 +20,13 @@ def estimate_shares(record: Record, values: np.ndarray, log_density: np.ndarray,
         raise InputError("There is no row that any label could have produced, so the shares cannot be estimated.")
     posterior, rng = record.posterior, np.random.default_rng(record.options.seed)
     n_rows, n_labels = log_density.shape
-    best = _best_shares(log_density, np.ones(n_rows), np.ones(n_labels), np.zeros(n_labels))
+    best = _best_shares(log_density, np.ones(n_rows), np.ones(n_labels), np.full(n_labels, 1 / n_labels))
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)
     replicates = []
     for at in track(range(_REPLICATES), "Estimating the class prior", show=record.options.progress):
         scores = posterior.log_density_draws(values, draws[at : at + 1])[0] if posterior.n_draws > 1 else log_density
         replicates.append(
-            _best_shares(scores, rng.exponential(np.ones(n_rows)), rng.exponential(np.ones(n_labels)), np.log(best))
+            _best_shares(scores, rng.exponential(np.ones(n_rows)), rng.exponential(np.ones(n_labels)), best)
         )
     lower, upper = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     return np.stack([best, np.minimum(lower, best), np.maximum(upper, best)])
@@ -35,19 +35,20 @@ def estimate_shares(record: Record, values: np.ndarray, log_density: np.ndarray,
 def _best_shares(
     log_density: np.ndarray, weight: np.ndarray, pseudo_counts: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """Maximise Σᵢ wᵢ log Σₖ πₖ p(xᵢ | k) + Σₖ cₖ log πₖ, which is concave in π."""
+    """Maximise Σᵢ wᵢ log Σₖ πₖ p(xᵢ | k) + Σₖ cₖ log πₖ, which is concave, by Newton's method.
+
+    Subtracting (Σw + Σc) Σπ makes the free maximum sum to 1, so only positivity needs care.
+    """
     top = log_density.max(axis=1)
     possible = np.isfinite(top)
     likelihood, weight = np.exp(log_density[possible] - top[possible, None]), weight[possible]
-    total = weight.sum() + pseudo_counts.sum()
-
-    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        log_shares = special.log_softmax(logits)
-        shares = np.exp(log_shares)
-        mixture = likelihood @ shares
-        expected_counts = shares * ((weight / mixture) @ likelihood) + pseudo_counts
-        return -(weight @ np.log(mixture) + pseudo_counts @ log_shares), total * shares - expected_counts
-
-    bounds = [(-40, 40)] * len(start)
-    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13})
-    return special.softmax(found.x)
+    total, shares = weight.sum() + pseudo_counts.sum(), start
+    for _ in range(_MOST_STEPS):
+        # In units of each share, so that a tiny one does not spoil the conditioning.
+        membership = likelihood * shares / (likelihood @ shares)[:, None]
+        gradient = weight @ membership + pseudo_counts - total * shares
+        step = np.linalg.solve((membership.T * weight) @ membership + np.diag(pseudo_counts), gradient)
+        shares = shares * (1 + step * min(1.0, 0.9 / max(-step.min(), 0.9)))
+        if gradient @ step < 1e-12 and np.abs(step).max() < 1e-3:
+            break
+    return shares / shares.sum()

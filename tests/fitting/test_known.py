@@ -75,3 +75,15 @@ def test_weights_of_evidence_are_changes_in_log_odds():
 def test_bad_distributions_are_named(second, message):
     with pytest.raises(bp.InputError, match=message):
         bp.known({"a": pm.Normal.dist(), "b": second()}, ["x"])
+
+
+@pytest.mark.parametrize("shares", [(0.7, 0.29, 0.01), (0.0, 0.5, 0.5)])
+def test_estimated_shares_are_the_fixed_point_of_em(shares):
+    fit = bp.known({k: pm.Normal.dist(1.5 * k, 1) for k in range(3)}, "x")
+    rng = np.random.default_rng(0)
+    x = rng.normal(1.5 * rng.choice(3, 300, p=shares))
+    likelihood, expected = stats.norm.pdf(x[:, None], 1.5 * np.arange(3)), np.full(3, 1 / 3)
+    for _ in range(3000):
+        expected = (expected * (likelihood.T @ (1 / (likelihood @ expected))) + 1) / 303
+    estimate = fit.estimate_class_prior({"x": x})
+    np.testing.assert_allclose(estimate.value, expected, atol=1e-6)
