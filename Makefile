@@ -5,7 +5,7 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 .PHONY: demo test lint docs bench
 
 demo: $(UV)
-	$(UV) run --no-dev bayesppl demo
+	$(UV) run --no-dev --no-compile-bytecode bayesppl demo
 
 test: $(UV)
 	$(UV) run pytest -n 2 --dist loadfile --no-loadscope-reorder

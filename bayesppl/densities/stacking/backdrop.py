@@ -63,7 +63,8 @@ class Backdrop:
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        return cls(**state | {"blocks": restored_blocks(state["blocks"])})
+        own: State = {"blocks": restored_blocks(state["blocks"])}
+        return cls(**state | own)
 
     def state(self) -> State:
         return fields_of(self) | {"blocks": block_states(self.blocks)}

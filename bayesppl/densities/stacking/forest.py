@@ -122,7 +122,8 @@ class Forest(Member):
 
     @classmethod
     def restored(cls, state: State, training: Training) -> Self:
-        return cls(**state | {"trees": Trees(**state["trees"])}, training=training)
+        own: State = {"trees": Trees(**state["trees"])}
+        return cls(**state | own, training=training)
 
     def state(self) -> State:
         plain = {"name": self.name, "prior": self.prior, "doubt": self.doubt, "seed": self.seed}
