@@ -28,7 +28,7 @@ class DrawSource(Protocol):
     def typicality(self) -> np.ndarray: ...
 
     def share_trained_on(self, y: np.ndarray) -> float:
-        """The share of the rows, with these labels, that the fit trained on; 0 if chance explains the repeats."""
+        """The share of the rows, with these labels, that the fit trained on; 0 if the repeats are few or by chance."""
 
 
 @dataclass(frozen=True, eq=False)

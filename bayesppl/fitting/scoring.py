@@ -13,6 +13,9 @@ from ..progress import track
 from .overlap import training_overlap
 from .record import Record
 
+#: Real tables hold a few duplicated records, which say nothing about how the rows were split.
+_TELLING_SHARE = 0.2
+
 
 @dataclass(frozen=True, eq=False)
 class ScoredRows:
@@ -46,7 +49,7 @@ class ScoredRows:
 
     def share_trained_on(self, y: np.ndarray) -> float:
         overlap = training_overlap(self.record, Rows(self.record.layout, self.values, y))
-        return overlap.share if overlap is not None and overlap.reused else 0.0
+        return overlap.share if overlap is not None and overlap.reused and overlap.share >= _TELLING_SHARE else 0.0
 
 
 def predict(

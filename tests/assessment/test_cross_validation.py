@@ -143,7 +143,7 @@ def test_a_rule_is_calibrated_again_the_way_that_it_was(two_clouds):
     with pytest.warns(bp.BayesWarning, match="59 rows of 'ill'"):
         assert source(strict) == "model"
     with pytest.raises(bp.InputError, match="59 rows of 'ill'"):
-        source(strict.calibrate(fit.predict(two_clouds), two_clouds["state"]))
+        source(strict.calibrate(fit.predict(new := fit.simulate(1000, seed=0)), new["state"]))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ def curve(ax):
 
 @pytest.mark.parametrize(("null", "found"), [("a", "b"), ("b", "a")])
 def test_roc_marks_the_neyman_pearson_point(textbook, textbook_fit, judge, ax, null, found):
-    rule = bp.NeymanPearson(null, alpha=0.05).calibrate(textbook_fit.predict(textbook), textbook["label"])
+    with pytest.warns(bp.BayesWarning, match="repeat training rows"):
+        rule = bp.NeymanPearson(null, alpha=0.05).calibrate(textbook_fit.predict(textbook), textbook["label"])
     plot.roc(judge(rule), ax=ax)
     assert point(ax) == pytest.approx([0.05, 0.6388], abs=2e-3)
     false, true = curve(ax)
