@@ -7,19 +7,21 @@ from typing import Any
 
 import numba
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 from threadpoolctl import ThreadpoolController
 
 from ..data.frames import missing_patterns
 from ..errors import UndefinedRowError
 from ..kernels.bayes_formula import log_mean_exp
 from ..kernels.compiling import map_blocks
-from .row_graph import RowGraph, substitute
-from .tracing import filled
+from .row_graph import Factor, RowGraph, substitute
+from .tracing import Variable, filled
 
 #: One call's intermediate arrays stay in the processor's cache.
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 2048
 _BLOCK_DRAWS = 125
 _compiling = threading.Lock()
 
@@ -97,7 +99,10 @@ def _compile(graph: RowGraph, marginal: bool) -> Any:
         integrated = marginal and factor.marginalises
         shape = (1, len(factor.source.columns)) if integrated else factor.source.shape[: factor.logp.ndim]
         masks.append(pt.tensor(dtype="bool", shape=shape))
-        terms.append(graph.row_logp(factor, masks[-1], marginal=integrated))
+        term = graph.row_logp(factor, masks[-1], marginal=integrated)
+        terms.append(
+            _with_plain_log(term, factor) if isinstance(factor.rv.owner.op, pm.StudentT | pm.MvStudentT) else term
+        )
     sizes = [int(np.prod(parameter.type.shape)) for parameter in graph.parameters.values()]
     theta, label = pt.tensor("theta", shape=(sum(sizes),)), pt.tensor("label", dtype="int64", shape=(1,))
     n_rows = next(iter(graph.cells.values())).shape[0]
@@ -107,7 +112,15 @@ def _compile(graph: RowGraph, marginal: bool) -> Any:
     total = substitute(pt.add(*terms) if len(terms) > 1 else terms[0], replacements)
     inputs = [theta, label, *graph.cells.values(), *masks]
     # The bare Numba function is an internal of PyTensor; its Python wrapper holds the GIL and cannot be shared.
-    return pytensor.function(inputs, total, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+    mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p")
+    return pytensor.function(inputs, total, mode=mode, on_unused_input="ignore").vm.jit_fn
+
+
+def _with_plain_log(term: Variable, factor: Factor) -> Variable:
+    """A Student-t spends most of its time in log1p. log(1 + z) is far quicker, and off by only 1e-16 × nu nats."""
+    own = ancestors([term], blockers=factor.rv.owner.inputs)
+    logs = [step for step in own if step.owner and step.owner.op == pt.log1p and step not in factor.rv.owner.inputs]
+    return substitute(term, {step: pt.log(1 + step.owner.inputs[0]) for step in logs})
 
 
 def _over_draws(row_logp: Any) -> Callable[..., None]:

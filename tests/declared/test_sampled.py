@@ -85,7 +85,7 @@ def test_typicality_matches_the_predictive_tail(fit):
     assert fit.predict({"x": [100.0]}).typicality.item() < 1e-12
 
 
-@pytest.mark.parametrize("length", [1, len(TRAIN), 1500])
+@pytest.mark.parametrize("length", [1, len(TRAIN), 2500])
 def test_any_batch_gives_a_row_the_same_answer(fit, length):
     batch = pd.DataFrame({"x": [*np.linspace(-2, 2, length - 1), 0.5]})
     np.testing.assert_array_equal(fit.predict(batch).proba[-1], fit.predict(QUERY).proba[2])
