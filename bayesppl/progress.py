@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 
 _QUIET_SECONDS = 1.0
 _one_bar = threading.Lock()
@@ -41,7 +42,9 @@ def _with_bar[T](steps: Sequence[T], done: int, description: str) -> Iterator[T]
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False) as bar:
+    # Rich's notebook bar needs ipywidgets, and warns without it.
+    console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
+    with Progress(console=console, redirect_stdout=False, redirect_stderr=False) as bar:
         task = bar.add_task(escape(description), total=len(steps), completed=done)
         for step in steps[done:]:
             yield step
