@@ -1,38 +1,74 @@
 """What an earlier release saved still opens, gives the answers that it gave then, and goes on learning."""
 
-import runpy
+import io
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
+from typer.testing import CliRunner
 
 import bayesppl as bp
+from bayesppl.cli import app
+
+from .write_files import figures_of, known_normals, load_fit
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.filterwarnings("ignore:The sampling has problems", "ignore:Few draws carry")
 
 
-def files(suffix):
-    return pytest.mark.parametrize(
-        "path", sorted(HERE.glob(f"*/*{suffix}")), ids=lambda path: f"{path.parent.name}/{path.name}"
-    )
+def files(*patterns):
+    paths = sorted(path for pattern in patterns for path in HERE.glob(pattern))
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.relative_to(HERE).as_posix())
 
 
-@files(".nc")
+@files("*/*.nc")
 def test_a_saved_fit(path):
-    rows = pd.read_csv(path.with_name("answers.csv"))
-    density = runpy.run_path(str(HERE / "write_files.py"))["declared"] if path.stem == "declared" else None
-    fit = bp.load(path, density)
-    prediction = fit.predict(rows)
-    np.testing.assert_allclose(prediction.proba.sel(label="worn"), rows[path.name], rtol=1e-6)
-    assert np.isfinite(prediction.interval()).all()
+    rows, fit = pd.read_csv(path.with_name("answers.csv")), load_fit(path)
+    np.testing.assert_allclose(fit.predict(rows).proba.sel(label="worn"), rows[path.name], rtol=1e-6)
     if not (fit.diagnostics.sampled or path.stem.startswith("known")):
         assert fit.update(rows.assign(state="new")).labels == ("fine", "new", "worn")
 
 
-@files(".json")
+@files("*/*.json")
 def test_a_saved_rule(path):
     rows = pd.read_csv(path.with_name("answers.csv"))
     decision = bp.load_rule(path).decide(bp.load(path.with_name("gaussian.nc")).predict(rows), rows)
     assert list(decision.action.values) == list(rows[path.name])
+
+
+@files("*/**/*.nc", "*/**/*.json")
+def test_actions_intervals_stability_regret_and_typicality_are_those_of_the_release(path):
+    recorded = pd.read_csv(path.with_name("figures.csv"), index_col=["file", "row"]).loc[path.name]
+    expected, found = (table.dropna(axis="columns", how="all") for table in (recorded, figures_of(path)))
+    pd.testing.assert_frame_equal(found, expected, check_like=True, check_names=False, rtol=1e-6, atol=1e-9)
+
+
+@files("*/**/*.nc")
+def test_saving_a_fit_again_writes_the_same_fields(path, tmp_path):
+    """So no field of the format has changed its name, its place or its value."""
+    load_fit(path).save(tmp_path / "again.nc")
+    before, after = (xr.load_dataset(file, group="bayesppl") for file in (path, tmp_path / "again.nc"))
+    assert json.loads(after.attrs["outline"]) == json.loads(before.attrs["outline"])
+    xr.testing.assert_allclose(after, before, rtol=1e-9)
+
+
+@files("*/**/*.json")
+def test_saving_a_rule_again_writes_the_same_fields(path, tmp_path):
+    bp.load_rule(path).save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(path.read_bytes())
+
+
+@files("*/variants/for-known.rule")
+def test_a_saved_rule_knows_the_same_known_densities_declared_again(path):
+    """Under N(0, 1) against N(1, 2), a type I error of 10% calls a row worn above 1.39 and below -2.06."""
+    decision = bp.load_rule(path).decide(known_normals().predict({"u": [-2.2, -1.9, 1.3, 1.5]}))
+    assert list(decision.action.values) == ["worn", "fine", "fine", "worn"]
+
+
+@files("*/variants/shell.fit")
+def test_a_fit_from_the_shell_reads_later_files_as_it_read_the_first(path):
+    result = CliRunner().invoke(app, ["decide", str(path), str(path.with_suffix(".txt"))], catch_exceptions=False)
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(result.stdout)), pd.read_csv(path.with_suffix(".csv")))

@@ -4,17 +4,21 @@ Run it once after raising a format version: `python tests/saved/write_files.py`.
 """
 
 import warnings
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from typer.testing import CliRunner
 
 import bayesppl as bp
+from bayesppl.cli import app
 from bayesppl.decisions.rule import FORMAT_VERSION as RULE_VERSION
 from bayesppl.densities.families import FAMILIES, family
 from bayesppl.fitting.saved_file import FORMAT_VERSION as FIT_VERSION
 
+OPTIONS = {"seed": 1, "draws": 10, "chains": 2, "tune": 100, "progress": False}
 NETWORK = """
 network small {}
 variable state { type discrete [2] { fine, worn }; }
@@ -36,9 +40,26 @@ def table(n):
     return rows.assign(site=rng.choice(["north", "south"], n), state=np.array(["fine", "worn"])[worn])
 
 
+def wide_table(n):
+    """A column of every kind: counts, words, a positive one, few values, a constant and very many levels."""
+    rows, rng = table(n), np.random.default_rng(1)
+    worn = (rows["state"] == "worn").to_numpy()
+    counts = {name: rng.poisson(2 + step * worn) for name, step in (("alarms", 2), ("oil", 1), ("rust", -1))}
+    others = {
+        "cost": rng.lognormal(worn).round(2),
+        "grade": rng.integers(3, size=n) + worn,
+        "flag": rng.random(n) < 0.5,
+    }
+    return rows.assign(**counts, **others, unit=1.0, part=[f"p{at % 70}" for at in range(n)])
+
+
+def known_normals():
+    return bp.known({"fine": pm.Normal.dist(0, 1), "worn": pm.Normal.dist(1, 2)}, "u", target="state")
+
+
 def write(folder):
     folder.mkdir()
-    rows, options = table(40), {"seed": 1, "draws": 10, "chains": 2, "tune": 100, "progress": False}
+    rows, options = table(40), OPTIONS
     densities = {name: family(name)() for name in FAMILIES}
     densities |= {"declared": declared, "stack": bp.Stack([bp.Gaussian(covariance="shared"), bp.NaiveBayes()])}
     fits = {
@@ -68,6 +89,77 @@ def write(folder):
     answers.to_csv(folder / "answers.csv", index=False)
 
 
+def write_variants(folder):
+    """The settings that change what a file holds, which the default of each family and rule does not reach."""
+    folder.mkdir()
+    rows, numeric = wide_table(160), {"features": ["u", "v", "unit"]}
+    kinds = {"alarms": "count", "oil": "multinomial", "rust": "multinomial", "cost": "lognormal"}
+    prior = bp.GaussianPrior({"u": 0, "v": 1, "unit": 1}, 2, [1, 2, 3], 5)
+    settings = {
+        "gaussian": (bp.Gaussian(covariance="diagonal"), numeric),
+        "spherical": (bp.Gaussian(covariance="spherical"), numeric | {"class_prior": {"fine": 0.8, "worn": 0.2}}),
+        "given-prior": (bp.Gaussian(covariance="shared", parameter_prior=prior), numeric),
+        "plug-in": (bp.Gaussian(), numeric | {"estimate": "mle"}),
+        "gaussian-nuts": (bp.Gaussian(covariance="diagonal"), numeric | {"sampler": "nuts"}),
+        "kinds": (bp.NaiveBayes(smoothing=0.5, kinds=kinds), {}),
+        "diagonal-t": (bp.StudentT(covariance="diagonal"), numeric),
+        "tan": (bp.TAN(bins=3), {"features": ["u", "grade", "unit", "alarms", "site", "flag"]}),
+        "label-parents": (bp.BayesNet(edges=[("site", "state"), ("state", "u")]), {"features": ["u", "site"]}),
+        "box": (bp.Parzen(bandwidth=2, kernel="box", scale=False), numeric),
+        "auto": (bp.Auto(), {"features": ["v", "flag", "part", "unit"]}),
+    }
+    fits = {name: bp.fit(density, rows, "state", **OPTIONS, **own) for name, (density, own) in settings.items()}
+    fits["known"] = known_normals()
+    for name, fit in fits.items():
+        fit.save(folder / f"{name}.nc")
+
+    rules = {
+        "reject-cost": bp.Reject(bp.MinRisk({"run": {"fine": 0, "worn": 9}, "stop": 4}), cost=3, action="ask"),
+        "reject-unsure": bp.Reject(min_stability=0.95, min_typicality=0.2),
+        "from-model": bp.NeymanPearson("fine", alpha=0.1),
+        "minimax": bp.Minimax(),
+    }
+    for name, rule in rules.items():
+        rule.calibrate_from_model(fits["gaussian"]).save(folder / f"{name}.json")
+    bp.NeymanPearson("fine", alpha=0.1).calibrate_from_model(fits["known"]).save(folder / "for-known.rule")
+
+    with chdir(folder):  # The shell saves how it read the file: no header, decimal commas, and a code for missing.
+        rows[["u", "v", "state"]].to_csv("shell.txt", sep=";", decimal=",", header=False, index=False, na_rep="-99")
+        line = "fit shell.txt --no-header --decimal , --na -99 --target column3 --model gaussian --seed 1 --draws 10"
+        CliRunner().invoke(app, [*line.split(), "-o", "shell.fit"], catch_exceptions=False)
+        CliRunner().invoke(app, ["decide", "shell.fit", "shell.txt", "-o", "shell.csv"], catch_exceptions=False)
+    rows.head(40).to_csv(folder / "answers.csv", index=False)
+
+
+def load_fit(path):
+    return bp.load(path, declared if path.stem == "declared" else None)
+
+
+def figures_of(path):
+    """Every figure that a saved fit or rule gives for the rows beside it. A rule decides for the folder's Gaussian."""
+    rows = pd.read_csv(path.with_name("answers.csv"))
+    is_rule = path.suffix == ".json"
+    prediction = load_fit(path.with_name("gaussian.nc") if is_rule else path).predict(rows)
+    figures = (bp.load_rule(path) if is_rule else bp.MinError()).decide(prediction, rows).to_pandas()
+    if not is_rule:
+        figures["log_density"] = prediction.log_density.sel(label="worn")
+        with suppress(bp.UnsupportedError):
+            figures[["lower", "upper"]] = prediction.interval().sel(label="worn").values
+        with suppress(bp.UnsupportedError):
+            figures["typicality"] = prediction.typicality
+    return figures
+
+
+def write_figures(folder):
+    paths = sorted(path for path in folder.iterdir() if path.suffix in (".nc", ".json"))
+    figures = pd.concat({path.name: figures_of(path) for path in paths}, names=["file", "row"])
+    figures.to_csv(folder / "figures.csv", float_format="%.10g")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bp.BayesWarning)
-    write(Path(__file__).with_name(f"fit{FIT_VERSION}-rule{RULE_VERSION}"))
+    folder = Path(__file__).with_name(f"fit{FIT_VERSION}-rule{RULE_VERSION}")
+    write(folder)
+    write_variants(folder / "variants")
+    write_figures(folder)
+    write_figures(folder / "variants")
