@@ -8,11 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from .data.frames import as_frame, find_column
-from .decisions.rule import Rule
-from .errors import InputError, import_extra, listed
-from .fitting.result import Fit
+from .data import as_frame, find_column
+from .decisions import Rule
+from .errors import InputError, import_extra
+from .fitting import Fit
 from .progress import silenced
+from .wording import listed
 
 __all__ = ["decide"]
 

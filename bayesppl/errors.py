@@ -3,10 +3,12 @@
 import importlib
 import numbers
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from .wording import listed
 
 MEMORY_LIMIT_BYTES = 4 * 2**30
 
@@ -41,13 +43,6 @@ class UndefinedRowError(InputError):
 def warn(message: str) -> None:
     """Warn, pointing at the user's own line."""
     warnings.warn(message, BayesWarning, skip_file_prefixes=(str(Path(__file__).parent),))
-
-
-def listed(values: Iterable[Any], most: int = 8) -> str:
-    """Quote values for a message, cutting a long list short."""
-    shown = [repr(value.item() if hasattr(value, "item") else value) for value in values]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
 
 
 def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:

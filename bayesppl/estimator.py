@@ -11,18 +11,14 @@ from sklearn.utils import Tags, assert_all_finite, check_consistent_length, chec
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data.frames import as_frame
-from .data.labels import in_order, prior_vector
-from .decisions.min_error import MinError
-from .decisions.rule import Rule
-from .densities.contract import Density
-from .densities.families import family
-from .errors import InputError, listed
-from .fitting.record import train
-from .fitting.result import Fit
-from .fitting.training import checked_options, layout_of
-from .kernels.bayes_formula import log_of
+from .data import as_frame, in_order, prior_vector
+from .decisions import MinError, Rule
+from .densities import Density, family
+from .errors import InputError
+from .fitting import Fit, checked_options, layout_of, train
+from .numerics import log_of
 from .prediction import Prediction
+from .wording import listed
 
 
 class BayesClassifier(ClassifierMixin, BaseEstimator):

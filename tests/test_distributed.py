@@ -72,7 +72,7 @@ def test_a_declared_density_compiles_once_in_each_worker(client):
         pm.Normal("u", pm.Normal("mu", 0, 2, dims="label")[y], 1, observed=x["u"])
 
     def count_compilations():
-        from bayesppl.engine import scorer
+        from bayesppl.densities.declared import scorer
 
         original, scorer.compilations = scorer._compile, []
         scorer._compile = lambda *arguments: scorer.compilations.append(1) or original(*arguments)
@@ -81,7 +81,7 @@ def test_a_declared_density_compiles_once_in_each_worker(client):
     expected = in_memory(fit)
     client.run(count_compilations)
     pd.testing.assert_frame_equal(decide(fit, RULE, partitioned(*range(50, 600, 50))).compute(), expected)
-    assert max(client.run(lambda: len(sys.modules["bayesppl.engine.scorer"].compilations)).values()) == 1
+    assert max(client.run(lambda: len(sys.modules["bayesppl.densities.declared.scorer"].compilations)).values()) == 1
 
 
 def test_the_result_is_lazy_and_mistakes_show_at_once(client):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import bayesppl as bp
-from bayesppl.prediction import Shares
+from bayesppl.prediction.scores import LabelShares
 
 PROBA = pd.DataFrame({"b": [0.2, 0.5], "a": [0.8, 0.5]}, index=["p", "q"])
 
@@ -19,7 +19,7 @@ def from_draws(log_density):
         n_draws=len(log_density), show_progress=False, log_density_draws=lambda rows: log_density[:, rows]
     )
     mean = special.logsumexp(log_density, axis=0) - np.log(len(log_density))
-    return bp.Prediction(pd.RangeIndex(len(mean)), ("a", "b"), mean, Shares(np.array([0.5, 0.5])), source)
+    return bp.Prediction(pd.RangeIndex(len(mean)), ("a", "b"), mean, LabelShares(np.array([0.5, 0.5])), source)
 
 
 def test_a_new_class_prior_multiplies_the_odds():
@@ -45,7 +45,7 @@ def test_bad_probabilities_are_named(frame, message):
 
 @given(st.floats(-1e18, 700))
 def test_a_huge_common_term_does_not_swallow_the_prior(log_density):
-    shares = Shares(np.array([0.9, 0.1]))
+    shares = LabelShares(np.array([0.9, 0.1]))
     np.testing.assert_allclose(
         bp.Prediction(pd.RangeIndex(1), (0, 1), np.full((1, 2), log_density), shares).proba, [[0.9, 0.1]]
     )

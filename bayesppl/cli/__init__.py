@@ -4,7 +4,7 @@ import io
 import signal
 import sys
 
-from .commands import app
+from .app import app
 
 
 def main() -> None:

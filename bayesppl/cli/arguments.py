@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from ..data.files.reading import Reading, cleaned
-from ..data.files.table_file import TableFile
 from ..errors import InputError
+from ..io import Reading, TableFile, cleaned
 from .options import FileOptions
 
 

@@ -7,12 +7,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.labels import prior_vector
-from ..densities.contract import Density
-from ..densities.families import FAMILIES, family
-from ..errors import InputError, listed
-from ..fitting.loading import load
-from ..fitting.result import Fit
+from ..data import prior_vector
+from ..densities import FAMILIES, Density, family
+from ..errors import InputError
+from ..fitting import Fit, load
+from ..wording import listed
 from .arguments import class_prior_of, pairs
 
 

@@ -12,8 +12,8 @@ from typing import TextIO
 
 import pandas as pd
 
-from ..data.atomic import replacing
 from ..errors import InputError
+from ..storage import replacing
 
 #: A spreadsheet takes a cell that starts like this for a formula, unless it is a number or a bare sign.
 _FORMULA = re.compile(r"\s*(?![-+][\d.,]*$|[-+][\d.]+[eE][-+]?\d+$)[=+\-@]|[\t\r]")

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..data.columns import Column
-from ..data.files.column_typer import ColumnTyper
-from ..data.files.levels import one_spelling
-from ..data.files.opening import open_table
-from ..data.files.table_file import Block, TableFile
-from ..errors import InputError, listed
-from ..fitting.result import Fit
+from ..data import Column
+from ..errors import InputError
+from ..fitting import Fit
+from ..io import Block, ColumnTyper, TableFile, one_spelling, open_table
+from ..wording import listed
 from .arguments import reading_of
 from .messages import say
 from .options import FileOptions
@@ -64,7 +62,7 @@ class LaterTable:
     def describe(self) -> None:
         roles = roles_of(self.columns, self._fit)
         missing = {name: self._missing[column.name] for name, column in self.columns.items()}
-        describe(self._path, self.file, self._n_rows, roles, missing)
+        describe_reading(self._path, self.file, self._n_rows, roles, missing)
 
     def _typed(self, block: Block) -> pd.DataFrame:
         frame = self._typer.as_trained(block, self.columns)
@@ -105,7 +103,7 @@ def roles_of(columns: dict[str, Column], fit: Fit) -> dict[str, str]:
     return {name: role(column) for name, column in columns.items()}
 
 
-def describe(path: Path, file: TableFile, n_rows: int, roles: dict[str, str], missing: dict[str, int]) -> None:
+def describe_reading(path: Path, file: TableFile, n_rows: int, roles: dict[str, str], missing: dict[str, int]) -> None:
     """Say how the file and each column were read. A column without a role was not used."""
     width = min(30, max(map(len, roles)))
     lines = [

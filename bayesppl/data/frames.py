@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..errors import InputError, listed
+from ..errors import InputError
+from ..wording import listed
 
 
 def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..errors import InputError, listed
-from ..estimate import Estimate
+from ..errors import InputError
+from ..results import Estimate
+from ..wording import listed
 
 MOST_LABELS = 1000
 _FEW_LABELS = 20

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, listed
+from ..errors import InputError
+from ..wording import listed
 from .columns import Column, numeric_cells
 from .frames import find_column
 from .labels import as_coordinate, distinct_labels, in_order, label_codes, positions_of

@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..kernels.compiling import map_blocks
-from ..kernels.row_hashes import mix_column
+from ..numerics import kernel, map_blocks
 from .labels import text_of
 from .layout import Rows
 
-_KEPT = 2048
+KEPT_HASHES = 2048
 _BLOCK_ROWS = 65536
 
 
@@ -21,18 +20,18 @@ class RowSketch:
 
     @classmethod
     def of(cls, hashes: np.ndarray) -> Self:
-        if len(hashes) > 16 * _KEPT:  # Hashes are uniform, so a cut spares sorting them all.
-            low = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 4 * _KEPT)])
-            if len(low) >= _KEPT:
-                return cls(low[:_KEPT])
-        return cls(np.sort(pd.unique(hashes))[:_KEPT])
+        if len(hashes) > 16 * KEPT_HASHES:  # Hashes are uniform, so a cut spares sorting them all.
+            low = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 4 * KEPT_HASHES)])
+            if len(low) >= KEPT_HASHES:
+                return cls(low[:KEPT_HASHES])
+        return cls(np.sort(pd.unique(hashes))[:KEPT_HASHES])
 
     def merged(self, other: Self) -> Self:
         return self.of(np.concatenate([self.smallest, other.smallest]))
 
     def share_seen(self, hashes: np.ndarray) -> float:
         """The share of these rows that were sketched: exact for a small table, else from a sample. NaN if unknown."""
-        if len(self.smallest) == _KEPT:
+        if len(self.smallest) == KEPT_HASHES:
             hashes = hashes[hashes <= self.smallest[-1]]
         return float(np.isin(hashes, self.smallest).mean()) if len(hashes) else np.nan
 
@@ -64,3 +63,11 @@ def hash_scores(log_density: np.ndarray) -> np.ndarray:
 def _hash_values(values: tuple[object, ...]) -> np.ndarray:
     """One hash per value, and a last one for a missing cell."""
     return pd.util.hash_array(np.array([*map(text_of, values), ""], dtype=object))
+
+
+@kernel
+def mix_column(hashes: np.ndarray, column: np.ndarray) -> None:
+    """Fold a column of unsigned bit patterns into each row's hash."""
+    for row in range(len(hashes)):
+        mixed = (hashes[row] ^ np.uint64(column[row])) * np.uint64(0x9E3779B97F4A7C15)
+        hashes[row] = (mixed ^ (mixed >> np.uint64(32))) + np.uint64(1)

@@ -1,18 +1,50 @@
 """The rows that a rule calibrates on, and the record of which fit and rows those were."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from ..data.sketch import RowSketch, hash_scores
-from ..errors import InputError, listed
+from ..data import RowSketch, hash_scores
+from ..errors import InputError
 from ..prediction import Prediction
+from ..wording import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class SimulatedRows:
+    """Rows from each label's posterior predictive, scored by the fit."""
+
+    frame: pd.DataFrame
+    log_density: np.ndarray
+    y: np.ndarray
+    #: The probability that a row stands for, given its label; each label's weights sum to 1.
+    weight: np.ndarray
+
+
+class Simulator(Protocol):
+    """A model that rules calibrate from."""
+
+    @property
+    def labels(self) -> tuple[Any, ...]: ...
+
+    @property
+    def class_prior(self) -> xr.DataArray: ...
+
+    @property
+    def _fingerprint(self) -> str: ...
+
+    def _simulate_scored(self, seed: int, at_least: int = 0) -> SimulatedRows:
+        """At least so many rows of each label."""
+
+    def _simulate_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
+        """Rows of one label under each of about `n_draws` values of θ, scored by the fit: (draw, row, label)."""
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationRows:
     """Held-out or simulated rows."""
 
     labels: tuple[Any, ...]
@@ -46,7 +78,7 @@ class Calibration:
     figures: dict[str, Any]
 
     @classmethod
-    def of(cls, cases: Cases, fingerprint: str, figures: dict[str, Any]) -> Self:
+    def of(cls, cases: CalibrationRows, fingerprint: str, figures: dict[str, Any]) -> Self:
         hashes = np.empty(0, np.uint64) if cases.simulated else hash_scores(cases.log_density)
         source: Literal["model", "held-out"] = "model" if cases.simulated else "held-out"
         return cls(source, fingerprint, cases.labels, len(cases.index), RowSketch.of(hashes), figures)

@@ -1,4 +1,4 @@
-"""What a rule decided for each row, why, and how surely."""
+"""What a rule decided for each row, at what risk, and how surely."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,16 +9,44 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data.labels import as_coordinate, over_rows
-from ..display import Result
+from ..data import as_coordinate, over_rows
 from ..prediction import Prediction
-from .risk import conditional_risk, of_action, rows_of
+from ..results import Result
 
+#: Risks this close, relative to their size, are tied: rounding must not decide between equal actions.
+TIE = 1e-12
 #: (proba, log density, loss table) → each row's action position. The first two are (..., row, label).
 type Chooser = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 REASONS = ("rule", "impossible", "cost", "min_proba", "min_stability", "min_typicality")
 NO_ACTION = -1
+
+
+def conditional_risk(proba: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """R(action | x) = Σ loss(action, label) P(label | x), from (..., row, label) and (row or 1, action, label)."""
+    risk = _expected(proba, table)
+    if (table < 0).any():  # Gains and losses that cancel leave only rounding, which must not break a tie at zero.
+        risk[np.abs(risk) <= TIE * _expected(proba, np.abs(table))] = 0.0
+    return risk
+
+
+def _expected(proba: np.ndarray, table: np.ndarray) -> np.ndarray:
+    # einsum sums each row in a fixed order; BLAS would let the last bits depend on the batch.
+    return np.einsum("...rk,rak->...ra", proba, np.broadcast_to(table, (proba.shape[-2], *table.shape[1:])))
+
+
+def least_risky(risk: np.ndarray) -> np.ndarray:
+    """The first action whose risk is the least."""
+    least = risk.min(axis=-1, keepdims=True)
+    return (risk <= least + TIE * np.abs(least)).argmax(axis=-1)
+
+
+def of_action(risk: np.ndarray, action: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(risk, np.broadcast_to(action, risk.shape[:-1])[..., None], axis=-1)[..., 0]
+
+
+def rows_of(table: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    return table if len(table) == 1 else table[rows]
 
 
 @dataclass(frozen=True, eq=False)

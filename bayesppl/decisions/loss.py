@@ -12,12 +12,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data.atomic import PathLike
-from ..data.columns import numeric_cells
-from ..data.frames import as_frame, find_column
-from ..data.labels import aligned, as_coordinate, plain, positions_of, text_of
-from ..display import Result
-from ..errors import InputError, listed, require_memory
+from ..data import aligned, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
+from ..errors import InputError, require_memory
+from ..results import Result
+from ..storage import PathLike
+from ..wording import listed
 
 #: {column: coefficient}, where the key "constant" stands for 1.
 type Terms = dict[str, float]
@@ -71,7 +70,7 @@ class Loss(Result):
     def read(cls, path: PathLike, *, encoding: str = "utf-8") -> Self:
         """Read a table with a column `action` and one column per label, or the mapping as a `.json` file."""
         if Path(path).suffix.lower() != ".json":
-            from ..data.files import read_cells
+            from ..io import read_cells
 
             return cls(read_cells(path, encoding=encoding, header_holds="action"))
         try:

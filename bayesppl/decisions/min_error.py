@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .risk import least_risky
+from .decision import least_risky
 from .rule import Rule
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data.labels import as_coordinate, plain, positions_of
-from ..errors import InputError, listed, require_share, warn
-from ..kernels.bayes_formula import log_of, posterior_proba
+from ..data import as_coordinate, plain, positions_of
+from ..errors import InputError, require_share, warn
+from ..numerics import log_of, posterior_proba
 from ..prediction import Prediction
-from .calibration import Cases
-from .decision import Decision
+from ..wording import listed
+from .calibration import CalibrationRows
+from .decision import Decision, conditional_risk, least_risky
 from .loss import Loss, as_loss
-from .risk import conditional_risk, least_risky
 from .rule import Rule
 
 _MOST_ROUNDS = 500
@@ -106,7 +106,7 @@ class MinRisk(Rule):
         risk = conditional_risk(proba, table)
         return least_risky(risk + self._calibrated().figures["surcharge"] if self.max_share else risk)
 
-    def _figures(self, cases: Cases) -> dict[str, Any]:
+    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
         assert self.max_share is not None
         table = self.loss._table(cases.labels, cases.data, cases.index)
         risk = conditional_risk(posterior_proba(cases.log_density, log_of(cases.class_prior)), table)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data.labels import over_labels
-from ..errors import InputError, listed
-from ..kernels.bayes_formula import posterior_proba
-from .calibration import Cases
+from ..data import over_labels
+from ..errors import InputError
+from ..numerics import posterior_proba
+from ..wording import listed
+from .calibration import CalibrationRows
 from .loss import Loss, as_loss
 from .rule import Rule
 
@@ -75,14 +76,14 @@ class Minimax(Rule):
         guarded = posterior_proba(log_density.reshape(-1, len(log_prior)), log_prior).reshape(log_density.shape)
         return super()._choose(guarded, log_density, table)
 
-    def _figures(self, cases: Cases) -> dict[str, Any]:
-        from .minimax_search import Game
+    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
+        from .minimax_search import MinimaxGame
 
         y = cases.truth("Minimax")
         if absent := [label for at, label in enumerate(cases.labels) if not (y == at).any()]:
             raise InputError(f"Minimax needs calibration rows of every label, and there are none of {listed(absent)}.")
         table = self._loss(cases.labels)._table(cases.labels, cases.data, cases.index)
-        solution = Game(cases.log_density, y, cases.within_label, table).solve()
+        solution = MinimaxGame(cases.log_density, y, cases.within_label, table).solve()
         return {
             "deciding_log_prior": solution.deciding_log_prior.tolist(),
             "label_risks": solution.risks.tolist(),

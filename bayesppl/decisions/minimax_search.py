@@ -1,11 +1,14 @@
-"""Searching the Bayes rules for the one with the smallest worst-label risk, and the priors for the least favourable."""
+"""Searching the Bayes rules for the one with the smallest worst-label risk, and the priors for the least favourable.
+
+`likelihood` is (row, label) up to a factor per row, and `table` is (row or 1, action, label).
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, special
 
-from ..kernels.bayes_rules import action_changes, label_risks, worst_risks
+from ..numerics import kernel
 
 _LOG_RANGE = 300.0
 #: Among rules with the same worst risk, prefer the one that is better for the other labels.
@@ -15,14 +18,14 @@ _CLOSE = 2e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class MinimaxSolution:
     deciding_log_prior: np.ndarray
     risks: np.ndarray
     least_favorable_prior: np.ndarray
     lower_bound: float
 
 
-class Game:
+class MinimaxGame:
     """Nature picks a prior and the analyst a Bayes rule; the payoffs come from weighted rows of every label."""
 
     def __init__(self, log_density: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray) -> None:
@@ -39,7 +42,7 @@ class Game:
         self._tried: list[np.ndarray] = []
         self._best = (np.zeros(self._n_labels), np.full(self._n_labels, np.inf))
 
-    def solve(self) -> Solution:
+    def solve(self) -> MinimaxSolution:
         self._play(np.zeros(self._n_labels))
         if self._n_labels > 2:
             self._equalise()
@@ -53,11 +56,11 @@ class Game:
         # Where the best rule equalises the risks, its own prior is least favourable, and is the steadier estimate.
         if deciding @ risks >= bound - _CLOSE * self._scale:
             prior = deciding
-        return Solution(log_prior, risks, prior, float(min(prior @ tried for tried in self._tried)))
+        return MinimaxSolution(log_prior, risks, prior, float(min(prior @ tried for tried in self._tried)))
 
     def _play(self, log_prior: np.ndarray, *, midway: bool = False) -> np.ndarray:
         log_prior = special.log_softmax(np.maximum(log_prior - log_prior.max(), -_LOG_RANGE))
-        risks = label_risks(*self._rows, np.exp(log_prior)) + self._unavoidable
+        risks = _label_risks(*self._rows, np.exp(log_prior)) + self._unavoidable
         self._tried.append(risks)
         # A line search wins ties: it ends midway between two changes of action, where rounding cannot tip a row.
         if _badness(risks) < _badness(self._best[1]) or (midway and _badness(risks) == _badness(self._best[1])):
@@ -99,12 +102,12 @@ class Game:
             self._search_line(start - start.max(), raised)
 
     def _search_line(self, log_prior: np.ndarray, raised: np.ndarray) -> None:
-        start, where, whose, step = action_changes(*self._rows, np.exp(log_prior), raised)
+        start, where, whose, step = _action_changes(*self._rows, np.exp(log_prior), raised)
         if not len(where):
             return
         order = np.argsort(where)
         edges = np.concatenate([[where.min() - 2], where[order], [where.max() + 2]])
-        badness = worst_risks(start + self._unavoidable, whose[order], step[order], _TOTAL_WEIGHT)
+        badness = _worst_risks(start + self._unavoidable, whose[order], step[order], _TOTAL_WEIGHT)
         # Rows with the same score change together; no prior lies between them.
         badness[np.diff(edges) < 1e-9] = np.inf
         best = badness.argmin()
@@ -134,3 +137,76 @@ class Game:
 
 def _badness(risks: np.ndarray) -> float:
     return float(risks.max() + _TOTAL_WEIGHT * risks.sum())
+
+
+@kernel
+def _label_risks(
+    likelihood: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
+    risks = np.zeros(len(prior))
+    for row in range(len(y)):
+        at = row if len(table) > 1 else 0
+        best, least = 0, np.inf
+        for action in range(table.shape[1]):
+            risk = 0.0
+            for label in range(len(prior)):
+                risk += table[at, action, label] * prior[label] * likelihood[row, label]
+            if risk < least:
+                best, least = action, risk
+        risks[y[row]] += weight[row] * table[at, best, y[row]]
+    return risks
+
+
+@kernel
+def _action_changes(
+    likelihood: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray, prior: np.ndarray, raised: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Multiply the `raised` labels' prior by c, from 0 to infinity, and follow each row's best action.
+
+    Returns the label risks as c → 0, and for each change of action its log c, its row's label and its step in risk.
+    """
+    n_actions = table.shape[1]
+    start = np.zeros(len(prior))
+    where, step = np.empty(len(y) * (n_actions - 1)), np.empty(len(y) * (n_actions - 1))
+    whose = np.empty(len(where), dtype=np.int64)
+    intercept, slope = np.empty(n_actions), np.empty(n_actions)
+    count = 0
+    for row in range(len(y)):
+        at, now = (row if len(table) > 1 else 0), 0
+        for action in range(n_actions):  # An action's risk is intercept + c · slope.
+            intercept[action], slope[action] = 0.0, 0.0
+            for label in range(len(prior)):
+                term = table[at, action, label] * prior[label] * likelihood[row, label]
+                if raised[label]:
+                    slope[action] += term
+                else:
+                    intercept[action] += term
+            if intercept[action] < intercept[now] or (
+                intercept[action] == intercept[now] and slope[action] < slope[now]
+            ):
+                now = action
+        start[y[row]] += weight[row] * table[at, now, y[row]]
+        for _ in range(n_actions - 1):
+            following, soonest = -1, np.inf
+            for action in range(n_actions):
+                if slope[action] < slope[now]:
+                    crossing = (intercept[action] - intercept[now]) / (slope[now] - slope[action])
+                    if crossing < soonest:
+                        following, soonest = action, crossing
+            if following < 0:
+                break
+            where[count], whose[count] = np.log(max(soonest, 1e-300)), y[row]
+            step[count] = weight[row] * (table[at, following, y[row]] - table[at, now, y[row]])
+            count, now = count + 1, following
+    return start, where[:count], whose[:count], step[:count]
+
+
+@kernel
+def _worst_risks(start: np.ndarray, whose: np.ndarray, step: np.ndarray, total_weight: float) -> np.ndarray:
+    """Before and after each change in turn: the worst label's risk, plus `total_weight` times the sum of all."""
+    risks, worst = start.copy(), np.empty(len(step) + 1)
+    worst[0] = risks.max() + total_weight * risks.sum()
+    for change in range(len(step)):
+        risks[whose[change]] += step[change]
+        worst[change + 1] = risks.max() + total_weight * risks.sum()
+    return worst

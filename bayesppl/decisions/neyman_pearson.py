@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.labels import plain, positions_of
-from ..errors import InputError, listed, require_share
-from ..protocols import Simulator
-from .calibration import Cases
+from ..data import plain, positions_of
+from ..errors import InputError, require_share
+from ..wording import listed
+from .calibration import CalibrationRows, Simulator
 from .rule import Rule
 
 #: The same row can score differently in the last bits; one tied with the threshold must stay with the null.
@@ -112,7 +112,7 @@ class NeymanPearson(Rule):
         null = self._null_position(self._calibrated().labels)
         return np.where(_exceeds(_score(log_density, null), self.log_threshold), 1 - null, null)
 
-    def _figures(self, cases: Cases) -> dict[str, Any]:
+    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
         self._check_labels(cases.labels)
         null = self._null_position(cases.labels)
         scores = np.sort(_score(cases.log_density[cases.truth("NeymanPearson") == null], null))
@@ -139,7 +139,7 @@ class NeymanPearson(Rule):
         needed = 1 / self.alpha - 1 if self.delta is None else math.log(self.delta) / math.log1p(-self.alpha)
         return math.ceil(needed - 1e-9)
 
-    def _figures_from_model(self, cases: Cases, fit: Simulator, seed: int) -> dict[str, Any]:
+    def _figures_from_model(self, cases: CalibrationRows, fit: Simulator, seed: int) -> dict[str, Any]:
         null = self._null_position(cases.labels)
         rows = cases.y == null
         scores = _score(cases.log_density[rows], null)
@@ -154,7 +154,7 @@ class NeymanPearson(Rule):
                 threshold = np.quantile(needed, 1 - self.delta, method="higher")
         return self._rates(cases, float(threshold))
 
-    def _rates(self, cases: Cases, threshold: float) -> dict[str, Any]:
+    def _rates(self, cases: CalibrationRows, threshold: float) -> dict[str, Any]:
         null = self._null_position(cases.labels)
         left = cases.within_label * _exceeds(_score(cases.log_density, null), threshold)
         others = cases.truth("NeymanPearson") != null

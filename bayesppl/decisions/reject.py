@@ -6,14 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data.labels import plain, positions_of
+from ..data import plain, positions_of
 from ..errors import InputError, require_share
 from ..prediction import Prediction
-from ..protocols import Simulator
-from .decision import NO_ACTION, REASONS, Decision
+from .calibration import Simulator
+from .decision import NO_ACTION, REASONS, TIE, Decision
 from .loss import Loss
 from .min_error import MinError
-from .risk import TIE
 from .rule import Rule
 
 

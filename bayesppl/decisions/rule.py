@@ -8,15 +8,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from ..data.atomic import PathLike, replacing
-from ..display import Result
-from ..errors import InputError, listed, require_count, warn
+from ..errors import InputError, require_count, warn
 from ..prediction import Prediction
-from ..protocols import Simulator
-from .calibration import Calibration, Cases
-from .decision import NO_ACTION, REASONS, Choice, Decision
+from ..results import Result
+from ..storage import PathLike, replacing
+from ..wording import listed
+from .calibration import Calibration, CalibrationRows, Simulator
+from .decision import NO_ACTION, REASONS, Choice, Decision, conditional_risk, least_risky
 from .loss import Loss, ZeroOne
-from .risk import conditional_risk, least_risky
 
 FORMAT_VERSION = 1
 
@@ -58,7 +57,9 @@ class Rule(Result):
             if shares.fixed and counts.all():
                 overall = within_label * shares.mean[y]
         scores, data = prediction._log_density, prediction._by_row(data)
-        cases = Cases(prediction.labels, prediction._index, scores, shares.mean, y, within_label, overall, data, False)
+        cases = CalibrationRows(
+            prediction.labels, prediction._index, scores, shares.mean, y, within_label, overall, data, False
+        )
         figures = self._figures(cases)
         trained_on = (
             self._needs_held_out_rows
@@ -89,7 +90,7 @@ class Rule(Result):
                 "Calibrate on held-out rows: rule.calibrate(prediction, truth, data=rows)."
             )
         overall = rows.weight * prior[rows.y]
-        cases = Cases(
+        cases = CalibrationRows(
             fit.labels, rows.frame.index, rows.log_density, prior, rows.y, rows.weight, overall, rows.frame, True
         )
         return self._with(Calibration.of(cases, fit._fingerprint, self._figures_from_model(cases, fit, seed)))
@@ -134,11 +135,11 @@ class Rule(Result):
     def _check_labels(self, labels: tuple[Any, ...]) -> None:
         """Refuse labels that the rule cannot serve, before a slow simulation."""
 
-    def _figures(self, cases: Cases) -> dict[str, Any]:
+    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
         """Calibrate: the numbers that `_choose` needs and users ask for."""
         return {}
 
-    def _figures_from_model(self, cases: Cases, fit: Simulator, seed: int) -> dict[str, Any]:
+    def _figures_from_model(self, cases: CalibrationRows, fit: Simulator, seed: int) -> dict[str, Any]:
         return self._figures(cases)
 
     def _calibrated(self) -> Calibration:

@@ -7,27 +7,27 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..errors import InputError, require_choice
-from .contract import Density
+from .base import Density
 
 #: name → module and class. A family is imported on first use, so that the exact ones never load PyMC.
 FAMILIES = {
-    "auto": "auto.Auto",
+    "auto": "ensemble.Auto",
     "gaussian": "gaussian.Gaussian",
     "naive-bayes": "naive_bayes.NaiveBayes",
-    "student-t": "student_t.StudentT",
-    "mixture": "mixture.Mixture",
-    "spode": "spode.SPODE",
-    "tan": "tan.TAN",
-    "aode": "aode.AODE",
-    "bayes-net": "bayes_net.BayesNet",
-    "parzen": "parzen.Parzen",
-    "knn": "knn.KNN",
+    "student-t": "mixtures.StudentT",
+    "mixture": "mixtures.Mixture",
+    "spode": "networks.SPODE",
+    "tan": "networks.TAN",
+    "aode": "networks.AODE",
+    "bayes-net": "networks.BayesNet",
+    "parzen": "nonparametric.Parzen",
+    "knn": "nonparametric.KNN",
 }
 #: Densities that appear in saved files but cannot be built from a name alone.
 _OTHERS = {
-    "stack": "stack.Stack",
-    "known": "known.Known",
-    "known-network": "known_network.KnownNetwork",
+    "stack": "ensemble.Stack",
+    "known": "declared.Known",
+    "known-network": "networks.KnownNetwork",
 }
 
 _supplied: ContextVar[list[Density]] = ContextVar("supplied")
@@ -40,11 +40,11 @@ def family(name: str) -> type[Density]:
     return getattr(importlib.import_module(f".{module}", __package__), cls)
 
 
-def to_json(density: Density) -> dict[str, Any]:
+def density_state(density: Density) -> dict[str, Any]:
     return {"family": density.name, "settings": density._settings()}
 
 
-def from_json(saved: dict[str, Any]) -> Density:
+def restored_density(saved: dict[str, Any]) -> Density:
     if saved["family"] != "declared":
         return family(saved["family"])._from_settings(saved["settings"])
     if not _supplied.get([]):

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..data.frames import missing_patterns
-from ..data.layout import Layout
+from ..data import Layout, missing_patterns
 
 _TIE = 1e-9
 _MOST_CELLS = 20_000_000

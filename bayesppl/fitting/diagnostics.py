@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..display import Result
-from ..errors import listed
+from ..results import Result
+from ..wording import listed
 from .inference_data import posterior_tree
-from .record import Record
+from .record import FitRecord
 
 # The limits of Vehtari and others (2021), "Rank-normalization, folding, and localization", and ArviZ's for BFMI.
-_MOST_R_HAT = 1.01
-_LEAST_ESS = 400
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
 _LEAST_BFMI = 0.3
 _MOST_SUMMARISED = 2000
 
@@ -29,10 +29,10 @@ class Diagnostics(Result):
     """
 
     sampled: bool
-    _record: Record
+    _record: FitRecord
     _traces: dict[str, xr.DataTree]
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: FitRecord) -> None:
         traces = record.posterior.traces_to_judge()
         self._set(_record=record, _traces=traces, sampled=bool(traces))
 
@@ -104,18 +104,18 @@ def _mixing_problems(summary: pd.DataFrame, trace: xr.DataTree) -> list[str]:
     problems = []
     if sizes["chain"] < 2:
         problems.append("R-hat needs at least two chains to compare. Fit with chains=4.")
-    r_hat = varying["r_hat"][varying["r_hat"] > _MOST_R_HAT].sort_values(ascending=False)
+    r_hat = varying["r_hat"][varying["r_hat"] > MOST_R_HAT].sort_values(ascending=False)
     if len(r_hat):
         problems.append(
-            f"The chains disagree: R-hat reaches {r_hat.iloc[0]:.3f} (limit {_MOST_R_HAT}) for "
+            f"The chains disagree: R-hat reaches {r_hat.iloc[0]:.3f} (limit {MOST_R_HAT}) for "
             f"{listed(r_hat.index, 3)}. "
             "Raise tune and draws; if that does not help, tighten the priors or remove a redundant parameter."
         )
     for kind, harm in (("bulk", "probabilities"), ("tail", "intervals")):
-        ess = varying[f"ess_{kind}"][varying[f"ess_{kind}"] < _LEAST_ESS].sort_values()
+        ess = varying[f"ess_{kind}"][varying[f"ess_{kind}"] < LEAST_ESS].sort_values()
         if len(ess):
             problems.append(
-                f"Too few effective draws: {kind} ESS falls to {ess.iloc[0]:.0f} (at least {_LEAST_ESS} needed) for "
+                f"Too few effective draws: {kind} ESS falls to {ess.iloc[0]:.0f} (at least {LEAST_ESS} needed) for "
                 f"{listed(ess.index, 3)}, so the {harm} are noisy. Raise draws."
             )
     return problems

@@ -3,19 +3,18 @@
 import numpy as np
 import xarray as xr
 
-from ..data.arviz_groups import arviz_ready
-from ..data.labels import as_coordinate
-from ..data.layout import Layout, Rows
+from ..data import Layout, Rows, as_coordinate
 from ..errors import UnsupportedError, require_memory
-from ..kernels.compiling import blocks
+from ..internals.arviz import arviz_ready
+from ..numerics import blocks
 from ..progress import track
-from .record import Record
+from .record import FitRecord
 
 _PRIOR_DRAWS = 500
 _BLOCK_NUMBERS = 4_000_000
 
 
-def posterior_tree(record: Record) -> xr.DataTree:
+def posterior_tree(record: FitRecord) -> xr.DataTree:
     posterior = record.posterior
     if posterior.draw_shape is None:
         raise UnsupportedError('A plug-in estimate has no draws. Fit with estimate="posterior".')
@@ -35,8 +34,8 @@ def posterior_tree(record: Record) -> xr.DataTree:
     return xr.DataTree.from_dict({"posterior": arviz_ready(parameters)})
 
 
-def with_rows(
-    record: Record,
+def tree_with_rows(
+    record: FitRecord,
     rows: Rows,
     log_likelihood: bool,
     posterior_predictive: bool,
@@ -67,7 +66,7 @@ def with_rows(
     return tree
 
 
-def _own_label_log_density(record: Record, rows: Rows) -> np.ndarray:
+def _own_label_log_density(record: FitRecord, rows: Rows) -> np.ndarray:
     draws = np.arange(record.posterior.n_draws)
     pointwise = np.empty((len(draws), len(rows)))
     parts = blocks(len(rows), _BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels))

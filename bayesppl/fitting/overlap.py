@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from ..data.layout import Rows
-from ..data.sketch import _KEPT, RowSketch, hash_rows
-from .record import Record
+from ..data import KEPT_HASHES, Rows, RowSketch, hash_rows
+from .record import FitRecord
 
 #: A few repeated records are ordinary, and move no figure much.
 _NEGLIGIBLE = 0.02
@@ -27,10 +26,10 @@ class Overlap:
 
     @classmethod
     def of(cls, kind: str, sketch: RowSketch, n_sketched: int, hashes: np.ndarray) -> Self:
-        sampled = len(sketch.smallest) == _KEPT
+        sampled = len(sketch.smallest) == KEPT_HASHES
         covered = float(sketch.smallest[-1]) / 2**64 if sampled else 1.0
         repeats = 1 - len(sketch.smallest) / covered / n_sketched
-        if sampled and repeats < 3 / np.sqrt(_KEPT):  # Within the error of counting distinct rows from a sketch.
+        if sampled and repeats < 3 / np.sqrt(KEPT_HASHES):  # Within the error of counting distinct rows from a sketch.
             repeats = 0.0
         # A new row matches about as often as an old row matches another (Good–Turing): at most twice the repeats.
         by_chance = min(1.0, 2 * repeats)
@@ -45,7 +44,7 @@ class Overlap:
         return not self.reused and self.share < 0.1
 
 
-def training_overlap(record: Record, rows: Rows) -> Overlap | None:
+def training_overlap(record: FitRecord, rows: Rows) -> Overlap | None:
     if not len(record.sketch.smallest):
         return None
     sketch = record.sketch

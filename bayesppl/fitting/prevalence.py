@@ -4,13 +4,13 @@ import numpy as np
 
 from ..errors import InputError
 from ..progress import track
-from .record import Record
+from .record import FitRecord
 
 _REPLICATES = 400
 _MOST_STEPS = 200
 
 
-def estimate_shares(record: Record, values: np.ndarray, log_density: np.ndarray, prob: float) -> np.ndarray:
+def estimate_shares(record: FitRecord, values: np.ndarray, log_density: np.ndarray, prob: float) -> np.ndarray:
     """The shares that best explain the rows as a mixture of the class densities, and their interval: (3, label).
 
     The interval is a weighted likelihood bootstrap. Each replicate takes one draw of θ, exponential weights on the

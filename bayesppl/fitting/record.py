@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.labels import prior_vector, require_classes
-from ..data.layout import Layout, Rows
-from ..data.sketch import RowSketch, hash_rows
-from ..densities import families
-from ..densities.contract import Density, Options, Posterior, SummarisedDensity
-from ..errors import InputError, UnsupportedError, listed, warn
-from ..prediction import Shares
-from .state_codec import Flattened
+from ..data import Layout, Rows, RowSketch, hash_rows, prior_vector, require_classes
+from ..densities import Density, Options, Posterior, SummarisedDensity, density_state
+from ..errors import InputError, UnsupportedError, warn
+from ..prediction import LabelShares
+from ..storage import Flattened
+from ..wording import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class FitRecord:
     density: Density
     posterior: Posterior
     options: Options
@@ -44,14 +42,14 @@ class Record:
         return int(self.label_counts.sum())
 
     @property
-    def shares(self) -> Shares:
+    def shares(self) -> LabelShares:
         if self.fixed_prior is not None:
-            return Shares(self.fixed_prior, fixed=True)
+            return LabelShares(self.fixed_prior, fixed=True)
         if (own := self.posterior.label_shares()) is not None:
-            return Shares(own, self.posterior.label_share_draws if self.posterior.n_draws else None)
+            return LabelShares(own, self.posterior.label_share_draws if self.posterior.n_draws else None)
         if self.options.estimate != "posterior":
-            return Shares(self.label_counts / self.n_rows)
-        return Shares((self.label_counts + 1) / (self.n_rows + self.layout.n_labels), self._share_draws)
+            return LabelShares(self.label_counts / self.n_rows)
+        return LabelShares((self.label_counts + 1) / (self.n_rows + self.layout.n_labels), self._share_draws)
 
     def _share_draws(self) -> np.ndarray:
         # A stream of its own, independent of the density's draws from the same seed.
@@ -63,7 +61,7 @@ class Record:
         if self.saved_fingerprint is not None:
             return self.saved_fingerprint
         kept = None if self.rows is None else [self.rows.values, self.rows.y]
-        content = [families.to_json(self.density), self.layout.to_json(), self.options.estimate, self.fixed_prior]
+        content = [density_state(self.density), self.layout.to_json(), self.options.estimate, self.fixed_prior]
         flat = Flattened.of([*content, self.label_counts, kept, self.posterior.identity()])
         digest = hashlib.sha256(json.dumps(flat.outline).encode())
         draws = [variable.values for tree in flat.trees for variable in tree["posterior"].data_vars.values()]
@@ -72,15 +70,15 @@ class Record:
         return digest.hexdigest()[:32]
 
 
-def train(density: Density, rows: Rows, options: Options, fixed_prior: np.ndarray | None) -> Record:
+def train(density: Density, rows: Rows, options: Options, fixed_prior: np.ndarray | None) -> FitRecord:
     if not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
     posterior = density._posterior(rows, options)
     kept = None if posterior.statistics is not None else rows
-    return Record(density, posterior, options, rows.label_counts, fixed_prior, kept, RowSketch.of(hash_rows(rows)))
+    return FitRecord(density, posterior, options, rows.label_counts, fixed_prior, kept, RowSketch.of(hash_rows(rows)))
 
 
-def extend(record: Record, frame: pd.DataFrame, class_prior: Any) -> Record:
+def extend(record: FitRecord, frame: pd.DataFrame, class_prior: Any) -> FitRecord:
     """What `train` would give on the old rows and these together."""
     if record.n_rows == 0:
         raise UnsupportedError("Known parameters have nothing to learn. Use bp.fit with a family such as bp.Gaussian.")
@@ -110,4 +108,4 @@ def extend(record: Record, frame: pd.DataFrame, class_prior: Any) -> Record:
     counts[layout.label_positions(wider)] += record.label_counts
     sketch = record.sketch.merged(RowSketch.of(hash_rows(new)))
     posterior = density._posterior_from(merged, wider, record.options)
-    return Record(density, posterior, record.options, counts, fixed_prior, None, sketch, record.reading)
+    return FitRecord(density, posterior, record.options, counts, fixed_prior, None, sketch, record.reading)

@@ -8,26 +8,23 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data.atomic import PathLike, replacing
-from ..data.layout import Layout, Rows
-from ..data.sketch import RowSketch
-from ..densities import families
-from ..densities.contract import Density, Options
+from ..data import Layout, Rows, RowSketch
+from ..densities import Density, Options, density_state, restored_density, supplying
 from ..errors import InputError
+from ..storage import Flattened, PathLike, replacing
 from .inference_data import posterior_tree
-from .record import Record
-from .state_codec import Flattened
+from .record import FitRecord
 
 FORMAT_VERSION = 1
 #: Exact draws follow from the seed, so they are written only for ArviZ's sake, and only when they are this few.
 _MOST_EXACT_NUMBERS = 1_000_000
 
 
-def write(record: Record, path: PathLike) -> None:
+def write_fit(record: FitRecord, path: PathLike) -> None:
     posterior = record.posterior
     flat = Flattened.of(
         {
-            "density": families.to_json(record.density),
+            "density": density_state(record.density),
             "layout": record.layout.to_json(),
             "options": asdict(record.options),
             "label_counts": record.label_counts,
@@ -60,15 +57,15 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
     return group
 
 
-def read(path: PathLike, declared: tuple[Density, ...]) -> Record:
+def read_fit(path: PathLike, declared: tuple[Density, ...]) -> FitRecord:
     saved = _read_state(Path(path).expanduser())
-    with families.supplying(declared):
-        density = families.from_json(saved["density"])
+    with supplying(declared):
+        density = restored_density(saved["density"])
     if len(density._declared_parts()) != len(declared):
         raise InputError(f"{path} holds a fit of {density!r}, which does not use the density given. Leave it out.")
     layout, options = Layout.from_json(saved["layout"]), Options(**saved["options"])
     rows = None if saved["rows"] is None else Rows(layout, **saved["rows"])
-    return Record(
+    return FitRecord(
         density,
         density._restore(saved["state"], layout, options, rows),
         options,

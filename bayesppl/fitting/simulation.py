@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from ..decisions import SimulatedRows
 from ..errors import UnsupportedError
-from ..protocols import Simulated
-from .record import Record
-from .scoring import log_density
+from .record import FitRecord
+from .scoring import checked_log_density
 
 _MOST_NUMBERS = 20_000_000
 _TRIAL_ROWS = 5000
 
 
-def simulate_scored(record: Record, seed: int, at_least: int) -> Simulated:
+def simulate_scored(record: FitRecord, seed: int, at_least: int) -> SimulatedRows:
     layout = record.layout
     most, rng = _rows_per_label(record, at_least), np.random.default_rng(seed)
     # A small discrete problem shows all its rows in a short trial.
@@ -20,10 +20,10 @@ def simulate_scored(record: Record, seed: int, at_least: int) -> Simulated:
         values = record.posterior.simulate(y, rng)
         if (exact := _enumerated(record, values)) is not None:
             return exact
-    return Simulated(layout.decode(values), log_density(record, values), y, np.full(len(y), 1 / size))
+    return SimulatedRows(layout.decode(values), checked_log_density(record, values), y, np.full(len(y), 1 / size))
 
 
-def simulate_by_draw(record: Record, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
+def simulate_by_draw(record: FitRecord, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
     posterior, rng = record.posterior, np.random.default_rng(seed)
     if not posterior.n_draws:
         raise UnsupportedError(
@@ -34,7 +34,7 @@ def simulate_by_draw(record: Record, label: int, n_draws: int, at_least: int, se
     size = max(at_least, 2 * _rows_per_label(record, 0) // len(draws))
     chunks = np.array_split(draws, min(len(draws), 1 + len(draws) * size * len(record.layout.columns) // _MOST_NUMBERS))
     scores = [
-        log_density(
+        checked_log_density(
             record, np.concatenate([posterior.simulate(np.full(size, label), rng, int(draw)) for draw in chunk])
         )
         for chunk in chunks
@@ -42,21 +42,21 @@ def simulate_by_draw(record: Record, label: int, n_draws: int, at_least: int, se
     return np.concatenate(scores).reshape(len(draws), size, -1)
 
 
-def _rows_per_label(record: Record, at_least: int) -> int:
+def _rows_per_label(record: FitRecord, at_least: int) -> int:
     layout = record.layout
     room = _MOST_NUMBERS // (layout.n_labels * (len(layout.columns) + layout.n_labels))
     return max(at_least, 100, min(record.posterior.affordable_rows, room))
 
 
-def _enumerated(record: Record, values: np.ndarray) -> Simulated | None:
+def _enumerated(record: FitRecord, values: np.ndarray) -> SimulatedRows | None:
     """Where the simulation met practically every possible row, weigh each by its exact probability instead."""
     head = values[:2000]
     if record.layout.named("covariate") or len(np.unique(head, axis=0)) > 0.9 * len(head):
         return None
     distinct = values[record.layout.decode(values).drop_duplicates().index]
-    scores = log_density(record, distinct)
+    scores = checked_log_density(record, distinct)
     mass = np.exp(scores)
     if not np.allclose(mass.sum(axis=0), 1, rtol=0, atol=1e-5):
         return None
     y, row = np.nonzero(mass.T)
-    return Simulated(record.layout.decode(distinct[row]), scores[row], y, (mass / mass.sum(axis=0))[row, y])
+    return SimulatedRows(record.layout.decode(distinct[row]), scores[row], y, (mass / mass.sum(axis=0))[row, y])

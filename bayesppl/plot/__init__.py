@@ -1,10 +1,8 @@
 """Pictures of fits and evaluations. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
-from .curves import error_reject, risk_by_prior, roc
-from .densities import class_densities
+from .evaluations import calibration, confusion, error_reject, risk_by_prior, roc
+from .features import class_densities, decision_regions
 from .narrowing import posterior_narrowing
-from .outcomes import calibration, confusion
-from .regions import decision_regions
 from .structure import network
 
 __all__ = [

@@ -9,14 +9,12 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from ..data.frames import as_frame
-from ..data.labels import positions_of
-from ..errors import InputError, UnsupportedError, listed, require_choice, require_count, require_share, warn
-from ..fitting.diagnostics import Diagnostics
-from ..fitting.record import train
-from ..fitting.result import Fit
+from ..data import as_frame, positions_of
+from ..errors import InputError, UnsupportedError, require_choice, require_count, require_share, warn
+from ..fitting import Diagnostics, Fit, train
 from ..progress import track
-from .style import axes_or_new, colour, finish, line_style, require_instance, short
+from ..wording import listed, short
+from .style import axes_or_new, colour, finish, line_style, require_instance
 
 _LABEL_DIMS = ("label", "label_")
 

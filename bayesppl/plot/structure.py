@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
 from ..errors import UnsupportedError
-from ..fitting.result import Fit
-from .style import GREY, INK, axes_or_new, colour, finish, printed_width, require_instance, short
+from ..fitting import Fit
+from ..wording import printed_width, short
+from .style import GREY, INK, axes_or_new, colour, finish, require_instance
 
 _FONT_POINTS = 9.0
 

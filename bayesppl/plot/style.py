@@ -1,6 +1,5 @@
 """The look that the pictures share, and how the data's own names are written on them."""
 
-import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -11,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 
-from ..assessment.evaluation import Evaluation
-from ..assessment.outcome import Outcome
 from ..errors import InputError
+from ..evaluation import Evaluation, Outcome
+from ..wording import printed_width, short
 
 INK = "#22282e"
 GREY = "#8a929a"
@@ -36,7 +35,6 @@ _CJK_FONTS = (
     "Droid Sans Fallback",
 )
 _MOST_IN_LEGEND = 24
-_LETTER_WIDTH = 0.62
 
 
 def colour(position: int) -> Any:
@@ -49,20 +47,6 @@ def marker(position: int) -> str:
 
 def line_style(position: int) -> dict[str, Any]:
     return {"color": colour(position), "linestyle": _DASHES[(position // 3) % len(_DASHES)], "linewidth": 1.7}
-
-
-def short(name: Any, most: int = 26) -> str:
-    """A name on one line, about so many letters wide. A long one loses its middle: names often differ at the end."""
-    text = " ".join("".join(letter if letter.isprintable() else " " for letter in str(name)).split())
-    fitting = int(most * _LETTER_WIDTH * len(text) / printed_width(text) + 1e-9) if text else 0
-    return text if len(text) <= fitting else f"{text[: fitting - fitting // 3 - 1]}…{text[-(fitting // 3) :]}"
-
-
-def printed_width(text: str) -> float:
-    """Roughly, in font sizes."""
-    return sum(
-        1.0 if letter in "MWmw@" or unicodedata.east_asian_width(letter) in "WF" else _LETTER_WIDTH for letter in text
-    )
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:

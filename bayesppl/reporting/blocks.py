@@ -1,12 +1,17 @@
 """What a report is made of. Sections describe themselves in these terms, and the template turns them into HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from markupsafe import Markup
 
+from ..results import Estimate
+from ..wording import amount, span
+
 type Tone = Literal["good", "caution", "alarm"]
+#: The most labels, actions, groups or features that a table lists.
+MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,8 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Words:
-    kind: ClassVar[str] = "words"
+class Paragraph:
+    kind: ClassVar[str] = "paragraph"
     text: str
     tone: Tone | None = None
 
@@ -70,10 +75,14 @@ class Headline:
 @dataclass
 class Section:
     title: str
-    blocks: list[Table | Picture | Words | Facts] = field(default_factory=list)
+    blocks: list[Table | Picture | Paragraph | Facts] = field(default_factory=list)
     concerns: list[Concern] = field(default_factory=list)
     headlines: list[Headline] = field(default_factory=list)
     #: What the section adds to the opening paragraph.
     opening: list[str] = field(default_factory=list)
     #: The checks that found nothing wrong, each as a clause.
     passed: list[str] = field(default_factory=list)
+
+
+def with_interval(estimate: Estimate, write: Callable[[float], str] = amount, tone: Tone | None = None) -> Cell:
+    return Cell(write(float(estimate.value)), span(estimate, write), tone)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
-from bayesppl.data.files import table_file
+from bayesppl.io import table_file
 
 
 def assert_same(table, decision):

@@ -24,7 +24,7 @@ def fit_on_prior_draws():
 
     def fit(density, data, target, draws=20):
         with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
-            patch.setattr("bayesppl.densities.declared_posterior.sample", prior_draws)
+            patch.setattr("bayesppl.densities.declared.posterior.sample_nuts", prior_draws)
             warnings.filterwarnings("ignore", "The sampling has problems")
             return bp.fit(density, data, target, draws=draws, chains=1, seed=0, progress=False)
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import bayesppl as bp
-from bayesppl.engine.declaration import Declaration
+from bayesppl.densities.declared.declaration import Declaration
 from bayesppl.fitting.training import training_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The sampling has problems")

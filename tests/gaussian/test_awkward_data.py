@@ -12,8 +12,8 @@ from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.metrics import log_loss
 
 import bayesppl as bp
-from bayesppl.densities.contract import Options
-from bayesppl.densities.factors.moments import Moments
+from bayesppl.densities.base import Options
+from bayesppl.densities.conjugate.moments import Moments
 
 CASES = ["full", "shared", "diagonal", "spherical"]
 LINE = pd.DataFrame({"u": [0, 1, 2, 3, 5, 6, 5, 7], "v": [0, 2, 4, 6, 1, 0, 2, 2], "y": list("AAAABBBB")})
@@ -170,7 +170,7 @@ def test_statistics_of_incomplete_rows_stop_growing():
     rows = correlated(3000, rng, 3)
     rows.iloc[:, :3] = rows.iloc[:, :3].mask(rng.random((3000, 3)) < 0.3)
     first = bp.fit(bp.Gaussian(), rows, "y")
-    sizes = [len(fit._record.posterior.statistics.fragments.y) for fit in (first, first.update(rows))]
+    sizes = [len(fit._record.posterior.statistics.incomplete.y) for fit in (first, first.update(rows))]
     assert max(sizes) <= 2 * 7 * 3  # Labels × patterns × columns.
     with pytest.raises(bp.UnsupportedError, match="incomplete"):
         first._record.posterior.leave_one_out(first._record.layout.rows(rows))
@@ -179,7 +179,7 @@ def test_statistics_of_incomplete_rows_stop_growing():
 def test_draws_beyond_the_memory_budget_are_made_again_alike(monkeypatch):
     wine = load_wine(as_frame=True).frame
     expected = bp.fit(bp.Gaussian(), wine, "target", seed=3).idata["posterior"]["covariance"]
-    monkeypatch.setattr("bayesppl.densities.factors.draws._KEPT_NUMBERS", 0)
+    monkeypatch.setattr("bayesppl.densities.conjugate.product._KEPT_NUMBERS", 0)
     posterior = bp.fit(bp.Gaussian(), wine, "target", seed=3)._record.posterior
     np.testing.assert_array_equal(posterior.gaussians(np.array([3999, 0, 3999]))[1][2], expected[-1, -1])
 

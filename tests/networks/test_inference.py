@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesppl as bp
-from bayesppl.densities.networks import inference
+from bayesppl.densities.networks import elimination
 
 pytestmark = pytest.mark.filterwarnings("ignore:No edge touches", "ignore:In some label", "ignore:Few draws")
 
@@ -87,7 +87,7 @@ def test_draws_split_for_memory_give_the_same_answers(oracle, monkeypatch):
     fit = bp.fit(bp.BayesNet(edges=truth.edges), truth.sample(60, 0), "n0", draws=7, chains=1)
     queries = truth.sample(20, 1, missing=0.6)
     whole = draws_of(fit, queries)
-    monkeypatch.setattr(inference, "_COMFORTABLE_NUMBERS", 40)
+    monkeypatch.setattr(elimination, "_COMFORTABLE_NUMBERS", 40)
     np.testing.assert_array_equal(draws_of(fit, queries), whole)
 
 

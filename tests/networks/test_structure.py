@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from sklearn.metrics import mutual_info_score
 
 import bayesppl as bp
-from bayesppl.densities.networks.search import SCORES
+from bayesppl.densities.networks.bayes_net import SCORES
 
 
 def noisy(rng, bits, flip=0.1):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
-from bayesppl.reporting.judged import Judged
+from bayesppl.reporting.context import ReportContext
 
 
 class Page(HTMLParser):
@@ -49,7 +49,7 @@ def written(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def judge():
-    return lambda fit, rule, data, folds=None: Judged.of(fit, rule or bp.MinError(), data, folds, 0)
+    return lambda fit, rule, data, folds=None: ReportContext.of(fit, rule or bp.MinError(), data, folds, 0)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesppl as bp
-from bayesppl.reporting import wording
+from bayesppl import wording
 from bayesppl.reporting.sections import actions, costs, groups, model, predictive, premises, probabilities
 from bayesppl.reporting.sections.promise import exact_rate, promise, verdict_on
 from bayesppl.reporting.sections.provenance import provenance

@@ -7,8 +7,8 @@ import pytest
 
 import bayesppl as bp
 from bayesppl.plot import style
-from bayesppl.reporting import page as page_module
-from bayesppl.reporting.svg import svg_of
+from bayesppl.reporting import report as page_module
+from bayesppl.reporting.charts import svg_of
 
 LOSS = {"approve": {"good": 0, "bad": {"amount": 0.6}}, "refuse": {"good": 100, "bad": 0}, "refer": 60}
 

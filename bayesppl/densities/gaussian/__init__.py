@@ -1,6 +1,3 @@
 """Gaussian class densities in four cases, each with a conjugate prior."""
 
-from .family import Gaussian
-from .prior import GaussianPrior
-
-__all__ = ["Gaussian", "GaussianPrior"]
+from .family import Gaussian, GaussianPrior

@@ -1,17 +1,22 @@
-"""From statistics to a correlated Gaussian's posterior or plug-in, by EM where some rows are incomplete."""
+"""From statistics to a correlated Gaussian's default prior, posterior or plug-in estimate.
+
+The pooled covariance shrinks towards its diagonal, and each label's towards the pooled one. A strength m is the
+number of rows that the target counts as: Σ ~ inverse Wishart(m + d + 1, m × target), whose mean is the target.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
-from ...data.layout import Layout
-from ...errors import listed, warn
-from ...kernels.mahalanobis import complete_residuals
-from ..factors.factor import singular
-from ..factors.moments import Moments, ratio
+from ...data import Layout
+from ...errors import warn
+from ...wording import listed
+from ..conjugate import Moments, ratio, singular
 from .correlated import CorrelatedNormals, whitener_of
-from .statistics import Fragments, Scatter, outer_sums
+from .mahalanobis import complete_residuals
+from .statistics import IncompleteRows, Scatter, outer_sums
 
 _MOST_STEPS = 1000
 #: Steps of EM, in standard deviations. A posterior is approximate anyway, while a plug-in is a defined number.
@@ -21,21 +26,23 @@ _UNSETTLED = 1e-5
 _LEAST_EIGENVALUE = 1e-11
 
 #: Means (label, column) and covariances (group, column, column).
-type Guess = tuple[np.ndarray, np.ndarray]
+type MeansAndCovariances = tuple[np.ndarray, np.ndarray]
+_STRENGTHS = np.geomspace(1, 1e6, 121)
+_MOST_PER_COLUMN = 10.0
 
 
-def expected(complete: Scatter, fragments: Fragments, guess: Guess) -> Scatter:
+def expected(complete: Scatter, incomplete: IncompleteRows, guess: MeansAndCovariances) -> Scatter:
     """The moments that all the rows are expected to have, were their missing cells known."""
-    if not len(fragments.y):
+    if not len(incomplete.y):
         return complete
     mean, whitener = guess[0], whitener_of(guess[1])
     precision = np.broadcast_to(whitener.mT @ whitener, complete.scatter.shape)
     count, total, scatter = np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(complete.scatter.shape)
-    edges = np.searchsorted(fragments.y, np.arange(len(mean) + 1))
+    edges = np.searchsorted(incomplete.y, np.arange(len(mean) + 1))
     for label in np.flatnonzero(np.diff(edges)):
         rows, group = slice(*edges[label : label + 2]), label % len(scatter)
-        counts = fragments.count[rows]
-        residuals = np.ascontiguousarray(fragments.points[rows] - (counts > 0)[:, None] * mean[label])
+        counts = incomplete.count[rows]
+        residuals = np.ascontiguousarray(incomplete.points[rows] - (counts > 0)[:, None] * mean[label])
         complete_residuals(residuals, counts, precision[group].copy(), scatter[group])
         count[label], total[label] = counts.sum(), counts @ residuals
         residuals *= np.sqrt(np.maximum(counts, 1))[:, None]
@@ -47,18 +54,18 @@ def expected(complete: Scatter, fragments: Fragments, guess: Guess) -> Scatter:
 
 def _settled(
     complete: Scatter,
-    fragments: Fragments,
+    incomplete: IncompleteRows,
     moments: Moments,
-    guess: Guess,
-    maximise: Callable[[Scatter], Guess],
+    guess: MeansAndCovariances,
+    maximise: Callable[[Scatter], MeansAndCovariances],
     tolerance: float,
 ) -> tuple[Scatter, float]:
     """The expected moments at EM's fixed point, and the size of the last step."""
     rows, change = complete, 0.0
     # A mean far from zero cannot settle more finely than it is rounded.
     rounding = 4 * np.spacing(np.abs(moments.mean).max(axis=0))
-    for _ in range(_MOST_STEPS if len(fragments.y) else 0):
-        rows = expected(complete, fragments, guess)
+    for _ in range(_MOST_STEPS if len(incomplete.y) else 0):
+        rows = expected(complete, incomplete, guess)
         (mean, covariance), guess = guess, maximise(rows)
         sd = np.sqrt(np.einsum("gii->gi", covariance))
         moved = np.abs(guess[1] - covariance) / (sd[:, :, None] * sd[:, None, :])
@@ -68,33 +75,33 @@ def _settled(
     return rows, change
 
 
-def _first_guess(moments: Moments, mean: np.ndarray, variance: np.ndarray) -> Guess:
+def _first_guess(moments: Moments, mean: np.ndarray, variance: np.ndarray) -> MeansAndCovariances:
     return np.where(moments.count > 0, moments.mean, mean), np.atleast_2d(variance)[..., None] * np.eye(
         variance.shape[-1]
     )
 
 
-def effective_counts(complete: Scatter, fragments: Fragments) -> np.ndarray:
+def effective_counts(complete: Scatter, incomplete: IncompleteRows) -> np.ndarray:
     """How many rows each group's covariance rests on: the geometric mean, over pairs of columns, of those with both."""
     count = complete.by_group(complete.count)
-    for group in np.unique(fragments.y % len(count)):
-        rows = fragments.y % len(count) == group
-        observed = ~np.isnan(fragments.points[rows])
-        count[group] = np.expm1(np.log1p(count[group] + (observed.T * fragments.count[rows]) @ observed).mean())
+    for group in np.unique(incomplete.y % len(count)):
+        rows = incomplete.y % len(count) == group
+        observed = ~np.isnan(incomplete.points[rows])
+        count[group] = np.expm1(np.log1p(count[group] + (observed.T * incomplete.count[rows]) @ observed).mean())
     return count
 
 
-def completed(prior: CorrelatedNormals, complete: Scatter, fragments: Fragments, moments: Moments) -> Scatter:
+def completed(prior: CorrelatedNormals, complete: Scatter, incomplete: IncompleteRows, moments: Moments) -> Scatter:
     """The rows' expected moments under the posterior mean of the parameters."""
 
-    def maximise(rows: Scatter) -> Guess:
+    def maximise(rows: Scatter) -> MeansAndCovariances:
         posterior = prior.updated(rows)
         return posterior.mean, posterior.scale / (_strength(prior) + rows.by_group(rows.count))[:, None, None]
 
     squares = complete.by_group(moments.squares) + np.einsum("gii->gi", prior.scale)
     variance = squares / (complete.by_group(moments.count) + _strength(prior))
     return _settled(
-        complete, fragments, moments, _first_guess(moments, prior.mean, variance), maximise, _POSTERIOR_TOLERANCE
+        complete, incomplete, moments, _first_guess(moments, prior.mean, variance), maximise, _POSTERIOR_TOLERANCE
     )[0]
 
 
@@ -103,13 +110,15 @@ def _strength(prior: CorrelatedNormals) -> float:
     return max(prior.dof[0] - len(prior.columns) - 1, 1.0)
 
 
-def posterior(prior: CorrelatedNormals, complete: Scatter, fragments: Fragments, moments: Moments) -> CorrelatedNormals:
+def posterior(
+    prior: CorrelatedNormals, complete: Scatter, incomplete: IncompleteRows, moments: Moments
+) -> CorrelatedNormals:
     """Exact for complete rows. Otherwise centred by EM, and as certain as the cells that were observed allow."""
-    rows = completed(prior, complete, fragments, moments)
+    rows = completed(prior, complete, incomplete, moments)
     filled = prior.updated(rows)
-    if not np.isnan(fragments.points).any():
+    if not np.isnan(incomplete.points).any():
         return filled
-    count = effective_counts(complete, fragments)
+    count = effective_counts(complete, incomplete)
     share = (_strength(prior) + count) / (_strength(prior) + rows.by_group(rows.count))
     return replace(
         filled,
@@ -121,7 +130,7 @@ def posterior(prior: CorrelatedNormals, complete: Scatter, fragments: Fragments,
 
 
 def plug_in(
-    columns: np.ndarray, complete: Scatter, fragments: Fragments, moments: Moments, layout: Layout, estimate: str
+    columns: np.ndarray, complete: Scatter, incomplete: IncompleteRows, moments: Moments, layout: Layout, estimate: str
 ) -> CorrelatedNormals:
     every_name = layout.names
     names = [every_name[at] for at in columns]
@@ -139,19 +148,19 @@ def plug_in(
         dof = rows.by_group(rows.count - lost * (rows.count > 0))
         return np.where(dof > 0, dof, dof.sum())
 
-    def maximise(rows: Scatter) -> Guess:
+    def maximise(rows: Scatter) -> MeansAndCovariances:
         mean, scatter = scatters(rows)
         return mean, scatter / divisor(rows, False)[:, None, None]
 
     guess = _first_guess(moments, moments.centre, moments.pooled_variance())
-    rows, change = _settled(complete, fragments, moments, guess, maximise, _PLUG_IN_TOLERANCE)
+    rows, change = _settled(complete, incomplete, moments, guess, maximise, _PLUG_IN_TOLERANCE)
     mean, scatter = scatters(rows)
     if change > _UNSETTLED:
         warn(
             f"So many cells are missing that the plug-in estimate had not settled after {_MOST_STEPS:,} EM steps, and "
             'may be singular. Use estimate="posterior", or leave out the emptiest columns.'
         )
-    exact = not np.isnan(fragments.points).any()
+    exact = not np.isnan(incomplete.points).any()
     return CorrelatedNormals(
         columns, True, mean, moments.count, scatter, divisor(rows, estimate == "unbiased"), exact=exact
     )
@@ -168,3 +177,74 @@ def _why_singular(scatter: np.ndarray, count: float, moments: Moments, names: li
         return None
     involved = [name for name, weight in zip(names, vectors[:, 0], strict=True) if abs(weight) > 1e-3]
     return f"the columns {listed(involved)} are collinear in its {count:,.0f} rows"
+
+
+def _log_evidence(scatter: np.ndarray, dof: float, whitener: np.ndarray) -> np.ndarray:
+    """log p(scatter | m) for every strength, up to a constant; `whitener` is the target's."""
+    width, m = len(scatter), _STRENGTHS[:, None]
+    eigenvalues = np.maximum(np.linalg.eigvalsh(whitener @ scatter @ whitener.T), 0)
+    nu = m + width + 1
+    gammas = -special.betaln((nu - np.arange(width)) / 2, dof / 2)
+    return (gammas - dof / 2 * np.log(m) - (nu + dof) / 2 * np.log1p(eigenvalues / m)).sum(axis=1)
+
+
+def _posterior_strength(
+    scatters: np.ndarray, dofs: np.ndarray, targets: np.ndarray, penalty: np.ndarray | float = 0
+) -> float:
+    """The posterior geometric mean of m, which unlike the best m moves smoothly with the data."""
+    log_weight = -0.5 * np.log(_STRENGTHS) - penalty
+    for scatter, dof, whitener in zip(scatters, dofs, whitener_of(targets), strict=True):
+        if dof > 0:
+            log_weight = log_weight + _log_evidence(scatter, dof, whitener)
+    return float(np.exp(special.softmax(log_weight) @ np.log(_STRENGTHS)))
+
+
+def _pooling_penalty(dofs: np.ndarray, to_diagonal: float, width: int) -> np.ndarray:
+    """Laplace's term for integrating the pooled target out. Without it, a large label rewards m for matching itself."""
+    nu = _STRENGTHS[:, None] + width + 1
+    information = to_diagonal + width + 1 + (nu * dofs / (nu + dofs)).sum(axis=1)
+    return width * (width + 1) / 4 * np.log(information)
+
+
+def _reaching_prior(
+    columns: np.ndarray, like: Scatter, moments: Moments, targets: np.ndarray, strength: float, covariances: np.ndarray
+) -> CorrelatedNormals:
+    # Wide enough to reach the farthest label, so that the mean's prior adds under one row's worth of covariance.
+    farthest = np.square(whitener_of(covariances) @ moments.offset[..., None]).sum(axis=1).max()
+    dof = strength + len(columns) + 1
+    return CorrelatedNormals.prior(columns, like, moments.centre, 1 / (1 + farthest), strength * targets, dof)
+
+
+def default_prior(
+    columns: np.ndarray, complete: Scatter, incomplete: IncompleteRows, moments: Moments
+) -> tuple[CorrelatedNormals, dict[str, float]]:
+    """The prior, and its strengths by the names that `details` shows."""
+    shared, diagonal = len(complete.scatter) == 1, np.diag(moments.pooled_variance())[None]
+    widths = np.ones((1, len(columns))) if shared else np.sqrt(moments.narrowing())
+    narrowed = widths[:, :, None] * widths[:, None, :]
+    rows = complete
+    if len(incomplete.y):
+        first = _reaching_prior(columns, complete, moments, diagonal * narrowed, len(columns), diagonal * narrowed)
+        rows = completed(first, complete, incomplete, moments)
+    # Filled-in cells are no evidence, so each scatter is scaled back to the rows that it rests on.
+    share = effective_counts(complete, incomplete) / np.maximum(rows.by_group(rows.count), 1)
+    scatters, dofs = rows.scatter * share[:, None, None], rows.by_group(np.maximum(rows.count - 1, 0)) * share
+
+    to_diagonal = _posterior_strength(scatters.sum(axis=0, keepdims=True), dofs.sum(keepdims=True), diagonal)
+    # The targets come from these same rows, so without caps the posterior would claim to know more than they tell.
+    to_diagonal = min(to_diagonal, _MOST_PER_COLUMN * len(columns))
+    pooled_rows = float(dofs.sum() + to_diagonal)
+    pooled = (scatters.sum(axis=0) + to_diagonal * diagonal) / pooled_rows
+    if shared:
+        return _reaching_prior(columns, rows, moments, diagonal, to_diagonal, pooled), {
+            "shrinkage_to_diagonal": to_diagonal
+        }
+    # The evidence assumes normal rows. Heavy tails make a label's scatter noisier, and also make noise in it cost more.
+    heaviness = float(np.average(moments.heaviness(), weights=moments.count))
+    to_pooled = _posterior_strength(
+        scatters, dofs, pooled * narrowed, _pooling_penalty(dofs, to_diagonal, len(columns))
+    )
+    to_pooled = min(heaviness**2 * to_pooled, pooled_rows)
+    prior = _reaching_prior(columns, rows, moments, pooled * narrowed, to_pooled, pooled * narrowed)
+    borrowed = widths * np.sqrt(to_pooled / pooled_rows)
+    return replace(prior, borrowed=borrowed), {"shrinkage_to_pooled": to_pooled, "shrinkage_to_diagonal": to_diagonal}

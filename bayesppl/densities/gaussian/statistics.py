@@ -5,14 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...data.frames import missing_patterns
-from ...data.layout import Layout, Rows
-from ...kernels.compiling import blocks, core_count, map_blocks
-from ...kernels.label_moments import columns_first, grouped
-from ..contract import State
-from ..factors.factor import Factor
-from ..factors.moments import Moments, block_rows, ratio, relabelled
-from ..factors.product import FactorStatistics
+from ...data import Layout, Rows, missing_patterns
+from ...numerics import blocks, core_count, map_blocks
+from ..base import State
+from ..conjugate import Factor, FactorStatistics, Moments, block_rows, columns_first, grouped, ratio, relabelled
 
 
 def outer_sums(vectors: np.ndarray, n_groups: int) -> np.ndarray:
@@ -62,7 +58,7 @@ class Scatter:
 
 
 @dataclass(frozen=True, eq=False)
-class Fragments:
+class IncompleteRows:
     """Incomplete rows, sorted by label and pattern of missing cells.
 
     Many rows with one label and pattern are replaced by their mean, which carries their count, and by a few vectors
@@ -114,7 +110,7 @@ class GaussianStatistics(FactorStatistics):
     moments: Moments
     #: These two are kept only where columns are correlated.
     complete: Scatter | None = None
-    fragments: Fragments | None = None
+    incomplete: IncompleteRows | None = None
 
     @classmethod
     def of(cls, rows: Rows, n_groups: int | None) -> Self:
@@ -126,12 +122,12 @@ class GaussianStatistics(FactorStatistics):
             return cls(
                 moments,
                 Scatter.of(values, y, moments.mean, n_groups),
-                Fragments(y[:0].copy(), np.ones(0), np.array(values[:0])),
+                IncompleteRows(y[:0].copy(), np.ones(0), np.array(values[:0])),
             )
         partial = np.isnan(values).any(axis=1)
-        fragments = Fragments(y[partial], np.ones(partial.sum()), values[partial]).compressed()
+        incomplete = IncompleteRows(y[partial], np.ones(partial.sum()), values[partial]).compressed()
         values, y = values[~partial], y[~partial]
-        return cls(moments, Scatter.of(values, y, Moments.of(values, y, n_labels).mean, n_groups), fragments)
+        return cls(moments, Scatter.of(values, y, Moments.of(values, y, n_labels).mean, n_groups), incomplete)
 
     def merged(self, other: Self) -> Self:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -139,26 +135,27 @@ class GaussianStatistics(FactorStatistics):
 
     def widened(self, layout: Layout, wider: Layout) -> Self:
         moments, complete = self.moments.widened(layout, wider), self.complete
-        if complete is None or self.fragments is None:
+        if complete is None or self.incomplete is None:
             return type(self)(moments)
         count, mean = (relabelled(part, layout, wider) for part in (complete.count, complete.mean))
         scatter = complete.scatter if len(complete.scatter) == 1 else relabelled(complete.scatter, layout, wider)
-        fragments = replace(self.fragments, y=layout.label_positions(wider)[self.fragments.y])
-        return type(self)(moments, Scatter(count, mean, scatter), fragments)
+        incomplete = replace(self.incomplete, y=layout.label_positions(wider)[self.incomplete.y])
+        return type(self)(moments, Scatter(count, mean, scatter), incomplete)
 
-    def correlated(self, columns: np.ndarray) -> tuple[Scatter, Fragments]:
+    def correlated(self, columns: np.ndarray) -> tuple[Scatter, IncompleteRows]:
         """The complete and incomplete rows over these columns."""
         assert self.complete is not None
-        assert self.fragments is not None
-        return self.complete.take(columns), self.fragments.take(columns)
+        assert self.incomplete is not None
+        return self.complete.take(columns), self.incomplete.take(columns)
 
     def summary_for(self, factor: Factor) -> Any:
         return self.moments.take(factor.columns) if self.complete is None else self.correlated(factor.columns)
 
     def state(self) -> State:
-        return {name: vars(part) for name, part in vars(self).items() if part is not None}
+        parts = {"moments": self.moments, "complete": self.complete, "fragments": self.incomplete}
+        return {name: vars(part) for name, part in parts.items() if part is not None}
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        kinds = {"moments": Moments, "complete": Scatter, "fragments": Fragments}
-        return cls(**{name: kinds[name](**part) for name, part in state.items()})
+        kinds = {"moments": Moments, "complete": Scatter, "fragments": IncompleteRows}
+        return cls(*(kinds[name](**part) for name, part in state.items()))

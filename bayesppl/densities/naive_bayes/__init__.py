@@ -1,5 +1,3 @@
 """Naive Bayes over mixed columns."""
 
 from .family import NaiveBayes
-
-__all__ = ["NaiveBayes"]

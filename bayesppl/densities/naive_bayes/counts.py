@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from ...kernels.bayes_formula import log_of
-from ..factors.factor import Factor, Theta, no_leave_one_out
-from ..factors.moments import Moments, ratio
-from .levels import log_dirichlet, require_proper
+from ...numerics import log_of
+from ..conjugate import Factor, Moments, Theta, no_leave_one_out, ratio
+from .categoricals import log_dirichlet, require_proper
 
 COUNT_SUPPORT = "a whole number, 0 or more"
 
@@ -122,7 +121,7 @@ class Poissons(_Counts):
 
 
 @dataclass(frozen=True, eq=False)
-class Words(_Counts):
+class Multinomial(_Counts):
     """One multinomial, given each row's total over its observed columns. The predictive is Dirichlet-multinomial."""
 
     #: (label, column). A plug-in holds raw counts.

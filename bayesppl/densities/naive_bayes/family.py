@@ -1,4 +1,4 @@
-"""The naive Bayes family."""
+"""The naive Bayes family, and how it settles each column's kind."""
 
 import numbers
 from collections.abc import Mapping
@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...data.columns import Column
-from ...data.frames import find_column
-from ...data.layout import Layout, Rows
+from ...data import Column, Layout, Rows, find_column
 from ...errors import InputError, require_choice, require_memory
-from ..contract import Options, Posterior, State, Statistics, SummarisedDensity
-from ..factors.factor import Factor, require_cells
-from ..factors.normals import IndependentNormals
-from ..factors.product import ProductPosterior
-from .counts import Poissons, Words
-from .kinds import KINDS, settle_kinds
-from .levels import Levels
+from ..base import Options, Posterior, State, Statistics, SummarisedDensity
+from ..conjugate import Factor, IndependentNormals, Moments, ProductPosterior, ratio, require_cells
+from .categoricals import Categoricals
+from .counts import Multinomial, Poissons
 from .log_normals import LogNormals
 from .statistics import NaiveStatistics
 
@@ -26,11 +21,18 @@ from .statistics import NaiveStatistics
 _FACTORS: dict[type[Factor], tuple[str, ...]] = {
     IndependentNormals: ("normal",),
     LogNormals: ("lognormal",),
-    Levels: ("categorical", "binary"),
+    Categoricals: ("categorical", "binary"),
     Poissons: ("count",),
-    Words: ("multinomial",),
+    Multinomial: ("multinomial",),
 }
 _TABLES_HELD = 12
+KINDS = ("normal", "categorical", "binary", "count", "lognormal", "multinomial")
+
+#: Fewer cells than this may take just two values, or look Poisson, by chance.
+_FEWEST_FOR_BINARY = 10
+_FEWEST_FOR_COUNT = 20
+#: How far, on average, the labels' variances may be from their means in a column inferred to be Poisson.
+_DISPERSION_SLACK = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,25 +130,25 @@ class NaiveBayes(SummarisedDensity):
         """The factor after training, and its prior."""
         moments, plug_in = statistics.moments.take(columns), estimate != "posterior"
         smoothing = 0.0 if plug_in else float(self.smoothing)
-        if factor is Levels:
+        if factor is Categoricals:
             numeric = np.diff(statistics.starts)[columns] == 0
             sizes = np.where(numeric, 2, np.diff(statistics.starts)[columns])
             origin, step = (
                 np.where(numeric, moments.lowest, 0.0),
                 np.where(numeric, moments.highest - moments.lowest, 1.0),
             )
-            levels = Levels(
+            levels = Categoricals(
                 columns, plug_in, np.full((layout.n_labels, sizes.sum()), smoothing), sizes, origin, step, numeric
             )
             return replace(levels, concentration=smoothing + statistics.summary_for(levels)), levels
-        prior: Words | Poissons | IndependentNormals
-        if factor is Words:
+        prior: Multinomial | Poissons | IndependentNormals
+        if factor is Multinomial:
             if len(columns) < 2:
                 raise InputError(
                     f'Column {layout.names[columns[0]]!r} is the only "multinomial" one that varies, so it holds no '
                     'evidence. Give that kind to every word\'s column, or use "count".'
                 )
-            prior = Words.prior(columns, moments, statistics.lengths, smoothing, plug_in)
+            prior = Multinomial.prior(columns, moments, statistics.lengths, smoothing, plug_in)
         elif issubclass(factor, IndependentNormals):
             if plug_in:
                 return factor.estimated(columns, moments, layout, estimate), None
@@ -162,3 +164,31 @@ class NaiveBayes(SummarisedDensity):
 
     def _settings(self) -> dict[str, Any]:
         return {"smoothing": float(self.smoothing), "kinds": self.kinds}
+
+
+def settle_kinds(declared: np.ndarray, statistics: NaiveStatistics, layout: Layout) -> np.ndarray:
+    """A kind for every column, or "constant"."""
+    moments, n_levels = statistics.moments, np.diff(statistics.starts)
+    whole, cells = np.array([column.integer for column in layout.columns]), moments.count.sum(axis=0)
+    from_zero = whole & (moments.lowest == 0)
+    two_valued = ~moments.between & ((cells >= _FEWEST_FOR_BINARY) | (from_zero & (moments.highest == 1)))
+    poisson = from_zero & (cells >= _FEWEST_FOR_COUNT) & (_dispersion_gap(moments) <= _DISPERSION_SLACK)
+    inferred = np.select(
+        [n_levels > 2, (n_levels > 0) | two_valued, poisson], ["categorical", "binary", "count"], "normal"
+    )
+    if len(wrong := np.flatnonzero((declared == "binary") & (moments.between | (n_levels > 2)))):
+        raise InputError(
+            f'Column {layout.names[wrong[0]]!r} has more than two values, so it cannot be "binary". Use "categorical".'
+        )
+    varying = moments.varying(layout.names)
+    for at in statistics.categorical:
+        varying[at] = statistics.table(at).any(axis=0).sum() > 1
+    return np.where(varying, np.where(declared == "", inferred, declared), "constant")
+
+
+def _dispersion_gap(moments: Moments) -> np.ndarray:
+    """The mean over rows of |variance / mean − 1| in the row's label. Poisson is overconfident where that is large."""
+    expected = np.maximum(moments.count - 1, 0) * moments.mean
+    with np.errstate(over="ignore", invalid="ignore"):
+        gaps = ratio(np.abs(moments.squares - expected), moments.mean)
+    return ratio(gaps.sum(axis=0), moments.within_dof)

@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..factors.factor import Theta
-from ..factors.normals import IndependentNormals
+from ..conjugate import IndependentNormals, Theta
 
 POSITIVE_SUPPORT = "positive"
 #: The predictive's t tails reach beyond what exp can hold.

@@ -5,14 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...data.layout import Layout, Rows
-from ...errors import listed
-from ..contract import State
-from ..factors.factor import Factor
-from ..factors.moments import Moments
-from ..factors.product import FactorStatistics, unsupported_cells
-from .counts import COUNT_SUPPORT, Words, not_counts
-from .levels import Levels
+from ...data import Layout, Rows
+from ...wording import listed
+from ..base import State
+from ..conjugate import Factor, FactorStatistics, Moments, unsupported_cells
+from .categoricals import Categoricals
+from .counts import COUNT_SUPPORT, Multinomial, not_counts
 from .log_normals import POSITIVE_SUPPORT
 
 
@@ -84,10 +82,10 @@ class NaiveStatistics(FactorStatistics):
         return np.column_stack([count - high, high]) + 0.0
 
     def summary_for(self, factor: Factor) -> Any:
-        if isinstance(factor, Levels):
+        if isinstance(factor, Categoricals):
             return np.hstack([self.table(at) for at in factor.columns])
         moments = self.moments.take(factor.columns)
-        return Words.totals(moments) if isinstance(factor, Words) else moments
+        return Multinomial.totals(moments) if isinstance(factor, Multinomial) else moments
 
     def state(self) -> State:
         return vars(self) | {"moments": vars(self.moments), "lengths": vars(self.lengths)}

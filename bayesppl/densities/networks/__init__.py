@@ -1,1 +1,5 @@
-"""What the semi-naive Bayes and network families share: bins, graphs, conditional tables and exact inference."""
+"""`SPODE`, `TAN`, `AODE`, `BayesNet` and BIF files: bins, graphs, conditional tables and exact inference."""
+
+from .bayes_net import BayesNet
+from .bif import KnownNetwork, known_network, read_nodes
+from .families import AODE, SPODE, TAN

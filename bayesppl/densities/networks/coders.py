@@ -2,15 +2,17 @@
 
 A network models the codes. Inside a bin, a numeric column has one shape for all labels, so that shape moves no
 probability; it makes the density a proper one, for `simulate` and `typicality`.
+
+A cut is the position of a distinct value: it falls between that value and the next.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import xlogy
 
-from ...data.columns import Column
-from .cut_points import quantile_cuts, supervised_cuts
+from ...data import Column
 
 #: A column with no more distinct values than this is taken to have those values only.
 _FEW_VALUES = 8
@@ -20,10 +22,14 @@ _INTO_GAP = 0.5 + 2**0.5 / 1000
 #: Beyond the range, P(excess > z) = (1 + z / scale)^−power. That is nearly exponential close by, yet no distance makes
 #: the log density so large that it swamps the differences between labels. The scale is in widths of the outer piece.
 _TAIL_POWER, _TAIL_WIDTHS = 20, 5
+_MOST_CANDIDATES = 4096
+_MOST_HALVINGS = 5
+#: With this many rows for each label, a column that the labels do not cut gets four bins instead of two.
+_AMPLE_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class LevelCoder:
     size: int
 
     def encode(self, cells: np.ndarray) -> np.ndarray:
@@ -34,7 +40,7 @@ class Levels:
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class ConstantCoder:
     """A column that never varied in training, which has no influence whatever a new row holds."""
 
     value: float | None
@@ -138,8 +144,13 @@ def _log_stretch(distance: np.ndarray, scale: Any) -> np.ndarray:
     return np.log(scale + distance) - np.log(scale)
 
 
-type Coder = Levels | Constant | Atoms | Histogram
-KINDS: dict[str, type[Coder]] = {"levels": Levels, "constant": Constant, "atoms": Atoms, "histogram": Histogram}
+type Coder = LevelCoder | ConstantCoder | Atoms | Histogram
+CODERS: dict[str, type[Coder]] = {
+    "levels": LevelCoder,
+    "constant": ConstantCoder,
+    "atoms": Atoms,
+    "histogram": Histogram,
+}
 
 
 def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | None) -> Coder:
@@ -147,14 +158,14 @@ def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | No
     present = ~np.isnan(cells)
     cells, y = cells[present], y[present]
     if not len(cells):
-        return Constant(None)
+        return ConstantCoder(None)
     if column.categorical:
-        return Levels(column.n_levels) if cells.min() < cells.max() else Constant(float(cells[0]))
+        return LevelCoder(column.n_levels) if cells.min() < cells.max() else ConstantCoder(float(cells[0]))
     ranked = np.sort(cells)
     # Values that differ only by rounding, such as 0.3 and 0.1 + 0.2, are one value.
     before_gap = np.flatnonzero(np.diff(ranked) > 2 * np.spacing(np.abs(ranked[1:])))
     if not len(before_gap):
-        return Constant(float(ranked[0]))
+        return ConstantCoder(float(ranked[0]))
     counts = np.diff(before_gap, prepend=-1, append=len(ranked) - 1)
     gaps = ranked[before_gap] + _INTO_GAP * (ranked[before_gap + 1] - ranked[before_gap])
     few = len(counts) <= min(_FEW_VALUES, len(cells) / 2)
@@ -177,3 +188,49 @@ def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | No
 
 def _shares(rows: np.ndarray, bin_of_piece: np.ndarray) -> np.ndarray:
     return rows / np.bincount(bin_of_piece, rows)[bin_of_piece]
+
+
+def quantile_cuts(counts: np.ndarray, n_bins: int) -> np.ndarray:
+    """The cuts nearest to equal shares, given how many rows hold each distinct value. Ties are never split."""
+    if len(counts) <= n_bins:
+        return np.arange(len(counts) - 1)
+    below = np.cumsum(counts)[:-1]
+    wanted = counts.sum() * np.arange(1, n_bins) / n_bins
+    return np.unique(np.searchsorted((below[:-1] + below[1:]) / 2, wanted))
+
+
+def supervised_cuts(counts: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Fayyad and Irani's cuts by minimum description length, given the labels in the order of the values.
+
+    That test finds none on a small table, or in a column that matters only together with another. Such a column is
+    cut at its quantiles, so that it is not thrown away.
+    """
+    candidates = quantile_cuts(counts, _MOST_CANDIDATES)
+    n_labels = int(y.max()) + 1
+    piece = np.repeat(np.searchsorted(candidates, np.arange(len(counts))), counts)
+    table = np.bincount(piece * n_labels + y, minlength=(len(candidates) + 1) * n_labels).reshape(-1, n_labels)
+    if accepted := _halve(table, _MOST_HALVINGS):
+        return candidates[accepted]
+    return quantile_cuts(counts, 4 if len(y) >= _AMPLE_ROWS * np.count_nonzero(table.sum(axis=0)) else 2)
+
+
+def _halve(table: np.ndarray, depth: int) -> list[int]:
+    if len(table) < 2 or depth == 0:
+        return []
+    whole, below = table.sum(axis=0), table.cumsum(axis=0)[:-1]
+    at = int(np.argmin(np.round(_code_length(below) + _code_length(whole - below), 9)))
+    parts = np.stack([whole, below[at], whole - below[at]])
+    lengths, labels, sign = _code_length(parts), np.count_nonzero(parts, axis=1), np.array([1, -1, -1])
+    # log(3^k − 2), without overflow.
+    choices = labels[0] * np.log(3) + np.log1p(-2 * 3.0 ** -labels[0])
+    price = np.log(whole.sum() - 1) + choices - sign @ (labels * lengths / parts.sum(axis=1))
+    if sign @ lengths <= price + 1e-9:
+        return []
+    above = _halve(table[at + 1 :], depth - 1)
+    return [*_halve(table[: at + 1], depth - 1), at, *(at + 1 + cut for cut in above)]
+
+
+def _code_length(counts: np.ndarray) -> np.ndarray:
+    """Rows times the entropy of their labels, in nats."""
+    rows = counts.sum(axis=-1)
+    return xlogy(rows, rows) - xlogy(counts, counts).sum(axis=-1)

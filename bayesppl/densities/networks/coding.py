@@ -1,17 +1,22 @@
-"""Whole rows as the codes of a network's nodes."""
+"""Whole rows as the codes of a network's nodes, and how strongly two nodes depend on each other."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import xlogy
 
-from ...data.layout import Layout, Rows
-from ..contract import State
-from .coders import KINDS, Atoms, Coder, Histogram, learn_coder
+from ...data import Layout, Rows
+from ...errors import require_memory
+from ...numerics import kernel, map_blocks
+from ...wording import listed
+from ..base import State
+from .coders import CODERS, Atoms, Coder, Histogram, learn_coder
 
 #: A parent starves a child if, in a label where the child has at least the fewest rows, it comes with less than
 #: this share of them and with less than enough.
 _FEWEST_ROWS, _LEAST_SHARE, _ENOUGH_ROWS = 10, 1 / 3, 100
+_BLOCK_COUNTS = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +63,12 @@ class Coding:
         return values
 
     def state(self) -> list[State]:
-        names = {kind: name for name, kind in KINDS.items()}
+        names = {kind: name for name, kind in CODERS.items()}
         return [{"kind": names[type(coder)], "fields": dict(vars(coder))} for coder in self.coders]
 
     @classmethod
     def restored(cls, state: list[State]) -> Self:
-        return cls(tuple(KINDS[saved["kind"]](**saved["fields"]) for saved in state))
+        return cls(tuple(CODERS[saved["kind"]](**saved["fields"]) for saved in state))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,3 +105,68 @@ class CodedRows:
             rows, together = present.sum(axis=0), present[:, incomplete].T @ present
             starves[incomplete] |= (rows >= _FEWEST_ROWS) & (together < np.minimum(_LEAST_SHARE * rows, _ENOUGH_ROWS))
         return starves
+
+
+def log_likelihood_gains(rows: CodedRows) -> tuple[np.ndarray, np.ndarray]:
+    """What an edge between two columns adds to the log likelihood, and the n rows that have both: (column, column).
+
+    The gain is n · I(one; other | label), in nats.
+    """
+    sizes, n_labels, n_rows = rows.sizes, rows.layout.n_labels, len(rows.y)
+    remedy = "Leave out some columns or merge rare levels, or use bp.NaiveBayes."
+    require_memory(3 * len(sizes) ** 2, f"Comparing {len(sizes):,} columns in pairs", remedy)
+    largest = np.argsort(-sizes, kind="stable")[:2]
+    require_memory(
+        2.0 * n_labels * np.prod(sizes[largest], dtype=float),
+        f"The table of {listed(rows.layout.names[at] for at in largest)} ({listed(sizes[largest])} levels) by label",
+        remedy,
+    )
+    columns, counts = np.ascontiguousarray(rows.codes[:, :-1].T), np.arange(n_rows + 1)
+    n_log_n = xlogy(counts, counts)
+    gains, shared = np.zeros((2, len(sizes), len(sizes)))
+
+    def compare(part: slice) -> None:
+        for one in range(part.start, part.stop):
+            pair_information(columns, rows.y, n_labels, sizes, n_log_n, one, gains, shared)
+
+    map_blocks(compare, len(sizes), _BLOCK_COUNTS // (n_rows * len(sizes)))
+    # Rounded, so that the order of the columns breaks ties, and not the order of a sum.
+    return np.round(gains, 7, out=gains), shared
+
+
+@kernel
+def pair_information(
+    columns: np.ndarray,
+    y: np.ndarray,
+    n_labels: int,
+    sizes: np.ndarray,
+    n_log_n: np.ndarray,
+    one: int,
+    information: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    """Between column `one` and each earlier one: rows · I(one; other | label), over the `rows` that have both."""
+    for other in range(one):
+        # Position 0 of each axis takes the missing cells, so that counting needs no branch.
+        counts = np.zeros((n_labels, sizes[one] + 1, sizes[other] + 1), np.int64)
+        for row in range(len(y)):
+            counts[y[row], columns[one, row] + 1, columns[other, row] + 1] += 1
+        total, seen = 0.0, 0
+        for label in range(n_labels):
+            in_label = 0
+            for first in range(1, sizes[one] + 1):
+                margin = 0
+                for second in range(1, sizes[other] + 1):
+                    total += n_log_n[counts[label, first, second]]
+                    margin += counts[label, first, second]
+                total -= n_log_n[margin]
+                in_label += margin
+            for second in range(1, sizes[other] + 1):
+                margin = 0
+                for first in range(1, sizes[one] + 1):
+                    margin += counts[label, first, second]
+                total -= n_log_n[margin]
+            total += n_log_n[in_label]
+            seen += in_label
+        information[one, other] = information[other, one] = max(total, 0.0)
+        rows[one, other] = rows[other, one] = seen

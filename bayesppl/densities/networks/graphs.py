@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from ...data.layout import Layout
-from ...errors import InputError, listed, require_memory
-from ...kernels.compiling import blocks
-from ...kernels.network_elimination import TINY
-from ...kernels.network_tables import cells_of
-from ..contract import State
+from ...data import Layout
+from ...errors import InputError, require_memory
+from ...numerics import blocks, kernel
+from ...wording import listed
+from ..base import State
 
+#: The least positive entry of a table. Elimination takes it as the base of its exponents.
+TINY = 2.0**-256
 #: Counting and normalising hold about this many numbers for each cell.
 _COPIES = 8
 _BLOCK_CELLS = 1_000_000
@@ -146,3 +147,20 @@ def normalised(weights: np.ndarray, distributions: np.ndarray) -> np.ndarray:
     weights = np.where(np.bincount(distributions, weights)[distributions] > 0, weights, 1.0)
     shares = weights / np.bincount(distributions, weights)[distributions]
     return np.where(shares > 0, np.maximum(shares, TINY), 0.0)
+
+
+@kernel
+def cells_of(
+    codes: np.ndarray, y: np.ndarray, scope: np.ndarray, stride: np.ndarray, offset: np.ndarray, labelled: np.ndarray
+) -> np.ndarray:
+    """The cell that each row falls into, as (row, table); −1 where it lacks one of the table's nodes."""
+    cells = np.empty((len(codes), len(offset)), np.int64)
+    for row in range(len(codes)):
+        for table in range(len(offset)):
+            cell, complete = offset[table] + y[row] * labelled[table], True
+            for place in range(scope.shape[1]):
+                code = codes[row, scope[table, place]]
+                cell += code * stride[table, place]
+                complete &= code >= 0
+            cells[row, table] = cell if complete else -1
+    return cells

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from ...data.layout import Rows
+from ...data import Rows
 from ...errors import require_memory
-from ...kernels.bayes_formula import log_of
-from ...kernels.network_elimination import TINY
-from ..contract import Options, State
+from ...numerics import log_of
+from ..base import Options, State
 from .coding import CodedRows, Coding
-from .declaration import as_dataset, cells_of_trace, declare
-from .graphs import Graphs, normalised
-from .inference import log_joint
+from .elimination import log_joint
+from .graphs import TINY, Graphs, normalised
+from .model import as_dataset, cells_of_trace, declare_tables
 from .network import Network
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ class LearnedNetwork(Network):
         return as_dataset(self.graphs, cells[None]), values
 
     def model(self) -> "pm.Model | None":
-        return declare(self.graphs, self.counts, self.smoothing)
+        return declare_tables(self.graphs, self.counts, self.smoothing)
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
         """The structure and the bins stay those of all rows.

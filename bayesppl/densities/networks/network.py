@@ -1,23 +1,27 @@
 """A network with given tables: scoring and simulating rows."""
 
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ...kernels.compiling import blocks
-from ..contract import Posterior, State
+from ...errors import require_memory
+from ...numerics import blocks, kernel
+from ...wording import listed
+from ..base import Posterior, State
 from .coding import Coding
-from .declaration import as_dataset
+from .elimination import elimination_order, log_joint
 from .graphs import Graphs
-from .inference import log_joint
-from .sampling import sample_codes
+from .model import as_dataset
 
 _BLOCK_CELLS = 4_000_000
 #: Draws are scored a batch at a time, few enough that their tables stay near the processor.
 _BATCH_DRAWS, _BATCH_CELLS = 128, 2**23
 _AFFORDABLE_PRODUCTS = 500_000_000
+#: The nodes of a table's axes, in increasing order, and the table.
+type NodeTable = tuple[list[int], np.ndarray]
 
 
 class Network(Posterior):
@@ -122,3 +126,79 @@ class Network(Posterior):
     def _require_draws(self) -> None:
         if not self.n_draws:
             raise self.lacks("has no posterior draws", 'Fit with estimate="posterior".')
+
+
+def sample_codes(graphs: Graphs, tables: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One row of codes for each label position in `y`, each from a graph chosen at random."""
+    y = np.array(y, dtype=np.int64)
+    codes = np.tile(np.where(graphs.sizes > 1, -1, 0).astype(np.int32), (len(y), 1))
+    if graphs.has_label_table:
+        _sample_ancestors(graphs, tables, codes, y, rng)
+    arrays = graphs.sizes, graphs.scope, graphs.stride, graphs.offset, graphs.labelled, graphs.order
+    sample_forward(codes, y, rng.integers(len(graphs), size=len(y)), rng.random(codes.shape), *arrays, tables)
+    return codes
+
+
+def _sample_ancestors(
+    graphs: Graphs, tables: np.ndarray, codes: np.ndarray, y: np.ndarray, rng: np.random.Generator
+) -> None:
+    """The label is evidence about its ancestors. Sum them out one by one, then sample them in the reverse order."""
+    order = elimination_order(graphs, 0, graphs.sizes > 1).tolist()
+    sizes = [*graphs.sizes[:-1].tolist(), graphs.layout.n_labels]
+    factors = [_factor(graphs, tables, node) for node in [*order, graphs.label]]
+    conditionals = []
+    for node in order:
+        touching = [factor for factor in factors if node in factor[0]]
+        factors = [factor for factor in factors if node not in factor[0]]
+        axes = sorted({axis for scope, _ in touching for axis in scope})
+        require_memory(
+            2 * math.prod(sizes[axis] for axis in axes),
+            f"Simulating {listed(graphs.names[axis] for axis in axes)} together",
+            "Use a network with fewer edges above the target.",
+        )
+        joint = np.ones(())
+        for scope, table in touching:
+            joint = joint * table.reshape([sizes[axis] if axis in scope else 1 for axis in axes])
+            joint /= joint.max()
+        running = np.moveaxis(joint, axes.index(node), -1).cumsum(axis=-1)
+        given = [axis for axis in axes if axis != node]
+        factors.append((given, running[..., -1]))
+        conditionals.append((node, given, running))
+    for node, given, running in reversed(conditionals):
+        mass = running[tuple(y if axis == graphs.label else codes[:, axis] for axis in given)]
+        codes[:, node] = (mass[..., :-1] <= (rng.random(len(y)) * mass[..., -1])[:, None]).sum(axis=1)
+
+
+def _factor(graphs: Graphs, tables: np.ndarray, node: int) -> NodeTable:
+    axes = graphs.axes(0, node)
+    return sorted(axes), graphs.table(tables, 0, node).transpose(np.argsort(axes))
+
+
+@kernel
+def sample_forward(
+    codes: np.ndarray,
+    y: np.ndarray,
+    graph_of_row: np.ndarray,
+    uniform: np.ndarray,
+    sizes: np.ndarray,
+    scope: np.ndarray,
+    stride: np.ndarray,
+    offset: np.ndarray,
+    labelled: np.ndarray,
+    order: np.ndarray,
+    tables: np.ndarray,
+) -> None:
+    """Fill each missing code, parents first, by inverting its table at `uniform`."""
+    for row in range(len(codes)):
+        graph = graph_of_row[row]
+        for at in range(order.shape[1]):
+            node = order[graph, at]
+            if codes[row, node] < 0:
+                cell = offset[graph, node] + y[row] * labelled[graph, node]
+                for place in range(1, scope.shape[2]):
+                    cell += codes[row, scope[graph, node, place]] * stride[graph, node, place]
+                level, mass = 0, tables[cell]
+                while mass <= uniform[row, node] and level < sizes[node] - 1:
+                    level += 1
+                    mass += tables[cell + level * stride[graph, node, 0]]
+                codes[row, node] = level

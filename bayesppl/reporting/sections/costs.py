@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...data.labels import positions_of
-from ...decisions.minimax import Minimax
-from ...decisions.neyman_pearson import NeymanPearson
-from ...estimate import Estimate
-from ...plot.style import short
-from ..blocks import Cell, Concern, Headline, Picture, Section, Table
+from ...data import positions_of
+from ...decisions import Minimax, NeymanPearson
+from ...results import Estimate
+from ...wording import amount, bracketed, counted, cut_short, name, percent, short, span
+from ..blocks import Cell, Concern, Headline, Picture, Section, Table, with_interval
 from ..charts import interval_chart
-from ..judged import PROB, Judged
-from ..wording import amount, bracketed, counted, cut_short, name, percent, span, with_interval
+from ..context import PROB, ReportContext
 
 _MOST_BASELINES = 6
 #: A gap must be this sure, and this large against the loss, before it becomes a concern.
@@ -20,38 +18,38 @@ _SURE = 0.998
 _LARGE = 0.1
 
 
-def costs(judged: Judged) -> Section:
-    evaluation, section = judged.evaluation, Section("What it costs")
-    write, unit = (percent, "error rate") if judged.counts_errors else (amount, "loss per row")
+def costs(context: ReportContext) -> Section:
+    evaluation, section = context.evaluation, Section("What it costs")
+    write, unit = (percent, "error rate") if context.counts_errors else (amount, "loss per row")
     realised, expected = evaluation.risk, evaluation.expected_risk
-    unpriced = int(np.isnan(judged.outcome.loss).sum())
+    unpriced = int(np.isnan(context.outcome.loss).sum())
     if np.isnan(realised.value):
         section.opening.append("Its cost is unknown, because it decided none of the rows.")
         section.concerns.append(Concern("alarm", "Every row was set aside or ruled out, so nothing could be judged."))
         return section
 
-    rows = counted(len(judged) - unpriced) + " that it decided" * bool(unpriced)
+    rows = counted(len(context) - unpriced) + " that it decided" * bool(unpriced)
     figure = write(realised.value) + bracketed(realised, write)
-    result = f"its error rate was {figure}" if judged.counts_errors else f"the loss per row was {figure}"
+    result = f"its error rate was {figure}" if context.counts_errors else f"the loss per row was {figure}"
     section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
     section.headlines += [
         Headline(f"Realised {unit}", with_interval(realised, write)),
         Headline("Expected by the model", with_interval(expected, write)),
     ]
-    _compare_with_expected(judged, section, write)
+    _compare_with_expected(context, section, write)
 
     lines = [("This policy, realised", realised), ("This policy, expected", expected)]
-    baselines = _baselines(judged)
+    baselines = _baselines(context)
     for action, (estimate, _) in baselines.items():
-        lines.append((f"Always {name(judged.outcome.actions[action])}", estimate))
-    if allowed := [action for action in baselines if action not in _limited(judged)]:
-        _compare_with_baseline(judged, section, write, allowed[0], *baselines[allowed[0]])
-    over = [False, False, *(action in _limited(judged) for action in baselines)]
+        lines.append((f"Always {name(context.outcome.actions[action])}", estimate))
+    if allowed := [action for action in baselines if action not in _limited(context)]:
+        _compare_with_baseline(context, section, write, allowed[0], *baselines[allowed[0]])
+    over = [False, False, *(action in _limited(context) for action in baselines)]
     table: list[list[str | Cell]] = [
         [Cell(title, "over its limit" * beyond), write(estimate.value), span(estimate, write)]
         for (title, estimate), beyond in zip(lines, over, strict=True)
     ]
-    note = cut_short(len(baselines), int((~np.isnan(judged.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
+    note = cut_short(len(baselines), int((~np.isnan(context.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
     if unpriced:
         note += f"Every line leaves out the {counted(unpriced)} with no action, or set aside at no stated cost."
         section.opening.append(f"That leaves out {counted(unpriced)} with no action or no stated cost.")
@@ -60,7 +58,7 @@ def costs(judged: Judged) -> Section:
         unit,
         stressed=2,
         mark=realised.value,
-        percent=judged.counts_errors,
+        percent=context.counts_errors,
     )
     section.blocks += [
         Table(
@@ -78,15 +76,15 @@ def costs(judged: Judged) -> Section:
     return section
 
 
-def _difference(judged: Judged, gaps: np.ndarray, prob: float) -> Estimate:
+def _difference(context: ReportContext, gaps: np.ndarray, prob: float) -> Estimate:
     """The mean of a paired difference in loss."""
     reach = float(np.nanmax(np.abs(gaps)))
-    return judged.outcome.sample.mean(gaps, -reach, reach, prob)
+    return context.outcome.sample.mean(gaps, -reach, reach, prob)
 
 
-def _compare_with_expected(judged: Judged, section: Section, write: Callable[[float], str]) -> None:
-    outcome, realised, expected = judged.outcome, judged.evaluation.risk.value, judged.evaluation.expected_risk.value
-    excess = _difference(judged, outcome.loss - outcome.expected_loss, _SURE)
+def _compare_with_expected(context: ReportContext, section: Section, write: Callable[[float], str]) -> None:
+    outcome, realised, expected = context.outcome, context.evaluation.risk.value, context.evaluation.expected_risk.value
+    excess = _difference(context, outcome.loss - outcome.expected_loss, _SURE)
     if excess.lower > 0 and excess.value > _LARGE * abs(expected):
         text = (
             f"The model is too hopeful: it expected {write(expected)} where the rows gave {write(realised)}, "
@@ -97,9 +95,9 @@ def _compare_with_expected(judged: Judged, section: Section, write: Callable[[fl
         section.passed.append("the realised loss is within chance of what the model expected")
 
 
-def _baselines(judged: Judged) -> dict[int, tuple[Estimate, np.ndarray]]:
+def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]:
     """The cheapest fixed actions, each with its mean loss and its losses, on the rows that the policy's risk covers."""
-    outcome = judged.outcome
+    outcome = context.outcome
     priced = ~np.isnan(outcome.loss)
     weight = outcome.weight * priced
     if len(outcome.table) == 1:
@@ -116,24 +114,29 @@ def _baselines(judged: Judged) -> dict[int, tuple[Estimate, np.ndarray]]:
     return baselines
 
 
-def _limited(judged: Judged) -> list[int]:
-    limits = getattr(judged.rule._inner, "max_share", None) or {}
-    return list(positions_of([action for action, share in limits.items() if share < 1], judged.outcome.actions))
+def _limited(context: ReportContext) -> list[int]:
+    limits = getattr(context.rule._inner, "max_share", None) or {}
+    return list(positions_of([action for action, share in limits.items() if share < 1], context.outcome.actions))
 
 
 def _compare_with_baseline(
-    judged: Judged, section: Section, write: Callable[[float], str], action: int, baseline: Estimate, losses: np.ndarray
+    context: ReportContext,
+    section: Section,
+    write: Callable[[float], str],
+    action: int,
+    baseline: Estimate,
+    losses: np.ndarray,
 ) -> None:
-    always = f"choosing {name(judged.outcome.actions[action])}"
-    saving = _difference(judged, losses - judged.outcome.loss, PROB)
+    always = f"choosing {name(context.outcome.actions[action])}"
+    saving = _difference(context, losses - context.outcome.loss, PROB)
     sentence = f"Always {always}, the best single action, would give {write(baseline.value)}"
-    if not judged.counts_errors and saving.value > 0:
+    if not context.counts_errors and saving.value > 0:
         sentence += f", an estimated {write(saving.value)} more per row{bracketed(saving, write)}"
     section.opening.append(f"{sentence}.")
     section.headlines.append(
-        Headline(f"Always {short(judged.outcome.actions[action])}", with_interval(baseline, write))
+        Headline(f"Always {short(context.outcome.actions[action])}", with_interval(baseline, write))
     )
-    if isinstance(judged.rule._inner, NeymanPearson | Minimax):
+    if isinstance(context.rule._inner, NeymanPearson | Minimax):
         return  # They give up mean loss on purpose.
     if saving.upper < 0:
         section.concerns.append(Concern("alarm", f"The policy does worse than always {always}."))

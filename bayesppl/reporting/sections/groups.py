@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from ...data.labels import in_order, positions_of
-from ...decisions.neyman_pearson import NeymanPearson
-from ..blocks import Cell, Concern, Picture, Section, Table
+from ...data import in_order, positions_of
+from ...decisions import NeymanPearson
+from ...wording import amount, joined, name, percent, stated
+from ..blocks import MOST_LISTED, Cell, Concern, Picture, Section, Table, with_interval
 from ..charts import interval_chart
-from ..judged import Judged
-from ..wording import MOST_LISTED, amount, joined, name, percent, stated, with_interval
+from ..context import ReportContext
 from .promise import exact_rate, verdict_on
 
 _MOST_VALUES = 12
@@ -19,18 +19,18 @@ _BANDS = 5
 _MOST_SHARES = 4
 
 
-def groups(judged: Judged, column: str) -> Section:
-    section, outcome, rule = Section(f"Rates by {name(column)}"), judged.outcome, judged.rule._inner
-    write, unit = (percent, "Error rate") if judged.counts_errors else (amount, "Loss per row")
+def groups(context: ReportContext, column: str) -> Section:
+    section, outcome, rule = Section(f"Rates by {name(column)}"), context.outcome, context.rule._inner
+    write, unit = (percent, "Error rate") if context.counts_errors else (amount, "Loss per row")
     actions = outcome.actions if len(outcome.actions) <= _MOST_SHARES else ()
     header = [name(column), "Rows", unit, "Expected", *(f"Action: {name(action)}" for action in actions)]
     # With two labels, each one's own error rate shows what a group's overall rate hides.
     missable = outcome.labels if len(outcome.labels) == 2 and (outcome.action_labels >= 0).sum() == 2 else ()
     header += [f"{name(label)} missed" for label in missable]
     rows, risks, violated = [], [], []
-    titles, codes = _grouping(judged.frame[column])
+    titles, codes = _grouping(context.frame[column])
     for code, title in enumerate(titles):
-        group = judged.evaluation._subset(np.flatnonzero(codes == code))
+        group = context.evaluation._subset(np.flatnonzero(codes == code))
         own = group._outcome
         row: list[str | Cell] = [
             title,
@@ -54,8 +54,8 @@ def groups(judged: Judged, column: str) -> Section:
         "Groups can differ in their true labels as well as in how they are treated. Small groups have wide intervals."
     )
     section.blocks.append(Table("Each group", header, rows, note))
-    if not np.isnan(overall := judged.evaluation.risk.value):
-        chart = interval_chart(risks, unit.lower(), stressed=len(risks), mark=overall, percent=judged.counts_errors)
+    if not np.isnan(overall := context.evaluation.risk.value):
+        chart = interval_chart(risks, unit.lower(), stressed=len(risks), mark=overall, percent=context.counts_errors)
         section.blocks.append(Picture(f"{unit} by group", chart, "The dotted line is all rows together."))
     return section
 

@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 
 from ... import plot
-from ...fitting.diagnostics import _LEAST_ESS, _MOST_R_HAT, Diagnostics
-from ...plot.style import short
-from ..blocks import Cell, Concern, Facts, Picture, Section, Table, Words
-from ..judged import Judged
-from ..svg import svg_of
-from ..wording import MOST_LISTED, UNKNOWN, amount, cut_short, joined, name
+from ...fitting import LEAST_ESS, MOST_R_HAT, Diagnostics
+from ...wording import UNKNOWN, amount, cut_short, joined, name, short
+from ..blocks import MOST_LISTED, Cell, Concern, Facts, Paragraph, Picture, Section, Table
+from ..charts import svg_of
+from ..context import ReportContext
 
 _MOST_PARAMETERS = 8
 _MOST_NODES = 40
 
 
-def model(judged: Judged) -> Section:
-    fit, section = judged.fit, Section("The model and its diagnostics")
+def model(context: ReportContext) -> Section:
+    fit, section = context.fit, Section("The model and its diagnostics")
     record, diagnostics, details = fit._record, fit.diagnostics, fit.details
     facts = [("Density", short(repr(record.density), 300)), (f"Features ({len(fit.features):,})", _names(fit.features))]
     facts += [("Covariates", _names(fit.covariates))] if fit.covariates else []
@@ -30,14 +29,14 @@ def model(judged: Judged) -> Section:
         facts.append(("Posterior draws", "{:,} chains of {:,}".format(*record.posterior.draw_shape or ())))
     section.blocks += [Facts(facts + _sampler_facts(diagnostics))]
     if diagnostics.ok:
-        section.blocks.append(Words(diagnostics._verdict, "good" if diagnostics.sampled else None))
+        section.blocks.append(Paragraph(diagnostics._verdict, "good" if diagnostics.sampled else None))
         section.passed += ["the sampling passed ArviZ's checks"] if diagnostics.sampled else []
     else:
         text = " ".join([diagnostics._verdict, *diagnostics.problems[:MOST_LISTED]])
-        section.blocks.append(Words(text, "alarm"))
+        section.blocks.append(Paragraph(text, "alarm"))
         section.concerns.append(Concern("alarm", text))
-    if unsound := [fold.fit.diagnostics for fold in judged.outcome.folds if not fold.fit.diagnostics.ok]:
-        text = f"The sampling had problems in {len(unsound)} of {len(judged.folds)} folds. {unsound[0].problems[0]}"
+    if unsound := [fold.fit.diagnostics for fold in context.outcome.folds if not fold.fit.diagnostics.ok]:
+        text = f"The sampling had problems in {len(unsound)} of {len(context.folds)} folds. {unsound[0].problems[0]}"
         section.concerns.append(Concern("caution", text))
     if diagnostics.sampled:
         section.blocks.append(_convergence(diagnostics.summary))
@@ -70,7 +69,7 @@ def _sampler_facts(diagnostics: Diagnostics) -> list[tuple[str, str]]:
 
 def _convergence(summary: pd.DataFrame) -> Table:
     least_ess = summary[["ess_bulk", "ess_tail"]].min(axis=1)
-    ranked = summary.assign(bad=summary["r_hat"] > _MOST_R_HAT, ess=-least_ess).sort_values(
+    ranked = summary.assign(bad=summary["r_hat"] > MOST_R_HAT, ess=-least_ess).sort_values(
         ["bad", "ess"], ascending=False
     )
     rows: list[list[str | Cell]] = [
@@ -78,13 +77,13 @@ def _convergence(summary: pd.DataFrame) -> Table:
             name(parameter),
             amount(row["mean"]),
             amount(row["sd"]),
-            *(_checked(row[ess], ",.0f", row[ess] < _LEAST_ESS) for ess in ("ess_bulk", "ess_tail")),
+            *(_checked(row[ess], ",.0f", row[ess] < LEAST_ESS) for ess in ("ess_bulk", "ess_tail")),
             _checked(row["r_hat"], ".3f", row["bad"]),
         ]
         for parameter, row in ranked.head(_MOST_PARAMETERS).iterrows()
     ]
     note = cut_short(len(rows), len(summary), "parameters", "worst sampled")
-    note += f"R-hat should be at most {_MOST_R_HAT}, and each effective sample size (ESS) at least {_LEAST_ESS}."
+    note += f"R-hat should be at most {MOST_R_HAT}, and each effective sample size (ESS) at least {LEAST_ESS}."
     return Table("ArviZ summary", ["Parameter", "Mean", "SD", "Bulk ESS", "Tail ESS", "R-hat"], rows, note)
 
 

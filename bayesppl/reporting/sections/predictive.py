@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...data.columns import Column
-from ...data.layout import Rows
+from ...data import Column, Rows
 from ...errors import UnsupportedError
-from ...plot.style import short
-from ...plot.thinning import affordable_draws
-from ..blocks import Cell, Concern, Picture, Section, Table, Words
+from ...fitting import affordable_draws
+from ...wording import counted, cut_short, joined, name, percent, short
+from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table
 from ..charts import replicate_chart
-from ..judged import Judged
-from ..wording import counted, cut_short, joined, name, percent
+from ..context import ReportContext
 
 _REPLICATES = 100
 _MOST_CELLS = 10_000_000
@@ -41,11 +39,11 @@ class _Check:
         return self.excess > max(_LARGE_EXCESS, _SURE_EXCESS * float(self.gaps[1:].std()))
 
 
-def predictive(judged: Judged) -> Section:
-    section, layout = Section("Posterior predictive checks"), judged.rows.layout
-    rows = judged.rows.take(judged.sample(np.clip(_MOST_CELLS / (_REPLICATES * len(layout.columns)), 50, 1000)))
+def predictive(context: ReportContext) -> Section:
+    section, layout = Section("Posterior predictive checks"), context.rows.layout
+    rows = context.rows.take(context.sample(np.clip(_MOST_CELLS / (_REPLICATES * len(layout.columns)), 50, 1000)))
     try:
-        tables = np.stack([rows.values, *_replicates(judged, rows)])
+        tables = np.stack([rows.values, *_replicates(context, rows)])
     except UnsupportedError:
         return section
     checks = [
@@ -73,20 +71,20 @@ def predictive(judged: Judged) -> Section:
         for check in checks[:8]
     ]
     note = (
-        f"{cut_short(len(lines), len(checks), 'features', 'worst')}{judged.sample_note(len(rows))}The gap is the share "
-        "of rows out of place, within each label; 95% of simulated tables stay below the last column. "
-        "It checks single features, not how they depend on each other."
+        f"{cut_short(len(lines), len(checks), 'features', 'worst')}{context.sample_note(len(rows))}"
+        "The gap is the share of rows out of place, within each label; 95% of simulated tables stay below the last "
+        "column. It checks single features, not how they depend on each other."
     )
     section.blocks += [
-        Words(f"The model simulated these rows {_REPLICATES} times, keeping their labels. {finding}"),
+        Paragraph(f"The model simulated these rows {_REPLICATES} times, keeping their labels. {finding}"),
         Table("Gap between real and simulated rows", ["Feature", "Gap", "By chance"], lines, note),
         *(_picture(check) for check in checks[:3]),
     ]
     return section
 
 
-def _replicates(judged: Judged, rows: Rows) -> list[np.ndarray]:
-    posterior, rng = judged.fit._record.posterior, np.random.default_rng(judged.seed)
+def _replicates(context: ReportContext, rows: Rows) -> list[np.ndarray]:
+    posterior, rng = context.fit._record.posterior, np.random.default_rng(context.seed)
     if not posterior.n_draws:
         return [posterior.simulate(rows.y, rng) for _ in range(_REPLICATES)]
     return [

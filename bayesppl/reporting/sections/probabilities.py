@@ -3,11 +3,11 @@
 import numpy as np
 
 from ... import plot
-from ...assessment.curves import overall_reliability
-from ..blocks import Cell, Concern, Picture, Section, Table
-from ..judged import Judged
-from ..svg import svg_of
-from ..wording import amount, counted, name, percent, with_interval
+from ...evaluation import overall_reliability
+from ...wording import amount, counted, name, percent
+from ..blocks import Cell, Concern, Picture, Section, Table, with_interval
+from ..charts import svg_of
+from ..context import ReportContext
 
 #: Ten bins are looked at, so each gets a wide interval. A gap must also be large and cover enough rows to matter.
 _SURE = 0.999
@@ -18,8 +18,8 @@ _ENOUGH_ROWS = 100
 _MOST_LABELS_FOR_AUC = 10
 
 
-def probabilities(judged: Judged) -> Section:
-    evaluation, outcome, section = judged.evaluation, judged.outcome, Section("Calibration")
+def probabilities(context: ReportContext) -> Section:
+    evaluation, outcome, section = context.evaluation, context.outcome, Section("Calibration")
     if not outcome.possible.any():
         return section
     bins = overall_reliability(outcome, _SURE).to_pandas().dropna()
@@ -34,7 +34,7 @@ def probabilities(judged: Judged) -> Section:
             f"{percent(worst['predicted'])}, but it came true for {percent(worst['observed'])}."
         )
         section.concerns.append(Concern("caution", text))
-    elif len(judged) >= _ENOUGH_ROWS:
+    elif len(context) >= _ENOUGH_ROWS:
         section.passed.append("the probabilities show no clear miscalibration")
 
     shares = np.bincount(outcome.y, outcome.weight)
@@ -52,7 +52,7 @@ def probabilities(judged: Judged) -> Section:
         ],
         [Cell("Calibration error", "mean gap over ten bins"), percent(evaluation.calibration_error), ""],
     ]
-    if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(judged)):
+    if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(context)):
         rows.append([Cell("Area under ROC", "higher is better"), f"{area:.3f}", "0.500"])
     chart = svg_of(lambda ax: plot.calibration(evaluation, ax=ax))
     section.blocks += [
@@ -62,6 +62,6 @@ def probabilities(judged: Judged) -> Section:
     return section
 
 
-def _area_under_roc(judged: Judged) -> float:
-    evaluation = judged.evaluation
+def _area_under_roc(context: ReportContext) -> float:
+    evaluation = context.evaluation
     return evaluation.roc().attrs["auc"] if len(evaluation.labels) == 2 else evaluation.auc

@@ -4,22 +4,21 @@ import numpy as np
 from scipy import special
 
 from ... import plot
-from ...decisions.minimax import Minimax
-from ...decisions.neyman_pearson import NeymanPearson
-from ...estimate import Estimate
-from ..blocks import Cell, Concern, Headline, Picture, Section, Table, Tone, Words
-from ..judged import PROB, Judged
-from ..svg import svg_of
-from ..wording import amount, bracketed, counted, name, percent, span, stated, with_interval
+from ...decisions import Minimax, NeymanPearson
+from ...results import Estimate
+from ...wording import amount, bracketed, counted, name, percent, span, stated
+from ..blocks import Cell, Concern, Headline, Paragraph, Picture, Section, Table, Tone, with_interval
+from ..charts import svg_of
+from ..context import PROB, ReportContext
 
 _TONES: dict[str, Tone] = {"met": "good", "unproven": "caution", "violated": "alarm"}
 
 
-def promise(judged: Judged) -> Section:
-    rule = judged.rule._inner
+def promise(context: ReportContext) -> Section:
+    rule = context.rule._inner
     if isinstance(rule, NeymanPearson):
-        return _bounded_miss_rate(judged, rule)
-    return _worst_label(judged, rule) if isinstance(rule, Minimax) else Section("The promise")
+        return _bounded_miss_rate(context, rule)
+    return _worst_label(context, rule) if isinstance(rule, Minimax) else Section("The promise")
 
 
 def exact_rate(happened: np.ndarray) -> Estimate:
@@ -36,15 +35,15 @@ def verdict_on(miss_rate: Estimate, alpha: float) -> str:
     return "met" if miss_rate.upper <= alpha else "violated" if miss_rate.lower > alpha else "unproven"
 
 
-def _bounded_miss_rate(judged: Judged, rule: NeymanPearson) -> Section:
-    outcome, section = judged.outcome, Section("The promise")
+def _bounded_miss_rate(context: ReportContext, rule: NeymanPearson) -> Section:
+    outcome, section = context.outcome, Section("The promise")
     null = rule._null_position(outcome.labels)
     protected, other, alpha = name(outcome.labels[null]), name(outcome.labels[1 - null]), stated(rule.alpha)
     called_other = outcome.assigned == 1 - null
     missed, found = called_other[outcome.y == null], called_other[outcome.y != null]
     rate, power = exact_rate(missed), exact_rate(found)
     verdict = verdict_on(rate, rule.alpha)
-    if verdict == "met" and any(overlap.reused for overlap in judged.overlaps):
+    if verdict == "met" and any(overlap.reused for overlap in context.overlaps):
         verdict, why = "unproven", "These rows were not held out, so they cannot confirm it."
     elif verdict == "unproven":
         why = f"The interval holds {alpha}, so more rows of {protected} are needed to tell." if len(missed) else ""
@@ -70,7 +69,7 @@ def _bounded_miss_rate(judged: Judged, rule: NeymanPearson) -> Section:
     )
 
     def at_calibration(figure: str) -> str:
-        return percent(float(np.mean([getattr(fold.rule._inner, figure) for fold in judged.folds])))
+        return percent(float(np.mean([getattr(fold.rule._inner, figure) for fold in context.folds])))
 
     rows: list[list[str | Cell]] = [
         [Cell(f"{protected} missed", "type I error"), at_calibration("type1"), with_interval(rate, percent, tone)],
@@ -82,28 +81,28 @@ def _bounded_miss_rate(judged: Judged, rule: NeymanPearson) -> Section:
     )
     if set_aside := int((outcome.assigned[outcome.y == null] < 0).sum()):
         note += f" {counted(set_aside)} of {protected} got no label, which does not count as a miss."
-    guarantee = judged.folds[0].rule._inner.guarantee  # type: ignore[attr-defined]
-    lead = "The first fold's rule" if judged.cross_validated else "The rule"
+    guarantee = context.folds[0].rule._inner.guarantee  # type: ignore[attr-defined]
+    lead = "The first fold's rule" if context.cross_validated else "The rule"
     section.blocks += [
-        Words(f"{lead} says that it {guarantee[0].lower()}{guarantee[1:]}"),
-        Words(finding, tone),
+        Paragraph(f"{lead} says that it {guarantee[0].lower()}{guarantee[1:]}"),
+        Paragraph(finding, tone),
         Table("Misses and finds", ["", "At calibration", "On the judged rows"], rows, note),
     ]
     if len(missed) and len(found):
         section.blocks.append(
-            Picture("What other thresholds would give", svg_of(lambda ax: plot.roc(judged.evaluation, ax=ax)))
+            Picture("What other thresholds would give", svg_of(lambda ax: plot.roc(context.evaluation, ax=ax)))
         )
     return section
 
 
-def _worst_label(judged: Judged, rule: Minimax) -> Section:
-    section, write = Section("The promise"), percent if judged.counts_errors else amount
-    risks = judged.evaluation.label_risk
+def _worst_label(context: ReportContext, rule: Minimax) -> Section:
+    section, write = Section("The promise"), percent if context.counts_errors else amount
+    risks = context.evaluation.label_risk
     if np.isnan(risks.value.values).all():
         return section
     worst = int(np.nanargmax(risks.value.values))
-    label, risk = name(judged.fit.labels[worst]), judged.label_risk(worst)
-    promised = float(np.mean([fold.rule._inner.max_risk for fold in judged.folds]))  # type: ignore[attr-defined]
+    label, risk = name(context.fit.labels[worst]), context.label_risk(worst)
+    promised = float(np.mean([fold.rule._inner.max_risk for fold in context.folds]))  # type: ignore[attr-defined]
     finding = (
         f"Calibration put the worst label's risk at {write(promised)}. On the judged rows the worst was {label}, "
         f"at {write(risk.value)}{bracketed(risk, write)}."
@@ -113,6 +112,6 @@ def _worst_label(judged: Judged, rule: Minimax) -> Section:
     section.headlines.append(
         Headline(f"Worst label: {label}", with_interval(risk, write, "caution" if broken else None))
     )
-    section.blocks.append(Words(finding, "caution" if broken else None))
-    section.blocks += [] if judged.cross_validated else [Words(" ".join(rule._findings()))]
+    section.blocks.append(Paragraph(finding, "caution" if broken else None))
+    section.blocks += [] if context.cross_validated else [Paragraph(" ".join(rule._findings()))]
     return section

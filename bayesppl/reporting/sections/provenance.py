@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ... import __version__
-from ...data.frames import find_column
-from ...fitting.overlap import Overlap
-from ..blocks import Concern, Facts, Section, Words
-from ..judged import Judged
-from ..wording import counted, percent
+from ...data import find_column
+from ...fitting import Overlap
+from ...wording import counted, percent
+from ..blocks import Concern, Facts, Paragraph, Section
+from ..context import ReportContext
 
 _PACKAGES = ("pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "scikit-learn")
 _FEW_ROWS = 50
@@ -21,37 +21,37 @@ _FEW_ROWS = 50
 _MUCH_REUSED = 0.2
 
 
-def provenance(judged: Judged) -> Section:
-    section, record = Section("Provenance"), judged.fit._record
-    if judged.cross_validated:
+def provenance(context: ReportContext) -> Section:
+    section, record = Section("Provenance"), context.fit._record
+    if context.cross_validated:
         text = (
-            f"Judged by {judged.outcome.method}: each row was decided by a fit that had not seen it. The figures "
+            f"Judged by {context.outcome.method}: each row was decided by a fit that had not seen it. The figures "
             "describe this way of fitting, on somewhat fewer rows than the final fit has."
         )
-        section.blocks.append(Words(text))
+        section.blocks.append(Paragraph(text))
         section.passed.append("every row was decided by a fit that had not seen it")
-    for overlap in judged.overlaps:
+    for overlap in context.overlaps:
         finding = _finding(overlap)
-        section.blocks.append(Words(finding, "alarm" if overlap.reused else None))
+        section.blocks.append(Paragraph(finding, "alarm" if overlap.reused else None))
         if overlap.reused:
             section.concerns.append(Concern("alarm" if overlap.share >= _MUCH_REUSED else "caution", finding))
         elif not overlap.ruled_out:
             section.passed.append(f"it cannot be told from the rows whether they were held out from {overlap.kind}")
-    if judged.overlaps and all(overlap.ruled_out for overlap in judged.overlaps):
+    if context.overlaps and all(overlap.ruled_out for overlap in context.overlaps):
         section.passed.append("the judged rows are new to the model")
-    if len(judged) < _FEW_ROWS:
+    if len(context) < _FEW_ROWS:
         section.concerns.append(
-            Concern("caution", f"With only {counted(len(judged))} to judge, every figure is rough.")
+            Concern("caution", f"With only {counted(len(context))} to judge, every figure is rough.")
         )
     versions = [f"bayesppl {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{package} {metadata.version(package)}" for package in _PACKAGES]
     facts = [
         ("Training rows", f"{record.n_rows:,}" if record.n_rows else "none: the parameters were given"),
-        ("Calibration", _calibration(judged)),
-        ("Judged rows", f"{len(judged):,}"),
-        ("Data hash", _data_hash(judged)),
+        ("Calibration", _calibration(context)),
+        ("Judged rows", f"{len(context):,}"),
+        ("Data hash", _data_hash(context)),
         ("Fit fingerprint", record.fingerprint),
-        ("Seeds", f"{record.options.seed} for the fit, {judged.seed} for this report"),
+        ("Seeds", f"{record.options.seed} for the fit, {context.seed} for this report"),
         ("Versions", ", ".join(versions)),
         ("Made on", datetime.date.today().isoformat()),
     ]
@@ -74,18 +74,18 @@ def _finding(overlap: Overlap) -> str:
     return f"{seen[0].upper()}{seen[1:]}.{chance}"
 
 
-def _calibration(judged: Judged) -> str:
-    if not judged.rule._needs_calibration:
+def _calibration(context: ReportContext) -> str:
+    if not context.rule._needs_calibration:
         return "none: this rule needs none"
-    calibration = judged.folds[0].rule._inner._calibrated()
+    calibration = context.folds[0].rule._inner._calibrated()
     rows = counted(calibration.n_rows, "simulated row" if calibration.source == "model" else "held-out row")
-    return f"inside each fold, on about {rows}" if judged.cross_validated else rows
+    return f"inside each fold, on about {rows}" if context.cross_validated else rows
 
 
-def _data_hash(judged: Judged) -> str:
+def _data_hash(context: ReportContext) -> str:
     """SHA-256 over the judged rows' cells, in the columns that the fit and the loss use."""
-    fit, digest = judged.fit, hashlib.sha256()
-    for column in (*fit.features, *fit.covariates, fit.target, *judged.rule._loss(fit.labels).columns):
-        cells = judged.frame[find_column(judged.frame.columns, column)]
+    fit, digest = context.fit, hashlib.sha256()
+    for column in (*fit.features, *fit.covariates, fit.target, *context.rule._loss(fit.labels).columns):
+        cells = context.frame[find_column(context.frame.columns, column)]
         digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
     return digest.hexdigest()

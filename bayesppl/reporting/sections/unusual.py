@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...errors import UnsupportedError
-from ..blocks import Cell, Concern, Section, Table, Words
-from ..judged import Judged
-from ..wording import amount, counted, cut_short, name, percent, stated, with_interval
+from ...wording import amount, counted, cut_short, name, percent, stated
+from ..blocks import Cell, Concern, Paragraph, Section, Table, with_interval
+from ..context import ReportContext
 from .promise import exact_rate
 
 _ATYPICAL = 0.01
@@ -15,37 +15,37 @@ _MOST_LABELS = 30
 _REFERENCE_ROWS = 1000
 
 
-def unusual(judged: Judged) -> Section:
+def unusual(context: ReportContext) -> Section:
     section = Section("Missing and atypical rows")
-    if impossible := int((~judged.outcome.possible).sum()):
+    if impossible := int((~context.outcome.possible).sum()):
         text = f"No label could have produced {counted(impossible)}, so they have no probabilities."
         section.concerns.append(Concern("caution", text))
-        section.blocks.append(Words(text, "caution"))
-    missing = _missing_cells(judged, section)
-    atypical = _atypical_rows(judged, section)
+        section.blocks.append(Paragraph(text, "caution"))
+    missing = _missing_cells(context, section)
+    atypical = _atypical_rows(context, section)
     section.blocks += [*missing, *atypical]
     return section
 
 
-def _missing_cells(judged: Judged, section: Section) -> list[Table]:
-    incomplete, counts = np.zeros(len(judged), dtype=bool), {}
-    for column, cells in zip(judged.rows.layout.columns, judged.rows.values.T, strict=True):
+def _missing_cells(context: ReportContext, section: Section) -> list[Table]:
+    incomplete, counts = np.zeros(len(context), dtype=bool), {}
+    for column, cells in zip(context.rows.layout.columns, context.rows.values.T, strict=True):
         if column.role != "context" and (missing := np.isnan(cells)).any():
             incomplete |= missing
             counts[column.name] = int(missing.sum())
     if not counts:
-        section.blocks.append(Words("No judged row has a missing cell."))
+        section.blocks.append(Paragraph("No judged row has a missing cell."))
         return []
     text = (
         f"There is a missing cell, or a value outside a column's levels, in {counted(incomplete.sum())} "
         f"({percent(incomplete.mean())}). Such cells are integrated out, never filled in."
     )
-    section.blocks.append(Words(text))
+    section.blocks.append(Paragraph(text))
     worst = sorted(counts, key=lambda column: -counts[column])[:10]
-    by_column = [[name(column), f"{counts[column]:,}", percent(counts[column] / len(judged))] for column in worst]
-    write, unit = (percent, "Error rate") if judged.counts_errors else (amount, "Loss per row")
+    by_column = [[name(column), f"{counts[column]:,}", percent(counts[column] / len(context))] for column in worst]
+    write, unit = (percent, "Error rate") if context.counts_errors else (amount, "Loss per row")
     by_kind: list[list[str | Cell]] = [
-        [kind, f"{rows.sum():,}", with_interval(judged.evaluation._subset(rows).risk, write)]
+        [kind, f"{rows.sum():,}", with_interval(context.evaluation._subset(rows).risk, write)]
         for kind, rows in (("Complete", ~incomplete), ("Incomplete", incomplete))
         if rows.any()
     ]
@@ -60,30 +60,30 @@ def _missing_cells(judged: Judged, section: Section) -> list[Table]:
     ]
 
 
-def _atypical_rows(judged: Judged, section: Section) -> list[Table]:
-    outcome = judged.outcome
+def _atypical_rows(context: ReportContext, section: Section) -> list[Table]:
+    outcome = context.outcome
     if len(outcome.labels) > _MOST_LABELS:
-        section.blocks.append(Words(f"Atypical rows are not looked for with more than {_MOST_LABELS} labels."))
+        section.blocks.append(Paragraph(f"Atypical rows are not looked for with more than {_MOST_LABELS} labels."))
         return []
-    parts = judged.parts(_affordable_sample(judged))
+    parts = context.parts(_affordable_sample(context))
     try:
         typicality = np.concatenate([part.prediction.typicality.values for part in parts])
     except UnsupportedError:
         return []
     positions, atypical = np.concatenate([part.positions for part in parts]), typicality < _ATYPICAL
     rate = exact_rate(atypical)
-    among = counted(len(positions), "row" if len(positions) == len(judged) else "randomly sampled row")
+    among = counted(len(positions), "row" if len(positions) == len(context) else "randomly sampled row")
     text = (
         f"Rows unlike every label (typicality below {_ATYPICAL}) make up {percent(rate.value)} of {among}. "
         f"If the model were right, they would be at most about {stated(_ATYPICAL)}."
     )
-    section.blocks.append(Words(text))
+    section.blocks.append(Paragraph(text))
     if rate.lower > 3 * _ATYPICAL:
         section.concerns.append(
             Concern("caution", f"{text} The rows may have changed, or the model's tails are too light.")
         )
     rows: list[list[str | Cell]] = [
-        [*judged.described(positions[at]), f"{typicality[at]:.4f}" if typicality[at] >= 1e-4 else "<0.0001"]
+        [*context.described(positions[at]), f"{typicality[at]:.4f}" if typicality[at] >= 1e-4 else "<0.0001"]
         for at in np.argsort(typicality, kind="stable")[: min(5, atypical.sum())]
     ]
     return (
@@ -93,11 +93,11 @@ def _atypical_rows(judged: Judged, section: Section) -> list[Table]:
     )
 
 
-def _affordable_sample(judged: Judged) -> np.ndarray:
+def _affordable_sample(context: ReportContext) -> np.ndarray:
     """Random rows, up to the one that brings a pattern of missing cells too many."""
-    positions = judged.sample(np.clip(judged.affordable_rows / 4, 200, _MOST_ROWS))
-    cost = _REFERENCE_ROWS * len(judged.fit.labels) ** 2 * len(judged.folds)
-    most_patterns = max(8, 4 * judged.affordable_rows // cost)
-    patterns = np.packbits(np.isnan(judged.rows.values[positions]), axis=1)
+    positions = context.sample(np.clip(context.affordable_rows / 4, 200, _MOST_ROWS))
+    cost = _REFERENCE_ROWS * len(context.fit.labels) ** 2 * len(context.folds)
+    most_patterns = max(8, 4 * context.affordable_rows // cost)
+    patterns = np.packbits(np.isnan(context.rows.values[positions]), axis=1)
     first_seen = np.sort(np.unique(patterns, axis=0, return_index=True)[1])
     return positions[: first_seen[most_patterns]] if len(first_seen) > most_patterns else positions

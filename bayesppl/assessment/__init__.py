@@ -1,1 +1,0 @@
-"""Error rates by formula, bound and experiment; the value of information."""

@@ -1,0 +1,167 @@
+"""The commands and their arguments. The work is imported inside each one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from .messages import plain_messages, show
+from .options import ClassPrior, Data, DeclaredModel, FileOptions, FitOptions, RuleOptions, SavedFit, Seed, with_groups
+
+app = typer.Typer(
+    help="Bayesian decisions from a table: learn each label's density, choose actions, and report on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from .. import __version__
+
+        show(f"bayesppl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE.html")] = Path("bayesppl-report.html"),
+) -> None:
+    """Sample a model of real data, compare five rules, write a report."""
+    with plain_messages():
+        from .demo import run_demo
+
+        run_demo(output)
+
+
+@app.command()
+@with_groups
+def fit(
+    *,
+    data: Data,
+    target: Annotated[str, Option(metavar="COLUMN", help="The column that holds the labels.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="FIT.nc")],
+    fitting: FitOptions,
+    class_prior: ClassPrior = None,
+    seed: Seed = None,
+    file: FileOptions,
+) -> None:
+    """Learn from labelled rows and save the fit.
+
+    The options that say how to read DATA are saved with it, and apply to later files.
+    """
+    with plain_messages(fitting.model):
+        from .fit import run_fit
+
+        run_fit(data, target, output, fitting, class_prior, seed, file)
+
+
+@app.command()
+@with_groups
+def update(
+    *,
+    saved: SavedFit,
+    data: Data,
+    output: Annotated[Path, Option("-o", "--output", metavar="NEW.nc")],
+    model: DeclaredModel = None,
+    class_prior: ClassPrior = None,
+    file: FileOptions,
+) -> None:
+    """Add labelled rows to a fit and save the new fit."""
+    with plain_messages(model):
+        from .update import run_update
+
+        run_update(saved, data, output, model, class_prior, file)
+
+
+@app.command()
+@with_groups
+def rule(
+    *,
+    saved: SavedFit,
+    output: Annotated[Path, Option("-o", "--output", metavar="RULE.json")],
+    model: DeclaredModel = None,
+    policy: RuleOptions,
+    class_prior: ClassPrior = None,
+    seed: Seed = None,
+    file: FileOptions,
+) -> None:
+    """Build a rule, calibrate it for a fit, and save it.
+
+    With --rule, calibrate a saved rule again, as is needed after an update.
+    """
+    with plain_messages(model):
+        from .rule import run_rule
+
+        run_rule(saved, output, model, policy, class_prior, seed, file)
+
+
+@app.command()
+@with_groups
+def decide(
+    *,
+    saved: SavedFit,
+    data: Data,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE.csv", help="By default standard output.")
+    ] = None,
+    model: DeclaredModel = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Copy these columns to the output, as they are written.")
+    ] = None,
+    reasons: Annotated[
+        int, Option(metavar="N", min=0, help="Add each row's N strongest weights of evidence.", show_default=False)
+    ] = 0,
+    spread: Annotated[bool, Option(help="Stability and regret, which score each row under every draw.")] = True,
+    policy: RuleOptions,
+    class_prior: ClassPrior = None,
+    seed: Seed = None,
+    file: FileOptions,
+) -> None:
+    """Choose an action for each row and write CSV.
+
+    Without rule options the action is the most probable label. DATA may be of any length.
+    """
+    with plain_messages(model):
+        from .decide import Extras, run_decide
+
+        run_decide(saved, data, output, model, Extras(keep or [], reasons, spread), policy, class_prior, seed, file)
+
+
+@app.command()
+@with_groups
+def report(
+    *,
+    data: Data,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE.html")],
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="Fit on DATA with these labels, and judge by cross-validation.")
+    ] = None,
+    saved: Annotated[Path | None, Option("--fit", metavar="FIT.nc", help="Judge this saved fit on DATA.")] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Also give rates by the groups in these columns.")
+    ] = None,
+    policy: RuleOptions,
+    fitting: FitOptions,
+    class_prior: ClassPrior = None,
+    seed: Seed = None,
+    file: FileOptions,
+) -> None:
+    """Judge a rule on labelled rows and write an HTML report."""
+    with plain_messages(fitting.model):
+        from .report import run_report
+
+        run_report(data, output, target, saved, by, policy, fitting, class_prior, seed, file)

@@ -1,0 +1,144 @@
+"""The command `decide`, which holds one block of rows at a time."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ..data import positions_of
+from ..decisions import Decision, Rule
+from ..errors import InputError
+from ..fitting import Fit
+from ..io import Block
+from ..progress import _one_bar
+from .arguments import columns_of
+from .messages import say
+from .models import model_file, saved_fit
+from .options import FileOptions, RuleOptions
+from .outputs import csv_destination, require_free, write_rows
+from .rule import calibrated, files_of, loss_columns, rule_of
+from .tables import LaterTable, later_table
+
+#: How many probabilities or weights of evidence are held at once.
+_MOST_NUMBERS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the output holds besides the actions and probabilities."""
+
+    keep: list[str]
+    reasons: int
+    spread: bool
+
+
+def run_decide(
+    saved: Path,
+    data: Path,
+    output: Path | None,
+    model: str | None,
+    extras: Extras,
+    options: RuleOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+) -> None:
+    output = None if output == Path("-") else output
+    if output is not None:
+        require_free(output, saved, data, model_file(model), *files_of(options))
+        if output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".pq"):
+            raise InputError(f"decide writes CSV, which {output} would not be taken for. End the name in .csv.")
+    actions: Counter[object] = Counter()
+    with csv_destination(output) as destination:
+        rule = rule_of(options)
+        fit = saved_fit(saved, model, class_prior)
+        rule = calibrated(rule, fit, options, seed, file)
+        with later_table(data, fit, file) as table, _row_counter() as count:
+            table.use_amounts(loss_columns(rule))
+            table.file.limit_blocks(_MOST_NUMBERS // (len(fit.labels) * (len(fit.features) if extras.reasons else 1)))
+            keep = columns_of(extras.keep, table.file, "--keep")
+            for position, (block, frame) in enumerate(table.blocks(keep)):
+                decided = _decided(fit, rule, table, block, frame, keep, extras)
+                write_rows(decided, destination, header=position == 0)
+                actions.update(decided["action"].astype(object).fillna("no action").value_counts().to_dict())
+                count(len(decided))
+        table.describe()
+    shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())
+    say(f"Decided {actions.total():,} rows" + (f" into {output}" if output else "") + (f": {shares}" if shares else ""))
+
+
+def _decided(
+    fit: Fit, rule: Rule, table: LaterTable, block: Block, frame: pd.DataFrame, keep: Sequence[str], extras: Extras
+) -> pd.DataFrame:
+    decision = rule.decide(fit.predict(frame), frame)
+    decided = decision.to_pandas(spread=extras.spread)
+    # A row without an action must not turn the whole block's labels into floats.
+    decided["action"] = pd.Series(decision.action.values, decided.index, object)
+    if extras.reasons:
+        written = pd.DataFrame({column.name: _as_written(block, name) for name, column in table.columns.items()})
+        decided = decided.assign(**strongest_reasons(fit, frame, written, decision, extras.reasons))
+    for position, name in enumerate(keep):
+        heading = name
+        while heading in decided:
+            heading = f"input_{heading}"
+        decided.insert(position, heading, _as_written(block, name))
+    return decided
+
+
+def _as_written(block: Block, name: str) -> pd.Series:
+    cells = block.columns[name]
+    try:
+        texts = cells.cast(pa.large_string())
+    except pa.ArrowException:  # Parquet's lists, structures and bytes.
+        texts = pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.large_string())
+    return pd.Series(texts, block.rows, "str")
+
+
+@contextmanager
+def _row_counter() -> Iterator[Callable[[int], None]]:
+    """One running count on a terminal, in place of a bar for each block."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), "Decided {task.completed:,.0f} rows", TimeElapsedColumn())
+    console, quiet = Console(stderr=True), not sys.stderr.isatty()
+    with ExitStack() as stack:
+        if _one_bar.acquire(blocking=False):
+            stack.callback(_one_bar.release)
+        bar = stack.enter_context(Progress(*columns, console=console, transient=True, disable=quiet))
+        task = bar.add_task("", total=None)
+        yield lambda rows: bar.advance(task, rows)
+
+
+def strongest_reasons(
+    fit: Fit, frame: pd.DataFrame, written: pd.DataFrame, decision: Decision, count: int
+) -> dict[str, list[str]]:
+    """Columns of cells such as "age = 61 (1.2 for yes)". `written` holds the features as the file spells them.
+
+    The weights concern the label that the action names, or else the most probable one.
+    """
+    labels, rows = fit.labels, np.arange(len(frame))
+    named = np.append(positions_of(decision.actions, labels), -1)[decision._codes]
+    focus = np.where(named >= 0, named, np.nan_to_num(decision.prediction._proba).argmax(axis=1))
+    weights = fit.explain(frame).values[rows, :, focus]
+    strength = np.nan_to_num(np.abs(weights)).round(9)  # Rounding error is no evidence, and settles no tie.
+    order = np.argsort(-strength, axis=1, kind="stable")
+    values, features = written[list(fit.features)].to_numpy(), fit.features
+
+    def reason(row: int, feature: int) -> str:
+        weight, label = weights[row, feature], focus[row]
+        if strength[row, feature] == 0:
+            return ""
+        if weight < 0 and len(labels) == 2:
+            weight, label = -weight, 1 - label
+        side = "for" if weight > 0 else "against"
+        return f"{features[feature]} = {values[row, feature]} ({abs(weight):.3g} {side} {labels[label]})"
+
+    ranks = range(min(count, len(features)))
+    return {f"reason_{rank + 1}": list(map(reason, rows.tolist(), order[:, rank].tolist())) for rank in ranks}

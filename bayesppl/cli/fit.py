@@ -1,0 +1,94 @@
+"""The command `fit`."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+
+import pandas as pd
+
+from .. import fit as learn
+from ..data import Column
+from ..densities import Density
+from ..errors import InputError
+from ..fitting import Fit
+from ..io import TableFile, open_table, typed_by_look
+from ..wording import listed
+from .arguments import class_prior_of, columns_of, pairs, reading_of
+from .messages import say, show
+from .models import density_of, model_file
+from .options import FileOptions, FitOptions, given
+from .outputs import require_free
+from .tables import describe_reading, roles_of
+
+_SAMPLING = ("estimate", "sampler", "draws", "tune", "chains")
+
+
+def run_fit(
+    data: Path,
+    target: str,
+    output: Path,
+    options: FitOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+) -> None:
+    require_free(output, data, model_file(options.model))
+    fit, _ = fit_to_file(data, target, options, class_prior, seed, file)
+    save_and_show(fit, output)
+
+
+def save_and_show(fit: Fit, output: Path) -> None:
+    fit.save(output)
+    show(fit)
+    say(f"Saved the fit to {output}")
+
+
+def fit_to_file(
+    data: Path,
+    target: str,
+    options: FitOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+    also: Callable[[TableFile], list[str]] = lambda _: [],
+) -> tuple[Fit, pd.DataFrame]:
+    """The fit, and the rows that it learned from, with the columns that `also` picks even if they are no features."""
+    density, shares = density_of(options.model, options.set), class_prior_of(class_prior)
+    sampling = {name: value for name, value in given(options).items() if name in _SAMPLING}
+    with open_table(data, reading_of(file)) as table:
+        target = table.find(target, "target")
+        chosen, dropped = columns_of(options.features, table, "--features"), columns_of(options.drop, table, "--drop")
+        if target in chosen + dropped:
+            raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
+        unwanted = {target, *dropped}
+        names = [name for name in chosen or table.names if name not in unwanted]
+        kinds = pairs(options.kind, "--kind", "region=categorical")
+        kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
+        density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
+        # Two values may be numbers or words.
+        types = {name: kind if kind == "categorical" else "numeric" for name, kind in kinds.items() if kind != "binary"}
+        others = also(table)
+        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *others])), types)
+    candidates = frame[[name for name in (*names, target) if name in frame]]
+    features = names if chosen else None
+    fit = learn(density, candidates, target, features=features, class_prior=shares, seed=seed, **sampling)
+    columns = [*fit._record.layout.columns, Column(target, fit.labels)]
+    roles = roles_of({column.name: column for column in columns}, fit)
+    describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
+    positions = {"columns": table.names, "target": target} if file.header is False else {}
+    return Fit(replace(fit._record, reading=table.reading.to_json() | positions)), frame
+
+
+def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:
+    """Numeric or categorical is a matter of reading the file. A finer kind is for a family that takes `kinds`."""
+    finer = {name: kind for name, kind in kinds.items() if kind not in ("numeric", "categorical")}
+    if finer and "kinds" in [field.name for field in fields(density)]:
+        if vars(density)["kinds"] is not None:
+            raise InputError("Give kinds either with --kind or with --set kinds=..., not both.")
+        return replace(density, kinds=finer)  # type: ignore[call-arg]
+    if unknown := [kind for kind in finer.values() if kind != "normal"]:
+        raise InputError(
+            f"--kind is {listed(unknown)}, but this model tells only numeric from categorical. "
+            "For finer kinds, use --model naive-bayes."
+        )
+    return density

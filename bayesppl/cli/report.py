@@ -1,0 +1,59 @@
+"""The command `report`."""
+
+from pathlib import Path
+
+from .. import report
+from ..errors import InputError
+from ..io import TableFile
+from .arguments import columns_of
+from .fit import fit_to_file
+from .messages import say
+from .models import model_file, saved_fit
+from .options import FileOptions, FitOptions, RuleOptions, flags, given
+from .outputs import require_free
+from .rule import calibrated, files_of, loss_columns, rule_of
+from .tables import later_table
+
+_FOLDS = 5
+
+
+def run_report(
+    data: Path,
+    output: Path,
+    target: str | None,
+    saved: Path | None,
+    by: list[str] | None,
+    policy: RuleOptions,
+    fitting: FitOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+) -> None:
+    if (target is None) == (saved is None):
+        raise InputError(
+            "Give either --target COLUMN, to fit and cross-validate, or --fit FIT.nc, to judge a saved fit."
+        )
+    require_free(output, data, saved, model_file(fitting.model), *files_of(policy))
+    rule, groups = rule_of(policy), []
+
+    def other_columns(table: TableFile) -> list[str]:
+        groups.extend(columns_of(by, table, "--by"))
+        return [*groups, *(table.find(name, "loss's column") for name in loss_columns(rule))]
+
+    if target is not None:
+        if policy.calibrate is not None:
+            raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
+        fit, frame = fit_to_file(data, target, fitting, class_prior, seed, file, other_columns)
+        report(fit, rule, frame, output, by=groups, folds=_FOLDS, seed=seed or 0)
+    elif saved is not None:
+        if unused := [name for name in given(fitting) if name != "model"]:
+            raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
+        fit = saved_fit(saved, fitting.model, class_prior)
+        rule = calibrated(rule, fit, policy, seed, file)
+        with later_table(data, fit, file) as table:
+            table.use_target()
+            table.use_amounts(loss_columns(rule))
+            frame = table.whole(other_columns(table.file))
+        table.describe()
+        report(fit, rule, frame, output, by=groups, seed=seed or 0)
+    say(f"Wrote the report to {output}")

@@ -1,0 +1,129 @@
+"""The command `rule`, and the way from the rule options to a calibrated rule."""
+
+from pathlib import Path
+
+from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject, Rule, load_rule
+from ..errors import InputError, UnsupportedError, warn
+from ..fitting import Fit
+from .arguments import shares
+from .messages import say, show
+from .models import model_file, saved_fit
+from .options import FileOptions, RuleOptions, flags, given
+from .outputs import require_free
+from .tables import later_table
+
+
+def run_rule(
+    saved: Path,
+    output: Path,
+    model: str | None,
+    options: RuleOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+) -> None:
+    require_free(output, saved, model_file(model), *files_of(options))
+    rule = rule_of(options)
+    rule = calibrated(rule, saved_fit(saved, model, class_prior), options, seed, file, again=True)
+    rule.save(output)
+    show(rule)
+    if class_prior:
+        say("Notice: a rule does not hold the class prior. Give decide and report the same --class-prior.")
+    say(f"Saved the rule to {output}")
+
+
+def files_of(options: RuleOptions) -> tuple[Path | None, ...]:
+    return options.rule, options.loss, options.calibrate
+
+
+def rule_of(options: RuleOptions) -> Rule:
+    """The rule that the options describe, not yet calibrated unless it was saved so."""
+    if options.rule is not None:
+        if others := [name for name in given(options) if name not in ("rule", "calibrate")]:
+            raise InputError(
+                f"--rule gives the whole rule, so {flags(others)} cannot go with it. Use one or the other."
+            )
+        return load_rule(options.rule)
+    thresholds = {
+        "cost": options.reject_cost,
+        "min_proba": options.min_proba,
+        "min_stability": options.min_stability,
+        "min_typicality": options.min_typicality,
+    }
+    if any(value is not None for value in thresholds.values()):
+        return Reject(_inner_rule(options), **thresholds, action=options.reject_action or "reject")
+    if options.reject_action is not None:
+        raise InputError("--reject-action needs --reject-cost, --min-proba, --min-stability or --min-typicality.")
+    return _inner_rule(options)
+
+
+def _inner_rule(options: RuleOptions) -> Rule:
+    chosen = given(options)
+    if chosen.keys() & {"null", "alpha", "delta"}:
+        if clash := [name for name in ("loss", "max_share", "minimax") if name in chosen]:
+            raise InputError(f"--null and --alpha make a Neyman-Pearson rule, which takes no {flags(clash)}.")
+        if options.null is None or options.alpha is None:
+            raise InputError("A Neyman-Pearson rule needs both --null LABEL and --alpha SHARE.")
+        return NeymanPearson(options.null, alpha=options.alpha, delta=options.delta)
+    loss = None if options.loss is None else _read_loss(options.loss, options.loss_encoding)
+    if options.max_share and (loss is None or options.minimax):
+        raise InputError("--max-share limits a minimum-risk rule: it needs --loss FILE, and no --minimax.")
+    if options.minimax:
+        return Minimax(loss)
+    return MinError() if loss is None else MinRisk(loss, max_share=shares(options.max_share, "--max-share", "call=0.1"))
+
+
+def _read_loss(path: Path, encoding: str | None) -> Loss:
+    try:
+        return Loss.read(path, encoding=encoding or "utf-8")
+    except InputError as error:
+        message = str(error).replace("--encoding", "--loss-encoding")
+        raise InputError(message if str(path) in message else f"{path}: {message}") from None
+
+
+def loss_columns(rule: Rule) -> tuple[str, ...]:
+    loss = getattr(rule._inner, "loss", None)
+    return () if loss is None else loss.columns
+
+
+def calibrated(
+    rule: Rule, fit: Fit, options: RuleOptions, seed: int | None, file: FileOptions, *, again: bool = False
+) -> Rule:
+    """The rule, checked against the fit and ready to decide. `again` replaces a saved rule's calibration."""
+    rule._inner._check_labels(fit.labels)
+    rule._loss(fit.labels)._terms_for(fit.labels)
+    earlier = rule._inner._calibration
+    if not rule._needs_calibration:
+        if options.calibrate is not None:
+            raise InputError(
+                "This rule has nothing to calibrate; --calibrate goes with --max-share, --null or --minimax."
+            )
+        return rule
+    if options.calibrate is not None:
+        return _on_held_out_rows(rule, fit, options.calibrate, file)
+    if earlier is not None and not again:
+        if earlier.fingerprint != fit._fingerprint:
+            raise InputError(
+                f"The rule {options.rule} was calibrated for another fit, so its promise does not hold for this one. "
+                f"Calibrate it again: bayesppl rule FIT.nc --rule {options.rule} --calibrate DATA -o NEW.json"
+            )
+        return rule
+    try:
+        rule = rule.calibrate_from_model(fit, seed=seed or 0)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{error} To calibrate on held-out rows, pass --calibrate DATA.") from None
+    warn("The rule was calibrated from the model, and is only as good. To use held-out rows, pass --calibrate.")
+    return rule
+
+
+def _on_held_out_rows(rule: Rule, fit: Fit, path: Path, file: FileOptions) -> Rule:
+    with later_table(path, fit, file) as table:
+        # A capacity can be set on unlabelled rows, such as the very list that is to be decided.
+        labelled = not isinstance(rule._inner, MinRisk)
+        if labelled or (fit._record.fixed_prior is not None and table.file.has(fit.target)):
+            table.use_target()
+        table.use_amounts(loss_columns(rule))
+        frame = table.whole()
+        rule = rule.calibrate(fit.predict(frame), frame.get(fit.target), data=frame)
+    table.describe()
+    return rule

@@ -1,0 +1,30 @@
+"""The command `update`."""
+
+from pathlib import Path
+
+from ..wording import listed
+from .arguments import class_prior_of
+from .fit import save_and_show
+from .messages import say
+from .models import model_file, saved_fit
+from .options import FileOptions
+from .outputs import require_free
+from .tables import later_table
+
+
+def run_update(
+    saved: Path, data: Path, output: Path, model: str | None, class_prior: list[str] | None, file: FileOptions
+) -> None:
+    require_free(output, saved, data, model_file(model))
+    fit = saved_fit(saved, model)
+    with later_table(data, fit, file, learning=True) as table:
+        table.use_target()
+        frame = table.whole()
+        updated = fit.update(frame, class_prior=class_prior_of(class_prior))
+    table.describe()
+    before, after = fit._record.layout, updated._record.layout
+    levels = [(old.name, old.levels, new.levels) for old, new in zip(before.columns, after.columns, strict=True)]
+    for name, old, new in [(fit.target, fit.labels, updated.labels), *levels]:
+        if added := [value for value in new or () if value not in (old or ())]:
+            say(f"New in {name!r}: {listed(added)}")
+    save_and_show(updated, output)

@@ -1,0 +1,16 @@
+"""Conjugate factors, and the posterior that is their product: what `Gaussian` and `NaiveBayes` are made of."""
+
+from .factor import (
+    EllipticalFactor,
+    Factor,
+    Theta,
+    count_observed,
+    no_leave_one_out,
+    normal_log_density,
+    radial_log_density,
+    require_cells,
+    singular,
+)
+from .moments import Moments, block_rows, columns_first, grouped, ratio, relabelled
+from .normals import LEAST_SHARE_LEFT, IndependentNormals, SphericalNormals
+from .product import FactorStatistics, ProductPosterior, unsupported_cells

@@ -1,0 +1,191 @@
+"""A factor: a group of columns, independent of the rest given the label, with a conjugate belief about its parameters.
+
+The same class holds a prior, a posterior or a plug-in estimate. `cells` are (column, row) over its own columns, with
+NaN for missing; log densities are (label, row).
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from ...data import Layout
+from ...errors import InputError, UnsupportedError
+from ...numerics import any_missing, log1p_in_place
+from ...wording import listed
+
+#: Parameters by name, each with a leading axis of draws.
+type Theta = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Factor(ABC):
+    #: Positions in the layout.
+    columns: np.ndarray
+    plug_in: bool
+
+    #: The factor in saved files.
+    name: ClassVar[str]
+    #: Whether `gaussians` exists.
+    normal: ClassVar[bool] = False
+
+    @abstractmethod
+    def log_density(self, cells: np.ndarray) -> np.ndarray:
+        """The closed-form predictive, or the plug-in density."""
+
+    @abstractmethod
+    def simulate(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(row, column) from `log_density`."""
+
+    @abstractmethod
+    def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Any) -> np.ndarray:
+        """`log_density` of each training row with that row taken out. A plug-in's `prior` is None."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, n_draws: int) -> Theta: ...
+
+    @abstractmethod
+    def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
+        """(draw, label, row)."""
+
+    @abstractmethod
+    def simulate_given(self, y: np.ndarray, rng: np.random.Generator, theta: Theta) -> np.ndarray:
+        """(row, column) under the one draw in `theta`."""
+
+    @abstractmethod
+    def declare(self, summary: Any) -> None:
+        """Inside a PyMC model, declare this prior and the likelihood of the sufficient statistics."""
+
+    @property
+    @abstractmethod
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """The public parameters and their dimensions."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many numbers one draw holds."""
+
+    def coords(self, layout: Layout) -> dict[str, list[str]]:
+        names = layout.names
+        dims = {dim for dims in self.dims.values() for dim in dims} - {"label"}
+        return {dim: [names[at] for at in self.columns] for dim in sorted(dims)}
+
+    def published(self, theta: Theta) -> Theta:
+        """Draws as the public parameters, where they are held in another form."""
+        return theta
+
+    def unpublished(self, parameters: Theta) -> Theta:
+        return parameters
+
+    @property
+    def support(self) -> str | None:
+        """What a cell must be, where not every number will do."""
+        return None
+
+    def outside(self, cells: np.ndarray) -> np.ndarray:
+        """Which observed cells break `support`."""
+        return np.zeros(cells.shape, dtype=bool)
+
+    def typicality(self, cells: np.ndarray) -> np.ndarray | None:
+        """None where there is no closed form."""
+        return None
+
+    def gaussians(self, theta: Theta | None) -> tuple[np.ndarray, np.ndarray]:
+        """Means and covariances that broadcast over (draw, label). None asks for their posterior mean."""
+        raise NotImplementedError
+
+    @property
+    def tabular(self) -> bool:
+        """Whether `level_probabilities` exists."""
+        return False
+
+    def level_probabilities(self, theta: Theta | None) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.state()
+
+
+def require_cells(count: np.ndarray, columns: np.ndarray, layout: Layout) -> None:
+    """Refuse a plug-in for a label that has rows but no cell in some column. `count` is over all columns."""
+    labels, places = np.nonzero((count[:, columns] == 0) & count.any(axis=1, keepdims=True))
+    if len(labels):
+        raise InputError(
+            f"Label {listed([layout.labels[labels[0]]])} has no value in column {layout.names[columns[places[0]]]!r}, "
+            'so it has no plug-in estimate there. Leave the column out, or use estimate="posterior".'
+        )
+
+
+def singular(labels: list[Any], why: str) -> InputError:
+    return InputError(
+        f"The plug-in covariance of label{'s' * (len(labels) > 1)} {listed(labels)} is singular: {why}. "
+        'Use estimate="posterior", whose prior copes with that, or leave columns out.'
+    )
+
+
+def no_leave_one_out(why: str) -> UnsupportedError:
+    return UnsupportedError(f"This fit's density has no closed-form leave-one-out, because {why}. Use folds.")
+
+
+def student_constant(dof: np.ndarray, n_observed: np.ndarray | int) -> np.ndarray:
+    """log Γ((ν + p)/2) − log Γ(ν/2) − (p/2) log π, through the beta function, which keeps its digits at large ν."""
+    half = np.maximum(n_observed, 1) / 2
+    return special.gammaln(half) - special.betaln(dof / 2, half) - half * np.log(np.pi)
+
+
+def normal_log_density(squared: np.ndarray, log_det: np.ndarray, n_observed: np.ndarray) -> np.ndarray:
+    result = squared + (log_det + n_observed * np.log(2 * np.pi))
+    result *= -0.5 * (n_observed > 0)
+    return result
+
+
+def radial_log_density(
+    squared: np.ndarray, log_det: np.ndarray, n_observed: np.ndarray, dof: np.ndarray, plug_in: bool
+) -> np.ndarray:
+    """The log density whose shape matrix is a scatter over `dof`, given distance and determinant under the scatter."""
+    if plug_in:
+        return normal_log_density(squared * dof, log_det - n_observed * np.log(dof), n_observed)
+    result = np.array(squared, order="C")
+    log1p_in_place(result.reshape(-1))
+    result *= -(dof + n_observed) / 2
+    if dof.shape[-1] == 1 and len(n_observed) > 1:
+        constant = student_constant(dof, np.arange(n_observed.max() + 1))[:, n_observed]
+    else:
+        constant = student_constant(dof, n_observed)
+    result += np.where(n_observed > 0, constant - log_det / 2, 0.0)
+    return result
+
+
+def count_observed(cells: np.ndarray) -> np.ndarray:
+    """Each row's number of observed cells, or one number for all when none is missing."""
+    return len(cells) - np.isnan(cells).sum(axis=0) if any_missing(cells) else np.array([len(cells)])
+
+
+@dataclass(frozen=True, eq=False)
+class EllipticalFactor(Factor):
+    @abstractmethod
+    def _distances(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Squared distances and log determinants under the predictive scatter, broadcasting to (label, row)."""
+
+    @property
+    @abstractmethod
+    def _tail_dof(self) -> np.ndarray:
+        """The predictive's degrees of freedom, or the plug-in's divisor, broadcasting to (label, 1)."""
+
+    def log_density(self, cells: np.ndarray) -> np.ndarray:
+        return radial_log_density(*self._distances(cells), count_observed(cells), self._tail_dof, self.plug_in)
+
+    def typicality(self, cells: np.ndarray) -> np.ndarray:
+        squared, size = self._distances(cells)[0] * self._tail_dof, np.maximum(count_observed(cells), 1)
+        return special.chdtrc(size, squared) if self.plug_in else special.fdtrc(size, self._tail_dof, squared / size)
+
+    def _radii(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """What turns normal rows with the predictive scatter as their covariance into predictive rows."""
+        dof = self._tail_dof[y % len(self._tail_dof)]
+        return (dof if self.plug_in else rng.chisquare(dof)) ** -0.5

@@ -1,0 +1,195 @@
+"""One label's PyMC distribution with known parameters: scoring, drawing and saving it."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor.random.op import RandomVariable
+
+from ...data import missing_patterns
+from ...errors import InputError, MissingCellError, UnsupportedError
+from ...wording import listed
+from .row_graph import has_marginals, logp_or_nan, marginal_logp, plain_function
+from .scorer import RandomFunction
+from .tracing import Variable
+
+
+class KnownDistribution:
+    """A distribution over the columns `names`: a scalar for one, else a vector, independent or joint."""
+
+    def __init__(self, rv: Variable, names: tuple[str, ...]) -> None:
+        self.rv, self.names, self._lock = rv, names, threading.Lock()
+        self._value = pt.tensor(dtype=rv.dtype, shape=(None, len(names))[: rv.ndim + 1])
+        self._logp = logp_or_nan(rv, self._value)
+        if rvs_in_graph(self._logp):
+            raise InputError(f"The distribution of {listed(names)} has a random parameter. To learn it, use bp.fit.")
+
+    @staticmethod
+    def width(rv: Any) -> int:
+        if not isinstance(getattr(getattr(rv, "owner", None), "op", None), RandomVariable | pm.SymbolicRandomVariable):
+            raise InputError(f"Expected a PyMC distribution such as pm.Normal.dist(0, 1), not {type(rv).__name__}.")
+        if rv.ndim > 1:
+            raise InputError("A distribution must describe one row: a number or a vector, not a matrix.")
+        return int(_constant(rv.size))
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        missing = np.isnan(values)
+        cells = np.where(missing, 1.0, values)
+        if not self.rv.dtype.startswith("float") and (bad := cells != np.round(cells)).any():
+            name = self.names[bad.any(axis=0).argmax()]
+            raise InputError(
+                f"Column {name!r} must hold whole numbers, not {listed(cells[bad], 3)}. Correct the cells."
+            )
+        with self._lock:
+            logp = self._plain(cells.astype(self.rv.dtype).reshape(-1, *self._value.type.shape[1:]))[0]
+            if logp.ndim == self._value.ndim:
+                return np.where(missing, 0.0, logp.reshape(missing.shape)).sum(axis=1)
+            for pattern, rows in missing_patterns(missing):
+                if pattern.any():
+                    logp[rows] = 0.0 if pattern.all() else self._marginal(cells[rows], pattern)
+        return logp
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        with self._lock:
+            self._random.seed(rng)
+            return self._random(n).reshape(n, len(self.names)).astype(float)
+
+    def check(self) -> None:
+        try:
+            valid = not np.isnan(self.log_density(np.ones((1, len(self.names))))).any()
+        except np.linalg.LinAlgError:
+            valid = False
+        if not valid:
+            raise InputError(
+                f"The distribution of {listed(self.names)} has an invalid parameter, such as a negative scale or a "
+                "covariance that is not positive definite."
+            )
+
+    def gaussian(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The mean and covariance, if it is normal."""
+        op, size = self.rv.owner.op, len(self.names)
+        if not isinstance(op, pm.Normal | pm.MvNormal):
+            return None
+        mean, spread = self._parameters
+        return np.broadcast_to(mean, size), spread if isinstance(op, pm.MvNormal) else np.diag(
+            np.broadcast_to(spread**2, size)
+        )
+
+    def level_probabilities(self) -> list[np.ndarray] | None:
+        """P(0), P(1), ... for each column, if they are independent and have few values."""
+        op = self.rv.owner.op
+        if isinstance(op, pm.Bernoulli | pm.Categorical):
+            n_values = 2 if isinstance(op, pm.Bernoulli) else self._parameters[0].shape[-1]
+        elif isinstance(op, pm.Binomial) and self._parameters[0].max() <= 1000:
+            n_values = int(self._parameters[0].max()) + 1
+        else:
+            return None
+        grid = np.repeat(np.arange(n_values), len(self.names)).reshape(-1, *self._value.type.shape[1:])
+        with self._lock:
+            return list(np.exp(self._plain(grid)[0]).reshape(n_values, -1).T)
+
+    def probe(self) -> np.ndarray:
+        """The log densities of some seeded draws, which tell this distribution from another."""
+        rows = self.draw(16, np.random.default_rng(0))
+        return np.column_stack([rows, self.log_density(rows)])
+
+    def state(self) -> dict[str, Any]:
+        probe = self.probe()
+        try:
+            state = {"names": self.names, "distribution": _describe(self.rv)}
+            again = self.from_state(state).log_density(probe[:, :-1])
+        except (TypeError, ValueError, AttributeError):
+            raise _unsavable(self.rv) from None
+        if not np.allclose(again, probe[:, -1], rtol=1e-12):
+            raise _unsavable(self.rv)
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(_rebuild(state["distribution"]), tuple(state["names"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.rv, self.names)
+
+    def _marginal(self, cells: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        if not has_marginals(self.rv):
+            raise MissingCellError(
+                f"Column {listed(np.array(self.names)[missing])} is missing, and only MvNormal and MvStudentT can "
+                "integrate out part of a row. Fill the cells in, or leave those rows out."
+            )
+        return self._plain_marginal(cells, ~missing[None])[0]
+
+    @cached_property
+    def _parameters(self) -> list[np.ndarray]:
+        return [_constant(parameter) for parameter in self.rv.owner.op.dist_params(self.rv.owner)]
+
+    @cached_property
+    def _plain(self) -> Callable[..., list[np.ndarray]]:
+        return plain_function([self._value], [self._logp])
+
+    @cached_property
+    def _plain_marginal(self) -> Callable[..., list[np.ndarray]]:
+        present = pt.tensor(dtype="bool", shape=(1, len(self.names)))
+        return plain_function([self._value, present], [marginal_logp(self.rv, self._value, present)])
+
+    @cached_property
+    def _random(self) -> RandomFunction:
+        n = pt.lscalar()
+        return RandomFunction([n], change_dist_size(self.rv, (n,), expand=True), listed(self.names))
+
+
+def _constant(variable: Variable) -> np.ndarray:
+    return plain_function([], [variable])()[0]
+
+
+def _distributions() -> dict[str, Any]:
+    """PyMC's own distributions: a saved file can only name one of these, so loading runs no code from it."""
+    exported = {name: getattr(pm.distributions, name) for name in pm.distributions.__all__}
+    return {name: cls for name, cls in exported.items() if isinstance(getattr(cls, "rv_type", None), type)}
+
+
+def _describe(rv: Variable) -> dict[str, Any]:
+    op = rv.owner.op
+    name = next((name for name, cls in _distributions().items() if type(op) is cls.rv_type), None)
+    if name is None:
+        raise _unsavable(rv)
+    parameters = [
+        _describe(parameter)
+        if parameter.owner and rvs_in_graph(parameter) and hasattr(parameter.owner.op, "dist_params")
+        else _constant(parameter)
+        for parameter in op.dist_params(rv.owner)
+    ]
+    return {"name": name, "parameters": parameters, "size": _constant(rv.shape)[: rv.ndim - op.ndim_supp].tolist()}
+
+
+def _rebuild(saved: dict[str, Any]) -> Variable:
+    parameters = [_rebuild(one) if isinstance(one, dict) else pt.constant(one) for one in saved["parameters"]]
+    # The base class takes the parameters as they were stored; a subclass would reparametrise them.
+    return pm.Distribution.dist.__func__(_distributions()[saved["name"]], parameters, size=saved["size"] or None)
+
+
+def _unsavable(rv: Variable) -> UnsupportedError:
+    return UnsupportedError(
+        f"A known {type(rv.owner.op).__name__} cannot be saved without its code. Call bp.known again where you need "
+        "it; a calibrated rule will still accept it."
+    )
+
+
+def known_parts(label: Any, given: Any, names: tuple[str, ...]) -> list[KnownDistribution]:
+    rvs = list(given) if isinstance(given, list | tuple) else [given]
+    ends = np.cumsum([0, *map(KnownDistribution.width, rvs)])
+    if ends[-1] != len(names):
+        raise InputError(
+            f"The distribution of {label!r} describes {ends[-1]} columns, but there are {len(names)} features: "
+            f"{listed(names)}. Give its parameters one entry per feature, or pass shape={len(names)}."
+        )
+    parts = [KnownDistribution(rv, names[start:end]) for rv, start, end in zip(rvs, ends, ends[1:], strict=False)]
+    for part in parts:
+        part.check()
+    return parts

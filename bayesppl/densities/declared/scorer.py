@@ -1,0 +1,178 @@
+"""Scoring and simulating rows under many draws. The compiled row graph runs in a loop that releases the GIL."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import compile as compile_with_updates
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.graph.traversal import ancestors
+from threadpoolctl import ThreadpoolController
+
+from ...data import missing_patterns
+from ...errors import UndefinedRowError, UnsupportedError
+from ...numerics import log_mean_exp, map_blocks
+from .row_graph import MODE, ObservedFactor, Point, RowGraph, substitute
+from .tracing import Variable, filled
+
+#: One call's intermediate arrays stay in the processor's cache.
+BLOCK_ROWS = 2048
+_BLOCK_DRAWS = 125
+_compiling = threading.Lock()
+
+
+class Scorer:
+    """`theta` is (draw, number): each draw's parameters, flattened in the graph's order."""
+
+    def __init__(self, graph: RowGraph, theta: np.ndarray, stand_ins: np.ndarray) -> None:
+        self._graph, self._theta, self._stand_ins = graph, theta, stand_ins
+        self._loops: dict[bool, Callable[..., None]] = {}
+        self._pools = ThreadpoolController()
+
+    def log_density(self, values: np.ndarray, draws: np.ndarray, labels: np.ndarray, *, average: bool) -> np.ndarray:
+        """A block of rows as (draw, row, label), or with `average` the log of the mean as (1, row, label)."""
+        joint = [at for factor in self._graph.factors if factor.marginalises for at in factor.source.columns]
+        missing = np.isnan(values)
+        scores = np.empty((1 if average else len(draws), len(values), len(labels)))
+        with self._pools.limit(limits=1, user_api="blas"):
+            # Each pattern of missing cells has its own marginal covariance.
+            for _, rows in missing_patterns(missing[:, joint]):
+                scores[:, rows] = self._checked(values, rows, self._theta[draws], labels, average)
+        return scores
+
+    def _checked(
+        self, values: np.ndarray, rows: np.ndarray, theta: np.ndarray, labels: np.ndarray, average: bool
+    ) -> np.ndarray:
+        scores = self._score(values[rows], theta, labels, average)
+        if not np.isnan(scores).any():
+            return scores
+        if len(rows) == 1:
+            raise UndefinedRowError(int(rows[0]))
+        # PyMC checks parameters over the whole batch, so one bad row spoils all. Find it by halving.
+        return np.concatenate(
+            [self._checked(values, half, theta, labels, average) for half in np.array_split(rows, 2)], 1
+        )
+
+    def _score(self, values: np.ndarray, theta: np.ndarray, labels: np.ndarray, average: bool) -> np.ndarray:
+        missing, cells, factors = np.isnan(values), filled(values, self._stand_ins), self._graph.factors
+        marginal = any(factor.partly_missing(missing[:1])[0] for factor in factors)
+        masks = [
+            ~missing[:1, list(factor.source.columns)].copy()
+            if marginal and factor.marginalises
+            else factor.present(missing)
+            for factor in factors
+        ]
+        arguments = (*(source.take(cells) for source in self._graph.cells), *masks)
+        loop = self._loop(marginal, theta, labels, arguments)
+
+        def score(draws: slice) -> np.ndarray:
+            scores = np.empty((draws.stop - draws.start, len(labels), len(values)))
+            loop(theta[draws], labels, arguments, scores)
+            with np.errstate(invalid="ignore"):
+                return log_mean_exp(scores)[None] + np.log(len(scores) / len(theta)) if average else scores
+
+        parts = np.concatenate(map_blocks(score, len(theta), _BLOCK_DRAWS))
+        with np.errstate(invalid="ignore"):
+            return (np.logaddexp.reduce(parts, keepdims=True) if average else parts).transpose(0, 2, 1)
+
+    def _loop(
+        self, marginal: bool, theta: np.ndarray, labels: np.ndarray, arguments: tuple[Any, ...]
+    ) -> Callable[..., None]:
+        with _compiling:
+            if marginal not in self._loops:
+                with warnings.catch_warnings(action="ignore"):
+                    loop = _over_draws(_compile(self._graph, marginal))
+                    loop(theta[:0], labels, arguments, np.empty((0, 0, 0)))
+                self._loops[marginal] = loop
+        return self._loops[marginal]
+
+
+def _compile(graph: RowGraph, marginal: bool) -> Any:
+    """A Numba function of (flat parameters, a label of length 1, cells..., masks...)."""
+    masks, terms = [], []
+    for factor in graph.factors:
+        integrated = marginal and factor.marginalises
+        shape = (1, len(factor.source.columns)) if integrated else factor.source.shape[: factor.logp.ndim]
+        masks.append(pt.tensor(dtype="bool", shape=shape))
+        term = graph.row_logp(factor, masks[-1], marginal=integrated)
+        terms.append(
+            _with_plain_log(term, factor) if isinstance(factor.rv.owner.op, pm.StudentT | pm.MvStudentT) else term
+        )
+    sizes = [int(np.prod(parameter.type.shape)) for parameter in graph.parameters.values()]
+    theta, label = pt.tensor("theta", shape=(sum(sizes),)), pt.tensor("label", dtype="int64", shape=(1,))
+    n_rows = next(iter(graph.cells.values())).shape[0]
+    replacements = {graph.y: label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (n_rows,))}
+    for parameter, end, size in zip(graph.parameters.values(), np.cumsum(sizes), sizes, strict=True):
+        replacements[parameter] = theta[end - size : end].reshape(parameter.type.shape).astype(parameter.dtype)
+    total = substitute(pt.add(*terms) if len(terms) > 1 else terms[0], replacements)
+    inputs = [theta, label, *graph.cells.values(), *masks]
+    # The bare Numba function is an internal of PyTensor; its Python wrapper holds the GIL and cannot be shared.
+    mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p")
+    return pytensor.function(inputs, total, mode=mode, on_unused_input="ignore").vm.jit_fn
+
+
+def _with_plain_log(term: Variable, factor: ObservedFactor) -> Variable:
+    """A Student-t spends most of its time in log1p. log(1 + z) is far quicker, and off by only 1e-16 × nu nats."""
+    own = ancestors([term], blockers=factor.rv.owner.inputs)
+    logs = [step for step in own if step.owner and step.owner.op == pt.log1p and step not in factor.rv.owner.inputs]
+    return substitute(term, {step: pt.log(1 + step.owner.inputs[0]) for step in logs})
+
+
+def _over_draws(row_logp: Any) -> Callable[..., None]:
+    @numba.njit(nogil=True)
+    def loop(theta: np.ndarray, labels: np.ndarray, arguments: tuple[Any, ...], scores: np.ndarray) -> None:
+        for draw in range(len(theta)):
+            for slot in range(len(labels)):
+                (logp,) = row_logp(theta[draw], labels[slot : slot + 1], *arguments)
+                for row in range(len(logp)):
+                    scores[draw, slot, row] = logp[row]
+
+    return loop
+
+
+class RandomFunction:
+    """A random variable as a function of its inputs, with NumPy's samplers and no compiling."""
+
+    def __init__(self, inputs: Sequence[Variable], rv: Variable, name: str) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            self._function = compile_with_updates(list(inputs), rv, mode=MODE, on_unused_input="ignore")
+        self._generators, self._name = find_rng_nodes([rv]), name
+
+    def seed(self, rng: np.random.Generator) -> None:
+        reseed_rngs(self._generators, int(rng.integers(2**62)))
+
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        try:
+            with np.errstate(all="ignore"):
+                return self._function(*arguments)
+        except NotImplementedError:
+            raise UnsupportedError(
+                f"{self._name!r} has a log density but no way to draw from it, so the density cannot simulate rows. "
+                "Give the CustomDist a dist= or random= function, or use held-out rows."
+            ) from None
+
+
+class RowSimulator:
+    def __init__(self, graph: RowGraph) -> None:
+        self._graph, self._lock = graph, threading.Lock()
+        self._functions = [RandomFunction(graph.inputs, factor.rv, factor.name) for factor in graph.factors]
+
+    def fill(
+        self, values: np.ndarray, y: np.ndarray, groups: Iterable[tuple[Point, np.ndarray]], rng: np.random.Generator
+    ) -> None:
+        """Overwrite the observed columns of each group of rows under its parameters, parents before children."""
+        with self._lock:
+            for function in self._functions:
+                function.seed(rng)
+            for point, rows in groups:
+                block = values[rows]
+                for factor, function in zip(self._graph.factors, self._functions, strict=True):
+                    drawn = function(*self._graph.arguments(point, y[rows], block))
+                    block[:, list(factor.source.columns)] = drawn.reshape(len(rows), -1)
+                values[rows] = block

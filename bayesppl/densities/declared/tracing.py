@@ -1,0 +1,191 @@
+"""Running a user's `(x, y)` function on symbolic columns, and reading off what it declared."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.scalar import Cast
+from pytensor.tensor import TensorType
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.sharedvar import TensorSharedVariable
+
+from ...data import Layout, Rows, find_column
+from ...errors import InputError
+from ...wording import listed
+
+type Variable = Any
+type Function = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class ColumnRead:
+    """One way that the function read the table: `x["a"]` or `x[["a", "b"]]`."""
+
+    #: Positions in the layout.
+    columns: tuple[int, ...]
+    is_matrix: bool
+    dtype: str
+
+    def take(self, values: np.ndarray) -> np.ndarray:
+        cells = values[:, list(self.columns)] if self.is_matrix else values[:, self.columns[0]]
+        return np.array(cells, dtype=self.dtype, order="C")
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return (None, len(self.columns)) if self.is_matrix else (None,)
+
+
+class _RowVariable(TensorSharedVariable):
+    """A symbolic column. PyTensor's `y == 1` is plain False, which would silently drop a term from the density."""
+
+    __hash__ = TensorSharedVariable.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float | str | np.number):
+            raise InputError(
+                f"The density compares {self.name} with == or !=, which PyTensor does not apply row by row. Write "
+                f"pm.math.eq({self.name}, 1) or pm.math.neq; labels and categories are integer codes there."
+            )
+        return self is other
+
+
+def _shared(value: np.ndarray, name: str, shape: tuple[int | None, ...]) -> Variable:
+    return _RowVariable(type=TensorType(value.dtype.name, shape), value=value, strict=False, name=name)
+
+
+class SymbolicColumns:
+    """The `x` of a declared density: `x["a"]` is a symbolic column, `x[["a", "b"]]` a matrix, `x.train` a frame."""
+
+    def __init__(self, rows: Rows, integers: Collection[int]) -> None:
+        self._rows, self._integers = rows, integers
+        self._filled = filled(rows.values, typical_cells(rows.values))
+        self._read: dict[ColumnRead, Variable] = {}
+
+    @property
+    def train(self) -> pd.DataFrame:
+        """The training rows, with the target, for scaling priors."""
+        return self._rows.layout.decode(self._rows.values.copy(), self._rows.y)
+
+    def __getitem__(self, key: Any) -> Variable:
+        is_matrix = isinstance(key, list | pd.Index | np.ndarray)
+        if not is_matrix and not isinstance(key, str | int):
+            raise InputError(f'x takes column names, as in x["a"] or x[["a", "b"]], not {key!r}.')
+        layout = self._rows.layout
+        columns = tuple(_position(layout, name) for name in (key if is_matrix else [key]))
+        whole = all(layout.columns[at].categorical or at in self._integers for at in columns)
+        source = ColumnRead(columns, is_matrix, "int64" if whole else "float64")
+        if source not in self._read:
+            names = [layout.names[at] for at in columns]
+            name = f"x[{names if is_matrix else names[0]!r}]"
+            self._read[source] = _shared(source.take(self._filled), name, source.shape)
+        return self._read[source]
+
+
+@dataclass(frozen=True, eq=False)
+class TracedModel:
+    model: pm.Model
+    layout: Layout
+    y: Variable
+    sources: dict[ColumnRead, Variable]
+
+    def columns_behind(self, variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[int]:
+        """The columns whose cells these variables depend on."""
+        found = value_ancestors(variables, stop)
+        return {at for source, variable in self.sources.items() if variable in found for at in source.columns}
+
+    def touches_rows(self, variable: Variable) -> bool:
+        """Whether it depends on a column or on `y`, other than through a parameter's prior."""
+        rows = {self.y, *self.sources.values(), *self.model.observed_RVs}
+        return bool(rows & value_ancestors([variable], self.model.free_RVs))
+
+    def observed_source(self, rv: Variable) -> ColumnRead | None:
+        """The bare column or matrix that `rv` observes, allowing a cast."""
+        value = self.model.rvs_to_values[rv]
+        while value.owner is not None and _keeps_cells(value.owner.op):
+            value = value.owner.inputs[0]
+        return next((source for source, variable in self.sources.items() if variable is value), None)
+
+
+def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one_label: bool = False) -> TracedModel:
+    """Declare the model on these rows. With `one_label`, `y` has length 1 and broadcasts over them."""
+    layout = rows.layout
+    levels = {f"{column.name}_level": column.levels for column in layout.columns if column.levels}
+    x = SymbolicColumns(rows, integers)
+    y = _shared(np.array(rows.y[:1] if one_label else rows.y, dtype=np.int64), "y", (1 if one_label else None,))
+    # PyMC warns as it imputes constant observations; those are refused afterwards with a better message.
+    with pm.Model(coords={"label": layout.labels, **levels}, model=None) as model, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")  # Only its C backend needs one.
+        model.add_coord("row", length=len(rows))
+        function(x, y)
+    for variable in (y, *x._read.values()):
+        variable.__class__ = TensorSharedVariable  # PyTensor's own rewrites compare variables with numbers.
+    return TracedModel(model, layout, y, x._read)
+
+
+def integer_columns(function: Function, rows: Rows) -> frozenset[int]:
+    """The numeric columns that the function can only take as integers, because it indexes with them.
+
+    All others are floats, so that a column of whole numbers in training can still hold 2.5 in a new row.
+    """
+    try:
+        trace(function, rows)
+    except (TypeError, IndexError):
+        whole = (np.isnan(rows.values) | (rows.values == np.round(rows.values))).all(axis=0)
+        needed = {at for at, column in enumerate(rows.layout.columns) if whole[at] and not column.categorical}
+    else:
+        return frozenset()
+    read = {at for source in trace(function, rows, needed).sources for at in source.columns}
+    needed &= read
+    for at in sorted(needed):
+        try:
+            trace(function, rows, needed - {at})
+        except (TypeError, IndexError):
+            continue
+        needed.remove(at)
+    return frozenset(needed)
+
+
+def value_ancestors(variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[Variable]:
+    """The variables whose values, not merely whose shapes, these depend on, themselves included."""
+    found: set[Variable] = set()
+    waiting = list(variables)
+    while waiting:
+        variable = waiting.pop()
+        if variable not in found:
+            found.add(variable)
+            if (
+                variable.owner is not None
+                and variable not in stop
+                and not isinstance(variable.owner.op, Shape | Shape_i)
+            ):
+                waiting += variable.owner.inputs
+    return found
+
+
+def typical_cells(values: np.ndarray) -> np.ndarray:
+    """A cell that really occurs in each column, to stand in for missing ones in terms that are then zeroed."""
+    present = [column[~np.isnan(column)] for column in values.T]
+    return np.array([np.quantile(cells, 0.5, method="lower") if len(cells) else 0.0 for cells in present])
+
+
+def filled(values: np.ndarray, stand_ins: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), stand_ins, values)
+
+
+def _position(layout: Layout, name: Any) -> int:
+    if str(name) == layout.target:
+        raise InputError(f"The density reads the target as x[{name!r}]. Use y, each row's label index, instead.")
+    return layout.names.index(find_column(pd.Index(layout.names), name, "density's column"))
+
+
+def _keeps_cells(op: Any) -> bool:
+    return isinstance(op, SpecifyShape) or isinstance(getattr(op, "scalar_op", None), Cast)
+
+
+def names_of(variables: Sequence[Variable]) -> str:
+    return listed(variable.name for variable in variables)

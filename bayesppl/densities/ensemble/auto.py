@@ -1,0 +1,106 @@
+"""The stack that needs no choices."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+from ...data import Layout, Rows
+from ...progress import track
+from ..base import Density, Options, Posterior, State
+from ..naive_bayes import NaiveBayes
+from .elliptical_member import EllipticalMember, EllipticalRecipe, Shrinkage
+from .embedding import as_measured, normal_scores, splines, unskewed
+from .family_member import FamilyMember
+from .forest import Forest, ForestRecipe
+from .grid import Grid
+from .member import Member, Trained, TrainingRows, label_capped
+from .polya_trees import MOST_BINS
+from .posterior import StackPosterior
+
+_MOST_ROWS = 100_000
+_MOST_CELLS = 10_000_000
+_HEAVY_TAIL = 8.0
+
+_PLAIN = (
+    EllipticalRecipe("shared Gaussian", as_measured, lambda *_: Shrinkage(None, ridge=1.0, floor=0.01)),
+    EllipticalRecipe("Student-t", as_measured, lambda size, _: Shrinkage(size / 2 + 2, ridge_share=0.01), _HEAVY_TAIL),
+)
+_SHRUNKEN = (
+    EllipticalRecipe(
+        "shared Student-t, unskewed", unskewed, lambda size, _: Shrinkage(None, ridge=size + 10), _HEAVY_TAIL
+    ),
+    EllipticalRecipe(
+        "Student-t, unskewed", unskewed, lambda _, rows: Shrinkage(2 * rows, ridge_share=0.03), _HEAVY_TAIL
+    ),
+)
+_BENT = (
+    EllipticalRecipe("shared Gaussian, normal scores", normal_scores, lambda *_: Shrinkage(None, ridge=10.0)),
+    EllipticalRecipe("shared Gaussian, splines", splines, lambda *_: Shrinkage(None, ridge=10.0)),
+)
+_FORESTS = (
+    ForestRecipe("Pólya trees, best cuts", 128, tried=0.35),
+    ForestRecipe("Pólya trees, random cuts", 160, tried=0.5, random_cuts=True),
+    ForestRecipe("Pólya trees, clear cuts", 64, tried=0.5, doubt=4.0),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto(Density):
+    """A `Stack` whose members suit the table, with nothing to choose.
+
+    It pools Gaussian and Student-t densities, on the columns as measured and reshaped, with forests of Pólya trees.
+    `fit.details["members"]` shows the members and their weights.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> fit = bp.fit(bp.Auto(), iris, "target", seed=1)
+    >>> fit.predict(iris.iloc[[0, 50, 100]]).proba.argmax("label").values
+    array([0, 1, 2])
+    """
+
+    name: ClassVar[str] = "auto"
+    _has_model: ClassVar[bool] = False
+
+    def _posterior(self, rows: Rows, options: Options) -> Posterior:
+        training = _training(rows)
+        return StackPosterior.pooled(_members(training, options), training, options)
+
+    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+        assert rows is not None
+        training = _training(rows, Grid(**state["grid"]))
+        return StackPosterior.restored(
+            state, layout, options, [_restored(member, training, options) for member in state["members"]]
+        )
+
+
+def _training(rows: Rows, grid: Grid | None = None) -> TrainingRows:
+    """Dropping rows of the largest labels leaves every class density as it was."""
+    most = min(_MOST_ROWS, max(_MOST_CELLS // len(rows.layout.columns), _MOST_ROWS // 10))
+    return TrainingRows.of(rows.take(label_capped(rows.y, most)), grid)
+
+
+def _members(training: TrainingRows, options: Options) -> list[Trained]:
+    grid, seed = training.cells.grid, options.seed
+    if not len(grid.columns):
+        return []
+    recipes = [*_PLAIN, *_SHRUNKEN, *_BENT]
+    # A column of two values has four knots, and no shape to change.
+    if not (grid.sizes[~grid.unordered] > 4).any():
+        recipes = [*_PLAIN, *(replace(one, name=one.name.replace("unskewed", "shrunken")) for one in _SHRUNKEN)]
+    jobs = [partial(EllipticalMember.trained, recipe, training, [seed, at]) for at, recipe in enumerate(recipes)]
+    jobs += [partial(Forest.trained, recipe, training, [seed, at]) for at, recipe in enumerate(_FORESTS, len(jobs))]
+    # The others lump a column's rarer levels together.
+    if many := tuple(column for column in training.rows.layout.columns if column.n_levels > MOST_BINS):
+        name = "naive Bayes, many levels"
+        jobs.append(partial(FamilyMember.trained, name, NaiveBayes(), many, training.rows, training.judged, options))
+    return [job() for job in track(jobs, "Fitting the members", show=options.progress)]
+
+
+def _restored(state: State, training: TrainingRows, options: Options) -> Member:
+    if "trees" in state:
+        return Forest.restored(state, training)
+    if "blocks" in state:
+        return EllipticalMember.restored(state, training.cells.grid)
+    return FamilyMember.restored(state, NaiveBayes(), training.rows, options)

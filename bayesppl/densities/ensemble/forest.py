@@ -1,0 +1,159 @@
+"""The members of `Auto` that catch interactions and spikes: pools of Pólya trees.
+
+A tree partitions the bins of the grid into boxes. Each label has its own mass in each box, and within a box the columns
+are independent with their pooled marginals. That is a normalised density for every label, with exact marginals.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ...numerics import map_blocks
+from ..base import State
+from . import polya_trees
+from .grid import GriddedRows
+from .member import MEMBER_DRAWS, Member, Trained, TrainingRows, fields_of
+
+#: Trees come in rounds of four, and each row is left out of one tree in every round.
+_FOLDS = 4
+_MOST_TREE_ROWS = 30_000
+_MOST_TRIED = 40
+#: A tree has roughly this many nodes at most, or fewer with over 20 labels.
+_NODES = 2000
+_PRIOR_ROWS = 0.5
+_REDRAWN_TREES = 16
+_REDRAWN_ROWS = 10_000
+_SCORED_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class ForestRecipe:
+    name: str
+    n_trees: int
+    #: The share of the columns that a node tries, at one random cut each or at every cut.
+    tried: float
+    random_cuts: bool = False
+    #: The prior log odds that a cut makes no difference between the labels.
+    doubt: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Trees laid end to end, as `kernels.polya_trees` describes."""
+
+    roots: np.ndarray
+    column: np.ndarray
+    mask: np.ndarray
+    child: np.ndarray
+    share: np.ndarray
+    #: (node, label), relative to the product of the pooled marginals.
+    density: np.ndarray
+
+    def mean_log_density(self, bins: np.ndarray, use: np.ndarray | None = None) -> np.ndarray:
+        """Over the trees, or over those that (tree, row) `use` names."""
+        total = np.zeros((len(bins), self.density.shape[1]))
+
+        def score(rows: slice) -> None:
+            own = np.ones((len(self.roots), rows.stop - rows.start), bool) if use is None else use[:, rows].copy()
+            polya_trees.add_log_densities(bins[rows], *fields_of(self).values(), own, total[rows])
+            total[rows] /= own.sum(axis=0)[:, None]
+
+        map_blocks(score, len(bins), _SCORED_ROWS)
+        return total
+
+
+@dataclass(eq=False)
+class Forest(Member):
+    name: str
+    trees: Trees
+    #: The rows' worth of each label's Beta prior.
+    prior: np.ndarray
+    doubt: float | None
+    seed: list[int]
+    training: TrainingRows
+
+    held_out = "out-of-bag"
+
+    def __post_init__(self) -> None:
+        self.columns = self.training.cells.grid.columns
+
+    @classmethod
+    def trained(cls, recipe: ForestRecipe, training: TrainingRows, seed: list[int]) -> Trained:
+        cells, y, n_labels = training.cells, training.y, training.n_labels
+        by_column, n_rows = np.ascontiguousarray(cells.bins.T), len(y)
+        prior = _PRIOR_ROWS * n_labels * (np.bincount(y, minlength=n_labels) + 1) / (n_rows + n_labels)
+        bin_mass = training.bin_counts.sum(axis=2) + 0.1 * (
+            np.arange(polya_trees.MOST_BINS) < cells.grid.sizes[:, None]
+        )
+        n_tried = int(np.clip(np.ceil(recipe.tried * len(by_column)), 2, max(_MOST_TRIED, np.sqrt(len(by_column)))))
+        size = min(n_rows, _MOST_TREE_ROWS)
+        fewest = max(3, int(2 * size * max(1, n_labels / 20) / _NODES))
+        x_log_x = special.xlogy(np.arange(size + 1), np.arange(size + 1))
+        unused = np.ones((recipe.n_trees, len(training.judged)), dtype=bool)
+
+        def grow_rounds(rounds: slice) -> list[tuple[np.ndarray, ...]]:
+            grown = []
+            for round_ in range(rounds.start, rounds.stop):
+                # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
+                rng = np.random.default_rng([round_, recipe.random_cuts, recipe.n_trees])
+                turn = rng.permutation(n_rows)
+                for fold in range(_FOLDS):
+                    inside = (turn % _FOLDS != fold) & (turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1))
+                    unused[round_ * _FOLDS + fold] = ~inside[training.judged]
+                    settings = (n_tried, recipe.random_cuts, fewest, x_log_x, rng)
+                    *tree, counts = polya_trees.grow(
+                        by_column, cells.grid.unordered, y, n_labels, np.flatnonzero(inside), *settings
+                    )
+                    share = polya_trees.reference_shares(*tree, bin_mass)
+                    density = _densities(tree[2], share, counts.reshape(-1, 1, n_labels), prior, recipe.doubt)
+                    grown.append((*tree, share, density))
+            return grown
+
+        n_rounds = recipe.n_trees // _FOLDS
+        parts = map_blocks(grow_rounds, n_rounds, n_rounds if n_rows < 400 else 2)
+        grown = [tree for part in parts for tree in part]
+        roots = np.cumsum([0, *(len(tree[0]) for tree in grown[:-1])])
+        trees = Trees(roots, *map(np.concatenate, zip(*grown, strict=True)))
+        forest = cls(recipe.name, trees, prior, recipe.doubt, seed, training)
+        return forest, trees.mean_log_density(cells.bins[training.judged], unused)
+
+    @classmethod
+    def restored(cls, state: State, training: TrainingRows) -> Self:
+        own: State = {"trees": Trees(**state["trees"])}
+        return cls(**state | own, training=training)
+
+    def state(self) -> State:
+        plain = {"name": self.name, "prior": self.prior, "doubt": self.doubt, "seed": self.seed}
+        return plain | {"trees": fields_of(self.trees)}
+
+    def log_density(self, cells: GriddedRows) -> np.ndarray:
+        return self.trees.mean_log_density(cells.bins)
+
+    def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
+        return self._redrawn.mean_log_density(cells.bins).reshape(len(cells), MEMBER_DRAWS, -1).transpose(1, 0, 2)
+
+    @cached_property
+    def _redrawn(self) -> Trees:
+        """The first few trees with masses from a Bayesian bootstrap, whose row weights the trees share."""
+        trees, rng, step = self.trees, np.random.default_rng(self.seed), 1 + len(self.training.y) // _REDRAWN_ROWS
+        bins, y = self.training.cells.take(slice(None, None, step)).bins, self.training.y[::step].copy()
+        # Each row kept stands for `step` rows, and varies as their sum would.
+        weights = rng.gamma(step, size=(len(y), MEMBER_DRAWS))
+        densities = []
+        for nodes in map(slice, trees.roots[:_REDRAWN_TREES], trees.roots[1:]):
+            column, mask, child, share = trees.column[nodes], trees.mask[nodes], trees.child[nodes], trees.share[nodes]
+            counts = np.zeros((len(column), MEMBER_DRAWS, len(self.prior)))
+            polya_trees.recount(bins, y, weights, column, mask, child, share, counts, rng)
+            densities.append(_densities(child, share, counts, self.prior, self.doubt))
+        parts = fields_of(trees) | {"roots": trees.roots[:_REDRAWN_TREES], "density": np.concatenate(densities)}
+        return Trees(**parts)
+
+
+def _densities(
+    child: np.ndarray, share: np.ndarray, counts: np.ndarray, prior: np.ndarray, doubt: float | None
+) -> np.ndarray:
+    densities = polya_trees.node_densities(child, share, counts, prior, -np.inf if doubt is None else doubt)
+    return densities.reshape(len(child), -1)

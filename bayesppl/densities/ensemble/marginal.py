@@ -1,0 +1,181 @@
+"""p(x), whatever the label: the factor that turns a pool's probabilities back into class densities.
+
+It cancels from every probability, and serves typicality, simulation and the value of information. It is a mixture over
+the labels, each a Student-t on the numeric columns' normal scores with independent categorical columns.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from ...errors import UnsupportedError
+from ..base import State
+from .elliptical_member import (
+    Distances,
+    EllipticalBlock,
+    EllipticalRecipe,
+    Shrinkage,
+    block_states,
+    fitted_blocks,
+    restored_blocks,
+)
+from .embedding import normal_scores
+from .grid import Grid, GriddedRows
+from .member import TrainingRows, fields_of
+
+_RECIPE = EllipticalRecipe("backdrop", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
+_TAILS = (3.0, 5.0, 8.0, 15.0, 40.0, 200.0)
+_SCALES = 2 ** np.arange(-3, 1.1, 0.25)
+#: A column with this many rows for each distinct value is simulated on those values alone.
+_REPEATS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalDensity:
+    shares: np.ndarray
+    blocks: list[EllipticalBlock]
+    #: (block, 2): degrees of freedom and scale, chosen by leave-one-out likelihood.
+    tails: np.ndarray
+    #: For each categorical column of the grid, the (level, label) counts.
+    levels: list[np.ndarray]
+    #: Over the layout's columns: a constant's value, and NaN for the rest.
+    constants: np.ndarray
+    #: Over the grid's columns: whether cells are whole numbers, and whether they keep to the knots.
+    whole: np.ndarray
+    repeating: np.ndarray
+
+    @classmethod
+    def of(cls, training: TrainingRows, shares: np.ndarray) -> Self:
+        rows, grid, y, judged = training.rows, training.cells.grid, training.y, training.judged
+        fitted, tails = [], []
+        if not grid.unordered.all():
+            for embedding, ellipses, points in fitted_blocks(_RECIPE, training, np.flatnonzero(~grid.unordered)):
+                fitted.append((embedding, ellipses))
+                tails.append(_best_tail(ellipses.distances(points[judged], y[judged]), y[judged]))
+        levels = []
+        for at in grid.columns[grid.unordered]:
+            seen = ~np.isnan(rows.values[:, at])
+            counts = np.zeros((rows.layout.columns[at].n_levels, training.n_labels))
+            np.add.at(counts, (rows.values[seen, at].astype(np.int64), y[seen]), 1)
+            levels.append(counts)
+        constants = np.fmax.reduce(rows.values, axis=0)
+        constants[[column.role == "context" for column in rows.layout.columns]] = np.nan
+        cells = rows.values[:, grid.columns]
+        whole = ~(cells % 1 > 0).any(axis=0)
+        distinct = np.array([len(np.unique(column[~np.isnan(column)])) for column in cells.T])
+        repeating = (distinct <= grid.sizes - 2) & (_REPEATS * distinct <= len(y))
+        return cls(shares, fitted, np.reshape(tails, (-1, 2)), levels, constants, whole, repeating)
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        own: State = {"blocks": restored_blocks(state["blocks"])}
+        return cls(**state | own)
+
+    def state(self) -> State:
+        return fields_of(self) | {"blocks": block_states(self.blocks)}
+
+    def log_density(self, cells: GriddedRows, y: np.ndarray | None = None) -> np.ndarray:
+        """With `y`, the cells are training rows, and each is left out."""
+        grid, joint = cells.grid, np.tile(np.log(self.shares), (len(cells), 1))
+        for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
+            joint += ellipses.distances(embedding(cells), y).log_density(tail, scale)
+            knot, along = embedding.segments(cells)
+            steps = np.ones(embedding.heights.shape)
+            for own, slot in zip(steps, embedding.source, strict=True):
+                own[: grid.sizes[slot] - 1] = np.diff(grid.split_knots[slot])
+            slopes = np.diff(embedding.heights, append=0.0).take(knot) / steps.take(knot)
+            joint += np.log(np.where(np.isnan(along), 1.0, slopes.clip(min=1e-300))).sum(axis=1, keepdims=True)
+        for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
+            seen = ~np.isnan(cells.values[:, at])
+            own = 0 if y is None else y[seen, None] == np.arange(len(self.shares))
+            counts = table[cells.values[seen, at].astype(np.int64)] - own
+            joint[seen] += np.log(_level_shares(counts, table.sum(axis=0) - own, len(table)))
+        return special.logsumexp(joint, axis=1)
+
+    def simulate(self, grid: Grid, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """So many rows from each component, in order."""
+        values = np.tile(self.constants, (counts.sum(), 1))
+        for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
+            points = np.concatenate(
+                [
+                    mean + rng.standard_normal((count, len(mean))) @ root * _stretches(count, known, tail, scale, rng)
+                    for mean, root, known, count in zip(
+                        ellipses.means, ellipses.roots, ellipses.counts, counts, strict=True
+                    )
+                ]
+            )
+            for slot, heights, own in zip(embedding.source, embedding.heights, points.T, strict=True):
+                knots = grid.split_knots[slot]
+                cells = np.interp(own, heights[: len(knots)], knots)
+                values[:, grid.columns[slot]] = self._like_training(cells, slot, knots[1:-1])
+        for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
+            shares = _level_shares(table, table.sum(axis=0), len(table))
+            drawn = [rng.choice(len(table), count, p=own) for own, count in zip(shares.T, counts, strict=True)]
+            values[:, at] = np.concatenate(drawn)
+        return values
+
+    def _like_training(self, cells: np.ndarray, slot: int, seen: np.ndarray) -> np.ndarray:
+        """Keep counts whole and amounts positive, as members may require."""
+        if self.repeating[slot]:
+            return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, cells)]
+        if self.whole[slot]:
+            cells = np.round(cells)
+        return np.where(cells <= 0, seen[0], cells) if seen[0] >= 0 else cells
+
+
+def _level_shares(counts: np.ndarray, totals: np.ndarray, n_levels: int) -> np.ndarray:
+    """P(level | label) from (..., label) counts, with a prior of one row a level, centred on the pooled shares."""
+    pooled = (counts.sum(axis=-1, keepdims=True) + 0.5) / (totals.sum(axis=-1, keepdims=True) + 0.5 * n_levels)
+    return (counts + n_levels * pooled) / (totals + n_levels)
+
+
+def _stretches(count: int, known: float, tail: float, scale: float, rng: np.random.Generator) -> np.ndarray:
+    return np.sqrt(scale * (1 + 1 / max(known, 0.5)) * tail / rng.chisquare(tail, (count, 1)))
+
+
+def _best_tail(distances: Distances, y: np.ndarray) -> tuple[float, float]:
+    rows = np.arange(0, len(y), 1 + len(y) // 1000)
+    own = Distances(distances.square[rows, y[rows], None], np.zeros((1, 1)), distances.dimension[rows])
+    return max(product(_TAILS, _SCALES), key=lambda shape: own.log_density(*shape).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    values: np.ndarray
+    #: With these weights, the rows are a sample of the backdrop.
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, marginal: MarginalDensity, grid: Grid, y: np.ndarray, size: int, rng: np.random.Generator) -> Self:
+        """About `size` rows, half of them from near the labels wanted in `y`, which may be rare."""
+        wanted = np.bincount(y, minlength=len(marginal.shares)) / len(y)
+        counts = np.ceil(size * (marginal.shares + wanted) / 2).astype(np.int64)
+        return cls(marginal.simulate(grid, counts, rng), np.repeat(marginal.shares / counts, counts))
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def effective_size(self) -> float:
+        return float(1 / np.square(self.weights).sum())
+
+    def resampled(
+        self, y: np.ndarray, log_proba: np.ndarray, rng: np.random.Generator, tilt: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """A row for each label in `y`. Systematic resampling repeats a proposal only when its weight demands it."""
+        chosen = np.empty(len(y), dtype=np.int64)
+        order = rng.permutation(len(self))
+        for label, count in zip(*np.unique_counts(y), strict=True):
+            mass = np.cumsum((self.weights * tilt * np.exp(log_proba[:, label]))[order])
+            if not mass[-1] > 0:
+                raise UnsupportedError(
+                    f"The stack's members rule out one label in all of {len(self):,} proposed rows, so it cannot be "
+                    "simulated. Use held-out rows instead."
+                )
+            picks = np.searchsorted(mass, (np.arange(count) + 1 - rng.random()) / count * mass[-1])
+            chosen[y == label] = order[rng.permutation(picks)]
+        return self.values[chosen]

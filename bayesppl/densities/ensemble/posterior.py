@@ -1,0 +1,244 @@
+"""A trained stack: p(x | label) = p(x) · P(label | x) / share, with p(x) the backdrop's and P(label | x) the pool's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ...data import Layout, as_coordinate
+from ...errors import UndefinedRowError, require_memory
+from ...numerics import blocks
+from ...progress import track
+from ..base import Options, Posterior, State
+from ..typicality import SimulatedTypicality, tail_share
+from .grid import Grid, GriddedRows, relevance
+from .marginal import MarginalDensity, Proposals
+from .member import MEMBER_DRAWS, Member, Trained, TrainingRows, fields_of
+from .pool import DrawTerms, Pool, PoolDraws
+
+_BLOCK_NUMBERS = 400_000
+_BLOCK_ROWS = 8192
+_SIMULATED_ROWS = 30_000
+_PROPOSALS_PER_ROW = 3
+_FEWEST_PROPOSALS = 2000
+_RESERVOIR_ROWS = 10_000
+_RESERVOIR_NUMBERS = 20_000_000
+_PLAIN_FIELDS = ("evidence", "log_losses", "n_rows", "held_out")
+
+
+@dataclass(eq=False)
+class StackPosterior(Posterior):
+    layout: Layout
+    options: Options
+    grid: Grid
+    members: list[Member]
+    pool: Pool
+    marginal: MarginalDensity
+    #: Over the layout's columns: each one's information about the label; 0 for all but features that vary.
+    evidence: np.ndarray
+    #: Each member's log loss on the held-out rows, alone and uncalibrated.
+    log_losses: np.ndarray
+    n_rows: int
+    #: For each label, the sorted held-out log densities of its complete training rows.
+    held_out: list[np.ndarray]
+
+    tuned_on_labels = True
+
+    def __post_init__(self) -> None:
+        self.draw_shape = self.options.draw_shape
+        # A simulated row costs the scoring of its proposals as well as its own.
+        seconds_per_row = (1 + _PROPOSALS_PER_ROW) * (2e-5 + 5e-7 * len(self.grid.columns) * self.layout.n_labels)
+        own = 3 / (seconds_per_row * self.layout.n_labels)
+        theirs = min((member.affordable_rows for member in self.members), default=200_000)
+        self.affordable_rows = int(max(1000, min(own, theirs / (1 + _PROPOSALS_PER_ROW))))
+
+    @classmethod
+    def pooled(cls, trained: list[Trained], training: TrainingRows, options: Options) -> Self:
+        layout, grid, y = training.rows.layout, training.cells.grid, training.y[training.judged]
+        evidence = np.zeros(len(layout.columns))
+        evidence[grid.columns] = relevance(training.bin_counts, grid.unordered)
+        evidence *= [column.role == "feature" for column in layout.columns]
+        scores = np.reshape([own for _, own in trained], (len(trained), len(y), layout.n_labels))
+        presence = _presence(training.rows.values[training.judged], evidence)
+        pool = Pool.of(scores, y, presence)
+        members, marginal = [member for member, _ in trained], MarginalDensity.of(training, pool.shares)
+        losses = pool.log_losses(scores, y)
+        posterior = cls(layout, options, grid, members, pool, marginal, evidence, losses, len(training.y), [])
+        cells = training.cells.take(training.judged)
+        held_out = posterior._log_density(cells, pool.log_proba(pool.terms(scores, presence), presence), y)
+        posterior.held_out = [np.sort(held_out[(y == k) & (presence == 1), k]) for k in range(layout.n_labels)]
+        return posterior
+
+    @classmethod
+    def restored(cls, state: State, layout: Layout, options: Options, members: list[Member]) -> Self:
+        parts = (Grid(**state["grid"]), members, Pool(**state["pool"]), MarginalDensity.restored(state["backdrop"]))
+        return cls(layout, options, *parts, **{name: state[name] for name in _PLAIN_FIELDS})
+
+    def state(self) -> State:
+        return self._own_state() | {"members": [member.state() for member in self.members]}
+
+    def identity(self) -> State:
+        return self._own_state() | {"members": [member.identity() for member in self.members]}
+
+    def _own_state(self) -> State:
+        parts = {"grid": fields_of(self.grid), "pool": fields_of(self.pool), "backdrop": self.marginal.state()}
+        return parts | {name: getattr(self, name) for name in _PLAIN_FIELDS}
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        scores = np.empty((len(values), self.layout.n_labels))
+        for rows in track(self._blocks(len(values), 1), "Scoring", show=self.options.progress):
+            cells = GriddedRows(values[rows], self.grid)
+            try:
+                scores[rows] = self._log_density(cells, self._pooled_scores(cells)[2])
+            except UndefinedRowError as error:
+                raise UndefinedRowError(rows.start + error.position) from None
+        return scores
+
+    def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        require_memory(2 * len(values) * self._term_count, "A stack's draws for these rows", "Pass a sample of them.")
+        if not len(values):
+            return np.empty((len(draws), 0, self.layout.n_labels))
+        return self._draws.log_density(self._remembered(self._draw_terms, values), draws)
+
+    def typicality(self, values: np.ndarray) -> np.ndarray:
+        """Real rows are less tidy than simulated ones, so a complete row takes the larger of its ranks among both."""
+        scores, complete = self._remembered(self.log_density, values), _presence(values, self.evidence) == 1
+        ranks = self._simulated_typicality(values)
+        for k, own in enumerate(self.held_out):
+            if len(own):
+                ranks[complete, k] = np.maximum(ranks[complete, k], tail_share(scores[complete, k], own))
+        return ranks
+
+    def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
+        if draw is not None:
+            proposals, terms = self._reservoir
+            # The backdrop is uncertain too: these weights vary as a Bayesian bootstrap of the training rows would.
+            own = np.random.default_rng([self.options.seed, 0xBACD, draw])
+            bootstrap = own.gamma(self.n_rows / proposals.effective_size, size=len(proposals.values)) + 1e-12
+            return proposals.resampled(y, self._draws.log_proba(terms, np.array([draw]))[0], rng, bootstrap)
+        values = np.empty((len(y), len(self.layout.columns)))
+        for rows in blocks(len(y), _SIMULATED_ROWS):
+            size = max(_FEWEST_PROPOSALS, _PROPOSALS_PER_ROW * len(y[rows]))
+            proposals = Proposals.of(self.marginal, self.grid, y[rows], size, rng)
+            parts = [
+                self._pooled_scores(GriddedRows(proposals.values[part], self.grid))
+                for part in self._blocks(len(proposals), 1)
+            ]
+            values[rows] = proposals.resampled(y[rows], np.concatenate([part[2] for part in parts]), rng)
+        return values
+
+    def parameters(self) -> xr.Dataset:
+        drawn = self._draws.coefficients.reshape(self.options.chains, self.options.draws, -1)
+        weights, offsets = np.split(drawn, [len(self.members)], axis=2)
+        variables = {"offset": (("chain", "draw", "label"), offsets)}
+        coords: dict[str, Any] = {"label": as_coordinate(self.layout.labels)}
+        if self.members:
+            variables["weight"], coords["member"] = (("chain", "draw", "member"), weights), self._names
+        return xr.Dataset(variables, coords)
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.pool.coefficients)
+
+    def traces_to_judge(self) -> dict[str, xr.DataTree]:
+        return {name: trace for member in self.members for name, trace in member.traces_to_judge().items()}
+
+    def details(self) -> dict[str, Any]:
+        lower, upper = np.quantile(self._draws.coefficients[:, : len(self.members)], [0.05, 0.95], axis=0)
+        table = {"weight": self.pool.weights, "lower": lower, "upper": upper, "log_loss": self.log_losses}
+        held_out = [member.held_out for member in self.members]
+        return {"members": pd.DataFrame(table | {"held_out": held_out}, pd.Index(self._names, name="member"))}
+
+    @property
+    def _names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    @property
+    def _term_count(self) -> int:
+        """How many numbers the draws keep for one row."""
+        return self.layout.n_labels * (len(self.members) + MEMBER_DRAWS + 4)
+
+    def _blocks(self, n_rows: int, copies: int) -> list[slice]:
+        width = max(len(self.layout.columns), copies * self.layout.n_labels)
+        return blocks(n_rows, min(_BLOCK_ROWS, _BLOCK_NUMBERS // width))
+
+    def _pooled_scores(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The members' (member, row, label) terms, each row's presence, and the pool's log P(label | x)."""
+        shape = (len(self.members), len(cells), self.layout.n_labels)
+        scores = np.reshape([member.log_density(cells) for member in self.members], shape)
+        presence = _presence(cells.values, self.evidence)
+        scores[:, presence == 0] = 0.0
+        terms = self.pool.terms(scores, presence)
+        ruled_out = np.isneginf(scores).all(axis=0) & bool(self.members)
+        return terms, presence, np.where(ruled_out, -np.inf, self.pool.log_proba(terms, presence))
+
+    def _log_density(self, cells: GriddedRows, log_proba: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+        marginal = self.marginal.log_density(cells, y)
+        if self.layout.named("covariate"):
+            marginal -= self.marginal.log_density(
+                GriddedRows(np.where(self.evidence > 0, np.nan, cells.values), self.grid), y
+            )
+        scores = marginal[:, None] + log_proba - np.log(self.pool.shares)
+        return np.where(_presence(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
+
+    def _draw_terms(self, values: np.ndarray) -> DrawTerms:
+        parts = []
+        for rows in self._blocks(len(values), MEMBER_DRAWS):
+            cells = GriddedRows(values[rows], self.grid)
+            terms, presence, log_proba = self._pooled_scores(cells)
+            moved = np.zeros((MEMBER_DRAWS, *log_proba.shape))
+            for member, own, weight in zip(self.members, terms, self._draws.member_weights, strict=True):
+                if (drawn := member.log_density_draws(cells)) is not None:
+                    moved += weight * self.pool.moved_terms(own, drawn, presence)
+            parts.append(self._draws.terms(terms, moved, presence, log_proba, self._log_density(cells, log_proba)))
+        return DrawTerms.joined(parts)
+
+    @cached_property
+    def _draws(self) -> PoolDraws:
+        read = np.zeros((len(self.members), len(self.layout.columns)))
+        for own, member in zip(read, self.members, strict=True):
+            own[member.columns] = 1.0
+        return PoolDraws(self.pool, (read * self.evidence) @ read.T, self.n_draws, self.options.seed)
+
+    def _remembered[T](self, work: Callable[[np.ndarray], T], values: np.ndarray) -> T:
+        """Callers that go draw by draw, or label by label, ask about the same rows each time."""
+        key, known = values.tobytes(), self._last_answers.get(work.__name__)
+        if known is None or known[0] != key:
+            known = self._last_answers[work.__name__] = (key, work(values))
+        return known[1]
+
+    @cached_property
+    def _last_answers(self) -> dict[str, tuple[bytes, Any]]:
+        return {}
+
+    @cached_property
+    def _simulated_typicality(self) -> SimulatedTypicality:
+        def score(values: np.ndarray, label: int) -> np.ndarray:
+            return self._remembered(self.log_density, values)[:, label]
+
+        return SimulatedTypicality(self.simulate, score, self.layout, max(1000, self.affordable_rows // 5))
+
+    @cached_property
+    def _reservoir(self) -> tuple[Proposals, DrawTerms]:
+        """Rows that are scored once, and resampled under each draw."""
+        rng, labels = np.random.default_rng([self.options.seed, 0x2E5E]), np.arange(self.layout.n_labels)
+        size = min(_RESERVOIR_ROWS, len(labels) * self.affordable_rows, _RESERVOIR_NUMBERS // self._term_count)
+        proposals = Proposals.of(self.marginal, self.grid, labels, size, rng)
+        return proposals, self._draw_terms(proposals.values)
+
+
+def _presence(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """How much each row's observed columns can repeat each other: exactly 1 for all of them, and 0 for none.
+
+    That goes with the evidence in the other observed columns, averaged over the columns by their own. A tenth of the
+    total is added, so that the measure stays steady where one column has nearly all the evidence.
+    """
+    seen = ~np.isnan(values) & (evidence > 0)
+    total, squares = (np.append(seen @ power, power.sum()) for power in (evidence, evidence**2))
+    repetition = (1.1 * total - squares / total.clip(min=1e-300)).clip(min=0)
+    complete = (seen == (evidence > 0)).all(axis=1) & evidence.any()
+    return np.where(complete, 1.0, repetition[:-1] / max(repetition[-1], 1e-300))

@@ -1,0 +1,113 @@
+"""Any densities, combined by their held-out predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+
+from ...data import Column, Layout, Rows
+from ...errors import InputError
+from ..base import Density, Options, Posterior, State
+from ..families import density_state, restored_density
+from .family_member import FamilyMember, usable_columns
+from .grid import Grid
+from .member import Member, TrainingRows
+from .posterior import StackPosterior
+
+_ROLES = ("feature", "covariate", "context")
+
+
+@dataclass(frozen=True)
+class Stack(Density):
+    """Combine densities by how well they predict rows that they did not learn from.
+
+    The members' log likelihood ratios are added up with non-negative weights, which need not sum to 1, so a stack of
+    one recalibrates its member. `fit.details["members"]` shows the weights.
+
+    Parameters
+    ----------
+    densities : list of densities
+        Built-in families and functions under `@density`. Each uses the columns that it can.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> stack = bp.Stack([bp.Gaussian(covariance="shared"), bp.NaiveBayes()])
+    >>> fit = bp.fit(stack, load_wine(as_frame=True).frame, "target", seed=1)
+    >>> list(fit.details["members"]["held_out"])
+    ['leave-one-out', 'leave-one-out']
+    """
+
+    densities: Sequence[Density]
+
+    name: ClassVar[str] = "stack"
+    _has_model: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.densities, list | tuple) or not self.densities:
+            raise InputError(
+                f"densities is {self.densities!r}; it must be a list of one or more densities, such as "
+                "[bp.Gaussian(), bp.NaiveBayes()]."
+            )
+        for number, density in enumerate(self.densities, 1):
+            if not isinstance(density, Density):
+                raise InputError(
+                    f"Member {number} of the stack is {density!r}, not a density. Call a family, as in bp.Gaussian(), "
+                    "or put @bp.density above a function."
+                )
+        object.__setattr__(self, "densities", tuple(self.densities))
+
+    def __repr__(self) -> str:
+        return f"Stack({list(self.densities)!r})"
+
+    @property
+    def _screens_columns(self) -> bool:  # type: ignore[override]
+        return all(density._screens_columns for density in self.densities)
+
+    def _columns(self, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
+        """Every column that a member uses. It is a feature if any member models it."""
+        uses: dict[str, list[Column]] = {}
+        for density in self.densities:
+            for column in usable_columns(density, frame, target, screen=not self._screens_columns):
+                uses.setdefault(column.name, []).append(column)
+        return tuple(_common(uses[name], frame[name]) for name in frame.columns if name in uses)
+
+    def _posterior(self, rows: Rows, options: Options) -> Posterior:
+        training = TrainingRows.of(rows)
+        frame = rows.layout.decode(training.rows.values)
+        target = rows.layout.label_column(training.y).rename(rows.layout.target)
+        trained = []
+        for name, density in zip(self._names(), self.densities, strict=True):
+            columns = usable_columns(density, frame, target, screen=not self._screens_columns)
+            trained.append(FamilyMember.trained(name, density, columns, training.rows, training.judged, options))
+        return StackPosterior.pooled(trained, training, options)
+
+    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+        assert rows is not None
+        rows = TrainingRows.of(rows, Grid(**state["grid"])).rows
+        pairs = zip(state["members"], self.densities, strict=True)
+        members: list[Member] = [FamilyMember.restored(own, density, rows, options) for own, density in pairs]
+        return StackPosterior.restored(state, layout, options, members)
+
+    def _names(self) -> list[str]:
+        shown = [repr(density) for density in self.densities]
+        return [
+            f"{name} ({shown[:at].count(name) + 1})" if name in shown[:at] else name for at, name in enumerate(shown)
+        ]
+
+    def _settings(self) -> dict[str, Any]:
+        return {"densities": [density_state(density) for density in self.densities]}
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls([restored_density(density) for density in settings["densities"]])
+
+    def _declared_parts(self) -> tuple[Density, ...]:
+        return tuple(part for density in self.densities for part in density._declared_parts())
+
+
+def _common(uses: list[Column], cells: pd.Series) -> Column:
+    """Where the members type a column differently, it keeps the type that it came in."""
+    column = uses[0] if len({use.levels for use in uses}) == 1 else Column.of(cells)
+    return replace(column, role=min((use.role for use in uses), key=_ROLES.index))

@@ -1,1 +1,0 @@
-"""What Parzen, KNN, StudentT and Mixture share."""

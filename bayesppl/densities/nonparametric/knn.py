@@ -1,0 +1,239 @@
+"""k-nearest-neighbour densities, from one neighbourhood that all labels share."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from ...data import Layout, Rows
+from ...errors import InputError, require_choice, require_count, require_memory
+from ...numerics import kernel, log_of, sweep
+from ..base import Density, Options, Posterior, State
+from ..scaling import Scaling
+from .memorised import Bootstrap, MemorisedPosterior, StandardisedRows, squared_distances
+
+#: An incomplete row becomes this many points. A power of two, so that their weights add up exactly.
+_COPIES = 8
+#: Odd, so that two labels never tie.
+_CANDIDATES = np.array([*range(1, 32, 2), 35, 41, 47, 55, 65, 75, 87, 101, 121, 145, 175, 211, 255, 321, 401, 501])
+
+
+@dataclass(frozen=True, kw_only=True)
+class KNN(Density):
+    """k-nearest-neighbour densities, on numeric columns: p(x | label) = its votes / (its rows × the ball's volume).
+
+    The ball holds the k nearest rows of any label, so the probabilities are the shares of the vote and `MinError` is
+    the majority. Rows tied at the edge share the last votes. Draws come from the Bayesian bootstrap, and the fit keeps
+    the training rows. The estimate does not integrate to 1, so it cannot simulate.
+
+    Parameters
+    ----------
+    k : int, optional
+        By default it is chosen by the leave-one-out Brier score, and `fit.details["k"]` gives it.
+    scale : bool
+        Measure Euclidean distance in each column's standard deviations. If False, it is in the data's units.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"x": [0.0, 1.0, 1.5, 4.0, 5.0], "label": ["a", "a", "b", "b", "b"]})
+    >>> bp.fit(bp.KNN(k=3), rows, "label").predict(pd.DataFrame({"x": [0.8]})).proba.values.round(3)
+    array([[0.667, 0.333]])
+    """
+
+    k: int | None = None
+    scale: bool = True
+
+    name = "knn"
+    _has_model = False
+    _numeric_only = True
+
+    def __post_init__(self) -> None:
+        require_choice("scale", self.scale, (True, False))
+        if self.k is not None:
+            require_count("k", self.k)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"k": None if self.k is None else int(self.k), "scale": bool(self.scale)}
+
+    def _posterior(self, rows: Rows, options: Options) -> Posterior:
+        if self.k is not None and self.k > len(rows):
+            raise InputError(f"k is {self.k:,}, but there are only {len(rows):,} training rows. Lower k, or omit it.")
+        return KNNPosterior(rows, options, Scaling.of(rows.values, scale=self.scale), self.k)
+
+    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+        assert rows is not None
+        return KNNPosterior(rows, options, Scaling(**state["scaling"]), state["k"], state["most_groups"])
+
+
+class Neighbours:
+    """Some rows of a sample as weighted points. An incomplete row's vote is spread over its missing cells' values."""
+
+    def __init__(self, sample: StandardisedRows, at: np.ndarray) -> None:
+        incomplete = np.isnan(sample.values[at]).any(axis=1)
+        whole, partial, width = at[~incomplete], at[incomplete], sample.values.shape[1]
+        require_memory(2 * _COPIES * len(partial) * width, "The incomplete rows", "Use fewer rows, or bp.Parzen.")
+        copies = sample.spread_out(partial, _COPIES, np.random.default_rng(0)).reshape(_COPIES * len(partial), width)
+        self.points = np.ascontiguousarray(np.concatenate([sample.values[whole], copies]).T)
+        #: Each point's row in the sample.
+        self.row = np.concatenate([whole, partial.repeat(_COPIES)])
+        self.weight = np.concatenate([np.ones(len(whole)), np.full(len(copies), 1 / _COPIES)])
+        self.slack = sample.slack
+
+    def vote(
+        self, queries: np.ndarray, ks: np.ndarray, party: np.ndarray, n_parties: int, ignored: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Votes (query, k, party) and log volumes (query, k). `party` is by point, and `ignored` (query, point)."""
+        squares = squared_distances(queries, self.points, 1.0)
+        if ignored is not None:
+            squares[ignored] = np.inf
+        enough = min(int(ks[-1] / self.weight[-1]), len(self.row)) - 1
+        bound = np.partition(squares, enough, axis=1)[:, enough].copy()
+        observed = ~np.isnan(queries)
+        slack = np.sqrt(np.where(observed, self.slack**2, 0.0).sum(axis=1))
+        votes, radii = count_votes(squares, bound, self.weight, party, n_parties, ks.astype(float), slack)
+        half = observed.sum(axis=1, keepdims=True) / 2
+        return votes, half * (np.log(np.pi) + 2 * np.log(radii)) - gammaln(half + 1)
+
+
+class KNNPosterior(MemorisedPosterior):
+    def __init__(
+        self, rows: Rows, options: Options, scaling: Scaling, k: int | None, most_groups: int | None = None
+    ) -> None:
+        super().__init__(rows, options, scaling, most_groups)
+        self.counts = rows.label_counts
+        # A missing cell ranges over its label's values, which include those of a row that is left out.
+        self.tuned_on_labels = k is None or bool(np.isnan(rows.values[:, scaling.used]).any())
+        self.k = self._best_k() if k is None else int(k)
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.sample, np.arange(len(self.rows)))
+
+    @cached_property
+    def _party(self) -> np.ndarray:
+        return self.sample.y[self._neighbours.row]
+
+    def _best_k(self) -> int:
+        sample, n_labels = self.sample, self.layout.n_labels
+        ks = _CANDIDATES[: max(1, np.searchsorted(_CANDIDATES, len(sample.y)))]
+        probes = sample.probes(np.flatnonzero(~np.isnan(sample.values).all(axis=1)))
+        identities = sample.identities()
+        neighbours, party, neighbour_identities = self._neighbours, self._party, identities[self._neighbours.row]
+
+        def brier(part: slice) -> np.ndarray:
+            at = probes[part]
+            votes, _ = neighbours.vote(
+                sample.values[at], ks, party, n_labels, identities[at, None] == neighbour_identities
+            )
+            return np.square(votes / ks[:, None] - (sample.y[at, None, None] == np.arange(n_labels))).sum(axis=2)
+
+        scores = sweep(brier, len(probes), ks.shape, len(party), progress=self.options.progress).sum(axis=0)
+        # Among equals the largest, whose probabilities are the least extreme.
+        return int(ks[scores <= scores.min() + 1e-9][-1]) if len(probes) else 1
+
+    def _log_density(self, queries: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
+        ignored, counts, n_labels = None, self.counts, self.layout.n_labels
+        if left_out is not None:
+            ignored = left_out[:, None] == self._neighbours.row
+            counts = counts - (self.sample.y[left_out, None] == np.arange(n_labels))
+        votes, log_volume = self._neighbours.vote(queries, np.array([self.k]), self._party, n_labels, ignored)
+        return log_of(votes[:, 0] / np.maximum(counts, 1)) - log_volume
+
+    @cached_property
+    def _bootstraps(self) -> tuple[dict[int, tuple[Bootstrap, slice]], np.ndarray, int]:
+        """Each label's bootstrap and its span among all groups; each point's group; and the number of groups."""
+        bootstraps, groups, start = {}, [], 0
+        for label in np.flatnonzero(self.counts).tolist():
+            bootstrap = self._bootstrap(label, self.counts[label])
+            bootstraps[label] = bootstrap, slice(start, start + len(bootstrap.starts))
+            groups.append(start + bootstrap.group_of_row)
+            start += len(bootstrap.starts)
+        return bootstraps, np.concatenate(groups)[self._neighbours.row], start
+
+    def _log_density_draws(self, queries: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        bootstraps, group, n_groups = self._bootstraps
+        votes, log_volume = self._neighbours.vote(queries, np.array([self.k]), group, n_groups)
+        means = np.zeros((self.layout.n_labels, len(draws), len(queries)))
+        for label, (bootstrap, span) in bootstraps.items():
+            means[label] = bootstrap.weighted_means(votes[:, 0, span], draws)
+        return (log_of(means) - log_volume[:, 0]).T
+
+    @cached_property
+    def _neighbours_by_label(self) -> list[Neighbours]:
+        members = map(self.sample.members, range(self.layout.n_labels))
+        return [Neighbours(self.sample, at) if len(at) else self._neighbours for at in members]
+
+    def _conformity(self, queries: np.ndarray, label: int, left_out: np.ndarray | None) -> np.ndarray:
+        """The label's density from its own neighbours: the shared ball often holds none of them."""
+        neighbours, k = self._neighbours_by_label[label], np.array([min(self.k, math.isqrt(self.counts[label]) or 1)])
+        ignored = None if left_out is None else left_out[:, None] == neighbours.row
+        return -neighbours.vote(queries, k, np.zeros_like(neighbours.row), 1, ignored)[1][:, 0]
+
+    def label_shares(self) -> np.ndarray:
+        return self.counts / self.counts.sum()
+
+    def label_share_draws(self) -> np.ndarray:
+        return self._share_draws
+
+    @cached_property
+    def _share_draws(self) -> np.ndarray:
+        """The bootstrap's own, without the Dirichlet(1) prior, which could overturn a vote."""
+        totals = np.random.default_rng([self.options.seed, 0x5A4E]).gamma(
+            self.counts, size=(self.n_draws, len(self.counts))
+        )
+        return totals / totals.sum(axis=1, keepdims=True)
+
+    def state(self) -> State:
+        return super().state() | self.details()
+
+    def details(self) -> dict[str, Any]:
+        return {"k": self.k}
+
+
+@kernel
+def count_votes(
+    squares: np.ndarray,
+    bound: np.ndarray,
+    weight: np.ndarray,
+    party: np.ndarray,
+    n_parties: int,
+    ks: np.ndarray,
+    slacks: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The votes (query, k, party) and radius (query, k) of the ball that holds weight k, for ascending `ks`.
+
+    Points within `slacks[query]` of the radius are tied and share what is left of k. No ball passes the squared
+    distance `bound[query]`, and a point at infinity never votes.
+    """
+    votes, radii = np.zeros((len(squares), len(ks), n_parties)), np.ones((len(squares), len(ks)))
+    for query in range(len(squares)):
+        row, slack = squares[query], slacks[query]
+        near = np.flatnonzero(row <= min((np.sqrt(bound[query]) * (1 + 1e-14) + slack) ** 2, 1e308))
+        if len(near) == 0:
+            continue
+        near = near[np.argsort(row[near], kind="mergesort")]
+        distance, held = np.sqrt(row[near]), np.cumsum(weight[near])
+        for at in range(len(ks)):
+            k = min(ks[at], held[-1])
+            radius = distance[np.searchsorted(held, k)]
+            first = np.searchsorted(distance, radius * (1 - 1e-14) - slack)
+            last = np.searchsorted(distance, radius * (1 + 1e-14) + slack, side="right")
+            inside = held[first - 1] if first else 0.0
+            share = (k - inside) / (held[last - 1] - inside)
+            for i in range(last):
+                votes[query, at, party[near[i]]] += weight[near[i]] * (1.0 if i < first else share)
+            radii[query, at] = radius if radius > slack else _half_way_to_next(row, slack)
+    return votes, radii
+
+
+@kernel
+def _half_way_to_next(squares: np.ndarray, slack: float) -> float:
+    """A radius for a ball of duplicates, which would otherwise have no volume."""
+    nearest = np.inf
+    for square in squares:
+        if slack * slack < square < nearest:
+            nearest = square
+    return np.sqrt(nearest) / 2 if nearest < np.inf else 1.0

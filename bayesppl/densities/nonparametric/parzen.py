@@ -1,0 +1,289 @@
+"""Parzen windows: a kernel on every training row, with a bandwidth chosen by leave-one-out likelihood."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from ...data import Layout, Rows
+from ...errors import InputError, require_choice
+from ...numerics import lane_log, log_of, scale_by_largest, sweep, vectorised_kernel
+from ..base import Density, Options, Posterior, State
+from ..scaling import Scaling
+from .memorised import TILE_POINTS, Bootstrap, MemorisedPosterior, StandardisedRows, squared_distances
+
+#: For each query, the rows to ignore: (a number for each query, a number for each row of the sample) that match.
+type LeftOut = tuple[np.ndarray, np.ndarray] | None
+#: Candidates are the data's spread × 2^(step / 16). The search narrows from whole octaves.
+_STEPS_PER_OCTAVE = 16
+_OCTAVES = range(4, -11, -1)
+#: No row costs more than about this many nats, so that one wild row cannot widen every window.
+_WORST_SURPRISE = 100
+GAUSSIAN, BOX, EPANECHNIKOV = range(3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parzen(Density):
+    """Parzen windows (a kernel density estimate) for each label, on numeric columns.
+
+    Scoring is exact. Draws come from the Bayesian bootstrap, and the fit keeps the training rows.
+
+    Parameters
+    ----------
+    bandwidth : float, optional
+        The Gaussian kernel's standard deviation, or the half-width of the others. By default it is chosen by
+        leave-one-out likelihood, and `fit.details["bandwidth"]` gives it.
+    kernel : {"gaussian", "box", "epanechnikov"}
+        A product over the columns. The last two rule out a row that is far from every training row.
+    scale : bool
+        Measure the bandwidth in each column's standard deviations. If False, it is in the data's units.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"x": [0.0, 1.0, 1.5, 4.0], "label": ["a", "a", "b", "b"]})
+    >>> fit = bp.fit(bp.Parzen(bandwidth=1, kernel="box", scale=False), rows, "label")
+    >>> np.exp(fit.predict(pd.DataFrame({"x": [0.8]})).log_density.values)
+    array([[0.5 , 0.25]])
+    """
+
+    bandwidth: float | None = None
+    kernel: str = "gaussian"
+    scale: bool = True
+
+    name = "parzen"
+    _has_model = False
+    _numeric_only = True
+
+    def __post_init__(self) -> None:
+        require_choice("kernel", self.kernel, list(SHAPES))
+        require_choice("scale", self.scale, (True, False))
+        number = isinstance(self.bandwidth, numbers.Real) and not isinstance(self.bandwidth, bool)
+        if self.bandwidth is not None and not (number and 1e-150 < self.bandwidth < 1e150):
+            raise InputError(f"bandwidth is {self.bandwidth!r}; it must be a positive number, or None to learn it.")
+
+    def _settings(self) -> dict[str, Any]:
+        bandwidth = None if self.bandwidth is None else float(self.bandwidth)
+        return {"bandwidth": bandwidth, "kernel": self.kernel, "scale": bool(self.scale)}
+
+    def _posterior(self, rows: Rows, options: Options) -> Posterior:
+        return ParzenPosterior(rows, options, Scaling.of(rows.values, scale=self.scale), self.kernel, self.bandwidth)
+
+    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+        assert rows is not None
+        scaling = Scaling(**state["scaling"])
+        return ParzenPosterior(rows, options, scaling, self.kernel, state["bandwidth"], state["most_groups"])
+
+
+class Windows:
+    """A mean of product kernels. Where a row lacks a cell, that factor is the label's own estimate for the column."""
+
+    def __init__(self, sample: StandardisedRows, label: int | None, kernel: str) -> None:
+        """A label with nothing observed, like `None`, borrows everyone's rows."""
+        self.shape, self.slack = SHAPES[kernel], sample.slack
+        informative = ~np.isnan(sample.values).all(axis=1)
+        own = informative & (sample.y == label)
+        pooled = np.flatnonzero(informative) if informative.any() else np.zeros(1, np.int64)
+        self.members = np.flatnonzero(own) if own.any() else np.random.default_rng(0).permutation(pooled)
+        self.points = np.ascontiguousarray(sample.values[self.members].T)
+        #: For each column with missing cells, the rows that stand in for them and their values.
+        self.donors: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        for column in np.flatnonzero(np.isnan(self.points).any(axis=1)).tolist():
+            at = sample.donors(label if own.any() and label is not None else -1, column)
+            self.donors[column] = at, sample.values[at, column]
+
+    def log_density(self, queries: np.ndarray, bandwidth: float, left_out: LeftOut = None) -> np.ndarray:
+        """NaN where every row is left out."""
+        terms, log_scale = self.terms(queries, bandwidth, left_out)
+        return log_of(terms.sum(axis=1)) + log_scale
+
+    def terms(self, queries: np.ndarray, bandwidth: float, left_out: LeftOut = None) -> tuple[np.ndarray, np.ndarray]:
+        """(query, row) terms, and for each query the log of the factor that turns their sum into its density."""
+        absent = np.zeros(queries.shape)
+        for column, (at, cells) in self.donors.items():
+            query, slack = queries[:, [column]], self.slack[[column]]
+            terms = log_windows(query, cells[None], self.shape.code, bandwidth, slack, np.zeros(query.shape))
+            log_scale = _to_mean(terms, at, left_out)
+            # With its only donor left out, a row has no estimate for the column and so lends no density.
+            absent[:, column] = np.fmax(log_of(terms.sum(axis=1)) + log_scale, -np.inf)
+        if self.shape.code == GAUSSIAN and not self.donors:
+            terms = squared_distances(queries, self.points, -0.5 / bandwidth**2)
+        else:
+            terms = log_windows(queries, self.points, self.shape.code, bandwidth, self.slack, absent)
+        log_area = (~np.isnan(queries)).sum(axis=1) * np.log(self.shape.area * bandwidth)
+        return terms, _to_mean(terms, self.members, left_out) - log_area
+
+    def simulate(self, chosen: np.ndarray, bandwidth: float, rng: np.random.Generator) -> np.ndarray:
+        """A row from each of the chosen windows."""
+        centres = self.points[:, chosen].T.copy()
+        for column, (_, cells) in self.donors.items():
+            missing = np.isnan(centres[:, column])
+            centres[missing, column] = rng.choice(cells, missing.sum())
+        return centres + bandwidth * self.shape.noise(rng, centres.shape)
+
+
+class ParzenPosterior(MemorisedPosterior):
+    def __init__(
+        self,
+        rows: Rows,
+        options: Options,
+        scaling: Scaling,
+        kernel: str,
+        bandwidth: float | None,
+        most_groups: int | None = None,
+    ) -> None:
+        super().__init__(rows, options, scaling, most_groups)
+        self.kernel, self.tuned_on_labels = kernel, bandwidth is None
+        self.bandwidth = best_bandwidth(self.sample, self._windows) if bandwidth is None else float(bandwidth)
+
+    @cached_property
+    def _windows(self) -> list[Windows]:
+        return [Windows(self.sample, label, self.kernel) for label in range(self.layout.n_labels)]
+
+    @cached_property
+    def _everyone(self) -> Windows:
+        return Windows(self.sample, None, self.kernel)
+
+    @cached_property
+    def _bootstraps(self) -> list[Bootstrap]:
+        return [self._bootstrap(label, len(windows.members)) for label, windows in enumerate(self._windows)]
+
+    def _log_density(self, queries: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
+        return np.column_stack([self._conformity(queries, label, left_out) for label in range(self.layout.n_labels)])
+
+    def _conformity(self, queries: np.ndarray, label: int, left_out: np.ndarray | None) -> np.ndarray:
+        if left_out is None:
+            return self._windows[label].log_density(queries, self.bandwidth)
+        positions = np.arange(len(self.rows))
+        scores = self._windows[label].log_density(queries, self.bandwidth, (left_out, positions))
+        if (alone := np.isnan(scores)).any():  # Without its only row, a label is one with no rows.
+            scores[alone] = self._everyone.log_density(queries[alone], self.bandwidth, (left_out[alone], positions))
+        return np.fmax(scores, -np.inf)
+
+    def _log_density_draws(self, queries: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        scores = np.empty((self.layout.n_labels, len(draws), len(queries)))
+        for label, (windows, bootstrap) in enumerate(zip(self._windows, self._bootstraps, strict=True)):
+            terms, log_scale = windows.terms(queries, self.bandwidth)
+            means = bootstrap.weighted_means(np.add.reduceat(terms, bootstrap.starts, axis=1), draws)
+            scores[label] = log_of(means) + (log_scale + np.log(len(windows.members)))
+        return scores.T
+
+    def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
+        simulated = np.empty((len(y), len(self.scaling.used)))
+        for label in np.unique(y):
+            windows, at, weights = self._windows[label], np.flatnonzero(y == label), None
+            if draw is not None:
+                weights = self._bootstraps[label].weights[draw, self._bootstraps[label].group_of_row]
+            simulated[at] = windows.simulate(rng.choice(len(windows.members), len(at), p=weights), self.bandwidth, rng)
+        return self.scaling.restored(simulated)
+
+    def state(self) -> State:
+        return super().state() | self.details()
+
+    def details(self) -> dict[str, Any]:
+        return {"bandwidth": self.bandwidth}
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    code: int
+    #: The area under the window of height 1 and bandwidth 1.
+    area: float
+    noise: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+
+
+SHAPES = {
+    "gaussian": WindowShape(GAUSSIAN, np.sqrt(2 * np.pi), lambda rng, size: rng.standard_normal(size)),
+    "box": WindowShape(BOX, 2.0, lambda rng, size: rng.uniform(-1, 1, size)),
+    "epanechnikov": WindowShape(EPANECHNIKOV, 4 / 3, lambda rng, size: 2 * rng.beta(2, 2, size) - 1),
+}
+
+
+def _to_mean(terms: np.ndarray, rows: np.ndarray, left_out: LeftOut) -> np.ndarray:
+    """Exponentiate log terms in place, safely. Returns the log of the factor that makes their sum a mean."""
+    kept = np.full(len(terms), float(len(rows)))
+    if left_out is not None:
+        ignored = left_out[0][:, None] == left_out[1][rows]
+        terms[ignored] = -np.inf
+        kept -= np.count_nonzero(ignored, axis=1)
+    return scale_by_largest(terms) - np.log(np.where(kept > 0, kept, np.nan))
+
+
+def best_bandwidth(sample: StandardisedRows, windows: list[Windows]) -> float:
+    """The bandwidth under which each row is likeliest, given the other rows of its label."""
+    if sample.values.shape[1] == 0:
+        return 1.0
+    spreads = np.nanstd(sample.values, axis=0)
+    unit = float(np.sqrt(np.square(spreads).mean()))
+    identities = sample.identities()
+    informative = ~np.isnan(sample.values).all(axis=1)
+    varied = [label for label, own in enumerate(windows) if np.ptp(identities[own.members]) > 0]
+    probes = sample.probes(np.flatnonzero(informative & np.isin(sample.y, varied)))
+    if len(probes) == 0:
+        return unit / 2
+    # A rounded value stands for its whole cell. Without this, ties would drive the bandwidth to zero.
+    jitter = np.random.default_rng(0).uniform(-0.5, 0.5, (len(probes), len(spreads)))
+    queries = sample.values[probes] + jitter * np.minimum(sample.steps(), spreads)
+    floor = -_WORST_SURPRISE - (~np.isnan(queries)).sum(axis=1) * (3 + np.log(unit))
+
+    def bandwidth(step: int) -> float:
+        return unit * 2 ** (step / _STEPS_PER_OCTAVE)
+
+    @cache
+    def likelihood(step: int) -> float:
+        def score(part: slice) -> np.ndarray:
+            at, scores = probes[part], floor[part].copy()
+            for label in np.unique(sample.y[at]):
+                own = sample.y[at] == label
+                left_out = identities[at[own]], identities
+                scores[own] = windows[label].log_density(queries[part][own], bandwidth(step), left_out)
+            return np.maximum(scores, floor[part])
+
+        return float(sweep(score, len(probes), (), len(sample.y), progress=False).sum())
+
+    best = max((octave * _STEPS_PER_OCTAVE for octave in _OCTAVES), key=likelihood)
+    for stride in (8, 4, 2, 1):
+        best = max((best + stride, best, best - stride), key=likelihood)
+    return bandwidth(best)
+
+
+@vectorised_kernel
+def log_windows(
+    queries: np.ndarray, points: np.ndarray, shape: int, bandwidth: float, slack: np.ndarray, absent: np.ndarray
+) -> np.ndarray:
+    """The log of a product window of height 1, as (query, point). `points` is (column, point).
+
+    A query's missing cell adds nothing; a point's adds `absent[query, column]`. A box reaches `slack[column]` further.
+    """
+    terms = np.empty((len(queries), points.shape[1]))
+    inverse = 1 / bandwidth
+    for start in range(0, points.shape[1], TILE_POINTS):
+        for query in range(len(queries)):
+            total = terms[query, start : start + TILE_POINTS]
+            total[:] = 0.0
+            for column in range(len(points)):
+                x, cells, other = (
+                    queries[query, column],
+                    points[column, start : start + TILE_POINTS],
+                    absent[query, column],
+                )
+                if np.isnan(x):
+                    continue
+                if shape == GAUSSIAN:
+                    for i in range(len(total)):
+                        u = (x - cells[i]) * inverse
+                        total[i] += other if np.isnan(u) else -0.5 * u * u
+                elif shape == BOX:
+                    reach = bandwidth + slack[column]
+                    for i in range(len(total)):
+                        gap = abs(x - cells[i])
+                        total[i] += other if np.isnan(gap) else 0.0 if gap <= reach else -np.inf
+                else:
+                    reach = bandwidth - slack[column]
+                    for i in range(len(total)):
+                        gap = abs(x - cells[i])
+                        inside = lane_log(1 - (gap * inverse) ** 2)
+                        total[i] += other if np.isnan(gap) else inside if gap < reach else -np.inf
+    return terms

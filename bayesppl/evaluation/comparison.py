@@ -1,0 +1,140 @@
+"""Several densities judged on the same folds."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data import splits_of
+from ..decisions import Rule
+from ..densities import Density
+from ..errors import InputError, require_choice, require_share
+from ..results import Estimate, Result
+from .cross_validation import Experiment, cross_validated, each_warning_once
+from .evaluation import Evaluation, checked_rule
+from .intervals import UNDEFINED
+
+#: Each figure, and the per-row array of an outcome that it is the mean of.
+_FIGURES = {"risk": "loss", "error": "wrong", "log_loss": "log_loss", "brier": "brier"}
+
+
+class Comparison(Result):
+    """Evaluations on the same folds, and their paired differences. Made by `compare`."""
+
+    _evaluations: dict[Any, Evaluation]
+
+    def __init__(self, evaluations: dict[Any, Evaluation]) -> None:
+        self._set(_evaluations=evaluations)
+
+    @property
+    def evaluations(self) -> Mapping[Any, Evaluation]:
+        """Each density's evaluation, by name."""
+        return MappingProxyType(self._evaluations)
+
+    @property
+    def best(self) -> Any:
+        """The name of the density with the least risk; log loss settles a tie."""
+        return self._ranked()[0]
+
+    def difference(self, a: Any, b: Any, *, figure: str = "risk") -> Estimate:
+        """The `figure` ("risk", "error", "log_loss" or "brier") of density `a` less that of `b`, paired by row."""
+        require_choice("figure", figure, list(_FIGURES))
+        for name in (a, b):
+            require_choice("The density's name", name, list(self._evaluations))
+        first, second = self._evaluations[a], self._evaluations[b]
+        value = getattr(first, figure).value - getattr(second, figure).value
+        if not np.isfinite(value):
+            return UNDEFINED if np.isnan(value) else Estimate(value, value, value)
+        if a == b:
+            return Estimate(0.0, 0.0, 0.0)
+        gaps = _contributions(first, figure) - _contributions(second, figure)
+        least, most = first._outcome.loss_range
+        widest = {"risk": most - least, "error": 1.0, "brier": 2.0, "log_loss": np.abs(gaps).max()}[figure]
+        return first._outcome.sample.mean(gaps, -widest, widest, first.prob)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row per density, best first: each figure, its paired difference from the best, and that interval."""
+        ranked = self._ranked()
+        columns = {}
+        for figure in _FIGURES:
+            values = [getattr(self._evaluations[name], figure).value for name in ranked]
+            if not np.isnan(values).all():
+                gaps = np.transpose([self.difference(name, ranked[0], figure=figure) for name in ranked])
+                columns[figure] = values
+                columns |= dict(
+                    zip((f"{figure}_difference{end}" for end in ("", "_lower", "_upper")), gaps, strict=True)
+                )
+        return pd.DataFrame(columns, index=pd.Index(ranked, name="density", tupleize_cols=False))
+
+    def _ranked(self) -> list[Any]:
+        figures = [(result.log_loss.value, result.risk.value) for result in self._evaluations.values()]
+        names = list(self._evaluations)
+        return [names[at] for at in np.lexsort(np.transpose(figures))]
+
+    def _display(self) -> tuple[str, list[str], pd.DataFrame]:
+        first = next(iter(self._evaluations.values()))
+        table = self.to_pandas().filter(regex="^risk|^error$|^log_loss$")
+        sentence = f"Differences are from the best, paired by row; their intervals hold {100 * first.prob:.4g}%."
+        return f"Comparison of {len(table)} densities on the same folds", [sentence], table
+
+
+def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
+    """Each row's influence on a figure that may leave rows out, such that their weighted mean is the figure."""
+    outcome, mean = evaluation._outcome, getattr(evaluation, figure).value
+    values = getattr(outcome, _FIGURES[figure])
+    counted = np.isfinite(values)
+    return values if counted.all() else mean + np.where(counted, values - mean, 0.0) / (outcome.weight @ counted)
+
+
+def compare(
+    densities: Mapping[Any, Density] | Sequence[Density],
+    data: Any,
+    target: Any,
+    rule: Rule | None = None,
+    *,
+    folds: Any = 5,
+    groups: Any = None,
+    calibration: str = "auto",
+    prob: float = 0.9,
+    **fit_options: Any,
+) -> Comparison:
+    """Cross-validate several densities on the same folds. The other arguments are those of `cross_validate`.
+
+    Parameters
+    ----------
+    densities : mapping or list
+        `{name: density}`, or densities to be named after their families.
+
+    Returns
+    -------
+    Comparison
+        It has `evaluations`, `best`, `difference(a, b, figure="risk")` and `to_pandas()`.
+    """
+    rule, named = checked_rule(rule), _named(densities)
+    require_share("prob", prob)
+    with each_warning_once():
+        experiments = {name: Experiment.of(each, data, target, groups, fit_options) for name, each in named.items()}
+        first = next(iter(experiments.values()))
+        splits, method = splits_of(folds, first.frame, first.y, first.groups, first.options.seed)
+        return Comparison(
+            {
+                name: Evaluation(cross_validated(experiment, splits, method, rule, calibration), prob)
+                for name, experiment in experiments.items()
+            }
+        )
+
+
+def _named(densities: Any) -> dict[Any, Density]:
+    if isinstance(densities, str) or not isinstance(densities, Mapping | Sequence) or len(densities) < 2:
+        raise InputError("densities must be a list of at least two densities, or a mapping from names to them.")
+    if isinstance(densities, Mapping):
+        return dict(densities)
+    families = [getattr(density, "name", "") for density in densities]
+    names = [
+        family if families.count(family) == 1 and family != "declared" else repr(density)
+        for family, density in zip(families, densities, strict=True)
+    ]
+    numbered = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names, 1)]
+    return dict(zip(numbered, densities, strict=True))

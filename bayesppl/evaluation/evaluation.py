@@ -1,0 +1,306 @@
+"""How a rule did on rows whose labels are known."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from ..data import as_coordinate, over_labels, positions_of, prior_vector
+from ..decisions import NO_ACTION, REASONS, MinError, Rule
+from ..errors import InputError, require_share, warn
+from ..prediction import Prediction
+from ..results import Estimate, Result
+from ..wording import listed
+from .intervals import UNDEFINED, rate_interval
+from .outcome import Outcome
+
+_BINS = 10
+
+
+class Evaluation(Result):
+    """Error rates and losses with their posterior intervals. Made by `evaluate` and `cross_validate`.
+
+    Attributes
+    ----------
+    labels, actions : tuple
+    prob : float
+        The probability that each interval holds.
+    """
+
+    labels: tuple[Any, ...]
+    actions: tuple[Any, ...]
+    prob: float
+    _outcome: Outcome
+
+    def __init__(self, outcome: Outcome, prob: float = 0.9) -> None:
+        self._set(labels=outcome.labels, actions=outcome.actions, prob=prob, _outcome=outcome)
+
+    @property
+    def class_prior(self) -> xr.DataArray | None:
+        """The label shares that the rates are reweighted to; None if the rows count equally."""
+        shares = self._outcome.class_prior
+        return None if shares is None else over_labels(shares, self.labels, "class_prior")
+
+    @property
+    def confusion(self) -> xr.DataArray:
+        """Counts of rows over (label, action), never reweighted. A row with no action is in no cell."""
+        outcome, shape = self._outcome, (len(self.labels), len(self.actions))
+        cells = (outcome.y * shape[1] + outcome.codes)[outcome.codes != NO_ACTION]
+        coords = {"label": as_coordinate(self.labels), "action": as_coordinate(self.actions)}
+        counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+        return xr.DataArray(counts, coords, list(coords), name="confusion")
+
+    @cached_property
+    def error(self) -> Estimate:
+        """The share given a wrong label, among the rows given a label; NaN if there are none."""
+        return self._rate(self._outcome.wrong)
+
+    @cached_property
+    def coverage(self) -> Estimate:
+        """The share of rows given a label, and not another action or none."""
+        return self._rate(self._outcome.assigned >= 0)
+
+    @cached_property
+    def risk(self) -> Estimate:
+        """The mean loss. It leaves out rows with no action, and rows set aside by a `Reject` without a cost."""
+        return self._mean_loss(self._outcome.loss)
+
+    @cached_property
+    def expected_risk(self) -> Estimate:
+        """The mean loss that the model itself expected on the rows that `risk` covers."""
+        expected = self._outcome.expected_loss
+        least, most = (end.reduce(expected, initial=np.nan) for end in (np.fmin, np.fmax))
+        return self._outcome.sample.mean(expected, least, most, self.prob)
+
+    @cached_property
+    def log_loss(self) -> Estimate:
+        """The mean of −log P(true label), in nats, over the rows that have probabilities."""
+        outcome = self._outcome
+        losses = np.where(outcome.weight > 0, outcome.log_loss, np.nan)
+        # It has no upper limit. A surprise too rare to show in n rows costs a calibrated model about log n.
+        worst = np.fmax.reduce(losses, initial=np.log(outcome.count.sum() + len(self.labels)))
+        return outcome.sample.mean(losses, 0.0, worst, self.prob)
+
+    @cached_property
+    def brier(self) -> Estimate:
+        """The mean squared distance from the probabilities to the truth, summed over labels: from 0 to 2."""
+        return self._outcome.sample.mean(self._outcome.brier, 0.0, 2.0, self.prob)
+
+    @cached_property
+    def label_error(self) -> Estimate:
+        """`error` among the rows of each label, each part over `label`."""
+        return self._by_label("error")
+
+    @cached_property
+    def label_coverage(self) -> Estimate:
+        """`coverage` among the rows of each label, each part over `label`."""
+        return self._by_label("coverage")
+
+    @cached_property
+    def label_risk(self) -> Estimate:
+        """`risk` among the rows of each label, each part over `label`."""
+        return self._by_label("risk")
+
+    @property
+    def calibration(self) -> xr.Dataset:
+        """Over (label, bin): `predicted`, `observed` with its `lower` and `upper`, and the `share` and `rows`."""
+        return label_reliability(self._outcome, self.prob)
+
+    @cached_property
+    def calibration_error(self) -> float:
+        """The expected calibration error over ten bins: of the second label if two, else of the most probable."""
+        bins = overall_reliability(self._outcome, self.prob)
+        return float((bins["share"] * abs(bins["observed"] - bins["predicted"])).sum(min_count=1))
+
+    def roc(self, label: Any = None) -> xr.Dataset:
+        """`false_positive_rate` and `true_positive_rate` for one label (by default the second of two) against the rest.
+
+        Each point calls a row `label` when its probability is at least `threshold`. `attrs["auc"]` is the area.
+        """
+        at = 1 if label is None and len(self.labels) == 2 else int(positions_of([label], self.labels)[0])
+        if at < 0:
+            raise InputError(f"label is {label!r}; a ROC curve needs one of the labels {listed(self.labels)}.")
+        return roc_curve(self._outcome, at)
+
+    @cached_property
+    def auc(self) -> float:
+        """The area under the ROC curve; for more than two labels, its mean over the labels that have rows."""
+        return float(pd.Series([self.roc(label).attrs["auc"] for label in self.labels]).mean())
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """The main figures with their intervals, leaving out those that do not apply."""
+        names = ["error", "coverage"] if (self._outcome.action_labels >= 0).any() else []
+        figures = {name: getattr(self, name) for name in [*names, "risk", "expected_risk", "log_loss", "brier"]}
+        return pd.DataFrame(list(figures.values()), index=list(figures)).dropna()
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row for each judged row: its true label, action, reason, `p_<label>` and loss."""
+        outcome = self._outcome
+        columns = {
+            "label": as_coordinate(self.labels)[outcome.y],
+            "action": np.array([*self.actions, None], dtype=object)[outcome.codes],
+            "reason": np.array(REASONS, dtype=object)[outcome.reasons],
+            **{f"p_{label}": proba for label, proba in zip(self.labels, outcome.proba.T, strict=True)},
+            "loss": outcome.loss,
+        }
+        return pd.DataFrame(columns, index=outcome.index).infer_objects()
+
+    def __len__(self) -> int:
+        return len(self._outcome)
+
+    def _subset(self, rows: np.ndarray) -> Self:
+        """The evaluation of some entries of the outcome, such as one group's, by mask or position."""
+        return type(self)(self._outcome.take(rows), self.prob)
+
+    def _rate(self, happened: np.ndarray) -> Estimate:
+        """The population share of a per-entry event; NaN entries are left out."""
+        return self._outcome.sample.mean(happened, 0.0, 1.0, self.prob)
+
+    def _mean_loss(self, losses: np.ndarray) -> Estimate:
+        return self._outcome.sample.mean(losses, *self._outcome.loss_range, self.prob) if len(self) else UNDEFINED
+
+    def _by_label(self, name: str) -> Estimate:
+        outcome, figures = self._outcome, []
+        for at, only in enumerate(np.eye(len(self.labels))):
+            own = replace(outcome.take(outcome.y == at), class_prior=only)
+            figures.append(getattr(type(self)(own, self.prob), name))
+        return Estimate(*(over_labels(part, self.labels, f"label_{name}") for part in np.transpose(figures)))
+
+    def _display(self) -> tuple[str, list[str], pd.DataFrame]:
+        outcome = self._outcome
+        sentences = [f"Intervals hold {100 * self.prob:.4g}%."]
+        if outcome.class_prior is not None:
+            shares = zip(self.labels, outcome.class_prior, strict=True)
+            sentences.append(f"Reweighted to the class prior: {', '.join(f'{k} {share:.3g}' for k, share in shares)}.")
+        if outcome.calibration is not None:
+            source = "from the model" if outcome.calibration == "model" else "on held-out rows"
+            sentences.append(f"The rule was calibrated inside each fold, {source}.")
+        if impossible := int((~outcome.possible).sum()):
+            sentences.append(f"Every label rules out {impossible:,} rows, which log_loss and brier leave out.")
+        if unpriced := int(np.isnan(outcome.loss).sum()):
+            sentences.append(f"The risk leaves out {unpriced:,} rows with no action, or set aside at no stated cost.")
+        how = "" if outcome.method == Outcome.method else f", by {outcome.method}"
+        return f"Evaluation of {outcome.count.sum():,.0f} rows{how}", sentences, self.summary
+
+
+def evaluate(
+    prediction: Prediction,
+    truth: Any,
+    rule: Rule | None = None,
+    *,
+    data: Any = None,
+    class_prior: Any = None,
+    prob: float = 0.9,
+) -> Evaluation:
+    """Judge a rule on rows whose labels are known, and that neither the fit nor the rule has seen.
+
+    Parameters
+    ----------
+    prediction : Prediction
+    truth : Series or array
+        The true labels: by index if a Series, else by position.
+    rule : a rule, default `MinError()`
+    data : DataFrame, optional
+        The columns of a loss that depends on the row.
+    class_prior : mapping, optional
+        The population's label shares, to which rates are reweighted; by default those that the prediction fixed. It
+        changes no probability or action. For that, pass it to `Fit.predict` instead.
+    prob : float
+        The probability that each interval holds.
+
+    Examples
+    --------
+    >>> prediction = bp.Prediction.from_proba(pd.DataFrame({"a": [0.9, 0.6, 0.2, 0.3], "b": [0.1, 0.4, 0.8, 0.7]}))
+    >>> bp.evaluate(prediction, ["a", "b", "b", "b"]).error.value
+    0.25
+    """
+    if not isinstance(prediction, Prediction):
+        raise InputError(
+            f"evaluate takes a Prediction, not a {type(prediction).__name__}. Use fit.predict(rows), or "
+            "bp.Prediction.from_proba(frame) for another classifier's probabilities."
+        )
+    rule = checked_rule(rule)
+    require_share("prob", prob)
+    if not len(prediction):
+        raise InputError("The prediction has no rows to evaluate.")
+    y = prediction._truth_codes(truth)
+    shares = prediction._shares.mean if prediction._shares.fixed else None
+    if class_prior is not None:
+        shares = prior_vector(class_prior, prediction.labels)
+    outcome = Outcome.of(rule, rule.decide(prediction, data), y)
+    return Evaluation(reweighted(outcome, shares, insist=class_prior is not None), prob)
+
+
+def checked_rule(rule: Any) -> Rule:
+    if not isinstance(rule, Rule | None):
+        raise InputError(f"rule is a {type(rule).__name__}, not a rule such as bp.MinError() or bp.MinRisk(loss).")
+    return MinError() if rule is None else rule
+
+
+def reweighted(outcome: Outcome, class_prior: np.ndarray | None, *, insist: bool = False) -> Outcome:
+    """The outcome as a sample of a population with these label shares, as far as its labels have rows."""
+    if class_prior is None:
+        return outcome
+    present = np.where(outcome.label_sizes > 0, class_prior, 0.0)
+    if absent := [label for label, lost in zip(outcome.labels, present < class_prior, strict=True) if lost]:
+        problem = f"The class prior gives a share to {listed(absent)}, but no judged row has that label"
+        if insist or not present.any():
+            raise InputError(f"{problem}, so the rates cannot be reweighted to it. Add such rows.")
+        warn(f"{problem}. The rates are those among the other labels.")
+    return replace(outcome, class_prior=present / present.sum())
+
+
+def reliability(outcome: Outcome, claimed: np.ndarray, happened: np.ndarray, prob: float) -> xr.Dataset:
+    """How often an event happened, in ten equal bins of the probability claimed for it."""
+    kept = outcome.possible
+    claimed, happened, weight, count = claimed[kept], happened[kept], outcome.weight[kept], outcome.count[kept]
+    bins = np.minimum((claimed * _BINS).astype(np.int64), _BINS - 1)
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(bins, values, _BINS)
+
+    mass = total(weight)
+    with np.errstate(invalid="ignore"):
+        predicted, observed = total(weight * claimed) / mass, total(weight * happened) / mass
+        lower, upper = rate_interval(observed, mass**2 / total(weight**2 / count), prob)  # Kish's effective size.
+        share = mass / mass.sum()
+    columns = {"predicted": predicted, "observed": observed, "lower": lower, "upper": upper}
+    columns |= {"share": share, "rows": total(count)}
+    centres = (np.arange(_BINS) + 0.5) / _BINS
+    return xr.Dataset({name: ("bin", values) for name, values in columns.items()}, {"bin": centres})
+
+
+def label_reliability(outcome: Outcome, prob: float) -> xr.Dataset:
+    each = [reliability(outcome, outcome.proba[:, at], outcome.y == at, prob) for at in range(len(outcome.labels))]
+    return xr.concat(each, "label").assign_coords(label=as_coordinate(outcome.labels))
+
+
+def overall_reliability(outcome: Outcome, prob: float) -> xr.Dataset:
+    """Of the second label where there are two; otherwise of each row's most probable label."""
+    if len(outcome.labels) == 2:
+        return reliability(outcome, outcome.proba[:, 1], outcome.y == 1, prob)
+    return reliability(outcome, outcome.proba.max(axis=1), outcome.proba.argmax(axis=1) == outcome.y, prob)
+
+
+def roc_curve(outcome: Outcome, label: int) -> xr.Dataset:
+    """One label against the rest, ranked by log odds, which still differ where probabilities have rounded to 1."""
+    from sklearn import metrics
+
+    kept = outcome.possible & (outcome.weight > 0)
+    log_proba, positive = outcome.log_proba[kept], outcome.y[kept] == label
+    false = true = log_odds = np.empty(0)
+    if positive.any() and not positive.all():
+        score = log_proba[:, label] - np.logaddexp.reduce(np.delete(log_proba, label, axis=1), axis=1)
+        distinct, rank = np.unique(score, return_inverse=True)  # scikit-learn refuses infinite scores.
+        false, true, cuts = metrics.roc_curve(positive, rank, sample_weight=outcome.weight[kept])
+        log_odds = np.append(np.inf, distinct[cuts[1:].astype(np.int64)])
+    return xr.Dataset(
+        {"false_positive_rate": ("point", false), "true_positive_rate": ("point", true)},
+        {"threshold": ("point", special.expit(log_odds)), "log_odds": ("point", log_odds)},
+        {"auc": float(np.trapezoid(true, false)) if len(true) else np.nan},
+    )

@@ -1,0 +1,117 @@
+"""Posterior intervals for the population mean of a per-row figure.
+
+The rows get Dirichlet weights (the Bayesian bootstrap). The prior adds one row, which is equally likely to be the best
+or the worst that could have happened, so seeing no error does not prove there is none. Half a row at each end would not
+do for a loss: a disaster that was never seen would lift the lower end too. For a plain rate it does, and is Jeffreys'.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from ..results import Estimate
+
+UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class StratifiedSample:
+    """Rows drawn from strata whose shares in the population are known. Without a class prior there is one stratum."""
+
+    stratum: np.ndarray
+    #: How much of a row each entry is: 1 / the number of times that the row was tested.
+    count: np.ndarray
+    shares: np.ndarray
+    #: The rows drawn from each stratum, including any that a subset has left out.
+    sizes: np.ndarray
+    #: Codes of the groups whose rows may be alike.
+    groups: np.ndarray | None = None
+
+    @property
+    def weight(self) -> np.ndarray:
+        """The share of the population that each entry stands for."""
+        return self.count * self.shares[self.stratum] / self.sizes[self.stratum]
+
+    def mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
+        """The mean where `values` is not NaN. `best` and `worst` are the prior's row, perhaps by stratum."""
+        weight = self.weight
+        among = ~np.isnan(values) & (weight > 0)
+        if not among.any():
+            return UNDEFINED
+        values, stratum, count = values[among].astype(float), self.stratum[among], self.count[among]
+        value = float(np.average(values, weights=weight[among]))
+        if not np.isfinite(value):
+            return Estimate(value, value, value)
+        crowding = self._design_effect(values, among)
+        # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.
+        strata = np.flatnonzero((self.shares > 0) & (self.sizes > 0))
+        prior = self.shares[strata] ** 2 / self.sizes[strata]
+        prior /= prior.sum()
+        ends = [np.broadcast_to(end, self.shares.shape)[strata] for end in (best, worst)]
+        low, high = (float(end(np.concatenate([values, *ends]))) for end in (np.min, np.max))
+        if low == high:
+            return Estimate(low, low, low)
+        scaled, best, worst = ((part - low) / (high - low) for part in (values, *ends))
+        count, tails = count / crowding, np.array([1 - prob, 1 + prob]) / 2
+        if len(strata) == 1 and np.isin(scaled, (0, 1)).all() and (best, worst) == (0, 1):
+            bounds = special.betaincinv(count @ scaled + 0.5, count @ (1 - scaled) + 0.5, tails)
+        else:
+            powers = np.arange(4)[:, None]
+            seen = np.array([np.bincount(stratum, row, len(self.shares))[strata] for row in count * scaled**powers])
+            sums = np.stack([seen + prior * end**powers for end in (best, worst)], axis=1)
+            sizes = sums[0, 0] if len(strata) == 1 else self.sizes[strata] / crowding + prior
+            bounds = np.array([_ratio_quantile(sums, sizes, self.shares[strata], tail) for tail in tails])
+        lower, upper = low + (high - low) * bounds
+        return Estimate(value, min(float(lower), value), max(float(upper), value))
+
+    def _design_effect(self, values: np.ndarray, among: np.ndarray) -> float:
+        """How many rows tell as much as one independent row: the variance between groups over that between rows."""
+        if self.groups is None:
+            return 1.0
+        stratum, weight, count = self.stratum[among], self.weight[among], self.count[among]
+        residual = weight * (
+            values - np.bincount(stratum, weight * values)[stratum] / np.bincount(stratum, weight)[stratum]
+        )
+        totals = np.bincount(np.unique_inverse(self.groups[among]).inverse_indices, residual)
+        if len(totals) < 2 or np.ptp(values) == 0 or not residual.any():
+            return float(count.sum() / len(totals))  # With nothing to go by, assume that a group's rows are all alike.
+        return max(1.0, float(totals @ totals * len(totals) / (len(totals) - 1) / (residual**2 / count).sum()))
+
+
+def _ratio_quantile(sums: np.ndarray, sizes: np.ndarray, shares: np.ndarray, tail: float) -> float:
+    """A quantile of Σ wᵢ vᵢ / Σ wᵢ over the counted rows, for v in [0, 1] with power sums (power, prior, stratum).
+
+    The ratio is below t when Σ wᵢ (vᵢ − t) is below 0. Under each of the two priors, that sum's first three cumulants
+    are exact, and a shifted gamma distribution is matched to them.
+    """
+    from scipy.optimize import brentq
+
+    s0, s1, s2, s3 = sums / sizes
+
+    def excess(t: float) -> float:
+        m1, m2, m3 = s1 - t * s0, s2 - 2 * t * s1 + t**2 * s0, s3 - 3 * t * s2 + 3 * t**2 * s1 - t**3 * s0
+        variance = (m2 - m1**2) @ (shares**2 / (sizes + 1))
+        third = (m3 - 3 * m1 * m2 + 2 * m1**3) @ (2 * shares**3 / ((sizes + 1) * (sizes + 2)))
+        return sum(map(_chance_below_zero, m1 @ shares, variance, third)) / 2 - tail
+
+    if excess(0) >= 0:
+        return 0.0
+    return 1.0 if excess(1) <= 0 else brentq(excess, 0, 1, xtol=1e-12)
+
+
+def _chance_below_zero(mean: float, variance: float, third: float) -> float:
+    if variance < 1e-30:
+        return float(mean <= 0)
+    z, skew = -mean / variance**0.5, third / variance**1.5
+    if abs(skew) < 1e-4:
+        return special.ndtr(z)
+    shape = 4 / skew**2
+    return (special.gammainc if skew > 0 else special.gammaincc)(shape, max(0.0, shape + 2 * z / skew))
+
+
+def rate_interval(rate: np.ndarray, size: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:
+    """Jeffreys' intervals for rates seen in so many rows, stretched to reach a rate of 0 or 1."""
+    hits, misses = rate * size + 0.5, (1 - rate) * size + 0.5
+    lower, upper = (special.betaincinv(hits, misses, tail) for tail in ((1 - prob) / 2, (1 + prob) / 2))
+    return np.minimum(lower, rate), np.maximum(upper, rate)

@@ -1,0 +1,183 @@
+"""What happened to each judged row: the one record that evaluations, pictures and reports are built from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data import positions_of
+from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of
+from ..fitting import Fit
+from ..numerics import log_of
+from .intervals import StratifiedSample
+
+_PER_ROW = ("positions", "y", "log_density", "proba", "codes", "reasons", "count")
+_PER_ROW_OR_SHARED = ("log_prior", "table")
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    #: Positions in the table.
+    test: np.ndarray
+    fit: Fit
+    #: Calibrated for `fit`, if it needs that.
+    rule: Rule
+    decision: Decision
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One entry for each time that a row was judged, in the table's order."""
+
+    labels: tuple[Any, ...]
+    actions: tuple[Any, ...]
+    #: In a cross-validation, the rule as it was given; each fold has its own calibration.
+    rule: Rule
+    index: pd.Index
+    #: Where each row stands in the table. A splitter may skip rows or repeat them.
+    positions: np.ndarray
+    #: The true label's position.
+    y: np.ndarray
+    log_density: np.ndarray
+    #: The log class prior behind `proba`, as (row or 1, label).
+    log_prior: np.ndarray
+    proba: np.ndarray
+    #: Positions in `actions`, or NO_ACTION.
+    codes: np.ndarray
+    #: Positions in `decision.REASONS`.
+    reasons: np.ndarray
+    #: The losses as (row or 1, action, label); NaN for a reject action without a cost.
+    table: np.ndarray
+    #: 1 / the number of times that the row was judged.
+    count: np.ndarray
+    #: The rows of each label, before any subset was taken.
+    label_sizes: np.ndarray
+    #: The label shares that rates are reweighted to.
+    class_prior: np.ndarray | None = None
+    #: The group of each row of the table, where the folds kept groups whole.
+    groups: np.ndarray | None = None
+    #: Empty for held-out rows, for leave-one-out, and where the folds are too many to keep their fits.
+    folds: tuple[Fold, ...] = ()
+    #: How the rows were judged, in a few words.
+    method: str = "the given rows"
+    #: How the rule was calibrated inside the folds: "held-out", "model" or None.
+    calibration: str | None = None
+
+    @classmethod
+    def of(cls, rule: Rule, decision: Decision, y: np.ndarray, positions: np.ndarray | None = None) -> Self:
+        prediction = decision.prediction
+        return cls(
+            labels=prediction.labels,
+            actions=decision.actions,
+            rule=rule,
+            index=prediction._index,
+            positions=np.arange(len(y)) if positions is None else positions,
+            y=y,
+            log_density=prediction._log_density,
+            log_prior=log_of(prediction._shares.mean)[None],
+            proba=prediction._proba,
+            codes=decision._codes,
+            reasons=decision._reasons,
+            table=decision._table,
+            count=np.ones(len(y)),
+            label_sizes=np.bincount(y, minlength=len(prediction.labels)).astype(float),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The folds' outcomes as one, in which a row counts once however often it was judged."""
+        first = parts[0]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_ROW}
+        for name in _PER_ROW_OR_SHARED:
+            held = [getattr(part, name) for part in parts]
+            shared = all(len(array) == 1 and np.array_equal(array, held[0], equal_nan=True) for array in held)
+            spread = (np.broadcast_to(a, (len(part), *a.shape[1:])) for a, part in zip(held, parts, strict=True))
+            arrays[name] = held[0] if shared else np.concatenate(list(spread))
+        positions = arrays["positions"]
+        arrays["count"] = 1 / np.bincount(positions)[positions]
+        sizes = np.bincount(arrays["y"], arrays["count"], len(first.labels))
+        index = first.index.append([part.index for part in parts[1:]])
+        return replace(first, index=index, label_sizes=sizes, **arrays).take(np.argsort(positions, kind="stable"))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Some entries, by position or mask. They keep their weights: a group has label shares of its own."""
+        arrays: dict[str, Any] = {name: getattr(self, name)[rows] for name in _PER_ROW}
+        arrays |= {name: rows_of(getattr(self, name), rows) for name in _PER_ROW_OR_SHARED}
+        return replace(self, index=self.index[rows], **arrays)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def sample(self) -> StratifiedSample:
+        groups = None if self.groups is None else self.groups[self.positions]
+        if self.class_prior is None:
+            return StratifiedSample(
+                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups
+            )
+        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """Each entry's share of the population that these rows stand for; they sum to 1, unless all are 0."""
+        weight = self.sample.weight
+        return weight / (weight.sum() or 1)
+
+    @cached_property
+    def action_labels(self) -> np.ndarray:
+        """Each action's position among the labels; −1 for one that is no label."""
+        return positions_of(self.actions, self.labels)
+
+    @cached_property
+    def assigned(self) -> np.ndarray:
+        """The position of the label that each row was given; −1 where it was given none."""
+        return np.append(self.action_labels, -1)[self.codes]
+
+    @property
+    def possible(self) -> np.ndarray:
+        return ~np.isnan(self.proba[:, 0])
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """1 for a wrong label, 0 for the right one, NaN for none."""
+        return np.where(self.assigned < 0, np.nan, self.assigned != self.y)
+
+    @cached_property
+    def loss(self) -> np.ndarray:
+        """What each row cost; NaN without an action, or for a reject action without a cost."""
+        row = np.arange(len(self)) if len(self.table) > 1 else 0
+        return np.where(self.codes == NO_ACTION, np.nan, self.table[row, self.codes, self.y])
+
+    @property
+    def expected_loss(self) -> np.ndarray:
+        """What the model expected each row to cost; NaN where `loss` is."""
+        expected = of_action(conditional_risk(self.proba, self.table), self.codes)
+        return np.where(self.possible, expected, self.loss)  # Setting an impossible row aside has its known cost.
+
+    @cached_property
+    def log_proba(self) -> np.ndarray:
+        """Finite even where `proba` has underflowed to 0."""
+        with np.errstate(invalid="ignore"):
+            joint = self.log_density - self.log_density.max(axis=1, keepdims=True) + self.log_prior
+            return joint - np.logaddexp.reduce(joint, axis=1, keepdims=True)
+
+    @property
+    def log_loss(self) -> np.ndarray:
+        return 0.0 - self.log_proba[np.arange(len(self)), self.y]
+
+    @property
+    def brier(self) -> np.ndarray:
+        return np.square(self.proba - (self.y[:, None] == np.arange(len(self.labels)))).sum(axis=1)
+
+    @property
+    def loss_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that the actions in use cost a typical row, for each stratum of `sample`."""
+        typical = self.table.mean(axis=0)
+        priced = ~np.isnan(typical[:, 0])
+        used = typical[priced & np.isin(np.arange(len(typical)), self.codes)]
+        if not used.size or np.ptp(used, axis=None if self.class_prior is None else 0).max() == 0:
+            used = typical[priced]
+        return (used.min(), used.max()) if self.class_prior is None else (used.min(axis=0), used.max(axis=0))

@@ -1,0 +1,51 @@
+"""What every result shares: it is immutable, it shows itself, and its figures come with intervals."""
+
+import html
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+_MOST_ROWS = 12
+
+
+class Estimate(NamedTuple):
+    """A figure and the ends of its equal-tailed interval: three numbers, or three arrays over `label`."""
+
+    value: Any
+    lower: Any
+    upper: Any
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        if getattr(self.value, "ndim", 0) == 0:
+            return f"{float(self.value):.4g} ({float(self.lower):.4g} to {float(self.upper):.4g})"
+        names = self.value[self.value.dims[0]].values
+        return "\n".join(f"{name}: {Estimate(*figures)!r}" for name, *figures in zip(names, *self, strict=True))
+
+
+class Result(ABC):
+    """An immutable result that shows itself as a title, some sentences and a table."""
+
+    @abstractmethod
+    def _display(self) -> tuple[str, list[str], pd.DataFrame | None]: ...
+
+    def _set(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed; its methods return new objects.")
+
+    def __repr__(self) -> str:
+        title, sentences, table = self._display()
+        body = [] if table is None else [table.to_string(max_rows=_MOST_ROWS, float_format="{:.4g}".format)]
+        return "\n".join([title, *sentences, *body])
+
+    def _repr_html_(self) -> str:
+        title, sentences, table = self._display()
+        text = "<br>".join([f"<strong>{html.escape(title)}</strong>", *map(html.escape, sentences)])
+        body = "" if table is None else table.to_html(max_rows=_MOST_ROWS, float_format="{:.4g}".format, border=0)
+        # The two classes stop notebooks from typesetting a label that holds dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{text}</p>{body}</div>'

@@ -1,0 +1,1 @@
+"""What the model says: the Bayes error and its bounds, discriminants, and the value of information."""
