@@ -2,10 +2,13 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
-.PHONY: demo test lint docs bench
+.PHONY: demo quick test lint docs bench
 
 demo: $(UV)
 	$(UV) run --no-dev --no-compile-bytecode bayesppl demo
+
+quick: lint
+	$(UV) run pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test: $(UV)
 	$(UV) run pytest -n 2 --dist loadfile --no-loadscope-reorder

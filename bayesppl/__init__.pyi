@@ -7,7 +7,7 @@ from .decisions.min_risk import MinRisk as MinRisk
 from .decisions.minimax import Minimax as Minimax
 from .decisions.neyman_pearson import NeymanPearson as NeymanPearson
 from .decisions.reject import Reject as Reject
-from .decisions.saved_rule import load_rule as load_rule
+from .decisions.rule import load_rule as load_rule
 from .densities.declared import density as density
 from .densities.ensemble import Auto as Auto
 from .densities.ensemble import Stack as Stack
@@ -22,7 +22,6 @@ from .densities.networks import TAN as TAN
 from .densities.networks import BayesNet as BayesNet
 from .densities.nonparametric import KNN as KNN
 from .densities.nonparametric import Parzen as Parzen
-from .errors import BayesWarning as BayesWarning
 from .errors import InputError as InputError
 from .errors import UnsupportedError as UnsupportedError
 from .estimator import BayesClassifier as BayesClassifier
@@ -38,6 +37,11 @@ from .fitting.known_parameters import known as known
 from .fitting.known_parameters import read_bif as read_bif
 from .fitting.training import fit as fit
 from .io.files import read_table as read_table
+from .notices import ApproximationWarning as ApproximationWarning
+from .notices import BayesWarning as BayesWarning
+from .notices import CalibrationWarning as CalibrationWarning
+from .notices import DataWarning as DataWarning
+from .notices import SamplingWarning as SamplingWarning
 from .prediction.prediction import Prediction as Prediction
 from .reporting.report import report as report
 from .results import Estimate as Estimate

@@ -23,7 +23,7 @@ _unpacking = threading.Lock()
 def decide(
     fit: Fit, rule: Rule, frame: Any, *, class_prior: Any = None, keep: Sequence[str] = (), spread: bool = True
 ) -> Any:
-    """A lazy Dask DataFrame with the columns of `Decision.to_pandas`, equal to deciding all rows in memory.
+    """Decide each partition of a Dask DataFrame, with the result of deciding all rows in memory.
 
     Parameters
     ----------
@@ -36,6 +36,16 @@ def decide(
         Input columns to copy to the front of the result, such as an identifier.
     spread : bool
         False skips stability and regret, which score every row under every draw.
+
+    Returns
+    -------
+    Dask DataFrame
+        Lazy, with the columns of `Decision.to_pandas`.
+
+    Raises
+    ------
+    InputError
+        At once, if a column is absent or the rule does not suit the fit.
     """
     dataframe = import_extra("dask.dataframe", "dask", "bayesppl.distributed")
     if not isinstance(frame, dataframe.DataFrame):

@@ -1,15 +1,14 @@
-"""What the library raises and warns with, and the phrasing that its messages share."""
+"""What the library raises, and the checks of arguments that several functions share."""
 
 import importlib
 import numbers
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .wording import listed
 
+#: The most that one array may take: above real use, and within a laptop's memory.
 MEMORY_LIMIT_BYTES = 4 * 2**30
 
 
@@ -21,12 +20,16 @@ class UnsupportedError(Exception):
     """The density or prediction cannot do what was asked. The message names what would."""
 
 
-class BayesWarning(UserWarning):
-    """A result was produced, but there is a reason to doubt it or to know more about it."""
-
-
 class MissingCellError(InputError):
     """A missing cell that the density cannot integrate out."""
+
+
+class AbsentColumnError(InputError):
+    """A column that was asked for is not in the table."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 class UndefinedRowError(InputError):
@@ -40,11 +43,6 @@ class UndefinedRowError(InputError):
         return f"The density is undefined at row number {self.position + 1}: a cell there makes a parameter invalid."
 
 
-def warn(message: str) -> None:
-    """Warn, pointing at the user's own line."""
-    warnings.warn(message, BayesWarning, skip_file_prefixes=(str(Path(__file__).parent),))
-
-
 def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise InputError(f"{name} is {value!r}; it must be one of {listed(choices, most=20)}.")
@@ -55,10 +53,13 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} is {value!r}; it must be a whole number, at least {least}.")
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def require_share(name: str, value: Any, *, ends: bool = False) -> None:
     """Require a number between 0 and 1; `ends` admits 0 and 1 themselves."""
-    number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not number or not (0 <= value <= 1 if ends else 0 < value < 1):
+    if not is_number(value) or not (0 <= value <= 1 if ends else 0 < value < 1):
         raise InputError(f"{name} is {value!r}; it must be a number between 0 and 1, such as 0.05 for 5%.")
 
 

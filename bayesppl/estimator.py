@@ -1,4 +1,4 @@
-"""The scikit-learn door."""
+"""`BayesClassifier`, the scikit-learn interface."""
 
 import dataclasses
 from typing import Any, Self
@@ -12,12 +12,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .data import as_frame, in_order, prior_vector
-from .decisions import MinError, Rule
-from .densities import Density, family
+from .decisions import Rule, checked_rule, taken_actions
+from .densities import Density, Options
+from .densities.ensemble import Auto
 from .errors import InputError
-from .fitting import Fit, checked_options, layout_of, train
+from .fitting import Fit, checked_options, diagnosed_fit, layout_of, record_of, train
 from .numerics import log_of
-from .prediction import Prediction
+from .prediction import Scores, scores_of
 from .wording import listed
 
 
@@ -74,14 +75,43 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.progress = progress
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from these rows alone."""
+        """Learn from these rows alone.
+
+        Parameters
+        ----------
+        X : DataFrame or array (row, feature)
+        y : array (row,)
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            As for `bp.fit`.
+        """
         frame, y = self._labelled(X, y, reset=True)
         return self._start(frame, y, np.unique(y))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learn from these rows too; the result equals one `fit` on all rows so far.
+        """Learn from these rows too, with the result of one `fit` on all rows so far.
 
-        `classes` lists every label. It is needed only if the first rows hold just one; later rows may add labels.
+        Parameters
+        ----------
+        X : DataFrame or array (row, feature)
+        y : array (row,)
+        classes : array, optional
+            Every label. It is needed only if the first rows hold just one; later rows may add labels.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InputError
+            If `classes` disagrees with `y`, or with an earlier call.
         """
         started = hasattr(self, "fit_")
         frame, y = self._labelled(X, y, reset=not started)
@@ -95,23 +125,68 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         return self._keep(updated, np.union1d(self.classes_, y))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The rule's action for each row."""
+        """Follow the rule.
+
+        Parameters
+        ----------
+        X : DataFrame or array (row, feature)
+
+        Returns
+        -------
+        array (row,)
+            The actions, which are the labels unless the rule has others.
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        """
         frame = self._unlabelled(X)
         decision = self.rule_.decide(self.fit_.predict(frame), frame)
-        if decision.actions == self.fit_.labels and (decision._codes >= 0).all():
-            return self.classes_[decision._codes]
+        codes = taken_actions(decision).codes
+        if decision.actions == self.fit_.labels and (codes >= 0).all():
+            return self.classes_[codes]
         return decision.action.values.copy()
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Posterior-predictive probabilities, in the order of `classes_`."""
-        return self._prediction(X)._proba
+        """Give the posterior-predictive probabilities.
+
+        Parameters
+        ----------
+        X : DataFrame or array (row, feature)
+
+        Returns
+        -------
+        array (row, label)
+            In the order of `classes_`.
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        """
+        return self._scores(X).proba
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Their logarithms, which stay finite where a probability underflows."""
-        prediction = self._prediction(X)
+        """Give the logarithms of the probabilities, which stay finite where one underflows.
+
+        Parameters
+        ----------
+        X : DataFrame or array (row, feature)
+
+        Returns
+        -------
+        array (row, label)
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        """
+        scores = self._scores(X)
         with np.errstate(invalid="ignore"):
-            centred = prediction._log_density - prediction._log_density.max(axis=1, keepdims=True)
-            return log_softmax(centred + log_of(prediction._shares.mean), axis=1)
+            centred = scores.log_density - scores.log_density.max(axis=1, keepdims=True)
+            return log_softmax(centred + log_of(scores.shares.mean), axis=1)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
@@ -141,22 +216,18 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _density(self) -> Density:
-        return family("auto")() if self.density is None else self.density
+        return Auto() if self.density is None else self.density
 
     def _start(self, frame: pd.DataFrame, y: np.ndarray, classes: np.ndarray) -> Self:
         if len(classes) < 2:
             raise InputError(
                 f"y holds one class, {listed(classes)}. A classifier needs two; see partial_fit's classes."
             )
-        seed = (
-            self.random_state
-            if isinstance(self.random_state, int)
-            else int(check_random_state(self.random_state).randint(2**31))
-        )
-        density = self._density()
-        options = checked_options(
-            density, self.estimate, self.sampler, self.draws, self.tune, self.chains, seed, self.progress
-        )
+        density, seed = self._density(), self.random_state
+        if not isinstance(seed, int):
+            seed = int(check_random_state(seed).randint(2**31))
+        given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
+        options = checked_options(density, seed, given)
         target, labels = "label", in_order(classes)
         while target in frame.columns:
             target += "_"
@@ -165,17 +236,16 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         layout = layout_of(density, labelled, target, list(frame.columns), labels)
         prior = None if self.class_prior is None else prior_vector(self.class_prior, labels)
         self._columns_in = list(frame.columns)
-        return self._keep(Fit(train(density, layout.rows(labelled), options, prior))._announced(), classes)
+        return self._keep(diagnosed_fit(lambda: train(density, layout.rows(labelled), options, prior)), classes)
 
     def _keep(self, fit: Fit, classes: np.ndarray) -> Self:
-        rule = MinError() if self.rule is None else self.rule
-        self.rule_ = rule.calibrate_from_model(fit, seed=fit._record.options.seed)
+        self.rule_ = checked_rule(self.rule).calibrate_from_model(fit, seed=record_of(fit).options.seed)
         self.fit_, self.classes_ = fit, classes
         return self
 
-    def _prediction(self, X: Any) -> Prediction:
+    def _scores(self, X: Any) -> Scores:
         frame = self._unlabelled(X)
-        return self.fit_.predict(frame)
+        return scores_of(self.fit_.predict(frame))
 
     def _labelled(self, X: Any, y: Any, reset: bool) -> tuple[pd.DataFrame, np.ndarray]:
         y = column_or_1d(y, warn=True)

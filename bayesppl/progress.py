@@ -1,8 +1,9 @@
 """A progress bar on standard error that appears only when a job turns out to be slow."""
 
+import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
@@ -49,3 +50,16 @@ def _with_bar[T](steps: Sequence[T], done: int, description: str) -> Iterator[T]
         for step in steps[done:]:
             yield step
             bar.advance(task)
+
+
+@contextmanager
+def row_counter(verb: str) -> Iterator[Callable[[int], None]]:
+    """One running count on a terminal, in place of a bar for each block."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), verb + " {task.completed:,.0f} rows", TimeElapsedColumn())
+    console, quiet = Console(stderr=True), not sys.stderr.isatty()
+    with silenced(), Progress(*columns, console=console, transient=True, disable=quiet) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda rows: bar.advance(task, rows)

@@ -1,16 +1,27 @@
 """What every result shares: it is immutable, it shows itself, and its figures come with intervals."""
 
 import html
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from .wording import amount
+
+#: The rows of a table that a result shows.
 _MOST_ROWS = 12
 
 
 class Estimate(NamedTuple):
-    """A figure and the ends of its equal-tailed interval: three numbers, or three arrays over `label`."""
+    """A figure and the ends of its equal-tailed interval: three numbers, or three arrays over `label`.
+
+    Parameters
+    ----------
+    value, lower, upper : float or DataArray
+    """
 
     value: Any
     lower: Any
@@ -24,6 +35,9 @@ class Estimate(NamedTuple):
             return f"{float(self.value):.4g} ({float(self.lower):.4g} to {float(self.upper):.4g})"
         names = self.value[self.value.dims[0]].values
         return "\n".join(f"{name}: {Estimate(*figures)!r}" for name, *figures in zip(names, *self, strict=True))
+
+
+UNDEFINED = Estimate(np.nan, np.nan, np.nan)
 
 
 class Result(ABC):
@@ -49,3 +63,12 @@ class Result(ABC):
         body = "" if table is None else table.to_html(max_rows=_MOST_ROWS, float_format="{:.4g}".format, border=0)
         # The two classes stop notebooks from typesetting a label that holds dollar signs.
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{text}</p>{body}</div>'
+
+
+def span(estimate: Estimate, write: Callable[[float], str] = amount) -> str:
+    lower, upper = float(estimate.lower), float(estimate.upper)
+    return "" if math.isnan(lower + upper) or lower == upper else f"{write(lower)} to {write(upper)}"
+
+
+def bracketed(estimate: Estimate, write: Callable[[float], str]) -> str:
+    return f" (90% interval {ends})" if (ends := span(estimate, write)) else ""

@@ -2,13 +2,15 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from .results import Estimate
-
+#: The mean width of a letter of Matplotlib's default font, in font sizes.
 _LETTER_WIDTH = 0.62
 UNKNOWN = "–"
+_shell_flags: ContextVar[dict[str, str] | None] = ContextVar("shell_flags", default=None)
 
 
 def listed(values: Iterable[Any], most: int = 8) -> str:
@@ -16,6 +18,10 @@ def listed(values: Iterable[Any], most: int = 8) -> str:
     shown = [repr(value.item() if hasattr(value, "item") else value) for value in values]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def with_shares(labels: Iterable[Any], shares: Iterable[float]) -> str:
+    return ", ".join(f"{label} {share:.3g}" for label, share in zip(labels, shares, strict=True))
 
 
 def short(name: Any, most: int = 26) -> str:
@@ -59,17 +65,13 @@ def amount(value: float) -> str:
     return text.replace("-", "−", text.startswith("-"))
 
 
-def span(estimate: Estimate, write: Callable[[float], str] = amount) -> str:
-    lower, upper = float(estimate.lower), float(estimate.upper)
-    return "" if math.isnan(lower + upper) or lower == upper else f"{write(lower)} to {write(upper)}"
-
-
-def bracketed(estimate: Estimate, write: Callable[[float], str]) -> str:
-    return f" (90% interval {ends})" if (ends := span(estimate, write)) else ""
-
-
 def counted(count: int, noun: str = "row") -> str:
-    return f"{count:,} {noun}{'s' * bool(count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def capitalised(clause: str) -> str:
+    """Unlike `str.capitalize`, this leaves the letter case of labels in the clause alone."""
+    return clause[:1].upper() + clause[1:]
 
 
 def name(value: Any) -> str:
@@ -85,11 +87,26 @@ def cut_short(shown: int, total: int, noun: str, order: str = "first") -> str:
     return f"The {shown:,} {order} of {total:,} {noun} are shown. " if shown < total else ""
 
 
+@contextmanager
+def in_the_shell(**flags: str) -> Iterator[None]:
+    """Within this block, remedies name the shell's options. `flags` renames some, as in encoding="loss-encoding"."""
+    token = _shell_flags.set(flags)
+    try:
+        yield
+    finally:
+        _shell_flags.reset(token)
+
+
+def spelled(python: str, shell: str) -> str:
+    """The remedy as Python writes it, or as the shell does inside `in_the_shell`."""
+    return python if _shell_flags.get() is None else shell
+
+
 def option(name: str, value: Any) -> str:
-    """An option as both the shell and Python spell it, for a message."""
-    flag = name.replace("_", "-")
+    """An option for reading a file, for a message. In Python, the shell's spelling is given too."""
+    flag = (_shell_flags.get() or {}).get(name, name.replace("_", "-"))
     if isinstance(value, bool):
-        shell = f"--{'' if value else 'no-'}{flag}"
+        shell = f"--{flag}" if value else f"--no-{flag}"
     else:
         shell = f"--{flag} {value}" if str(value).isalnum() else f'--{flag} "{value}"'
-    return f"{shell} ({name}={value!r} in Python)"
+    return spelled(f"{shell} ({name}={value!r} in Python)", shell)

@@ -27,10 +27,8 @@ def markdown(docstring):
     for title, body in zip(rest[::2], rest[1::2], strict=True):
         if title == "Examples":
             parts.append(f"```pycon\n{body.strip()}\n```")
-        elif title in ("Parameters", "Attributes"):
-            parts.append(f"{title}:\n\n" + "\n".join(map(list_item, re.split(r"\n(?=\S)", body.strip()))))
         else:
-            parts.append(f"{title}: {' '.join(body.split())}")
+            parts.append(f"{title}:\n\n" + "\n".join(map(list_item, re.split(r"\n(?=\S)", body.strip()))))
     return "\n\n".join(parts)
 
 

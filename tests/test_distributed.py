@@ -14,7 +14,10 @@ from distributed import Client, LocalCluster
 import bayesppl as bp
 from bayesppl.distributed import decide
 
-pytestmark = pytest.mark.filterwarnings("ignore:Few draws carry", "ignore:The sampling has problems")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning", "ignore::bayesppl.SamplingWarning"),
+]
 
 rng = np.random.default_rng(0)
 #: Sorted, so that most partitions lack a label and a level, and the first lacks a whole column.

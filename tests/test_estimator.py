@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
 from sklearn.datasets import load_iris, load_wine
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -13,6 +14,7 @@ X, y = load_iris(return_X_y=True, as_frame=True)
 y = y.map(dict(enumerate(["setosa", "versicolor", "virginica"])))
 
 
+@pytest.mark.slow
 @parametrize_with_checks([bp.BayesClassifier(), bp.BayesClassifier(bp.Gaussian())])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -32,7 +34,9 @@ def test_it_gives_the_fits_answers_with_categories_and_missing_cells():
 def test_log_probabilities_do_not_underflow():
     model = bp.BayesClassifier(bp.Gaussian(), estimate="mle").fit(X, y)
     assert model.predict_proba(X + 100).min() == 0
-    assert np.isfinite(model.predict_log_proba(X + 100)).all()
+    normals = [stats.multivariate_normal(X[y == k].mean(axis=0), np.cov(X[y == k].T, ddof=0)) for k in model.classes_]
+    joint = np.column_stack([normal.logpdf(X + 100) for normal in normals]) + np.log(np.unique_counts(y).counts)
+    np.testing.assert_allclose(model.predict_log_proba(X + 100), special.log_softmax(joint, axis=1), atol=1e-6)
 
 
 def test_partial_fit_from_single_label_batches_equals_one_fit():
@@ -52,6 +56,7 @@ def test_a_rule_is_calibrated_and_its_actions_come_out():
     assert model.rule_.rule.type1 == pytest.approx(0.01, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_grid_search_reaches_the_densitys_arguments_in_parallel():
     wine = load_wine(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), bp.BayesClassifier(bp.Gaussian()))

@@ -37,7 +37,7 @@ FEATURES = ["u", "v", "w"]
 every_family = pytest.mark.parametrize("name", FAMILIES)
 exact_family = pytest.mark.parametrize("name", EXACT)
 sampled_family = pytest.mark.parametrize("name", SAMPLED)
-pytestmark = pytest.mark.filterwarnings("ignore:Few draws carry")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")]
 
 
 def table(n, seed):

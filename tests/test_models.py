@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 import bayesppl as bp
 from bayesppl.cli import app
 
+pytestmark = pytest.mark.slow
+
 MODELS = Path(__file__).parents[1] / "models"
 
 
@@ -67,7 +69,7 @@ def amounts(y, rng):
     return {"amount": amount, "orders": orders}, log_density
 
 
-@pytest.mark.filterwarnings("ignore:The sampling has problems")
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
 @pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.py")))
 def test_the_model_comes_close_to_the_true_probabilities(name, tmp_path):
     make, rng, n_labels = globals()[name], np.random.default_rng(1), 25 if name == "rare_labels" else 2

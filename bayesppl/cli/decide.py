@@ -1,9 +1,7 @@
 """The command `decide`, which holds one block of rows at a time."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ..data import positions_of
-from ..decisions import Decision, Rule
+from ..decisions import Decision, Rule, taken_actions
 from ..errors import InputError
 from ..fitting import Fit
 from ..io import Block
-from ..progress import _one_bar
-from .arguments import columns_of
+from ..progress import row_counter
+from .arguments import columns_of, model_file, saved_fit
 from .messages import say
-from .models import model_file, saved_fit
 from .options import FileOptions, RuleOptions
 from .outputs import csv_destination, require_free, write_rows
 from .rule import calibrated, files_of, loss_columns, rule_of
@@ -59,7 +56,7 @@ def run_decide(
         rule = rule_of(options)
         fit = saved_fit(saved, model, class_prior)
         rule = calibrated(rule, fit, options, seed, file)
-        with later_table(data, fit, file) as table, _row_counter() as count:
+        with later_table(data, fit, file) as table, row_counter("Decided") as count:
             table.use_amounts(loss_columns(rule))
             table.file.limit_blocks(_MOST_NUMBERS // (len(fit.labels) * (len(fit.features) if extras.reasons else 1)))
             keep = columns_of(extras.keep, table.file, "--keep")
@@ -100,22 +97,6 @@ def _as_written(block: Block, name: str) -> pd.Series:
     return pd.Series(texts, block.rows, "str")
 
 
-@contextmanager
-def _row_counter() -> Iterator[Callable[[int], None]]:
-    """One running count on a terminal, in place of a bar for each block."""
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
-    columns = (SpinnerColumn(), "Decided {task.completed:,.0f} rows", TimeElapsedColumn())
-    console, quiet = Console(stderr=True), not sys.stderr.isatty()
-    with ExitStack() as stack:
-        if _one_bar.acquire(blocking=False):
-            stack.callback(_one_bar.release)
-        bar = stack.enter_context(Progress(*columns, console=console, transient=True, disable=quiet))
-        task = bar.add_task("", total=None)
-        yield lambda rows: bar.advance(task, rows)
-
-
 def strongest_reasons(
     fit: Fit, frame: pd.DataFrame, written: pd.DataFrame, decision: Decision, count: int
 ) -> dict[str, list[str]]:
@@ -124,8 +105,8 @@ def strongest_reasons(
     The weights concern the label that the action names, or else the most probable one.
     """
     labels, rows = fit.labels, np.arange(len(frame))
-    named = np.append(positions_of(decision.actions, labels), -1)[decision._codes]
-    focus = np.where(named >= 0, named, np.nan_to_num(decision.prediction._proba).argmax(axis=1))
+    named = np.append(positions_of(decision.actions, labels), -1)[taken_actions(decision).codes]
+    focus = np.where(named >= 0, named, np.nan_to_num(decision.prediction.proba.values).argmax(axis=1))
     weights = fit.explain(frame).values[rows, :, focus]
     strength = np.nan_to_num(np.abs(weights)).round(9)  # Rounding error is no evidence, and settles no tie.
     order = np.argsort(-strength, axis=1, kind="stable")

@@ -9,9 +9,8 @@ import pymc as pm
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
-from .. import fit, report
-from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject
-from ..densities.declared.family import density
+from .. import density, fit, report
+from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject, describe
 from ..evaluation import Evaluation, evaluate
 from .messages import say, show
 from .outputs import require_free
@@ -19,6 +18,7 @@ from .outputs import require_free
 _SEED = 1
 #: Size, texture and two aspects of shape, which say little about one another within a diagnosis.
 _COLUMNS = ["worst radius", "worst texture", "worst smoothness", "worst symmetry"]
+#: The costs of a missed cancer and of a false alarm, made up for the example.
 _MISS, _ALARM = 10, 1
 _LOSS = Loss({"benign": {"benign": 0, "malignant": _MISS}, "malignant": {"benign": _ALARM, "malignant": 0}})
 
@@ -55,7 +55,7 @@ def run_demo(output: Path) -> None:
     show(f"On the held-out rows, where a missed cancer costs {_MISS} and a false alarm {_ALARM}:")
     show(f"\n{table.to_string()}\n")
     for name, rule in rules.items():
-        show(f"{name}: {rule._policy()}")
+        show(f"{name}: {describe(rule).sentence}")
     show("The last two are calibrated from the model, so their promises are only as good as the model.")
     report(fitted, rules["Minimum risk"], test, output, seed=_SEED)
     show(f"\nWrote the report on the minimum-risk rule to {output}")

@@ -10,12 +10,11 @@ from .. import fit as learn
 from ..data import Column
 from ..densities import Density
 from ..errors import InputError
-from ..fitting import Fit
+from ..fitting import Fit, record_of
 from ..io import TableFile, open_table, typed_by_look
 from ..wording import listed
-from .arguments import class_prior_of, columns_of, pairs, reading_of
+from .arguments import class_prior_of, columns_of, density_of, model_file, pairs, reading_of
 from .messages import say, show
-from .models import density_of, model_file
 from .options import FileOptions, FitOptions, given
 from .outputs import require_free
 from .tables import describe_reading, roles_of
@@ -72,11 +71,11 @@ def fit_to_file(
     candidates = frame[[name for name in (*names, target) if name in frame]]
     features = names if chosen else None
     fit = learn(density, candidates, target, features=features, class_prior=shares, seed=seed, **sampling)
-    columns = [*fit._record.layout.columns, Column(target, fit.labels)]
+    columns = [*record_of(fit).layout.columns, Column(target, fit.labels)]
     roles = roles_of({column.name: column for column in columns}, fit)
     describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}
-    return Fit(replace(fit._record, reading=table.reading.to_json() | positions)), frame
+    return Fit(replace(record_of(fit), reading=table.reading.to_json() | positions)), frame
 
 
 def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:

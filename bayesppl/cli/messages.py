@@ -5,26 +5,16 @@ import re
 import sys
 import traceback
 import warnings
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import typer
 
-from ..errors import BayesWarning, InputError, UnsupportedError
+from ..errors import InputError, UnsupportedError
+from ..notices import Notice, listening
+from ..wording import in_the_shell
 
-#: The library's remedies name Python's arguments; these are the same remedies in the shell.
-_IN_THE_SHELL = {
-    "with features=": "with --drop",
-    "name it in features": "name it in --features",
-    "Pass class_prior to update": "Pass --class-prior",
-    'declare them with .astype("category")': "declare them with --kind COLUMN=categorical",
-    "use calibrate_from_model": "leave out --calibrate to calibrate from the model",
-    "rule.calibrate(prediction, truth, data=rows)": "--calibrate DATA",
-    'Reject(..., action="refer")': "--reject-action refer",
-    "bp.NaiveBayes, bp.TAN or bp.Auto": "--model naive-bayes, tan or auto",
-}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -43,17 +33,11 @@ def _printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
-def _for_the_shell(text: str) -> str:
-    for python, shell in _IN_THE_SHELL.items():
-        text = text.replace(python, shell)
-    return re.sub(r" \(\w+=\S*(?: \S+)? in Python\)", "", text)
-
-
 @contextmanager
 def plain_messages(model: str | None = None) -> Iterator[None]:
     """Run a command. `model` is its --model, because a fault in that file is the user's to mend, not a crash."""
     try:
-        with _notices():
+        with in_the_shell(), _notices():
             yield
     except BrokenPipeError:
         # The reader, such as head, has had enough. Python would complain again when it flushes at exit.
@@ -62,7 +46,7 @@ def plain_messages(model: str | None = None) -> Iterator[None]:
         message = _message_for(error, model)
         if message is None:
             raise
-        say(f"Error: {_for_the_shell(message)}")
+        say(f"Error: {message}")
         raise typer.Exit(1) from None
 
 
@@ -80,23 +64,28 @@ def _message_for(error: Exception, model: str | None) -> str | None:
 
 @contextmanager
 def _notices() -> Iterator[None]:
-    """Print warnings as notices. Blocks of rows and folds repeat them with other figures, so only the first shows."""
-    first: dict[tuple[str, str], str] = {}
-    variants: Counter[tuple[str, str]] = Counter()
+    """Print notices. Blocks of rows repeat them with other figures, so only the first on each topic shows."""
+    shown: dict[Hashable, Notice] = {}
+    foreign: set[tuple[str, int]] = set()
+    varied = False
 
-    def notice(message: Warning | str, *_: Any) -> None:
-        text = _for_the_shell(str(message))
-        subject = re.match(r"\D*?'[^']*'", text)
-        wording = re.sub(r"'[^']*'| and [\d,]+ more|[\W\d]", "", text)
-        key = (subject[0] if subject else "", wording)
-        if key not in first:
-            first[key] = text
-            say(f"Notice: {text}")
-        variants[key] += text != first[key]
+    def show_first(notice: Notice) -> None:
+        nonlocal varied
+        if notice.topic not in shown:
+            say(f"Notice: {notice}")
+        varied |= shown.setdefault(notice.topic, notice) != notice
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", BayesWarning)
-        warnings.showwarning = notice  # type: ignore[assignment]
-        yield
-    if variants.total():
+    def show_foreign(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
+        """Another library's warning, or one from the user's own model: once for each line that warns."""
+        if (file, line) not in foreign:
+            foreign.add((file, line))
+            say(f"Notice: {message}")
+
+    shown_by, warnings.showwarning = warnings.showwarning, show_foreign  # type: ignore[assignment]
+    try:
+        with listening(show_first):
+            yield
+    finally:
+        warnings.showwarning = shown_by
+    if varied:
         say("Notice: other parts of the rows gave notices like those above, with other values or counts.")

@@ -5,15 +5,15 @@ from pathlib import Path
 from .. import report
 from ..errors import InputError
 from ..io import TableFile
-from .arguments import columns_of
+from .arguments import columns_of, model_file, saved_fit
 from .fit import fit_to_file
 from .messages import say
-from .models import model_file, saved_fit
 from .options import FileOptions, FitOptions, RuleOptions, flags, given
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .tables import later_table
 
+#: As in `cross_validate`.
 _FOLDS = 5
 
 

@@ -1,16 +1,29 @@
 """The command `rule`, and the way from the rule options to a calibrated rule."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject, Rule, load_rule
-from ..errors import InputError, UnsupportedError, warn
-from ..fitting import Fit
-from .arguments import shares
+from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject, Rule, describe, load_rule, losses_for
+from ..errors import InputError, UnsupportedError
+from ..fitting import Fit, record_of
+from ..notices import CalibrationWarning, Notice, notify
+from ..wording import in_the_shell
+from .arguments import model_file, saved_fit, shares
 from .messages import say, show
-from .models import model_file, saved_fit
 from .options import FileOptions, RuleOptions, flags, given
 from .outputs import require_free
 from .tables import later_table
+
+
+@dataclass(frozen=True)
+class CalibratedFromModel(Notice):
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            "The rule was calibrated from the model, so its promise is only as good as the model. To use held-out "
+            "rows, pass --calibrate."
+        )
 
 
 def run_rule(
@@ -74,15 +87,12 @@ def _inner_rule(options: RuleOptions) -> Rule:
 
 
 def _read_loss(path: Path, encoding: str | None) -> Loss:
-    try:
+    with in_the_shell(encoding="loss-encoding"):
         return Loss.read(path, encoding=encoding or "utf-8")
-    except InputError as error:
-        message = str(error).replace("--encoding", "--loss-encoding")
-        raise InputError(message if str(path) in message else f"{path}: {message}") from None
 
 
 def loss_columns(rule: Rule) -> tuple[str, ...]:
-    loss = getattr(rule._inner, "loss", None)
+    loss = describe(rule).loss
     return () if loss is None else loss.columns
 
 
@@ -90,19 +100,18 @@ def calibrated(
     rule: Rule, fit: Fit, options: RuleOptions, seed: int | None, file: FileOptions, *, again: bool = False
 ) -> Rule:
     """The rule, checked against the fit and ready to decide. `again` replaces a saved rule's calibration."""
-    rule._inner._check_labels(fit.labels)
-    rule._loss(fit.labels)._terms_for(fit.labels)
-    earlier = rule._inner._calibration
-    if not rule._needs_calibration:
+    losses_for(rule, fit.labels)
+    needs, earlier = describe(rule).needs, describe(rule).calibration
+    if needs is None:
         if options.calibrate is not None:
             raise InputError(
                 "This rule has nothing to calibrate; --calibrate goes with --max-share, --null or --minimax."
             )
         return rule
     if options.calibrate is not None:
-        return _on_held_out_rows(rule, fit, options.calibrate, file)
+        return _on_held_out_rows(rule, fit, options.calibrate, file, needs.truth)
     if earlier is not None and not again:
-        if earlier.fingerprint != fit._fingerprint:
+        if earlier.fingerprint != record_of(fit).fingerprint:
             raise InputError(
                 f"The rule {options.rule} was calibrated for another fit, so its promise does not hold for this one. "
                 f"Calibrate it again: bayesppl rule FIT.nc --rule {options.rule} --calibrate DATA -o NEW.json"
@@ -112,15 +121,14 @@ def calibrated(
         rule = rule.calibrate_from_model(fit, seed=seed or 0)
     except UnsupportedError as error:
         raise UnsupportedError(f"{error} To calibrate on held-out rows, pass --calibrate DATA.") from None
-    warn("The rule was calibrated from the model, and is only as good. To use held-out rows, pass --calibrate.")
+    notify(CalibratedFromModel())
     return rule
 
 
-def _on_held_out_rows(rule: Rule, fit: Fit, path: Path, file: FileOptions) -> Rule:
+def _on_held_out_rows(rule: Rule, fit: Fit, path: Path, file: FileOptions, labelled: bool) -> Rule:
     with later_table(path, fit, file) as table:
         # A capacity can be set on unlabelled rows, such as the very list that is to be decided.
-        labelled = not isinstance(rule._inner, MinRisk)
-        if labelled or (fit._record.fixed_prior is not None and table.file.has(fit.target)):
+        if labelled or (record_of(fit).fixed_prior is not None and table.file.has(fit.target)):
             table.use_target()
         table.use_amounts(loss_columns(rule))
         frame = table.whole()

@@ -9,13 +9,14 @@ import pandas as pd
 
 from ..data import Column
 from ..errors import InputError
-from ..fitting import Fit
+from ..fitting import Fit, record_of
 from ..io import Block, ColumnTyper, TableFile, one_spelling, open_table
 from ..wording import listed
 from .arguments import reading_of
 from .messages import say
 from .options import FileOptions
 
+#: The columns that are described one by one: about a screen.
 _MOST_LINES = 60
 
 
@@ -74,9 +75,9 @@ class LaterTable:
 @contextmanager
 def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = False) -> Iterator[LaterTable]:
     """Open a file for a fit. Only `learning` needs the columns that serve in training alone."""
-    columns = [column for column in fit._record.layout.columns if learning or column.role != "context"]
+    columns = [column for column in record_of(fit).layout.columns if learning or column.role != "context"]
     reading, names = reading_of(options), [column.name for column in columns]
-    with open_table(path, reading, saved=fit._record.reading, expected=names) as file:
+    with open_table(path, reading, saved=record_of(fit).reading, expected=names) as file:
         for name in filter(None, dict(reading.na)):
             file.find(name, "--na column")
         table = LaterTable(path, file, fit)

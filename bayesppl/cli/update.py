@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from ..fitting import record_of
 from ..wording import listed
-from .arguments import class_prior_of
+from .arguments import class_prior_of, model_file, saved_fit
 from .fit import save_and_show
 from .messages import say
-from .models import model_file, saved_fit
 from .options import FileOptions
 from .outputs import require_free
 from .tables import later_table
@@ -22,7 +22,7 @@ def run_update(
         frame = table.whole()
         updated = fit.update(frame, class_prior=class_prior_of(class_prior))
     table.describe()
-    before, after = fit._record.layout, updated._record.layout
+    before, after = record_of(fit).layout, record_of(updated).layout
     levels = [(old.name, old.levels, new.levels) for old, new in zip(before.columns, after.columns, strict=True)]
     for name, old, new in [(fit.target, fit.labels, updated.labels), *levels]:
         if added := [value for value in new or () if value not in (old or ())]:

@@ -1,20 +1,27 @@
 """Typed columns: numeric or categorical, and those that cannot serve as evidence."""
 
 import re
-import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from enum import Enum
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from ..errors import InputError, warn
+from ..errors import InputError
+from ..notices import Notice, ignoring_warnings, notify
+from ..storage import Saved
 from ..wording import listed
 from .labels import as_coordinate, in_order, plain, positions_of
 
-_MOST_NUMBERED_LEVELS = 12
-_MOST_STRAY_WORDS = 5
+#: Numbers this close, relative to their size, differ only by the rounding of a few operations.
+ROUNDING = 4 * np.finfo(float).eps
+#: Up to this many distinct whole numbers may be levels. Twelve admits months and rating scales.
+FEW_NUMBERS = 12
+#: Up to this many distinct words among a frame's numbers are slips, to be corrected. More may be meant.
+_FEW_WORDS = 5
+#: Screening samples about `_SAMPLE_ROWS` rows, and needs `_FEWEST_ROWS` to take distinct texts for identifiers.
 _SAMPLE_ROWS = 5000
 _FEWEST_ROWS = 20
 _IDENTIFIER_NAME = re.compile(
@@ -24,16 +31,42 @@ _DATE_LIKE = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,
 
 
 @dataclass(frozen=True)
+class UnknownLevels(Notice):
+    values: tuple[Any, ...]
+    levels: tuple[Any, ...]
+
+    def message(self) -> str:
+        return (
+            f"Column {listed(self.columns)} holds {listed(self.values)}, outside its levels ({listed(self.levels)}). "
+            "Those cells count as missing."
+        )
+
+
+@dataclass(frozen=True)
+class StrayText(Notice):
+    words: tuple[Any, ...]
+    #: They are so few that the column is refused.
+    slips: bool
+
+    def message(self) -> str:
+        return (
+            f"Column {listed(self.columns)} looks like numbers with stray text ({listed(self.words, 3)}), but was read "
+            "as categories. Correct those cells or make them missing; if it does hold categories, make it a pandas "
+            "Categorical."
+        )
+
+
+@dataclass(frozen=True)
 class Column:
-    name: str
+    name: Annotated[str, Saved("name")]
     #: None for a numeric column. A categorical cell is encoded as its position here.
-    levels: tuple[Any, ...] | None = None
+    levels: Annotated[tuple[Any, ...] | None, Saved("levels", tuple)] = None
     #: The levels were declared (a pandas Categorical, or booleans), so they keep their order, seen or not.
-    declared: bool = False
+    declared: Annotated[bool, Saved("declared")] = False
     #: A numeric column whose dtype was an integer.
-    integer: bool = False
+    integer: Annotated[bool, Saved("integer")] = False
     #: A covariate is conditioned on. A context column serves only in training, so new rows need not have it.
-    role: Literal["feature", "covariate", "context"] = "feature"
+    role: Annotated[Literal["feature", "covariate", "context"], Saved("role")] = "feature"
 
     @classmethod
     def of(cls, cells: pd.Series, *, categorical: bool | None = None) -> Self:
@@ -42,17 +75,19 @@ class Column:
         held = types.infer_dtype(cells, skipna=True)
         if held in ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period", "complex"):
             raise InputError(f"Column {name!r} holds {held} values. Derive a number from it, or leave it out.")
-        if categorical is None:
-            if held in ("mixed", "mixed-integer", "string") and has_stray_text(cells):
-                numeric_cells(cells, name)  # Raises, naming the cell.
-            categorical = held not in ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-        if not categorical:
+        inferred = categorical is None
+        if held in ("integer", "floating", "mixed-integer-float", "decimal", "empty") if inferred else not categorical:
             return cls(name, integer=held in ("integer", "boolean"))
         if held == "categorical":
             return cls(name, tuple(map(plain, cells.dtype.categories)), declared=True)
         if held == "boolean":
             return cls(name, (False, True), declared=True)
-        return cls(name, in_order(_whole(level) for level in _factorize(cells)[1]))
+        codes, seen = _factorize(cells)
+        if inferred and held in ("mixed", "mixed-integer", "string") and (stray := _stray_text(codes, seen, name)):
+            if stray.slips:
+                numeric_cells(cells, name)  # Raises, naming the cell.
+            notify(stray)
+        return cls(name, in_order(map(_whole, seen)))
 
     @property
     def categorical(self) -> bool:
@@ -75,10 +110,7 @@ class Column:
         codes, seen = _factorize(cells)
         positions = positions_of(seen, self.levels)
         if (positions < 0).any():
-            warn(
-                f"Column {self.name!r} holds {listed(seen[positions < 0])}, outside its levels "
-                f"({listed(self.levels)}). Those cells count as missing."
-            )
+            notify(UnknownLevels(tuple(seen[positions < 0]), self.levels, columns=(self.name,)))
         return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
 
     def decode(self, values: np.ndarray) -> Any:
@@ -115,6 +147,11 @@ def numeric_cells(cells: pd.Series, name: str) -> np.ndarray:
     return values
 
 
+def varies(lowest: Any, highest: Any) -> Any:
+    """Whether a column with these extremes holds more than one value. 0.3 and 0.1 + 0.2 differ only by rounding."""
+    return highest / 2 - lowest / 2 > ROUNDING / 2 * np.maximum(np.abs(lowest), np.abs(highest))
+
+
 def _factorize(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
     try:
         return pd.factorize(cells)
@@ -129,49 +166,73 @@ def _whole(level: Any) -> Any:
     return int(level) if isinstance(level, float) and level.is_integer() else level
 
 
-def has_stray_text(cells: pd.Series) -> bool:
-    """Whether these are numbers with a few words among them, and not categories such as 2, 3, 4, 5more."""
-    codes, seen = _factorize(cells)
-    is_number = pd.to_numeric(pd.Series(seen, dtype=object), errors="coerce").notna().to_numpy()
-    if is_number.all() or is_number[codes[codes >= 0]].mean() <= 0.5:
+def are_numbers(words: pd.Series, numbers: np.ndarray) -> bool:
+    """Whether a column of these words and numbers is meant as numbers, and not as levels such as 2, 3, 4, 5more."""
+    distinct, n_values, n_cells = words.unique(), len(np.unique(numbers)), len(words) + len(numbers)
+    if len(words) >= len(numbers) and len(distinct) >= n_values:
         return False
-    return bool(is_number.sum() > _MOST_NUMBERED_LEVELS and (~is_number).sum() <= _MOST_STRAY_WORDS)
+    if len(words) > n_cells / 10 and len(distinct) > max(20, n_values / 10):
+        return False  # Codes, some of which have no letter.
+    few_levels = n_values <= min(FEW_NUMBERS, len(numbers) / 2) and (numbers == np.round(numbers)).all()
+    # A level is a word that recurs; a dash or a spreadsheet's #VALUE! stands for a missing number.
+    recurring = len(words) >= max(2 * len(distinct), n_cells / 20)
+    spelled_out = (any(one.isalpha() or one.isdecimal() for one in word.partition("#")[0]) for word in distinct)
+    return not (few_levels and recurring and all(spelled_out))
 
 
-def unusable_columns(frame: pd.DataFrame) -> dict[str, str]:
-    """Each column to leave out, with what it is: "an identifier", "a date", "free text" or "empty"."""
+def _stray_text(codes: np.ndarray, seen: pd.Index, name: str) -> StrayText | None:
+    """A frame records that a column is text, so there a few distinct numbers are levels whatever stands beside them."""
+    values = pd.to_numeric(pd.Series(seen, dtype=object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    is_word, present = np.isnan(values), codes[codes >= 0]
+    if (~is_word).sum() <= FEW_NUMBERS or not is_word.any():
+        return None
+    words, numbers = pd.Series(seen.map(str)[present[is_word[present]]]), values[present[~is_word[present]]]
+    slips = is_word.sum() <= _FEW_WORDS and len(words) < len(numbers)
+    return StrayText(tuple(seen[is_word]), slips, columns=(name,)) if are_numbers(words, numbers) else None
+
+
+class Unusable(Enum):
+    """Why a column is no evidence."""
+
+    IDENTIFIER = "an identifier"
+    DATE = "a date"
+    FREE_TEXT = "free text"
+    EMPTY = "empty"
+
+
+def unusable_columns(frame: pd.DataFrame) -> dict[str, Unusable]:
     reasons = {name: _reason(name, frame[name]) for name in frame.columns}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _reason(name: str, cells: pd.Series) -> str | None:
+def _reason(name: str, cells: pd.Series) -> Unusable | None:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return None
     sample = cells.iloc[:: max(1, len(cells) // _SAMPLE_ROWS)].dropna()
     if sample.empty:
-        return "empty" if cells.isna().all() else None
+        return Unusable.EMPTY if cells.isna().all() else None
     held = types.infer_dtype(sample)
     if held in ("datetime64", "datetime", "date", "time", "period"):
-        return "a date"
+        return Unusable.DATE
     if held == "floating" and (sample % 1 == 0).all():  # One empty cell turns integers into floats.
         held = "integer"
     named_as_identifier = bool(_IDENTIFIER_NAME.search(name)) and len(sample) >= 10 and held in ("integer", "string")
     if named_as_identifier and sample.is_unique:
-        return "an identifier"
-    if held != "string" or has_stray_text(sample):
+        return Unusable.IDENTIFIER
+    if held != "string" or ((stray := _stray_text(*_factorize(sample), name)) and stray.slips):
         return None
     if _holds_dates(sample.iloc[:200].astype(str)):
-        return "a date"
+        return Unusable.DATE
     if len(sample) >= _FEWEST_ROWS and sample.nunique() > 0.9 * len(sample):
-        return "free text" if sample.str.contains(" ").mean() > 0.5 else "an identifier"
+        return Unusable.FREE_TEXT if sample.str.contains(" ").mean() > 0.5 else Unusable.IDENTIFIER
     wordy = sample.str.count(" ").mean() >= 4
-    return "free text" if wordy and sample.nunique() > max(_FEWEST_ROWS, len(sample) / 4) else None
+    return Unusable.FREE_TEXT if wordy and sample.nunique() > max(_FEWEST_ROWS, len(sample) / 4) else None
 
 
 def _holds_dates(sample: pd.Series) -> bool:
     if sample.str.match(_DATE_LIKE).mean() < 0.9:
         return False
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         dates = pd.to_datetime(
             sample.str.replace("[年月]", "-", regex=True).str.rstrip("日"), errors="coerce", format="mixed", utc=True
         )

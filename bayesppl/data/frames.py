@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..errors import InputError
+from ..errors import AbsentColumnError, InputError
 from ..wording import listed
 
 
@@ -99,7 +99,9 @@ def find_column(columns: pd.Index, name: Any, purpose: str = "column") -> str:
     if len(alike) > 1:
         raise InputError(f"The {purpose} {name!r} could be any of {listed(alike)}. Rename one of them.")
     if not alike:
-        raise InputError(f"The {purpose} {name!r} is not in the table, whose columns are {listed(columns, most=25)}.")
+        raise AbsentColumnError(
+            f"The {purpose} {name!r} is not in the table, whose columns are {listed(columns, most=25)}.", name
+        )
     return alike[0]
 
 

@@ -10,8 +10,9 @@ import xarray as xr
 
 from ..errors import InputError
 from ..results import Estimate
-from ..wording import listed
+from ..wording import listed, spelled
 
+#: A target with over `MOST_LABELS` values is refused. One with over `_FEW_LABELS` is checked for being a measurement.
 MOST_LABELS = 1000
 _FEW_LABELS = 20
 
@@ -43,8 +44,8 @@ def in_order(values: Iterable[Any]) -> tuple[Any, ...]:
 def positions_of(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
     """Each value's position in `known`, by equality or else by text; −1 where there is none."""
     exact = {value: position for position, value in enumerate(known)}
-    spelled = {text_of(value): position for position, value in enumerate(known)}
-    return np.array([exact.get(plain(value), spelled.get(text_of(value), -1)) for value in values], dtype=np.int64)
+    by_text = {text_of(value): position for position, value in enumerate(known)}
+    return np.array([exact.get(plain(value), by_text.get(text_of(value), -1)) for value in values], dtype=np.int64)
 
 
 def as_coordinate(values: Sequence[Any]) -> np.ndarray:
@@ -102,7 +103,7 @@ def require_classes(target: str, labels: Sequence[Any], n_rows: int, dtype: str)
         raise InputError(
             f"The target {target!r} has {len(labels):,} distinct values in {n_rows:,} rows, so it looks like a "
             "measurement or an identifier, not a label. Cut it into classes (pandas.cut), or, if these really are "
-            'the labels, declare them with .astype("category").'
+            f"the labels, declare them with {spelled('.astype("category")', '--kind COLUMN=categorical')}."
         )
 
 
@@ -128,14 +129,6 @@ def aligned(values: Any, index: pd.Index, what: str) -> Any:
             "Give both the same index, or pass an array to match by position."
         )
     return values.reindex(index)
-
-
-def truth_codes(truth: Any, index: pd.Index, labels: Sequence[Any]) -> np.ndarray:
-    """Each row's true label as a position in `labels`."""
-    truth = aligned(truth, index, "truth")
-    if isinstance(truth, pd.DataFrame):
-        raise InputError("truth is a table; pass its target column alone.")
-    return label_codes(truth, labels, "truth")
 
 
 def prior_vector(class_prior: Any, labels: Sequence[Any]) -> np.ndarray:

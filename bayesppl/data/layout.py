@@ -1,12 +1,13 @@
 """The shape of a problem (its columns and labels), and labelled rows encoded to that shape."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..storage import Saved, State, from_state, state_of
 from ..wording import listed
 from .columns import Column, numeric_cells
 from .frames import find_column
@@ -16,12 +17,12 @@ from .labels import as_coordinate, distinct_labels, in_order, label_codes, posit
 @dataclass(frozen=True)
 class Layout:
     columns: tuple[Column, ...]
-    target: str
-    labels: tuple[Any, ...]
+    target: Annotated[str, Saved("target")]
+    labels: Annotated[tuple[Any, ...], Saved("labels", tuple)]
     #: The name of the target's pandas dtype, so that labels come back as they went in.
-    label_dtype: str = "object"
+    label_dtype: Annotated[str, Saved("label_dtype")] = "object"
     #: Columns that were left out because training had no value in them.
-    empty: tuple[str, ...] = ()
+    empty: Annotated[tuple[str, ...], Saved("empty", tuple)] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -93,16 +94,12 @@ class Layout:
         """Where each level of a categorical column stands in a wider layout."""
         return positions_of(self.columns[column].levels or (), wider.columns[column].levels or ())
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def state(self) -> State:
+        return {"columns": list(map(state_of, self.columns))} | state_of(self)
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        columns = tuple(
-            Column(**{**column, "levels": None if column["levels"] is None else tuple(column["levels"])})
-            for column in saved["columns"]
-        )
-        return cls(columns, saved["target"], tuple(saved["labels"]), saved["label_dtype"], tuple(saved["empty"]))
+    def restored(cls, state: State) -> Self:
+        return from_state(cls, state, columns=tuple(from_state(Column, column) for column in state["columns"]))
 
 
 @dataclass(frozen=True, eq=False)

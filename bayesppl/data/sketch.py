@@ -1,4 +1,4 @@
-"""Recognising rows seen before without keeping them: the smallest few of their hashes."""
+"""Recognising rows seen before, beyond the repeats that chance brings, from the smallest few of their hashes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,8 +10,12 @@ from ..numerics import kernel, map_blocks
 from .labels import text_of
 from .layout import Rows
 
-KEPT_HASHES = 2048
+#: Saved files hold this many hashes, which count distinct rows to within about 1 / √2048, or 2%.
+_KEPT_HASHES = 2048
+#: One block's hashes stay in the cache.
 _BLOCK_ROWS = 65536
+#: A few repeated records are ordinary, and move no figure much.
+_NEGLIGIBLE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,18 +24,18 @@ class RowSketch:
 
     @classmethod
     def of(cls, hashes: np.ndarray) -> Self:
-        if len(hashes) > 16 * KEPT_HASHES:  # Hashes are uniform, so a cut spares sorting them all.
-            low = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 4 * KEPT_HASHES)])
-            if len(low) >= KEPT_HASHES:
-                return cls(low[:KEPT_HASHES])
-        return cls(np.sort(pd.unique(hashes))[:KEPT_HASHES])
+        if len(hashes) > 16 * _KEPT_HASHES:  # Hashes are uniform, so a cut spares sorting them all.
+            low = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 4 * _KEPT_HASHES)])
+            if len(low) >= _KEPT_HASHES:
+                return cls(low[:_KEPT_HASHES])
+        return cls(np.sort(pd.unique(hashes))[:_KEPT_HASHES])
 
     def merged(self, other: Self) -> Self:
         return self.of(np.concatenate([self.smallest, other.smallest]))
 
     def share_seen(self, hashes: np.ndarray) -> float:
         """The share of these rows that were sketched: exact for a small table, else from a sample. NaN if unknown."""
-        if len(self.smallest) == KEPT_HASHES:
+        if len(self.smallest) == _KEPT_HASHES:
             hashes = hashes[hashes <= self.smallest[-1]]
         return float(np.isin(hashes, self.smallest).mean()) if len(hashes) else np.nan
 
@@ -71,3 +75,35 @@ def mix_column(hashes: np.ndarray, column: np.ndarray) -> None:
     for row in range(len(hashes)):
         mixed = (hashes[row] ^ np.uint64(column[row])) * np.uint64(0x9E3779B97F4A7C15)
         hashes[row] = (mixed ^ (mixed >> np.uint64(32))) + np.uint64(1)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    #: "training" or "calibration".
+    kind: str
+    #: The share of the judged rows that equal one of those rows; NaN if none could be checked.
+    share: float
+    #: The most that the share would be for new rows.
+    by_chance: float
+    reused: bool
+    #: The share is from a sample of the rows.
+    sampled: bool
+
+    @classmethod
+    def of(cls, kind: str, sketch: RowSketch, n_sketched: int, hashes: np.ndarray) -> Self:
+        sampled = len(sketch.smallest) == _KEPT_HASHES
+        covered = float(sketch.smallest[-1]) / 2**64 if sampled else 1.0
+        repeats = 1 - len(sketch.smallest) / covered / n_sketched
+        if sampled and repeats < 3 / np.sqrt(_KEPT_HASHES):  # Within the error of counting distinct rows from a sketch.
+            repeats = 0.0
+        # A new row matches about as often as an old row matches another (Good–Turing): at most twice the repeats.
+        by_chance = min(1.0, 2 * repeats)
+        share = sketch.share_seen(hashes)
+        noise = 3 * np.sqrt(by_chance * (1 - by_chance) * (1 / max(covered * len(hashes), 1) + 2 / n_sketched))
+        # Where every row repeats by chance, the same rows still give themselves away by their number.
+        same_table = share == 1 and len(hashes) == n_sketched
+        return cls(kind, share, by_chance, bool(same_table or share > by_chance + noise + _NEGLIGIBLE), sampled)
+
+    @property
+    def ruled_out(self) -> bool:
+        return not self.reused and self.share < 0.1

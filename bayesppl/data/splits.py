@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,13 @@ class Partition(Sequence[Split]):
         return np.flatnonzero(self.fold_of != at), np.flatnonzero(self.fold_of == at)
 
 
+class SplitPlan(NamedTuple):
+    splits: Sequence[Split]
+    name: str
+    #: Each row is left out alone, so a closed form may stand in for the refits.
+    one_row_each: bool = False
+
+
 def stratified(y: np.ndarray, n_folds: int, groups: np.ndarray | None, seed: int) -> Partition:
     """Shuffled folds with nearly equal label shares, keeping each group whole."""
     fold_of = np.empty(len(y), dtype=np.int64)
@@ -45,24 +52,22 @@ def stratified(y: np.ndarray, n_folds: int, groups: np.ndarray | None, seed: int
     return Partition(np.unique_inverse(fold_of).inverse_indices)  # A fold may have come out empty.
 
 
-def splits_of(
-    folds: Any, frame: pd.DataFrame, y: np.ndarray, groups: np.ndarray | None, seed: int
-) -> tuple[Sequence[Split], str]:
-    """The splits that the argument `folds` asks for, and their name."""
+def splits_of(folds: Any, frame: pd.DataFrame, y: np.ndarray, groups: np.ndarray | None, seed: int) -> SplitPlan:
+    """The splits that the argument `folds` asks for."""
     units, n_units = ("rows", len(y)) if groups is None else ("groups", int(groups.max()) + 1)
     if n_units < 2:
         raise InputError("All rows are in one group, so none can be held out. Check groups.")
     if isinstance(folds, str) and folds == "loo":
         if groups is None:
-            return Partition(np.arange(len(y))), "leave-one-out"
-        return Partition(groups), "leave-one-group-out"
+            return SplitPlan(Partition(np.arange(len(y))), "leave-one-out", one_row_each=True)
+        return SplitPlan(Partition(groups), "leave-one-group-out")
     if isinstance(folds, numbers.Number):
         require_count("folds", folds, 2)
         n_folds = int(folds)  # type: ignore[call-overload]
         if n_folds > n_units:
             raise InputError(f'folds is {n_folds:,}, but there are only {n_units:,} {units}. Use fewer, or "loo".')
         partition = stratified(y, n_folds, groups, seed)
-        return partition, f"{len(partition)}-fold cross-validation"
+        return SplitPlan(partition, f"{len(partition)}-fold cross-validation")
     if isinstance(folds, str | type) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
         raise InputError(
             f'folds is {folds!r}; it must be a number, "loo", a scikit-learn splitter such as TimeSeriesSplit(), or '
@@ -80,4 +85,4 @@ def splits_of(
             raise InputError(f"Fold {number} has {len(train):,} training and {len(test):,} test rows; it needs both.")
         if shared := int(np.isin(test, train).sum()):
             raise InputError(f"Fold {number} trains on {shared:,} of its own test rows. Keep the two apart.")
-    return splits, f"cross-validation on {len(splits):,} given splits"
+    return SplitPlan(splits, f"cross-validation on {len(splits):,} given splits")

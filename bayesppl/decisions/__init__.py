@@ -1,13 +1,12 @@
 """Losses, rules and decisions. This part knows predictions, never a density."""
 
-from .calibration import SimulatedRows
-from .decision import NO_ACTION, REASONS, Decision, conditional_risk, least_risky, of_action, rows_of
-from .loss import Loss, Terms, as_loss
-from .min_error import MinError
-from .min_risk import MinRisk
-from .minimax import Minimax
-from .minimax_search import MinimaxGame
-from .neyman_pearson import NeymanPearson, _score
+from .calibration import Calibration, SimulatedRows
+from .decision import NO_ACTION, REASONS, Decision, conditional_risk, least_risky, of_action, rows_of, taken_actions
+from .description import CalibrationNeeds, Description, JudgedRows, Tone, exact_rate
+from .loss import LabelLosses, Loss, Terms, as_loss
+from .min_error import MinError, checked_rule
+from .min_risk import MinRisk, OtherClassPrior
+from .minimax import Minimax, MinimaxGame
+from .neyman_pearson import NeymanPearson
 from .reject import Reject
-from .rule import Rule
-from .saved_rule import load_rule
+from .rule import Rule, describe, distance_to_another_action, load_rule, losses_for, what_if

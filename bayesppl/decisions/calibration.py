@@ -1,16 +1,17 @@
 """The rows that a rule calibrates on, and the record of which fit and rows those were."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from ..data import RowSketch, hash_scores
 from ..errors import InputError
-from ..prediction import Prediction
+from ..prediction import BARE_PROBABILITIES, LIKELIHOODS, Scores
+from ..storage import State
 from ..wording import listed
+from .loss import LabelLosses, Loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +25,28 @@ class SimulatedRows:
     weight: np.ndarray
 
 
-class Simulator(Protocol):
-    """A model that rules calibrate from."""
-
+class Simulation(Protocol):
     @property
     def labels(self) -> tuple[Any, ...]: ...
 
     @property
-    def class_prior(self) -> xr.DataArray: ...
+    def class_prior(self) -> np.ndarray: ...
 
     @property
-    def _fingerprint(self) -> str: ...
+    def fingerprint(self) -> str: ...
 
-    def _simulate_scored(self, seed: int, at_least: int = 0) -> SimulatedRows:
+    def rows(self, at_least: int, seed: int) -> SimulatedRows:
         """At least so many rows of each label."""
 
-    def _simulate_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
+    def rows_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
         """Rows of one label under each of about `n_draws` values of θ, scored by the fit: (draw, row, label)."""
+
+
+@runtime_checkable
+class Simulator(Protocol):
+    """A model that rules calibrate from: a `Fit`, which this package does not know."""
+
+    def _simulation(self) -> Simulation: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +57,8 @@ class CalibrationRows:
     index: pd.Index
     log_density: np.ndarray
     class_prior: np.ndarray
-    #: True label positions; None if the rule does not need them.
-    y: np.ndarray | None
+    #: True label positions; all −1 if they were not given, which only a rule that does not need them allows.
+    y: np.ndarray
     #: A row's probability within its label; each label's weights sum to 1.
     within_label: np.ndarray
     #: A row's probability in the population; these sum to 1.
@@ -61,10 +67,27 @@ class CalibrationRows:
     data: Any
     simulated: bool
 
-    def truth(self, rule: str) -> np.ndarray:
-        if self.y is None:
-            raise InputError(f"{rule} needs the true labels: rule.calibrate(prediction, truth).")
-        return self.y
+    @classmethod
+    def held_out(cls, scores: Scores, y: np.ndarray | None, data: Any) -> Self:
+        size, prior = len(scores.index), scores.shares.mean
+        within = overall = np.full(size, 1 / size)
+        if y is not None:
+            counts = np.bincount(y, minlength=len(scores.labels))
+            within = 1 / counts[y]
+            if scores.shares.fixed and counts.all():
+                overall = within * prior[y]
+        y, data = np.full(size, -1) if y is None else y, scores.by_row(data)
+        return cls(scores.labels, scores.index, scores.log_density, prior, y, within, overall, data, False)
+
+    @classmethod
+    def from_model(cls, model: Simulation, rows: SimulatedRows) -> Self:
+        prior, frame = model.class_prior, rows.frame
+        overall = rows.weight * prior[rows.y]
+        return cls(model.labels, frame.index, rows.log_density, prior, rows.y, rows.weight, overall, frame, True)
+
+    def losses(self, loss: Loss | None) -> np.ndarray:
+        """As (row or 1, action, label)."""
+        return LabelLosses(loss, self.labels).table(self.data, self.index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,46 +101,46 @@ class Calibration:
     figures: dict[str, Any]
 
     @classmethod
-    def of(cls, cases: CalibrationRows, fingerprint: str, figures: dict[str, Any]) -> Self:
-        hashes = np.empty(0, np.uint64) if cases.simulated else hash_scores(cases.log_density)
-        source: Literal["model", "held-out"] = "model" if cases.simulated else "held-out"
-        return cls(source, fingerprint, cases.labels, len(cases.index), RowSketch.of(hashes), figures)
+    def of(cls, rows: CalibrationRows, fingerprint: str, figures: dict[str, Any]) -> Self:
+        hashes = np.empty(0, np.uint64) if rows.simulated else hash_scores(rows.log_density)
+        source: Literal["model", "held-out"] = "model" if rows.simulated else "held-out"
+        return cls(source, fingerprint, rows.labels, len(rows.index), RowSketch.of(hashes), figures)
 
-    def require_own(self, prediction: Prediction) -> None:
-        if {prediction._fingerprint, self.fingerprint} == {"likelihoods", "probabilities without a prior"}:
+    def require_own(self, scores: Scores) -> None:
+        if {scores.fingerprint, self.fingerprint} == {LIKELIHOODS, BARE_PROBABILITIES}:
             raise InputError(
                 "class_prior was given either in calibration or now, but not both, so the scores are on different "
                 "scales. Call Prediction.from_proba the same way each time."
             )
-        if prediction._fingerprint != self.fingerprint:
+        if scores.fingerprint != self.fingerprint:
             raise InputError(
                 "This rule was calibrated for another fit, so its promise does not hold for these predictions. "
                 "Calibrate it again with this fit."
             )
-        if prediction.labels != self.labels:
+        if scores.labels != self.labels:
             raise InputError(
-                f"This rule was calibrated for the labels {listed(self.labels)}, not {listed(prediction.labels)}."
+                f"This rule was calibrated for the labels {listed(self.labels)}, not {listed(scores.labels)}."
             )
 
-    def to_json(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {
             "source": self.source,
             "fit": self.fingerprint,
             "labels": self.labels,
             "rows": self.n_rows,
-            "figures": {name: _spelled(figure) for name, figure in self.figures.items()},
+            "figures": {name: _json_number(figure) for name, figure in self.figures.items()},
             "row_hashes": self.sketch.smallest.astype(">u8").tobytes().hex(),
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
+    def restored(cls, saved: State) -> Self:
         sketch = RowSketch(np.frombuffer(bytes.fromhex(saved["row_hashes"]), ">u8").astype(np.uint64))
         figures = {name: np.array(figure, dtype=float).tolist() for name, figure in saved["figures"].items()}
         return cls(saved["source"], saved["fit"], tuple(saved["labels"]), saved["rows"], sketch, figures)
 
 
-def _spelled(figure: Any) -> Any:
+def _json_number(figure: Any) -> Any:
     """JSON has no infinity or NaN, so those are written as text."""
     if isinstance(figure, list):
-        return [_spelled(item) for item in figure]
+        return [_json_number(item) for item in figure]
     return figure if np.isfinite(figure) else str(figure)

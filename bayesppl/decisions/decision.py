@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from ..data import as_coordinate, over_rows
-from ..prediction import Prediction
+from ..notices import Notice
+from ..prediction import Prediction, scores_of
 from ..results import Result
 
 #: Risks this close, relative to their size, are tied: rounding must not decide between equal actions.
@@ -18,7 +19,15 @@ TIE = 1e-12
 #: (proba, log density, loss table) → each row's action position. The first two are (..., row, label).
 type Chooser = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-REASONS = ("rule", "impossible", "cost", "min_proba", "min_stability", "min_typicality")
+#: Why a row got its action, and how a report says so of the rows that were set aside.
+REASONS = {
+    "rule": "",
+    "impossible": "no label could have produced them",
+    "cost": "deciding them would cost more",
+    "min_proba": "no label was probable enough",
+    "min_stability": "the action was unstable",
+    "min_typicality": "they were atypical",
+}
 NO_ACTION = -1
 
 
@@ -57,16 +66,19 @@ class Choice:
     actions: tuple[Any, ...]
     table: np.ndarray
     choose: Chooser
+    notices: tuple[Notice, ...]
 
     @cached_property
     def codes(self) -> np.ndarray:
-        proba = self.prediction._proba
-        return np.where(np.isnan(proba[:, 0]), NO_ACTION, self.choose(proba, self.prediction._log_density, self.table))
+        scores = scores_of(self.prediction)
+        return np.where(
+            np.isnan(scores.proba[:, 0]), NO_ACTION, self.choose(scores.proba, scores.log_density, self.table)
+        )
 
     @cached_property
     def stability_and_regret(self) -> tuple[np.ndarray, np.ndarray]:
         stability, regret = np.full((2, len(self.codes)), np.nan)
-        for block in self.prediction._draw_blocks("Stability and regret"):
+        for block in scores_of(self.prediction).draw_blocks("Stability and regret"):
             table, taken = rows_of(self.table, block.rows), self.codes[block.rows]
             knowing = self.choose(block.proba, block.log_density, table)
             risk = conditional_risk(block.proba, table)
@@ -76,6 +88,27 @@ class Choice:
             regret[block.rows] = saving.clip(min=0)
         stability[self.codes == NO_ACTION] = regret[self.codes == NO_ACTION] = np.nan
         return stability, regret
+
+
+@dataclass(frozen=True, eq=False)
+class TakenActions:
+    """A decision as plain arrays, for the other packages."""
+
+    choice: Choice
+    #: The losses as (row or 1, action, label); NaN for a reject action without a cost.
+    table: np.ndarray
+    #: Each row's position among the actions, or NO_ACTION.
+    codes: np.ndarray
+    #: Each row's position in REASONS.
+    reasons: np.ndarray
+
+    @cached_property
+    def risk(self) -> np.ndarray:
+        return conditional_risk(scores_of(self.choice.prediction).proba, self.table)
+
+    @property
+    def own_risk(self) -> np.ndarray:
+        return of_action(self.risk, self.codes)
 
 
 class Decision(Result):
@@ -90,86 +123,88 @@ class Decision(Result):
 
     actions: tuple[Any, ...]
     prediction: Prediction
-    _choice: Choice
-    #: The losses as (row or 1, action, label); NaN for a reject action without a cost.
-    _table: np.ndarray
-    #: Each row's position in `actions`, or NO_ACTION.
-    _codes: np.ndarray
-    #: Each row's position in REASONS.
-    _reasons: np.ndarray
+    _taken: TakenActions
 
     def __init__(
         self, choice: Choice, actions: tuple[Any, ...], table: np.ndarray, codes: np.ndarray, reasons: np.ndarray
     ) -> None:
-        self._set(prediction=choice.prediction, actions=actions)
-        self._set(_choice=choice, _table=table, _codes=codes, _reasons=reasons)
+        self._set(prediction=choice.prediction, actions=actions, _taken=TakenActions(choice, table, codes, reasons))
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        """What scoring and deciding these rows warned of."""
+        return self.prediction.notices + self._taken.choice.notices
 
     @property
     def action(self) -> xr.DataArray:
         """The action for each row; None for a row that every label rules out."""
-        some_impossible = (self._codes == NO_ACTION).any()
+        some_impossible = (self._taken.codes == NO_ACTION).any()
         names = np.array([*self.actions, None], dtype=object) if some_impossible else as_coordinate(self.actions)
-        return self._over_rows(names[self._codes], "action")
+        return self._over_rows(names[self._taken.codes], "action")
 
     @property
     def reason(self) -> xr.DataArray:
-        """Why: "rule", "impossible", or the argument of `Reject` that triggered."""
-        return self._over_rows(np.array(REASONS, dtype=object)[self._reasons], "reason")
+        """Over `row`: "rule", "impossible", or the argument of `Reject` that triggered."""
+        return self._over_rows(np.array([*REASONS], dtype=object)[self._taken.reasons], "reason")
 
     @property
     def risk(self) -> xr.DataArray:
         """The expected loss of every action, over (row, action), under the prediction's class prior."""
-        return over_rows(self._risk, self.prediction._index, "risk", action=self.actions)
+        return over_rows(self._taken.risk, scores_of(self.prediction).index, "risk", action=self.actions)
 
     @property
     def margin(self) -> xr.DataArray:
-        """The next best action's extra risk; negative where a constraint overrode the least risky action."""
-        taken = np.where(np.isnan(self._taken_risk), self._choice.codes, self._codes)
-        others = np.where(np.arange(len(self.actions)) == taken[:, None], np.nan, self._risk)
-        return self._over_rows(np.fmin.reduce(others, axis=1) - of_action(self._risk, taken), "margin")
+        """The next best action's extra risk, over `row`; negative where a constraint overrode the least risky one."""
+        taken = np.where(np.isnan(self._taken.own_risk), self._taken.choice.codes, self._taken.codes)
+        others = np.where(np.arange(len(self.actions)) == taken[:, None], np.nan, self._taken.risk)
+        return self._over_rows(np.fmin.reduce(others, axis=1) - of_action(self._taken.risk, taken), "margin")
 
     @property
     def stability(self) -> xr.DataArray:
-        """The share of posterior draws under which the rule, inside any `Reject`, takes the same action."""
-        return self._over_rows(self._choice.stability_and_regret[0], "stability")
+        """Over `row`, the share of posterior draws under which the rule, inside any `Reject`, takes the same action."""
+        return self._over_rows(self._taken.choice.stability_and_regret[0], "stability")
 
     @property
     def regret(self) -> xr.DataArray:
-        """The expected loss that knowing θ would save."""
-        return self._over_rows(self._choice.stability_and_regret[1], "regret")
+        """The expected loss that knowing θ would save, over `row`."""
+        return self._over_rows(self._taken.choice.stability_and_regret[1], "regret")
 
     def to_pandas(self, *, spread: bool = True) -> pd.DataFrame:
-        """One row per input row: action, reason, `p_<label>`, the action's risk, margin, stability and regret.
+        """The decisions as a table.
 
-        The last two score the rows under every draw; `spread=False` skips them. Without draws they are left out.
+        Parameters
+        ----------
+        spread : bool
+            False leaves out stability and regret, which score every row under every draw. So does a fit without draws.
+
+        Returns
+        -------
+        DataFrame
+            Under the input's index: action, reason, `p_<label>`, the action's risk, margin, stability and regret.
         """
         table = self.prediction.to_pandas()
         text = all(isinstance(action, str) for action in self.actions)
         table.insert(0, "action", pd.array(self.action.values, "str") if text else self.action.values.copy())
         table.insert(1, "reason", pd.array(self.reason.values, "str"))
-        table["risk"], table["margin"] = self._taken_risk, self.margin.values
-        if spread and self.prediction._has_draws:
-            table["stability"], table["regret"] = self._choice.stability_and_regret
+        table["risk"], table["margin"] = self._taken.own_risk, self.margin.values
+        if spread and scores_of(self.prediction).has_draws:
+            table["stability"], table["regret"] = self._taken.choice.stability_and_regret
         return table
 
     def __len__(self) -> int:
-        return len(self._codes)
-
-    @cached_property
-    def _risk(self) -> np.ndarray:
-        return conditional_risk(self.prediction._proba, self._table)
-
-    @property
-    def _taken_risk(self) -> np.ndarray:
-        return of_action(self._risk, self._codes)
+        return len(self._taken.codes)
 
     def _over_rows(self, values: np.ndarray, name: str) -> xr.DataArray:
-        return over_rows(values, self.prediction._index, name)
+        return over_rows(values, scores_of(self.prediction).index, name)
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
-        counts = np.bincount(self._codes + 1, minlength=len(self.actions) + 1)
+        counts = np.bincount(self._taken.codes + 1, minlength=len(self.actions) + 1)
         shares = [f"{action} {count:,}" for action, count in zip(self.actions, counts[1:], strict=True)]
         shares += [f"no action (impossible) {counts[0]:,}"] if counts[0] else []
         # Showing a result must not start a long computation.
-        spread = len(self) <= 200 or "stability_and_regret" in vars(self._choice)
+        spread = len(self) <= 200 or "stability_and_regret" in vars(self._taken.choice)
         return f"Decision for {len(self):,} rows", [", ".join(shares)], self.to_pandas(spread=spread)
+
+
+def taken_actions(decision: Decision) -> TakenActions:
+    return decision._taken

@@ -5,7 +5,6 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,6 +40,11 @@ class Loss(Result):
     actions : tuple
         In the order declared, which settles ties.
 
+    Raises
+    ------
+    InputError
+        If there are fewer than two actions, one is listed twice, or a loss is no finite number.
+
     Examples
     --------
     >>> bp.Loss({"approve": {"good": 0, "bad": {"amount": 0.6}}, "refuse": {"good": 50, "bad": 0}, "refer": 20}).actions
@@ -68,15 +72,37 @@ class Loss(Result):
 
     @classmethod
     def read(cls, path: PathLike, *, encoding: str = "utf-8") -> Self:
-        """Read a table with a column `action` and one column per label, or the mapping as a `.json` file."""
+        """Read a loss from a file.
+
+        Parameters
+        ----------
+        path : str or Path
+            A table with a column `action` and one column per label, or the mapping as a `.json` file.
+        encoding : str
+            Of a text table.
+
+        Returns
+        -------
+        Loss
+
+        Raises
+        ------
+        InputError
+            If the file cannot be read, or holds no valid loss.
+        """
         if Path(path).suffix.lower() != ".json":
             from ..io import read_cells
 
-            return cls(read_cells(path, encoding=encoding, header_holds="action"))
+            table = read_cells(path, encoding=encoding, header_holds="action")
+        else:
+            try:
+                table = json.loads(Path(path).read_bytes())
+            except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
+                raise InputError(f"Cannot read the loss {path}: {error}.") from None
         try:
-            return cls(json.loads(Path(path).read_bytes()))
-        except (OSError, json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"Cannot read the loss {path}: {error}.") from None
+            return cls(table)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -85,24 +111,51 @@ class Loss(Result):
         return tuple(name for name in dict.fromkeys(names) if name != "constant")
 
     def to_pandas(self) -> pd.DataFrame:
-        """The table, in the form that `Loss` and `Loss.read` accept."""
-        labels = list(dict.fromkeys(label for entry in self._entries for label in entry if label is not None)) or [
-            "loss"
-        ]
+        """The loss as a table.
+
+        Returns
+        -------
+        DataFrame
+            A row for each action, in the form that `Loss` and `Loss.read` accept.
+        """
+        named = [label for entry in self._entries for label in entry if label is not None]
+        labels = list(dict.fromkeys(named)) or ["loss"]
         cells = [[_cell(entry.get(label, entry.get(None))) for label in labels] for entry in self._entries]
         return pd.DataFrame(cells, pd.Index(as_coordinate(self.actions), name="action"), labels).reset_index()
 
-    def _actions_among(self, labels: Sequence[Any]) -> tuple[Any, ...]:
-        """The actions, where one that spells a label is that label, in its own type."""
-        positions = positions_of(self.actions, labels)
-        return tuple(action if at < 0 else labels[at] for action, at in zip(self.actions, positions, strict=True))
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Loss) and (self.actions, self._entries) == (other.actions, other._entries)
 
-    def _table(self, labels: Sequence[Any], data: Any, index: pd.Index) -> np.ndarray:
+    def __hash__(self) -> int:
+        return hash(self.actions)
+
+    def _display(self) -> tuple[str, list[str], pd.DataFrame]:
+        return "Loss of each action under each label", [], self.to_pandas().set_index("action")
+
+
+class LabelLosses:
+    """A loss matched to some labels. Without one, each label is an action that costs 1 when it is wrong."""
+
+    def __init__(self, loss: Loss | None, labels: tuple[Any, ...]) -> None:
+        self.labels, self.actions, self.columns = labels, labels, () if loss is None else loss.columns
+        self._stated: list[list[Terms]] | None = None
+        if loss is not None:
+            self._stated = [_by_label(*pair, labels) for pair in zip(loss.actions, loss._entries, strict=True)]
+            # An action that spells a label is that label, in its own type.
+            places = zip(loss.actions, positions_of(loss.actions, labels), strict=True)
+            self.actions = tuple(action if at < 0 else labels[at] for action, at in places)
+
+    def terms(self) -> list[list[Terms]]:
+        """For each action, its loss under each label."""
+        return self._stated or [[{"constant": float(one != other)} for other in self.labels] for one in self.labels]
+
+    def table(self, data: Any, index: pd.Index) -> np.ndarray:
         """The losses as (row, action, label), with a single row unless they depend on it."""
-        terms = self._terms_for(labels)
+        if self._stated is None:
+            return 1 - np.eye(len(self.labels))[None]
 
         def coefficients(name: str) -> np.ndarray:
-            return np.array([[cell.get(name, 0.0) for cell in action] for action in terms])
+            return np.array([[cell.get(name, 0.0) for cell in action] for action in self.terms()])
 
         table = coefficients("constant")[None]
         if self.columns:
@@ -122,67 +175,35 @@ class Loss(Result):
             frame.index = index
         return aligned(frame, index, "data")
 
-    def _terms_for(self, labels: Sequence[Any]) -> list[list[Terms]]:
-        return [self._terms_by_label(*pair, labels) for pair in zip(self.actions, self._entries, strict=True)]
 
-    @staticmethod
-    def _terms_by_label(action: Any, entry: dict[Any, Terms], labels: Sequence[Any]) -> list[Terms]:
-        if None in entry:
-            return [entry[None]] * len(labels)
-        positions = _label_positions(entry, labels)
-        if absent := [label for at, label in enumerate(labels) if at not in positions]:
-            raise InputError(
-                f"The loss of action {action!r} lacks the label {listed(absent)}; it has {listed(entry)}. "
-                "Give a loss for every label, spelled as in the data."
-            )
-        if len(entry) > len(labels):
-            extra = [label for label, at in zip(entry, positions, strict=True) if at < 0] or list(entry)
-            raise InputError(
-                f"The loss of action {action!r} names {listed(extra)}, but the labels are {listed(labels)}."
-            )
-        cells = list(entry.values())
-        return [cells[at] for at in np.argsort(positions)]
-
-    def _to_json(self) -> list[Any]:
-        return [
-            [action, list(map(list, entry.items()))] for action, entry in zip(self.actions, self._entries, strict=True)
-        ]
-
-    @classmethod
-    def _from_json(cls, saved: list[Any]) -> Self:
-        entries = {action: dict(cells) for action, cells in saved}
-        return cls({action: _cell(entry[None]) if None in entry else entry for action, entry in entries.items()})
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Loss) and (self.actions, self._entries) == (other.actions, other._entries)
-
-    def __hash__(self) -> int:
-        return hash(self.actions)
-
-    def _display(self) -> tuple[str, list[str], pd.DataFrame]:
-        return "Loss of each action under each label", [], self.to_pandas().set_index("action")
+def loss_state(loss: Loss) -> list[Any]:
+    """As a saved rule holds it: [action, [[label or None, terms], ...]] for each action."""
+    return [[action, list(entry.items())] for action, entry in zip(loss.actions, loss._entries, strict=True)]
 
 
-class ZeroOne(Loss):
-    """Each label as an action, at a loss of 1 when it is wrong. With many labels, the cells are slow to spell out."""
-
-    def __init__(self, labels: Sequence[Any]) -> None:
-        self._set(actions=tuple(labels))
-
-    @cached_property
-    def _entries(self) -> tuple[dict[Any, Terms], ...]:  # type: ignore[override]
-        return tuple({label: {"constant": float(label != action)} for label in self.actions} for action in self.actions)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return ()
-
-    def _table(self, labels: Sequence[Any], data: Any, index: pd.Index) -> np.ndarray:
-        return 1 - np.eye(len(labels))[None]
+def restored_loss(saved: list[Any]) -> Loss:
+    entries = {action: dict(cells) for action, cells in saved}
+    return Loss({action: _cell(entry[None]) if None in entry else entry for action, entry in entries.items()})
 
 
 def as_loss(loss: Any) -> Loss:
     return loss if isinstance(loss, Loss) else Loss(loss)
+
+
+def _by_label(action: Any, entry: dict[Any, Terms], labels: Sequence[Any]) -> list[Terms]:
+    if None in entry:
+        return [entry[None]] * len(labels)
+    positions = _label_positions(entry, labels)
+    if absent := [label for at, label in enumerate(labels) if at not in positions]:
+        raise InputError(
+            f"The loss of action {action!r} lacks the label {listed(absent)}; it has {listed(entry)}. "
+            "Give a loss for every label, spelled as in the data."
+        )
+    if len(entry) > len(labels):
+        extra = [label for label, at in zip(entry, positions, strict=True) if at < 0] or list(entry)
+        raise InputError(f"The loss of action {action!r} names {listed(extra)}, but the labels are {listed(labels)}.")
+    cells = list(entry.values())
+    return [cells[at] for at in np.argsort(positions)]
 
 
 def _label_positions(names: Iterable[Any], labels: Sequence[Any]) -> np.ndarray:

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .decision import least_risky
-from .rule import Rule
+from .description import Description
+from .loss import Loss
+from .min_risk import MinRisk
+from .rule import Rule, describe
 
 
 class MinError(Rule):
@@ -13,11 +15,18 @@ class MinError(Rule):
 
     _name = "min-error"
 
-    def _arguments(self) -> dict[str, Any]:
-        return {}
+    def _describe(self) -> Description:
+        return Description(title="minimum-error", sentence="Take the most probable label.")
 
-    def _policy(self) -> str:
-        return "Take the most probable label."
+    def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        return -proba
 
-    def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
-        return least_risky(-proba)
+    def _variant(self, loss: Loss | None) -> Rule:
+        return self if loss is None else MinRisk(loss)
+
+
+def checked_rule(rule: Any) -> Rule:
+    """An argument `rule`, whose default is `MinError()`."""
+    rule = MinError() if rule is None else rule
+    describe(rule)
+    return rule

@@ -1,22 +1,39 @@
 """The minimum-risk rule, with optional limits on how often an action is taken."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ..data import as_coordinate, plain, positions_of
-from ..errors import InputError, require_share, warn
+from ..errors import InputError, require_share
+from ..notices import CalibrationWarning, Notice
 from ..numerics import log_of, posterior_proba
-from ..prediction import Prediction
-from ..wording import listed
+from ..prediction import Scores
+from ..wording import listed, with_shares
 from .calibration import CalibrationRows
-from .decision import Decision, conditional_risk, least_risky
+from .decision import conditional_risk
+from .description import CalibrationNeeds, Description
 from .loss import Loss, as_loss
 from .rule import Rule
 
+#: Rounds of raising surcharges, after which the limits are taken to be out of reach.
 _MOST_ROUNDS = 500
+
+
+@dataclass(frozen=True)
+class OtherClassPrior(Notice):
+    labels: tuple[Any, ...]
+    calibrated_under: tuple[float, ...]
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            f"max_share was calibrated under another class prior ({with_shares(self.labels, self.calibrated_under)}), "
+            "so the shares may not hold. Use that prior, or calibrate again under this one."
+        )
 
 
 class MinRisk(Rule):
@@ -30,6 +47,11 @@ class MinRisk(Rule):
         into a fixed surcharge on the action's risk, so rows stay independent. The share holds while the rows and the
         class prior stay as they were in calibration.
 
+    Raises
+    ------
+    InputError
+        If `max_share` names an unknown action, or leaves no room for all the rows.
+
     Examples
     --------
     >>> prediction = bp.Prediction.from_proba(pd.DataFrame({"healthy": [0.8], "worn": [0.2]}))
@@ -38,6 +60,7 @@ class MinRisk(Rule):
     """
 
     _name = "min-risk"
+    _mappings = ("max_share",)
     loss: Loss
     max_share: dict[Any, float] | None
 
@@ -58,41 +81,27 @@ class MinRisk(Rule):
 
     @property
     def surcharge(self) -> xr.DataArray:
-        """What is added to each action's risk to keep within `max_share`: the worth of one more place."""
+        """Over `action`, what is added to its risk to keep within `max_share`: the worth of one more place."""
         amounts = self._calibrated().figures["surcharge"] if self.max_share else np.zeros(len(self.loss.actions))
         return xr.DataArray(amounts, {"action": as_coordinate(self.loss.actions)}, "action", name="surcharge")
 
-    def decide(self, prediction: Prediction, data: Any = None) -> Decision:
-        decision = super().decide(prediction, data)
-        if self.max_share:
-            calibrated_under = self._calibrated().figures["class_prior"]
-            if not np.allclose(prediction._shares.mean, calibrated_under):
-                shares = ", ".join(f"{k} {p:.3g}" for k, p in zip(prediction.labels, calibrated_under, strict=True))
-                warn(
-                    f"max_share was calibrated under another class prior ({shares}), so the shares may not hold. "
-                    "Use that prior, or calibrate again under this one."
-                )
-        return decision
-
-    @property
-    def _needs_calibration(self) -> bool:
-        return self.max_share is not None
-
-    @property
-    def _needs_held_out_rows(self) -> bool:
-        return False  # A capacity is about the rows' scores, not about whether they are right.
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"loss": self.loss, "max_share": self.max_share}
-
-    def _policy(self) -> str:
-        limits = [
-            f"{action} for at most {share:.4g}%"
-            for action, share in ((a, 100 * s) for a, s in (self.max_share or {}).items())
-        ]
-        return "Take the action with the least expected loss" + (
-            f", choosing {' and '.join(limits)} of rows." if limits else "."
+    def _describe(self) -> Description:
+        limits = self.max_share or {}
+        each = " and ".join(f"{action} for at most {100 * share:.4g}%" for action, share in limits.items())
+        return Description(
+            title="minimum-risk",
+            sentence="Take the action with the least expected loss" + (f", choosing {each} of rows." if each else "."),
+            loss=self.loss,
+            # A capacity is about the rows' scores, not about whether they are right.
+            needs=CalibrationNeeds(truth=False) if limits else None,
+            share_limits=limits,
         )
+
+    def _doubts(self, scores: Scores) -> tuple[Notice, ...]:
+        if not self.max_share:
+            return ()
+        prior = self._calibrated().figures["class_prior"]
+        return () if np.allclose(scores.shares.mean, prior) else (OtherClassPrior(scores.labels, tuple(prior)),)
 
     def _findings(self) -> list[str]:
         charged = zip(self.loss.actions, self.surcharge.values, strict=True)
@@ -102,20 +111,20 @@ class MinRisk(Rule):
             if amount
         ]
 
-    def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+    def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         risk = conditional_risk(proba, table)
-        return least_risky(risk + self._calibrated().figures["surcharge"] if self.max_share else risk)
+        return risk + self._calibrated().figures["surcharge"] if self.max_share else risk
 
-    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
+    def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
         assert self.max_share is not None
-        table = self.loss._table(cases.labels, cases.data, cases.index)
-        risk = conditional_risk(posterior_proba(cases.log_density, log_of(cases.class_prior)), table)
+        table = rows.losses(self.loss)
+        risk = conditional_risk(posterior_proba(rows.log_density, log_of(rows.class_prior)), table)
         possible = ~np.isnan(risk[:, 0])
-        risk, weight = risk[possible], cases.overall[possible]
+        risk, weight = risk[possible], rows.overall[possible]
         limits = dict(zip(positions_of(self.max_share, self.loss.actions), self.max_share.values(), strict=True))
         surcharge = np.array([np.inf if limits.get(at) == 0 else 0.0 for at in range(risk.shape[1])])
         # A new row exceeds the k-th largest of n held-out rows with probability k / (n + 1).
-        unseen = 0.0 if cases.simulated else 1 / len(cases.index)
+        unseen = 0.0 if rows.simulated else 1 / len(rows.index)
         # Raising one surcharge sends rows to the other limited actions, so go round until none needs raising.
         for _ in range(_MOST_ROUNDS):
             before = surcharge.copy()
@@ -123,7 +132,7 @@ class MinRisk(Rule):
                 advantage = np.delete(risk + surcharge, at, axis=1).min(axis=1) - risk[:, at]
                 surcharge[at] = max(surcharge[at], _price(advantage, weight, share * (1 + unseen) - unseen))
             if np.allclose(surcharge, before, rtol=1e-7, atol=0):
-                return {"surcharge": surcharge.tolist(), "class_prior": cases.class_prior.tolist()}
+                return {"surcharge": surcharge.tolist(), "class_prior": rows.class_prior.tolist()}
         raise InputError(
             f"No surcharges keep {listed(self.max_share)} within their shares on these rows, because too many rows "
             "are alike. Raise a share, or leave one more action free."

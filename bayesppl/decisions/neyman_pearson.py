@@ -7,12 +7,24 @@ import numpy as np
 
 from ..data import plain, positions_of
 from ..errors import InputError, require_share
-from ..wording import listed
-from .calibration import CalibrationRows, Simulator
+from ..results import Estimate, span
+from ..wording import capitalised, counted, listed, name, percent, spelled, stated
+from .calibration import CalibrationRows, Simulation
+from .description import (
+    CalibrationNeeds,
+    Description,
+    JudgedRows,
+    PromiseCheck,
+    PromisedRate,
+    RocPoint,
+    Tone,
+    exact_rate,
+)
 from .rule import Rule
 
 #: The same row can score differently in the last bits; one tied with the threshold must stay with the null.
 _ROUNDING = 1e-10
+#: Simulation takes 200 / alpha rows a label, which gives the error to about 7% of itself. Here that is two million.
 _LEAST_SIMULATED_ALPHA = 1e-4
 
 
@@ -29,6 +41,11 @@ class NeymanPearson(Rule):
         The bound on that error.
     delta : float, optional
         Without it the bound holds on average. With it, the error exceeds `alpha` with probability at most `delta`.
+
+    Raises
+    ------
+    InputError
+        If `alpha` or `delta` is not between 0 and 1.
     """
 
     _name = "neyman-pearson"
@@ -60,24 +77,20 @@ class NeymanPearson(Rule):
     @property
     def guarantee(self) -> str:
         """The promise in words, and what it rests on."""
-        promise = f"Misses at most {_percent(self.alpha)} of {self.null}"
+        promise = f"Misses at most {stated(self.alpha)} of {self.null}"
         from_model = self._calibrated().source == "model"
         if self.delta is None:
             promise += " on average"
         else:
-            promise += f", with {'posterior ' * from_model}probability at least {_percent(1 - self.delta)}"
+            kind = "posterior probability" if from_model else "probability"
+            promise += f", with {kind} at least {stated(1 - self.delta)}"
         if from_model:
             return f"{promise}. This comes from the model, and is only as good as the model."
         if "share_trained_on" in self._calibrated().figures:
-            return f"None. It aims to miss at most {_percent(self.alpha)} of {self.null}, but was set on training rows."
+            return f"None. It aims to miss at most {stated(self.alpha)} of {self.null}, but was set on training rows."
         null_rows = int(self._calibrated().figures["null_rows"])
         return f"{promise}. This is distribution-free, from {null_rows:,} held-out rows of {self.null}."
 
-    @property
-    def _needs_calibration(self) -> bool:
-        return True
-
-    @property
     def _fewest_simulated(self) -> int:
         if self.alpha < _LEAST_SIMULATED_ALPHA:
             raise InputError(
@@ -85,11 +98,64 @@ class NeymanPearson(Rule):
             )
         return math.ceil(200 / self.alpha)
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"null": self.null, "alpha": self.alpha, "delta": self.delta}
+    def _describe(self) -> Description:
+        return Description(
+            title="Neyman–Pearson",
+            sentence=f"Miss at most {stated(self.alpha)} of {self.null}, and find as many of the other label as "
+            "possible.",
+            needs=CalibrationNeeds(rows_of={self.null: self._fewest_held_out}),
+            check_promise=self._check_promise,
+            miss_limits={self.null: self.alpha},
+            roc_point=RocPoint("Neyman–Pearson", self.null, self.alpha),
+            minimises_risk=False,
+            uses_class_prior=False,
+            uses_losses=False,
+        )
 
-    def _policy(self) -> str:
-        return f"Miss at most {_percent(self.alpha)} of {self.null}, and find as many of the other label as possible."
+    def _check_promise(self, rows: JudgedRows) -> PromiseCheck:
+        null, alpha = self._null_position(rows.labels), stated(self.alpha)
+        protected, other, is_null = name(rows.labels[null]), name(rows.labels[1 - null]), rows.y == null
+        missed, found = rows.assigned[is_null] == 1 - null, rows.assigned[~is_null] == 1 - null
+        rate = exact_rate(missed)
+        verdict, tone, why = self._verdict(rate, rows, protected)
+        seen = f"there are no rows of {protected} to check it on"
+        if len(missed):
+            counts = f"{missed.sum():,} of {counted(len(missed))}"
+            seen = f"it missed {percent(rate.value)} of {protected} ({counts}; 90% interval {span(rate, percent)})"
+        note = (
+            "The intervals are exact binomial ones. The promise is met if the whole interval is within the bound, "
+            "violated if the whole is above it, and otherwise unproven."
+        )
+        if set_aside := int((rows.assigned[is_null] < 0).sum()):
+            note += f" {counted(set_aside)} of {protected} got no label, which does not count as a miss."
+        whose = "first fold's rule" if rows.cross_validated else "rule"
+        return PromiseCheck(
+            finding=f"The promise to miss at most {alpha} of {protected} is {verdict}: {seen}. {why}".strip(),
+            tone=tone,
+            headline=(f"{protected} missed", percent(rate.value), f"promised {alpha}: {verdict}"),
+            claim=f"The guarantee of the {whose}: {self._with(_calibration=rows.calibrations[0]).guarantee}",
+            opening=f"{capitalised(seen)}, against the {alpha} promised.",
+            passed=f"the promise is met, since {seen}" if tone == "good" else "",
+            rates=[
+                PromisedRate(f"{protected} missed", "type I error", rows.at_calibration("type1"), rate, tone),
+                PromisedRate(f"{other} found", "power", rows.at_calibration("power"), exact_rate(found)),
+            ],
+            caption="Misses and finds",
+            note=note,
+        )
+
+    def _verdict(self, miss_rate: Estimate, rows: JudgedRows, protected: str) -> tuple[str, Tone, str]:
+        if miss_rate.lower > self.alpha:
+            why = "The whole interval lies above that bound."
+            if rows.calibrations[0].source == "model":
+                why += " The threshold came from the model; calibrate it on held-out rows instead."
+            return "violated", "alarm", why
+        if miss_rate.upper <= self.alpha and rows.held_out:
+            return "met", "good", "The whole interval lies within that bound."
+        if miss_rate.upper <= self.alpha:
+            return "unproven", "caution", "These rows were not held out, so they cannot confirm it."
+        why = f"The interval includes {stated(self.alpha)}, so more rows of {protected} are needed to tell."
+        return "unproven", "caution", "" if math.isnan(miss_rate.value) else why
 
     def _findings(self) -> list[str]:
         return [
@@ -112,18 +178,21 @@ class NeymanPearson(Rule):
         null = self._null_position(self._calibrated().labels)
         return np.where(_exceeds(_score(log_density, null), self.log_threshold), 1 - null, null)
 
-    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
-        self._check_labels(cases.labels)
-        null = self._null_position(cases.labels)
-        scores = np.sort(_score(cases.log_density[cases.truth("NeymanPearson") == null], null))
+    def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        return np.abs(_score(log_density, self._null_position(self._calibrated().labels)) - self.log_threshold)
+
+    def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
+        null = self._null_position(rows.labels)
+        scores = np.sort(_score(rows.log_density[rows.y == null], null))
         rank = self._rank(len(scores))
         if rank > len(scores):
             promise = f"alpha={self.alpha:g}" + ("" if self.delta is None else f" with delta={self.delta:g}")
             raise InputError(
                 f"{promise} needs at least {self._fewest_held_out} held-out rows of the null label {self.null!r}, and "
-                f"there are {len(scores)}. Add rows, loosen the promise, or use calibrate_from_model."
+                f"there are {len(scores)}. Add rows, loosen the promise, or "
+                f"{spelled('use calibrate_from_model', 'leave out --calibrate to calibrate from the model')}."
             )
-        return self._rates(cases, float(scores[rank - 1])) | {"null_rows": len(scores)}
+        return self._rates(rows, float(scores[rank - 1])) | {"null_rows": len(scores)}
 
     def _rank(self, n: int) -> int:
         """Which of n sorted null scores to cut at; n + 1 if none is high enough."""
@@ -139,25 +208,24 @@ class NeymanPearson(Rule):
         needed = 1 / self.alpha - 1 if self.delta is None else math.log(self.delta) / math.log1p(-self.alpha)
         return math.ceil(needed - 1e-9)
 
-    def _figures_from_model(self, cases: CalibrationRows, fit: Simulator, seed: int) -> dict[str, Any]:
-        null = self._null_position(cases.labels)
-        rows = cases.y == null
-        scores = _score(cases.log_density[rows], null)
-        level = 1 - self.alpha - 1e-12
-        threshold = np.quantile(scores, level, weights=cases.within_label[rows], method="inverted_cdf")
+    def _figures_from_model(self, rows: CalibrationRows, model: Simulation, seed: int) -> dict[str, Any]:
+        null = self._null_position(rows.labels)
+        own = rows.y == null
+        scores, level = _score(rows.log_density[own], null), 1 - self.alpha - 1e-12
+        threshold = np.quantile(scores, level, weights=rows.within_label[own], method="inverted_cdf")
         if self.delta is not None:
             # Each draw of θ needs its own threshold; take one that is enough for a share 1 − delta of them.
             n_draws = max(200, math.ceil(10 / self.delta))
-            by_draw = _score(fit._simulate_by_draw(null, n_draws, math.ceil(20 / self.alpha), seed), null)
+            by_draw = _score(model.rows_by_draw(null, n_draws, math.ceil(20 / self.alpha), seed), null)
             if len(by_draw) > 1:
                 needed = np.quantile(by_draw, 1 - self.alpha, axis=1, method="higher")
                 threshold = np.quantile(needed, 1 - self.delta, method="higher")
-        return self._rates(cases, float(threshold))
+        return self._rates(rows, float(threshold))
 
-    def _rates(self, cases: CalibrationRows, threshold: float) -> dict[str, Any]:
-        null = self._null_position(cases.labels)
-        left = cases.within_label * _exceeds(_score(cases.log_density, null), threshold)
-        others = cases.truth("NeymanPearson") != null
+    def _rates(self, rows: CalibrationRows, threshold: float) -> dict[str, Any]:
+        null = self._null_position(rows.labels)
+        left = rows.within_label * _exceeds(_score(rows.log_density, null), threshold)
+        others = rows.y != null
         power = float(left[others].sum()) if others.any() else math.nan
         return {"log_threshold": threshold, "type1": float(left[~others].sum()), "power": power}
 
@@ -171,7 +239,3 @@ def _score(log_density: np.ndarray, null: int) -> np.ndarray:
 
 def _exceeds(score: np.ndarray, threshold: float) -> np.ndarray:
     return score > (threshold + _ROUNDING * (1 + abs(threshold)) if math.isfinite(threshold) else threshold)
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.6g}%"

@@ -2,18 +2,21 @@
 
 import math
 import numbers
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from ..data import plain, positions_of
 from ..errors import InputError, require_share
-from ..prediction import Prediction
+from ..prediction import Prediction, scores_of
+from ..wording import spelled
 from .calibration import Simulator
-from .decision import NO_ACTION, REASONS, TIE, Decision
+from .decision import NO_ACTION, REASONS, TIE, Decision, taken_actions
+from .description import Description
 from .loss import Loss
 from .min_error import MinError
-from .rule import Rule
+from .rule import Rule, describe, distance_to_another_action, what_if
 
 
 class Reject(Rule):
@@ -32,6 +35,11 @@ class Reject(Rule):
         Triggers for a row unlike every label; it sets aside at most this share of ordinary rows.
     action : default "reject"
         What setting aside is called. It may be one of the loss's own actions, which then gives its cost.
+
+    Raises
+    ------
+    InputError
+        If there is no threshold, one is out of range, or `rule` is itself a `Reject`.
     """
 
     _name = "reject"
@@ -71,59 +79,41 @@ class Reject(Rule):
 
     def decide(self, prediction: Prediction, data: Any = None) -> Decision:
         inner = self.rule.decide(prediction, data)
-        reasons = inner._reasons.copy()
+        taken = taken_actions(inner)
+        reasons = taken.reasons.copy()
         for name, triggered in self._triggers(inner).items():
-            reasons[triggered & (reasons == 0)] = REASONS.index(name)
-        actions, table = inner.actions, inner._table
+            reasons[triggered & (reasons == 0)] = [*REASONS].index(name)
+        actions, table = inner.actions, taken.table
         aside = positions_of([self.action], actions)[0]
         if aside == NO_ACTION:
             cost = np.full((len(table), 1, table.shape[2]), np.nan if self.cost is None else self.cost)
             aside, actions, table = len(actions), (*actions, self.action), np.concatenate([table, cost], axis=1)
         elif self.action == "reject" or self.cost is not None:
             raise InputError(
-                f"{self.action!r} is already one of the rule's actions, so the two would be confused. "
-                'Give setting aside its own name, as in Reject(..., action="refer").'
+                f"{self.action!r} is already one of the rule's actions, so the two would be confused. Give setting "
+                f"aside its own name, as in {spelled('Reject(..., action="refer")', '--reject-action refer')}."
             )
-        return Decision(inner._choice, actions, table, np.where(reasons == 0, inner._codes, aside), reasons)
+        return Decision(taken.choice, actions, table, np.where(reasons == 0, taken.codes, aside), reasons)
 
     def calibrate(self, prediction: Prediction, truth: Any = None, *, data: Any = None) -> Self:
-        return self._around(self.rule.calibrate(prediction, truth, data=data))
+        return self._with(rule=self.rule.calibrate(prediction, truth, data=data))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
-        return self._around(self.rule.calibrate_from_model(fit, seed=seed))
-
-    def _around(self, rule: Rule) -> Self:
-        arguments: dict[str, Any] = {**self._arguments(), "rule": rule}
-        return type(self)(**arguments)
+        return self._with(rule=self.rule.calibrate_from_model(fit, seed=seed))
 
     def _triggers(self, inner: Decision) -> dict[str, np.ndarray]:
         triggers = {}
         if self.cost is not None:
-            triggers["cost"] = self.cost + TIE * abs(self.cost) < inner._taken_risk
+            triggers["cost"] = self.cost + TIE * abs(self.cost) < taken_actions(inner).own_risk
         if self.min_proba is not None:
-            triggers["min_proba"] = inner.prediction._proba.max(axis=1) < self.min_proba - TIE
+            triggers["min_proba"] = scores_of(inner.prediction).proba.max(axis=1) < self.min_proba - TIE
         if self.min_stability is not None:
             triggers["min_stability"] = inner.stability.values < self.min_stability - TIE
         if self.min_typicality is not None:
             triggers["min_typicality"] = inner.prediction.typicality.values < self.min_typicality
         return triggers
 
-    @property
-    def _needs_calibration(self) -> bool:
-        return self.rule._needs_calibration
-
-    @property
-    def _inner(self) -> Rule:
-        return self.rule
-
-    def _loss(self, labels: tuple[Any, ...]) -> Loss:
-        return self.rule._loss(labels)
-
-    def _arguments(self) -> dict[str, Any]:
-        names = ("rule", "cost", "min_proba", "min_stability", "min_typicality", "action")
-        return {name: getattr(self, name) for name in names}
-
-    def _policy(self) -> str:
+    def _describe(self) -> Description:
         conditions = {
             "the expected loss is above {:.4g}": self.cost,
             "no label has a probability of {:.4g} or more": self.min_proba,
@@ -131,4 +121,23 @@ class Reject(Rule):
             "the typicality is below {:.4g}": self.min_typicality,
         }
         when = " or ".join(text.format(value) for text, value in conditions.items() if value is not None)
-        return f"{self.rule._policy()} Choose {self.action} instead when {when}."
+        inner = describe(self.rule)
+        return replace(
+            inner,
+            sentence=f"{inner.sentence} Choose {self.action} instead when {when}.",
+            uses_stability=self.min_stability is not None,
+            uses_typicality=self.min_typicality is not None,
+            sets_aside=True,
+            aside_cost=self.cost,
+        )
+
+    def _check_labels(self, labels: tuple[Any, ...]) -> None:
+        self.rule._check_labels(labels)
+
+    def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        loss = self._description.loss
+        own = table[:, : proba.shape[1] if loss is None else len(loss.actions)]
+        return distance_to_another_action(self.rule, proba, log_density, own)
+
+    def _variant(self, loss: Loss | None) -> Rule:
+        return self._with(rule=what_if(self.rule, loss), min_stability=None, min_typicality=None)

@@ -1,146 +1,224 @@
-"""What every rule shares: deciding, calibrating and saving."""
+"""What every rule shares: deciding, calibrating and saving; and what the other packages may ask of one."""
 
 import copy
+import inspect
 import json
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, require_count, warn
-from ..prediction import Prediction
+from ..errors import InputError, require_count
+from ..notices import CalibrationWarning, Notice, notify
+from ..prediction import Prediction, Scores, scores_of
 from ..results import Result
-from ..storage import PathLike, replacing
-from ..wording import listed
-from .calibration import Calibration, CalibrationRows, Simulator
+from ..storage import RULE_FORMAT, PathLike, State, import_submodules, replacing
+from ..wording import listed, spelled
+from .calibration import Calibration, CalibrationRows, Simulation, Simulator
 from .decision import NO_ACTION, REASONS, Choice, Decision, conditional_risk, least_risky
-from .loss import Loss, ZeroOne
+from .description import Description
+from .loss import LabelLosses, Loss, loss_state, restored_loss
 
-FORMAT_VERSION = 1
+
+@dataclass(frozen=True)
+class CalibratedOnTrainingRows(Notice):
+    share: float
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            f"{self.share:.0%} of the calibration rows repeat training rows, which the fit scores too well, so the "
+            "rule's promise does not hold. Calibrate on rows that were held out from the fit."
+        )
 
 
 class Rule(Result):
-    """A way to turn predictions into actions. Rules never randomise, and ties go to the first action."""
+    """A way to turn predictions into actions. Rules never randomise, and ties go to the first action.
+
+    A subclass keeps each argument of its constructor under the same name, and overrides `_describe` and whichever
+    methods after it that it needs. docs/architecture.md has an example.
+    """
 
     #: The rule's name in saved files.
     _name: ClassVar[str]
+    #: Its arguments that are mappings, which a file holds as pairs because their keys may be numbers.
+    _mappings: ClassVar[tuple[str, ...]] = ()
     _calibration: Calibration | None = None
 
+    def __init_subclass__(cls) -> None:
+        if "_name" in vars(cls):
+            _RULES[cls._name] = cls
+
     def decide(self, prediction: Prediction, data: Any = None) -> Decision:
-        """Choose an action for each row. `data` supplies the columns of a loss that depends on the row."""
-        _require_prediction(prediction)
-        if self._needs_calibration:
-            self._calibrated().require_own(prediction)
-        loss = self._loss(prediction.labels)
-        table = loss._table(prediction.labels, prediction._by_row(data), prediction._index)
-        choice = Choice(prediction, loss._actions_among(prediction.labels), table, self._choose)
-        reasons = np.where(choice.codes == NO_ACTION, REASONS.index("impossible"), REASONS.index("rule"))
+        """Choose an action for each row.
+
+        Parameters
+        ----------
+        prediction : Prediction
+        data : DataFrame, optional
+            The same rows, if the loss depends on their columns.
+
+        Returns
+        -------
+        Decision
+            Over the prediction's rows.
+
+        Raises
+        ------
+        InputError
+            If the rule is not calibrated for this fit and needs to be, or its loss does not match the labels or `data`.
+        """
+        scores, own = scores_of(prediction), self._describe()
+        if own.needs:
+            self._calibrated().require_own(scores)
+        losses = LabelLosses(own.loss, scores.labels)
+        table, notices = losses.table(scores.by_row(data), scores.index), self._doubts(scores)
+        notify(*notices)
+        choice = Choice(prediction, losses.actions, table, self._choose, notices)
+        reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
         return Decision(choice, choice.actions, table, choice.codes, reasons)
 
     def calibrate(self, prediction: Prediction, truth: Any = None, *, data: Any = None) -> Self:
-        """A new rule, calibrated on held-out rows that the fit did not train on.
+        """Calibrate on held-out rows, for a promise that needs no model.
 
-        `truth` aligns by index if it is a Series, else by position. A rule with nothing to calibrate returns itself.
+        Parameters
+        ----------
+        prediction : Prediction
+            Of rows that the fit did not train on.
+        truth : Series or array, optional
+            Their labels: by index if a Series, else by position. Only `max_share` can do without them.
+        data : DataFrame, optional
+            The same rows, if the loss depends on their columns.
+
+        Returns
+        -------
+        rule
+            A new one, which decides for this fit alone. A rule with nothing to calibrate returns itself.
+
+        Raises
+        ------
+        InputError
+            If `truth` does not match the rows or the labels, or the rows are too few for the promise.
         """
-        _require_prediction(prediction)
-        if not self._needs_calibration:
+        scores, needs = scores_of(prediction), self._description.needs
+        if needs is None:
             return self
         if not len(prediction):
             raise InputError("There are no rows to calibrate on.")
-        y = None if truth is None else prediction._truth_codes(truth)
-        shares = prediction._shares
-        within_label = overall = np.full(len(prediction), 1 / len(prediction))
-        if y is not None:
-            counts = np.bincount(y, minlength=len(prediction.labels))
-            within_label = 1 / counts[y]
-            if shares.fixed and counts.all():
-                overall = within_label * shares.mean[y]
-        scores, data = prediction._log_density, prediction._by_row(data)
-        cases = CalibrationRows(
-            prediction.labels, prediction._index, scores, shares.mean, y, within_label, overall, data, False
-        )
-        figures = self._figures(cases)
-        trained_on = (
-            self._needs_held_out_rows
-            and y is not None
-            and prediction._source
-            and prediction._source.share_trained_on(y)
-        )
-        if trained_on:
+        y = None if truth is None else scores.truth_codes(truth)
+        self._check_labels(scores.labels)
+        if y is None and needs.truth:
+            raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
+        rows = CalibrationRows.held_out(scores, y, data)
+        figures = self._figures(rows)
+        if needs.truth and scores.source and (trained_on := scores.source.share_trained_on(rows.y)):
             figures["share_trained_on"] = trained_on
-            warn(
-                f"{trained_on:.0%} of the calibration rows repeat training rows, which the fit scores too well, so the "
-                "rule's promise does not hold. Calibrate on rows that were held out from the fit."
-            )
-        return self._with(Calibration.of(cases, prediction._fingerprint, figures))
+            notify(CalibratedOnTrainingRows(trained_on))
+        return self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
-        """A new rule, calibrated on rows simulated from the fit. Its promise is only as good as the model."""
-        if not hasattr(fit, "_simulate_scored"):
+        """Calibrate on rows simulated from a fit. The promise is then only as good as the model.
+
+        Parameters
+        ----------
+        fit : Fit
+        seed : int
+            Of the simulation.
+
+        Returns
+        -------
+        rule
+            A new one, which decides for this fit alone. A rule with nothing to calibrate returns itself.
+
+        Raises
+        ------
+        InputError
+            If the rule does not suit the labels, or its loss depends on a column that the fit does not simulate.
+        UnsupportedError
+            If the density cannot simulate.
+        """
+        if not isinstance(fit, Simulator):
             raise InputError(f"calibrate_from_model takes a Fit, not a {type(fit).__name__}. For rows, use calibrate.")
         require_count("seed", seed, 0)
-        if not self._needs_calibration:
+        if self._description.needs is None:
             return self
-        self._check_labels(fit.labels)
-        rows, prior = fit._simulate_scored(seed, self._fewest_simulated), fit.class_prior.values
-        if absent := [name for name in self._loss(fit.labels).columns if name not in rows.frame]:
+        model = fit._simulation()
+        columns, simulated = losses_for(self, model.labels).columns, model.rows(self._fewest_simulated(), seed)
+        if absent := [name for name in columns if name not in simulated.frame]:
             raise InputError(
-                f"The loss depends on the column {listed(absent)}, which the model does not simulate. "
-                "Calibrate on held-out rows: rule.calibrate(prediction, truth, data=rows)."
+                f"The loss depends on the column {listed(absent)}, which the model does not simulate. Calibrate on "
+                f"held-out rows: {spelled('rule.calibrate(prediction, truth, data=rows)', '--calibrate DATA')}."
             )
-        overall = rows.weight * prior[rows.y]
-        cases = CalibrationRows(
-            fit.labels, rows.frame.index, rows.log_density, prior, rows.y, rows.weight, overall, rows.frame, True
-        )
-        return self._with(Calibration.of(cases, fit._fingerprint, self._figures_from_model(cases, fit, seed)))
+        rows = CalibrationRows.from_model(model, simulated)
+        figures = self._figures_from_model(rows, model, seed)
+        return self._with(_calibration=Calibration.of(rows, model.fingerprint, figures))
 
     def save(self, path: PathLike) -> None:
-        """Write the rule and its calibration as JSON, which `load_rule` opens."""
-        text = json.dumps({"bayesppl_rule_format": FORMAT_VERSION, **self._to_json()}, indent=1, ensure_ascii=False)
+        """Write the rule and its calibration as JSON, which `load_rule` opens.
+
+        Parameters
+        ----------
+        path : str or Path
+            An interrupted save leaves an older file there whole.
+
+        Raises
+        ------
+        InputError
+            If the path cannot be written.
+        """
+        text = json.dumps({RULE_FORMAT.key: RULE_FORMAT.version, **_rule_state(self)}, indent=1, ensure_ascii=False)
         with replacing(path) as scratch:
             scratch.write_text(text + "\n", encoding="utf-8")
 
     @abstractmethod
-    def _arguments(self) -> dict[str, Any]:
-        """The constructor's arguments."""
+    def _describe(self) -> Description: ...
 
-    @abstractmethod
-    def _policy(self) -> str:
-        """What the rule does, in a plain sentence."""
+    def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """Each row's action, from (..., row, label) arrays and the (row or 1, action, label) losses."""
+        return least_risky(self._risks(proba, log_density, table))
 
-    @property
-    def _needs_calibration(self) -> bool:
-        return False
+    def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """What the rule minimises, as (..., row, action)."""
+        return conditional_risk(proba, table)
 
-    @property
-    def _needs_held_out_rows(self) -> bool:
-        return True
+    def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        least = np.partition(self._risks(proba, log_density, table), 1, axis=1)
+        return (least[:, 1] - least[:, 0]) / np.ptp(table, axis=(1, 2))  # A small loan must not pass for a close call.
 
-    @property
+    def _check_labels(self, labels: tuple[Any, ...]) -> None:
+        """Refuse labels that the rule cannot serve, before any slow work."""
+
+    def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
+        """Calibrate: numbers and lists of numbers, which are saved under these names."""
+        return {}
+
+    def _figures_from_model(self, rows: CalibrationRows, model: Simulation, seed: int) -> dict[str, Any]:
+        return self._figures(rows)
+
     def _fewest_simulated(self) -> int:
         return 0
 
+    def _findings(self) -> list[str]:
+        """What calibration found, in plain sentences."""
+        return []
+
+    def _doubts(self, scores: Scores) -> tuple[Notice, ...]:
+        """Reasons why the promise may not hold for these rows."""
+        return ()
+
+    def _variant(self, loss: Loss | None) -> "Rule":
+        """See `what_if`."""
+        return self if loss is None else self._with(loss=loss)
+
     @property
-    def _inner(self) -> "Rule":
-        """The rule inside any `Reject`."""
-        return self
-
-    def _loss(self, labels: tuple[Any, ...]) -> Loss:
-        return getattr(self, "loss", None) or ZeroOne(labels)
-
-    def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
-        return least_risky(conditional_risk(proba, table))
-
-    def _check_labels(self, labels: tuple[Any, ...]) -> None:
-        """Refuse labels that the rule cannot serve, before a slow simulation."""
-
-    def _figures(self, cases: CalibrationRows) -> dict[str, Any]:
-        """Calibrate: the numbers that `_choose` needs and users ask for."""
-        return {}
-
-    def _figures_from_model(self, cases: CalibrationRows, fit: Simulator, seed: int) -> dict[str, Any]:
-        return self._figures(cases)
+    def _description(self) -> Description:
+        if self._calibration is None:
+            return self._describe()
+        return replace(self._describe(), calibration=self._calibration, findings=self._findings())
 
     def _calibrated(self) -> Calibration:
         if self._calibration is None:
@@ -150,39 +228,94 @@ class Rule(Result):
             )
         return self._calibration
 
-    def _with(self, calibration: Calibration | None) -> Self:
-        rule = copy.copy(self)
-        rule._set(_calibration=calibration)
-        return rule
-
-    def _to_json(self) -> dict[str, Any]:
-        arguments = {
-            name: value._to_json()
-            if isinstance(value, Loss | Rule)
-            else list(value.items())
-            if isinstance(value, dict)
-            else value
-            for name, value in self._arguments().items()
-        }
-        calibration = None if self._calibration is None else self._calibration.to_json()
-        return {"type": self._name, "arguments": arguments, "calibration": calibration}
-
-    def _findings(self) -> list[str]:
-        """What calibration found, in plain sentences."""
-        return []
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame | None]:
-        inner = self._inner
-        state = (
-            ["Not calibrated yet."] if inner._needs_calibration and inner._calibration is None else inner._findings()
-        )
-        loss = getattr(inner, "loss", None)
-        return type(self).__name__, [self._policy(), *state], None if loss is None else loss._display()[2]
+        own = self._description
+        state = ["Not calibrated yet."] if own.needs and own.calibration is None else own.findings
+        table = None if own.loss is None else own.loss.to_pandas().set_index("action")
+        return type(self).__name__, [own.sentence, *state], table
 
 
-def _require_prediction(prediction: Any) -> None:
-    if not isinstance(prediction, Prediction):
+_RULES: dict[str, type[Rule]] = {}
+
+
+def describe(rule: Any) -> Description:
+    if not isinstance(rule, Rule):
+        raise InputError(f"rule is a {type(rule).__name__}, not a rule such as bp.MinError() or bp.MinRisk(loss).")
+    return rule._description
+
+
+def losses_for(rule: Rule, labels: tuple[Any, ...]) -> LabelLosses:
+    """The rule's losses under these labels. Raises `InputError` if the rule cannot serve them."""
+    rule._check_labels(labels)
+    return LabelLosses(describe(rule).loss, labels)
+
+
+def what_if(rule: Rule, loss: Loss | None = None) -> Rule:
+    """The rule as it is calibrated, under `loss` if one is given, and without any threshold that is slow to check."""
+    return rule._variant(loss)
+
+
+def distance_to_another_action(rule: Rule, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """How far each row is from getting another action, on a scale of the rule's own."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.nan_to_num(rule._distance_to_another_action(proba, log_density, table), nan=np.inf)
+
+
+def load_rule(path: PathLike) -> Rule:
+    """Open a rule written by its `save`. Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path : str or Path
+
+    Returns
+    -------
+    rule
+        With its calibration, if it had one.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, of another kind, or from a later release.
+    """
+    try:
+        saved = json.loads(Path(path).expanduser().read_bytes())
+        RULE_FORMAT.require_readable(saved[RULE_FORMAT.key], path)
+        import_submodules(__package__)
+        return _restored_rule(RULE_FORMAT.migrated(saved, saved[RULE_FORMAT.key]))
+    except OSError as error:
+        raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"A rule takes a Prediction, not a {type(prediction).__name__}. Use fit.predict(rows), or "
-            "bp.Prediction.from_proba(frame) for another classifier's probabilities."
-        )
+            f"{path} is not a whole saved rule: it is truncated, damaged or another kind of file ({error})."
+        ) from None
+
+
+def _rule_state(rule: Rule) -> State:
+    """The arguments are saved under their public names, which no release may change."""
+    writers: dict[str, Any] = {"loss": loss_state, "rule": _rule_state} | dict.fromkeys(rule._mappings, _pairs)
+    names = inspect.signature(_RULES[rule._name]).parameters
+    arguments = _converted({name: getattr(rule, name) for name in names}, writers)
+    return {"type": rule._name, "arguments": arguments, "calibration": rule._calibration and rule._calibration.state()}
+
+
+def _restored_rule(saved: State) -> Rule:
+    kind = _RULES[saved["type"]]
+    readers: dict[str, Any] = {"loss": restored_loss, "rule": _restored_rule} | dict.fromkeys(kind._mappings, dict)
+    calibration = saved["calibration"] and Calibration.restored(saved["calibration"])
+    return kind(**_converted(saved["arguments"], readers))._with(_calibration=calibration)
+
+
+def _converted(arguments: State, by_name: Mapping[str, Callable[[Any], Any]]) -> State:
+    return arguments | {name: by_name[name](value) for name, value in arguments.items() if name in by_name and value}
+
+
+def _pairs(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    return list(mapping.items())

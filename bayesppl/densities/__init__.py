@@ -1,4 +1,40 @@
 """Class-conditional densities: a small contract, its optional capabilities, and a package for each kind of family."""
 
 from .base import Density, Options, Posterior, Statistics, SummarisedDensity
-from .families import FAMILIES, density_state, family, restored_density, supplying
+from .capabilities import (
+    DiscreteForm,
+    GaussianForm,
+    HasModel,
+    ModelsLabel,
+    RanksTypicality,
+    Saveable,
+    ScoresDraws,
+    Simulates,
+    SimulatesPrior,
+    Summarised,
+    identity_of,
+    lacks,
+    left_out_scores,
+    parameter_count,
+    parameters_of,
+    replicate,
+    require,
+    trace_of,
+    traces_to_judge,
+)
+from .families import (
+    declared_parts,
+    density_state,
+    display_name,
+    family,
+    learned_posterior,
+    posterior_from,
+    require_supported,
+    restored_density,
+    restored_posterior,
+    screened_out,
+    shell_families,
+    statistics_of,
+    supplying,
+    typed_columns,
+)

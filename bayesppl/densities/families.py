@@ -1,50 +1,82 @@
-"""The list of families, by the name that the command line and saved files use."""
+"""What the other packages may ask of a family: finding it by name, training it, and saving it."""
 
-import importlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ..errors import InputError, require_choice
-from .base import Density
+import pandas as pd
 
-#: name → module and class. A family is imported on first use, so that the exact ones never load PyMC.
-FAMILIES = {
-    "auto": "ensemble.Auto",
-    "gaussian": "gaussian.Gaussian",
-    "naive-bayes": "naive_bayes.NaiveBayes",
-    "student-t": "mixtures.StudentT",
-    "mixture": "mixtures.Mixture",
-    "spode": "networks.SPODE",
-    "tan": "networks.TAN",
-    "aode": "networks.AODE",
-    "bayes-net": "networks.BayesNet",
-    "parzen": "nonparametric.Parzen",
-    "knn": "nonparametric.KNN",
-}
-#: Densities that appear in saved files but cannot be built from a name alone.
-_OTHERS = {
-    "stack": "ensemble.Stack",
-    "known": "declared.Known",
-    "known-network": "networks.KnownNetwork",
-}
+from ..data import Column, Layout, Rows, Unusable, unusable_columns
+from ..errors import InputError, UnsupportedError, require_choice
+from ..storage import State, import_submodules
+from .base import FAMILIES, Density, Options, Posterior, Statistics, SummarisedDensity
 
 _supplied: ContextVar[list[Density]] = ContextVar("supplied")
 
 
 def family(name: str) -> type[Density]:
-    if name not in _OTHERS:
-        require_choice("The family", name, list(FAMILIES))
-    module, _, cls = (FAMILIES | _OTHERS)[name].rpartition(".")
-    return getattr(importlib.import_module(f".{module}", __package__), cls)
+    if name not in FAMILIES:
+        import_submodules(__package__)
+        require_choice("The family", name, sorted(FAMILIES))
+    return FAMILIES[name]
 
 
-def density_state(density: Density) -> dict[str, Any]:
+def shell_families() -> list[str]:
+    import_submodules(__package__)
+    return sorted(name for name, kind in FAMILIES.items() if kind._in_the_shell)
+
+
+def require_supported(density: Density, estimate: str, sampler: str) -> None:
+    if estimate != "posterior" and not density._has_plug_ins:
+        raise UnsupportedError(
+            f"{density!r} has no {estimate!r} estimate; conjugate families such as bp.Gaussian and bp.NaiveBayes do. "
+            'Use estimate="posterior".'
+        )
+    if sampler == "nuts" and estimate != "posterior":
+        raise InputError(f'estimate={estimate!r} takes no draws, so sampler="nuts" does not apply. Drop one of them.')
+    if sampler == "nuts" and not density._has_model:
+        raise UnsupportedError(f'{density!r} is no single PyMC model, so NUTS cannot sample it. Use sampler="auto".')
+
+
+def screened_out(density: Density, frame: pd.DataFrame) -> dict[str, Unusable]:
+    return unusable_columns(frame) if density._screens_columns else {}
+
+
+def typed_columns(density: Density, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
+    return density._columns(frame, target)
+
+
+def learned_posterior(density: Density, rows: Rows, options: Options) -> Posterior:
+    return density._posterior(rows, options)
+
+
+def statistics_of(density: SummarisedDensity, rows: Rows) -> Statistics:
+    return density._statistics(rows)
+
+
+def posterior_from(density: SummarisedDensity, statistics: Statistics, layout: Layout, options: Options) -> Posterior:
+    return density._posterior_from(statistics, layout, options)
+
+
+def restored_posterior(density: Density, state: State, rows: Rows, options: Options) -> Posterior:
+    return density._restore(state, rows, options)
+
+
+def declared_parts(densities: Iterable[Density]) -> tuple[Density, ...]:
+    return tuple(part for density in densities for part in density._declared_parts())
+
+
+def display_name(density: Any) -> str:
+    """A family's name, or for a declared density its function's."""
+    return repr(density) if getattr(density, "name", "declared") == "declared" else density.name
+
+
+def density_state(density: Density) -> State:
     return {"family": density.name, "settings": density._settings()}
 
 
-def restored_density(saved: dict[str, Any]) -> Density:
+def restored_density(saved: State) -> Density:
     if saved["family"] != "declared":
         return family(saved["family"])._from_settings(saved["settings"])
     if not _supplied.get([]):
@@ -58,7 +90,7 @@ def restored_density(saved: dict[str, Any]) -> Density:
 
 @contextmanager
 def supplying(declared: tuple[Density, ...]) -> Iterator[None]:
-    """Within this block, `from_json` takes the user's own functions from `declared`, in order."""
+    """Within this block, `restored_density` takes the user's own functions from `declared`, in order."""
     token = _supplied.set(list(declared))
     try:
         yield

@@ -1,42 +1,46 @@
 """Standardising columns, and setting aside those that never vary."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
+from ..data import ROUNDING, varies
+from ..storage import Saved
+
 #: Standardised cells stop here, so that sums of their squares stay finite.
 _FARTHEST = 1e140
-_EPSILON = np.finfo(float).eps
+#: The median of |Z| for a standard normal Z.
+NORMAL_MEDIAN_DEVIATION = 0.6745
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
     #: The positions of the columns that vary. The others have no influence.
-    used: np.ndarray
-    centre: np.ndarray
-    spread: np.ndarray
+    used: Annotated[np.ndarray, Saved("used")]
+    centre: Annotated[np.ndarray, Saved("centre")]
+    spread: Annotated[np.ndarray, Saved("spread")]
     #: How far rounding may have moved the difference of two standardised cells, by column.
-    slack: np.ndarray
+    slack: Annotated[np.ndarray, Saved("slack")]
     #: Every column's largest value (NaN if it has none), which simulated rows repeat where it never varies.
-    constants: np.ndarray
+    constants: Annotated[np.ndarray, Saved("constants")]
 
     @classmethod
     def of(cls, values: np.ndarray, *, scale: bool = True, robust: bool = False) -> Self:
         """By mean and standard deviation or, if `robust`, by median and the deviation of the central rows."""
         low, high = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
         size = np.maximum(np.abs(low), np.abs(high))
-        used = np.flatnonzero(high - low > 4 * _EPSILON * size)
+        used = np.flatnonzero(varies(low, high))
         centre, spread = np.zeros(len(used)), np.ones(len(used))
         for at, column in enumerate(used):
             cells = values[~np.isnan(values[:, column]), column]
             centre[at] = np.median(cells) if robust else cells.mean()
             gaps = np.abs(cells - centre[at])
-            if scale and robust:  # 0.6745 is a normal's median deviation. Zeros would shrink it to nothing.
-                spread[at] = np.median(gaps[gaps > 4 * _EPSILON * abs(centre[at])]) / 0.6745
+            if scale and robust:  # Zeros would shrink it to nothing.
+                spread[at] = np.median(gaps[gaps > ROUNDING * abs(centre[at])]) / NORMAL_MEDIAN_DEVIATION
             elif scale:
                 spread[at] = gaps.max() * np.sqrt(np.square(gaps / gaps.max()).mean())
-        return cls(used, centre, spread, 4 * _EPSILON * size[used] / spread, high)
+        return cls(used, centre, spread, ROUNDING * size[used] / spread, high)
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

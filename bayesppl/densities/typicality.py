@@ -1,13 +1,17 @@
 """Typicality by simulation: where a row's density ranks among those of rows simulated from each label."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from ..data import Layout, missing_patterns
+from .base import Posterior
+from .capabilities import RanksTypicality, Simulates
 
+#: Log densities this close are equal but for rounding, as those of discrete rows often are.
 _TIE = 1e-9
+#: The simulated cells that are kept: 160 MB.
 _MOST_CELLS = 20_000_000
 #: Every pattern of missing cells needs the reference rows scored again, so it gets fewer of them.
 _ROWS_PER_PATTERN = 1000
@@ -42,6 +46,18 @@ class SimulatedTypicality:
         missing = np.frombuffer(pattern, dtype=bool)
         references = self._references[:, :_ROWS_PER_PATTERN] if missing.any() else self._references
         return [np.sort(self._score(np.where(missing, np.nan, rows), label)) for label, rows in enumerate(references)]
+
+
+class TypicalBySimulation(Posterior, Simulates, RanksTypicality):
+    """Gives typicality to a posterior that can simulate."""
+
+    def typicality(self, values: np.ndarray) -> np.ndarray:
+        return self._simulated_typicality(values)
+
+    @cached_property
+    def _simulated_typicality(self) -> SimulatedTypicality:
+        size = int(np.clip(self.affordable_rows // 10, 1000, 20_000))
+        return SimulatedTypicality(self.simulate, lambda values, k: self.log_density(values)[:, k], self.layout, size)
 
 
 def tail_share(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ import xarray as xr
 from ..decisions import MinError
 from ..densities import Density
 from ..errors import InputError, require_count
+from ..notices import Notice, first_of_each_topic, notify, noting
 from ..progress import track
-from .cross_validation import Experiment, each_warning_once
+from .cross_validation import Experiment
 from .evaluation import reweighted
 from .outcome import Outcome
 
@@ -36,9 +37,14 @@ def bootstrap_error(
     DataArray
         One number. Its `attrs` hold the `apparent`, `out_of_bag` and `no_information` errors, and the `weight` of the
         second.
+
+    Raises
+    ------
+    InputError
+        If a resample cannot be fitted, or none leaves a row out.
     """
     require_count("replicates", replicates)
-    with each_warning_once():
+    with noting(hold=Notice) as notices:
         experiment = Experiment.of(density, data, target, None, fit_options)
         n, rng = len(experiment.y), np.random.default_rng(experiment.options.seed)
         whole, _ = experiment.run((np.arange(n), np.arange(n)), MinError(), None)
@@ -50,6 +56,7 @@ def bootstrap_error(
                 outcome, _ = experiment.run((resample, missed), MinError(), None)
                 wrong[missed] += outcome.assigned != outcome.y
                 judged[missed] += 1
+    notify(*first_of_each_topic(notices))
     if not judged.any():
         raise InputError(f"None of the {replicates:,} resamples left a row out. Use more replicates.")
     whole = reweighted(whole, experiment.class_prior)

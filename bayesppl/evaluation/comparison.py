@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ..data import splits_of
-from ..decisions import Rule
-from ..densities import Density
+from ..decisions import Rule, checked_rule
+from ..densities import Density, display_name
 from ..errors import InputError, require_choice, require_share
-from ..results import Estimate, Result
-from .cross_validation import Experiment, cross_validated, each_warning_once
-from .evaluation import Evaluation, checked_rule
-from .intervals import UNDEFINED
+from ..notices import Notice, first_of_each_topic, notify, noting
+from ..results import UNDEFINED, Estimate, Result
+from .cross_validation import Experiment, cross_validated
+from .evaluation import Evaluation, outcome_of
 
 #: Each figure, and the per-row array of an outcome that it is the mean of.
 _FIGURES = {"risk": "loss", "error": "wrong", "log_loss": "log_loss", "brier": "brier"}
@@ -39,7 +39,24 @@ class Comparison(Result):
         return self._ranked()[0]
 
     def difference(self, a: Any, b: Any, *, figure: str = "risk") -> Estimate:
-        """The `figure` ("risk", "error", "log_loss" or "brier") of density `a` less that of `b`, paired by row."""
+        """One density's figure less another's, paired by row.
+
+        Parameters
+        ----------
+        a, b
+            The densities' names.
+        figure : {"risk", "error", "log_loss", "brier"}
+
+        Returns
+        -------
+        Estimate
+            Negative where `a` does better.
+
+        Raises
+        ------
+        InputError
+            If a name or the figure is unknown.
+        """
         require_choice("figure", figure, list(_FIGURES))
         for name in (a, b):
             require_choice("The density's name", name, list(self._evaluations))
@@ -50,12 +67,18 @@ class Comparison(Result):
         if a == b:
             return Estimate(0.0, 0.0, 0.0)
         gaps = _contributions(first, figure) - _contributions(second, figure)
-        least, most = first._outcome.loss_range
+        least, most = outcome_of(first).loss_range
         widest = {"risk": most - least, "error": 1.0, "brier": 2.0, "log_loss": np.abs(gaps).max()}[figure]
-        return first._outcome.sample.mean(gaps, -widest, widest, first.prob)
+        return outcome_of(first).sample.mean(gaps, -widest, widest, first.prob)
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row per density, best first: each figure, its paired difference from the best, and that interval."""
+        """The comparison as a table.
+
+        Returns
+        -------
+        DataFrame
+            A row per density, best first: each figure, its paired difference from the best, and that interval.
+        """
         ranked = self._ranked()
         columns = {}
         for figure in _FIGURES:
@@ -82,7 +105,7 @@ class Comparison(Result):
 
 def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
     """Each row's influence on a figure that may leave rows out, such that their weighted mean is the figure."""
-    outcome, mean = evaluation._outcome, getattr(evaluation, figure).value
+    outcome, mean = outcome_of(evaluation), getattr(evaluation, figure).value
     values = getattr(outcome, _FIGURES[figure])
     counted = np.isfinite(values)
     return values if counted.all() else mean + np.where(counted, values - mean, 0.0) / (outcome.weight @ counted)
@@ -100,30 +123,38 @@ def compare(
     prob: float = 0.9,
     **fit_options: Any,
 ) -> Comparison:
-    """Cross-validate several densities on the same folds. The other arguments are those of `cross_validate`.
+    """Cross-validate several densities on the same folds.
 
     Parameters
     ----------
     densities : mapping or list
         `{name: density}`, or densities to be named after their families.
+    data, target, rule, folds, groups, calibration, prob, **fit_options
+        As for `cross_validate`.
 
     Returns
     -------
     Comparison
         It has `evaluations`, `best`, `difference(a, b, figure="risk")` and `to_pandas()`.
+
+    Raises
+    ------
+    InputError
+        If there are fewer than two densities, and as for `cross_validate`.
     """
     rule, named = checked_rule(rule), _named(densities)
     require_share("prob", prob)
-    with each_warning_once():
+    with noting(hold=Notice) as every:
         experiments = {name: Experiment.of(each, data, target, groups, fit_options) for name, each in named.items()}
-        first = next(iter(experiments.values()))
-        splits, method = splits_of(folds, first.frame, first.y, first.groups, first.options.seed)
-        return Comparison(
-            {
-                name: Evaluation(cross_validated(experiment, splits, method, rule, calibration), prob)
-                for name, experiment in experiments.items()
-            }
-        )
+        first, evaluations = next(iter(experiments.values())), {}
+        plan = splits_of(folds, first.frame, first.y, first.groups, first.options.seed)
+        shared = list(every)
+        for name, experiment in experiments.items():
+            with noting() as own:
+                outcome = cross_validated(experiment, plan, rule, calibration)
+            evaluations[name] = Evaluation(outcome, prob, notices=first_of_each_topic(shared + own))
+    notify(*first_of_each_topic(every))
+    return Comparison(evaluations)
 
 
 def _named(densities: Any) -> dict[Any, Density]:
@@ -131,10 +162,7 @@ def _named(densities: Any) -> dict[Any, Density]:
         raise InputError("densities must be a list of at least two densities, or a mapping from names to them.")
     if isinstance(densities, Mapping):
         return dict(densities)
-    families = [getattr(density, "name", "") for density in densities]
-    names = [
-        family if families.count(family) == 1 and family != "declared" else repr(density)
-        for family, density in zip(families, densities, strict=True)
-    ]
+    families = [display_name(density) for density in densities]
+    names = [name if families.count(name) == 1 else repr(one) for name, one in zip(families, densities, strict=True)]
     numbered = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names, 1)]
     return dict(zip(numbered, densities, strict=True))

@@ -1,8 +1,7 @@
 """Judging a density and a rule on rows that each fit has not seen."""
 
-import re
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ import pandas as pd
 from ..data import (
     Rows,
     Split,
+    SplitPlan,
     aligned,
     as_coordinate,
     by_position,
@@ -22,24 +22,42 @@ from ..data import (
     require_classes,
     splits_of,
     stratified,
-    unusable_columns,
 )
-from ..decisions import Minimax, NeymanPearson, Reject, Rule
-from ..densities import Density, Options
-from ..errors import BayesWarning, InputError, UnsupportedError, require_choice, require_share, warn
-from ..fitting import Fit, checked_options, labelled_frame, layout_of, train
+from ..decisions import CalibrationNeeds, Rule, checked_rule, describe, losses_for
+from ..densities import Density, ModelsLabel, Options, left_out_scores, screened_out
+from ..errors import InputError, UnsupportedError, require_choice, require_share
+from ..fitting import Fit, FitRecord, checked_options, diagnosed_fit, labelled_frame, layout_of, record_of, train
+from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
 from ..numerics import log_of
 from ..prediction import LabelShares, Prediction
 from ..progress import track
 from ..wording import listed
-from .evaluation import Evaluation, checked_rule, reweighted
+from .evaluation import Evaluation, reweighted
 from .outcome import Fold, Outcome
 
+#: Budgets of time: the most refits that leave-one-out may take, without NUTS and with it.
 _MOST_REFITS = 2000
 _MOST_SAMPLED_REFITS = 100
+#: With more folds, their fits are let go to save memory.
 MOST_KEPT_FITS = 25
-#: With fewer held-out rows of a label, a minimax rule would balance noise.
-_FEWEST_FOR_MINIMAX = 10
+
+
+@dataclass(frozen=True)
+class TooFewToCalibrate(Notice):
+    rule: str
+    labels: tuple[Any, ...]
+    needed: tuple[int, ...]
+    category = CalibrationWarning
+
+    def message(self, remedy: str = "") -> str:
+        wanted = [
+            f"{count:,} rows of {label!r}" for label, count in zip(self.labels, self.needed, strict=True) if count
+        ]
+        remedy = remedy or "It was calibrated from the model instead, so its promise is only as good as the model."
+        return (
+            f"Calibrating this {self.rule} rule takes {', '.join(wanted) or 'some rows'}, more than a fold's training "
+            f"part can spare. {remedy}"
+        )
 
 
 def cross_validate(
@@ -73,6 +91,16 @@ def cross_validate(
     **fit_options
         Passed to `fit`. `seed` also shuffles the folds, and is 0 by default. Rates are reweighted to `class_prior`.
 
+    Returns
+    -------
+    Evaluation
+        Of every row that a fold tested. A warning that several folds give is shown once.
+
+    Raises
+    ------
+    InputError
+        If the rows cannot be split as asked, or a fold cannot be fitted or calibrated.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine
@@ -83,10 +111,13 @@ def cross_validate(
     """
     rule = checked_rule(rule)
     require_share("prob", prob)
-    with each_warning_once():
+    with noting(hold=Notice) as notices:
         experiment = Experiment.of(density, data, target, groups, fit_options)
-        splits, method = splits_of(folds, experiment.frame, experiment.y, experiment.groups, experiment.options.seed)
-        return Evaluation(cross_validated(experiment, splits, method, rule, calibration), prob)
+        splits = splits_of(folds, experiment.frame, experiment.y, experiment.groups, experiment.options.seed)
+        outcome = cross_validated(experiment, splits, rule, calibration)
+    evaluation = Evaluation(outcome, prob, notices=first_of_each_topic(notices))
+    notify(*evaluation.notices)
+    return evaluation
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +140,8 @@ class Experiment:
         for name in settings:
             require_choice("An option of fit", name, ["features", "class_prior", *(f.name for f in fields(Options))])
         features, class_prior = settings.pop("features", None), settings.pop("class_prior", None)
-        if settings.get("seed") is None:
-            settings["seed"] = 0
-        options = checked_options(density, **settings)
+        seed = settings.pop("seed", None)
+        options = checked_options(density, 0 if seed is None else seed, Options(**settings))
         frame, target = labelled_frame(data, target)
         labels, y = distinct_labels(frame[target])
         require_classes(target, labels, len(y), str(frame[target].dtype))
@@ -142,7 +172,9 @@ class Experiment:
 
     def fit(self, rows: Rows) -> Fit:
         try:
-            return Fit(train(self.density, rows, replace(self.options, progress=False), self.class_prior))._announced()
+            return diagnosed_fit(
+                lambda: train(self.density, rows, replace(self.options, progress=False), self.class_prior)
+            )
         except InputError as error:
             if len(rows) == len(self.y):
                 raise
@@ -161,43 +193,32 @@ class Experiment:
             rule = rule.calibrate_from_model(fit, seed=self.options.seed)
         judged = self.frame.iloc[test]
         decision = rule.decide(fit.predict(judged), judged)
-        return Outcome.of(rule, decision, self.y[test], test), Fold(test, fit, rule, decision)
+        return Outcome.of(rule, decision, self.y[test], test), Fold(test, fit, rule)
 
     def calibration_split(self, training: np.ndarray, rule: Rule) -> Split | None:
         """Hold out a third of the training rows, or a half or two thirds if the rule needs it; else None."""
         y, groups = self.y[training], None if self.groups is None else self.groups[training]
+        needed = _needed_rows(rule, self.labels)
         n_units = len(y) if groups is None else len(np.unique(groups))
         for n_parts, held_parts in ((3, 1), (2, 1), (3, 2)):
             if n_parts <= n_units:
                 held = stratified(y, n_parts, groups, self.options.seed).fold_of < held_parts
-                if not held.all() and (np.bincount(y[held], minlength=len(self.labels)) >= self.needs(rule)).all():
+                if not held.all() and (np.bincount(y[held], minlength=len(self.labels)) >= needed).all():
                     return training[~held], training[held]
         return None
 
-    def needs(self, rule: Rule) -> np.ndarray:
-        """How many held-out rows of each label the rule's calibration takes."""
-        inner = rule._inner
-        needed = np.full(len(self.labels), _FEWEST_FOR_MINIMAX if isinstance(inner, Minimax) else 0)
-        if isinstance(inner, NeymanPearson):
-            needed[inner._null_position(self.labels)] = inner._fewest_held_out
-        return needed
 
-
-def cross_validated(
-    experiment: Experiment, splits: Sequence[Split], method: str, rule: Rule, calibration: str
-) -> Outcome:
+def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibration: str) -> Outcome:
     require_choice("calibration", calibration, ("auto", "held-out", "model"))
-    rule._inner._check_labels(experiment.labels)
-    rule._loss(experiment.labels)._table(experiment.labels, experiment.frame, experiment.frame.index)  # Fail early.
-    if method == "leave-one-out":
+    losses_for(rule, experiment.labels).table(experiment.frame, experiment.frame.index)  # Fail early.
+    splits = plan.splits
+    if plan.one_row_each:
         rows = experiment.rows(np.arange(len(experiment.y)))
         fit = experiment.fit(rows)
-        if _uses_probabilities_alone(rule) and not fit._record.posterior.tuned_on_labels:
-            try:
-                outcome = _closed_form(experiment, fit, fit._record.posterior.leave_one_out(rows), rule)
-                return reweighted(outcome, experiment.class_prior)
-            except UnsupportedError:
-                pass
+        own = describe(rule)
+        if not (own.needs or own.uses_stability or own.uses_typicality):
+            with suppress(UnsupportedError):
+                return reweighted(_closed_form(experiment, record_of(fit), rows, rule), experiment.class_prior)
         most = _MOST_SAMPLED_REFITS if fit.diagnostics.sampled else _MOST_REFITS
         if len(splits) > most:
             raise InputError(
@@ -211,41 +232,37 @@ def cross_validated(
         parts.append(part)
         if len(splits) <= MOST_KEPT_FITS:
             kept.append(fold)
-    outcome = replace(
-        Outcome.joined(parts), rule=rule, groups=experiment.groups, folds=tuple(kept), method=method, calibration=source
-    )
-    return reweighted(outcome, experiment.class_prior)
+    outcome = replace(Outcome.joined(parts), rule=rule, groups=experiment.groups, folds=tuple(kept))
+    return reweighted(replace(outcome, method=plan.name, calibration=source), experiment.class_prior)
 
 
 def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Rule, asked: str) -> str | None:
     """One way to calibrate for all folds, so that they judge one procedure."""
-    if not rule._needs_calibration:
+    own = describe(rule)
+    if own.needs is None:
         return None
-    if asked == "auto" and rule._inner._calibration is not None:
-        asked = rule._inner._calibration.source
+    if asked == "auto" and own.calibration is not None:
+        asked = own.calibration.source
     if asked == "model" or all(experiment.calibration_split(training, rule) for training, _ in splits):
         return "held-out" if asked == "auto" else asked
-    needs = zip(experiment.labels, experiment.needs(rule), strict=True)
-    wanted = ", ".join(f"{count:,} rows of {label!r}" for label, count in needs if count) or "some rows"
-    problem = (
-        f"Calibrating this {type(rule._inner).__name__} takes {wanted}, more than a fold's training part can spare"
-    )
+    shortage = TooFewToCalibrate(own.title, experiment.labels, tuple(_needed_rows(rule, experiment.labels)))
     if asked == "held-out":
-        raise InputError(f'{problem}. Add rows, use more folds, ask less of the rule, or pass calibration="model".')
-    warn(f"{problem}. It was calibrated from the model instead, so its promise is only as good as the model.")
+        raise InputError(
+            shortage.message('Add rows, use more folds, ask less of the rule, or pass calibration="model".')
+        )
+    notify(shortage)
     return "model"
 
 
-def _uses_probabilities_alone(rule: Rule) -> bool:
-    needs_fit = isinstance(rule, Reject) and not (rule.min_stability is None and rule.min_typicality is None)
-    return not (needs_fit or rule._needs_calibration)
+def _needed_rows(rule: Rule, labels: tuple[Any, ...]) -> np.ndarray:
+    return (describe(rule).needs or CalibrationNeeds()).rows(labels)
 
 
-def _closed_form(experiment: Experiment, fit: Fit, log_density: np.ndarray, rule: Rule) -> Outcome:
-    record, n_labels = fit._record, len(experiment.labels)
+def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Rule) -> Outcome:
+    log_density, n_labels = left_out_scores(record.posterior, rows), len(experiment.labels)
     if record.fixed_prior is not None:
         log_prior = log_of(record.fixed_prior)[None]
-    elif record.posterior.label_shares() is not None:
+    elif isinstance(record.posterior, ModelsLabel) and record.posterior.label_shares() is not None:
         raise UnsupportedError("The density learns its own label shares, which only a refit can leave a row out of.")
     else:
         own = experiment.y[:, None] == np.arange(n_labels)
@@ -263,7 +280,7 @@ def _candidate_columns(density: Density, frame: pd.DataFrame, target: str, featu
     if features is not None:
         return (features,) if isinstance(features, str) else tuple(features)
     others = frame.drop(columns=target)
-    left_out = unusable_columns(others) if density._screens_columns else {}
+    left_out = screened_out(density, others)
     return tuple(name for name in others.columns if name not in left_out)
 
 
@@ -278,27 +295,3 @@ def _group_codes(groups: Any, index: pd.Index) -> np.ndarray:
             "Give every row a group."
         )
     return codes
-
-
-class each_warning_once:
-    """Hold back warnings, then give the first of each kind: folds repeat them with other numbers.
-
-    Under `contextlib.contextmanager`, they would point at contextlib and not at the user's line.
-    """
-
-    def __enter__(self) -> None:
-        self._catching = warnings.catch_warnings(record=True, action="always", category=BayesWarning)
-        self._caught = self._catching.__enter__()
-
-    def __exit__(self, error_type: Any, *details: Any) -> None:
-        self._catching.__exit__(error_type, *details)
-        kinds: dict[str, list[warnings.WarningMessage]] = {}
-        for warning in self._caught if error_type is None else ():
-            # Its first clause, up to any figure or listed value, tells what a warning is about.
-            kinds.setdefault(re.split(r"\s\d|\. | holds ", str(warning.message))[0], []).append(warning)
-        for first, *others in kinds.values():
-            if first.category is BayesWarning:
-                differing = {str(other.message) for other in others} - {str(first.message)}
-                warn(str(first.message) + " Other folds gave similar warnings." * bool(differing))
-            else:
-                warnings.warn_explicit(first.message, first.category, first.filename, first.lineno)

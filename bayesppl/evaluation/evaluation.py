@@ -1,8 +1,9 @@
 """How a rule did on rows whose labels are known."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,25 @@ import xarray as xr
 from scipy import special
 
 from ..data import as_coordinate, over_labels, positions_of, prior_vector
-from ..decisions import NO_ACTION, REASONS, MinError, Rule
-from ..errors import InputError, require_share, warn
-from ..prediction import Prediction
-from ..results import Estimate, Result
-from ..wording import listed
-from .intervals import UNDEFINED, rate_interval
+from ..decisions import NO_ACTION, REASONS, Rule, checked_rule
+from ..errors import InputError, require_share
+from ..notices import Notice, notify, noting
+from ..prediction import Prediction, scores_of
+from ..results import UNDEFINED, Estimate, Result
+from ..wording import listed, with_shares
+from .intervals import rate_interval
 from .outcome import Outcome
 
+#: The customary number for a reliability diagram.
 _BINS = 10
+
+
+@dataclass(frozen=True)
+class LabelsWithoutRows(Notice):
+    labels: tuple[Any, ...]
+
+    def message(self, effect: str = "The rates are those among the other labels.") -> str:
+        return f"The class prior gives a share to {listed(self.labels)}, but no judged row has that label. {effect}"
 
 
 class Evaluation(Result):
@@ -29,19 +40,22 @@ class Evaluation(Result):
     labels, actions : tuple
     prob : float
         The probability that each interval holds.
+    notices : tuple
+        What scoring, deciding and any folds warned of.
     """
 
     labels: tuple[Any, ...]
     actions: tuple[Any, ...]
     prob: float
+    notices: tuple[Notice, ...]
     _outcome: Outcome
 
-    def __init__(self, outcome: Outcome, prob: float = 0.9) -> None:
-        self._set(labels=outcome.labels, actions=outcome.actions, prob=prob, _outcome=outcome)
+    def __init__(self, outcome: Outcome, prob: float = 0.9, *, notices: Iterable[Notice] = ()) -> None:
+        self._set(labels=outcome.labels, actions=outcome.actions, prob=prob, notices=tuple(notices), _outcome=outcome)
 
     @property
     def class_prior(self) -> xr.DataArray | None:
-        """The label shares that the rates are reweighted to; None if the rows count equally."""
+        """The shares over `label` that the rates are reweighted to; None if the rows count equally."""
         shares = self._outcome.class_prior
         return None if shares is None else over_labels(shares, self.labels, "class_prior")
 
@@ -57,17 +71,18 @@ class Evaluation(Result):
     @cached_property
     def error(self) -> Estimate:
         """The share given a wrong label, among the rows given a label; NaN if there are none."""
-        return self._rate(self._outcome.wrong)
+        return self._outcome.rate(self._outcome.wrong, self.prob)
 
     @cached_property
     def coverage(self) -> Estimate:
         """The share of rows given a label, and not another action or none."""
-        return self._rate(self._outcome.assigned >= 0)
+        return self._outcome.rate(self._outcome.assigned >= 0, self.prob)
 
     @cached_property
     def risk(self) -> Estimate:
         """The mean loss. It leaves out rows with no action, and rows set aside by a `Reject` without a cost."""
-        return self._mean_loss(self._outcome.loss)
+        outcome = self._outcome
+        return outcome.sample.mean(outcome.loss, *outcome.loss_range, self.prob) if len(self) else UNDEFINED
 
     @cached_property
     def expected_risk(self) -> Estimate:
@@ -108,7 +123,9 @@ class Evaluation(Result):
     @property
     def calibration(self) -> xr.Dataset:
         """Over (label, bin): `predicted`, `observed` with its `lower` and `upper`, and the `share` and `rows`."""
-        return label_reliability(self._outcome, self.prob)
+        own = self._outcome
+        each = [reliability(own, own.proba[:, at], own.y == at, self.prob) for at in range(len(self.labels))]
+        return xr.concat(each, "label").assign_coords(label=as_coordinate(self.labels))
 
     @cached_property
     def calibration_error(self) -> float:
@@ -117,9 +134,23 @@ class Evaluation(Result):
         return float((bins["share"] * abs(bins["observed"] - bins["predicted"])).sum(min_count=1))
 
     def roc(self, label: Any = None) -> xr.Dataset:
-        """`false_positive_rate` and `true_positive_rate` for one label (by default the second of two) against the rest.
+        """The ROC curve of one label against the rest.
 
-        Each point calls a row `label` when its probability is at least `threshold`. `attrs["auc"]` is the area.
+        Parameters
+        ----------
+        label : optional
+            By default the second of two.
+
+        Returns
+        -------
+        Dataset (point)
+            `false_positive_rate` and `true_positive_rate` when a row is called `label` from the probability `threshold`
+            on. `attrs["auc"]` is the area.
+
+        Raises
+        ------
+        InputError
+            If `label` is not one of the labels, or is left out when there are more than two.
         """
         at = 1 if label is None and len(self.labels) == 2 else int(positions_of([label], self.labels)[0])
         if at < 0:
@@ -139,12 +170,18 @@ class Evaluation(Result):
         return pd.DataFrame(list(figures.values()), index=list(figures)).dropna()
 
     def to_pandas(self) -> pd.DataFrame:
-        """One row for each judged row: its true label, action, reason, `p_<label>` and loss."""
+        """The judged rows as a table.
+
+        Returns
+        -------
+        DataFrame
+            Each row's true label, action, reason, `p_<label>` and loss.
+        """
         outcome = self._outcome
         columns = {
             "label": as_coordinate(self.labels)[outcome.y],
             "action": np.array([*self.actions, None], dtype=object)[outcome.codes],
-            "reason": np.array(REASONS, dtype=object)[outcome.reasons],
+            "reason": np.array([*REASONS], dtype=object)[outcome.reasons],
             **{f"p_{label}": proba for label, proba in zip(self.labels, outcome.proba.T, strict=True)},
             "loss": outcome.loss,
         }
@@ -152,17 +189,6 @@ class Evaluation(Result):
 
     def __len__(self) -> int:
         return len(self._outcome)
-
-    def _subset(self, rows: np.ndarray) -> Self:
-        """The evaluation of some entries of the outcome, such as one group's, by mask or position."""
-        return type(self)(self._outcome.take(rows), self.prob)
-
-    def _rate(self, happened: np.ndarray) -> Estimate:
-        """The population share of a per-entry event; NaN entries are left out."""
-        return self._outcome.sample.mean(happened, 0.0, 1.0, self.prob)
-
-    def _mean_loss(self, losses: np.ndarray) -> Estimate:
-        return self._outcome.sample.mean(losses, *self._outcome.loss_range, self.prob) if len(self) else UNDEFINED
 
     def _by_label(self, name: str) -> Estimate:
         outcome, figures = self._outcome, []
@@ -175,8 +201,7 @@ class Evaluation(Result):
         outcome = self._outcome
         sentences = [f"Intervals hold {100 * self.prob:.4g}%."]
         if outcome.class_prior is not None:
-            shares = zip(self.labels, outcome.class_prior, strict=True)
-            sentences.append(f"Reweighted to the class prior: {', '.join(f'{k} {share:.3g}' for k, share in shares)}.")
+            sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")
         if outcome.calibration is not None:
             source = "from the model" if outcome.calibration == "model" else "on held-out rows"
             sentences.append(f"The rule was calibrated inside each fold, {source}.")
@@ -184,7 +209,7 @@ class Evaluation(Result):
             sentences.append(f"Every label rules out {impossible:,} rows, which log_loss and brier leave out.")
         if unpriced := int(np.isnan(outcome.loss).sum()):
             sentences.append(f"The risk leaves out {unpriced:,} rows with no action, or set aside at no stated cost.")
-        how = "" if outcome.method == Outcome.method else f", by {outcome.method}"
+        how = f", by {outcome.method}" if outcome.method else ""
         return f"Evaluation of {outcome.count.sum():,.0f} rows{how}", sentences, self.summary
 
 
@@ -213,33 +238,41 @@ def evaluate(
     prob : float
         The probability that each interval holds.
 
+    Returns
+    -------
+    Evaluation
+
+    Raises
+    ------
+    InputError
+        If `truth` does not match the rows or the labels, or the rule cannot decide these rows.
+
     Examples
     --------
     >>> prediction = bp.Prediction.from_proba(pd.DataFrame({"a": [0.9, 0.6, 0.2, 0.3], "b": [0.1, 0.4, 0.8, 0.7]}))
     >>> bp.evaluate(prediction, ["a", "b", "b", "b"]).error.value
     0.25
     """
-    if not isinstance(prediction, Prediction):
-        raise InputError(
-            f"evaluate takes a Prediction, not a {type(prediction).__name__}. Use fit.predict(rows), or "
-            "bp.Prediction.from_proba(frame) for another classifier's probabilities."
-        )
-    rule = checked_rule(rule)
+    scores, rule = scores_of(prediction), checked_rule(rule)
     require_share("prob", prob)
     if not len(prediction):
         raise InputError("The prediction has no rows to evaluate.")
-    y = prediction._truth_codes(truth)
-    shares = prediction._shares.mean if prediction._shares.fixed else None
+    y = scores.truth_codes(truth)
+    shares = scores.shares.mean if scores.shares.fixed else None
     if class_prior is not None:
         shares = prior_vector(class_prior, prediction.labels)
-    outcome = Outcome.of(rule, rule.decide(prediction, data), y)
-    return Evaluation(reweighted(outcome, shares, insist=class_prior is not None), prob)
+    decision = rule.decide(prediction, data)
+    with noting() as notices:
+        outcome = reweighted(Outcome.of(rule, decision, y), shares, insist=class_prior is not None)
+    return Evaluation(outcome, prob, notices=[*decision.notices, *notices])
 
 
-def checked_rule(rule: Any) -> Rule:
-    if not isinstance(rule, Rule | None):
-        raise InputError(f"rule is a {type(rule).__name__}, not a rule such as bp.MinError() or bp.MinRisk(loss).")
-    return MinError() if rule is None else rule
+def outcome_of(evaluation: Any) -> Outcome:
+    if not isinstance(evaluation, Evaluation):
+        raise InputError(
+            f"Expected an Evaluation from bp.evaluate or bp.cross_validate, not a {type(evaluation).__name__}."
+        )
+    return evaluation._outcome
 
 
 def reweighted(outcome: Outcome, class_prior: np.ndarray | None, *, insist: bool = False) -> Outcome:
@@ -248,10 +281,10 @@ def reweighted(outcome: Outcome, class_prior: np.ndarray | None, *, insist: bool
         return outcome
     present = np.where(outcome.label_sizes > 0, class_prior, 0.0)
     if absent := [label for label, lost in zip(outcome.labels, present < class_prior, strict=True) if lost]:
-        problem = f"The class prior gives a share to {listed(absent)}, but no judged row has that label"
+        unmatched = LabelsWithoutRows(tuple(absent))
         if insist or not present.any():
-            raise InputError(f"{problem}, so the rates cannot be reweighted to it. Add such rows.")
-        warn(f"{problem}. The rates are those among the other labels.")
+            raise InputError(unmatched.message("The rates cannot be reweighted to it. Add such rows."))
+        notify(unmatched)
     return replace(outcome, class_prior=present / present.sum())
 
 
@@ -273,11 +306,6 @@ def reliability(outcome: Outcome, claimed: np.ndarray, happened: np.ndarray, pro
     columns |= {"share": share, "rows": total(count)}
     centres = (np.arange(_BINS) + 0.5) / _BINS
     return xr.Dataset({name: ("bin", values) for name, values in columns.items()}, {"bin": centres})
-
-
-def label_reliability(outcome: Outcome, prob: float) -> xr.Dataset:
-    each = [reliability(outcome, outcome.proba[:, at], outcome.y == at, prob) for at in range(len(outcome.labels))]
-    return xr.concat(each, "label").assign_coords(label=as_coordinate(outcome.labels))
 
 
 def overall_reliability(outcome: Outcome, prob: float) -> xr.Dataset:

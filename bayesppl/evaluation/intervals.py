@@ -1,8 +1,9 @@
 """Posterior intervals for the population mean of a per-row figure.
 
 The rows get Dirichlet weights (the Bayesian bootstrap). The prior adds one row, which is equally likely to be the best
-or the worst that could have happened, so seeing no error does not prove there is none. Half a row at each end would not
-do for a loss: a disaster that was never seen would lift the lower end too. For a plain rate it does, and is Jeffreys'.
+or the worst that could have happened, so seeing no error does not prove there is none. For a plain rate, it adds half a
+row at each end instead, which gives Jeffreys' interval. For a loss, that would let a disaster that was never seen raise
+the lower end too.
 """
 
 from dataclasses import dataclass
@@ -10,9 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ..results import Estimate
-
-UNDEFINED = Estimate(np.nan, np.nan, np.nan)
+from ..results import UNDEFINED, Estimate
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..data import positions_of
-from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of
+from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
 from ..numerics import log_of
+from ..prediction import scores_of
+from ..results import Estimate
 from .intervals import StratifiedSample
 
 _PER_ROW = ("positions", "y", "log_density", "proba", "codes", "reasons", "count")
@@ -25,7 +27,6 @@ class Fold:
     fit: Fit
     #: Calibrated for `fit`, if it needs that.
     rule: Rule
-    decision: Decision
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,29 +62,29 @@ class Outcome:
     groups: np.ndarray | None = None
     #: Empty for held-out rows, for leave-one-out, and where the folds are too many to keep their fits.
     folds: tuple[Fold, ...] = ()
-    #: How the rows were judged, in a few words.
-    method: str = "the given rows"
+    #: How the rows were held out, in a few words; empty for rows that were given.
+    method: str = ""
     #: How the rule was calibrated inside the folds: "held-out", "model" or None.
     calibration: str | None = None
 
     @classmethod
     def of(cls, rule: Rule, decision: Decision, y: np.ndarray, positions: np.ndarray | None = None) -> Self:
-        prediction = decision.prediction
+        scores, taken = scores_of(decision.prediction), taken_actions(decision)
         return cls(
-            labels=prediction.labels,
+            labels=scores.labels,
             actions=decision.actions,
             rule=rule,
-            index=prediction._index,
+            index=scores.index,
             positions=np.arange(len(y)) if positions is None else positions,
             y=y,
-            log_density=prediction._log_density,
-            log_prior=log_of(prediction._shares.mean)[None],
-            proba=prediction._proba,
-            codes=decision._codes,
-            reasons=decision._reasons,
-            table=decision._table,
+            log_density=scores.log_density,
+            log_prior=log_of(scores.shares.mean)[None],
+            proba=scores.proba,
+            codes=taken.codes,
+            reasons=taken.reasons,
+            table=taken.table,
             count=np.ones(len(y)),
-            label_sizes=np.bincount(y, minlength=len(prediction.labels)).astype(float),
+            label_sizes=np.bincount(y, minlength=len(scores.labels)).astype(float),
         )
 
     @classmethod
@@ -125,6 +126,10 @@ class Outcome:
         """Each entry's share of the population that these rows stand for; they sum to 1, unless all are 0."""
         weight = self.sample.weight
         return weight / (weight.sum() or 1)
+
+    def rate(self, happened: np.ndarray, prob: float) -> Estimate:
+        """The population share of a per-entry event; NaN entries are left out."""
+        return self.sample.mean(happened, 0.0, 1.0, prob)
 
     @cached_property
     def action_labels(self) -> np.ndarray:

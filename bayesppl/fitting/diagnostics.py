@@ -1,12 +1,14 @@
 """ArviZ's verdict on the sampling, in words."""
 
-import warnings
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..densities import parameter_count, traces_to_judge
+from ..notices import Notice, SamplingWarning, ignoring_warnings
 from ..results import Result
 from ..wording import listed
 from .inference_data import posterior_tree
@@ -16,7 +18,18 @@ from .record import FitRecord
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
 _LEAST_BFMI = 0.3
+#: ArviZ takes long over more parameters, and exact draws do not need it.
 _MOST_SUMMARISED = 2000
+_UNSOUND = "The sampling has problems, so the probabilities may be wrong."
+
+
+@dataclass(frozen=True)
+class SamplingProblems(Notice):
+    problems: tuple[str, ...]
+    category = SamplingWarning
+
+    def message(self) -> str:
+        return " ".join([_UNSOUND, *self.problems])
 
 
 class Diagnostics(Result):
@@ -33,7 +46,7 @@ class Diagnostics(Result):
     _traces: dict[str, xr.DataTree]
 
     def __init__(self, record: FitRecord) -> None:
-        traces = record.posterior.traces_to_judge()
+        traces = traces_to_judge(record.posterior)
         self._set(_record=record, _traces=traces, sampled=bool(traces))
 
     @property
@@ -59,7 +72,7 @@ class Diagnostics(Result):
                 for part, table in self._summaries.items()
             )
         posterior = self._record.posterior
-        if posterior.n_draws > 1 and posterior.parameter_count <= _MOST_SUMMARISED:
+        if posterior.n_draws > 1 and parameter_count(posterior) <= _MOST_SUMMARISED:
             return _summarise(posterior_tree(self._record))
         return pd.DataFrame(columns=["mean", "sd", "eti90_lb", "eti90_ub", "ess_bulk", "ess_tail", "r_hat"])
 
@@ -67,31 +80,47 @@ class Diagnostics(Result):
     def _summaries(self) -> dict[str, pd.DataFrame]:
         return {part: _summarise(trace) for part, trace in self._traces.items()}
 
-    @property
-    def _verdict(self) -> str:
-        if not self.ok:
-            return "The sampling has problems, so the probabilities may be wrong."
-        if self.sampled:
-            table = self.summary
-            return (
-                f"Sampling looks sound: R-hat at most {table['r_hat'].max():.3f}, ESS at least "
-                f"{table[['ess_bulk', 'ess_tail']].min(axis=None):,.0f}, no divergences."
-            )
-        if self._record.posterior.n_draws == 0:
-            return "A plug-in estimate: nothing was sampled, and parameter uncertainty is ignored."
-        if self._record.n_rows == 0:
-            return "The parameters are known: nothing was sampled."
-        return "The draws are independent, so there is no convergence to check."
-
     def _display(self) -> tuple[str, list[str], pd.DataFrame | None]:
-        return self._verdict, list(self.problems), self.summary if self.sampled else None
+        return verdict_of(self), list(self.problems), self.summary if self.sampled else None
+
+
+def verdict_of(diagnostics: Diagnostics) -> str:
+    record = diagnostics._record
+    if not diagnostics.ok:
+        return _UNSOUND
+    if diagnostics.sampled:
+        table = diagnostics.summary
+        return (
+            f"Sampling looks sound: R-hat at most {table['r_hat'].max():.3f}, ESS at least "
+            f"{table[['ess_bulk', 'ess_tail']].min(axis=None):,.0f}, no divergences."
+        )
+    if record.options.estimate != "posterior":
+        return "A plug-in estimate: nothing was sampled, and parameter uncertainty is ignored."
+    if record.posterior.n_draws == 0:
+        return "The density has no posterior draws, so there is no convergence to check."
+    if record.n_rows == 0:
+        return "The parameters are known: nothing was sampled."
+    return "The draws are independent, so there is no convergence to check."
+
+
+def sampler_figures(diagnostics: Diagnostics) -> tuple[int, float]:
+    """The number of divergences and the lowest BFMI, over all the sampled parts."""
+    divergences, bfmi = zip(*map(_divergences_and_bfmi, diagnostics._traces.values()), strict=True)
+    return sum(divergences), min(bfmi)
+
+
+def _divergences_and_bfmi(trace: xr.DataTree) -> tuple[int, float]:
+    import arviz as az
+
+    with ignoring_warnings():
+        return int(trace["sample_stats"]["diverging"].sum()), float(np.min(az.bfmi(trace)["energy"].values))
 
 
 def _summarise(trace: xr.DataTree) -> pd.DataFrame:
     import arviz as az
 
     # A constant, such as the zeros of a Cholesky factor, has no R-hat, and ArviZ warns of the division.
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         table = az.summary(trace, ci_prob=0.9, ci_kind="eti", round_to="none")
     return table.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")
 
@@ -122,16 +151,13 @@ def _mixing_problems(summary: pd.DataFrame, trace: xr.DataTree) -> list[str]:
 
 
 def _sampler_problems(trace: xr.DataTree) -> list[str]:
-    import arviz as az
-
-    stats, problems = trace["sample_stats"], []
-    if divergences := int(stats["diverging"].sum()):
+    problems, (divergences, bfmi) = [], _divergences_and_bfmi(trace)
+    if divergences:
         problems.append(
-            f"There were {divergences:,} divergences in {stats['diverging'].size:,} draws, so part of the posterior "
-            "may be unexplored. Write hierarchical priors in non-centred form, tighten vague priors, or raise tune."
+            f"There were {divergences:,} divergences in {trace['sample_stats']['diverging'].size:,} draws, so part of "
+            "the posterior may be unexplored. Write hierarchical priors in non-centred form, tighten vague priors, or "
+            "raise tune."
         )
-    with warnings.catch_warnings(action="ignore"):
-        bfmi = float(np.min(az.bfmi(trace)["energy"].values))
     if bfmi < _LEAST_BFMI:
         problems.append(
             f"BFMI falls to {bfmi:.2f} (at least {_LEAST_BFMI} needed), so the sampler explores the tails poorly. "

@@ -1,38 +1,46 @@
 """The `Fit`: what was learned, and the questions that can be put to it."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import Rows, as_coordinate, as_frame, has_index, over_labels, over_rows, prior_vector
-from ..decisions import SimulatedRows
-from ..densities import Density
-from ..errors import InputError, require_count, require_memory, require_share, warn
-from ..prediction import LabelShares, Prediction
+from ..data import Rows, as_coordinate, as_frame, has_index, over_labels, over_rows
+from ..densities import Density, HasModel, Simulates, require
+from ..errors import InputError, require_count, require_memory, require_share
+from ..notices import Notice, notify, noting
+from ..prediction import Prediction
 from ..results import Estimate, Result
 from ..storage import PathLike
-from .diagnostics import Diagnostics
+from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .inference_data import posterior_tree, tree_with_rows
+from .prevalence import estimate_shares
 from .record import FitRecord, extend
 from .saved_file import read_fit, write_fit
-from .scoring import checked_log_density, predict_encoded, weights_of_evidence
-from .simulation import simulate_by_draw, simulate_scored
+from .scoring import ScoredRows, checked_log_density, weights_of_evidence
+from .simulation import FitSimulation
 
 if TYPE_CHECKING:
     import pymc as pm
 
 
 class Fit(Result):
-    """Class densities and label shares, ready to score new rows. Made by `fit`, `known`, `read_bif` or `load`."""
+    """Class densities and label shares, ready to score new rows. Made by `fit`, `known`, `read_bif` or `load`.
 
+    Attributes
+    ----------
+    notices : tuple
+        What fitting warned of. Each has the `columns` that it concerns, and `str` gives its message.
+    """
+
+    notices: tuple[Notice, ...]
     _record: FitRecord
 
-    def __init__(self, record: FitRecord) -> None:
-        self._set(_record=record)
+    def __init__(self, record: FitRecord, *, notices: Iterable[Notice] = ()) -> None:
+        self._set(_record=record, notices=tuple(notices))
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -56,7 +64,7 @@ class Fit(Result):
 
     @property
     def class_prior(self) -> xr.DataArray:
-        """P(label | D), or the shares that were fixed."""
+        """P(label | D) over `label`, or the shares that were fixed."""
         return over_labels(self._record.shares.mean, self.labels, "class_prior")
 
     @property
@@ -67,11 +75,12 @@ class Fit(Result):
     @cached_property
     def model(self) -> "pm.Model | None":
         """The PyMC model, or None where there is no single one."""
-        return self._record.posterior.model()
+        posterior = self._record.posterior
+        return posterior.model() if isinstance(posterior, HasModel) else None
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The posterior draws, for ArviZ. `to_arviz` adds the log likelihood and predictive draws."""
+        """The posterior draws over (chain, draw, ...), for ArviZ. A plug-in estimate raises `UnsupportedError`."""
         return posterior_tree(self._record)
 
     @cached_property
@@ -80,54 +89,145 @@ class Fit(Result):
         return Diagnostics(self._record)
 
     def predict(self, data: Any, *, class_prior: Any = None) -> Prediction:
-        """Score rows. Missing cells are integrated out. `class_prior` replaces the label shares without refitting."""
-        layout = self._record.layout
-        shares = (
-            self._record.shares
-            if class_prior is None
-            else LabelShares(prior_vector(class_prior, self.labels), fixed=True)
-        )
-        frame = self._frame(data)
-        return predict_encoded(self._record, layout.encode(frame), frame.index, shares, frame, has_index(data))
+        """Give each row's posterior-predictive probability of each label.
 
-    def update(self, data: Any, *, class_prior: Any = None) -> Self:
-        """A new fit, equal to one on the old rows and these together. `class_prior` fixes new label shares."""
-        return type(self)(extend(self._record, as_frame(data), class_prior))._announced()
+        Parameters
+        ----------
+        data : pandas or Polars DataFrame, dict or array
+            It needs the fit's features and covariates, and may have other columns. An array holds just those, in order.
+            A missing cell is integrated out. So is a level that training did not have, with a warning.
+        class_prior : mapping, optional
+            `{label: share}`, in place of the fit's own shares.
+
+        Returns
+        -------
+        Prediction
+            Over (row, label), under the index of `data`.
+
+        Raises
+        ------
+        InputError
+            If a column is absent, a cell is invalid, or the density cannot integrate out a missing one.
+
+        Examples
+        --------
+        >>> days = pd.DataFrame({"sky": ["sun", "sun", "rain", "rain"], "play": ["yes", "yes", "no", "no"]})
+        >>> bp.fit(bp.NaiveBayes(), days, "play").predict({"sky": ["sun", None]}).proba.values
+        array([[0.25, 0.75],
+               [0.5 , 0.5 ]])
+        """
+        layout = self._record.layout
+        shares = self._record.shares_under(class_prior)
+        frame = self._record.frame_of(data)
+        with noting() as notices:
+            values = layout.encode(frame)
+            log_density = checked_log_density(self._record, values, frame.index)
+        source = ScoredRows(self._record, values, frame)
+        return Prediction(frame.index, self.labels, log_density, shares, source, has_index(data), notices=notices)
+
+    def update(self, data: Any, *, class_prior: Any = None) -> "Fit":
+        """Learn from more rows.
+
+        Parameters
+        ----------
+        data : DataFrame
+            Labelled rows. They may bring new labels and levels.
+        class_prior : mapping, optional
+            Fixes new label shares. It is needed if the shares were fixed and the rows bring a new label.
+
+        Returns
+        -------
+        Fit
+            A new one, equal to a fit on the old rows and these together.
+
+        Raises
+        ------
+        InputError
+            If there are no rows, a column is absent, or a cell is invalid.
+        UnsupportedError
+            If the parameters were given and not learned.
+        """
+        return diagnosed_fit(lambda: extend(self._record, as_frame(data), class_prior))
 
     def simulate(self, n: int, *, seed: int | None = None) -> pd.DataFrame:
-        """Draw `n` rows, with their labels, from the posterior predictive. Covariates are resampled from training."""
+        """Draw labelled rows from the posterior predictive. Covariates are resampled from the training rows.
+
+        Parameters
+        ----------
+        n : int
+            How many rows.
+        seed : int, optional
+
+        Returns
+        -------
+        DataFrame
+            The features, the covariates and the target.
+
+        Raises
+        ------
+        InputError
+            If `n` is not a positive whole number, or the rows would not fit in memory.
+        UnsupportedError
+            If the density cannot simulate.
+        """
         require_count("n", n)
         layout, rng = self._record.layout, np.random.default_rng(seed)
         require_memory(n * (len(layout.columns) + 1), f"{n:,} simulated rows", "Simulate them in batches.")
         y = rng.choice(layout.n_labels, size=n, p=self._record.shares.mean)
-        return layout.decode(self._record.posterior.simulate(y, rng), y).drop(columns=list(layout.named("context")))
+        values = require(self._record.posterior, Simulates).simulate(y, rng)
+        return layout.decode(values, y).drop(columns=list(layout.named("context")))
 
     def explain(self, data: Any, *, class_prior: Any = None) -> xr.DataArray:
-        """Each feature's weight of evidence, over (row, feature, label), in nats.
+        """Each feature's weight of evidence: a label's log odds given the row, less those without that feature.
 
-        It is the label's log odds given the whole row, less its log odds with that feature integrated out. Positive
-        speaks for the label; a missing cell weighs 0.
+        Parameters
+        ----------
+        data, class_prior
+            As for `predict`.
+
+        Returns
+        -------
+        DataArray (row, feature, label)
+            In nats. Positive speaks for the label. A missing cell weighs 0, and one that cannot be integrated out NaN.
+
+        Raises
+        ------
+        InputError
+            As for `predict`.
         """
-        frame = self._frame(data)
+        frame = self._record.frame_of(data)
         require_memory(
             len(frame) * len(self.features) * len(self.labels), "The weights", "Explain the rows in batches."
         )
         values = self._record.layout.encode(frame)
-        prior = self._record.shares.mean if class_prior is None else prior_vector(class_prior, self.labels)
+        prior = self._record.shares_under(class_prior).mean
         weights = weights_of_evidence(
             self._record, values, checked_log_density(self._record, values, frame.index), prior
         )
         return over_rows(weights, frame.index, "weight_of_evidence", feature=self.features, label=self.labels)
 
     def estimate_class_prior(self, data: Any, *, prob: float = 0.9) -> Estimate:
-        """The label shares among unlabelled rows, each part over `label`, assuming that only the shares have shifted.
+        """Estimate the label shares among unlabelled rows, assuming that only the shares have shifted.
 
-        The interval allows for the number of rows and for uncertainty in θ, but not for a wrong model.
+        Parameters
+        ----------
+        data : DataFrame
+            As for `predict`.
+        prob : float
+            The probability that the interval holds. It allows for chance and for θ, but not for a wrong model.
+
+        Returns
+        -------
+        Estimate
+            Each part is over `label`. It can be passed on as a `class_prior`.
+
+        Raises
+        ------
+        InputError
+            If no label could have produced any of the rows.
         """
-        from .prevalence import estimate_shares
-
         require_share("prob", prob)
-        frame = self._frame(data)
+        frame = self._record.frame_of(data)
         values = self._record.layout.encode(frame)
         figures = estimate_shares(self._record, values, checked_log_density(self._record, values, frame.index), prob)
         return Estimate(*(over_labels(figure, self.labels, "class_prior") for figure in figures))
@@ -150,8 +250,20 @@ class Fit(Result):
         log_likelihood : bool
             Add log p(row | its label, θ) for every draw and row.
         posterior_predictive, prior_predictive : bool
-            Add copies of the rows simulated under each draw, with the labels and covariates kept.
+            Add copies of the rows under each posterior draw, or 500 prior draws, with the labels and covariates kept.
         seed : int, optional
+
+        Returns
+        -------
+        DataTree
+            The added groups are over (chain, draw, row), except `prior`, and `observed_data`, which is over `row`.
+
+        Raises
+        ------
+        InputError
+            If the fit keeps no training rows and none are given.
+        UnsupportedError
+            For a plug-in estimate, or a group that the density cannot give.
         """
         rows: Rows | None = self._record.rows if data is None else self._record.layout.rows(as_frame(data))
         if rows is None or not len(rows):
@@ -160,35 +272,33 @@ class Fit(Result):
         return tree_with_rows(self._record, rows, log_likelihood, posterior_predictive, prior_predictive, rng)
 
     def save(self, path: PathLike) -> None:
-        """Write one netCDF file, which `load` and ArviZ open. An interrupted save leaves the old file whole."""
+        """Write one netCDF file, which `load` and ArviZ open. Unlike a pickle, it opens in every later release.
+
+        Parameters
+        ----------
+        path : str or Path
+            An interrupted save leaves an older file there whole.
+
+        Raises
+        ------
+        InputError
+            If the path cannot be written.
+        UnsupportedError
+            For a known distribution that only code can describe.
+        """
         write_fit(self._record, path)
 
-    def _frame(self, data: Any) -> pd.DataFrame:
-        return as_frame(data, names=self._record.layout.named("feature", "covariate"))
-
-    def _announced(self) -> Self:
-        if not self.diagnostics.ok:
-            warn(" ".join([self.diagnostics._verdict, *self.diagnostics.problems]))
-        return self
-
-    @property
-    def _fingerprint(self) -> str:
-        return self._record.fingerprint
-
-    def _simulate_scored(self, seed: int, at_least: int = 0) -> SimulatedRows:
-        return simulate_scored(self._record, seed, at_least)
-
-    def _simulate_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
-        return simulate_by_draw(self._record, label, n_draws, at_least, seed)
+    def _simulation(self) -> FitSimulation:
+        return FitSimulation(self._record)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._record,)
+        return partial(type(self), notices=self.notices), (self._record,)
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
         record = self._record
         names = {"Features": self.features, "Covariates": self.covariates}
         sentences = [
-            f"{role} ({len(held)}): {', '.join(held[:12])}{', ...' * (len(held) > 12)}"
+            f"{role} ({len(held)}): {', '.join(held[:12])}" + (", ..." if len(held) > 12 else "")
             for role, held in names.items()
             if held
         ]
@@ -203,7 +313,25 @@ class Fit(Result):
         )
         title = f"Fit of {record.density!r}" + (f" to {record.n_rows:,} rows" if record.n_rows else "")
         shown = table if record.n_rows else table[["class prior"]]
-        return title, [*sentences, self.diagnostics._verdict, *self.diagnostics.problems], shown
+        return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
+
+
+def record_of(fit: Any) -> FitRecord:
+    if not isinstance(fit, Fit):
+        raise InputError(f"Expected a Fit from bp.fit, bp.known or bp.load, not a {type(fit).__name__}.")
+    return fit._record
+
+
+def diagnosed_fit(make_record: Callable[[], FitRecord]) -> Fit:
+    """The fit of a new record, with the notices that making it gave, and one more if its sampling has problems."""
+    with noting() as notices:
+        record = make_record()
+        diagnostics = Diagnostics(record)
+        if not diagnostics.ok:
+            notify(SamplingProblems(diagnostics.problems))
+    fit = Fit(record, notices=notices)
+    vars(fit)["diagnostics"] = diagnostics
+    return fit
 
 
 def load(path: PathLike, density: Density | Sequence[Density] | None = None) -> Fit:
@@ -214,8 +342,18 @@ def load(path: PathLike, density: Density | Sequence[Density] | None = None) -> 
     path : path
     density : a function under `@density`, a `Stack`, or a list of such functions, optional
         A file holds no code, so declared densities are passed again. One that has since been edited is refused.
+
+    Returns
+    -------
+    Fit
+        It gives the answers that it gave when it was saved.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or from a later release, or a declared density is absent or edited.
     """
     given = () if density is None else density if isinstance(density, list | tuple) else (density,)
     if not all(isinstance(one, Density) for one in given):
         raise InputError("density must be a function under @bp.density, as it was when the fit was made.")
-    return Fit(read_fit(path, tuple(part for one in given for part in one._declared_parts())))._announced()
+    return diagnosed_fit(lambda: read_fit(path, given))

@@ -4,25 +4,26 @@ import numpy as np
 import xarray as xr
 
 from ..data import Layout, Rows, as_coordinate
-from ..errors import UnsupportedError, require_memory
+from ..densities import ScoresDraws, SimulatesPrior, lacks, parameter_count, parameters_of, replicate, require, trace_of
+from ..errors import require_memory
 from ..internals.arviz import arviz_ready
-from ..numerics import blocks
+from ..numerics import BLOCK_NUMBERS, blocks
 from ..progress import track
 from .record import FitRecord
 
+#: As in `pm.sample_prior_predictive`.
 _PRIOR_DRAWS = 500
-_BLOCK_NUMBERS = 4_000_000
 
 
 def posterior_tree(record: FitRecord) -> xr.DataTree:
     posterior = record.posterior
     if posterior.draw_shape is None:
-        raise UnsupportedError('A plug-in estimate has no draws. Fit with estimate="posterior".')
-    if posterior.trace is not None:
-        return posterior.trace.copy()
+        raise lacks(ScoresDraws)
+    if (trace := trace_of(posterior)) is not None:
+        return trace.copy()
     chains, draws = posterior.draw_shape
-    require_memory(chains * draws * posterior.parameter_count, "The draws", "Fit with fewer draws or chains.")
-    parameters = posterior.parameters()
+    require_memory(chains * draws * parameter_count(posterior), "The draws", "Fit with fewer draws or chains.")
+    parameters = parameters_of(posterior)
     if not parameters:  # A free-form density has nothing to show but the label shares.
         shares = record.shares
         drawn = np.tile(shares.mean, (chains * draws, 1)) if shares.draws is None else shares.draws()
@@ -54,13 +55,13 @@ def tree_with_rows(
         tree["log_likelihood"] = _numbered(xr.Dataset({"features": (("chain", "draw", "row"), pointwise)}))
     if posterior_predictive:
         steps = track(range(posterior.n_draws), "Posterior predictive", show=record.options.progress)
-        values = np.stack([posterior.replicate(rows, rng, draw) for draw in steps])
+        values = np.stack([replicate(posterior, rows, rng, draw) for draw in steps])
         tree["posterior_predictive"] = _by_feature(
             rows.layout, values.reshape(*shape, *rows.values.shape), ("chain", "draw", "row")
         )
     if prior_predictive:
         require_memory(_PRIOR_DRAWS * rows.values.size, "The prior predictive", "Pass a sample of the rows.")
-        prior, values = posterior.replicate_from_prior(rows, rng, _PRIOR_DRAWS)
+        prior, values = require(posterior, SimulatesPrior).replicate_from_prior(rows, rng, _PRIOR_DRAWS)
         tree["prior"] = arviz_ready(_numbered(prior))
         tree["prior_predictive"] = _by_feature(rows.layout, values[None], ("chain", "draw", "row"))
     return tree
@@ -69,9 +70,9 @@ def tree_with_rows(
 def _own_label_log_density(record: FitRecord, rows: Rows) -> np.ndarray:
     draws = np.arange(record.posterior.n_draws)
     pointwise = np.empty((len(draws), len(rows)))
-    parts = blocks(len(rows), _BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels))
+    parts = blocks(len(rows), BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels))
     for part in track(parts, "Log likelihood", show=record.options.progress):
-        every_label = record.posterior.log_density_draws(rows.values[part], draws)
+        every_label = require(record.posterior, ScoresDraws).log_density_draws(rows.values[part], draws)
         pointwise[:, part] = np.take_along_axis(every_label, rows.y[None, part, None], axis=2)[..., 0]
     return pointwise
 
@@ -83,7 +84,7 @@ def _by_feature(layout: Layout, values: np.ndarray, dims: tuple[str, ...]) -> xr
         if column.role == "feature":
             # ArviZ picks discrete plots by dtype. A DataTree takes "/" for a path and keeps its dimensions' names.
             whole = (column.categorical or column.integer) and (cells == np.round(cells)).all()
-            name = column.name.replace("/", "∕") + "_" * (column.name in ("chain", "draw", "row"))
+            name = f"{column.name}_" if column.name in ("chain", "draw", "row") else column.name.replace("/", "∕")
             variables[name] = (dims, cells.astype(np.int64) if whole else cells)
     return _numbered(xr.Dataset(variables))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Column, Layout, as_coordinate, in_order, plain, prior_vector
-from ..densities import Options
+from ..densities import Density, Options, Posterior
 from ..densities.declared.known import Known, KnownPosterior
 from ..densities.networks import KnownNetwork, known_network, read_nodes
 from ..errors import InputError
@@ -32,6 +32,15 @@ def known(
         Equal shares by default.
     target : str
         The name of the label column in simulated and judged rows.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    InputError
+        If a distribution is invalid, has a random parameter, or does not cover the features.
 
     Examples
     --------
@@ -59,8 +68,7 @@ def known(
     columns = tuple(Column(name, integer=not continuous) for name, continuous in zip(names, kinds[0], strict=True))
     layout = Layout(columns, str(target), labels, str(as_coordinate(labels).dtype))
     prior = np.full(len(labels), 1 / len(labels)) if class_prior is None else prior_vector(class_prior, labels)
-    options = Options(draws=1, chains=1)
-    return Fit(FitRecord(Known(), KnownPosterior(layout, by_label), options, np.zeros(len(labels), dtype=int), prior))
+    return _given(Known(), KnownPosterior(layout, by_label), prior)
 
 
 def read_bif(path: PathLike, target: str, *, class_prior: Any = None) -> Fit:
@@ -73,10 +81,24 @@ def read_bif(path: PathLike, target: str, *, class_prior: Any = None) -> Fit:
         The node whose levels are the labels. Every other node is a feature; leave it missing where it is unobserved.
     class_prior : mapping, optional
         Replaces the target's marginal distribution in the network.
+
+    Returns
+    -------
+    Fit
+        It has one exact draw.
+
+    Raises
+    ------
+    InputError
+        If the file is no network, a table does not sum to 1, or the network is too dense to sum out.
     """
     network = known_network(read_nodes(Path(path).expanduser()), target)
     network.label_shares()  # A network too dense to sum out is refused now, not at first use.
-    labels = network.layout.labels
-    fixed_prior = None if class_prior is None else prior_vector(class_prior, labels)
-    no_rows = np.zeros(len(labels), dtype=np.int64)
-    return Fit(FitRecord(KnownNetwork(), network, Options(draws=1, chains=1), no_rows, fixed_prior))
+    return _given(
+        KnownNetwork(), network, None if class_prior is None else prior_vector(class_prior, network.layout.labels)
+    )
+
+
+def _given(density: Density, posterior: Posterior, fixed_prior: np.ndarray | None) -> Fit:
+    no_rows = np.zeros(posterior.layout.n_labels, dtype=np.int64)
+    return Fit(FitRecord(density, posterior, Options(draws=1, chains=1), no_rows, fixed_prior))

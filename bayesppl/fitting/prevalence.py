@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from ..densities import ScoresDraws, require
 from ..errors import InputError
 from ..progress import track
 from .record import FitRecord
 
+#: 400 replicates leave 20 beyond each end of a 90% interval. `_MOST_STEPS` caps Newton's method.
 _REPLICATES = 400
 _MOST_STEPS = 200
 
@@ -24,7 +26,9 @@ def estimate_shares(record: FitRecord, values: np.ndarray, log_density: np.ndarr
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)
     replicates = []
     for at in track(range(_REPLICATES), "Estimating the class prior", show=record.options.progress):
-        scores = posterior.log_density_draws(values, draws[at : at + 1])[0] if posterior.n_draws > 1 else log_density
+        scores = log_density
+        if posterior.n_draws > 1:
+            scores = require(posterior, ScoresDraws).log_density_draws(values, draws[at : at + 1])[0]
         replicates.append(
             _best_shares(scores, rng.exponential(np.ones(n_rows)), rng.exponential(np.ones(n_labels)), best)
         )

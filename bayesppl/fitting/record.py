@@ -9,12 +9,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Layout, Rows, RowSketch, hash_rows, prior_vector, require_classes
-from ..densities import Density, Options, Posterior, SummarisedDensity, density_state
-from ..errors import InputError, UnsupportedError, warn
+from ..data import Layout, Overlap, Rows, RowSketch, as_frame, hash_rows, prior_vector, require_classes
+from ..densities import (
+    Density,
+    ModelsLabel,
+    Options,
+    Posterior,
+    Summarised,
+    SummarisedDensity,
+    density_state,
+    identity_of,
+    learned_posterior,
+    posterior_from,
+    require,
+    statistics_of,
+)
+from ..errors import InputError, UnsupportedError
+from ..notices import Notice, notify
 from ..prediction import LabelShares
 from ..storage import Flattened
-from ..wording import listed
+from ..wording import listed, spelled
+
+
+@dataclass(frozen=True)
+class StillLeftOut(Notice):
+    def message(self) -> str:
+        return (
+            f"Column {listed(self.columns)} was empty in training, so it stays left out. To use it, fit again on all "
+            "rows."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +68,23 @@ class FitRecord:
     def shares(self) -> LabelShares:
         if self.fixed_prior is not None:
             return LabelShares(self.fixed_prior, fixed=True)
-        if (own := self.posterior.label_shares()) is not None:
+        if isinstance(self.posterior, ModelsLabel) and (own := self.posterior.label_shares()) is not None:
             return LabelShares(own, self.posterior.label_share_draws if self.posterior.n_draws else None)
         if self.options.estimate != "posterior":
             return LabelShares(self.label_counts / self.n_rows)
         return LabelShares((self.label_counts + 1) / (self.n_rows + self.layout.n_labels), self._share_draws)
+
+    def shares_under(self, class_prior: Any) -> LabelShares:
+        """For a user's argument `class_prior`, which may be None."""
+        return (
+            self.shares
+            if class_prior is None
+            else LabelShares(prior_vector(class_prior, self.layout.labels), fixed=True)
+        )
+
+    def frame_of(self, data: Any) -> pd.DataFrame:
+        """A user's new rows. An array's columns are the fit's, in order."""
+        return as_frame(data, names=self.layout.named("feature", "covariate"))
 
     def _share_draws(self) -> np.ndarray:
         # A stream of its own, independent of the density's draws from the same seed.
@@ -61,8 +96,8 @@ class FitRecord:
         if self.saved_fingerprint is not None:
             return self.saved_fingerprint
         kept = None if self.rows is None else [self.rows.values, self.rows.y]
-        content = [density_state(self.density), self.layout.to_json(), self.options.estimate, self.fixed_prior]
-        flat = Flattened.of([*content, self.label_counts, kept, self.posterior.identity()])
+        content = [density_state(self.density), self.layout.state(), self.options.estimate, self.fixed_prior]
+        flat = Flattened.of([*content, self.label_counts, kept, identity_of(self.posterior)])
         digest = hashlib.sha256(json.dumps(flat.outline).encode())
         draws = [variable.values for tree in flat.trees for variable in tree["posterior"].data_vars.values()]
         for array in [*flat.arrays, *draws]:
@@ -73,8 +108,8 @@ class FitRecord:
 def train(density: Density, rows: Rows, options: Options, fixed_prior: np.ndarray | None) -> FitRecord:
     if not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
-    posterior = density._posterior(rows, options)
-    kept = None if posterior.statistics is not None else rows
+    posterior = learned_posterior(density, rows, options)
+    kept = None if isinstance(posterior, Summarised) else rows
     return FitRecord(density, posterior, options, rows.label_counts, fixed_prior, kept, RowSketch.of(hash_rows(rows)))
 
 
@@ -84,9 +119,9 @@ def extend(record: FitRecord, frame: pd.DataFrame, class_prior: Any) -> FitRecor
         raise UnsupportedError("Known parameters have nothing to learn. Use bp.fit with a family such as bp.Gaussian.")
     if len(frame) == 0:
         raise InputError("The table has no rows to learn from.")
-    layout, density, statistics = record.layout, record.density, record.posterior.statistics
+    layout, density = record.layout, record.density
     if filled := [name for name in layout.empty if name in frame and frame[name].notna().any()]:
-        warn(f"Column {listed(filled)} was empty in training, so it stays left out. To use it, fit again on all rows.")
+        notify(StillLeftOut(columns=tuple(filled)))
     new = layout.widened_by(frame).rows(frame)
     wider = new.layout
     if wider.labels != layout.labels:
@@ -95,17 +130,31 @@ def extend(record: FitRecord, frame: pd.DataFrame, class_prior: Any) -> FitRecor
     if fixed_prior is not None and len(fixed_prior) != wider.n_labels:
         added = [label for label in wider.labels if label not in layout.labels]
         raise InputError(
-            f"The rows add the label {listed(added)}, which the fixed class prior lacks. Pass class_prior to update."
+            f"The rows add the label {listed(added)}, which the fixed class prior lacks. "
+            f"{spelled('Pass class_prior to update', 'Pass --class-prior')}."
         )
     if record.rows is not None:
         return replace(
             train(density, record.rows.followed_by(new), record.options, fixed_prior), reading=record.reading
         )
     assert isinstance(density, SummarisedDensity)
-    assert statistics is not None
-    merged = statistics.widened(layout, wider).merged(density._statistics(new))
+    merged = require(record.posterior, Summarised).statistics.widened(layout, wider).merged(statistics_of(density, new))
     counts = new.label_counts
     counts[layout.label_positions(wider)] += record.label_counts
     sketch = record.sketch.merged(RowSketch.of(hash_rows(new)))
-    posterior = density._posterior_from(merged, wider, record.options)
+    posterior = posterior_from(density, merged, wider, record.options)
     return FitRecord(density, posterior, record.options, counts, fixed_prior, None, sketch, record.reading)
+
+
+def training_overlap(record: FitRecord, rows: Rows) -> Overlap | None:
+    if not len(record.sketch.smallest):
+        return None
+    sketch = record.sketch
+    context = np.array([column.role == "context" for column in record.layout.columns])
+    if context.any() and record.rows is not None:  # Judged rows are encoded without those columns.
+        sketch = RowSketch.of(hash_rows(replace(record.rows, values=np.where(context, np.nan, record.rows.values))))
+    overlap = Overlap.of("training", sketch, record.n_rows, hash_rows(rows))
+    # Two halves of one table have the same number of rows too, but seldom of each label.
+    if overlap.by_chance > 0.9 and not np.array_equal(rows.label_counts, record.label_counts):
+        return replace(overlap, reused=False)
+    return overlap

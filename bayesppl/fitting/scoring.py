@@ -6,20 +6,28 @@ import numpy as np
 import pandas as pd
 
 from ..data import Rows
-from ..densities import Posterior
-from ..errors import InputError, MissingCellError, UndefinedRowError, warn
+from ..densities import Posterior, RanksTypicality, ScoresDraws, parameter_count, require
+from ..errors import InputError, MissingCellError, UndefinedRowError
+from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_of
-from ..prediction import LabelShares, Prediction
+from ..prediction import Prediction
 from ..progress import track
 from ..wording import listed
-from .overlap import training_overlap
-from .record import FitRecord
+from .record import FitRecord, training_overlap
 
 #: Real tables hold a few duplicated records, which say nothing about how the rows were split.
 _TELLING_SHARE = 0.2
 #: Draws × parameters that can be made in a second or so.
 _MOST_PARAMETERS_DRAWN = 10_000_000
 _FEWEST_DRAWS = 50
+
+
+@dataclass(frozen=True)
+class CannotIntegrateOut(Notice):
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        return f"The density cannot integrate out {listed(self.columns)}, so the weight of evidence there is NaN."
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +37,9 @@ class ScoredRows:
     record: FitRecord
     values: np.ndarray
     #: `values` may be a view of this frame. While it lives, pandas copies before the user's next edit.
-    frame: pd.DataFrame | None
+    frame: pd.DataFrame | None = None
+    #: The positions of the draws to use, if not all.
+    some_draws: np.ndarray | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -37,36 +47,25 @@ class ScoredRows:
 
     @property
     def n_draws(self) -> int:
-        return self.record.posterior.n_draws
+        return self.record.posterior.n_draws if self.some_draws is None else len(self.some_draws)
 
     @property
     def show_progress(self) -> bool:
-        return self.record.options.progress
+        return self.record.options.progress and self.some_draws is None
 
     def log_density_draws(self, rows: slice) -> np.ndarray:
-        return self.record.posterior.log_density_draws(self.values[rows], np.arange(self.n_draws))
+        draws = np.arange(self.n_draws) if self.some_draws is None else self.some_draws
+        return require(self.record.posterior, ScoresDraws).log_density_draws(self.values[rows], draws)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(len(self.values))
         for rows in track(blocks(len(typicality), posterior.affordable_rows), "Typicality", show=self.show_progress):
-            typicality[rows] = posterior.typicality(self.values[rows]).max(axis=1)
+            typicality[rows] = require(posterior, RanksTypicality).typicality(self.values[rows]).max(axis=1)
         return typicality
 
     def share_trained_on(self, y: np.ndarray) -> float:
         overlap = training_overlap(self.record, Rows(self.record.layout, self.values, y))
         return overlap.share if overlap is not None and overlap.reused and overlap.share >= _TELLING_SHARE else 0.0
-
-
-def predict_encoded(
-    record: FitRecord,
-    values: np.ndarray,
-    index: pd.Index,
-    shares: LabelShares,
-    frame: pd.DataFrame | None = None,
-    indexed: bool = True,
-) -> Prediction:
-    scores = checked_log_density(record, values, index)
-    return Prediction(index, record.layout.labels, scores, shares, ScoredRows(record, values, frame), indexed)
 
 
 def checked_log_density(record: FitRecord, values: np.ndarray, index: pd.Index | None = None) -> np.ndarray:
@@ -92,35 +91,26 @@ def checked_log_density(record: FitRecord, values: np.ndarray, index: pd.Index |
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _SomeDraws(ScoredRows):
-    draws: np.ndarray
-
-    @property
-    def n_draws(self) -> int:
-        return len(self.draws)
-
-    @property
-    def show_progress(self) -> bool:
-        return False
-
-    def log_density_draws(self, rows: slice) -> np.ndarray:
-        return self.record.posterior.log_density_draws(self.values[rows], self.draws)
-
-
 def affordable_draws(posterior: Posterior, most: int) -> np.ndarray:
     """The positions of at most so many draws, and fewer where each holds very many parameters."""
     return posterior.spaced_draws(
-        min(most, max(_FEWEST_DRAWS, _MOST_PARAMETERS_DRAWN // (posterior.parameter_count + 1)))
+        min(most, max(_FEWEST_DRAWS, _MOST_PARAMETERS_DRAWN // (parameter_count(posterior) + 1)))
     )
 
 
-def thinned(record: FitRecord, values: np.ndarray, prediction: Prediction, draws: np.ndarray) -> Prediction:
-    """The prediction of these values, with the same probabilities but only these draws behind it."""
-    every = prediction._shares.draws
-    shares = prediction._shares if every is None else replace(prediction._shares, draws=lambda: every()[draws])
-    source = _SomeDraws(record, values, None, draws)
-    return Prediction(prediction._index, prediction.labels, prediction._log_density, shares, source)
+def scored(
+    record: FitRecord,
+    values: np.ndarray,
+    index: pd.Index,
+    log_density: np.ndarray | None = None,
+    most_draws: int | None = None,
+) -> Prediction:
+    """The prediction of encoded rows, whose `log_density` may be known. A picture or a summary needs only few draws."""
+    log_density = checked_log_density(record, values, index) if log_density is None else log_density
+    shares, draws = record.shares, None if most_draws is None else affordable_draws(record.posterior, most_draws)
+    if draws is not None and (every := shares.draws) is not None:
+        shares = replace(shares, draws=lambda: every()[draws])
+    return Prediction(index, record.layout.labels, log_density, shares, ScoredRows(record, values, None, draws))
 
 
 def weights_of_evidence(
@@ -144,7 +134,7 @@ def weights_of_evidence(
         hidden[:, at] = values[:, at]
         weights[np.isnan(values[:, at]), slot] = 0.0
     if needed:
-        warn(f"The density cannot integrate out {listed(needed)}, so the weight of evidence there is NaN.")
+        notify(CannotIntegrateOut(columns=tuple(needed)))
     return weights
 
 

@@ -3,43 +3,51 @@
 import numpy as np
 
 from ..decisions import SimulatedRows
+from ..densities import Simulates, require
 from ..errors import UnsupportedError
 from .record import FitRecord
 from .scoring import checked_log_density
 
+#: The simulated numbers that are held at once (160 MB), and the rows a label in a trial for a small discrete problem.
 _MOST_NUMBERS = 20_000_000
 _TRIAL_ROWS = 5000
 
 
-def simulate_scored(record: FitRecord, seed: int, at_least: int) -> SimulatedRows:
-    layout = record.layout
-    most, rng = _rows_per_label(record, at_least), np.random.default_rng(seed)
-    # A small discrete problem shows all its rows in a short trial.
-    for size in [_TRIAL_ROWS, most] if most > 10 * _TRIAL_ROWS else [most]:
-        y = np.repeat(np.arange(layout.n_labels), size)
-        values = record.posterior.simulate(y, rng)
-        if (exact := _enumerated(record, values)) is not None:
-            return exact
-    return SimulatedRows(layout.decode(values), checked_log_density(record, values), y, np.full(len(y), 1 / size))
+class FitSimulation:
+    """A fit as the `Simulation` that rules ask for."""
 
+    def __init__(self, record: FitRecord) -> None:
+        self._record, self.labels, self.class_prior = record, record.layout.labels, record.shares.mean
+        self.fingerprint = record.fingerprint
 
-def simulate_by_draw(record: FitRecord, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
-    posterior, rng = record.posterior, np.random.default_rng(seed)
-    if not posterior.n_draws:
-        raise UnsupportedError(
-            'A posterior probability needs draws, which a plug-in estimate lacks. Fit with estimate="posterior", '
-            "or calibrate on held-out rows."
+    def rows(self, at_least: int, seed: int) -> SimulatedRows:
+        record, layout = self._record, self._record.layout
+        most, rng = _rows_per_label(record, at_least), np.random.default_rng(seed)
+        # A small discrete problem shows all its rows in a short trial.
+        for size in [_TRIAL_ROWS, most] if most > 10 * _TRIAL_ROWS else [most]:
+            y = np.repeat(np.arange(layout.n_labels), size)
+            values = require(record.posterior, Simulates).simulate(y, rng)
+            if (exact := _enumerated(record, values)) is not None:
+                return exact
+        return SimulatedRows(layout.decode(values), checked_log_density(record, values), y, np.full(len(y), 1 / size))
+
+    def rows_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
+        record, posterior, rng = self._record, self._record.posterior, np.random.default_rng(seed)
+        if not posterior.n_draws:
+            raise UnsupportedError(
+                'A posterior probability needs draws, which a plug-in estimate lacks. Fit with estimate="posterior", '
+                "or calibrate on held-out rows."
+            )
+        draws = posterior.spaced_draws(n_draws)
+        size = max(at_least, 2 * _rows_per_label(record, 0) // len(draws))
+        chunks = np.array_split(
+            draws, min(len(draws), 1 + len(draws) * size * len(record.layout.columns) // _MOST_NUMBERS)
         )
-    draws = posterior.spaced_draws(n_draws)
-    size = max(at_least, 2 * _rows_per_label(record, 0) // len(draws))
-    chunks = np.array_split(draws, min(len(draws), 1 + len(draws) * size * len(record.layout.columns) // _MOST_NUMBERS))
-    scores = [
-        checked_log_density(
-            record, np.concatenate([posterior.simulate(np.full(size, label), rng, int(draw)) for draw in chunk])
-        )
-        for chunk in chunks
-    ]
-    return np.concatenate(scores).reshape(len(draws), size, -1)
+        simulate, y = require(posterior, Simulates).simulate, np.full(size, label)
+        scores = [
+            checked_log_density(record, np.vstack([simulate(y, rng, int(draw)) for draw in some])) for some in chunks
+        ]
+        return np.concatenate(scores).reshape(len(draws), size, -1)
 
 
 def _rows_per_label(record: FitRecord, at_least: int) -> int:

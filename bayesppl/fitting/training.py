@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from ..data import (
     Layout,
     Rows,
     RowSketch,
+    Unusable,
     aligned,
     as_frame,
     by_position,
@@ -22,16 +23,36 @@ from ..data import (
     hash_rows,
     prior_vector,
     require_classes,
-    unusable_columns,
 )
-from ..densities import Density, Options, Statistics, SummarisedDensity
-from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count, warn
-from ..wording import listed
-from .fit import Fit
+from ..densities import (
+    Density,
+    Options,
+    Statistics,
+    SummarisedDensity,
+    posterior_from,
+    require_supported,
+    screened_out,
+    statistics_of,
+    typed_columns,
+)
+from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
+from ..notices import Notice, notify
+from ..wording import spelled
+from .fit import Fit, diagnosed_fit
 from .record import FitRecord, train
 
+#: The rows of a Dask frame that type its columns, and the partitions' summaries that one task merges.
 _SAMPLE_ROWS = 5000
 _MERGED_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class LeftOutColumns(Notice):
+    reasons: tuple[Unusable, ...]
+
+    def message(self) -> str:
+        each = "; ".join(f"{name!r} ({why.value})" for name, why in zip(self.columns, self.reasons, strict=True))
+        return f"Left out: {each}. To use such a column, name it in {spelled('features', '--features')}."
 
 
 def fit(
@@ -72,6 +93,18 @@ def fit(
     progress : bool
         Show a bar while sampling, and later while scoring, when these are slow.
 
+    Returns
+    -------
+    Fit
+        Its `notices` hold what fitting warned of, such as columns left out, or problems in the sampling.
+
+    Raises
+    ------
+    InputError
+        If the target is no label, a cell is invalid, or the job is over a limit.
+    UnsupportedError
+        If the family lacks the estimate or the sampler, or cannot fit a Dask frame.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -79,47 +112,34 @@ def fit(
     >>> fit.labels
     (0, 1, 2)
     """
-    options = checked_options(density, estimate, sampler, draws, tune, chains, seed, progress)
-    if type(data).__module__.startswith("dask"):
-        return Fit(train_on_partitions(density, data, target, features, class_prior, options))._announced()
+    options = checked_options(density, seed, Options(estimate, sampler, draws, tune, chains, progress=progress))
+    learn = _train_on_partitions if type(data).__module__.startswith("dask") else _train_in_memory
+    return diagnosed_fit(lambda: learn(density, data, target, features, class_prior, options))
+
+
+def _train_in_memory(
+    density: Density, data: Any, target: Any, features: Sequence[str] | None, class_prior: Any, options: Options
+) -> FitRecord:
     rows = training_rows(density, data, target, features)
-    fixed_prior = None if class_prior is None else prior_vector(class_prior, rows.layout.labels)
-    return Fit(train(density, rows, options, fixed_prior))._announced()
+    return train(density, rows, options, None if class_prior is None else prior_vector(class_prior, rows.layout.labels))
 
 
-def checked_options(
-    density: Any,
-    estimate: str = "posterior",
-    sampler: str = "auto",
-    draws: int = 1000,
-    tune: int = 1000,
-    chains: int = 4,
-    seed: int | None = None,
-    progress: bool = True,
-) -> Options:
+def checked_options(density: Any, seed: int | None, given: Options) -> Options:
     if not isinstance(density, Density):
         if isinstance(density, type) and issubclass(density, Density):
             raise InputError(f"density is the class {density.__name__}; call it: bp.{density.__name__}().")
         hint = "Put @bp.density above the function." if callable(density) else "The order is (density, data, target)."
         raise InputError(f"density is a {type(density).__name__}, not a density such as bp.Gaussian(). {hint}")
-    require_choice("estimate", estimate, ("posterior", "mle", "unbiased"))
-    require_choice("sampler", sampler, ("auto", "nuts"))
-    for name, value, least in (("draws", draws, 1), ("tune", tune, 0), ("chains", chains, 1)):
-        require_count(name, value, least)
-    if seed is not None:
-        require_count("seed", seed, 0)
-    if estimate != "posterior" and not density._has_plug_ins:
-        raise UnsupportedError(
-            f"{density!r} has no {estimate!r} estimate; conjugate families such as bp.Gaussian and bp.NaiveBayes do. "
-            'Use estimate="posterior".'
-        )
-    if sampler == "nuts" and estimate != "posterior":
-        raise InputError(f'estimate={estimate!r} takes no draws, so sampler="nuts" does not apply. Drop one of them.')
-    if sampler == "nuts" and not density._has_model:
-        raise UnsupportedError(f'{density!r} is no single PyMC model, so NUTS cannot sample it. Use sampler="auto".')
+    require_choice("estimate", given.estimate, ("posterior", "mle", "unbiased"))
+    require_choice("sampler", given.sampler, ("auto", "nuts"))
     # An unseeded fit still records a seed, so that its answers repeat.
-    seed = secrets.randbits(31) if seed is None else int(seed)
-    return Options(estimate, sampler, int(draws), int(tune), int(chains), seed, bool(progress))
+    counts = {"draws": given.draws, "tune": given.tune, "chains": given.chains}
+    counts["seed"] = secrets.randbits(31) if seed is None else seed
+    for name, count in counts.items():
+        require_count(name, count, 1 if name in ("draws", "chains") else 0)
+    require_supported(density, given.estimate, given.sampler)
+    draws, tune, chains, seed = map(int, counts.values())
+    return replace(given, draws=draws, tune=tune, chains=chains, seed=seed, progress=bool(given.progress))
 
 
 def labelled_frame(data: Any, target: Any) -> tuple[pd.DataFrame, str]:
@@ -148,24 +168,24 @@ def training_rows(density: Density, data: Any, target: Any, features: Sequence[s
 def layout_of(
     density: Density, frame: pd.DataFrame, target: str, features: Sequence[str] | None, labels: tuple[Any, ...]
 ) -> Layout:
-    left_out: dict[str, str] = {}
+    left_out: dict[str, Unusable] = {}
     if features is None:
         names = [name for name in frame.columns if name != target]
-        if density._screens_columns:
-            left_out = unusable_columns(frame[names])
+        left_out = screened_out(density, frame[names])
         names = [name for name in names if name not in left_out]
     else:
         wanted = [features] if isinstance(features, str) else features
         names = list(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
         if target in names:
             raise InputError(f"features includes the target {target!r}. Take it out.")
-    notice = "; ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
+    notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
     if not names:
-        raise InputError(f"There is no column to learn from besides the target {listed([target])}. {notice}".strip())
+        why = f" {notice}" if left_out else ""
+        raise InputError(f"There is no column to learn from besides the target {target!r}.{why}")
     if left_out:
-        warn(f"Left out: {notice}. To use such a column, name it in features.")
-    empty = tuple(name for name, reason in left_out.items() if reason == "empty")
-    return Layout(density._columns(frame[names], frame[target]), target, labels, str(frame[target].dtype), empty)
+        notify(notice)
+    empty = tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY)
+    return Layout(typed_columns(density, frame[names], frame[target]), target, labels, str(frame[target].dtype), empty)
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,14 +197,14 @@ class _PartitionSummary:
     @classmethod
     def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout) -> Self:
         rows = layout.rows(as_frame(partition))
-        return cls(density._statistics(rows), rows.label_counts, RowSketch.of(hash_rows(rows)))
+        return cls(statistics_of(density, rows), rows.label_counts, RowSketch.of(hash_rows(rows)))
 
     def merged(self, other: Self) -> Self:
         counts = self.label_counts + other.label_counts
         return type(self)(self.statistics.merged(other.statistics), counts, self.sketch.merged(other.sketch))
 
 
-def train_on_partitions(
+def _train_on_partitions(
     density: Density, data: Any, target: Any, features: Sequence[str] | None, class_prior: Any, options: Options
 ) -> FitRecord:
 
@@ -206,7 +226,7 @@ def train_on_partitions(
     )
     require_classes(target, layout.labels, summary.label_counts.sum(), layout.label_dtype)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)
-    posterior = density._posterior_from(summary.statistics, layout, options)
+    posterior = posterior_from(density, summary.statistics, layout, options)
     return FitRecord(density, posterior, options, summary.label_counts, fixed_prior, sketch=summary.sketch)
 
 

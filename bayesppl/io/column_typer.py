@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,28 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..data import Column, numeric_cells, text_of, unusable_columns
-from ..errors import InputError, warn
-from ..wording import listed, option
+from ..data import FEW_NUMBERS, Column, are_numbers, numeric_cells, text_of, unusable_columns
+from ..errors import InputError
+from ..notices import Notice, notify
+from ..wording import listed, option, spelled
 from .reading import MISSING, PointWatch, as_floats, cleaned, folded, matches, other_marks, plain_numbers
 from .table_file import Block, TableFile, is_text
 
 _TRUE, _FALSE = "(?i)^true$", "(?i)^false$"
 COLUMN_KINDS = ("numeric", "categorical", "text")
-#: Up to this many distinct whole numbers may be levels, as in 2, 3, 4, 5more.
-FEW_NUMBERS = 12
 _DIGITS = r"[-+]?\d[\d.,' ]*"
 #: A number with a currency sign, a percent sign, or an accountant's minus.
 _DECORATED = rf"^(-?[$€£¥₹] ?{_DIGITS}|{_DIGITS}[\s\x{{a0}}]?[$€£¥₹%]|\([$€£¥₹]?{_DIGITS}\)|{_DIGITS}-)$"
 _WITH_UNIT = re.compile(rf"{_DIGITS}\s?([^\d\s]{{1,8}})")
+
+
+@dataclass(frozen=True)
+class Respelled(Notice):
+    texts: tuple[str, ...]
+    levels: tuple[Any, ...]
+
+    def message(self) -> str:
+        return f"Column {listed(self.columns)} holds {listed(self.texts)}, read as the fit's {listed(self.levels)}."
 
 
 class ColumnTyper:
@@ -63,9 +72,8 @@ class ColumnTyper:
         if kind is None and present.any() and (matches(cells, _TRUE) | matches(cells, _FALSE))[present].all():
             truths = pd.Series(matches(cells, _TRUE), rows)
             return truths if present.all() else truths.astype("boolean").where(present)
-        if kind is None and holds_numbers(cells.drop_null(), values[present]):
-            stored_as_levels = self._typed and 0 < len(pc.unique(cells.drop_null())) <= FEW_NUMBERS
-            kind = None if stored_as_levels else "numeric"
+        if kind is None and _holds_numbers(cells.drop_null(), values[present], self._typed):
+            kind = "numeric"
         if kind == "numeric":
             self._require_numbers(name, cells, values, rows, None)
             return self._narrowed(cells, values, rows)
@@ -75,8 +83,8 @@ class ColumnTyper:
             codes = np.where(present, np.searchsorted(levels, values), -1)
             return pd.Series(pd.Categorical.from_codes(codes, levels), rows)
         encoded = cells.dictionary_encode()
-        spelled = pa.array(map(cleaned, encoded.dictionary.to_pylist()), pa.large_string())
-        texts = pd.Series(spelled.take(encoded.indices), rows, "str", name)
+        by_text = pa.array(map(cleaned, encoded.dictionary.to_pylist()), pa.large_string())
+        texts = pd.Series(by_text.take(encoded.indices), rows, "str", name)
         if kind == "categorical" or (kind is None and not unusable_columns(texts.to_frame())):
             texts = one_spelling(texts, self._reading.case)
         return texts.astype("category") if kind == "categorical" else texts
@@ -140,23 +148,15 @@ class ColumnTyper:
         return pd.Series(values, rows)
 
 
-def holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
+def _holds_numbers(cells: pa.Array, values: np.ndarray, stored_as_text: bool) -> bool:
     """Whether the cells that are present are meant as numbers, even if some are not. `values` is NaN for those."""
-    is_text = np.isnan(values)
-    if not is_text.any():
-        return not _are_codes(cells)
-    texts, numbers = cells.filter(is_text), values[~is_text]
-    distinct, n_numbers = pc.unique(texts), len(np.unique(numbers))
-    if other_marks(distinct) or matches(distinct, _DECORATED).mean() > 0.9 or _share_a_unit(distinct):
-        return True
-    if len(texts) >= len(numbers) and len(distinct) >= n_numbers:
+    if stored_as_text and 0 < len(pc.unique(cells)) <= FEW_NUMBERS:
         return False
-    if len(texts) > len(cells) / 10 and len(distinct) > max(20, n_numbers / 10):
-        return False  # Codes, some of which have no letter.
-    few_levels = n_numbers <= min(FEW_NUMBERS, len(numbers) / 2) and (numbers == np.round(numbers)).all()
-    # A level is a word that recurs; a dash or a spreadsheet's #VALUE! stands for a missing number.
-    common = len(texts) >= max(2 * len(distinct), len(cells) / 20)
-    return not (few_levels and common and matches(distinct, r"^[^#]*[\pL\d]").all())
+    if not len(words := pc.unique(cells.filter(np.isnan(values)))):
+        return not _are_codes(cells)
+    if other_marks(words) or matches(words, _DECORATED).mean() > 0.9 or _share_a_unit(words):
+        return True
+    return are_numbers(cells.filter(np.isnan(values)).to_pandas(), values[~np.isnan(values)])
 
 
 def _are_codes(cells: pa.Array) -> bool:
@@ -186,7 +186,9 @@ def stray_text_error(name: str, texts: pa.Array, rows: np.ndarray, *, settled: b
     else:
         advice = f"Correct the cell, or if it means missing, pass {option('na', first[:40])}."
     if not settled:
-        advice += f' If the column holds categories, pass --kind "{name}=categorical" (kinds= in Python).'
+        advice += (
+            f' If the column holds categories, pass --kind "{name}=categorical"{spelled(" (kinds= in Python)", "")}.'
+        )
     return InputError(f"Column {name!r} holds numbers, but row {rows[0]:,} has {first[:80]!r}{more}. {advice}")
 
 
@@ -221,9 +223,9 @@ def as_levels(
     numeric = not any(isinstance(level, str) for level in levels)
     found, respelled = [], {}
     for text, number in zip(texts, numbers.tolist(), strict=True):
-        spelled = text_of(text if np.isnan(number) or text in exact else number)
-        if text in exact or spelled in exact:
-            found.append(exact[text if text in exact else spelled])
+        by_text = text_of(text if np.isnan(number) or text in exact else number)
+        if text in exact or by_text in exact:
+            found.append(exact[text if text in exact else by_text])
         elif len(alike.get(folded(text), ())) == 1:
             respelled[text] = alike[folded(text)][0]
             found.append(respelled[text])
@@ -237,5 +239,5 @@ def as_levels(
         else:
             found.append(text)
     if respelled and case is None:
-        warn(f"Column {name!r} holds {listed(respelled)}, read as the fit's {listed(respelled.values())}.")
+        notify(Respelled(tuple(respelled), tuple(respelled.values()), columns=(name,)))
     return found

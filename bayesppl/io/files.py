@@ -11,8 +11,7 @@ import pandas as pd
 from ..errors import InputError, require_choice
 from ..storage import PathLike
 from .column_typer import COLUMN_KINDS, ColumnTyper
-from .grid_file import GridFile
-from .header_and_totals import TOTAL_WORD
+from .grid_file import TOTAL_WORD, GridFile
 from .reading import TWO_WAY, Reading, cleaned
 from .table_file import ParquetFile, TableFile
 
@@ -60,6 +59,16 @@ def read_table(
         What means missing, besides an empty cell, `?`, `NA`, `N/A`, `NaN` and `NULL`.
     kinds : mapping, optional
         `{column: "numeric" | "categorical" | "text"}`, where the cells would suggest otherwise.
+
+    Returns
+    -------
+    DataFrame
+        With typed columns, and rows numbered from 0.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, or could be read in two ways.
 
     Examples
     --------

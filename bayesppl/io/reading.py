@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import InputError, require_choice, require_count, warn
-from ..wording import option
+from ..errors import InputError, require_choice, require_count
+from ..notices import Notice, notify
+from ..wording import listed, option
 
 #: "None" and "unknown" are not here: they are real levels in many tables.
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -141,6 +142,18 @@ def _advice(decimal: str, thousands: str | None) -> str:
     return f"If it has {mark} and a thousands separator, pass {both}."
 
 
+@dataclass(frozen=True)
+class AmbiguousPoint(Notice):
+    text: str
+    row: int
+
+    def message(self, doubt: str = "which was read as a fraction, but the point may separate thousands") -> str:
+        return (
+            f"Column {listed(self.columns)} holds {self.text!r} in row {self.row:,}, {doubt}. "
+            f"Pass {option('thousands', '.')} if it does, or {option('decimal', '.')} if not."
+        )
+
+
 @dataclass
 class PointWatch:
     """Follows a file's numbers, to say at its end whether a point as in 1.234 might have separated thousands."""
@@ -149,7 +162,7 @@ class PointWatch:
     semicolons: bool
     #: Some cell, such as 0.25, shows that the point is a decimal mark.
     settled: bool
-    _first: dict[str, str] = field(default_factory=dict)
+    _first: dict[str, AmbiguousPoint] = field(default_factory=dict)
     _with_whole_numbers: set[str] = field(default_factory=set)
 
     def see(self, name: str, cells: pa.Array, rows: np.ndarray, *, whole: bool = False) -> None:
@@ -160,16 +173,14 @@ class PointWatch:
         self.settled = bool((pointed & ~two_way).any())
         if two_way.any():
             at = int(two_way.argmax())
-            self._first.setdefault(name, f"Column {name!r} holds {cells[at].as_py()!r} in row {rows[at]:,}")
+            self._first.setdefault(name, AmbiguousPoint(cells[at].as_py(), int(rows[at]), columns=(name,)))
         if whole or matches(cells, r"^[-+]?[1-9]\d{0,2}$").any():
             self._with_whole_numbers.add(name)
 
     def conclude(self) -> None:
         if self.settled or not self._first:
             return
-        remedy = f"Pass {option('thousands', '.')} if it does, or {option('decimal', '.')} if not."
-        for name, where in self._first.items():
+        for name, point in self._first.items():
             if name in self._with_whole_numbers:
-                raise InputError(f"{where}, which is ambiguous: the point may separate thousands. {remedy}")
-        where = next(iter(self._first.values()))
-        warn(f"{where}. It was read as a fraction, but the point may separate thousands. {remedy}")
+                raise InputError(point.message("which is ambiguous: the point may separate thousands"))
+        notify(next(iter(self._first.values())))

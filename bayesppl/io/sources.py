@@ -4,7 +4,6 @@ import csv
 import datetime
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, require_memory
+from ..notices import ignoring_warnings
 from ..wording import listed, option
 from .reading import Reading
 
@@ -78,7 +78,7 @@ def sheet_rows(path: Path, reading: Reading, preferred: str | None) -> tuple[lis
 
     try:
         with (
-            warnings.catch_warnings(action="ignore"),  # They concern styles and drawings.
+            ignoring_warnings(),  # They concern styles and drawings.
             closing(openpyxl.load_workbook(path, read_only=True)) as book,
         ):
             names = [sheet.title for sheet in book.worksheets]

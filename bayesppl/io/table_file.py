@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 
 from ..data import find_column
 from ..errors import InputError
+from ..numerics import CACHED_NUMBERS
 from ..wording import listed, option
 from .reading import PADDING, Reading, cleaned
 
+#: The rows that are read at a time: enough to outweigh a call of `predict`, and few enough to keep memory flat.
 BLOCK_ROWS = 20_000
-_BLOCK_CELLS = 400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class TableFile(ABC):
 
     @property
     def _block_rows(self) -> int:
-        return max(1, min(BLOCK_ROWS, self._most_rows, _BLOCK_CELLS // len(self.names)))
+        return max(1, min(BLOCK_ROWS, self._most_rows, CACHED_NUMBERS // len(self.names)))
 
     def _require_distinct_names(self) -> None:
         if twice := [name for name, count in Counter(self.names).items() if count > 1]:

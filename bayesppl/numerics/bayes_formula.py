@@ -5,6 +5,7 @@ import numpy as np
 from .compiling import kernel, map_blocks
 from .lanes import lane_exp
 
+#: The rows in one thread's task, and those that are turned on their side together so that the loops vectorise.
 _BLOCK_ROWS = 65536
 _LANES = 256
 
@@ -58,7 +59,8 @@ def log_of(probability: np.ndarray) -> np.ndarray:
         return np.log(probability)
 
 
-def log_mean_exp(values: np.ndarray, axis: int = 0) -> np.ndarray:
-    top = values.max(axis=axis, keepdims=True)
+def log_mean_exp(values: np.ndarray) -> np.ndarray:
+    """Over the first axis."""
+    top = values.max(axis=0, keepdims=True)
     top[~np.isfinite(top)] = 0.0
-    return log_of(np.exp(values - top).mean(axis=axis)) + top.squeeze(axis)
+    return log_of(np.exp(values - top).mean(axis=0)) + top[0]

@@ -16,6 +16,10 @@ from ..progress import track
 
 # Reordering sums lets loops vectorise; these flags still honour NaN and infinity.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+#: The float64 numbers in one block of a job: 32 MB where the aim is to bound memory, and 3 MB where it is to stay in
+#: the processor's cache. Some simulations go a block at a time, so a change also changes their seeded results.
+BLOCK_NUMBERS, CACHED_NUMBERS = 4_000_000, 400_000
+#: A block of `sweep` holds about `_SWEEP_NUMBERS` numbers, in 4 to 1,024 rows. The bar moves every 64 blocks.
 _SWEEP_NUMBERS = 500_000
 _FEWEST_ROWS, _MOST_ROWS = 4, 1024
 _BLOCKS_PER_STEP = 64

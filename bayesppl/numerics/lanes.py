@@ -10,6 +10,7 @@ _LOG_2 = math.log(2)
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+#: The rows that go through a kernel side by side: a multiple of every processor's vector width.
 LANES = 64
 
 

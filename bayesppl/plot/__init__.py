@@ -3,7 +3,7 @@
 from .evaluations import calibration, confusion, error_reject, risk_by_prior, roc
 from .features import class_densities, decision_regions
 from .narrowing import posterior_narrowing
-from .structure import network
+from .networks import network
 
 __all__ = [
     "calibration",

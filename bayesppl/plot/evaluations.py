@@ -6,13 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..data import positions_of
-from ..decisions import MinimaxGame, NeymanPearson, conditional_risk, least_risky
+from ..decisions import MinimaxGame, conditional_risk, describe, least_risky
 from ..errors import InputError
-from ..evaluation import Evaluation, Outcome, overall_reliability
+from ..evaluation import Evaluation, Outcome, outcome_of, overall_reliability
 from ..numerics import log_of, posterior_proba
-from ..wording import listed, short
-from .style import GREY, INK, axes_or_new, colour, finish, in_percent, line_style, name_ticks, outcome_of
+from ..wording import listed, short, stated
+from .style import GREY, INK, axes_or_new, colour, finish, in_percent, line_style, name_ticks
 
+#: More points on a curve would not show, and would swell a report.
 _MOST_POINTS = 600
 #: Rows × actions × labels that are decided again under each class prior.
 _MOST_RISKS = 400_000
@@ -24,6 +25,7 @@ _POINT: dict[str, Any] = {
     "zorder": 4,
     "clip_on": False,
 }
+#: With more labels or actions, a confusion matrix has no room for its counts.
 _MOST_NUMBERED = 20
 
 
@@ -37,10 +39,19 @@ def roc(evaluation: Evaluation, *, label: Any = None, ax: Axes | None = None) ->
         The label to find, against the rest. Of two, it is by default the one that is not a Neyman–Pearson rule's
         `null`, or else the second. Of more, each gets a curve.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If `label` is not one of the labels.
     """
     outcome = outcome_of(evaluation)
-    labels, rule = outcome.labels, outcome.rule._inner
-    other = 1 - rule._null_position(labels) if isinstance(rule, NeymanPearson) else 1
+    labels, mark = outcome.labels, describe(outcome.rule).roc_point
+    other = 1 if mark is None else 1 - _position(mark.negative, labels)
     sought = [_position(label, labels)] if label is not None else [other] if len(labels) == 2 else range(len(labels))
     ax, keys = axes_or_new(ax), []
     ax.plot([0, 1], [0, 1], **_GUIDE)
@@ -55,17 +66,13 @@ def roc(evaluation: Evaluation, *, label: Any = None, ax: Axes | None = None) ->
         own, called = outcome.y == sought[0], outcome.assigned == sought[0]
         reached = [np.average(called[rows], weights=outcome.weight[rows]) for rows in (~own, own)]
         name = "the rule"
-        if isinstance(rule, NeymanPearson) and sought[0] == other:
-            name = "Neyman–Pearson"
+        if mark is not None and sought[0] == other:
+            name = mark.name
             keys.append(
-                (ax.axvline(rule.alpha, color=INK, linestyle="--", linewidth=0.9), f"bound {100 * rule.alpha:.6g}%")
+                (ax.axvline(mark.limit, color=INK, linestyle="--", linewidth=0.9), f"bound {stated(mark.limit)}")
             )
-        keys.append(
-            (
-                ax.plot(*reached, marker="o", color=colour(2), **_POINT)[0],
-                f"{name} ({reached[0]:.1%}, {reached[1]:.1%})",
-            )
-        )
+        (point,) = ax.plot(*reached, marker="o", color=colour(2), **_POINT)
+        keys.append((point, f"{name} ({reached[0]:.1%}, {reached[1]:.1%})"))
     ax.set(xlim=(-0.01, 1), ylim=(0, 1.01))
     in_percent(ax)
     if len(sought) > 1:
@@ -88,6 +95,15 @@ def risk_by_prior(evaluation: Evaluation, *, label: Any = None, ax: Axes | None 
         By default the second of two, or the one that the minimax rule weighs most. The others keep the proportions
         that they have at the minimax point.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If a label has no judged rows.
     """
     outcome = outcome_of(evaluation)
     labels, n_labels = outcome.labels, len(outcome.labels)
@@ -130,6 +146,15 @@ def error_reject(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     ----------
     evaluation : Evaluation
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If `evaluation` is no `Evaluation`.
     """
     outcome = outcome_of(evaluation)
     kept = outcome.possible & (outcome.weight > 0)
@@ -144,12 +169,8 @@ def error_reject(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     shown = shown[decided[shown] >= 0.05]  # The last few rows are noise.
 
     ax = axes_or_new(ax)
-    keys = [
-        (
-            ax.plot((1 - decided[shown]).clip(min=0), error[shown], clip_on=False, **line_style(0))[0],
-            "least certain first",
-        )
-    ]
+    (curve,) = ax.plot((1 - decided[shown]).clip(min=0), error[shown], clip_on=False, **line_style(0))
+    keys = [(curve, "least certain first")]
     if not np.isnan(evaluation.error.value):
         aside = 1 - evaluation.coverage.value
         ax.vlines(aside, evaluation.error.lower, evaluation.error.upper, color=colour(2), clip_on=False)
@@ -189,6 +210,15 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     ----------
     evaluation : Evaluation
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If `evaluation` is no `Evaluation`.
     """
     outcome = outcome_of(evaluation)
     bins = overall_reliability(outcome, evaluation.prob).dropna("bin")
@@ -215,6 +245,15 @@ def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     ----------
     evaluation : Evaluation
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If `evaluation` is no `Evaluation`.
     """
     outcome, counts = outcome_of(evaluation), evaluation.confusion.values
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

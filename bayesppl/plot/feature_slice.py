@@ -1,6 +1,5 @@
 """A line or a plane through the features, on which a fit and a rule can be drawn."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,12 +9,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ..data import Column, find_column, numeric_cells, positions_of
-from ..decisions import Decision, MinError, Rule
+from ..decisions import Decision, Rule, checked_rule, losses_for, taken_actions
+from ..densities import Simulates, require
 from ..errors import InputError, MissingCellError, UnsupportedError
-from ..fitting import Fit, affordable_draws, predict_encoded, thinned
-from ..wording import listed, short
-from .style import name_ticks, require_instance
+from ..fitting import Fit, record_of, scored
+from ..notices import noting
+from ..prediction import FarRows, scores_of
+from ..wording import counted, listed, short
+from .style import name_ticks
 
+#: Enough rows to find a column's 0.2% and 99.8% points.
 _SIMULATED_ROWS = 4000
 
 
@@ -46,27 +49,28 @@ class Span:
 
 
 class FeatureSlice:
-    """Some columns vary. The others are integrated out, or held at a typical value where the density needs them."""
+    """Some columns vary. The others are integrated out, or held at a typical value where the density needs them.
+
+    A picture's corners lie far from the training rows on purpose, so that notice is held back.
+    """
 
     def __init__(self, fit: Fit, rule: Rule | None, features: Sequence[Any] | None, count: int, data: Any) -> None:
-        require_instance(fit, Fit, "bp.fit")
-        self.rule = MinError() if rule is None else rule
-        require_instance(self.rule, Rule, "a call such as bp.MinRisk(loss)")
-        self._record, layout = fit._record, fit._record.layout
-        self._frame = None if data is None else fit._frame(data)
+        self.record, self.rule = record_of(fit), checked_rule(rule)
+        layout = self.record.layout
+        self._frame = None if data is None else self.record.frame_of(data)
         self._known_rows()
         self.spans = [self._span(layout.names.index(name)) for name in _chosen(fit, features, count)]
         self._held: dict[str, Any] = {}
         self._base = self._base_row()
-        self._amounts = {name: self._typical_amount(name) for name in self.rule._loss(fit.labels).columns}
+        self._amounts = {name: self._typical_amount(name) for name in losses_for(self.rule, fit.labels).columns}
 
     @property
     def note(self) -> str:
         """What became of the columns that are not drawn."""
-        hidden = len(self._record.layout.named("feature")) - sum(span.column.role == "feature" for span in self.spans)
+        hidden = len(self.record.layout.named("feature")) - sum(span.column.role == "feature" for span in self.spans)
         hidden -= sum(column.role == "feature" for column in self._held_columns)
         held = [f"{short(name)} = {short(value)}" for name, value in self._held.items()]
-        parts = [f"{hidden:,} other feature{'s' * (hidden > 1)} integrated out"] if hidden else []
+        parts = [f"{counted(hidden, 'other feature')} integrated out"] if hidden else []
         if held:
             parts.append(f"at {', '.join(held)}" if len(held) <= 3 else f"{len(held)} columns held at typical values")
         return "; ".join(parts)
@@ -77,27 +81,20 @@ class FeatureSlice:
         return values
 
     def decide(self, values: np.ndarray) -> Decision:
-        frame = pd.DataFrame(
-            {
-                name: values[:, amount.at] if isinstance(amount, Span) else amount
-                for name, amount in self._amounts.items()
-            },
-            index=pd.RangeIndex(len(values)),
-        )
-        with warnings.catch_warnings():
-            _expect_far_rows()
-            return self.rule.decide(predict_encoded(self._record, values, frame.index, self._record.shares), frame)
+        amounts = {name: values[:, own.at] if isinstance(own, Span) else own for name, own in self._amounts.items()}
+        frame = pd.DataFrame(amounts, index=pd.RangeIndex(len(values)))
+        with noting(hold=FarRows):
+            return self.rule.decide(scored(self.record, values, frame.index), frame)
 
     def stability(self, decision: Decision, values: np.ndarray, most_draws: int) -> np.ndarray:
-        draws = affordable_draws(self._record.posterior, most_draws)
-        few = thinned(self._record, values, decision.prediction, draws)
-        with warnings.catch_warnings():
-            _expect_far_rows()
-            return replace(decision._choice, prediction=few).stability_and_regret[0]
+        scores = scores_of(decision.prediction)
+        few = scored(self.record, values, scores.index, scores.log_density, most_draws)
+        with noting(hold=FarRows):
+            return replace(taken_actions(decision).choice, prediction=few).stability_and_regret[0]
 
     def _known_rows(self) -> None:
         """Rows that say where to look: the user's, the training rows, or simulated ones."""
-        record, layout = self._record, self._record.layout
+        record, layout = self.record, self.record.layout
         #: Each of the user's rows' label position, −1 where it is not known.
         self.y: np.ndarray | None = None
         if self._frame is not None:
@@ -113,18 +110,18 @@ class FeatureSlice:
         else:
             y = np.arange(_SIMULATED_ROWS) % layout.n_labels
             try:
-                self.known = record.posterior.simulate(y, np.random.default_rng(0))
+                self.known = require(record.posterior, Simulates).simulate(y, np.random.default_rng(0))
             except UnsupportedError:
                 raise InputError("This fit cannot say where its rows lie. Pass some of them: data=...") from None
 
     def _cells(self, at: int) -> np.ndarray:
         cells = self.known[:, at][~np.isnan(self.known[:, at])]
         if not len(cells):
-            raise InputError(f"Column {self._record.layout.names[at]!r} is missing in every row. Pass other data.")
+            raise InputError(f"Column {self.record.layout.names[at]!r} is missing in every row. Pass other data.")
         return cells
 
     def _span(self, at: int) -> Span:
-        column = self._record.layout.columns[at]
+        column = self.record.layout.columns[at]
         if column.categorical:
             return Span(column, at, -0.5, column.n_levels - 0.5, True)
         cells = self._cells(at)
@@ -138,12 +135,12 @@ class FeatureSlice:
 
     def _typical(self, at: int) -> float:
         cells = self._cells(at)
-        if self._record.layout.columns[at].categorical:
+        if self.record.layout.columns[at].categorical:
             return float(np.bincount(cells.astype(int)).argmax())
         return float(np.quantile(cells, 0.5, method="nearest"))
 
     def _base_row(self) -> np.ndarray:
-        columns, shown = self._record.layout.columns, [span.at for span in self.spans]
+        columns, shown = self.record.layout.columns, [span.at for span in self.spans]
         probe = np.array(
             [np.nan if column.role == "context" else self._typical_or_nan(at) for at, column in enumerate(columns)]
         )
@@ -165,7 +162,7 @@ class FeatureSlice:
         trial = probe.copy()
         trial[positions] = np.nan
         try:
-            self._record.posterior.log_density(trial[None])
+            self.record.posterior.log_density(trial[None])
         except MissingCellError:
             return False
         probe[:] = trial
@@ -173,13 +170,13 @@ class FeatureSlice:
 
     def _typical_amount(self, name: str) -> Span | float:
         """What a loss that depends on the row gets for this column: an axis, or else the median."""
-        names = self._record.layout.names
+        names = self.record.layout.names
         if drawn := [span for span in self.spans if span.column.name == name and not span.column.categorical]:
             return drawn[0]
         if self._frame is not None:
             cells = self._frame[find_column(self._frame.columns, name, "loss's column")]
             amount = float(pd.Series(numeric_cells(cells, name)).median())
-        elif name in names and not self._record.layout.columns[names.index(name)].categorical:
+        elif name in names and not self.record.layout.columns[names.index(name)].categorical:
             amount = self._typical(names.index(name))
         else:
             raise InputError(f"The loss depends on the column {name!r}, so pass rows that have it: data=...")
@@ -199,8 +196,3 @@ def _chosen(fit: Fit, features: Sequence[Any] | None, count: int) -> list[str]:
             f"This picture needs {count} different features, not {listed(names)}; the fit has {listed(columns)}."
         )
     return names
-
-
-def _expect_far_rows() -> None:
-    """A picture's corners lie far from the training rows on purpose."""
-    warnings.filterwarnings("ignore", "Few draws carry")

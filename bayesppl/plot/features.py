@@ -12,16 +12,19 @@ from matplotlib.patches import Patch
 from scipy import ndimage
 
 from ..data import positions_of
-from ..decisions import Decision, Rule
+from ..decisions import Decision, Rule, describe, taken_actions
+from ..densities import ScoresDraws, require
 from ..errors import require_share
-from ..fitting import Fit, affordable_draws
+from ..fitting import Fit, affordable_draws, record_of
 from ..wording import short
 from .feature_slice import FeatureSlice
 from .style import GREY, INK, axes_or_new, colour, finish, line_style, marker
 
+#: Chosen by eye. For curves: their points, the draws behind a band, and the most thresholds that are marked.
 _POINTS = 301
 _BAND_DRAWS = 400
 _MOST_THRESHOLDS = 20
+#: For regions: the draws behind the band, the rows shown, the fill's opacity, and the most actions left unnamed.
 _REGION_DRAWS = 100
 _MOST_POINTS = 1500
 _TINT = 0.3
@@ -52,25 +55,36 @@ def class_densities(
     prob : float
         The probability inside the bands. A fit without draws has none.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If the feature is unknown, or `data` is needed and not given.
     """
     require_share("prob", prob)
     view = FeatureSlice(fit, rule, None if feature is None else [feature], 1, data)
     (span,) = view.spans
-    posterior, levels = fit._record.posterior, span.column.levels
+    posterior, levels = view.record.posterior, span.column.levels
     x = np.unique(span.values(span.positions(max(_POINTS, 2 * span.column.n_levels))))
     values = view.rows(x)
     decision = view.decide(values)
-    density, band = np.exp(decision.prediction._log_density), None
+    density, band, codes = np.exp(decision.prediction.log_density.values), None, taken_actions(decision).codes
     if posterior.n_draws > 1:
-        drawn = np.exp(posterior.log_density_draws(values, affordable_draws(posterior, _BAND_DRAWS)))
+        drawn = np.exp(
+            require(posterior, ScoresDraws).log_density_draws(values, affordable_draws(posterior, _BAND_DRAWS))
+        )
         band = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
 
     ax = axes_or_new(ax)
     artists = _curves(ax, x, density, band) if levels is None else _bars(ax, x, density, band)
     keys: list[tuple[Artist, Any]] = list(zip(artists, fit.labels, strict=True))
-    changes = np.flatnonzero(np.diff(decision._codes))
+    changes = np.flatnonzero(np.diff(codes))
     if len(changes) <= _MOST_THRESHOLDS:
-        cuts = _thresholds(view, x[changes], x[changes + 1], decision._codes[changes])
+        cuts = _thresholds(view, x[changes], x[changes + 1], codes[changes])
         lines = [ax.axvline(cut, color=INK, linestyle=(0, (4, 3)), linewidth=0.9) for cut in cuts]
         if lines:
             keys.append((lines[0], f"threshold {cuts[0]:.4g}" if len(cuts) == 1 and levels is None else "thresholds"))
@@ -105,7 +119,7 @@ def _thresholds(view: FeatureSlice, below: np.ndarray, above: np.ndarray, action
     (span,) = view.spans
     for _ in range(10 if len(below) else 0):
         middle = (below + above) / 2
-        same = view.decide(view.rows(span.values(middle)))._codes == action_below
+        same = taken_actions(view.decide(view.rows(span.values(middle)))).codes == action_below
         below, above = np.where(same, middle, below), np.where(same, above, middle)
     return (below + above) / 2
 
@@ -144,11 +158,20 @@ def decision_regions(
     prob : float
         The band is where `stability` is below (1 + prob) / 2. A fit without draws has none.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If the features are not two of the fit's, or `data` is needed and not given.
     """
     require_share("prob", prob)
-    view, posterior = FeatureSlice(fit, rule, features, 2, data), fit._record.posterior
+    view, posterior = FeatureSlice(fit, rule, features, 2, data), record_of(fit).posterior
     # Rejecting by stability scores every point under every draw.
-    most = 200 if getattr(view.rule, "min_stability", None) is None else 100
+    most = 100 if describe(view.rule).uses_stability else 200
     side = int(np.clip(np.sqrt(2 * posterior.affordable_rows), 60, most))
     x, y = (span.positions(side) for span in view.spans)
     (across, column), (up, row) = (
@@ -182,9 +205,10 @@ def _fill_regions(ax: Axes, x: np.ndarray, y: np.ndarray, decision: Decision, ce
     positions = positions_of(decision.actions, labels)
     positions[positions < 0] = len(labels) + np.arange((positions < 0).sum())
     # The reject action may also be one that the inner rule takes, so regions go by reason first.
-    aside = (decision._reasons > 0) & (decision._codes >= 0)
-    for code in np.unique(decision._codes[~aside & (decision._codes >= 0)]):
-        inside, tint = ((decision._codes == code) & ~aside)[cell], to_rgba(colour(positions[code]), _TINT)
+    codes = taken_actions(decision).codes
+    aside = (taken_actions(decision).reasons > 0) & (codes >= 0)
+    for code in np.unique(codes[~aside & (codes >= 0)]):
+        inside, tint = ((codes == code) & ~aside)[cell], to_rgba(colour(positions[code]), _TINT)
         ax.contourf(x, y, inside, [0.5, 1.5], colors=[tint])
         if not inside.all():
             ax.contour(x, y, inside, [0.5], colors=[INK], linewidths=0.6)
@@ -193,7 +217,7 @@ def _fill_regions(ax: Axes, x: np.ndarray, y: np.ndarray, decision: Decision, ce
         keys[positions[code]] = (Patch(facecolor=tint), decision.actions[code])
     if aside.any():
         ax.contourf(x, y, aside[cell], [0.5, 1.5], colors="none", hatches=["////"]).set_hatchcolor(GREY)
-        name = decision.actions[decision._codes[aside][0]]
+        name = decision.actions[codes[aside][0]]
         keys["aside",] = (Patch(facecolor="none", edgecolor=GREY, hatch="////"), name)
     return keys
 

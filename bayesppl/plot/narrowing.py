@@ -1,7 +1,7 @@
 """How a parameter's posterior narrows as rows arrive."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,24 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from ..data import as_frame, positions_of
-from ..errors import InputError, UnsupportedError, require_choice, require_count, require_share, warn
-from ..fitting import Diagnostics, Fit, train
+from ..densities import parameters_of
+from ..errors import InputError, UnsupportedError, require_choice, require_count, require_share
+from ..fitting import Diagnostics, Fit, record_of, train
+from ..notices import Notice, SamplingWarning, notify
 from ..progress import track
 from ..wording import listed, short
-from .style import axes_or_new, colour, finish, line_style, require_instance
+from .style import axes_or_new, colour, finish, line_style
 
 _LABEL_DIMS = ("label", "label_")
+
+
+@dataclass(frozen=True)
+class UnsoundSteps(Notice):
+    sizes: tuple[int, ...]
+    category = SamplingWarning
+
+    def message(self) -> str:
+        return f"The sampling had problems with {listed(self.sizes)} rows, so the bands there may be wrong."
 
 
 def posterior_narrowing(
@@ -46,12 +57,22 @@ def posterior_narrowing(
     prob : float
         The probability inside the bands.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    InputError
+        If the parameter or its element is unknown, or there are fewer than four rows.
+    UnsupportedError
+        If the fit has no draws of parameters.
     """
-    require_instance(fit, Fit, "bp.fit")
+    record = record_of(fit)
     require_count("steps", steps, 2)
     require_share("prob", prob)
-    record = fit._record
-    if record.posterior.n_draws < 2 or not (parameters := record.posterior.parameters()):
+    if record.posterior.n_draws < 2 or not (parameters := parameters_of(record.posterior)):
         raise UnsupportedError(
             'This fit has no parameter draws. Use a family such as bp.Gaussian, with estimate="posterior".'
         )
@@ -67,7 +88,7 @@ def posterior_narrowing(
     for step in track(range(len(sizes)), "Fitting more and more rows", show=record.options.progress):
         seen = train(record.density, rows.take(slice(sizes[step])), replace(record.options, progress=False), None)
         unsound += [] if Diagnostics(seen).ok else [sizes[step]]
-        drawn = seen.posterior.parameters()
+        drawn = parameters_of(seen.posterior)
         # A family may leave a column out, or model it otherwise, while it has seen few rows.
         if name in drawn and all(value in drawn[dim].values for dim, value in element.items()):
             draws = drawn[name].sel(element).values.reshape(seen.posterior.n_draws, -1)
@@ -75,7 +96,7 @@ def posterior_narrowing(
         if by_label:
             figures[step][:, seen.label_counts == 0] = np.nan
     if unsound:
-        warn(f"The sampling had problems with {listed(unsound)} rows, so the bands there may be wrong.")
+        notify(UnsoundSteps(tuple(unsound)))
 
     ax, keys = axes_or_new(ax), []
     for label, (median, lower, upper) in enumerate(figures.transpose(2, 1, 0)):

@@ -10,8 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 
-from ..errors import InputError
-from ..evaluation import Evaluation, Outcome
 from ..wording import printed_width, short
 
 INK = "#22282e"
@@ -34,6 +32,7 @@ _CJK_FONTS = (
     "Arial Unicode MS",
     "Droid Sans Fallback",
 )
+#: More entries would overrun a figure of the default height.
 _MOST_IN_LEGEND = 24
 
 
@@ -103,16 +102,6 @@ def finish(
     for text in texts:
         _keep_literal(text)
     return ax
-
-
-def require_instance(value: Any, kind: type, maker: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"Expected the {kind.__name__} that {maker} returns, not a {type(value).__name__}.")
-
-
-def outcome_of(evaluation: Evaluation) -> Outcome:
-    require_instance(evaluation, Evaluation, "bp.evaluate or bp.cross_validate")
-    return evaluation._outcome
 
 
 def _keep_literal(text: Text) -> None:

@@ -1,4 +1,4 @@
 """Class probabilities by Bayes' formula, and their spread over the posterior draws."""
 
-from .prediction import Prediction
-from .scores import _FEW_DRAWS, LabelShares
+from .prediction import Prediction, scores_of
+from .scores import BARE_PROBABILITIES, LIKELIHOODS, FarRows, LabelShares, Scores

@@ -1,6 +1,6 @@
 """Class probabilities by Bayes' formula, and how sure they are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,25 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import (
-    by_position,
-    has_index,
-    in_order,
-    numeric_cells,
-    over_labels,
-    over_rows,
-    positions_of,
-    prior_vector,
-    truth_codes,
-)
-from ..errors import InputError, UnsupportedError, require_share, warn
-from ..numerics import blocks, log_of, posterior_proba
-from ..progress import track
+from ..data import has_index, in_order, numeric_cells, over_labels, over_rows, positions_of, prior_vector
+from ..errors import InputError, UnsupportedError, require_share
+from ..notices import Notice
+from ..numerics import log_of
 from ..results import Result
-from ..wording import listed
-from .scores import DrawBlock, DrawSource, LabelShares
-
-_BLOCK_NUMBERS = 2_000_000
+from ..wording import listed, with_shares
+from .scores import DrawSource, LabelShares, Scores
 
 
 class Prediction(Result):
@@ -39,12 +27,8 @@ class Prediction(Result):
     """
 
     labels: tuple[Any, ...]
-    _index: pd.Index
-    _log_density: np.ndarray
-    _shares: LabelShares
-    _source: DrawSource | None
-    #: False if the rows came without an index, so that `_index` only numbers them.
-    _indexed: bool
+    _scores: Scores
+    _notices: tuple[Notice, ...]
 
     def __init__(
         self,
@@ -54,10 +38,11 @@ class Prediction(Result):
         shares: LabelShares,
         source: DrawSource | None = None,
         indexed: bool = True,
+        *,
+        notices: Iterable[Notice] = (),
     ) -> None:
-        self._set(
-            labels=labels, _index=index, _log_density=log_density, _shares=shares, _source=source, _indexed=indexed
-        )
+        scores = Scores(index, labels, log_density, shares, source, indexed)
+        self._set(labels=labels, _scores=scores, _notices=tuple(notices))
 
     @classmethod
     def from_proba(cls, frame: Any, *, class_prior: Any = None) -> Self:
@@ -69,6 +54,16 @@ class Prediction(Result):
             One column per label, named after it. Each row sums to 1.
         class_prior : mapping, optional
             The label shares that the classifier was trained on. Likelihood ratios and a change of prior need them.
+
+        Returns
+        -------
+        Prediction
+            Over (row, label). It has no draws, and so no intervals.
+
+        Raises
+        ------
+        InputError
+            If a probability is missing or negative, or a row does not sum to 1.
         """
         index, labels, proba = _label_table(frame, "probability")
         off = np.abs(proba.sum(axis=1) - 1) > 1e-3
@@ -80,20 +75,31 @@ class Prediction(Result):
         prior = np.full(len(labels), 1 / len(labels)) if class_prior is None else prior_vector(class_prior, labels)
         if (prior == 0).any():
             raise InputError("class_prior gives a label no share, so its probabilities cannot have come from it.")
-        prediction = cls(
-            index,
-            labels,
-            log_of(proba) - np.log(prior),
-            LabelShares(prior, known=class_prior is not None),
-            None,
-            has_index(frame),
-        )
-        prediction._set(_proba=proba / proba.sum(axis=1, keepdims=True))  # Spared the trip through logarithms.
+        shares = LabelShares(prior, known=class_prior is not None)
+        prediction = cls(index, labels, log_of(proba) - np.log(prior), shares, None, has_index(frame))
+        vars(scores_of(prediction))["proba"] = proba / proba.sum(axis=1, keepdims=True)  # Spared the logarithms.
         return prediction
 
     @classmethod
     def from_likelihood(cls, frame: Any, class_prior: Any) -> Self:
-        """Apply Bayes' formula to likelihoods p(x | label), one column per label.
+        """Apply Bayes' formula to likelihoods that were worked out elsewhere.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            p(x | label), in one column per label, named after it.
+        class_prior : mapping
+            `{label: share}`.
+
+        Returns
+        -------
+        Prediction
+            Over (row, label). It has no draws, and so no intervals.
+
+        Raises
+        ------
+        InputError
+            If a likelihood is missing or negative, or the prior does not match the labels.
 
         Examples
         --------
@@ -107,129 +113,140 @@ class Prediction(Result):
         return cls(index, labels, log_of(likelihood), shares, None, has_index(frame))
 
     def with_class_prior(self, class_prior: Any) -> Self:
-        """The same rows under other label shares, without scoring them again."""
+        """The same rows under other label shares, without scoring them again.
+
+        Parameters
+        ----------
+        class_prior : mapping
+            `{label: share}`.
+
+        Returns
+        -------
+        Prediction
+
+        Raises
+        ------
+        InputError
+            If the prior does not match the labels, or `from_proba` was not told the old one.
+        """
         self._require_known_prior()
         shares = LabelShares(prior_vector(class_prior, self.labels), fixed=True)
-        return type(self)(self._index, self.labels, self._log_density, shares, self._source, self._indexed)
+        own = self._scores
+        return type(self)(
+            own.index, own.labels, own.log_density, shares, own.source, own.indexed, notices=self._notices
+        )
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        """What scoring warned of. A notice of rows far from the training data is added once the draws are scored."""
+        return self._notices + self._scores.far_rows
 
     @property
     def proba(self) -> xr.DataArray:
         """P(label | x, D) over (row, label); NaN for a row that every label rules out."""
-        return over_rows(self._proba, self._index, "proba", label=self.labels)
+        return over_rows(self._scores.proba, self._scores.index, "proba", label=self.labels)
 
     @property
     def log_density(self) -> xr.DataArray:
         """log p(x | label, D) over (row, label). After `from_proba`, it is known only up to a constant per row."""
         self._require_known_prior()
-        return over_rows(self._log_density, self._index, "log_density", label=self.labels)
+        return over_rows(self._scores.log_density, self._scores.index, "log_density", label=self.labels)
 
     @property
     def class_prior(self) -> xr.DataArray:
-        """The label shares behind `proba`."""
+        """The label shares behind `proba`, over `label`."""
         self._require_known_prior()
-        return over_labels(self._shares.mean, self.labels, "class_prior")
+        return over_labels(self._scores.shares.mean, self.labels, "class_prior")
 
     @property
     def log_likelihood_ratio(self) -> xr.DataArray:
-        """log p(x | second label) − log p(x | first label), for two labels."""
+        """log p(x | second label) − log p(x | first label) over `row`, for two labels."""
         if len(self.labels) != 2:
             raise InputError(f"A likelihood ratio needs two labels, not {len(self.labels)}. Use log_density.")
         first, second = self.log_density.values.T
         with np.errstate(invalid="ignore"):
-            return over_rows(second - first, self._index, "log_likelihood_ratio")
+            return over_rows(second - first, self._scores.index, "log_likelihood_ratio")
 
     @property
     def likelihood_ratio(self) -> xr.DataArray:
-        """p(x | second label) / p(x | first label), for two labels."""
+        """p(x | second label) / p(x | first label) over `row`, for two labels."""
         with np.errstate(over="ignore"):
-            return over_rows(np.exp(self.log_likelihood_ratio.values), self._index, "likelihood_ratio")
+            return over_rows(np.exp(self.log_likelihood_ratio.values), self._scores.index, "likelihood_ratio")
 
     def interval(self, prob: float = 0.9) -> xr.DataArray:
-        """Equal-tailed posterior intervals of the probabilities, over (row, label, ci_bound)."""
+        """Equal-tailed posterior intervals of the probabilities. This scores every row under every draw.
+
+        Each draw is weighted by p(x | θ). Where few draws carry the weight, the unweighted interval is covered too.
+
+        Parameters
+        ----------
+        prob : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        DataArray (row, label, ci_bound)
+
+        Raises
+        ------
+        InputError
+            If `prob` is not between 0 and 1.
+        UnsupportedError
+            If there are no posterior draws.
+        """
         require_share("prob", prob)
         bounds = np.empty((len(self), len(self.labels), 2))
-        for block in self._draw_blocks("Intervals"):
+        for block in self._scores.draw_blocks("Intervals"):
             bounds[block.rows] = block.interval(prob)
-        return over_rows(bounds, self._index, "interval", label=self.labels, ci_bound=("lower", "upper"))
+        return over_rows(bounds, self._scores.index, "interval", label=self.labels, ci_bound=("lower", "upper"))
 
-    @cached_property
+    @property
     def ess(self) -> xr.DataArray:
-        """How many draws in effect carry each row (Kish's size of the weights p(x | θ))."""
-        if "_ess" not in vars(self):
-            for _ in self._draw_blocks("Effective draws"):
-                pass
-        return over_rows(vars(self)["_ess"], self._index, "ess")
+        """The effective number of draws behind each `row`: 1 / Σw², for weights w in proportion to p(x | θ)."""
+        return over_rows(self._scores.ess, self._scores.index, "ess")
 
     @cached_property
     def typicality(self) -> xr.DataArray:
-        """Near 0 for a row unlike every label; under any label it falls below t with probability at most t."""
-        if self._source is None:
+        """Over `row`: near 0 if unlike every label. Under any label, it is below t at most t of the time."""
+        if self._scores.source is None:
             raise UnsupportedError("Typicality needs a density. Use a prediction from bp.fit or bp.known.")
-        return over_rows(self._source.typicality(), self._index, "typicality")
+        return over_rows(self._scores.source.typicality(), self._scores.index, "typicality")
 
     def to_pandas(self) -> pd.DataFrame:
-        """The probabilities, one `p_<label>` column per label, under the input's index."""
-        return pd.DataFrame(self._proba, index=self._index, columns=[f"p_{label}" for label in self.labels])
+        """The probabilities as a table.
+
+        Returns
+        -------
+        DataFrame
+            One `p_<label>` column per label, under the input's index.
+        """
+        return pd.DataFrame(
+            self._scores.proba, index=self._scores.index, columns=[f"p_{label}" for label in self.labels]
+        )
 
     def __len__(self) -> int:
-        return len(self._index)
-
-    @cached_property
-    def _proba(self) -> np.ndarray:
-        return posterior_proba(self._log_density, log_of(self._shares.mean))
-
-    @property
-    def _fingerprint(self) -> str:
-        """What a calibration is tied to. Without their prior, probabilities are on another scale than likelihoods."""
-        if self._source is not None:
-            return self._source.fingerprint
-        return "likelihoods" if self._shares.known else "probabilities without a prior"
-
-    def _by_row(self, values: Any) -> Any:
-        return values if self._indexed else by_position(values, len(self))
-
-    def _truth_codes(self, truth: Any) -> np.ndarray:
-        return truth_codes(self._by_row(truth), self._index, self.labels)
-
-    @property
-    def _has_draws(self) -> bool:
-        return self._source is not None and self._source.n_draws > 0
-
-    def _draw_blocks(self, description: str) -> Iterator[DrawBlock]:
-        """Score the rows under every draw, a block at a time. The first pass warns of rows that few draws carry."""
-        source = self._source
-        if source is None or not source.n_draws:
-            raise UnsupportedError(
-                "Intervals, stability and regret need posterior draws, which plug-in estimates and other classifiers' "
-                'probabilities lack. Use bp.fit with estimate="posterior".'
-            )
-        log_prior = log_of(self._shares.mean[None] if self._shares.draws is None else self._shares.draws())
-        ess, few = np.empty(len(self)), np.zeros(len(self), dtype=bool)
-        size = _BLOCK_NUMBERS // (source.n_draws * len(self.labels))
-        for rows in track(blocks(len(self), size), description, show=source.show_progress):
-            block = DrawBlock(rows, source.log_density_draws(rows), log_prior)
-            ess[rows], few[rows] = block.ess, block.few_draws
-            yield block
-        first_pass = "_ess" not in vars(self)
-        self._set(_ess=ess)
-        if first_pass and few.any():
-            warn(
-                f"Few draws carry {few.sum():,} of {len(self):,} rows (ess down to {ess[few].min():.1f}), first row "
-                f"{listed(self._index[few][:1])}. They lie far from the training rows, so their figures are rough, and "
-                "their spread is the more cautious of the weighted and unweighted figures."
-            )
+        return len(self._scores.index)
 
     def _require_known_prior(self) -> None:
-        if not self._shares.known:
+        if not self._scores.shares.known:
             raise InputError(
                 "These probabilities came without their class prior, so the likelihoods are unknown. "
                 "Pass the classifier's training shares: Prediction.from_proba(frame, class_prior=...)."
             )
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
-        shares = ", ".join(f"{label} {share:.3g}" for label, share in zip(self.labels, self._shares.mean, strict=True))
-        sentences = [f"Class prior: {shares}"] if self._shares.known else []
+        shares = self._scores.shares
+        sentences = [f"Class prior: {with_shares(self.labels, shares.mean)}"] if shares.known else []
         return f"Prediction for {len(self):,} rows", sentences, self.to_pandas()
+
+
+def scores_of(prediction: Any) -> Scores:
+    if not isinstance(prediction, Prediction):
+        raise InputError(
+            f"This takes a Prediction, not a {type(prediction).__name__}. Use fit.predict(rows), or "
+            "bp.Prediction.from_proba(frame) for another classifier's probabilities."
+        )
+    return prediction._scores
 
 
 def _label_table(frame: Any, what: str) -> tuple[pd.Index, tuple[Any, ...], np.ndarray]:

@@ -1,13 +1,42 @@
 """The arrays behind a prediction, and how its probabilities vary over the posterior."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
+from ..data import aligned, by_position, label_codes
+from ..errors import InputError, UnsupportedError
+from ..notices import ApproximationWarning, Notice, notify
+from ..numerics import blocks, log_of, posterior_proba
+from ..progress import track
+from ..wording import listed
+
+#: Draws × rows × labels in one block: a few such arrays take about 100 MB.
+_DRAW_BLOCK_NUMBERS = 2_000_000
+#: With an effective size under this (or a tenth of all draws), a 5% quantile would rest on five draws or fewer.
 _FEW_DRAWS = 100
+#: What a calibration is tied to where there is no fit. Saved rules hold these words, so they must not change.
+LIKELIHOODS, BARE_PROBABILITIES = "likelihoods", "probabilities without a prior"
+
+
+@dataclass(frozen=True)
+class FarRows(Notice):
+    count: int
+    n_rows: int
+    #: The index of the first such row. It may be `pd.NA`, which cannot be compared.
+    first: Any = field(compare=False)
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        # Users of earlier releases filter this warning by its first three words.
+        return (
+            f"Few draws carry weight for {self.count:,} of {self.n_rows:,} rows, because they lie far from the "
+            f"training data. Their intervals and stability are rough. The first is row {listed([self.first])}."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +117,7 @@ class DrawBlock:
     @cached_property
     def few_draws(self) -> np.ndarray:
         """The rows whose weighted figures rest on too few draws to stand alone."""
-        return self.ess < min(_FEW_DRAWS, len(self.weight) / 10)
+        return _too_few(self.ess, len(self.weight))
 
     def cautious_mean(self, per_draw: np.ndarray, pick: np.ufunc) -> np.ndarray:
         """The weighted mean of a (draw, row) figure; where few draws carry a row, `pick` of it and the plain mean."""
@@ -115,3 +144,74 @@ def _quantiles(ranked: np.ndarray, order: np.ndarray, weight: np.ndarray, prob: 
     lower = (mass < (1 - prob) / 2 - 1e-12).sum(axis=2)
     upper = (mass < (1 + prob) / 2 - 1e-12).sum(axis=2)
     return np.take_along_axis(ranked, np.stack([lower, upper], axis=2).clip(max=ranked.shape[2] - 1), axis=2)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A prediction as plain arrays, for the other packages."""
+
+    index: pd.Index
+    labels: tuple[Any, ...]
+    log_density: np.ndarray
+    shares: LabelShares
+    source: DrawSource | None
+    #: False if the rows came without an index, so that `index` only numbers them.
+    indexed: bool
+
+    @cached_property
+    def proba(self) -> np.ndarray:
+        return posterior_proba(self.log_density, log_of(self.shares.mean))
+
+    @property
+    def fingerprint(self) -> str:
+        """What a calibration is tied to. Without their prior, probabilities are on another scale than likelihoods."""
+        if self.source is not None:
+            return self.source.fingerprint
+        return LIKELIHOODS if self.shares.known else BARE_PROBABILITIES
+
+    @property
+    def has_draws(self) -> bool:
+        return self.source is not None and self.source.n_draws > 0
+
+    def by_row(self, values: Any) -> Any:
+        return values if self.indexed else by_position(values, len(self.index))
+
+    def truth_codes(self, truth: Any) -> np.ndarray:
+        """Each row's true label as a position in `labels`."""
+        truth = aligned(self.by_row(truth), self.index, "truth")
+        if isinstance(truth, pd.DataFrame):
+            raise InputError("truth is a table; pass its target column alone.")
+        return label_codes(truth, self.labels, "truth")
+
+    @cached_property
+    def ess(self) -> np.ndarray:
+        return np.concatenate([np.empty(0), *(block.ess for block in self.draw_blocks("Effective draws"))])
+
+    @property
+    def far_rows(self) -> tuple[FarRows, ...]:
+        """The notice of rows that few draws carry, if a pass over the draws has found any."""
+        if "ess" not in vars(self) or self.source is None:
+            return ()
+        far = self.index[_too_few(self.ess, self.source.n_draws)]
+        return (FarRows(len(far), len(self.index), far[0]),) if len(far) else ()
+
+    def draw_blocks(self, description: str) -> Iterator[DrawBlock]:
+        """Score the rows under every draw, a block at a time. The first pass also finds `ess` and `far_rows`."""
+        source, shares, ess = self.source, self.shares, np.empty(len(self.index))
+        if source is None or not source.n_draws:
+            raise UnsupportedError(
+                "Intervals, stability and regret need posterior draws, which plug-in estimates and other classifiers' "
+                'probabilities lack. Use bp.fit with estimate="posterior", and a family that has draws.'
+            )
+        log_prior = log_of(shares.mean[None] if shares.draws is None else shares.draws())
+        size = _DRAW_BLOCK_NUMBERS // (source.n_draws * len(self.labels))
+        for rows in track(blocks(len(ess), size), description, show=source.show_progress):
+            block = DrawBlock(rows, source.log_density_draws(rows), log_prior)
+            ess[rows] = block.ess
+            yield block
+        if vars(self).setdefault("ess", ess) is ess:
+            notify(*self.far_rows)
+
+
+def _too_few(ess: np.ndarray, n_draws: int) -> np.ndarray:
+    return ess < min(_FEW_DRAWS, n_draws / 10)

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 
 from markupsafe import Markup
 
-from ..results import Estimate
-from ..wording import amount, span
+from ..decisions import Tone
+from ..results import Estimate, span
+from ..wording import amount
 
-type Tone = Literal["good", "caution", "alarm"]
 #: The most labels, actions, groups or features that a table lists.
 MOST_LISTED = 20
 

@@ -2,7 +2,7 @@
 
 import io
 import re
-import warnings
+import threading
 from collections.abc import Callable, Sequence
 
 import matplotlib.style
@@ -11,6 +11,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..notices import ignoring_warnings
 from ..plot.style import GREY, INK, colour, finish, in_percent, name_ticks
 from ..results import Estimate
 from ..wording import amount
@@ -27,16 +28,18 @@ _LOOK = {
     **{f"{axis}tick.{name}": value for axis in "xy" for name, value in (("color", GREY), ("labelcolor", INK))},
 }
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+#: Matplotlib's settings belong to the process.
+_restyling = threading.Lock()
 
 
 def svg_of(draw: Callable[[Axes], object], size: tuple[float, float] = (4.7, 3.3)) -> Markup:
     """Call `draw` on new axes of a figure so many inches wide and high."""
     written = io.StringIO()
-    with matplotlib.style.context(["default", _LOOK]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with _restyling, matplotlib.style.context(["default", _LOOK]):
         figure = Figure(size, layout="constrained")
         draw(figure.subplots())
-        figure.savefig(written, format="svg", metadata=_NO_METADATA)
+        with ignoring_warnings(UserWarning, "Glyph .* missing from font"):
+            figure.savefig(written, format="svg", metadata=_NO_METADATA)
     # Matplotlib escapes "<" in text, so these patterns meet only its own tags.
     opening = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', written.getvalue())
     assert opening is not None
@@ -58,7 +61,8 @@ def interval_chart(
             ax.plot(value, line, "o", color=ink, markeredgecolor="white", markersize=8)
         _name_lines(ax, [name for name, _ in estimates])
         ax.locator_params(axis="x", nbins=5)
-        in_percent(ax, "x" * percent)
+        if percent:
+            in_percent(ax, "x")
         finish(ax, xlabel, "")
 
     return svg_of(draw, (4.7, 0.9 + 0.3 * len(estimates)))

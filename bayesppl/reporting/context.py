@@ -1,33 +1,28 @@
 """The rows that a report judges, what happened to them, and samples of them for the costly questions."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..data import Rows, find_column, hash_scores
-from ..decisions import Rule
+from ..data import Overlap, Rows, find_column, hash_scores
+from ..decisions import Calibration, Description, Rule, describe
 from ..errors import InputError
-from ..evaluation import Evaluation, Outcome, cross_validate, evaluate
-from ..fitting import Fit, Overlap, affordable_draws, predict_encoded, thinned, training_overlap
+from ..evaluation import Evaluation, Fold, Outcome, cross_validate, evaluate, outcome_of
+from ..fitting import Fit, FitRecord, affordable_draws, record_of, scored, training_overlap
 from ..prediction import Prediction
 from ..results import Estimate
-from ..wording import listed, name
+from ..wording import amount, listed, name, percent
 
 #: The probability inside every interval of the report.
 PROB = 0.9
+#: All the draws of a default fit.
 _MOST_DRAWS = 4000
 #: Draws × actions × labels: the risks behind one row's stability.
 _MOST_RISKS = 2_000_000
-
-
-class Decider(NamedTuple):
-    #: The positions of the rows that this fit and rule decided.
-    test: np.ndarray
-    fit: Fit
-    rule: Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,59 +50,73 @@ class ReportContext:
 
     @classmethod
     def of(cls, fit: Fit, rule: Rule, frame: pd.DataFrame, folds: int | None, seed: int) -> Self:
-        record, layout = fit._record, fit._record.layout
+        record, layout = record_of(fit), record_of(fit).layout
         target = _target_column(fit, frame)
         values = layout.encode(frame)
         if folds is None:
-            prediction = predict_encoded(record, values, frame.index, record.shares, frame)
+            prediction = scored(record, values, frame.index)
             evaluation = evaluate(prediction, frame[target], rule, data=frame, prob=PROB)
         else:
             prior = None if record.fixed_prior is None else dict(zip(fit.labels, record.fixed_prior, strict=True))
-            options: dict[str, Any] = asdict(record.options) | {
-                "seed": seed,
-                "features": layout.names,
-                "class_prior": prior,
-            }
+            options = asdict(record.options)
+            options.update(seed=seed, features=layout.names, class_prior=prior)
             evaluation = cross_validate(record.density, frame, target, rule, folds=folds, prob=PROB, **options)
             if evaluation.labels != fit.labels:
                 raise InputError(
                     f"With folds, data must be the rows that the fit was trained on, but its labels are "
                     f"{listed(evaluation.labels)} and the fit's are {listed(fit.labels)}. Otherwise leave folds out."
                 )
-        return cls(fit, rule, frame, Rows(layout, values, evaluation._outcome.y), evaluation, seed)
+        return cls(fit, rule, frame, Rows(layout, values, outcome_of(evaluation).y), evaluation, seed)
 
     def __len__(self) -> int:
         return len(self.frame)
 
     @property
+    def record(self) -> FitRecord:
+        return record_of(self.fit)
+
+    @property
+    def policy(self) -> Description:
+        return describe(self.rule)
+
+    @property
     def outcome(self) -> Outcome:
-        return self.evaluation._outcome
+        return outcome_of(self.evaluation)
 
     @property
     def cross_validated(self) -> bool:
         return bool(self.outcome.folds)
 
     @cached_property
-    def folds(self) -> list[Decider]:
+    def folds(self) -> list[Fold]:
         """Without cross-validation, one fold that holds every row."""
-        folds = [Decider(fold.test, fold.fit, fold.rule) for fold in self.outcome.folds]
-        return folds or [Decider(np.arange(len(self)), self.fit, self.rule)]
+        return list(self.outcome.folds) or [Fold(np.arange(len(self)), self.fit, self.rule)]
 
     @property
     def counts_errors(self) -> bool:
         """The rule has no loss of its own, so an error costs 1 and reads best as a rate."""
-        return getattr(self.rule._inner, "loss", None) is None and getattr(self.rule, "cost", None) is None
+        return self.policy.loss is None and self.policy.aside_cost is None
+
+    @property
+    def loss_unit(self) -> tuple[Callable[[float], str], str]:
+        """How to write a mean loss, and what to call it."""
+        return (percent, "Error rate") if self.counts_errors else (amount, "Loss per row")
+
+    @property
+    def calibrations(self) -> list[Calibration]:
+        """Of each fold's rule; none if it needs none."""
+        return [own for fold in self.folds if (own := describe(fold.rule).calibration) is not None]
 
     @property
     def affordable_rows(self) -> int:
         """How many rows the fit scores in a second or two."""
-        return self.fit._record.posterior.affordable_rows
+        return self.record.posterior.affordable_rows
 
     @property
     def n_draws(self) -> int:
-        """How many posterior draws stand behind a part's prediction."""
+        """How many posterior draws stand behind the prediction of a `FoldRows`."""
         most = np.clip(_MOST_RISKS // self.outcome.table[0].size, 50, _MOST_DRAWS)
-        return len(affordable_draws(self.fit._record.posterior, int(most)))
+        return len(affordable_draws(self.record.posterior, int(most)))
 
     def label_risk(self, label: int) -> Estimate:
         return Estimate(*(float(part[label]) for part in self.evaluation.label_risk))
@@ -118,7 +127,7 @@ class ReportContext:
         if self.cross_validated:
             return []
         found = [
-            training_overlap(self.fit._record, self.rows),
+            training_overlap(self.record, self.rows),
             _calibration_overlap(self.rule, self.outcome.log_density),
         ]
         return [overlap for overlap in found if overlap is not None]
@@ -134,10 +143,9 @@ class ReportContext:
         parts = []
         for fold in self.folds:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
-                record, frame = fold.fit._record, self.frame.iloc[own]
+                record, frame = record_of(fold.fit), self.frame.iloc[own]
                 values = record.layout.encode(frame)
-                scored = Prediction(frame.index, self.fit.labels, self.outcome.log_density[own], record.shares)
-                prediction = thinned(record, values, scored, affordable_draws(record.posterior, self.n_draws))
+                prediction = scored(record, values, frame.index, self.outcome.log_density[own], self.n_draws)
                 parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction))
         return parts
 
@@ -169,7 +177,7 @@ def _target_column(fit: Fit, frame: pd.DataFrame) -> str:
 
 
 def _calibration_overlap(rule: Rule, log_density: np.ndarray) -> Overlap | None:
-    calibration = rule._inner._calibration
+    calibration = describe(rule).calibration
     if calibration is None or calibration.source == "model":
         return None
     return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hash_scores(log_density))

@@ -1,37 +1,32 @@
 """`report`: judge a policy, gather the sections, sum them up, and write the page."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from ..data import as_frame, find_column
-from ..decisions import MinRisk, Rule
-from ..errors import BayesWarning, InputError, UnsupportedError, require_count
-from ..evaluation import MOST_KEPT_FITS, checked_rule
-from ..fitting import Fit
-from ..plot.style import require_instance
+from ..decisions import Rule, Tone, checked_rule
+from ..errors import InputError, UnsupportedError, require_count
+from ..evaluation import MOST_KEPT_FITS
+from ..fitting import Fit, FitRecord, SamplingProblems, record_of
+from ..notices import Notice, noting
 from ..progress import track
 from ..storage import PathLike, replacing
-from ..wording import counted, joined, name, short
-from .blocks import Concern, Headline, Section, Tone
+from ..wording import capitalised, counted, joined, name, short
+from .blocks import Concern, Section
 from .context import ReportContext
-from .sections.actions import actions
 from .sections.costs import costs
 from .sections.evidence import influence, least_certain
-from .sections.groups import groups
-from .sections.model import model
-from .sections.predictive import predictive
-from .sections.premises import premises
+from .sections.model import model, predictive
+from .sections.policy import premises, promise
 from .sections.probabilities import probabilities
-from .sections.promise import promise
 from .sections.provenance import provenance
+from .sections.rates import actions, groups
 from .sections.sensitivity import sensitivity
 from .sections.unusual import unusual
 
@@ -40,7 +35,6 @@ _VERDICTS: dict[Tone, str] = {
     "caution": "Use it with care.",
     "alarm": "Do not rely on it as it stands.",
 }
-_RULES = {"min-error": "minimum-error", "min-risk": "minimum-risk", "neyman-pearson": "Neyman–Pearson"}
 _MOST_WARNINGS = 8
 
 
@@ -81,63 +75,46 @@ def report(
     -------
     Path
         Where the report is.
+
+    Raises
+    ------
+    InputError
+        If the rows lack their labels, the rule cannot decide them, or the path cannot be written.
+    UnsupportedError
+        If `folds` is given for a fit with known parameters.
     """
-    require_instance(fit, Fit, "bp.fit")
-    rule, frame = checked_rule(rule), as_frame(data)
+    record, rule, frame = record_of(fit), checked_rule(rule), as_frame(data)
     require_count("seed", seed, 0)
     if folds is not None:
-        _check_folds(fit, folds)
+        _check_folds(record, folds)
     wanted: Any = [] if by is None else [by] if np.ndim(by) == 0 else by
     grouped = [partial(groups, column=find_column(frame.columns, column, "by column")) for column in wanted]
-    makers: list[Callable[[ReportContext], Section]] = [
-        promise,
-        premises,
-        costs,
-        actions,
-        *grouped,
-        probabilities,
-        model,
-    ]
-    makers += [predictive, unusual, sensitivity, influence, least_certain, provenance]
+    makers: list[Callable[[ReportContext], Section]] = [promise, premises, costs, actions, *grouped]
+    makers += [probabilities, model, predictive, unusual, sensitivity, influence, least_certain, provenance]
     with replacing(path) as scratch:  # Entered first, so that a bad path is refused before the slow work.
-        with _collected_warnings() as warned:
+        with noting(hold=Notice) as notices:
             context = ReportContext.of(fit, rule, frame, folds, seed)
-        steps = track(makers, "Making the report", show=fit._record.options.progress)
-        # The sections score samples of the same rows again, and would only repeat those warnings with other numbers.
-        with closing(steps), warnings.catch_warnings(action="ignore", category=BayesWarning):  # type: ignore[type-var]
+        steps = track(makers, "Making the report", show=record.options.progress)
+        # The sections score samples of the same rows again, and would only repeat those notices with other numbers.
+        with closing(steps), noting(hold=Notice):  # type: ignore[type-var]
             sections = [make(context) for make in steps]
         page = _template().render(
             title=f"Decision report: {name(fit.target)}" if title is None else title,
-            summary=ReportSummary.of(context, sections, warned),
+            summary=_summary(context, sections, notices),
             sections=[section for section in sections if section.blocks],
         )
         scratch.write_text(page.lstrip(), encoding="utf-8", errors="replace")
     return Path(path).expanduser()
 
 
-def _check_folds(fit: Fit, folds: int) -> None:
+def _check_folds(record: FitRecord, folds: int) -> None:
     require_count("folds", folds, 2)
     if folds > MOST_KEPT_FITS:
         raise InputError(f"folds is {folds:,}, but a report takes at most {MOST_KEPT_FITS}. Five or ten are usual.")
-    if not fit._record.n_rows:
+    if not record.n_rows:
         raise UnsupportedError(
             "Known parameters cannot be fitted again, so there is nothing to cross-validate. Leave folds out."
         )
-
-
-@contextmanager
-def _collected_warnings() -> Iterator[list[str]]:
-    """The library's own warnings, once each, in a list that fills when the block ends. Others pass through."""
-    texts: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BayesWarning)
-        yield texts
-    for warning in caught:
-        text = str(warning.message)
-        if warning.category is not BayesWarning:
-            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-        elif text not in texts and not text.startswith("The sampling has problems"):  # The diagnostics say that.
-            texts.append(text)
 
 
 def _template() -> jinja2.Template:
@@ -151,63 +128,50 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-@dataclass(frozen=True)
-class ReportSummary:
-    byline: str
-    policy: str
-    cost: str
-    tone: Tone
-    verdict: str
-    grounds: str
-    concerns: list[Concern]
-    headlines: list[Headline]
-    conventions: str
-
-    @classmethod
-    def of(cls, context: ReportContext, sections: Sequence[Section], warned: Sequence[str]) -> Self:
-        concerns = [concern for section in sections for concern in section.concerns]
-        lead = "While cross-validating: " * context.cross_validated
-        concerns += [Concern("caution", lead + short(text, 600)) for text in warned[:_MOST_WARNINGS]]
-        if len(warned) > _MOST_WARNINGS:
-            concerns.append(Concern("caution", f"There were {counted(len(warned) - _MOST_WARNINGS, 'more warning')}."))
-        concerns.sort(key=lambda concern: concern.tone != "alarm")
-        tone: Tone = concerns[0].tone if concerns else "good"
-        passed = "; ".join(clause for section in sections for clause in section.passed)
-        conventions = "Figures in small type are 90% intervals."
-        if context.outcome.class_prior is not None:
-            conventions += " Rates and losses are reweighted to the fixed class prior."
-        return cls(
-            byline=_byline(context),
-            policy=_policy(context),
-            cost=" ".join(sentence for section in sections for sentence in section.opening),
-            tone=tone,
-            verdict=_VERDICTS[tone],
-            grounds=f"{passed[0].upper()}{passed[1:]}.{' However:' * bool(concerns)}"
-            if passed and tone != "alarm"
-            else "",
-            concerns=concerns,
-            headlines=[headline for section in sections for headline in section.headlines],
-            conventions=conventions,
-        )
+def _summary(context: ReportContext, sections: Sequence[Section], notices: Sequence[Notice]) -> dict[str, Any]:
+    """The top of the report: what the policy is, what it will cost, and whether to trust it."""
+    # The section on the model speaks of the sampling.
+    warned = [str(notice) for notice in dict.fromkeys(notices) if not isinstance(notice, SamplingProblems)]
+    concerns = [concern for section in sections for concern in section.concerns]
+    lead = "While cross-validating: " if context.cross_validated else ""
+    concerns += [Concern("caution", lead + short(text, 600)) for text in warned[:_MOST_WARNINGS]]
+    if len(warned) > _MOST_WARNINGS:
+        concerns.append(Concern("caution", f"There were {counted(len(warned) - _MOST_WARNINGS, 'more warning')}."))
+    concerns.sort(key=lambda concern: concern.tone != "alarm")
+    tone: Tone = concerns[0].tone if concerns else "good"
+    passed = "; ".join(clause for section in sections for clause in section.passed)
+    conventions = "Figures in small type are 90% intervals."
+    if context.outcome.class_prior is not None:
+        conventions += " Rates and losses are reweighted to the fixed class prior."
+    return {
+        "byline": _byline(context),
+        "policy": _policy(context),
+        "cost": " ".join(sentence for section in sections for sentence in section.opening),
+        "tone": tone,
+        "verdict": _VERDICTS[tone],
+        "grounds": f"{capitalised(passed)}.{' However:' if concerns else ''}" if passed and tone != "alarm" else "",
+        "concerns": concerns,
+        "headlines": [headline for section in sections for headline in section.headlines],
+        "conventions": conventions,
+    }
 
 
 def _byline(context: ReportContext) -> str:
-    record = context.fit._record
+    record = context.record
     model = short(repr(record.density).partition("(")[0], 60)
     trained = f"fitted to {counted(record.n_rows)}" if record.n_rows else "known parameters"
-    kind = context.rule._inner._name
-    rule = f"{_RULES.get(kind, kind)} rule" + " with a reject option" * (context.rule is not context.rule._inner)
+    rule = f"{context.policy.title} rule" + (" with a reject option" if context.policy.sets_aside else "")
     how = f"by {context.outcome.method}" if context.cross_validated else f"on {counted(len(context))}"
     return f"{model}, {trained} · {rule} · judged {how}"
 
 
 def _policy(context: ReportContext) -> str:
-    rule, actions = context.rule._inner, [name(action) for action in context.outcome.actions]
-    sentences = [short(context.rule._policy(), 600)]
-    if getattr(rule, "loss", None) is None:
+    policy, actions = context.policy, [name(action) for action in context.outcome.actions]
+    sentences = [short(policy.sentence, 600)]
+    if policy.loss is None:
         sentences.append(f"The labels of {name(context.fit.target)} are {joined([*map(name, context.fit.labels)])}.")
     else:
         sentences.append(f"The actions are {joined(actions)}.")
-    if isinstance(rule, MinRisk) and not context.cross_validated:
-        sentences += rule._findings()
+    if policy.check_promise is None and not context.cross_validated:  # A promise has a section of its own.
+        sentences += policy.findings
     return " ".join(sentences)

@@ -1,4 +1,4 @@
 """What saved files share: atomic writing, the names of stored fields, and format versions."""
 
 from .atomic import PathLike, replacing
-from .state import Flattened
+from .formats import FIT_FORMAT, RULE_FORMAT, Flattened, Saved, State, from_state, import_submodules, state_of

@@ -6,20 +6,31 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from ..densities import ScoresDraws, Simulates, require
 from ..errors import UnsupportedError, require_choice, require_count
 from ..fitting import Fit
-from ..numerics import blocks, log_of, posterior_proba
+from ..numerics import BLOCK_NUMBERS, blocks, log_of, posterior_proba
 from ..progress import track
-from .pairs import GaussianPair, Pair, quadratic_form_error
-from .parameters import ChosenDraws, GaussianParameters, LevelTables
+from .parameters import ChosenDraws, GaussianPair, GaussianParameters, LevelTables, Pair, lowest_point
 
+#: Budgets for enumeration, in numbers: memory for one draw, and time for all of them.
 _MOST_ENUMERATED_AT_ONCE = 50_000_000
 _MOST_ENUMERATED = 2_000_000_000
-_SIMULATED_NUMBERS = 4_000_000
+#: By default, at least this many rows are simulated under each draw, however many draws there are.
 _FEWEST_SIMULATED = 200
 _OTHERWISE = 'method="simulation" serves any density that can simulate.'
 #: Sorting a cell costs about this many times as much as multiplying one out.
 _SORTING = 20
+
+
+#: The slope of the contour in `quadratic_form_error`: tan 22.5°, midway between the vertical and 45°, where the
+#: integrand of a direction with equal variances would stop decaying.
+_BEND = 0.414
+#: The contour is followed to sinh(this) widths from the saddle, or until a term is this small beside the first.
+_REACH = 32.0
+_NEGLIGIBLE = 1e-12
+#: Halving the step about squares the error, so steps that agree this well leave much less than this.
+_AGREEMENT = 1e-6
 
 
 def bayes_error(
@@ -49,6 +60,13 @@ def bayes_error(
         1 × 1 for known parameters or a plug-in estimate. `attrs["method"]` is "Mahalanobis distance", "quadratic form
         inversion", "enumeration", "normal approximation" or "simulation". A simulation adds `attrs["standard_error"]`,
         that of one draw's figure (its root mean square over draws), and `attrs["rows"]`.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid.
+    UnsupportedError
+        If the method does not suit the density.
 
     Examples
     --------
@@ -137,20 +155,21 @@ def _require_two_labels(chosen: ChosenDraws, what: str) -> None:
 def _by_simulation(chosen: ChosenDraws, rows: int | None, seed: int) -> xr.DataArray:
     """Average 1 − max P(label | x, θ), which varies less than a count of errors, over as many rows of each label."""
     posterior, layout, rng = chosen.record.posterior, chosen.record.layout, np.random.default_rng(seed)
+    simulate = require(posterior, Simulates).simulate
     positions, n_labels = chosen.positions.ravel(), layout.n_labels
     if rows is None:
         rows = max(_FEWEST_SIMULATED, 10 * posterior.affordable_rows // max(len(positions), 2), 20 * n_labels)
     each = max(2, -(-rows // n_labels))
-    parts = blocks(each, _SIMULATED_NUMBERS // (n_labels * (len(layout.columns) + n_labels)))
+    parts = blocks(each, BLOCK_NUMBERS // (n_labels * (len(layout.columns) + n_labels)))
     sums = np.zeros((2, len(positions), n_labels))
     steps = [(at, part.stop - part.start) for at in range(len(positions)) for part in parts]
     for at, size in track(steps, "Simulating the Bayes error", show=chosen.record.options.progress):
         y = np.repeat(np.arange(n_labels), size)
         if posterior.n_draws:
-            values = posterior.simulate(y, rng, int(positions[at]))
-            log_density = posterior.log_density_draws(values, positions[at : at + 1])[0]
+            values = simulate(y, rng, int(positions[at]))
+            log_density = require(posterior, ScoresDraws).log_density_draws(values, positions[at : at + 1])[0]
         else:
-            log_density = posterior.log_density(posterior.simulate(y, rng))
+            log_density = posterior.log_density(simulate(y, rng))
         proba = posterior_proba(log_density, log_of(chosen.prior[at]))
         # Rows of a label with no share may be impossible; they carry no weight.
         missed = np.where(chosen.prior[at][y] > 0, 1 - proba.max(axis=1), 0.0).reshape(n_labels, size)
@@ -211,3 +230,52 @@ def _halves(tables: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray
 
 def _cells(tables: list[np.ndarray]) -> int:
     return math.prod(table.shape[2] for table in tables)
+
+
+def quadratic_form_error(pair: GaussianPair, log_prior: np.ndarray) -> np.ndarray:
+    """The error of two Gaussians under each draw, by inverting the transform of their log likelihood ratio.
+
+    For 0 < Re s < 1, min(a, b) = ∫ aˢ b¹⁻ˢ / (s (1 − s)) ds / 2πi. So the error is one contour integral of exp K(s).
+    The contour crosses the real axis at the saddle point, which keeps the relative accuracy of tiny errors, and is
+    bent to one side, which turns the slow oscillation of one or two dimensions into fast decay. All singularities are
+    real. `log_prior` is (draw, 2), and finite.
+    """
+    log_odds = log_prior[:, 0] - log_prior[:, 1]
+    saddle = lowest_point(pair, log_odds, poles=True)
+    # Far out, K(s) is nearly linear, and decays on the side that its slope tells.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        slopes = np.where(np.abs(pair.ratio - 1) > 1e-9, pair.shift**2 / (1 - pair.ratio) - np.log(pair.ratio), 0.0)
+    likely_bend = np.where(slopes.sum(axis=1) / 2 + log_odds > 0, -_BEND, _BEND)
+    integral, doubt = np.full(len(saddle), np.nan), np.full(len(saddle), np.inf)
+    # A direction of nearly equal variances can make that the wrong side, so try the other, then finer steps.
+    for step, side in ((0.1, 1), (0.1, -1), (0.025, 1), (0.025, -1), (0.005, 0)):
+        draws = np.flatnonzero(doubt > _AGREEMENT)
+        if not len(draws):
+            break
+        found, new_doubt = _integrate(pair.take(draws), log_odds[draws], saddle[draws], side * likely_bend[draws], step)
+        better = new_doubt < doubt[draws]
+        integral[draws[better]], doubt[draws[better]] = found[better], new_doubt[better]
+    return np.exp(log_prior[:, 1] + saddle * log_odds + pair.cumulant(saddle)) * integral
+
+
+def _integrate(
+    pair: GaussianPair, log_odds: np.ndarray, saddle: np.ndarray, bend: np.ndarray, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The trapezoid rule along a hyperbola, relative to the saddle's height; and its gap from twice the step."""
+    width = (pair.derivatives(saddle)[1] + saddle**-2 + (1 - saddle) ** -2) ** -0.5
+    height, first = pair.cumulant(saddle), width / (saddle * (1 - saddle))
+    even_and_odd = np.stack([first / 2, np.zeros(len(first))])
+    live = np.arange(len(first))
+    for node in range(1, int(_REACH / step)):
+        sinh, cosh = np.sinh(node * step), np.cosh(node * step)
+        away = width[live] * (1j * sinh + bend[live] * (cosh - 1))
+        s = saddle[live] + away
+        exponent = pair.take(live).cumulant(s) - height[live] + away * log_odds[live]
+        grown = exponent.real > 10
+        term = np.exp(np.where(grown, 0, exponent)) * width[live] * (1j * cosh + bend[live] * sinh) / (s * (1 - s))
+        even_and_odd[node % 2, live] += np.where(grown, np.nan, term.imag)
+        live = live[~grown & (np.abs(term) > _NEGLIGIBLE * first[live])]
+        if not len(live):
+            break
+    total = even_and_odd.sum(axis=0)
+    return total * step / np.pi, np.abs((even_and_odd[0] - even_and_odd[1]) / total)

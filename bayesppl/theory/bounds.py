@@ -6,20 +6,28 @@ import numpy as np
 import xarray as xr
 
 from ..fitting import Fit
-from .pairs import Pair, lowest_point
-from .parameters import ChosenDraws
+from .parameters import ChosenDraws, Pair, lowest_point
 
 
 def chernoff_bound(fit: Fit, *, draws: int | None = None) -> xr.DataArray:
     """The least of P(a)ˢ P(b)¹⁻ˢ ∫ p(x | a)ˢ p(x | b)¹⁻ˢ dx over s, summed over pairs of labels a < b.
 
-    It needs Gaussian densities or independent discrete features. `draws` thins each chain to so many.
+    Parameters
+    ----------
+    fit : Fit
+    draws : int, optional
+        Thin each chain to so many draws.
 
     Returns
     -------
     DataArray (chain, draw)
         `attrs["s"]` is the optimal s, averaged over draws: a number for two labels, or else one for each pair in the
         order of `itertools.combinations(fit.labels, 2)`. For two labels the coordinate `s` has each draw's own.
+
+    Raises
+    ------
+    UnsupportedError
+        Unless the densities are Gaussian, or of independent discrete features.
     """
     chosen = ChosenDraws.of(fit, draws)
     bound, s = _summed_over_pairs(chosen, "Chernoff", optimise=True)
@@ -30,13 +38,27 @@ def chernoff_bound(fit: Fit, *, draws: int | None = None) -> xr.DataArray:
 
 
 def bhattacharyya_bound(fit: Fit, *, draws: int | None = None) -> xr.DataArray:
-    """√(P(a) P(b)) ∫ √(p(x | a) p(x | b)) dx over (chain, draw), summed over pairs of labels.
+    """√(P(a) P(b)) ∫ √(p(x | a) p(x | b)) dx, summed over pairs of labels: `chernoff_bound` at s = 1/2.
 
-    It is `chernoff_bound` at s = 1/2, and needs the same densities. `draws` thins each chain to so many.
+    Parameters
+    ----------
+    fit : Fit
+    draws : int, optional
+        Thin each chain to so many draws.
+
+    Returns
+    -------
+    DataArray (chain, draw)
+
+    Raises
+    ------
+    UnsupportedError
+        Unless the densities are Gaussian, or of independent discrete features.
     """
     chosen = ChosenDraws.of(fit, draws)
     bound, s = _summed_over_pairs(chosen, "Bhattacharyya", optimise=False)
-    return chosen.labelled(bound, "bhattacharyya_bound", method="Bhattacharyya" + ", summed over pairs" * (len(s) > 1))
+    method = "Bhattacharyya, summed over pairs" if len(s) > 1 else "Bhattacharyya"
+    return chosen.labelled(bound, "bhattacharyya_bound", method=method)
 
 
 def _summed_over_pairs(chosen: ChosenDraws, name: str, *, optimise: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from ..data import Column, as_coordinate, positions_of
 from ..errors import InputError, UnsupportedError, require_count
-from ..fitting import Fit, FitRecord
+from ..fitting import Fit, FitRecord, record_of
 from ..numerics import log_of
 from ..wording import listed
 from .parameters import ChosenDraws, GaussianParameters, LevelTables
@@ -27,18 +27,26 @@ type Coefficients = tuple[np.ndarray, np.ndarray, np.ndarray]
 def discriminants(fit: Fit) -> xr.Dataset:
     """The coefficients of g(x) = x'·quadratic·x + linear·x + constant = log P(label) + log p(x | label, θ).
 
-    θ is known, a plug-in estimate or the posterior mean, so the softmax of g gives plug-in probabilities. The densities
-    must be Gaussian, or of independent binary features. x is in the data's units; for a feature whose two levels are
-    text, it is 1 at the second level and 0 at the first, and the coordinate `term` says so. A constant
-    column, or a binary one that is alike in every label, has no terms.
+    θ is known, a plug-in estimate or the posterior mean, so the softmax of g gives plug-in probabilities. x is in the
+    data's units. For a feature whose two levels are text, it is 1 at the second and 0 at the first, and the coordinate
+    `term` says so. A constant column, or a binary one that is alike in every label, has no terms.
+
+    Parameters
+    ----------
+    fit : Fit
 
     Returns
     -------
     Dataset
         `quadratic` (label, feature, other_feature), `linear` (label, feature) and `constant` (label).
+
+    Raises
+    ------
+    UnsupportedError
+        Unless the densities are Gaussian, or of independent binary features.
     """
     form = _form(fit)
-    names = list(fit._record.layout.names)
+    names = list(record_of(fit).layout.names)
     quadratic, linear, constant = _coefficients(fit, form, np.zeros(len(names)))
     variables = {
         "quadratic": (("label", "feature", "other_feature"), quadratic),
@@ -50,10 +58,27 @@ def discriminants(fit: Fit) -> xr.Dataset:
 
 
 def decision_surface(fit: Fit, a: Any = None, b: Any = None, *, digits: int = 8) -> str:
-    """The equation on which the labels `a` and `b` are equally probable, solved for a feature where it can be.
+    """The surface on which two labels are equally probable, by the functions of `discriminants`.
 
-    The labels may be left out if there are only two. It needs the same densities as `discriminants`. `digits` is the
-    number of significant digits.
+    Parameters
+    ----------
+    fit : Fit
+    a, b : label, optional
+        They may be left out if there are only two.
+    digits : int
+        How many significant digits to write.
+
+    Returns
+    -------
+    str
+        The equation, solved for a feature where it can be; or a sentence saying that there is no surface.
+
+    Raises
+    ------
+    InputError
+        If `a` and `b` are not two labels that both have a share.
+    UnsupportedError
+        Unless the densities are Gaussian, or of independent binary features.
 
     Examples
     --------
@@ -66,9 +91,9 @@ def decision_surface(fit: Fit, a: Any = None, b: Any = None, *, digits: int = 8)
     pair = [0, 1] if a is None and b is None and len(fit.labels) == 2 else list(positions_of([a, b], fit.labels))
     if min(pair) < 0 or pair[0] == pair[1]:
         raise InputError(f"a is {a!r} and b is {b!r}; they must be two different labels among {listed(fit.labels)}.")
-    if not fit._record.shares.mean[pair].all():
+    if not record_of(fit).shares.mean[pair].all():
         raise InputError(f"The class prior gives one of {listed(fit.labels[at] for at in pair)} no share. Give it one.")
-    origin = np.zeros(len(fit._record.layout.columns))
+    origin = np.zeros(len(record_of(fit).layout.columns))
     if isinstance(form, GaussianParameters):
         centre = form.means[0, pair].mean(axis=0)
         spread = np.sqrt(np.diagonal(form.covariances[0, pair], axis1=1, axis2=2).mean(axis=0))
@@ -95,7 +120,7 @@ def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _coefficients(fit: Fit, form: GaussianParameters | LevelTables, origin: np.ndarray) -> Coefficients:
     """Over labels, for x − origin."""
-    record = fit._record
+    record = record_of(fit)
     if isinstance(form, LevelTables):
         quadratic, linear, constant = _of_binary_features(record, [table[0] for table in form.tables])
     else:
@@ -149,7 +174,7 @@ def _terms(fit: Fit) -> list[str]:
     """What x stands for in each column, bracketed unless it is one word."""
     terms = [
         f"{column.name} = {column.levels[-1]}" if column.levels and _is_text(column) else column.name
-        for column in fit._record.layout.columns
+        for column in record_of(fit).layout.columns
     ]
     return [term if term.isidentifier() else f"[{term}]" for term in terms]
 
@@ -202,6 +227,6 @@ def _polynomial(quadric: Quadric, names: list[str], digits: int) -> str:
     for coefficient, name in terms:
         if coefficient:
             size = f"{abs(coefficient):.{digits}g}"
-            sign = (" - " if coefficient < 0 else " + ") if text else "-" * int(coefficient < 0)
+            sign = (" - " if coefficient < 0 else " + ") if text else ("-" if coefficient < 0 else "")
             text += sign + (name if name and size == "1" else f"{size} {name}".rstrip())
     return text or "0"

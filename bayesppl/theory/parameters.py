@@ -1,4 +1,8 @@
-"""A fit's parameters in one of the two forms that have formulas, a chunk of draws at a time."""
+"""A fit's parameters in the two forms that have formulas, and two labels' densities reduced to what those need.
+
+Each pair offers K(s) = log ∫ p(x | first)ˢ p(x | second)¹⁻ˢ dx, the cumulant generating function of the log likelihood
+ratio under the second label, and its first two derivatives. `s` has one value for each draw.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,13 +12,105 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ..errors import InputError, UnsupportedError, require_count
-from ..fitting import Fit, FitRecord
-from ..numerics import blocks
+from ..densities import DiscreteForm, GaussianForm, require
+from ..errors import UnsupportedError, require_count
+from ..fitting import FitRecord, record_of
+from ..numerics import BLOCK_NUMBERS, blocks, log_of
 from ..progress import track
-from .pairs import DiscretePair, GaussianPair, Pair
 
-_CHUNK_NUMBERS = 4_000_000
+#: This many bisections find Chernoff's exponent s to within 1e-12.
+_BISECTIONS = 40
+#: A contour need only pass near its saddle point.
+_ROUGH_BISECTIONS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianPair:
+    """Coordinates in which the second label is N(0, I) and the first N(shift, diag(ratio)); both (draw, direction)."""
+
+    shift: np.ndarray
+    ratio: np.ndarray
+
+    @classmethod
+    def of(cls, means: np.ndarray, covariances: np.ndarray, first: int, second: int) -> Self:
+        gap, own, other = means[:, first] - means[:, second], covariances[:, first], covariances[:, second]
+        variances = np.diagonal(own, axis1=1, axis2=2), np.diagonal(other, axis1=1, axis2=2)
+        if np.count_nonzero(own) == np.count_nonzero(other) == gap.size:
+            return cls(gap / np.sqrt(variances[1]), variances[0] / variances[1])
+        # In units of each column's spread, so that pivoting is not misled by the data's units.
+        scale = np.sqrt(variances[1])
+        root = np.linalg.cholesky(other) / scale[:, :, None]
+        if np.array_equal(own, other):
+            return cls(np.linalg.solve(root, (gap / scale)[..., None])[..., 0], np.ones(gap.shape))
+        whitened = np.linalg.solve(root, np.dstack([gap, np.linalg.cholesky(own)]) / scale[:, :, None])
+        axes, spreads, _ = np.linalg.svd(whitened[..., 1:])
+        return cls(np.einsum("dji,dj->di", axes, whitened[..., 0]), spreads**2)
+
+    def take(self, draws: np.ndarray) -> Self:
+        return type(self)(self.shift[draws], self.ratio[draws])
+
+    def cumulant(self, s: np.ndarray) -> np.ndarray:
+        """`s` may be complex."""
+        blend = s[:, None] + (1 - s[:, None]) * self.ratio
+        log_blend = np.log(np.abs(blend)).sum(axis=1)
+        if np.iscomplexobj(blend):  # NumPy's complex logarithm is several times slower than its two parts.
+            log_blend = log_blend + 1j * np.angle(blend).sum(axis=1)
+        return ((1 - s) * (np.log(self.ratio).sum(axis=1) - s * (self.shift**2 / blend).sum(axis=1)) - log_blend) / 2
+
+    def derivatives(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        s, ratio = s[:, None], self.ratio
+        blend = s + (1 - s) * ratio
+        distance, change = (self.shift / blend) ** 2, (1 - ratio) / blend
+        slope = distance * (s**2 - (1 - s) ** 2 * ratio) - np.log(ratio) - change
+        curvature = 2 * distance * ratio / blend + change**2
+        return slope.sum(axis=1) / 2, curvature.sum(axis=1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class DiscretePair:
+    """For each independent column, both labels' probabilities as (draw, value)."""
+
+    first: list[np.ndarray]
+    second: list[np.ndarray]
+
+    @classmethod
+    def of(cls, tables: list[np.ndarray], first: int, second: int) -> Self:
+        return cls([table[:, first] for table in tables], [table[:, second] for table in tables])
+
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """log P(value | second) and the log ratio as (value, draw), and where each column starts.
+
+        A value that either label rules out causes no error, and gets no weight.
+        """
+        first, second = (log_of(np.hstack(tables).T.copy()) for tables in (self.first, self.second))
+        shared = np.isfinite(first) & np.isfinite(second)
+        log_ratio = np.subtract(first, second, out=np.zeros(first.shape), where=shared)
+        starts = np.cumsum([0, *(table.shape[1] for table in self.first[:-1])])
+        return np.where(shared, second, -np.inf), log_ratio, starts
+
+    def cumulant(self, s: np.ndarray) -> np.ndarray:
+        log_second, log_ratio, starts = self._terms
+        return log_of(np.add.reduceat(np.exp(log_second + s * log_ratio), starts)).sum(axis=0)
+
+    def derivatives(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_second, log_ratio, starts = self._terms
+        tilted = np.exp(log_second + s * log_ratio)
+        total = np.add.reduceat(tilted, starts).clip(min=np.finfo(float).tiny)
+        mean, square = (np.add.reduceat(tilted * log_ratio**power, starts) / total for power in (1, 2))
+        return mean.sum(axis=0), (square - mean**2).clip(min=0).sum(axis=0)
+
+
+type Pair = GaussianPair | DiscretePair
+
+
+def lowest_point(pair: Pair, log_odds: np.ndarray, *, poles: bool = False) -> np.ndarray:
+    """The s in [0, 1] that minimises the convex K(s) + s·log_odds, less log s(1 − s) with `poles`."""
+    s = np.full(len(log_odds), 0.5)
+    for step in range(2, (_ROUGH_BISECTIONS if poles else _BISECTIONS) + 2):
+        slope = pair.derivatives(s)[0] + log_odds + (1 / (1 - s) - 1 / s if poles else 0)
+        s -= np.sign(slope) / 2**step
+    return s
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +151,7 @@ class ChosenDraws:
     @classmethod
     def of(cls, fit: Any, most: int | None = None) -> Self:
         """`most` thins each chain to so many draws."""
-        record = require_fit(fit)._record
+        record = record_of(fit)
         chains, draws = record.posterior.draw_shape or (1, 1)
         if most is not None:
             require_count("draws", most)
@@ -77,7 +173,7 @@ class ChosenDraws:
             return self._gaussians(None)
         except UnsupportedError:
             try:
-                return LevelTables(self.record.posterior.level_probabilities(None))
+                return self._tables(None)
             except UnsupportedError:
                 return None
 
@@ -95,24 +191,20 @@ class ChosenDraws:
         """The parameters and class shares of a few draws at a time, each of which takes `numbers` to work on."""
         assert self.at_mean is not None
         posterior, positions = self.record.posterior, self.positions.ravel()
-        parts = blocks(len(positions), _CHUNK_NUMBERS // max(numbers, self.at_mean.size, 1))
+        form = self._gaussians if isinstance(self.at_mean, GaussianParameters) else self._tables
+        parts = blocks(len(positions), BLOCK_NUMBERS // max(numbers, self.at_mean.size, 1))
         for part in track(parts, description, show=self.record.options.progress):
-            if not posterior.n_draws:
-                yield self.at_mean, self.prior
-            elif isinstance(self.at_mean, GaussianParameters):
-                yield self._gaussians(positions[part]), self.prior[part]
+            if posterior.n_draws:
+                yield form(positions[part]), self.prior[part]
             else:
-                yield LevelTables(posterior.level_probabilities(positions[part])), self.prior[part]
+                yield self.at_mean, self.prior
 
     def labelled(self, values: np.ndarray, name: str, **attrs: Any) -> xr.DataArray:
         coords = {"chain": np.arange(len(self.positions)), "draw": self.positions[0]}
         return xr.DataArray(values.reshape(self.positions.shape), coords, list(coords), name, attrs)
 
     def _gaussians(self, draws: np.ndarray | None) -> GaussianParameters:
-        return GaussianParameters(*self.record.posterior.gaussians(draws))
+        return GaussianParameters(*require(self.record.posterior, GaussianForm).gaussians(draws))
 
-
-def require_fit(fit: Any) -> Fit:
-    if not isinstance(fit, Fit):
-        raise InputError(f"Expected a Fit from bp.fit, bp.known or bp.load, not a {type(fit).__name__}.")
-    return fit
+    def _tables(self, draws: np.ndarray | None) -> LevelTables:
+        return LevelTables(require(self.record.posterior, DiscreteForm).level_probabilities(draws))

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 import bayesppl as bp
-from bayesppl.cli import app, models
+from bayesppl.cli import app, arguments
 
 
 def customers(n, seed):
@@ -88,5 +88,5 @@ def shell(files, load, tmp_path, monkeypatch):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models, "load", load)
+    monkeypatch.setattr(arguments, "load", load)
     return Shell()

@@ -15,6 +15,7 @@ def assert_same(table, decision):
     pd.testing.assert_frame_equal(table, decision.to_pandas(), check_dtype=False, check_column_type=False, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_output_is_the_decision_table(shell, month):
     prediction = bp.load("fit.nc").predict(month)
     assert_same(shell.table("decide fit.nc month.csv"), bp.MinError().decide(prediction))

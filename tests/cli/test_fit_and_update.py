@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
-from bayesppl.densities.families import FAMILIES
+from bayesppl.densities.families import shell_families
 
 BAYES = "--model naive-bayes --draws 50 --seed 1"
 
@@ -42,6 +42,7 @@ def test_dropped_column_is_not_even_read(shell, history):
     assert bp.load("new.nc").features == ("score", "region")
 
 
+@pytest.mark.slow
 def test_kinds(shell, history):
     history.assign(branch=history.index % 3 * 10).to_csv("coded.csv", index=False)
     shell.ok(f"fit coded.csv --target bought {BAYES} --kind amount=count --kind branch=categorical -o nb.nc")
@@ -64,6 +65,7 @@ def test_update_equals_fit_on_all_rows(shell, history, month):
     np.testing.assert_allclose(bp.load("new.nc").predict(month).proba, expected)
 
 
+@pytest.mark.slow
 def test_reading_choices_are_saved_and_later_dialects_are_right_or_refused(shell, history, month):
     def save(rows, name, encoding="cp1252", **options):
         rows.to_csv(name, index=False, encoding=encoding, **options)
@@ -151,4 +153,4 @@ def test_bad_options(shell, options, message):
 
 def test_help_lists_every_family(shell):
     told = "".join(shell.ok("fit --help").stdout.split())
-    assert all(name in told for name in FAMILIES)
+    assert all(name in told for name in shell_families())

@@ -12,6 +12,8 @@ from scipy import stats
 
 import bayesppl as bp
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
 import pymc as pm
 import bayesppl as bp

@@ -78,6 +78,7 @@ def test_loss_file_has_its_own_encoding(shell):
     assert set(table["action"]) == {"打电话", "跳过"}
 
 
+@pytest.mark.slow
 def test_report_by_cross_validation_with_a_dropped_group_and_amount(shell):
     Path("loss.csv").write_text("action,no,yes\ncall,20,-0.1 * amount\nskip,0,0\n")
     shell.ok(

@@ -123,6 +123,7 @@ def test_a_capacity_is_kept_when_rows_tie():
     assert "refer" not in rule.decide(prediction).action.values
 
 
+@pytest.mark.slow
 def test_a_capacity_from_the_model_matches_the_closed_form():
     fit = bp.known({"bad": pm.Normal.dist(-1, 1), "good": pm.Normal.dist(1, 1)}, "x")
     rule = bp.MinRisk(REFER, max_share={"refer": 0.1})

@@ -9,6 +9,7 @@ from scipy import optimize, special
 import bayesppl as bp
 
 
+@pytest.mark.slow
 def test_two_normals_with_unequal_losses(two_normals):
     loss = bp.Loss({"first": {"first": 0, "second": 5}, "second": {"first": 1, "second": 0}})
     rule = bp.Minimax(loss).calibrate_from_model(two_normals)
@@ -21,6 +22,7 @@ def test_two_normals_with_unequal_losses(two_normals):
     assert rule.least_favorable_prior.sel(label="second").item() == pytest.approx(0.364, abs=0.003)
 
 
+@pytest.mark.slow
 def test_three_normals():
     fit = bp.known({at: pm.Normal.dist(at, 1) for at in (-2, 0, 2)}, ["x"])
     rule = bp.Minimax().calibrate_from_model(fit)
@@ -36,6 +38,7 @@ def test_a_binary_feature_leaves_a_gap_whatever_the_order(likely, unlikely):
     assert list(rule.decide(fit.predict({"x": [0, 1]})).action.values) == [unlikely, likely]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_the_bound_is_the_value_of_the_randomised_game(seed):
     rng = np.random.default_rng(seed)

@@ -45,6 +45,7 @@ def true_errors(rule, from_scores, n_rows):
     return stats.norm.sf([rule.log_threshold for rule in rules])
 
 
+@pytest.mark.slow
 def test_violations_stay_within_delta(from_scores):
     violated = true_errors(bp.NeymanPearson("null", alpha=0.05, delta=0.05), from_scores, 100) > 0.05
     assert stats.binomtest(violated.sum(), 600, 0.05, alternative="greater").pvalue > 0.01

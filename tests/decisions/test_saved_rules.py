@@ -55,3 +55,16 @@ def test_a_bad_file_names_its_cause(text, message, tmp_path):
     (tmp_path / "rule.json").write_text(text)
     with pytest.raises(bp.InputError, match=message):
         bp.load_rule(tmp_path / "rule.json")
+
+
+def test_a_subclass_saves_as_the_rule_that_it_extends_and_deciding_changes_nothing_in_it(tmp_path):
+    class Replace(bp.MinRisk):
+        def __init__(self, price):
+            super().__init__({"run": {"fine": 0, "worn": 9}, "replace": price})
+
+    rule = Replace(3)
+    before = dict(vars(rule))
+    rule.decide(bp.Prediction.from_proba({"fine": [0.5], "worn": [0.5]}))
+    rule.save(tmp_path / "rule.json")
+    assert bp.load_rule(tmp_path / "rule.json").loss == rule.loss
+    assert vars(rule) == before

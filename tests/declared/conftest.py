@@ -12,7 +12,8 @@ import bayesppl as bp
 def fit_on_prior_draws():
     """Fit with prior draws in place of NUTS: enough to check scoring, which is exact for any draws."""
 
-    def prior_draws(model, *, draws, chains, seed, **_):
+    def prior_draws(model, options):
+        draws, chains, seed = options.draws, options.chains, options.seed
         drawn = pm.draw(model.free_RVs, draws=draws * chains, random_seed=seed, mode="FAST_COMPILE")
         posterior = {
             rv.name: (("chain", "draw", *(f"{rv.name}{axis}" for axis in range(rv.ndim))), values[None])
@@ -25,7 +26,7 @@ def fit_on_prior_draws():
     def fit(density, data, target, draws=20):
         with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
             patch.setattr("bayesppl.densities.declared.posterior.sample_nuts", prior_draws)
-            warnings.filterwarnings("ignore", "The sampling has problems")
+            warnings.simplefilter("ignore", bp.SamplingWarning)
             return bp.fit(density, data, target, draws=draws, chains=1, seed=0, progress=False)
 
     return fit

@@ -56,6 +56,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", WRONG)
 def test_a_wrong_function_is_refused(fault, fit_on_prior_draws):
     likelihood, message = WRONG[fault]
@@ -91,7 +92,8 @@ def editable(prior_sd=1.0, nu=4, column="a", name="mu", slope=1.0):
     return model
 
 
-@pytest.mark.filterwarnings("ignore:The sampling has problems")
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
 def test_loading_needs_the_same_function(fit_on_prior_draws, tmp_path):
     path = tmp_path / "fit.nc"
     fit_on_prior_draws(editable(), ROWS, "state").save(path)
@@ -101,3 +103,24 @@ def test_loading_needs_the_same_function(fit_on_prior_draws, tmp_path):
     for edit in ({"prior_sd": 1.001}, {"nu": 5}, {"column": "h"}, {"name": "centre"}, {"slope": -1.0}):
         with pytest.raises(bp.InputError, match="not the one that this fit was sampled from"):
             bp.load(path, density=editable(**edit))
+
+
+@pytest.mark.parametrize(
+    ("read", "error", "words"),
+    [
+        (lambda x: x["when"], bp.InputError, "'when' holds datetime64"),
+        (lambda x: x.train["when"].dt.year, bp.InputError, "'when' holds datetime64"),
+        (lambda x: x.train[["when", "a"]]["when"].dt.year, bp.InputError, "'when' holds datetime64"),
+        (lambda x: x.train.dropna(subset=["when"]), bp.InputError, "'when' holds datetime64"),
+        (lambda x: x.train.dropna(subset=["typo"]), KeyError, "typo"),
+    ],
+)
+def test_a_faulty_column_is_named_however_it_is_read(read, error, words):
+    @bp.density
+    def model(x, y):
+        read(x)
+        pm.Normal("a", pm.Normal("mu", dims="label")[y], observed=x["a"])
+
+    rows = pd.DataFrame({"a": [0.1, 1.2], "broken": [np.inf, 1], "when": pd.to_datetime(["2020", "2021"]), "y": [0, 1]})
+    with pytest.raises(error, match=words):
+        bp.fit(model, rows, "y")

@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import bayesppl as bp
 
-pytestmark = pytest.mark.filterwarnings("ignore:Few draws carry")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")]
 TRAIN = pd.DataFrame({"x": [-0.5, 0.3, 1.9, 2.4, 2.0, np.nan, 1.1], "state": [*"aabbbbb"]})
 QUERY = pd.DataFrame({"x": [-3.0, -1.0, 0.5, 1.0, 3.0, 4.5, 5.5]})
 
@@ -96,7 +96,7 @@ def test_a_far_row_warns_once_that_few_draws_carry_it(fit):
     with warnings.catch_warnings(record=True, action="always") as caught:
         prediction.interval()
         bp.MinError().decide(prediction).to_pandas()
-    assert [str(warning.message)[:27] for warning in caught] == ["Few draws carry 1 of 2 rows"]
+    assert [(warning.message.notice.count, warning.message.notice.n_rows) for warning in caught] == [(1, 2)]
 
 
 def test_a_fit_loaded_in_a_new_process_gives_identical_answers(fit, tmp_path):

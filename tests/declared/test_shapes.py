@@ -11,7 +11,7 @@ import bayesppl as bp
 from bayesppl.densities.declared.declaration import Declaration
 from bayesppl.fitting.training import training_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:The sampling has problems")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")]
 SHAPE = np.array([[1.0, 0, 0], [0.6, 0.8, 0], [-0.3, 0.2, 0.9]])
 
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import bayesppl as bp
 
-pytestmark = pytest.mark.filterwarnings("ignore:Few draws carry")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 
 
 def fit(features, y):
@@ -41,6 +41,7 @@ LOG_ODDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOG_ODDS)
 def test_it_comes_close_to_the_true_probabilities(name):
     rng = np.random.default_rng(0)
@@ -104,6 +105,7 @@ def test_a_column_of_noise_weighs_next_to_nothing():
     assert weights.drop_sel(feature="a").max() < 0.2
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_true_probability():
     rng, covered, widths = np.random.default_rng(2), [], []
     for _ in range(10):

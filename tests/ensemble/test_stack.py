@@ -1,7 +1,7 @@
 """`Stack` through the public calls."""
 
 import warnings
-from unittest.mock import Mock
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,10 @@ import pytest
 from scipy import special
 
 import bayesppl as bp
-from bayesppl.densities.ensemble.family_member import held_out_scores
+from bayesppl.densities.ensemble.member import held_out_scores
 from bayesppl.fitting.training import training_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:Few draws carry")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 COPIES = [f"x{at}" for at in range(6)]
 
 
@@ -61,6 +61,7 @@ def test_simulated_rows_agree_with_the_probabilities(recalibrated):
         assert rows["state"].iloc[part].mean() == pytest.approx(proba[part].mean(), abs=4 * 0.5 / np.sqrt(len(part)))
 
 
+@pytest.mark.slow
 def test_a_threshold_from_the_model_holds_on_fresh_rows(recalibrated):
     null = echoes(6000, 3).query("state == 0")
     for delta, least in ((None, 0.07), (0.1, 0.05)):
@@ -80,6 +81,7 @@ def test_the_draws_average_exactly_and_keep_their_size_in_any_units():
     assert model.idata["posterior"]["weight"].shape == (4, 250, 2)
 
 
+@pytest.mark.slow
 def test_each_member_takes_the_columns_that_it_can(tmp_path):
     rng = np.random.default_rng(50)
     rows = echoes(600, 5)[["x0", "state"]]
@@ -101,9 +103,7 @@ def test_psis_matches_the_closed_form_and_gives_way_to_folds_when_it_fails():
         rows = training_rows(bp.Gaussian(), frame, "state", None)
         record = bp.fit(bp.Gaussian(), frame, "state", seed=0, progress=False)._record
         posterior, exact = record.posterior, record.posterior.leave_one_out(rows)
-        sampled = Mock(wraps=posterior, n_draws=posterior.n_draws, tuned_on_labels=False)
-        sampled.leave_one_out.side_effect = bp.UnsupportedError
-        sampled.trace = "as if by NUTS"
+        sampled = SimpleNamespace(n_draws=4000, log_density_draws=posterior.log_density_draws, trace="as if by NUTS")
         scores, how = held_out_scores(
             sampled, rows, np.arange(len(rows)), lambda part: record.density._posterior(part, record.options)
         )
@@ -125,6 +125,7 @@ def alarms(x, y):
     pm.Poisson("alarms", rate[y] * x["hours"], observed=x["alarms"])
 
 
+@pytest.mark.slow
 def test_a_declared_member_keeps_its_covariate_its_diagnostics_and_its_check_on_loading(tmp_path):
     rng = np.random.default_rng(7)
     rows = pd.DataFrame({"state": rng.integers(2, size=300), "hours": rng.uniform(1, 4, 300), "unread": 1.5})
@@ -156,8 +157,12 @@ def test_a_member_that_rules_labels_out_gives_no_nan_unless_all_members_do():
     alone, helped = fit([window], rows).predict(query), fit([window, bp.Gaussian()], rows).predict(query)
     assert alone.proba.values[0].tolist() == [1, 0]
     assert np.isnan(alone.proba.values[2]).all()
-    assert np.isfinite(helped.proba).all()
-    assert np.isfinite(helped.interval()).all()
+    # Only the first label reaches 0.1, and both are equally dense at 0.75.
+    np.testing.assert_allclose(helped.proba[:2, 0], [1, 0.5], atol=0.1)
+    np.testing.assert_allclose(helped.proba.sum("label"), 1)
+    bounds = helped.interval().values
+    assert ((bounds[..., 0] >= 0) & (bounds[..., 0] <= bounds[..., 1]) & (bounds[..., 1] <= 1)).all()
+    assert bounds[1, 0, 0] < 0.5 < bounds[1, 0, 1]
 
 
 @pytest.mark.parametrize(

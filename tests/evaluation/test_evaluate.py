@@ -88,6 +88,7 @@ def test_a_loss_interval_matches_dirichlet_draws():
     assert result.risk[1:] == pytest.approx(np.quantile(draws, [0.05, 0.95]), rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [None, {"a": 0.8, "b": 0.15, "c": 0.05}])
 def test_intervals_cover_the_population_figures(prior):
     loss = bp.Loss({"a": {"a": 0, "b": 3, "c": 10}, "b": {"a": 1, "b": 0, "c": 4}, "c": {"a": 2, "b": 1, "c": 0}})
@@ -160,10 +161,11 @@ def test_a_fixed_prior_reweights_and_a_given_one_changes_no_action():
 
 def test_a_group_keeps_its_own_label_shares():
     result = bp.evaluate(two_labels([0.1] * 6), list("aaaabb"), class_prior={"a": 0.9, "b": 0.1})
-    group = result._subset(np.array([0, 4, 5]))
+    group = bp.Evaluation(result._outcome.take(np.array([0, 4, 5])))
     assert group.error.value == pytest.approx(0.1 / (0.1 + 0.9 / 4))
 
 
+@pytest.mark.slow
 @given(st.integers(1, 30), st.integers(0, 10_000), st.booleans())
 def test_intervals_hold_their_values_whatever_the_row_order(n, seed, reweight):
     prediction, truth = calibrated(n, seed, "ab")
@@ -180,7 +182,7 @@ def test_intervals_hold_their_values_whatever_the_row_order(n, seed, reweight):
 
 def test_evaluating_scores_no_draws_and_the_result_is_immutable(two_clouds, monkeypatch):
     prediction = bp.fit(bp.Gaussian(), two_clouds, "state", seed=0).predict(two_clouds)
-    monkeypatch.setattr(bp.Prediction, "_draw_blocks", None)
+    monkeypatch.setattr("bayesppl.prediction.Scores.draw_blocks", None)
     result = bp.evaluate(prediction, two_clouds["state"].sort_index())
     assert "Evaluation of 300 rows" in repr(result)
     assert pickle.loads(pickle.dumps(result)).error == result.error

@@ -134,6 +134,7 @@ def test_em_finds_the_closed_form_estimate_for_a_monotone_pattern():
     np.testing.assert_allclose(covariances[0, 0], expected, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["full", "shared"])
 def test_intervals_after_incomplete_rows_cover(case):
     """Under a weak fixed prior, so that what is judged is the treatment of the missing cells."""
@@ -150,6 +151,7 @@ def test_intervals_after_incomplete_rows_cover(case):
     assert np.mean(covered, axis=(0, 1)).min() > 0.9 - 3 * np.sqrt(0.09 / 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_column_that_one_label_never_shows_leaves_its_others_alone(case):
     rows, density = correlated(400, np.random.default_rng(7)), bp.Gaussian(covariance=case)
@@ -200,6 +202,7 @@ def test_bad_input_is_refused(density, rows, message):
         bp.fit(density(), rows, "y")
 
 
+@pytest.mark.slow
 def test_exact_families_never_import_pymc(tmp_path):
     script = """
 import sys, numpy as np, bayesppl as bp
@@ -212,6 +215,7 @@ assert not {"pymc", "pytensor"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.Gaussian(), bp.NaiveBayes()], ids=["gaussian", "naive_bayes"])
 def test_a_shifted_prevalence_is_covered(density, monkeypatch):
     monkeypatch.setattr("bayesppl.fitting.prevalence._REPLICATES", 60)

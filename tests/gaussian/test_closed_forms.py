@@ -133,6 +133,7 @@ def test_leave_one_out_equals_refitting(case, estimate):
     np.testing.assert_allclose(found[:9], [refit.log_density[0] for refit in refits], rtol=1e-8)
 
 
+@pytest.mark.slow
 @every_case
 @settings(max_examples=8)
 @given(cuts=st.lists(st.integers(4, 59), min_size=1, max_size=3, unique=True), missing=st.sampled_from([0, 0.2]))

@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesppl as bp
 
-pytestmark = pytest.mark.filterwarnings("ignore:The sampling has problems")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")]
 # A fractional count, which pm.Wishart would round down.
 PRIOR = bp.GaussianPrior([100, 0], 0.5, [[400, 5], [5, 1]], 3.9)
 

@@ -158,6 +158,7 @@ def test_blocks_do_not_change_the_table(write, monkeypatch, size):
         bp.read_table(write(CLEAN + "7.75,-2166,,\n"))
 
 
+@pytest.mark.slow
 @given(
     rows=st.lists(
         st.tuples(

@@ -16,6 +16,8 @@ from sklearn.datasets import load_iris
 import bayesppl as bp
 from bayesppl.densities.mixtures.sampling import LogPosterior
 
+pytestmark = pytest.mark.slow
+
 DENSITIES = {
     "full": bp.StudentT(),
     "diagonal": bp.StudentT(covariance="diagonal"),
@@ -174,7 +176,7 @@ def test_a_mixture_beats_gaussian_on_two_clusters_whatever_their_order(table):
         drawn = record.posterior.trace["posterior"].to_dataset().copy(deep=True)
         change(drawn)
         state = record.posterior.state() | {"trace": record.posterior.trace.assign(posterior=xr.DataTree(drawn))}
-        posterior = record.density._restore(state, record.layout, record.options, record.rows)
+        posterior = record.density._restore(state, record.rows, record.options)
         return bp.Fit(dataclasses.replace(record, posterior=posterior)).diagnostics
 
     def swap_components_in_one_chain(drawn):

@@ -22,7 +22,8 @@ def test_six_rows_by_hand(kinds):
         prediction = fit.predict({"a": [2, 0, np.nan], "b": [0, np.nan, np.nan]})
     np.testing.assert_allclose(prediction.proba[:, 0], [0.8, 0.6, 0.5])
     assert len(caught) == 1
-    assert np.isfinite(prediction.interval()).all()
+    # With nothing observed, the interval is the class prior's. A tail share from 4,000 draws has an error of 0.0034.
+    np.testing.assert_allclose(stats.beta(4, 4).cdf(prediction.interval()[2, 0]), [0.05, 0.95], atol=0.014)
 
 
 def test_an_unseen_declared_level_gets_laplaces_share():
@@ -139,6 +140,7 @@ def test_a_constant_category_has_no_influence():
     np.testing.assert_allclose(bp.fit(bp.NaiveBayes(), rows, "y").predict(SIX.assign(c=False, d="q")).proba, expected)
 
 
+@pytest.mark.slow
 def test_five_thousand_columns_give_finite_probabilities():
     rng, y = np.random.default_rng(8), np.arange(60) % 2
     values = np.hstack([rng.normal(size=(60, 2500)) + y[:, None], rng.random((60, 2500)) < 0.5])

@@ -77,6 +77,7 @@ def test_an_update_equals_one_fit_though_it_brings_labels_levels_and_other_kinds
     np.testing.assert_allclose(updated.predict(QUERY).log_density, whole.predict(QUERY).log_density, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_saved_fit_gives_the_same_draws_and_goes_on_learning(tmp_path):
     fit = bp.fit(DENSITY, TRAIN, "y", seed=2, draws=50)
     fit.save(tmp_path / "fit.nc")
@@ -109,7 +110,8 @@ def test_the_model_holds_every_kinds_likelihood():
     assert gaps[0] == pytest.approx(gaps[1])  # They differ by terms without parameters.
 
 
-@pytest.mark.filterwarnings("ignore:The sampling has problems")
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
 def test_nuts_agrees_with_exact_draws():
     """Two columns, because every kind adds to the compilation."""
     import arviz as az

@@ -79,6 +79,7 @@ def test_a_class_prior_replaces_the_marginal(asia):
     assert fit.predict(seen(fit, xray=True)).proba.sel(label="TRUE").item() == pytest.approx(0.98 / 1.03, rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_saved_network_needs_neither_the_parser_nor_pymc(asia, tmp_path):
     fit = bp.read_bif(asia, "lung")
     fit.save(tmp_path / "fit.nc")

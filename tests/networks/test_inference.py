@@ -10,7 +10,7 @@ from scipy import special, stats
 import bayesppl as bp
 from bayesppl.densities.networks import elimination
 
-pytestmark = pytest.mark.filterwarnings("ignore:No edge touches", "ignore:In some label", "ignore:Few draws")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.DataWarning", "ignore::bayesppl.ApproximationWarning")
 
 
 def draws_of(fit, rows):
@@ -18,6 +18,7 @@ def draws_of(fit, rows):
     return posterior.log_density_draws(posterior.layout.encode(rows), np.arange(posterior.n_draws))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.integers(2, 7), st.sampled_from([0.5, 1, 3]), st.sampled_from([0, 0.2]))
 def test_a_fitted_network_equals_enumeration(oracle, seed, n_nodes, smoothing, missing):
     truth = oracle.random(seed, n_nodes)
@@ -128,6 +129,9 @@ def test_an_elimination_too_large_is_refused_by_name_and_only_when_needed():
     names = list(dict.fromkeys(name for edge in edges for name in edge))
     rows = pd.DataFrame(np.random.default_rng(0).random((40, len(names))) < 0.5, columns=names)
     fit = bp.fit(bp.BayesNet(edges=edges), rows, "y")
-    assert np.isfinite(fit.predict(rows.assign(**dict.fromkeys(roots[:8]))).proba).all()
+    every = rows.iloc[[0] * 256].copy()
+    every[roots[:8]] = np.arange(256)[:, None] >> np.arange(8) & 1 == 1
+    summed = special.logsumexp(fit.predict(every).log_density, axis=0)
+    np.testing.assert_allclose(fit.predict(rows[:1].assign(**dict.fromkeys(roots[:8]))).log_density[0], summed)
     with pytest.raises(bp.InputError, match=r"elimination of the unobserved 'r\d+'.*GiB.*Observe"):
         fit.predict(rows.assign(**dict.fromkeys(roots)))

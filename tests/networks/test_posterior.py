@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesppl as bp
-from bayesppl.densities.networks import learned
+from bayesppl.densities.networks import network
 
 EDGES = [("wind/speed", "y"), ("y", "label"), ("wind/speed", "label")]
 
@@ -34,6 +34,7 @@ def test_draws_are_dirichlet(smoothing):
         assert np.abs(np.searchsorted(found, at) / 4000 - exact.cdf(at)).max() < stats.kstwo.isf(1e-3, 4000)
 
 
+@pytest.mark.slow
 def test_nuts_agrees_with_the_exact_posterior(awkward, tmp_path):
     density = bp.BayesNet(edges=EDGES, bins=2, smoothing=2)
     exact, sampled = (bp.fit(density, awkward, "y", sampler=how, seed=1, progress=False) for how in ("auto", "nuts"))
@@ -73,6 +74,7 @@ def test_the_declared_model_has_the_exact_posterior(awkward):
     np.testing.assert_allclose(gaps, gaps[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimate", ["posterior", "mle"])
 @pytest.mark.parametrize("family", ["tan", "aode", "given"])
 def test_leave_one_out_equals_refitting_the_same_structure(oracle, family, estimate):
@@ -103,6 +105,8 @@ def test_a_label_may_have_no_rows(awkward, density, estimate):
     rows = replace(record.rows, layout=replace(record.layout, labels=(False, True, "absent")))
     posterior = density._posterior(rows, record.options)
     assert np.isfinite(posterior.log_density(rows.values)[np.arange(len(rows)), rows.y]).all()
+    if not isinstance(density, bp.BayesNet):  # There the number of labels enters the search, and the target's table.
+        np.testing.assert_allclose(posterior.log_density(rows.values)[:, :2], record.posterior.log_density(rows.values))
     assert (posterior.log_density(rows.values) < np.inf).all()
     assert (posterior.log_density(np.full((1, 2), np.nan)) == 0).all()
     assert np.isfinite(posterior.simulate(np.arange(3), np.random.default_rng(0))).all()
@@ -121,7 +125,7 @@ def test_draws_are_the_same_kept_remade_or_loaded(awkward, density, tmp_path, mo
     fit = bp.fit(density, awkward, "y", draws=100)
     expected = fit.predict(awkward).interval()
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(learned, "_MOST_KEPT", 0)
+    monkeypatch.setattr(network, "_MOST_KEPT", 0)
     loaded = bp.load(tmp_path / "fit.nc")
     xr.testing.assert_equal(loaded.predict(awkward).interval(), expected)
     pd.testing.assert_frame_equal(loaded.simulate(50, seed=1), fit.simulate(50, seed=1))

@@ -48,7 +48,8 @@ def test_neither_row_order_nor_units_break_ties():
 
 def test_duplicates_have_a_finite_density(table):
     prediction = fit(table([0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1]), k=2).predict(table([0]))
-    assert np.isfinite(prediction.log_density).all()
+    # The ball reaches half way to the next row, so its length is 1. Its two votes are shared 3 to 1, over 3 rows each.
+    np.testing.assert_allclose(np.exp(prediction.log_density), [[1.5 / 3, 0.5 / 3]])
     np.testing.assert_allclose(prediction.proba, [[0.75, 0.25]])
 
 

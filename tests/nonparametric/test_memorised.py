@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import bayesppl as bp
 
@@ -12,6 +13,7 @@ def fit(density, rows):
     return bp.fit(density, rows, "y", seed=1, draws=100, progress=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "holes"), [(1, 0), (20, 0), (3, 0.15)])
 def test_real_rows_are_typical_as_often_as_promised(density, blobs, width, holes):
     def apart(rows):
@@ -34,7 +36,10 @@ def test_columns_that_never_vary_leave_the_prior(density, table):
     model = fit(density, table([[1, 2]] * 5, [0, 0, 0, 1, 1]))
     prediction = model.predict(table([[1, 2], [7, np.nan]]))
     np.testing.assert_allclose(prediction.proba, [model.class_prior] * 2)
-    assert np.isfinite(prediction.interval()).all()
+    # The interval is then the class prior's own. KNN's has no Dirichlet(1) prior.
+    share = stats.beta(3, 2) if isinstance(density, bp.KNN) else stats.beta(4, 3)
+    error = np.sqrt(0.05 * 0.95 / model._record.posterior.n_draws)
+    np.testing.assert_allclose(share.cdf(prediction.interval()[:, 0]), [[0.05, 0.95]] * 2, atol=4 * error)
     assert (prediction.typicality == 1).all()
 
 

@@ -39,6 +39,7 @@ def test_it_is_a_mean_of_product_kernels(table, kernel, width, bandwidth, scale,
     np.testing.assert_allclose(model.predict(table(queries)).log_density, expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @every_kernel
 def test_it_integrates_to_one_and_a_missing_cell_integrates_out(blobs, table, kernel):
     rows = blobs(30, 2, 0, holes=0.2).assign(x1=lambda rows: 10 * rows.x1)

@@ -31,6 +31,7 @@ def draw(request):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", plot.__all__)
 def test_it_draws_on_the_given_axes_with_names_as_text(draw, name, ax):
     settings = dict(mpl.rcParams)

@@ -74,6 +74,7 @@ def test_reject_region_is_hatched_between_its_two_thresholds(textbook_fit, ax):
     assert "refer" in legend(ax)
 
 
+@pytest.mark.slow
 def test_boundary_band_narrows_with_more_rows(textbook):
     def width(n_rows):
         fit = bp.fit(bp.Gaussian(covariance="shared"), textbook.sample(n_rows, random_state=1), "label", seed=1)

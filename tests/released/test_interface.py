@@ -147,6 +147,7 @@ def proba(fit, rows, **options):
     return fit.predict(rows.rename(columns=names), **options).proba.values
 
 
+@pytest.mark.slow
 def test_every_option_of_fit_and_update_has_its_effect(script, rows, fit):
     shares = {"no": 0.7, "yes": 0.3}
     for file, reading in READINGS.items():
@@ -162,6 +163,7 @@ def test_every_option_of_fit_and_update_has_its_effect(script, rows, fit):
     assert script.unused("fit") == script.unused("update") == set()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
 def test_every_option_of_rule_and_decide_has_its_effect(script, rows, fit):
     prediction = fit.predict(rows, class_prior={"no": 0.7, "yes": 0.3})

@@ -86,6 +86,7 @@ def test_the_page_stands_alone(credit):
     assert re.search(rf"Data hash [0-9a-f]{{64}} .* 1 for the fit, 0 for this report .*{bp.__version__}", page.text)
 
 
+@pytest.mark.slow
 def test_names_stay_text(awkward):
     assert not {"script", "img", "iframe", "hr", "em", "i", "u"} & {tag for tag, _ in awkward.tags}
     assert all(attributes.get("id") != "x" for _, attributes in awkward.tags)
@@ -103,6 +104,7 @@ def test_pictures_need_no_chinese_font_and_ignore_the_users_style(monkeypatch):
         assert mpl.rcParams["svg.fonttype"] == "path"
 
 
+@pytest.mark.slow
 def test_cross_validation_judges_out_of_fold(fit, loans, written):
     rows, rule = loans(600, 0), bp.NeymanPearson("bad", alpha=0.2)
     page = written(fit, rule, rows, folds=3, seed=4)
@@ -113,6 +115,7 @@ def test_cross_validation_judges_out_of_fold(fit, loans, written):
     assert "Judged on training rows" not in page.text
 
 
+@pytest.mark.slow
 def test_what_a_family_cannot_do_is_left_out(loans, written):
     fit = bp.fit(bp.KNN(k=15), loans(200, 0), "state", features=["debt", "noise"], progress=False)
     page = written(fit, None, loans(100, 1))
@@ -131,6 +134,7 @@ def test_warnings_reach_the_top(loans, written):
     assert "stability" not in page.text.lower(), "a plug-in has no draws"
 
 
+@pytest.mark.slow
 def test_a_large_table_gives_a_bounded_page(written):
     rng = np.random.default_rng(0)
 

@@ -16,7 +16,7 @@ from bayesppl.cli import app
 from .write_files import figures_of, known_normals, load_fit
 
 HERE = Path(__file__).parent
-pytestmark = pytest.mark.filterwarnings("ignore:The sampling has problems", "ignore:Few draws carry")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning", "ignore::bayesppl.ApproximationWarning")
 
 
 def files(*patterns):
@@ -39,6 +39,7 @@ def test_a_saved_rule(path):
     assert list(decision.action.values) == list(rows[path.name])
 
 
+@pytest.mark.slow
 @files("*/**/*.nc", "*/**/*.json")
 def test_actions_intervals_stability_regret_and_typicality_are_those_of_the_release(path):
     recorded = pd.read_csv(path.with_name("figures.csv"), index_col=["file", "row"]).loc[path.name]
@@ -46,6 +47,7 @@ def test_actions_intervals_stability_regret_and_typicality_are_those_of_the_rele
     pd.testing.assert_frame_equal(found, expected, check_like=True, check_names=False, rtol=1e-6, atol=1e-9)
 
 
+@pytest.mark.slow
 @files("*/**/*.nc")
 def test_saving_a_fit_again_writes_the_same_fields(path, tmp_path):
     """So no field of the format has changed its name, its place or its value."""

@@ -14,9 +14,8 @@ from typer.testing import CliRunner
 
 import bayesppl as bp
 from bayesppl.cli import app
-from bayesppl.decisions.rule import FORMAT_VERSION as RULE_VERSION
-from bayesppl.densities.families import FAMILIES, family
-from bayesppl.fitting.saved_file import FORMAT_VERSION as FIT_VERSION
+from bayesppl.densities.families import family, shell_families
+from bayesppl.storage.formats import FIT_FORMAT, RULE_FORMAT
 
 OPTIONS = {"seed": 1, "draws": 10, "chains": 2, "tune": 100, "progress": False}
 NETWORK = """
@@ -60,7 +59,7 @@ def known_normals():
 def write(folder):
     folder.mkdir()
     rows, options = table(40), OPTIONS
-    densities = {name: family(name)() for name in FAMILIES}
+    densities = {name: family(name)() for name in shell_families()}
     densities |= {"declared": declared, "stack": bp.Stack([bp.Gaussian(covariance="shared"), bp.NaiveBayes()])}
     fits = {
         name: bp.fit(density, rows, "state", features=["u", "v"] if density._numeric_only else None, **options)
@@ -158,7 +157,7 @@ def write_figures(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bp.BayesWarning)
-    folder = Path(__file__).with_name(f"fit{FIT_VERSION}-rule{RULE_VERSION}")
+    folder = Path(__file__).with_name(f"fit{FIT_FORMAT.version}-rule{RULE_FORMAT.version}")
     write(folder)
     write_variants(folder / "variants")
     write_figures(folder)

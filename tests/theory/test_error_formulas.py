@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 import bayesppl as bp
-from bayesppl.theory.bayes_error import enumerated_error
-from bayesppl.theory.pairs import GaussianPair, quadratic_form_error
+from bayesppl.theory.bayes_error import enumerated_error, quadratic_form_error
+from bayesppl.theory.parameters import GaussianPair
 
 FORMULAS = (bp.bayes_error, bp.chernoff_bound, bp.bhattacharyya_bound)
 
@@ -173,6 +173,7 @@ def test_a_constant_or_missing_column_changes_no_formula(two_clouds, estimate, c
     assert figures(two_clouds.assign(c=7.0, m=np.nan)) == pytest.approx(figures(two_clouds), rel=0.03)
 
 
+@pytest.mark.slow
 def test_intervals_cover_parameters_drawn_from_the_prior():
     rng, repeats, covered = np.random.default_rng(0), 200, np.zeros(2)
     grid = np.array(list(itertools.product([False, True], repeat=3)))

@@ -50,6 +50,7 @@ def test_a_normal_feature_matches_its_closed_form(known_gaussians, correlation, 
     assert found.sel(feature="x2").item() == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_counts_skewed_and_censored_features():
     import pymc as pm
 

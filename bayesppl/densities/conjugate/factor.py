@@ -5,8 +5,8 @@ NaN for missing; log densities are (label, row).
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -14,22 +14,27 @@ from scipy import special
 from ...data import Layout
 from ...errors import InputError, UnsupportedError
 from ...numerics import any_missing, log1p_in_place
+from ...storage import Saved
 from ...wording import listed
+from ..base import Cached
+from ..capabilities import lacks
 
 #: Parameters by name, each with a leading axis of draws.
 type Theta = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Factor(ABC):
+class Factor(Cached, ABC):
     #: Positions in the layout.
-    columns: np.ndarray
-    plug_in: bool
+    columns: Annotated[np.ndarray, Saved("columns")]
+    plug_in: Annotated[bool, Saved("plug_in")]
 
     #: The factor in saved files.
     name: ClassVar[str]
     #: Whether `gaussians` exists.
     normal: ClassVar[bool] = False
+    #: Whether it takes each row's total as given, and so is no density of whole rows.
+    given_total: ClassVar[bool] = False
 
     @abstractmethod
     def log_density(self, cells: np.ndarray) -> np.ndarray:
@@ -105,12 +110,6 @@ class Factor(ABC):
     def level_probabilities(self, theta: Theta | None) -> list[np.ndarray]:
         raise NotImplementedError
 
-    def state(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.state()
-
 
 def require_cells(count: np.ndarray, columns: np.ndarray, layout: Layout) -> None:
     """Refuse a plug-in for a label that has rows but no cell in some column. `count` is over all columns."""
@@ -124,13 +123,13 @@ def require_cells(count: np.ndarray, columns: np.ndarray, layout: Layout) -> Non
 
 def singular(labels: list[Any], why: str) -> InputError:
     return InputError(
-        f"The plug-in covariance of label{'s' * (len(labels) > 1)} {listed(labels)} is singular: {why}. "
+        f"The plug-in covariance of {'labels' if len(labels) > 1 else 'label'} {listed(labels)} is singular: {why}. "
         'Use estimate="posterior", whose prior copes with that, or leave columns out.'
     )
 
 
 def no_leave_one_out(why: str) -> UnsupportedError:
-    return UnsupportedError(f"This fit's density has no closed-form leave-one-out, because {why}. Use folds.")
+    return lacks(f"has no closed-form leave-one-out, because {why}. Use folds.")
 
 
 def student_constant(dof: np.ndarray, n_observed: np.ndarray | int) -> np.ndarray:

@@ -2,26 +2,29 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import special
 
-from ...data import Layout
+from ...data import Layout, varies
 from ...errors import InputError
-from ...numerics import kernel, map_blocks, vectorised_kernel
+from ...numerics import CACHED_NUMBERS, kernel, map_blocks, vectorised_kernel
+from ...storage import Saved
 from ...wording import listed
 from ..base import Statistics
 
-_BLOCK_CELLS = 400_000
+#: The spreads whose fourth powers stay well within float64.
 _SAFE_RANGE = (1e-60, 1e60)
+#: A cap on `heaviness`, so that one outlier cannot let the prior swamp the rows. It is a matter of judgement.
 _HEAVIEST = 50
+#: A label's prior narrows only if its variance is surely under 1 / this of the pooled one. That too is judgement.
 _SLACK = 4
 
 
 def block_rows(n_columns: int) -> int:
     """How many rows to work on at a time, so that they stay in the cache."""
-    return max(256, _BLOCK_CELLS // max(n_columns, 20))
+    return max(256, CACHED_NUMBERS // max(n_columns, 20))
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
@@ -39,16 +42,16 @@ def relabelled(by_label: np.ndarray, layout: Layout, wider: Layout) -> np.ndarra
 @dataclass(frozen=True, eq=False)
 class Moments(Statistics):
     #: These five are (label, column), and zero where a label has no cell. The sums of powers are centred.
-    count: np.ndarray
-    mean: np.ndarray
-    squares: np.ndarray
-    cubes: np.ndarray
-    fourths: np.ndarray
+    count: Annotated[np.ndarray, Saved("count")]
+    mean: Annotated[np.ndarray, Saved("mean")]
+    squares: Annotated[np.ndarray, Saved("squares")]
+    cubes: Annotated[np.ndarray, Saved("cubes")]
+    fourths: Annotated[np.ndarray, Saved("fourths")]
     #: These three are over columns. The extremes of an empty column are NaN.
-    lowest: np.ndarray
-    highest: np.ndarray
+    lowest: Annotated[np.ndarray, Saved("lowest")]
+    highest: Annotated[np.ndarray, Saved("highest")]
     #: The column has a third value.
-    between: np.ndarray
+    between: Annotated[np.ndarray, Saved("between")]
 
     @classmethod
     def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int) -> Self:
@@ -91,7 +94,7 @@ class Moments(Statistics):
     def varying(self, names: tuple[str, ...]) -> np.ndarray:
         """Whether each column takes more than one value, rounding in the last digit aside."""
         spread = self.highest / 2 - self.lowest / 2
-        varying = spread > np.spacing(np.abs(self.highest))
+        varying = varies(self.lowest, self.highest)
         if len(extreme := np.flatnonzero(varying & ((spread < _SAFE_RANGE[0]) | (spread > _SAFE_RANGE[1])))):
             raise InputError(
                 f"Column {listed([names[extreme[0]]])} runs from {self.lowest[extreme[0]]:g} to "

@@ -2,19 +2,20 @@
 
 A plug-in has the variance scale / dof. Every column learns from its own observed cells, so missing ones are exact.
 
-`cells` is (column, row), parameters are (component, column) and `out` is (component, row). A component is a label, or
-a label under one draw. Rows go through in lanes of a fixed width, so that each meets the very same arithmetic.
+In the kernels, `cells` is (column, row), parameters are (component, column) and `out` is (component, row). A component
+is a label, or a label under one draw. Rows go through in lanes of a fixed width, so each meets the same arithmetic.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from ...data import Layout
 from ...numerics import LANES, lane_log1p, load_lanes, vectorised_kernel
+from ...storage import Saved
 from .factor import (
     EllipticalFactor,
     Factor,
@@ -31,6 +32,7 @@ from .moments import Moments, ratio
 _STRENGTH = 2.0
 #: What is left of a sum of squares, once a row is taken out, must be this share of it to be more than rounding.
 LEAST_SHARE_LEFT = 1e-9
+#: How many columns share one logarithm. More would overflow more often, and fall back on the slow path.
 _LONGEST_PRODUCT = 32
 
 
@@ -52,10 +54,10 @@ class IndependentNormals(Factor):
     """A variance for each label and column. The predictive is a product of univariate t densities."""
 
     #: All are (label, column).
-    mean: np.ndarray
-    mean_count: np.ndarray
-    scale: np.ndarray
-    dof: np.ndarray
+    mean: Annotated[np.ndarray, Saved("mean")]
+    mean_count: Annotated[np.ndarray, Saved("mean_count")]
+    scale: Annotated[np.ndarray, Saved("scale")]
+    dof: Annotated[np.ndarray, Saved("dof")]
 
     name = "normal"
     normal = True

@@ -1,55 +1,84 @@
 """The posterior that is a product of conjugate factors. Columns in no factor are constant, and are ignored."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
 
 from ...data import Layout, Rows, as_coordinate
-from ...errors import InputError, require_memory, warn
-from ...numerics import blocks, log_mean_exp, map_blocks
+from ...errors import InputError, require_memory
+from ...notices import Notice, notify
+from ...numerics import BLOCK_NUMBERS, blocks, log_mean_exp, map_blocks
+from ...storage import State, from_state, state_of
 from ...wording import listed
-from ..base import Options, Posterior, State, Statistics
+from ..base import Options, Posterior, Statistics
+from ..capabilities import (
+    DiscreteForm,
+    GaussianForm,
+    HasModel,
+    HasParameters,
+    LeavesOneOut,
+    Sampled,
+    Saveable,
+    ScoresDraws,
+    SimulatesPrior,
+    Summarised,
+    lacks,
+    require,
+)
+from ..draw_cache import DrawCache
+from ..nuts import sample_nuts
+from ..typicality import TypicalBySimulation
 from .factor import Factor, Theta
 from .moments import block_rows, columns_first
 
 if TYPE_CHECKING:
     import pymc as pm
 
-_BLOCK_NUMBERS = 4_000_000
+#: Rows × parameters × labels that take a few seconds.
 _AFFORDABLE_WORK = 1e9
 # These two decide which random numbers a position gets, so saved fits depend on them.
 _BATCH_NUMBERS = 250_000
 _LARGEST_BATCH = 250
 
+#: Draws past this many numbers (320 MB) are made again from their seeds whenever they are needed.
 _KEPT_NUMBERS = 40_000_000
 
 
-class FactorDraws(ABC):
-    """Draws come in batches of consecutive positions, and as many are kept as a memory budget allows."""
+@dataclass(frozen=True)
+class CellsOutsideKind(Notice):
+    values: tuple[float, ...]
+    support: str
 
-    def __init__(self, factors: list[Factor], n_draws: int) -> None:
-        self._factors, self._n_draws = factors, n_draws
+    def message(self) -> str:
+        return (
+            f"Column {listed(self.columns)} holds {listed(self.values, 3)}, but in training every cell was "
+            f"{self.support}. Those cells count as missing. To read them as measurements, fit with "
+            f'kinds={{{listed(self.columns)}: "normal"}}.'
+        )
+
+
+class FactorDraws:
+    """Every factor's parameters by position, in batches of consecutive ones: from NUTS's trace, or else exact."""
+
+    def __init__(self, factors: list[Factor], n_draws: int, seed: int, trace: xr.DataTree | None = None) -> None:
+        self._factors, self._n_draws, self._seed = factors, n_draws, seed
+        drawn = {} if trace is None else trace["posterior"].data_vars
+        self._sampled = {name: drawn[name].values.reshape(n_draws, *drawn[name].shape[2:]) for name in drawn}
         size = max(1, sum(factor.size for factor in factors))
         self._batch_size = min(max(1, _BATCH_NUMBERS // size), _LARGEST_BATCH)
-        self._room = _KEPT_NUMBERS // (size * self._batch_size)
-        self._kept: dict[int, list[Theta]] = {}
-        self._latest: tuple[int, list[Theta]] = (-1, [])
+        self._batch_numbers, self._cache = size * self._batch_size, DrawCache[list[Theta]](_KEPT_NUMBERS)
 
-    @abstractmethod
-    def _make(self, batch: int) -> list[Theta]: ...
-
-    def _batch(self, batch: int) -> list[Theta]:
-        # Keeping the first batches, not the most recent, is what helps a caller that sweeps all draws again and again.
-        latest = self._latest
-        thetas = self._kept.get(batch) or (latest[1] if latest[0] == batch else self._make(batch))
-        if len(self._kept) < self._room:
-            self._kept[batch] = thetas
-        self._latest = (batch, thetas)
-        return thetas
+    def _make(self, batch: int) -> list[Theta]:
+        if self._sampled:
+            span = slice(batch * self._batch_size, (batch + 1) * self._batch_size)
+            return [one.unpublished({name: self._sampled[name][span] for name in one.dims}) for one in self._factors]
+        # Each batch has its own random stream, so it is the same every time.
+        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(0xD7A3, batch)))
+        return [factor.draw(rng, min(self._batch_size, self._n_draws)) for factor in self._factors]
 
     def batches(self, draws: np.ndarray) -> list[np.ndarray]:
         """The places in `draws`, split wherever they pass to another batch."""
@@ -60,7 +89,8 @@ class FactorDraws(ABC):
         parts = []
         for places in self.batches(draws):
             batch, within = np.divmod(draws[places], self._batch_size)
-            parts.append([{name: all_[within] for name, all_ in theta.items()} for theta in self._batch(int(batch[0]))])
+            thetas = self._cache.get(int(batch[0]), partial(self._make, int(batch[0])), self._batch_numbers)
+            parts.append([{name: drawn[within] for name, drawn in theta.items()} for theta in thetas])
         if len(parts) == 1:
             return parts[0]
         return [
@@ -69,49 +99,29 @@ class FactorDraws(ABC):
         ]
 
 
-class ExactDraws(FactorDraws):
-    """Independent draws, made when asked for. Each batch has its own random stream, so it is the same every time."""
-
-    def __init__(self, factors: list[Factor], n_draws: int, seed: int) -> None:
-        super().__init__(factors, n_draws)
-        self._seed = seed
-
-    def _make(self, batch: int) -> list[Theta]:
-        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(0xD7A3, batch)))
-        return [factor.draw(rng, min(self._batch_size, self._n_draws)) for factor in self._factors]
-
-
-class SampledDraws(FactorDraws):
-    def __init__(self, factors: list[Factor], n_draws: int, trace: xr.DataTree) -> None:
-        super().__init__(factors, n_draws)
-        drawn = trace["posterior"].data_vars
-        self._parameters = {name: drawn[name].values.reshape(n_draws, *drawn[name].shape[2:]) for name in drawn}
-
-    def _make(self, batch: int) -> list[Theta]:
-        span = slice(batch * self._batch_size, (batch + 1) * self._batch_size)
-        return [
-            factor.unpublished({name: self._parameters[name][span] for name in factor.dims}) for factor in self._factors
-        ]
-
-
 class FactorStatistics(Statistics):
     @abstractmethod
     def summary_for(self, factor: Factor) -> Any:
         """What the factor's `declare` takes."""
 
-    @abstractmethod
-    def state(self) -> State: ...
-
-    @classmethod
-    @abstractmethod
-    def restored(cls, state: State) -> Self: ...
-
 
 @dataclass(eq=False)
-class ProductPosterior(Posterior):
+class ProductPosterior(
+    TypicalBySimulation,
+    ScoresDraws,
+    SimulatesPrior,
+    HasModel,
+    HasParameters,
+    Sampled,
+    LeavesOneOut,
+    GaussianForm,
+    DiscreteForm,
+    Summarised,
+    Saveable,
+):
     layout: Layout
     options: Options
-    statistics: FactorStatistics = field()  # Hides the inherited default.
+    statistics: FactorStatistics
     factors: list[Factor]
     #: One for each factor; none for a plug-in.
     priors: list[Factor]
@@ -130,20 +140,18 @@ class ProductPosterior(Posterior):
         """This posterior, drawn by NUTS if the options ask for it."""
         if self.options.sampler != "nuts" or not self.factors:
             return self
-        from ..nuts import sample_nuts
 
         require_memory(self.n_draws * self.parameter_count, "The draws of NUTS", 'Use sampler="auto".')
-        settings = {name: getattr(self.options, name) for name in ("draws", "tune", "chains", "seed", "progress")}
         names = [name for factor in self.factors for name in factor.dims]
-        trace = sample_nuts(self.model(), var_names=names, **settings)
+        trace = sample_nuts(self.model(), self.options, names)
         trace["posterior"] = xr.DataTree(trace["posterior"].to_dataset()[names])  # nutpie adds the free variables.
         return replace(self, trace=trace)
 
     def state(self) -> State:
         return {
-            "statistics": self.statistics.state(),
-            "factors": [[factor.name, factor.state()] for factor in self.factors],
-            "priors": [[prior.name, prior.state()] for prior in self.priors],
+            "statistics": state_of(self.statistics),
+            "factors": [[factor.name, state_of(factor)] for factor in self.factors],
+            "priors": [[prior.name, state_of(prior)] for prior in self.priors],
             "constants": self.constants,
             "inferred": self.inferred,
             "chosen": self.chosen,
@@ -155,19 +163,15 @@ class ProductPosterior(Posterior):
         cls, state: State, layout: Layout, options: Options, statistics: type[FactorStatistics], *kinds: type[Factor]
     ) -> Self:
         by_name = {kind.name: kind for kind in kinds}
-        parts: State = {key: [by_name[name](**saved) for name, saved in state[key]] for key in ("factors", "priors")}
-        parts["statistics"] = statistics.restored(state["statistics"])
-        return cls(layout, options, **state | parts)
+        factors, priors = (
+            [from_state(by_name[name], own) for name, own in state[key]] for key in ("factors", "priors")
+        )
+        rest = state["constants"], state["inferred"], state["chosen"], state["trace"]
+        return cls(layout, options, from_state(statistics, state["statistics"]), factors, priors, *rest)
 
     @cached_property
     def _draws(self) -> FactorDraws:
-        if self.trace is None:
-            return ExactDraws(self.factors, self.n_draws, self.options.seed)
-        return SampledDraws(self.factors, self.n_draws, self.trace)
-
-    def _require_draws(self) -> None:
-        if self.draw_shape is None:
-            raise self.lacks("is a plug-in estimate, which has no draws", 'Fit with estimate="posterior".')
+        return FactorDraws(self.factors, self.n_draws, self.options.seed, self.trace)
 
     def _cells(self, values: np.ndarray) -> list[np.ndarray]:
         """Each factor's (column, row) cells."""
@@ -183,14 +187,11 @@ class ProductPosterior(Posterior):
             outside = factor.outside(values.T[factor.columns])
             for place in np.flatnonzero(outside.any(axis=1)):
                 at, rows = factor.columns[place], outside[place]
-                name, cells = self.layout.columns[at].name, listed(np.unique(values[rows, at]), 3)
+                name, cells = self.layout.columns[at].name, tuple(np.unique(values[rows, at]))
                 if not self.inferred[at]:
-                    raise unsupported_cells(name, cells, factor.support)
+                    raise unsupported_cells(name, listed(cells, 3), factor.support)
                 if announce:
-                    warn(
-                        f"Column {name!r} holds {cells}, but in training every cell was {factor.support}. Those cells "
-                        f'count as missing. To read them as measurements, fit with kinds={{{name!r}: "normal"}}.'
-                    )
+                    notify(CellsOutsideKind(cells, factor.support, columns=(name,)))
                 values = np.array(values) if values is given else values
                 values[rows, at] = np.nan
         return values
@@ -198,7 +199,7 @@ class ProductPosterior(Posterior):
     def log_density(self, values: np.ndarray) -> np.ndarray:
         values, result = self._supported(values, announce=True), np.zeros((len(values), self.layout.n_labels))
         if self.trace is not None:
-            for rows in blocks(len(values), _BLOCK_NUMBERS // (self.n_draws * self.layout.n_labels)):
+            for rows in blocks(len(values), BLOCK_NUMBERS // (self.n_draws * self.layout.n_labels)):
                 result[rows] = log_mean_exp(self.log_density_draws(values[rows], np.arange(self.n_draws)))
             return result
 
@@ -211,7 +212,7 @@ class ProductPosterior(Posterior):
         return result
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        self._require_draws()
+        require(self, ScoresDraws)
         by_factor, batches = self._cells(self._supported(values)), self._draws.batches(draws)
         result = np.zeros((len(draws), self.layout.n_labels, len(values)))
 
@@ -226,8 +227,8 @@ class ProductPosterior(Posterior):
 
     def typicality(self, values: np.ndarray) -> np.ndarray:
         values = self._supported(values)
-        if any(factor.name == "multinomial" for factor in self.factors):
-            raise self.lacks("takes each row's number of words as given, so it has no typicality", "Use other kinds.")
+        if any(factor.given_total for factor in self.factors):
+            raise lacks("takes each row's number of words as given, so it has no typicality. Use other kinds.")
         if len(self.factors) == 1 and self.trace is None:
             exact = self.factors[0].typicality(self._cells(values)[0])
             if exact is not None:
@@ -244,7 +245,7 @@ class ProductPosterior(Posterior):
 
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         if draw is not None:
-            self._require_draws()
+            require(self, ScoresDraws)
             return self._simulate_given(y, rng, self._draws.take(np.array([draw])))
         values = np.tile(self.constants, (len(y), 1))
         if self.trace is None:
@@ -263,9 +264,9 @@ class ProductPosterior(Posterior):
         return values
 
     def replicate_from_prior(self, rows: Rows, rng: np.random.Generator, n_draws: int) -> tuple[xr.Dataset, np.ndarray]:
-        self._require_draws()
+        require(self, ScoresDraws)
         require_memory(n_draws * self.parameter_count, "The prior draws", "Use fewer columns.")
-        draws = ExactDraws(self.priors, n_draws, int(rng.integers(2**31)))
+        draws = FactorDraws(self.priors, n_draws, int(rng.integers(2**31)))
         values = [self._simulate_given(rows.y, rng, draws.take(np.array([draw]))) for draw in range(n_draws)]
         return self._dataset(draws, (1, n_draws)), np.stack(values)
 
@@ -306,12 +307,12 @@ class ProductPosterior(Posterior):
     def _thetas(self, draws: np.ndarray | None) -> list[Theta] | list[None]:
         if draws is None:
             return [None] * len(self.factors)
-        self._require_draws()
+        require(self, ScoresDraws)
         return self._draws.take(draws)
 
     def gaussians(self, draws: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         if not all(factor.normal for factor in self.factors):
-            return super().gaussians(draws)
+            raise lacks(GaussianForm)
         width = len(self.constants)
         shape = (1 if draws is None else len(draws), self.layout.n_labels, width)
         require_memory(2.0 * np.prod(shape) * width, "The covariance matrices", "Use fewer columns or draws.")
@@ -323,7 +324,7 @@ class ProductPosterior(Posterior):
 
     def level_probabilities(self, draws: np.ndarray | None) -> list[np.ndarray]:
         if not all(factor.tabular for factor in self.factors):
-            return super().level_probabilities(draws)
+            raise lacks(DiscreteForm)
         shape = (1 if draws is None else len(draws), self.layout.n_labels)
         sizes = [column.n_levels or 2 for column in self.layout.columns]
         tables = [np.full((*shape, size), 1 / size) for size in sizes]  # An ignored column is alike in every label.

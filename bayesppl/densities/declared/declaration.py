@@ -1,7 +1,6 @@
 """A user's function on its training rows: checked, turned into graphs, and made ready for NUTS."""
 
 import contextlib
-import warnings
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,18 +9,95 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ...data import Rows
-from ...errors import InputError
+from ...errors import InputError, MissingCellError
+from ...internals.pymc import forget
+from ...internals.pytensor import Variable, ancestors, index_arrays, is_shift
+from ...notices import ignoring_warnings
 from ...wording import listed
 from . import refusals
-from .cells import CellRules
-from .row_graph import ObservedFactor, Point, RowGraph, frozen_constants, logp_or_nan, plain_function, substitute
-from .tracing import Function, TracedModel, Variable, filled, integer_columns, trace, typical_cells
+from .row_graph import (
+    ObservedFactor,
+    Point,
+    RowGraph,
+    frozen_constants,
+    has_marginals,
+    logp_or_nan,
+    plain_function,
+    substitute,
+)
+from .tracing import Function, TracedModel, filled, integer_columns, trace, typical_cells
 
+#: To catch a function that works across rows, a few probe rows are scored singly and among `_MANY_ROWS` others.
 _PROBE_ROWS = 8
 _MANY_ROWS = 5000
 #: Each label's own copy of the graph adds compile time.
 _MOST_LABELS_APART = 12
+#: From this many rows on, the quicker gradient of a graph for each label repays compiling it.
 _ROWS_WORTH_SPLITTING = 5000
+
+
+class CellRules:
+    """Checks cells before a declared density sees them: PyMC would truncate, wrap round or return garbage."""
+
+    def __init__(self, graph: RowGraph, rows: Rows) -> None:
+        self._factors, self._columns = graph.factors, rows.layout.columns
+        numeric = {at for at, column in enumerate(self._columns) if not column.categorical}
+        self._ranges = {
+            at: (np.nanmin(rows.values[:, at]), np.nanmax(rows.values[:, at])) for at in _index_columns(graph) & numeric
+        }
+        whole = {at for factor in graph.factors if factor.whole for at in factor.source.columns}
+        whole |= {at for source in graph.cells if source.dtype == "int64" for at in source.columns}
+        self._whole = sorted(whole & numeric)
+
+    def check_values(self, values: np.ndarray) -> None:
+        for at in self._whole:
+            cells = values[:, at]
+            if (bad := (np.abs(cells - np.round(cells)) > 0) | (np.abs(cells) > 2**53)).any():
+                raise InputError(
+                    f"The density takes column {self._columns[at].name!r} as whole numbers, but it holds "
+                    f"{listed(cells[bad], 3)}. Correct those cells, or use a continuous distribution."
+                )
+        for at, (lowest, highest) in self._ranges.items():
+            cells = values[:, at]
+            if (bad := (cells < max(lowest, 0)) | (cells > highest)).any():
+                raise InputError(
+                    f"The density indexes with column {self._columns[at].name!r}, which holds {listed(cells[bad], 3)}, "
+                    f"outside {max(lowest, 0):g} to {highest:g}. Declare every level in a pandas Categorical."
+                )
+
+    def needed_but_missing(self, missing: np.ndarray) -> np.ndarray:
+        """The missing cells that a present cell of the same row is conditioned on."""
+        needed = np.zeros(missing.shape, dtype=bool)
+        for factor in self._factors:
+            needed[:, list(factor.parents)] |= ~missing[:, list(factor.source.columns)].all(axis=1, keepdims=True)
+        return needed & missing
+
+    def check_missing(self, missing: np.ndarray) -> None:
+        for at in np.flatnonzero((stuck := self.needed_but_missing(missing)).any(axis=0)):
+            children = [factor.name for factor in self._factors if at in factor.parents]
+            raise MissingCellError(
+                f"Column {self._columns[at].name!r} is missing in {stuck[:, at].sum():,} rows where {listed(children)} "
+                "is conditioned on it, so it cannot be integrated out. Fill it in, or leave those rows out."
+            )
+        for factor in self._factors:
+            if (rows := factor.partly_missing(missing)).any() and not has_marginals(factor.rv):
+                names = [self._columns[at].name for at in factor.source.columns if missing[rows, at].any()]
+                raise MissingCellError(
+                    f"Column {listed(names)} is missing in {rows.sum():,} rows where {factor.name!r} models it jointly "
+                    "with others. Only MvNormal and MvStudentT can integrate out part of a row; fill the cells in, or "
+                    "leave those rows out."
+                )
+
+
+def _index_columns(graph: RowGraph) -> set[int]:
+    """The columns that serve as indices, as they are or shifted."""
+    waiting = [index for step in ancestors([factor.rv for factor in graph.factors]) for index in index_arrays(step)]
+    found = set()
+    while waiting:
+        found.add(variable := waiting.pop())
+        if is_shift(variable):
+            waiting += variable.owner.inputs
+    return {at for source, cells in graph.cells.items() if cells in found for at in source.columns}
 
 
 class Declaration:
@@ -90,7 +166,7 @@ class Declaration:
     def trial_point(self) -> Point:
         """Valid parameters without the zeros and symmetries of PyMC's starting point, which would hide faults."""
         model, rng = self.traced.model, np.random.default_rng(0)
-        with warnings.catch_warnings(action="ignore"):  # PyTensor warns of a BLAS that only its C backend uses.
+        with ignoring_warnings():  # PyTensor warns of a BLAS that only its C backend uses.
             start = model.initial_point(random_seed=0)
         constrain = plain_function(model.value_vars, model.replace_rvs_by_values(model.free_RVs))
         moved = [start[value.name] + rng.uniform(0.1, 0.5, start[value.name].shape) for value in model.value_vars]
@@ -167,7 +243,7 @@ def for_sampling(traced: TracedModel, graph: RowGraph, one_label_graph: RowGraph
     """
     model, missing = traced.model, np.isnan(rows.values)
     for variable in [variable for variable in model.deterministics if traced.touches_rows(variable)]:
-        _forget(model, variable, model.deterministics)  # A value per row and draw would swamp the trace.
+        forget(model, variable)  # A value per row and draw would swamp the trace.
     if rows.layout.n_labels > _MOST_LABELS_APART:
         one_label_graph = None
     apart = [
@@ -199,16 +275,8 @@ def for_sampling(traced: TracedModel, graph: RowGraph, one_label_graph: RowGraph
                 )
         elif plain.any():
             parts.append(summed(graph, factor, plain, rows.y[plain]))
-        _forget(model, model[factor.name], model.observed_RVs)
+        forget(model, model[factor.name])
         total = pt.sum(parts) if parts else pt.constant(0.0)
         # An invalid parameter is NaN in the row graph; to the sampler it is a point of no density.
         pm.Potential(factor.name, pt.switch(pt.isnan(total), -np.inf, total), model=model)
     return model
-
-
-def _forget(model: pm.Model, variable: Variable, among: list[Variable]) -> None:
-    among.remove(variable)
-    del model.named_vars[variable.name]
-    model.named_vars_to_dims.pop(variable.name, None)
-    model.rvs_to_transforms.pop(variable, None)
-    model.values_to_rvs.pop(model.rvs_to_values.pop(variable, None), None)

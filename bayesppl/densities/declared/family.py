@@ -1,7 +1,8 @@
 """A density that the user declares as a PyMC model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import cloudpickle
@@ -9,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ...data import Column, Layout, Rows, distinct_labels
-from ...errors import InputError
-from ..base import Density, Options, Posterior, State
+from ...errors import AbsentColumnError, InputError
+from ...notices import Notice, noting
+from ...storage import State
+from ..base import Density, Options, Posterior
 
 
 def density(function: Callable[[Any, Any], Any]) -> "Declared":
@@ -19,6 +22,20 @@ def density(function: Callable[[Any, Any], Any]) -> "Declared":
     `y` is each row's label index, and parameters take `dims="label"`. `x["a"]` is a symbolic column and `x[["a", "b"]]`
     a matrix. A categorical column holds integer codes and has the coordinate `"<column>_level"`. `x.train` is the
     training frame, for scaling priors. A column that is read but never observed is a covariate.
+
+    Parameters
+    ----------
+    function : callable
+
+    Returns
+    -------
+    density
+        For `fit`, which refuses a function that would give wrong probabilities and shows how to rewrite it.
+
+    Raises
+    ------
+    InputError
+        If `function` is not callable.
 
     Examples
     --------
@@ -40,39 +57,47 @@ class Declared(Density):
     function: Callable[[Any, Any], Any]
 
     name: ClassVar[str] = "declared"
+    _has_model: ClassVar[bool] = True
     _screens_columns: ClassVar[bool] = False
+    _in_the_shell: ClassVar[bool] = False
 
     def _columns(self, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
         """The columns that the function reads. It first sees all, then only those, as it will after loading."""
         from .declaration import Declaration
 
         labels, y = distinct_labels(target)
-        typed, unusable = _typed_columns(frame)
+        with noting(hold=Notice):  # Most of these columns are never read.
+            typed, faults = _typed_columns(frame)
 
-        def declare(names: set[str]) -> Declaration:
+        def declare(names: Collection[str]) -> Declaration:
             chosen = [typed[name] for name in typed if name in names]
             layout = Layout(tuple(column for column, _ in chosen), str(target.name), labels, str(target.dtype))
             values = np.column_stack([cells for _, cells in chosen]) if chosen else np.empty((len(y), 0))
-            try:
-                return Declaration(self.function, Rows(layout, values, y))
-            except (InputError, KeyError) as error:
-                raise next((cause for name, cause in unusable.items() if repr(name) in str(error)), error) from None
+            return Declaration(self.function, Rows(layout, values, y))
 
-        first = declare(set(typed))
+        def runs(names: Collection[str], failure: Any = (KeyError, AttributeError, InputError)) -> bool:
+            try:
+                declare(names)
+            except Exception as error:
+                return not isinstance(error, failure)
+            return True
+
+        usable, absence = [name for name in typed if name not in faults], (AbsentColumnError, KeyError)
+        try:
+            first = declare(usable)
+        except absence as error:
+            # If it wanted a faulty column, that fault is the thing to report.
+            wanted = [error.column] if isinstance(error, AbsentColumnError) else []
+            if not wanted and faults and runs(typed, absence):
+                wanted = _fewest_needed(partial(runs, failure=absence), usable, list(faults))
+            raise next((faults[name] for name in faults if name in wanted), error) from None
         names, factors = first.rows.layout.names, first.graph.factors
         roles: dict[str, Any] = {names[at]: "context" for source in first.traced.sources for at in source.columns}
         roles |= {names[at]: "covariate" for factor in factors for at in factor.parents}
         roles |= {names[at]: "feature" for factor in factors for at in factor.source.columns}
-        while len(roles) < len(typed):
-            try:
-                declare(set(roles))
-                break
-            except (KeyError, AttributeError, InputError) as error:  # It wants another column, through x.train.
-                others = [name for name in typed if name not in roles]
-                wanted = [
-                    name for name in others if repr(name) in str(error) or f"Column not found: {name}'" in str(error)
-                ]
-                roles |= dict.fromkeys(wanted or others, "context")
+        # It may also read columns through x.train.
+        others = [name for name in usable if name not in roles]
+        roles |= dict.fromkeys(_fewest_needed(runs, list(roles), others), "context")
         return tuple(replace(typed[name][0], role=roles[name]) for name in typed if name in roles)
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
@@ -80,10 +105,9 @@ class Declared(Density):
 
         return DeclaredPosterior.sampled(self, rows, options)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         from .posterior import DeclaredPosterior
 
-        assert rows is not None
         return DeclaredPosterior.restored(self, state, rows, options)
 
     def _settings(self) -> dict[str, Any]:
@@ -108,12 +132,23 @@ def _unpickled(function: bytes) -> Declared:
 
 
 def _typed_columns(frame: pd.DataFrame) -> tuple[dict[str, tuple[Column, np.ndarray]], dict[str, InputError]]:
-    """Each column with its cells. A bad one is an error only if the function reads it."""
-    typed, unusable = {}, {}
+    """Each column with its cells. A faulty one gets ones in their place, and is an error only if it is read."""
+    typed, faults = {}, {}
     for name in frame.columns:
         try:
             column = Column.of(frame[name])
             typed[name] = (column, column.encode(frame[name]))
         except InputError as error:
-            unusable[name] = error
-    return typed, unusable
+            typed[name], faults[name] = (Column(name), np.ones(len(frame))), error
+    return typed, faults
+
+
+def _fewest_needed(suffice: Callable[[list[str]], bool], given: list[str], candidates: list[str]) -> list[str]:
+    """The candidates to add to `given` for them to suffice, as all of them together do. It searches by halving."""
+    if not candidates or suffice(given):
+        return []
+    if len(candidates) == 1:
+        return candidates
+    first, second = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+    second = _fewest_needed(suffice, given + first, second)
+    return _fewest_needed(suffice, given + second, first) + second

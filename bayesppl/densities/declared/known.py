@@ -6,34 +6,43 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from scipy import linalg, special
 
-from ...data import Layout, Rows, missing_patterns
+from ...data import Layout, Rows
 from ...errors import UnsupportedError
 from ...numerics import blocks
-from ..base import Density, Options, Posterior, State
+from ...storage import State
+from ..base import Density, Options, Posterior
+from ..capabilities import DiscreteForm, GaussianForm, HasIdentity, Saveable, ScoresDraws, lacks
+from ..conjugate import columns_first
+from ..gaussian import distances, whitener_of
+from ..typicality import TypicalBySimulation
 
 if TYPE_CHECKING:
     from .known_distribution import KnownDistribution
 
+#: It bounds the memory of PyTensor's intermediate arrays.
 _BLOCK_ROWS = 65536
 
 
 @dataclass(frozen=True, repr=False)
 class Known(Density):
     name: ClassVar[str] = "known"
+    _in_the_shell: ClassVar[bool] = False
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         raise UnsupportedError("Known parameters have nothing to learn. Use a family such as bp.Gaussian.")
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         from .known_distribution import KnownDistribution
 
-        return KnownPosterior(layout, [list(map(KnownDistribution.from_state, parts)) for parts in state["labels"]])
+        return KnownPosterior(
+            rows.layout, [list(map(KnownDistribution.from_state, parts)) for parts in state["labels"]]
+        )
 
     def __repr__(self) -> str:
         return "known densities"
 
 
-class KnownPosterior(Posterior):
+class KnownPosterior(TypicalBySimulation, ScoresDraws, GaussianForm, DiscreteForm, Saveable, HasIdentity):
     """For each label, independent distributions that cover the columns from left to right."""
 
     affordable_rows = 1_000_000
@@ -65,21 +74,15 @@ class KnownPosterior(Posterior):
             (means,), (covariances,) = self.gaussians(None)
         except UnsupportedError:
             return super().typicality(values)
-        typicality = np.ones((len(values), len(means)))
-        for missing, rows in missing_patterns(np.isnan(values)):
-            if len(seen := np.flatnonzero(~missing)):
-                for label, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
-                    factor = np.linalg.cholesky(covariance[np.ix_(seen, seen)])
-                    whitened = linalg.solve_triangular(factor, (values[np.ix_(rows, seen)] - mean[seen]).T, lower=True)
-                    typicality[rows, label] = special.chdtrc(len(seen), np.square(whitened).sum(axis=0))
-        return typicality
+        squared, _ = distances(columns_first(values), means[:, None], whitener_of(covariances))
+        return special.chdtrc(np.maximum((~np.isnan(values)).sum(axis=1), 1), squared[:, 0]).T
 
     def gaussians(self, draws: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         means, covariances = [], []
         for parts in self._by_label:
             moments = [found for part in parts if (found := part.gaussian()) is not None]
             if len(moments) < len(parts):
-                return super().gaussians(draws)
+                raise lacks(GaussianForm)
             means.append(np.concatenate([mean for mean, _ in moments]))
             covariances.append(linalg.block_diag(*(covariance for _, covariance in moments)))
         return _per_draw(np.array(means), draws), _per_draw(np.array(covariances), draws)
@@ -87,7 +90,7 @@ class KnownPosterior(Posterior):
     def level_probabilities(self, draws: np.ndarray | None) -> list[np.ndarray]:
         by_label = [[table for part in parts for table in part.level_probabilities() or ()] for parts in self._by_label]
         if any(len(tables) < len(self.layout.columns) for tables in by_label):
-            return super().level_probabilities(draws)
+            raise lacks(DiscreteForm)
         return [
             _per_draw(np.array([np.pad(table, (0, max(map(len, tables)) - len(table))) for table in tables]), draws)
             for tables in zip(*by_label, strict=True)

@@ -8,16 +8,21 @@ from typing import Any, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
-from pymc.pytensorf import rvs_in_graph
-from pytensor.tensor.random.op import RandomVariable
 
 from ...data import missing_patterns
 from ...errors import InputError, MissingCellError, UnsupportedError
+from ...internals.pymc import (
+    change_dist_size,
+    distribution,
+    distribution_name,
+    distribution_parameters,
+    is_distribution,
+    rvs_in_graph,
+)
+from ...internals.pytensor import Variable
 from ...wording import listed
 from .row_graph import has_marginals, logp_or_nan, marginal_logp, plain_function
 from .scorer import RandomFunction
-from .tracing import Variable
 
 
 class KnownDistribution:
@@ -32,7 +37,7 @@ class KnownDistribution:
 
     @staticmethod
     def width(rv: Any) -> int:
-        if not isinstance(getattr(getattr(rv, "owner", None), "op", None), RandomVariable | pm.SymbolicRandomVariable):
+        if not is_distribution(rv):
             raise InputError(f"Expected a PyMC distribution such as pm.Normal.dist(0, 1), not {type(rv).__name__}.")
         if rv.ndim > 1:
             raise InputError("A distribution must describe one row: a number or a vector, not a matrix.")
@@ -127,7 +132,7 @@ class KnownDistribution:
 
     @cached_property
     def _parameters(self) -> list[np.ndarray]:
-        return [_constant(parameter) for parameter in self.rv.owner.op.dist_params(self.rv.owner)]
+        return [_constant(parameter) for parameter in distribution_parameters(self.rv)]
 
     @cached_property
     def _plain(self) -> Callable[..., list[np.ndarray]]:
@@ -148,30 +153,21 @@ def _constant(variable: Variable) -> np.ndarray:
     return plain_function([], [variable])()[0]
 
 
-def _distributions() -> dict[str, Any]:
-    """PyMC's own distributions: a saved file can only name one of these, so loading runs no code from it."""
-    exported = {name: getattr(pm.distributions, name) for name in pm.distributions.__all__}
-    return {name: cls for name, cls in exported.items() if isinstance(getattr(cls, "rv_type", None), type)}
-
-
 def _describe(rv: Variable) -> dict[str, Any]:
     op = rv.owner.op
-    name = next((name for name, cls in _distributions().items() if type(op) is cls.rv_type), None)
+    name = distribution_name(rv)
     if name is None:
         raise _unsavable(rv)
     parameters = [
-        _describe(parameter)
-        if parameter.owner and rvs_in_graph(parameter) and hasattr(parameter.owner.op, "dist_params")
-        else _constant(parameter)
-        for parameter in op.dist_params(rv.owner)
+        _describe(parameter) if is_distribution(parameter) else _constant(parameter)
+        for parameter in distribution_parameters(rv)
     ]
     return {"name": name, "parameters": parameters, "size": _constant(rv.shape)[: rv.ndim - op.ndim_supp].tolist()}
 
 
 def _rebuild(saved: dict[str, Any]) -> Variable:
     parameters = [_rebuild(one) if isinstance(one, dict) else pt.constant(one) for one in saved["parameters"]]
-    # The base class takes the parameters as they were stored; a subclass would reparametrise them.
-    return pm.Distribution.dist.__func__(_distributions()[saved["name"]], parameters, size=saved["size"] or None)
+    return distribution(saved["name"], parameters, saved["size"] or None)
 
 
 def _unsavable(rv: Variable) -> UnsupportedError:

@@ -1,9 +1,8 @@
 """The posterior of a declared density: NUTS draws, scored and simulated through the model's own graph."""
 
 import threading
-import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pymc as pm
@@ -11,25 +10,33 @@ import xarray as xr
 
 from ...data import Rows
 from ...errors import InputError, MissingCellError, UndefinedRowError, require_memory
+from ...notices import ignoring_warnings
 from ...numerics import blocks
 from ...progress import track
+from ...storage import State
 from ...wording import listed
-from ..base import Options, Posterior, State
+from ..base import Options
+from ..capabilities import HasIdentity, HasModel, KeepsCovariates, Sampled, Saveable, ScoresDraws, SimulatesPrior, lacks
 from ..nuts import sample_nuts
-from ..typicality import SimulatedTypicality
+from ..typicality import SimulatedTypicality, TypicalBySimulation
 from .declaration import Declaration
 from .row_graph import MODE, Point
 from .scorer import BLOCK_ROWS, RowSimulator, Scorer
-from .tracing import filled
+from .tracing import Function, filled
 
-if TYPE_CHECKING:
-    from .family import Declared
-
+#: The rows on which a saved fit records the function's log densities, so as to notice an edit.
 _SIGNATURE_ROWS = 32
+#: Each draw used costs a call of an uncompiled graph, and each row ranked a pass over its draws. These are budgets.
 _SIMULATION_DRAWS = 1000
 _TYPICALITY_DRAWS = 250
 _TYPICALITY_ROWS = 4000
+#: The limit on the combinations of levels that are summed out of one row, each of which is a pass over the draws.
 _MOST_COMBINATIONS = 10_000
+
+
+class DeclaredDensity(Protocol):
+    @property
+    def function(self) -> Function: ...
 
 
 class _built_once[T](cached_property[T]):
@@ -42,10 +49,12 @@ class _built_once[T](cached_property[T]):
             return super().__get__(instance, owner)
 
 
-class DeclaredPosterior(Posterior):
+class DeclaredPosterior(
+    TypicalBySimulation, ScoresDraws, KeepsCovariates, SimulatesPrior, HasModel, Sampled, Saveable, HasIdentity
+):
     trace: xr.DataTree
 
-    def __init__(self, density: "Declared", rows: Rows, trace: xr.DataTree, options: Options) -> None:
+    def __init__(self, density: DeclaredDensity, rows: Rows, trace: xr.DataTree, options: Options) -> None:
         self._density, self._rows, self._options = density, rows, options
         self.layout, self.trace, self.draw_shape = rows.layout, trace, options.draw_shape
         # About 15 ns for each cell, label and draw.
@@ -53,37 +62,36 @@ class DeclaredPosterior(Posterior):
         self.affordable_rows = int(np.clip(5e8 / cost, 4000, 200_000))
 
     @classmethod
-    def sampled(cls, density: "Declared", rows: Rows, options: Options) -> Self:
+    def sampled(cls, density: DeclaredDensity, rows: Rows, options: Options) -> Self:
         declaration = Declaration(density.function, rows)
         declaration.check_training_rows()
         size = sum(int(np.prod(shape)) for shape in declaration.shapes.values())
         require_memory(3 * size * options.chains * options.draws, "The draws", "Use fewer parameters or draws.")
         point = declaration.trial_point()
         declaration.check_rows_independent(point)
-        settings = {name: getattr(options, name) for name in ("draws", "tune", "chains", "seed", "progress")}
         try:
-            trace = sample_nuts(declaration.sampling_model(point), **settings)
+            trace = sample_nuts(declaration.sampling_model(point), options)
         except InputError as error:
             raise InputError(declaration.impossible_training_rows(point) or str(error)) from error
         posterior = cls(density, rows, trace, options)
         vars(posterior)["_declaration"] = declaration
         # Again where the rows are sure to have a density: at the trial point they may all have scored −inf.
-        declaration.check_rows_independent(posterior._point(0))
+        declaration.check_rows_independent(posterior.point(0))
         return posterior
 
     @classmethod
-    def restored(cls, density: "Declared", state: State, rows: Rows, options: Options) -> Self:
+    def restored(cls, density: DeclaredDensity, state: State, rows: Rows, options: Options) -> Self:
         posterior = cls(density, rows, state["trace"], options)
         saved, drawn = state["signature"], state["trace"]["posterior"]
         try:
-            declaration = posterior._declaration
+            declaration = vars(posterior)["_declaration"] = Declaration(density.function, rows)
         except (InputError, KeyError) as error:
             raise _edited(density, f"it does not run on the saved columns ({error})") from error
         changed = [
             name for name, shape in declaration.shapes.items() if name not in drawn or drawn[name].shape[2:] != shape
         ]
         if not changed:
-            found = declaration.signature(posterior._point(0), state["probe_rows"])
+            found = declaration.signature(posterior.point(0), state["probe_rows"])
             changed = [
                 name
                 for name in saved | found
@@ -95,7 +103,7 @@ class DeclaredPosterior(Posterior):
 
     def state(self) -> State:
         positions = self._declaration.probe_positions(_SIGNATURE_ROWS)
-        signature = self._declaration.signature(self._point(0), positions)
+        signature = self._declaration.signature(self.point(0), positions)
         return {"trace": self.trace, "probe_rows": positions, "signature": signature}
 
     def identity(self) -> State:
@@ -104,7 +112,7 @@ class DeclaredPosterior(Posterior):
     def model(self) -> pm.Model:
         # With missing cells, the model as written would observe stand-ins for them.
         complete = not np.isnan(self._rows.values).any()
-        return self._declaration.retrace().model if complete else self._declaration.sampling_model(self._point(0))
+        return self._declaration.retrace().model if complete else self._declaration.sampling_model(self.point(0))
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         return self._score(values, np.arange(self.n_draws), np.arange(self.layout.n_labels), average=True)[0]
@@ -117,18 +125,18 @@ class DeclaredPosterior(Posterior):
         draws = rng.choice(self.spaced_draws(_SIMULATION_DRAWS), len(y)) if draw is None else np.full(len(y), draw)
         order = np.argsort(draws, kind="stable")
         used, starts = np.unique(draws[order], return_index=True)
-        groups = zip(map(self._point, used), np.split(order, starts[1:]), strict=False)
+        groups = zip(map(self.point, used), np.split(order, starts[1:]), strict=False)
         self._simulator.fill(values, y, groups, rng)
         return self._valid(values)
 
     def replicate(self, rows: Rows, rng: np.random.Generator, draw: int) -> np.ndarray:
-        return self._replicate(rows, self._point(draw), rng)
+        return self._replicate(rows, self.point(draw), rng)
 
     def replicate_from_prior(self, rows: Rows, rng: np.random.Generator, n_draws: int) -> tuple[xr.Dataset, np.ndarray]:
         model = self._declaration.traced.model
         if model.potentials:
-            raise self.lacks("has a Potential in its prior, which forward draws would ignore", "Use a distribution.")
-        with warnings.catch_warnings(action="ignore"):
+            raise lacks("has a Potential in its prior, which forward draws would ignore. Use a distribution.")
+        with ignoring_warnings():
             drawn = pm.draw(model.free_RVs, draws=n_draws, random_seed=rng, mode=MODE)
         prior = dict(zip(self._declaration.shapes, drawn, strict=True))
         values = [
@@ -187,7 +195,7 @@ class DeclaredPosterior(Posterior):
                 raise UndefinedRowError(int(rows[error.position])) from None
         return scores
 
-    def _point(self, draw: int) -> Point:
+    def point(self, draw: int) -> Point:
         return {name: draws[draw] for name, draws in self._draws.items()}
 
     @_built_once
@@ -202,7 +210,7 @@ class DeclaredPosterior(Posterior):
     @_built_once
     def _scorer(self) -> Scorer:
         declaration = self._declaration
-        graph = declaration.one_label_graph(self._point(0)) or declaration.graph
+        graph = declaration.one_label_graph(self.point(0)) or declaration.graph
         theta = np.hstack([self._draws[name].reshape(self.n_draws, -1) for name in graph.parameters])
         return Scorer(graph, np.ascontiguousarray(theta, dtype=float), declaration.stand_ins)
 
@@ -232,7 +240,7 @@ def _differ(saved: np.ndarray, found: np.ndarray) -> bool:
     return saved.shape != found.shape or not np.allclose(saved, found, rtol=1e-8, atol=1e-8, equal_nan=True)
 
 
-def _edited(density: "Declared", how: str) -> InputError:
+def _edited(density: DeclaredDensity, how: str) -> InputError:
     return InputError(
         f"The density {density!r} is not the one that this fit was sampled from: {how}. Pass the original function, "
         "or fit again."

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...data import Rows
 from ...errors import InputError
+from ...internals.pytensor import Variable
 from ...wording import listed
-from .tracing import TracedModel, Variable, names_of, value_ancestors
+from .tracing import TracedModel, names_of, value_ancestors
 
 
 def check_structure(traced: TracedModel, one_row_more: TracedModel) -> None:

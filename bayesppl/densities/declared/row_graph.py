@@ -1,7 +1,6 @@
 """A declared density as a graph of its own, from parameters, labels and cells to each row's log density."""
 
 import graphlib
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +10,14 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
-from pymc.pytensorf import rvs_in_graph
-from pytensor.compile import SharedVariable
-from pytensor.graph import FunctionGraph, graph_replace, node_rewriter
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import graph_replace
 
 from ...errors import InputError
+from ...internals.pymc import CheckParameterValue, distribution_parameters, observed_value, rvs_in_graph
+from ...internals.pytensor import Variable, ancestors, is_shared_tensor, with_op_replaced
+from ...notices import ignoring_warnings
 from .refusals import across_rows, parent_columns
-from .tracing import ColumnRead, TracedModel, Variable
+from .tracing import ColumnRead, TracedModel
 
 type Point = Mapping[str, np.ndarray]
 MODE = "FAST_COMPILE"
@@ -79,7 +76,7 @@ class RowGraph:
                 if held and other is not rv
             }
             loose = substitute(rv, cuts | others)
-            casts = [step for step in ancestors([model.rvs_to_values[rv]]) if not step.dtype.startswith("float")]
+            casts = [step for step in ancestors([observed_value(model, rv)]) if not step.dtype.startswith("float")]
             logp = logp_or_nan(loose, self.cells[source].astype(rv.dtype))
             if logp.ndim == 0:
                 raise across_rows(repr(rv.name), " (it gives one log density for all of them)")
@@ -133,7 +130,7 @@ def frozen_constants(outputs: Sequence[Variable], cuts: Mapping[Variable, Variab
     return {
         variable: pt.constant(variable.get_value())
         for variable in ancestors(outputs, blockers=list(cuts))
-        if isinstance(variable, SharedVariable) and isinstance(variable.type, pt.TensorType) and variable not in cuts
+        if is_shared_tensor(variable) and variable not in cuts
     }
 
 
@@ -147,7 +144,7 @@ def marginal_logp(rv: Variable, value: Variable, present: Variable) -> Variable:
     Missing cells get unit variance, no correlation and no deviation, which leaves the determinant and the Mahalanobis
     distance of the present cells alone.
     """
-    *tails, mean, scale = rv.owner.op.dist_params(rv.owner)
+    *tails, mean, scale = distribution_parameters(rv)
     both = present[:, :, None] & present[:, None, :]
     factor = pt.linalg.cholesky(pt.switch(both, scale, np.eye(value.type.shape[1])))
     whitened = pt.linalg.solve_triangular(factor, pt.switch(present, value - mean, 0.0), lower=True, b_ndim=1)
@@ -161,7 +158,7 @@ def marginal_logp(rv: Variable, value: Variable, present: Variable) -> Variable:
 
 
 def plain_function(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[np.ndarray]]:
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         function = pytensor.function(list(inputs), list(outputs), mode=MODE, on_unused_input="ignore")
 
     def quietly(*arguments: Any) -> list[np.ndarray]:
@@ -173,14 +170,8 @@ def plain_function(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> C
 
 def logp_or_nan(rv: Variable, value: Variable) -> Variable:
     """`pm.logp`, with NaN where a parameter is invalid. PyMC's −inf would pass for a row that the label rules out."""
-    graph = FunctionGraph(
-        outputs=[pm.logp(rv, value, warn_rvs=False)], clone=True, copy_inputs=False, copy_orphans=False
-    )
-    in2out(_nan_if_invalid).rewrite(graph)
-    return graph.outputs[0]
 
+    def checked(logp: Variable, *conditions: Variable) -> Variable:
+        return pt.switch(pt.all(conditions), logp, np.nan).astype(logp.dtype)
 
-@node_rewriter([CheckParameterValue])
-def _nan_if_invalid(graph: FunctionGraph, node: Any) -> list[Variable]:
-    value, *conditions = node.inputs
-    return [pt.switch(pt.all(conditions), value, np.nan).astype(value.dtype)]
+    return with_op_replaced(pm.logp(rv, value, warn_rvs=False), CheckParameterValue, checked)

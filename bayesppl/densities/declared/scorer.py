@@ -1,28 +1,27 @@
 """Scoring and simulating rows under many draws. The compiled row graph runs in a loop that releases the GIL."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
-from pymc.pytensorf import compile as compile_with_updates
-from pymc.pytensorf import find_rng_nodes, reseed_rngs
-from pytensor.graph.traversal import ancestors
 from threadpoolctl import ThreadpoolController
 
 from ...data import missing_patterns
 from ...errors import UndefinedRowError, UnsupportedError
+from ...internals.pymc import random_function
+from ...internals.pytensor import Variable, ancestors, numba_function
+from ...notices import ignoring_warnings
 from ...numerics import log_mean_exp, map_blocks
 from .row_graph import MODE, ObservedFactor, Point, RowGraph, substitute
-from .tracing import Variable, filled
+from .tracing import filled
 
 #: One call's intermediate arrays stay in the processor's cache.
 BLOCK_ROWS = 2048
+#: The draws in one thread's task: the default 4,000 make 32 tasks.
 _BLOCK_DRAWS = 125
 _compiling = threading.Lock()
 
@@ -86,7 +85,7 @@ class Scorer:
     ) -> Callable[..., None]:
         with _compiling:
             if marginal not in self._loops:
-                with warnings.catch_warnings(action="ignore"):
+                with ignoring_warnings():
                     loop = _over_draws(_compile(self._graph, marginal))
                     loop(theta[:0], labels, arguments, np.empty((0, 0, 0)))
                 self._loops[marginal] = loop
@@ -111,10 +110,7 @@ def _compile(graph: RowGraph, marginal: bool) -> Any:
     for parameter, end, size in zip(graph.parameters.values(), np.cumsum(sizes), sizes, strict=True):
         replacements[parameter] = theta[end - size : end].reshape(parameter.type.shape).astype(parameter.dtype)
     total = substitute(pt.add(*terms) if len(terms) > 1 else terms[0], replacements)
-    inputs = [theta, label, *graph.cells.values(), *masks]
-    # The bare Numba function is an internal of PyTensor; its Python wrapper holds the GIL and cannot be shared.
-    mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p")
-    return pytensor.function(inputs, total, mode=mode, on_unused_input="ignore").vm.jit_fn
+    return numba_function([theta, label, *graph.cells.values(), *masks], total)
 
 
 def _with_plain_log(term: Variable, factor: ObservedFactor) -> Variable:
@@ -140,12 +136,12 @@ class RandomFunction:
     """A random variable as a function of its inputs, with NumPy's samplers and no compiling."""
 
     def __init__(self, inputs: Sequence[Variable], rv: Variable, name: str) -> None:
-        with warnings.catch_warnings(action="ignore"):
-            self._function = compile_with_updates(list(inputs), rv, mode=MODE, on_unused_input="ignore")
-        self._generators, self._name = find_rng_nodes([rv]), name
+        with ignoring_warnings():
+            self._function, self._seed = random_function(inputs, rv, MODE)
+        self._name = name
 
     def seed(self, rng: np.random.Generator) -> None:
-        reseed_rngs(self._generators, int(rng.integers(2**62)))
+        self._seed(int(rng.integers(2**62)))
 
     def __call__(self, *arguments: Any) -> np.ndarray:
         try:

@@ -1,6 +1,5 @@
 """Running a user's `(x, y)` function on symbolic columns, and reading off what it declared."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pytensor.scalar import Cast
-from pytensor.tensor import TensorType
-from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
-from pytensor.tensor.sharedvar import TensorSharedVariable
+import pytensor.tensor as pt
 
 from ...data import Layout, Rows, find_column
 from ...errors import InputError
+from ...internals.pymc import observed_value
+from ...internals.pytensor import TensorSharedVariable, Variable, is_recast, is_shape
+from ...notices import ignoring_warnings
 from ...wording import listed
 
-type Variable = Any
 type Function = Callable[[Any, Any], Any]
 
 
@@ -54,16 +52,16 @@ class _RowVariable(TensorSharedVariable):
 
 
 def _shared(value: np.ndarray, name: str, shape: tuple[int | None, ...]) -> Variable:
-    return _RowVariable(type=TensorType(value.dtype.name, shape), value=value, strict=False, name=name)
+    return _RowVariable(type=pt.TensorType(value.dtype.name, shape), value=value, strict=False, name=name)
 
 
 class SymbolicColumns:
     """The `x` of a declared density: `x["a"]` is a symbolic column, `x[["a", "b"]]` a matrix, `x.train` a frame."""
 
-    def __init__(self, rows: Rows, integers: Collection[int]) -> None:
-        self._rows, self._integers = rows, integers
+    def __init__(self, rows: Rows, integers: Collection[int], read: dict[ColumnRead, Variable]) -> None:
+        """`read` gathers what the function asks for."""
+        self._rows, self._integers, self._read = rows, integers, read
         self._filled = filled(rows.values, typical_cells(rows.values))
-        self._read: dict[ColumnRead, Variable] = {}
 
     @property
     def train(self) -> pd.DataFrame:
@@ -104,8 +102,8 @@ class TracedModel:
 
     def observed_source(self, rv: Variable) -> ColumnRead | None:
         """The bare column or matrix that `rv` observes, allowing a cast."""
-        value = self.model.rvs_to_values[rv]
-        while value.owner is not None and _keeps_cells(value.owner.op):
+        value = observed_value(self.model, rv)
+        while is_recast(value):
             value = value.owner.inputs[0]
         return next((source for source, variable in self.sources.items() if variable is value), None)
 
@@ -114,17 +112,20 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
     """Declare the model on these rows. With `one_label`, `y` has length 1 and broadcasts over them."""
     layout = rows.layout
     levels = {f"{column.name}_level": column.levels for column in layout.columns if column.levels}
-    x = SymbolicColumns(rows, integers)
+    sources: dict[ColumnRead, Variable] = {}
+    x = SymbolicColumns(rows, integers, sources)
     y = _shared(np.array(rows.y[:1] if one_label else rows.y, dtype=np.int64), "y", (1 if one_label else None,))
     # PyMC warns as it imputes constant observations; those are refused afterwards with a better message.
-    with pm.Model(coords={"label": layout.labels, **levels}, model=None) as model, warnings.catch_warnings():
-        warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
-        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")  # Only its C backend needs one.
+    with (
+        pm.Model(coords={"label": layout.labels, **levels}, model=None) as model,
+        ignoring_warnings(pm.exceptions.ImputationWarning),
+        ignoring_warnings(UserWarning, "PyTensor could not link to a BLAS"),  # Only its C backend needs one.
+    ):
         model.add_coord("row", length=len(rows))
         function(x, y)
-    for variable in (y, *x._read.values()):
+    for variable in (y, *sources.values()):
         variable.__class__ = TensorSharedVariable  # PyTensor's own rewrites compare variables with numbers.
-    return TracedModel(model, layout, y, x._read)
+    return TracedModel(model, layout, y, sources)
 
 
 def integer_columns(function: Function, rows: Rows) -> frozenset[int]:
@@ -158,11 +159,7 @@ def value_ancestors(variables: Iterable[Variable], stop: Collection[Variable] = 
         variable = waiting.pop()
         if variable not in found:
             found.add(variable)
-            if (
-                variable.owner is not None
-                and variable not in stop
-                and not isinstance(variable.owner.op, Shape | Shape_i)
-            ):
+            if variable.owner is not None and variable not in stop and not is_shape(variable):
                 waiting += variable.owner.inputs
     return found
 
@@ -181,10 +178,6 @@ def _position(layout: Layout, name: Any) -> int:
     if str(name) == layout.target:
         raise InputError(f"The density reads the target as x[{name!r}]. Use y, each row's label index, instead.")
     return layout.names.index(find_column(pd.Index(layout.names), name, "density's column"))
-
-
-def _keeps_cells(op: Any) -> bool:
-    return isinstance(op, SpecifyShape) or isinstance(getattr(op, "scalar_op", None), Cast)
 
 
 def names_of(variables: Sequence[Variable]) -> str:

@@ -4,34 +4,32 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from ...data import Layout, Rows
+from ...data import Rows
 from ...progress import track
-from ..base import Density, Options, Posterior, State
+from ...storage import State, from_state
+from ..base import Density, Options, Posterior
 from ..naive_bayes import NaiveBayes
 from .elliptical_member import EllipticalMember, EllipticalRecipe, Shrinkage
-from .embedding import as_measured, normal_scores, splines, unskewed
-from .family_member import FamilyMember
 from .forest import Forest, ForestRecipe
-from .grid import Grid
-from .member import Member, Trained, TrainingRows, label_capped
+from .grid import Grid, as_measured, normal_scores, splines, unskewed
+from .member import FamilyMember, Member, Trained, TrainingRows, label_capped
 from .polya_trees import MOST_BINS
 from .posterior import StackPosterior
 
+#: The rows and cells that `Auto` learns from, which keep a fit to tens of seconds.
 _MOST_ROWS = 100_000
 _MOST_CELLS = 10_000_000
-_HEAVY_TAIL = 8.0
+#: The Student-t members' degrees of freedom. This, the shrinkages and the forests' settings below were tuned together
+#: for log loss on the twelve tables of benchmarks/auto.py.
+_TAIL = 8.0
 
 _PLAIN = (
     EllipticalRecipe("shared Gaussian", as_measured, lambda *_: Shrinkage(None, ridge=1.0, floor=0.01)),
-    EllipticalRecipe("Student-t", as_measured, lambda size, _: Shrinkage(size / 2 + 2, ridge_share=0.01), _HEAVY_TAIL),
+    EllipticalRecipe("Student-t", as_measured, lambda size, _: Shrinkage(size / 2 + 2, ridge_share=0.01), _TAIL),
 )
 _SHRUNKEN = (
-    EllipticalRecipe(
-        "shared Student-t, unskewed", unskewed, lambda size, _: Shrinkage(None, ridge=size + 10), _HEAVY_TAIL
-    ),
-    EllipticalRecipe(
-        "Student-t, unskewed", unskewed, lambda _, rows: Shrinkage(2 * rows, ridge_share=0.03), _HEAVY_TAIL
-    ),
+    EllipticalRecipe("shared Student-t, unskewed", unskewed, lambda size, _: Shrinkage(None, ridge=size + 10), _TAIL),
+    EllipticalRecipe("Student-t, unskewed", unskewed, lambda _, rows: Shrinkage(2 * rows, ridge_share=0.03), _TAIL),
 )
 _BENT = (
     EllipticalRecipe("shared Gaussian, normal scores", normal_scores, lambda *_: Shrinkage(None, ridge=10.0)),
@@ -61,17 +59,15 @@ class Auto(Density):
     """
 
     name: ClassVar[str] = "auto"
-    _has_model: ClassVar[bool] = False
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         training = _training(rows)
         return StackPosterior.pooled(_members(training, options), training, options)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        assert rows is not None
-        training = _training(rows, Grid(**state["grid"]))
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
+        training = _training(rows, from_state(Grid, state["grid"]))
         return StackPosterior.restored(
-            state, layout, options, [_restored(member, training, options) for member in state["members"]]
+            state, rows.layout, options, [_restored(member, training, options) for member in state["members"]]
         )
 
 
@@ -82,15 +78,19 @@ def _training(rows: Rows, grid: Grid | None = None) -> TrainingRows:
 
 
 def _members(training: TrainingRows, options: Options) -> list[Trained]:
-    grid, seed = training.cells.grid, options.seed
+    grid = training.cells.grid
     if not len(grid.columns):
         return []
     recipes = [*_PLAIN, *_SHRUNKEN, *_BENT]
     # A column of two values has four knots, and no shape to change.
     if not (grid.sizes[~grid.unordered] > 4).any():
         recipes = [*_PLAIN, *(replace(one, name=one.name.replace("unskewed", "shrunken")) for one in _SHRUNKEN)]
-    jobs = [partial(EllipticalMember.trained, recipe, training, [seed, at]) for at, recipe in enumerate(recipes)]
-    jobs += [partial(Forest.trained, recipe, training, [seed, at]) for at, recipe in enumerate(_FORESTS, len(jobs))]
+    jobs = [
+        partial(EllipticalMember.trained, recipe, training, [options.seed, at]) for at, recipe in enumerate(recipes)
+    ]
+    jobs += [
+        partial(Forest.trained, recipe, training, [options.seed, at]) for at, recipe in enumerate(_FORESTS, len(jobs))
+    ]
     # The others lump a column's rarer levels together.
     if many := tuple(column for column in training.rows.layout.columns if column.n_levels > MOST_BINS):
         name = "naive Bayes, many levels"

@@ -1,27 +1,34 @@
 """The members of `Auto` that are Gaussian or Student-t, with shrunken covariances, in some embedding of the columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import special
 
-from ...numerics import blocks, project_out
-from ..base import State
-from .embedding import Embedding, Reshaping
-from .grid import Grid, GriddedRows
-from .member import MEMBER_DRAWS, Member, Trained, TrainingRows, fields_of
+from ...numerics import CACHED_NUMBERS, blocks, complete_residuals
+from ...storage import Saved, State, from_state, state_of
+from ..gaussian import (
+    MeansAndCovariances,
+    Scatter,
+    downdated,
+    expectation_maximisation,
+    split_by_completeness,
+    whitener_of,
+)
+from .grid import Embedding, Grid, GriddedRows, Reshaping
+from .member import MEMBER_DRAWS, Member, Trained, TrainingRows
 
+#: A budget, with no test of convergence: EM takes `_EM_STEPS` steps, all but the last on about `_EARLY_EM_ROWS` rows.
 _EM_STEPS = 8
 _EARLY_EM_ROWS = 3000
-_WHITENED_NUMBERS = 400_000
-_NOTHING = np.zeros((0, 0))
 #: A wider table is cut into blocks of columns that are independent given the label, so cost is linear in the width.
 _MOST_SHARED = 400
 _MOST_SEPARATE = 128
 _MOST_COVARIANCE_NUMBERS = 200_000
+#: The coordinates that are embedded at a time, to stay in the cache.
 _EMBEDDED_NUMBERS = 500_000
 
 type EllipticalBlock = tuple[Embedding, Ellipses]
@@ -38,6 +45,14 @@ class Shrinkage:
     ridge_share: float = 0.0
     #: Added to those variances, which are about 1, so that a coordinate constant within the labels has one.
     floor: float = 0.1
+
+    def strengths(self, rows: Scatter) -> np.ndarray:
+        return rows.by_group(rows.count) + (self.pooled or 0.0)
+
+    def covariances(self, rows: Scatter) -> np.ndarray:
+        strengths, pooled = self.strengths(rows)[:, None, None], rows.scatter.sum(axis=0) / rows.count.sum()
+        ridge = (self.ridge + self.ridge_share * strengths) * np.diag(np.diag(pooled) + self.floor)
+        return (rows.scatter + (self.pooled or 0.0) * pooled + ridge) / strengths
 
 
 @dataclass(frozen=True)
@@ -59,65 +74,44 @@ class Distances:
 @dataclass(frozen=True, eq=False)
 class Ellipses:
     #: (label, coordinate), and the rows behind each mean.
-    means: np.ndarray
-    counts: np.ndarray
+    means: Annotated[np.ndarray, Saved("means")]
+    counts: Annotated[np.ndarray, Saved("counts")]
     #: (1 or label, coordinate, coordinate): triangular, with `whitener @ whitener.T` the inverse covariance.
-    whiteners: np.ndarray
+    whiteners: Annotated[np.ndarray, Saved("whiteners")]
     #: The rows behind each covariance, and the share of the pooled scatter that is in it.
-    strengths: np.ndarray
-    pooled_share: float
+    strengths: Annotated[np.ndarray, Saved("strengths")]
+    pooled_share: Annotated[float, Saved("pooled_share")]
 
     @classmethod
     def of(cls, points: np.ndarray, y: np.ndarray, n_labels: int, shrinkage: Shrinkage) -> Self:
         """Fit to (row, coordinate) `points`, by EM where some are missing."""
-        incomplete = np.isnan(points).any(axis=1)
-        if not incomplete.any():
-            return cls._maximised(points, y, np.zeros((n_labels, 1, 1)), shrinkage)
-        early = slice(None, None, 1 + len(y) // _EARLY_EM_ROWS)
-        missing = np.isnan(points[early])
-        hidden = np.stack([np.diag(missing[y[early] == k].sum(axis=0)) for k in range(n_labels)])
-        fitted = cls._maximised(np.where(missing, 0.0, points[early]), y[early], hidden * 1.0, shrinkage)
-        for rows in [early] * (_EM_STEPS - 1) + [slice(None)]:
-            completed, hidden = fitted._expected(points[rows], y[rows])
-            fitted = cls._maximised(completed, y[rows], hidden, shrinkage)
-        return fitted
+        split = partial(split_by_completeness, n_labels=n_labels, n_groups=1 if shrinkage.pooled is None else n_labels)
+        rows, incomplete = split(points, y)
 
-    @classmethod
-    def _maximised(cls, points: np.ndarray, y: np.ndarray, hidden: np.ndarray, shrinkage: Shrinkage) -> Self:
-        n_labels, size = len(hidden), points.shape[1]
-        counts = np.bincount(y, minlength=n_labels).astype(float)
-        means, scatter = np.zeros((n_labels, size)), np.zeros((1 if shrinkage.pooled is None else n_labels, size, size))
-        for k in np.flatnonzero(counts):
-            own = points[y == k]
-            means[k] = own.mean(axis=0)
-            own -= means[k]
-            scatter[k % len(scatter)] += own.T @ own + hidden[k]
-        pooled = scatter.sum(axis=0) / len(y)
-        if shrinkage.pooled is None:
-            strengths, share = np.array([float(len(y))]), 1.0
-        else:
-            strengths, share = counts + shrinkage.pooled, shrinkage.pooled / len(y)
-            scatter += shrinkage.pooled * pooled
-        ridge = shrinkage.ridge + shrinkage.ridge_share * strengths
-        scatter += ridge[:, None, None] * np.diag(np.diag(pooled) + shrinkage.floor)
-        whiteners = np.linalg.inv(np.linalg.cholesky(scatter / strengths[:, None, None])).transpose(0, 2, 1)
-        return cls(means, counts, np.ascontiguousarray(whiteners), strengths, share)
+        def maximise(expected: Scatter) -> MeansAndCovariances:
+            return expected.mean, shrinkage.covariances(expected)
 
-    def _expected(self, points: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points with their conditional means filled in, and each label's sum of conditional covariances."""
-        missing = np.isnan(points)
-        completed, hidden = points.copy(), np.zeros((len(self.means), *self.whiteners.shape[1:]))
-        for k, mean in enumerate(self.means):
-            rows, group = np.flatnonzero((y == k) & missing.any(axis=1)), k % len(self.whiteners)
-            white = np.where(missing[rows], 0.0, points[rows] - mean) @ self.whiteners[group]
-            project_out(white.reshape(-1, 1, len(mean)), self.whiteners[group], missing[rows], hidden[k])
-            completed[rows] = mean + white @ self.roots[group]
-        return completed, hidden
+        if len(incomplete.y):
+            early = slice(None, None, 1 + len(y) // _EARLY_EM_ROWS)
+            # At the start, a missing coordinate is standard normal.
+            start, missing = split(np.nan_to_num(points[early]), y[early])[0], np.isnan(points[early])
+            unseen = start.by_group(np.array([missing[y[early] == k].sum(axis=0) for k in range(n_labels)]))
+            start = replace(start, scatter=start.scatter + unseen[:, :, None] * np.eye(points.shape[1]))
+            some = (rows, incomplete) if early.step == 1 else split(points[early], y[early])
+            start, _ = expectation_maximisation(*some, maximise(start), maximise, most_steps=_EM_STEPS - 1)
+            rows, _ = expectation_maximisation(rows, incomplete, maximise(start), maximise, most_steps=1)
+        whiteners = np.ascontiguousarray(whitener_of(shrinkage.covariances(rows)).mT)
+        share = 1.0 if shrinkage.pooled is None else shrinkage.pooled / len(y)
+        return cls(rows.mean, rows.count, whiteners, shrinkage.strengths(rows), share)
 
     @cached_property
     def roots(self) -> np.ndarray:
         """Standard normal rows times a root have its covariance."""
         return np.linalg.inv(self.whiteners)
+
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        return self.whiteners @ self.whiteners.mT
 
     @property
     def shared(self) -> bool:
@@ -134,17 +128,15 @@ class Ellipses:
             if y is None:
                 square[rows, labels] = np.einsum("rkd,rkd->rk", white, white)
             else:
-                # Without its row, a scatter matrix loses a multiple of that row's residual: Sherman and Morrison.
-                white, residual = white[:, :-1], white[:, -1]
+                # Without its row, a scatter matrix loses a multiple of that row's residual.
+                white, residual = white[:, :-1], white[:, -1:]
                 own = y[rows, None] == np.arange(len(self.means))[labels]
                 stretch = (self.counts / np.maximum(self.counts - 1, 1))[y[rows], None]
                 lost = stretch * (self.pooled_share + (0 if self.shared else own)) / strength
-                kept = np.maximum(1 - lost * np.square(residual).sum(axis=1, keepdims=True), 1e-9)
-                along = np.einsum("rkd,rd->rk", white, residual)
-                downdated = np.einsum("rkd,rkd->rk", white, white) + lost * along**2 / kept
+                left_out, log_kept, _ = downdated([np.sqrt(lost)[..., None] * residual], white)
                 fewer = 1 - (1 if self.shared else own) / max(strength, 2.0)
-                square[rows, labels] = downdated * np.where(own, stretch**2, 1.0) * fewer
-                log_determinant[rows, labels] += np.log(kept) - dimension[rows] * np.log(fewer)
+                square[rows, labels] = left_out * np.where(own, stretch**2, 1.0) * fewer
+                log_determinant[rows, labels] += log_kept - dimension[rows] * np.log(fewer)
                 counts = counts - own
             # The predictive is wider by the uncertainty of the mean.
             widening = 1 + 1 / np.maximum(counts, 0.5)
@@ -180,9 +172,9 @@ class Ellipses:
         With `y`, one more residual follows: that from each row's own mean.
         """
         width = points.shape[1] * (len(self.means) if self.shared else 1)
-        for rows in blocks(len(points), _WHITENED_NUMBERS // width):
-            missing = np.isnan(points[rows])
-            present, incomplete = np.where(missing, 0.0, points[rows]), missing.any()
+        for rows in blocks(len(points), CACHED_NUMBERS // width):
+            block, present = points[rows], np.where(np.isnan(points[rows]), 0.0, points[rows])
+            gappy = np.flatnonzero(np.isnan(block).any(axis=1))
             for group, whitener in enumerate(self.whiteners):
                 labels = slice(0, len(self.means)) if self.shared else slice(group, group + 1)
                 row_white = present @ whitener
@@ -190,8 +182,14 @@ class Ellipses:
                 if y is not None:
                     white = np.concatenate([white, (row_white - (self.means @ whitener)[y[rows]])[:, None]], axis=1)
                 log_determinant = np.full(len(white), -2 * np.log(np.diag(whitener)).sum())
-                if incomplete:
-                    log_determinant += project_out(white, whitener, missing, _NOTHING)
+                if len(gappy):
+                    residuals = block[gappy, None] - self.means[labels]
+                    if y is not None:
+                        residuals = np.hstack([residuals, (block[gappy] - self.means[y[rows][gappy]])[:, None]])
+                    flat, precision = residuals.reshape(-1, len(whitener)), self._precisions[group]
+                    added = complete_residuals(flat, np.zeros(len(flat)), precision, np.empty((0, 0)))
+                    log_determinant[gappy] += added[:: residuals.shape[1]]
+                    white[gappy] = (flat @ whitener).reshape(residuals.shape)
                 yield rows, labels, white, log_determinant
 
 
@@ -270,8 +268,8 @@ def fitted_blocks(
 
 
 def block_states(fitted: list[EllipticalBlock]) -> list[list[State]]:
-    return [[fields_of(embedding), fields_of(ellipses)] for embedding, ellipses in fitted]
+    return [[state_of(embedding), state_of(ellipses)] for embedding, ellipses in fitted]
 
 
 def restored_blocks(states: list[list[State]]) -> list[EllipticalBlock]:
-    return [(Embedding(**embedding), Ellipses(**ellipses)) for embedding, ellipses in states]
+    return [(from_state(Embedding, embedding), from_state(Ellipses, ellipses)) for embedding, ellipses in states]

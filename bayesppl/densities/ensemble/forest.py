@@ -4,26 +4,29 @@ A tree partitions the bins of the grid into boxes. Each label has its own mass i
 are independent with their pooled marginals. That is a normalised density for every label, with exact marginals.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import special
 
 from ...numerics import map_blocks
-from ..base import State
+from ...storage import Saved, State, from_state, state_of
 from . import polya_trees
 from .grid import GriddedRows
-from .member import MEMBER_DRAWS, Member, Trained, TrainingRows, fields_of
+from .member import MEMBER_DRAWS, Member, Trained, TrainingRows
 
 #: Trees come in rounds of four, and each row is left out of one tree in every round.
 _FOLDS = 4
+#: Budgets of time: the rows that one tree sees, and the columns that one node tries (or √columns, if that is more).
 _MOST_TREE_ROWS = 30_000
 _MOST_TRIED = 40
 #: A tree has roughly this many nodes at most, or fewer with over 20 labels.
 _NODES = 2000
+#: The rows' worth of the Beta prior at each cut, for an average label. It was tuned with `Auto`'s other settings.
 _PRIOR_ROWS = 0.5
+#: Budgets of time: the trees and the rows from which a forest's spread is estimated, and the rows in one task.
 _REDRAWN_TREES = 16
 _REDRAWN_ROWS = 10_000
 _SCORED_ROWS = 1024
@@ -42,15 +45,15 @@ class ForestRecipe:
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """Trees laid end to end, as `kernels.polya_trees` describes."""
+    """Trees laid end to end, in the arrays that the module `polya_trees` describes."""
 
-    roots: np.ndarray
-    column: np.ndarray
-    mask: np.ndarray
-    child: np.ndarray
-    share: np.ndarray
+    roots: Annotated[np.ndarray, Saved("roots")]
+    column: Annotated[np.ndarray, Saved("column")]
+    mask: Annotated[np.ndarray, Saved("mask")]
+    child: Annotated[np.ndarray, Saved("child")]
+    share: Annotated[np.ndarray, Saved("share")]
     #: (node, label), relative to the product of the pooled marginals.
-    density: np.ndarray
+    density: Annotated[np.ndarray, Saved("density")]
 
     def mean_log_density(self, bins: np.ndarray, use: np.ndarray | None = None) -> np.ndarray:
         """Over the trees, or over those that (tree, row) `use` names."""
@@ -58,7 +61,9 @@ class Trees:
 
         def score(rows: slice) -> None:
             own = np.ones((len(self.roots), rows.stop - rows.start), bool) if use is None else use[:, rows].copy()
-            polya_trees.add_log_densities(bins[rows], *fields_of(self).values(), own, total[rows])
+            polya_trees.add_log_densities(
+                bins[rows], self.roots, self.column, self.mask, self.child, self.share, self.density, own, total[rows]
+            )
             total[rows] /= own.sum(axis=0)[:, None]
 
         map_blocks(score, len(bins), _SCORED_ROWS)
@@ -122,12 +127,12 @@ class Forest(Member):
 
     @classmethod
     def restored(cls, state: State, training: TrainingRows) -> Self:
-        own: State = {"trees": Trees(**state["trees"])}
-        return cls(**state | own, training=training)
+        trees = from_state(Trees, state["trees"])
+        return cls(state["name"], trees, state["prior"], state["doubt"], state["seed"], training)
 
     def state(self) -> State:
         plain = {"name": self.name, "prior": self.prior, "doubt": self.doubt, "seed": self.seed}
-        return plain | {"trees": fields_of(self.trees)}
+        return plain | {"trees": state_of(self.trees)}
 
     def log_density(self, cells: GriddedRows) -> np.ndarray:
         return self.trees.mean_log_density(cells.bins)
@@ -148,8 +153,7 @@ class Forest(Member):
             counts = np.zeros((len(column), MEMBER_DRAWS, len(self.prior)))
             polya_trees.recount(bins, y, weights, column, mask, child, share, counts, rng)
             densities.append(_densities(child, share, counts, self.prior, self.doubt))
-        parts = fields_of(trees) | {"roots": trees.roots[:_REDRAWN_TREES], "density": np.concatenate(densities)}
-        return Trees(**parts)
+        return replace(trees, roots=trees.roots[:_REDRAWN_TREES], density=np.concatenate(densities))
 
 
 def _densities(

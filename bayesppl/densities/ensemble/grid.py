@@ -1,19 +1,31 @@
-"""Each column reduced to a few dozen knots, on which bins and transforms are defined whatever the units."""
+"""Each column reduced to a few dozen knots, and the bins and coordinates that members define on them in any units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import special
 
-from ...data import Rows
+from ...data import Rows, varies
+from ...storage import Saved
 from .polya_trees import MOST_BINS
 
+#: A column's knots at even steps of rank, and of value. Four more stand at its ends and beyond them.
 _QUANTILE_KNOTS = 38
 _EVEN_KNOTS = MOST_BINS - _QUANTILE_KNOTS - 4
 #: Where a bin ends between two knots. Rounded data often lie just half way, where a change of units could tip them.
 _BETWEEN = 0.4972135955
+#: From a numeric column's knots and the rows at each, the (coordinate, knot) heights.
+type Reshaping = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+#: The hat functions that can bend one column. This and the heights were tuned on the tables of benchmarks/auto.py.
+_MOST_HATS = 10
+#: The heights of a hat and of a level's indicator, against 1 for a column's standard deviation. The lower a coordinate,
+#: the more the ridge shrinks it.
+_HAT_HEIGHT = 0.16
+_LEVEL_HEIGHT = 1.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +69,18 @@ class GriddedRows:
 @dataclass(frozen=True, eq=False)
 class Grid:
     #: The positions of the layout's columns that vary in training. The others are no evidence.
-    columns: np.ndarray
-    unordered: np.ndarray
+    columns: Annotated[np.ndarray, Saved("columns")]
+    unordered: Annotated[np.ndarray, Saved("unordered")]
     #: End to end: a numeric column's knots, or the bin of each of a categorical column's levels.
-    knots: np.ndarray
-    ends: np.ndarray
+    knots: Annotated[np.ndarray, Saved("knots")]
+    ends: Annotated[np.ndarray, Saved("ends")]
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
         kept, knots = [], []
         for at, column in enumerate(rows.layout.columns):
             cells = np.sort(rows.values[~np.isnan(rows.values[:, at]), at])
-            if column.role != "context" and len(cells) and cells[0] < cells[-1]:
+            if column.role != "context" and len(cells) and varies(cells[0], cells[-1]):
                 kept.append(at)
                 knots.append(_level_bins(cells, column.n_levels) if column.categorical else _numeric_knots(cells))
         unordered = np.array([rows.layout.columns[at].categorical for at in kept], dtype=bool)
@@ -139,3 +151,96 @@ def _numeric_knots(cells: np.ndarray) -> np.ndarray:
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * middle_half]
     reach = knots[-1] - knots[0]
     return np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """Coordinates in which mixed columns can share a covariance. Each is linear between the knots of one column."""
+
+    #: Each coordinate's column of the grid, in order.
+    source: Annotated[np.ndarray, Saved("source")]
+    #: (coordinate, knot).
+    heights: Annotated[np.ndarray, Saved("heights")]
+
+    @classmethod
+    def of(cls, cells: GriddedRows, counts: np.ndarray, shape: Reshaping, slots: np.ndarray) -> Self:
+        """For the grid's columns in `slots`, with (column, bin) `counts`. Levels become indicators."""
+        grid, tables = cells.grid, []
+        for slot in slots:
+            own = counts[slot, : grid.sizes[slot]]
+            table = _indicators(own) if grid.unordered[slot] else shape(grid.split_knots[slot], own)
+            tables.append(table - (table @ own / own.sum())[:, None])
+        source = np.repeat(slots, [len(table) for table in tables])
+        heights = np.zeros((len(source), MOST_BINS))
+        for start, table in zip(np.searchsorted(source, slots), tables, strict=True):
+            heights[start : start + len(table), : table.shape[1]] = table
+        return cls(source, heights)
+
+    def __call__(self, cells: GriddedRows) -> np.ndarray:
+        """(row, coordinate), with NaN where the column is missing."""
+        knot, beyond = self.segments(cells)
+        return self.heights.take(knot) + beyond * np.diff(self.heights, append=0.0).take(knot)
+
+    def segments(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray]:
+        """Where in the flattened heights each coordinate's segment starts, and how far along it the cell is."""
+        first, last = self.source[0], self.source[-1] + 1
+        positions = cells.positions[:, first:last]
+        knot = np.fmin(np.fmax(positions, 0), cells.grid.sizes[first:last] - 2).astype(np.int64)
+        starts = MOST_BINS * np.arange(len(self.source))
+        return knot.take(self.source - first, axis=1) + starts, (positions - knot).take(self.source - first, axis=1)
+
+
+def as_measured(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return _standardised(knots - knots[1], counts)[None]
+
+
+def unskewed(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The shifted logarithm, from either end, under which the column is likeliest to be normal."""
+    plain = _standardised(knots - knots[1], counts)
+    if len(knots) < 5:
+        return plain[None]
+    shifts = np.array([100, 3, 1, 0.3, 0.1, 0.03])[:, None, None]
+    from_end = np.stack([plain - plain[1], plain[-2] - plain])
+    logs = np.log(from_end.clip(min=0) + shifts)
+    candidates = (logs + from_end.clip(max=0) / shifts).reshape(-1, len(knots))
+    shares = counts / counts.sum()
+    variances = np.square(candidates - (candidates @ shares)[:, None]) @ shares
+    # A symmetric column ties, and rounding must not decide.
+    likelihood = -logs.reshape(candidates.shape) @ shares - np.log(variances) / 2 - 1e-5 * np.arange(len(candidates))
+    return _standardised(candidates[likelihood.argmax()], counts)[None]
+
+
+def normal_scores(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """An increasing map that makes the column nearly normal, with more bends the more rows there are."""
+    scores = special.ndtri(mid_ranks(counts[1:-1]))
+    steps = np.linspace(scores[0], scores[-1], int(np.clip(counts.sum() ** (1 / 3) + 1, 3, 24)))
+    bends = np.unique(np.abs(scores - steps[:, None] - 1e-9).argmin(axis=1))
+    at, scores = knots[1:-1][bends], scores[bends]
+    # Beyond the training rows it goes on at its average slope.
+    rise = scores[-1] - scores[0]
+    heights = np.interp(knots, [knots[0], *at, knots[-1]], [scores[0] - rise, *scores, scores[-1] + rise])
+    return _standardised(heights, counts)[None]
+
+
+def splines(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The unskewed column, and hat functions of its rank that let each label bend it."""
+    trend = unskewed(knots, counts)
+    if len(knots) < 5:
+        return trend
+    ranks = np.pad(mid_ranks(counts[1:-1]), 1, mode="edge")
+    peaks = np.linspace(0, 1, min(_MOST_HATS, len(knots) - 2))
+    return np.vstack([trend, _HAT_HEIGHT * (1 - np.abs(ranks - peaks[:, None]) / peaks[1]).clip(min=0)])
+
+
+def _indicators(counts: np.ndarray) -> np.ndarray:
+    """A level that no row had lies at the centre, so it speaks for no label."""
+    seen = np.flatnonzero(counts)
+    table = np.eye(len(counts))[seen]
+    table[:, counts == 0] = (counts[seen] / counts.sum())[:, None]
+    return 2 * table[:1] if len(seen) == 2 else _LEVEL_HEIGHT * table
+
+
+def _standardised(heights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    centred = heights - heights @ counts / counts.sum()
+    centred /= np.abs(centred).max()
+    return centred / np.sqrt(np.square(centred) @ counts / counts.sum())

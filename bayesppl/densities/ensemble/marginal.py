@@ -7,13 +7,13 @@ the labels, each a Student-t on the numeric columns' normal scores with independ
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import special
 
 from ...errors import UnsupportedError
-from ..base import State
+from ...storage import Saved, State, from_state, state_of
 from .elliptical_member import (
     Distances,
     EllipticalBlock,
@@ -23,11 +23,12 @@ from .elliptical_member import (
     fitted_blocks,
     restored_blocks,
 )
-from .embedding import normal_scores
-from .grid import Grid, GriddedRows
-from .member import TrainingRows, fields_of
+from .grid import Grid, GriddedRows, normal_scores
+from .member import TrainingRows
 
-_RECIPE = EllipticalRecipe("backdrop", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
+#: Just enough shrinkage to keep each label's covariance invertible. It changes no probability.
+_RECIPE = EllipticalRecipe("marginal", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
+#: The degrees of freedom and the scales among which leave-one-out likelihood chooses.
 _TAILS = (3.0, 5.0, 8.0, 15.0, 40.0, 200.0)
 _SCALES = 2 ** np.arange(-3, 1.1, 0.25)
 #: A column with this many rows for each distinct value is simulated on those values alone.
@@ -36,17 +37,17 @@ _REPEATS = 10
 
 @dataclass(frozen=True, eq=False)
 class MarginalDensity:
-    shares: np.ndarray
-    blocks: list[EllipticalBlock]
+    shares: Annotated[np.ndarray, Saved("shares")]
+    blocks: Annotated[list[EllipticalBlock], Saved("blocks")]
     #: (block, 2): degrees of freedom and scale, chosen by leave-one-out likelihood.
-    tails: np.ndarray
+    tails: Annotated[np.ndarray, Saved("tails")]
     #: For each categorical column of the grid, the (level, label) counts.
-    levels: list[np.ndarray]
+    levels: Annotated[list[np.ndarray], Saved("levels")]
     #: Over the layout's columns: a constant's value, and NaN for the rest.
-    constants: np.ndarray
+    constants: Annotated[np.ndarray, Saved("constants")]
     #: Over the grid's columns: whether cells are whole numbers, and whether they keep to the knots.
-    whole: np.ndarray
-    repeating: np.ndarray
+    whole: Annotated[np.ndarray, Saved("whole")]
+    repeating: Annotated[np.ndarray, Saved("repeating")]
 
     @classmethod
     def of(cls, training: TrainingRows, shares: np.ndarray) -> Self:
@@ -72,11 +73,10 @@ class MarginalDensity:
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        own: State = {"blocks": restored_blocks(state["blocks"])}
-        return cls(**state | own)
+        return from_state(cls, state | {"blocks": restored_blocks(state["blocks"])})
 
     def state(self) -> State:
-        return fields_of(self) | {"blocks": block_states(self.blocks)}
+        return state_of(self) | {"blocks": block_states(self.blocks)}
 
     def log_density(self, cells: GriddedRows, y: np.ndarray | None = None) -> np.ndarray:
         """With `y`, the cells are training rows, and each is left out."""
@@ -100,13 +100,9 @@ class MarginalDensity:
         """So many rows from each component, in order."""
         values = np.tile(self.constants, (counts.sum(), 1))
         for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
+            each = zip(ellipses.means, ellipses.roots, ellipses.counts, counts, strict=True)
             points = np.concatenate(
-                [
-                    mean + rng.standard_normal((count, len(mean))) @ root * _stretches(count, known, tail, scale, rng)
-                    for mean, root, known, count in zip(
-                        ellipses.means, ellipses.roots, ellipses.counts, counts, strict=True
-                    )
-                ]
+                [_student_rows(mean, root, n_seen, n, tail, scale, rng) for mean, root, n_seen, n in each]
             )
             for slot, heights, own in zip(embedding.source, embedding.heights, points.T, strict=True):
                 knots = grid.split_knots[slot]
@@ -133,8 +129,11 @@ def _level_shares(counts: np.ndarray, totals: np.ndarray, n_levels: int) -> np.n
     return (counts + n_levels * pooled) / (totals + n_levels)
 
 
-def _stretches(count: int, known: float, tail: float, scale: float, rng: np.random.Generator) -> np.ndarray:
-    return np.sqrt(scale * (1 + 1 / max(known, 0.5)) * tail / rng.chisquare(tail, (count, 1)))
+def _student_rows(
+    mean: np.ndarray, root: np.ndarray, n_seen: float, count: int, tail: float, scale: float, rng: np.random.Generator
+) -> np.ndarray:
+    normal = rng.standard_normal((count, len(mean))) @ root
+    return mean + normal * np.sqrt(scale * (1 + 1 / max(n_seen, 0.5)) * tail / rng.chisquare(tail, (count, 1)))
 
 
 def _best_tail(distances: Distances, y: np.ndarray) -> tuple[float, float]:
@@ -146,7 +145,7 @@ def _best_tail(distances: Distances, y: np.ndarray) -> tuple[float, float]:
 @dataclass(frozen=True, eq=False)
 class Proposals:
     values: np.ndarray
-    #: With these weights, the rows are a sample of the backdrop.
+    #: With these weights, the rows are a sample of the marginal density.
     weights: np.ndarray
 
     @classmethod

@@ -1,21 +1,48 @@
-"""What a stack asks of each member."""
+"""What a stack asks of each member, and how any density becomes one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from scipy import special
 
-from ...data import Rows
-from ..base import State
+from ...data import Column, Layout, Rows, positions_of, stratified
+from ...errors import InputError, UnsupportedError
+from ...internals.arviz import psis_log_weights
+from ...numerics import BLOCK_NUMBERS, blocks
+from ...storage import State
+from ...wording import listed
+from ..base import Cached, Density, Options, Posterior
+from ..capabilities import (
+    LeavesOneOut,
+    Saveable,
+    ScoresDraws,
+    identity_of,
+    left_out_scores,
+    require,
+    trace_of,
+    traces_to_judge,
+)
+from ..families import learned_posterior, restored_posterior, screened_out, typed_columns
 from .grid import Grid, GriddedRows, bin_counts
 
 #: How many of its own posterior draws a member contributes.
 MEMBER_DRAWS = 48
+#: Budgets of time: the held-out rows, and rows × labels, that the pool's few weights are fitted to.
 _MOST_JUDGED = 20_000
 _MOST_JUDGED_SCORES = 1_000_000
+#: The refits of a member that has no cheaper held-out scores.
+_FOLDS = 5
+#: PSIS fits a Pareto tail to a fifth of the draws at most, so with fewer it has under 40 points to go by.
+_FEWEST_DRAWS = 200
+#: PSIS is trusted while at most this share of the rows have a Pareto k past ArviZ's limit.
+_MOST_UNRELIABLE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +89,7 @@ def label_capped(y: np.ndarray, most: int) -> np.ndarray:
     return np.sort(order[np.arange(len(y)) - (np.cumsum(counts) - counts)[y[order]] < cap])
 
 
-class Member(ABC):
+class Member(Cached, ABC):
     name: str
     #: How its scores for the judged rows were held out, in words.
     held_out: str
@@ -87,15 +114,140 @@ class Member(ABC):
     def traces_to_judge(self) -> dict[str, xr.DataTree]:
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
-        return {name: value for name, value in vars(self).items() if name not in cached}
-
 
 #: A member, and its held-out (row, label) log densities for the judged rows.
 type Trained = tuple[Member, np.ndarray]
 
 
-def fields_of(part: Any) -> State:
-    """A dataclass's own fields, without copying them."""
-    return {name: getattr(part, name) for name in part.__dataclass_fields__}
+def usable_columns(density: Density, frame: pd.DataFrame, target: pd.Series, *, screen: bool) -> tuple[Column, ...]:
+    """What the density makes of the columns that it can take. `screen` leaves out identifiers and the like."""
+    left_out = screened_out(density, frame) if screen else {}
+    names = [name for name in frame.columns if name not in left_out]
+    if density._numeric_only:
+        names = [name for name in names if Column.of(frame[name]).levels in (None, (False, True))]
+    if not names:
+        raise InputError(
+            f"{density!r} can use none of the columns {listed(frame.columns)}. Leave it out of the stack, or add a "
+            "numeric column."
+        )
+    return typed_columns(density, frame[names], target)
+
+
+@dataclass(eq=False)
+class FamilyMember(Member):
+    name: str
+    held_out: str
+    posterior: Posterior
+    #: The stack's layout.
+    outer: Layout
+
+    def __post_init__(self) -> None:
+        self.columns = _places(self.posterior.layout, self.outer)
+        self.affordable_rows = self.posterior.affordable_rows
+
+    @classmethod
+    def trained(
+        cls, name: str, density: Density, columns: tuple[Column, ...], rows: Rows, judged: np.ndarray, options: Options
+    ) -> Trained:
+        own = _own_rows(replace(rows.layout, columns=columns), rows)
+        posterior = learned_posterior(density, own, options)
+        scores, how = held_out_scores(posterior, own, judged, lambda part: learned_posterior(density, part, options))
+        return cls(name, how, posterior, rows.layout), scores
+
+    @classmethod
+    def restored(cls, state: State, density: Density, rows: Rows, options: Options) -> Self:
+        layout = Layout.restored(state["layout"])
+        posterior = restored_posterior(density, state["posterior"], _own_rows(layout, rows), options)
+        return cls(state["name"], state["held_out"], posterior, rows.layout)
+
+    def state(self) -> State:
+        return self._described(require(self.posterior, Saveable).state())
+
+    def identity(self) -> State:
+        return self._described(identity_of(self.posterior))
+
+    def _described(self, posterior: State) -> State:
+        layout = self.posterior.layout.state()
+        return {"name": self.name, "held_out": self.held_out, "layout": layout, "posterior": posterior}
+
+    def log_density(self, cells: GriddedRows) -> np.ndarray:
+        return self.posterior.log_density(_recoded(cells.values, self.outer, self.posterior.layout))
+
+    def log_density_draws(self, cells: GriddedRows) -> np.ndarray | None:
+        if self.posterior.n_draws < 2:
+            return None
+        values = _recoded(cells.values, self.outer, self.posterior.layout)
+        draws = np.resize(self.posterior.spaced_draws(MEMBER_DRAWS), MEMBER_DRAWS)
+        return require(self.posterior, ScoresDraws).log_density_draws(values, draws)
+
+    def traces_to_judge(self) -> dict[str, xr.DataTree]:
+        traces = traces_to_judge(self.posterior)
+        return {f"{self.name}: {part}" if part else self.name: trace for part, trace in traces.items()}
+
+
+def _places(inner: Layout, outer: Layout) -> np.ndarray:
+    return pd.Index(outer.names).get_indexer(pd.Index(inner.names))
+
+
+def _own_rows(layout: Layout, rows: Rows) -> Rows:
+    return Rows(layout, _recoded(rows.values, rows.layout, layout), rows.y)
+
+
+def _recoded(values: np.ndarray, outer: Layout, inner: Layout) -> np.ndarray:
+    """The stack's cells as a member encodes them. One may take as levels what another takes as numbers."""
+    places = _places(inner, outer)
+    recoded = values.take(places, axis=1)
+    for cells, place, own in zip(recoded.T, places, inner.columns, strict=True):
+        levels, seen = outer.columns[place].levels, ~np.isnan(cells)
+        if own.levels == levels:
+            continue
+        if levels is None:
+            codes = pd.Index(np.array(own.levels, dtype=float)).get_indexer(pd.Index(cells))
+            cells[:] = np.where(codes < 0, np.nan, codes)
+        elif own.levels is None:
+            cells[seen] = np.array(levels, dtype=float)[cells[seen].astype(np.int64)]
+        else:
+            codes = positions_of(levels, own.levels)[cells[seen].astype(np.int64)]
+            cells[seen] = np.where(codes < 0, np.nan, codes)
+    return recoded
+
+
+def held_out_scores(
+    posterior: Posterior, rows: Rows, judged: np.ndarray, train: Callable[[Rows], Posterior]
+) -> tuple[np.ndarray, str]:
+    """log p(x | label) over (judged row, label), by the cheapest sound way, and that way's name."""
+    with suppress(UnsupportedError):
+        return left_out_scores(posterior, rows)[judged], "leave-one-out"
+    # Bins or edges that the labels chose have seen every row, which reweighting the draws would not undo.
+    tuned = isinstance(posterior, LeavesOneOut) and posterior.tuned_on_labels
+    if not tuned and trace_of(posterior) is not None and posterior.n_draws >= _FEWEST_DRAWS:
+        scores, pareto_k = psis_scores(posterior, rows.take(judged))
+        if np.mean(pareto_k > min(1 - 1 / np.log10(posterior.n_draws), 0.7)) <= _MOST_UNRELIABLE:
+            return scores, "PSIS-LOO"
+    return fold_scores(rows, judged, train), "folds"
+
+
+def psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Weighting each draw by 1 / p(row | its label, θ) removes the row from θ, for every label. Also Pareto k."""
+    draws = np.arange(posterior.n_draws)
+    scores, pareto_k = np.empty((len(rows), rows.layout.n_labels)), np.zeros(len(rows))
+    for part in blocks(len(rows), BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels)):
+        per_draw = require(posterior, ScoresDraws).log_density_draws(rows.values[part], draws)
+        own = per_draw[:, np.arange(per_draw.shape[1]), rows.y[part]].T
+        # A row that every draw scores alike, such as an empty one, has no tail to smooth.
+        varies = np.ptp(own, axis=1) > 1e-9
+        log_weights = np.zeros(own.shape)
+        if varies.any():
+            log_weights[varies], pareto_k[part][varies] = psis_log_weights(own[varies])
+        scores[part] = special.logsumexp(per_draw + special.log_softmax(log_weights, axis=1).T[..., None], axis=0)
+    return scores, pareto_k
+
+
+def fold_scores(rows: Rows, judged: np.ndarray, train: Callable[[Rows], Posterior]) -> np.ndarray:
+    """By refitting, in stratified folds."""
+    fold_of = stratified(rows.y, _FOLDS, None, 0).fold_of
+    scores = np.empty((len(judged), rows.layout.n_labels))
+    for fold in np.unique(fold_of[judged]):
+        inside = fold_of[judged] == fold
+        scores[inside] = train(rows.take(fold_of != fold)).log_density(rows.values[judged[inside]])
+    return scores

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...numerics import kernel
 
+#: One for each bit of a mask.
 MOST_BINS = 64
 #: Past missing cells, a branch that holds less of the reference measure than this counts as a leaf.
 _LEAST_BRANCH = 1e-3

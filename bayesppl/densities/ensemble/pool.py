@@ -2,21 +2,26 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import linalg, optimize, special
 
 from ...numerics import blocks, log_of
+from ...storage import Saved
 from .member import MEMBER_DRAWS
 
 #: The weights have independent Gamma priors, which make their sum Gamma(2, 2), of mean 1. Offsets are Normal(0, 1).
 _SHAPE, _RATE = 2.0, 2.0
-#: Past about so many nats, a member's ratio counts only logarithmically. A later one must win by `_DECISIVE` nats.
+#: A member's log ratio s counts as reach · asinh(s / reach), so only logarithmically past about `reach` nats. A later
+#: reach must gain `_DECISIVE` nats on the held-out rows. Both were tuned on the tables of benchmarks/auto.py.
 _REACHES = (4.0, 16.0, 1000.0)
 _DECISIVE = 3.0
+#: The log ratio that stands for minus infinity, near the least whose exponential float64 holds.
 _RULED_OUT = -700.0
+#: The grid over the overall scale, in standard deviations. It reaches further on the cautious side.
 _SCALE_STEPS = np.arange(-6.0, 4.0)
+#: Labels × rows × draws in one block, to stay in the cache.
 _LOGIT_NUMBERS = 200_000
 
 
@@ -31,17 +36,17 @@ def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
 @dataclass(frozen=True, eq=False)
 class Pool:
     #: The members' weights, then the labels' offsets.
-    coefficients: np.ndarray
+    coefficients: Annotated[np.ndarray, Saved("coefficients")]
     #: Their posterior precision, by Laplace's approximation.
-    precision: np.ndarray
+    precision: Annotated[np.ndarray, Saved("precision")]
     #: The label shares of the rows that the pool was fitted to.
-    shares: np.ndarray
-    reach: float
+    shares: Annotated[np.ndarray, Saved("shares")]
+    reach: Annotated[float, Saved("reach")]
     #: 1 / the sum of the weights: how many times over the members count their evidence.
-    temperature: float
+    temperature: Annotated[float, Saved("temperature")]
     #: The posterior of a factor on all the coefficients, as points and their probabilities.
-    scales: np.ndarray
-    scale_shares: np.ndarray
+    scales: Annotated[np.ndarray, Saved("scales")]
+    scale_shares: Annotated[np.ndarray, Saved("scale_shares")]
 
     @classmethod
     def of(cls, scores: np.ndarray, y: np.ndarray, presence: np.ndarray) -> Self:
@@ -195,13 +200,9 @@ class PoolDraws:
         self.coefficients = pool.draws(n_draws, rng)
         weights, offsets = np.split(self.coefficients, [len(pool.weights)], axis=1)
         mix = rng.standard_normal((n_draws, MEMBER_DRAWS)) / np.sqrt(MEMBER_DRAWS - 1)
+        by_label = zip(offsets.T, np.log(pool.shares), strict=True)
         #: (label, term, draw).
-        self._factors = np.stack(
-            [
-                np.vstack([weights.T, mix.T, offset, np.full(n_draws, np.log(share))])
-                for offset, share in zip(offsets.T, pool.shares, strict=True)
-            ]
-        )
+        self._factors = np.stack([np.vstack([weights.T, mix.T, own, np.full(n_draws, log)]) for own, log in by_label])
         # Members' draws are independent, but their errors are not: they learned from the same cells. These weights
         # give the variance that the sum would have if they erred together as far as their columns overlap.
         size = np.sqrt(np.diag(overlap)) + 1e-150

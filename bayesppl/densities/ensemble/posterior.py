@@ -1,9 +1,10 @@
-"""A trained stack: p(x | label) = p(x) · P(label | x) / share, with p(x) the backdrop's and P(label | x) the pool's."""
+"""A trained stack: p(x | label) = p(x) · P(label | x) / share, from the marginal density and the pool."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,27 +12,31 @@ import xarray as xr
 
 from ...data import Layout, as_coordinate
 from ...errors import UndefinedRowError, require_memory
-from ...numerics import blocks
+from ...numerics import CACHED_NUMBERS, blocks
 from ...progress import track
-from ..base import Options, Posterior, State
-from ..typicality import SimulatedTypicality, tail_share
+from ...storage import Saved, State, from_state, state_of
+from ..base import Options
+from ..capabilities import ChoosesDiagnostics, HasIdentity, HasParameters, Saveable, ScoresDraws
+from ..draw_cache import DrawCache
+from ..typicality import SimulatedTypicality, TypicalBySimulation, tail_share
 from .grid import Grid, GriddedRows, relevance
 from .marginal import MarginalDensity, Proposals
-from .member import MEMBER_DRAWS, Member, Trained, TrainingRows, fields_of
+from .member import MEMBER_DRAWS, Member, Trained, TrainingRows
 from .pool import DrawTerms, Pool, PoolDraws
 
-_BLOCK_NUMBERS = 400_000
+#: Budgets of memory: the rows that are scored, and that are simulated, at a time.
 _BLOCK_ROWS = 8192
 _SIMULATED_ROWS = 30_000
+#: Simulation makes this many proposals for each row, and at least `_FEWEST_PROPOSALS`, so that few rows repeat.
 _PROPOSALS_PER_ROW = 3
 _FEWEST_PROPOSALS = 2000
+#: Budgets for the proposals that are scored once and resampled under each draw: their rows, and their numbers.
 _RESERVOIR_ROWS = 10_000
 _RESERVOIR_NUMBERS = 20_000_000
-_PLAIN_FIELDS = ("evidence", "log_losses", "n_rows", "held_out")
 
 
 @dataclass(eq=False)
-class StackPosterior(Posterior):
+class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDiagnostics, Saveable, HasIdentity):
     layout: Layout
     options: Options
     grid: Grid
@@ -39,14 +44,12 @@ class StackPosterior(Posterior):
     pool: Pool
     marginal: MarginalDensity
     #: Over the layout's columns: each one's information about the label; 0 for all but features that vary.
-    evidence: np.ndarray
+    evidence: Annotated[np.ndarray, Saved("evidence")]
     #: Each member's log loss on the held-out rows, alone and uncalibrated.
-    log_losses: np.ndarray
-    n_rows: int
+    log_losses: Annotated[np.ndarray, Saved("log_losses")]
+    n_rows: Annotated[int, Saved("n_rows")]
     #: For each label, the sorted held-out log densities of its complete training rows.
-    held_out: list[np.ndarray]
-
-    tuned_on_labels = True
+    held_out: Annotated[list[np.ndarray], Saved("held_out")]
 
     def __post_init__(self) -> None:
         self.draw_shape = self.options.draw_shape
@@ -75,8 +78,11 @@ class StackPosterior(Posterior):
 
     @classmethod
     def restored(cls, state: State, layout: Layout, options: Options, members: list[Member]) -> Self:
-        parts = (Grid(**state["grid"]), members, Pool(**state["pool"]), MarginalDensity.restored(state["backdrop"]))
-        return cls(layout, options, *parts, **{name: state[name] for name in _PLAIN_FIELDS})
+        grid, pool = from_state(Grid, state["grid"]), from_state(Pool, state["pool"])
+        marginal = MarginalDensity.restored(state["backdrop"])
+        return from_state(
+            cls, state, layout=layout, options=options, grid=grid, members=members, pool=pool, marginal=marginal
+        )
 
     def state(self) -> State:
         return self._own_state() | {"members": [member.state() for member in self.members]}
@@ -85,8 +91,8 @@ class StackPosterior(Posterior):
         return self._own_state() | {"members": [member.identity() for member in self.members]}
 
     def _own_state(self) -> State:
-        parts = {"grid": fields_of(self.grid), "pool": fields_of(self.pool), "backdrop": self.marginal.state()}
-        return parts | {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        parts = {"grid": state_of(self.grid), "pool": state_of(self.pool), "backdrop": self.marginal.state()}
+        return parts | state_of(self)
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scores = np.empty((len(values), self.layout.n_labels))
@@ -116,7 +122,7 @@ class StackPosterior(Posterior):
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         if draw is not None:
             proposals, terms = self._reservoir
-            # The backdrop is uncertain too: these weights vary as a Bayesian bootstrap of the training rows would.
+            # p(x) is uncertain too: these weights vary as a Bayesian bootstrap of the training rows would.
             own = np.random.default_rng([self.options.seed, 0xBACD, draw])
             bootstrap = own.gamma(self.n_rows / proposals.effective_size, size=len(proposals.values)) + 1e-12
             return proposals.resampled(y, self._draws.log_proba(terms, np.array([draw]))[0], rng, bootstrap)
@@ -164,7 +170,7 @@ class StackPosterior(Posterior):
 
     def _blocks(self, n_rows: int, copies: int) -> list[slice]:
         width = max(len(self.layout.columns), copies * self.layout.n_labels)
-        return blocks(n_rows, min(_BLOCK_ROWS, _BLOCK_NUMBERS // width))
+        return blocks(n_rows, min(_BLOCK_ROWS, CACHED_NUMBERS // width))
 
     def _pooled_scores(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The members' (member, row, label) terms, each row's presence, and the pool's log P(label | x)."""
@@ -206,14 +212,11 @@ class StackPosterior(Posterior):
 
     def _remembered[T](self, work: Callable[[np.ndarray], T], values: np.ndarray) -> T:
         """Callers that go draw by draw, or label by label, ask about the same rows each time."""
-        key, known = values.tobytes(), self._last_answers.get(work.__name__)
-        if known is None or known[0] != key:
-            known = self._last_answers[work.__name__] = (key, work(values))
-        return known[1]
+        return self._latest[work.__name__].get(values.tobytes(), lambda: work(values))
 
     @cached_property
-    def _last_answers(self) -> dict[str, tuple[bytes, Any]]:
-        return {}
+    def _latest(self) -> dict[str, DrawCache[Any]]:
+        return defaultdict(lambda: DrawCache(0))
 
     @cached_property
     def _simulated_typicality(self) -> SimulatedTypicality:
@@ -232,10 +235,11 @@ class StackPosterior(Posterior):
 
 
 def _presence(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """How much each row's observed columns can repeat each other: exactly 1 for all of them, and 0 for none.
+    """How far each row's observed columns can repeat each other's evidence: exactly 1 for all of them, and 0 for none.
 
-    That goes with the evidence in the other observed columns, averaged over the columns by their own. A tenth of the
-    total is added, so that the measure stays steady where one column has nearly all the evidence.
+    With e the evidence of each observed column, it is 1.1 Σe − Σe² / Σe, over the same figure for a complete row.
+    Σe − Σe² / Σe is the evidence in the columns other than one that is picked in proportion to its own. The extra tenth
+    keeps the measure steady where one column has nearly all the evidence.
     """
     seen = ~np.isnan(values) & (evidence > 0)
     total, squares = (np.append(seen @ power, power.sum()) for power in (evidence, evidence**2))

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from ...data import Column, Layout, Rows
+from ...data import Column, Rows
 from ...errors import InputError
-from ..base import Density, Options, Posterior, State
-from ..families import density_state, restored_density
-from .family_member import FamilyMember, usable_columns
+from ...storage import State, from_state
+from ..base import Density, Options, Posterior
+from ..families import declared_parts, density_state, restored_density
 from .grid import Grid
-from .member import Member, TrainingRows
+from .member import FamilyMember, Member, TrainingRows, usable_columns
 from .posterior import StackPosterior
 
 _ROLES = ("feature", "covariate", "context")
@@ -30,6 +30,11 @@ class Stack(Density):
     densities : list of densities
         Built-in families and functions under `@density`. Each uses the columns that it can.
 
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a member can use none of the columns.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine
@@ -42,7 +47,7 @@ class Stack(Density):
     densities: Sequence[Density]
 
     name: ClassVar[str] = "stack"
-    _has_model: ClassVar[bool] = False
+    _in_the_shell: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.densities, list | tuple) or not self.densities:
@@ -83,12 +88,11 @@ class Stack(Density):
             trained.append(FamilyMember.trained(name, density, columns, training.rows, training.judged, options))
         return StackPosterior.pooled(trained, training, options)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        assert rows is not None
-        rows = TrainingRows.of(rows, Grid(**state["grid"])).rows
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
+        rows = TrainingRows.of(rows, from_state(Grid, state["grid"])).rows
         pairs = zip(state["members"], self.densities, strict=True)
         members: list[Member] = [FamilyMember.restored(own, density, rows, options) for own, density in pairs]
-        return StackPosterior.restored(state, layout, options, members)
+        return StackPosterior.restored(state, rows.layout, options, members)
 
     def _names(self) -> list[str]:
         shown = [repr(density) for density in self.densities]
@@ -104,7 +108,7 @@ class Stack(Density):
         return cls([restored_density(density) for density in settings["densities"]])
 
     def _declared_parts(self) -> tuple[Density, ...]:
-        return tuple(part for density in self.densities for part in density._declared_parts())
+        return declared_parts(self.densities)
 
 
 def _common(uses: list[Column], cells: pd.Series) -> Column:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from ...errors import require_memory
+from ...storage import Saved
 from ..conjugate import (
-    LEAST_SHARE_LEFT,
     EllipticalFactor,
     Theta,
     count_observed,
@@ -16,7 +16,7 @@ from ..conjugate import (
     normal_log_density,
     radial_log_density,
 )
-from .mahalanobis import distances, inverted
+from .mahalanobis import distances, downdated, inverted
 from .statistics import IncompleteRows, Scatter, outer_sums
 
 
@@ -38,15 +38,15 @@ class CorrelatedNormals(EllipticalFactor):
     """A group is the labels that share a covariance: each alone, or all together. A plug-in's is scale / dof."""
 
     #: (label, column). The counts of a label differ only after incomplete rows.
-    mean: np.ndarray
-    mean_count: np.ndarray
+    mean: Annotated[np.ndarray, Saved("mean")]
+    mean_count: Annotated[np.ndarray, Saved("mean_count")]
     #: (group, column, column) and (group,).
-    scale: np.ndarray
-    dof: np.ndarray
+    scale: Annotated[np.ndarray, Saved("scale")]
+    dof: Annotated[np.ndarray, Saved("dof")]
     #: A default prior's scale holds the labels' own pooled scatter, with each column times this (group, column) factor.
-    borrowed: np.ndarray | None = None
+    borrowed: Annotated[np.ndarray | None, Saved("borrowed")] = None
     #: No training row was incomplete.
-    exact: bool = True
+    exact: Annotated[bool, Saved("exact")] = True
 
     name = "correlated"
     normal = True
@@ -69,12 +69,12 @@ class CorrelatedNormals(EllipticalFactor):
         return type(self)(self.columns, False, self.mean + share * step, count, scale, dof)
 
     @cached_property
-    def _root(self) -> np.ndarray:
+    def root(self) -> np.ndarray:
         return np.linalg.cholesky(self.scale)
 
     @cached_property
-    def _whitener(self) -> np.ndarray:
-        return inverted(self._root)
+    def inverse_root(self) -> np.ndarray:
+        return inverted(self.root)
 
     @cached_property
     def _mean_map(self) -> np.ndarray | None:
@@ -96,7 +96,7 @@ class CorrelatedNormals(EllipticalFactor):
         """The Cholesky factor of the predictive scatter and its inverse, up to a (label, 1) multiple of the scatter."""
         ones = np.ones((len(self.mean), 1))
         if self._mean_map is None:
-            return self._root, self._whitener, ones if self.plug_in else 1 + 1 / self.mean_count[:, :1]
+            return self.root, self.inverse_root, ones if self.plug_in else 1 + 1 / self.mean_count[:, :1]
         root = np.linalg.cholesky(self.scale + self._mean_map @ self.scale @ self._mean_map.mT)
         return root, inverted(root), ones
 
@@ -134,27 +134,15 @@ class CorrelatedNormals(EllipticalFactor):
             inside = own | (len(self.scale) == 1)
             target = np.where(own, stretch * residual, rows - mean)
             vectors = [loan * borrowed[label], inside * np.sqrt(stretch) * residual, target]
-            squared, log_det = self._downdated(np.nan_to_num(vectors) @ self._whitener[group].T)
-            log_det += 2 * np.log(np.diag(self._root[group])).sum()
-            multiple = 1.0 if self.plug_in else 1 + 1 / (self.mean_count[label, 0] - own[:, 0])
-            result[label] = radial_log_density(
-                (squared / multiple)[None],
-                (log_det + len(cells) * np.log(multiple))[None],
-                np.array([len(cells)]),
-                self._tail_dof[group] - inside.T,
-                self.plug_in,
-            )[0]
-        return result * informative
-
-    def _downdated(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Over (vector, row, column): the last one's distance under the others' I − Σ u uᵀ, and its log determinant."""
-        gram, log_det = np.einsum("arc,brc->abr", vectors, vectors), np.zeros(vectors.shape[1])
-        while len(gram) > 1:  # Sherman and Morrison's formula.
-            left = 1 - gram[0, 0]
-            if (left < LEAST_SHARE_LEFT).any():
+            *removed, white = np.nan_to_num(vectors) @ self.inverse_root[group].T
+            squared, log_det, full_rank = downdated(removed, white)
+            if not full_rank:
                 raise no_leave_one_out("a covariance rests on one row")
-            gram, log_det = gram[1:, 1:] + gram[1:, :1] * gram[:1, 1:] / left, log_det + np.log(left)
-        return gram[0, 0], log_det
+            log_det += 2 * np.log(np.diag(self.root[group])).sum()
+            multiple = 1.0 if self.plug_in else 1 + 1 / (self.mean_count[label, 0] - own[:, 0])
+            shape = (squared / multiple)[None], (log_det + len(cells) * np.log(multiple))[None], np.array([len(cells)])
+            result[label] = radial_log_density(*shape, self._tail_dof[group] - inside.T, self.plug_in)[0]
+        return result * informative
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> Theta:
         """Bartlett's decomposition, arranged so that the precision is WᵀW with W lower triangular."""
@@ -164,7 +152,7 @@ class CorrelatedNormals(EllipticalFactor):
         bartlett[..., below, beside] = rng.standard_normal((n_draws, n_groups, len(below)))
         chi_square = rng.chisquare(self._tail_dof + steps, (n_draws, n_groups, width))
         bartlett[..., steps, steps] = np.sqrt(np.maximum(chi_square, 1e-100))
-        whitener = bartlett @ self._whitener
+        whitener = bartlett @ self.inverse_root
         noise = inverted(whitener) @ rng.standard_normal((n_draws, *self.mean.shape, 1))
         if self._mean_map is None:
             return {"mu": self.mean + noise[..., 0] / np.sqrt(self.mean_count), "whitener": whitener}
@@ -219,8 +207,8 @@ def declare_correlated(prior: CorrelatedNormals, complete: Scatter, incomplete: 
 
     n_groups, width = prior.scale.shape[:2]
     dof = prior.dof[0]
-    unit = prior._root / np.sqrt(dof)
-    per_unit = prior._whitener * np.sqrt(dof)
+    unit = prior.root / np.sqrt(dof)
+    per_unit = prior.inverse_root * np.sqrt(dof)
 
     # pm.Wishart rounds its degrees of freedom down, so the precision WᵀW is built from Bartlett's decomposition.
     chi_square = pm.ChiSquared("bartlett_diagonal", dof - width + 1 + np.arange(width), shape=(n_groups, width))

@@ -1,6 +1,5 @@
 """The Gaussian family, and the prior that users can set for it."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -9,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ...data import Layout, Rows
-from ...errors import InputError, require_choice, require_memory
+from ...errors import InputError, is_number, require_choice, require_memory
+from ...storage import State
 from ...wording import listed
-from ..base import Options, Posterior, State, Statistics, SummarisedDensity
+from ..base import Options, Posterior, Statistics, SummarisedDensity
 from ..conjugate import Factor, IndependentNormals, ProductPosterior, SphericalNormals, require_cells
-from . import learning
 from .correlated import CorrelatedNormals
-from .learning import default_prior
+from .learning import correlated_plug_in, correlated_posterior, default_prior
 from .statistics import GaussianStatistics
 
 _UNCORRELATED: dict[str, type[IndependentNormals]] = {"diagonal": IndependentNormals, "spherical": SphericalNormals}
-#: The statistics, the prior, the posterior, their factorisations and the temporaries between them.
+#: For the memory limit: the copies of each covariance matrix that a fit holds at once, temporaries included.
 _MATRICES_HELD = 12
 
 #: The factor, its prior unless it is a plug-in, and what was chosen from the data.
@@ -46,6 +45,11 @@ class GaussianPrior:
     covariance_count : float
         ν₀, the degrees of freedom. Under "full" and "shared" it must exceed the number of features less one.
 
+    Raises
+    ------
+    InputError
+        If a count is not positive, or the covariance is not positive definite.
+
     Examples
     --------
     >>> prior = bp.GaussianPrior(mean=[70, 3], mean_count=1, covariance=[25, 0.5], covariance_count=4)
@@ -60,7 +64,7 @@ class GaussianPrior:
     def __post_init__(self) -> None:
         for name in ("mean_count", "covariance_count"):
             count = getattr(self, name)
-            if isinstance(count, bool) or not isinstance(count, numbers.Real) or not 0 < float(count) < np.inf:
+            if not is_number(count) or not 0 < float(count) < np.inf:
                 raise InputError(
                     f"{name} is {count!r}; it must be a positive number, the rows that the prior is worth."
                 )
@@ -79,17 +83,18 @@ class GaussianPrior:
                 "definite matrix."
             )
 
-    def _arrays(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """The mean, which broadcasts to (label, feature), and the covariance as a matrix or as its diagonal."""
-        width = len(layout.columns)
-        mean, covariance = _array(self.mean, layout.names), _array(self.covariance, layout.names)
-        for name, shape, matrix in (("mean", mean.shape, layout.n_labels), ("covariance", covariance.shape, width)):
-            if shape not in ((), (width,), (matrix, width)):
-                raise InputError(
-                    f"The prior's {name} has shape {shape}, but the features are {listed(layout.names)}. Give one "
-                    f"number, {width} of them, or a {matrix} × {width} matrix."
-                )
-        return mean, covariance if covariance.ndim else np.full(width, covariance)
+
+def _prior_arrays(prior: GaussianPrior, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, which broadcasts to (label, feature), and the covariance as a matrix or as its diagonal."""
+    width = len(layout.columns)
+    mean, covariance = _array(prior.mean, layout.names), _array(prior.covariance, layout.names)
+    for name, shape, matrix in (("mean", mean.shape, layout.n_labels), ("covariance", covariance.shape, width)):
+        if shape not in ((), (width,), (matrix, width)):
+            raise InputError(
+                f"The prior's {name} has shape {shape}, but the features are {listed(layout.names)}. Give one "
+                f"number, {width} of them, or a {matrix} × {width} matrix."
+            )
+    return mean, covariance if covariance.ndim else np.full(width, covariance)
 
 
 def _plain(value: Any) -> Any:
@@ -131,6 +136,11 @@ class Gaussian(SummarisedDensity):
         By default the prior is scaled to the data. Under "full" it shrinks each label towards the pooled covariance,
         and that towards its diagonal, by strengths chosen from the data. Plug-in estimates use no prior.
 
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a column holds categories, or a plug-in covariance is singular.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -144,7 +154,7 @@ class Gaussian(SummarisedDensity):
     parameter_prior: GaussianPrior | None = None
 
     name = "gaussian"
-    _has_plug_ins = True
+    _has_plug_ins = _has_model = True
     _numeric_only = True
 
     def __post_init__(self) -> None:
@@ -198,7 +208,7 @@ class Gaussian(SummarisedDensity):
         if given is None:
             prior = kind.default_prior(columns, moments)
         else:
-            (mean, covariance), dof = given._arrays(layout), given.covariance_count
+            (mean, covariance), dof = _prior_arrays(given, layout), given.covariance_count
             variance = covariance if covariance.ndim == 1 else np.diag(covariance)
             prior = kind.prior(columns, layout.n_labels, mean, given.mean_count, dof * variance, dof)
         return prior.updated(moments), [prior], {}
@@ -210,11 +220,11 @@ class Gaussian(SummarisedDensity):
         if len(incomplete.y):  # Each label's predictive then has a matrix of its own.
             self._require_room(layout.n_labels, len(columns))
         if estimate != "posterior":
-            return learning.plug_in(columns, complete, incomplete, moments, layout, estimate), [], {}
+            return correlated_plug_in(columns, complete, incomplete, moments, layout, estimate), [], {}
         if (given := self.parameter_prior) is None:
             prior, chosen = default_prior(columns, complete, incomplete, moments)
         else:
-            (mean, covariance), dof, chosen = given._arrays(layout), given.covariance_count, {}
+            (mean, covariance), dof, chosen = _prior_arrays(given, layout), given.covariance_count, {}
             if dof <= len(columns) - 1:
                 raise InputError(
                     f"covariance_count is {dof:g}, but a prior over {len(columns)} correlated features is proper only "
@@ -222,11 +232,11 @@ class Gaussian(SummarisedDensity):
                 )
             matrix = np.diag(covariance) if covariance.ndim == 1 else covariance
             prior = CorrelatedNormals.prior(columns, complete, mean, given.mean_count, dof * matrix, dof)
-        return learning.posterior(prior, complete, incomplete, moments), [prior], chosen
+        return correlated_posterior(prior, complete, incomplete, moments), [prior], chosen
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         kinds: list[type[Factor]] = [CorrelatedNormals, *_UNCORRELATED.values()]
-        return ProductPosterior.restored(state, layout, options, GaussianStatistics, *kinds)
+        return ProductPosterior.restored(state, rows.layout, options, GaussianStatistics, *kinds)
 
     def _settings(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,40 +1,54 @@
 """From statistics to a correlated Gaussian's default prior, posterior or plug-in estimate.
 
-The pooled covariance shrinks towards its diagonal, and each label's towards the pooled one. A strength m is the
-number of rows that the target counts as: Σ ~ inverse Wishart(m + d + 1, m × target), whose mean is the target.
+Incomplete rows are handled by EM, which `Auto`'s members share. In the default prior, the pooled covariance shrinks
+towards its diagonal, and each label's towards the pooled one. A strength m is the number of rows that the target counts
+as: Σ ~ inverse Wishart(m + d + 1, m × target), whose mean is the target.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from ...data import Layout
-from ...errors import warn
+from ...notices import ApproximationWarning, Notice, notify
+from ...numerics import complete_residuals
 from ...wording import listed
 from ..conjugate import Moments, ratio, singular
 from .correlated import CorrelatedNormals, whitener_of
-from .mahalanobis import complete_residuals
 from .statistics import IncompleteRows, Scatter, outer_sums
 
+#: EM stops after so many steps, and a plug-in whose last step was over `_UNSETTLED` gets a notice.
 _MOST_STEPS = 1000
-#: Steps of EM, in standard deviations. A posterior is approximate anyway, while a plug-in is a defined number.
+#: EM stops at a step this small, in standard deviations. A plug-in is an exactly defined number, so it goes further.
 _POSTERIOR_TOLERANCE = 1e-7
 _PLUG_IN_TOLERANCE = 1e-10
 _UNSETTLED = 1e-5
+#: A correlation matrix with a smaller eigenvalue is singular but for rounding.
 _LEAST_EIGENVALUE = 1e-11
 
 #: Means (label, column) and covariances (group, column, column).
 type MeansAndCovariances = tuple[np.ndarray, np.ndarray]
+#: The grid over which a prior's strength is averaged: 20 points a decade, from one row to practically endless.
 _STRENGTHS = np.geomspace(1, 1e6, 121)
+#: The diagonal counts as at most so many rows for each column. It is a matter of judgement.
 _MOST_PER_COLUMN = 10.0
 
 
-def expected(complete: Scatter, incomplete: IncompleteRows, guess: MeansAndCovariances) -> Scatter:
+@dataclass(frozen=True)
+class UnsettledEstimate(Notice):
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        return (
+            f"So many cells are missing that the plug-in estimate had not settled after {_MOST_STEPS:,} EM steps, and "
+            'may be singular. Use estimate="posterior", or leave out the emptiest columns.'
+        )
+
+
+def _expected(complete: Scatter, incomplete: IncompleteRows, guess: MeansAndCovariances) -> Scatter:
     """The moments that all the rows are expected to have, were their missing cells known."""
-    if not len(incomplete.y):
-        return complete
     mean, whitener = guess[0], whitener_of(guess[1])
     precision = np.broadcast_to(whitener.mT @ whitener, complete.scatter.shape)
     count, total, scatter = np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(complete.scatter.shape)
@@ -52,20 +66,20 @@ def expected(complete: Scatter, incomplete: IncompleteRows, guess: MeansAndCovar
     return complete.merged(Scatter(count, mean + step, scatter))
 
 
-def _settled(
+def expectation_maximisation(
     complete: Scatter,
     incomplete: IncompleteRows,
-    moments: Moments,
     guess: MeansAndCovariances,
     maximise: Callable[[Scatter], MeansAndCovariances],
-    tolerance: float,
+    tolerance: float = 0.0,
+    most_steps: int = _MOST_STEPS,
 ) -> tuple[Scatter, float]:
-    """The expected moments at EM's fixed point, and the size of the last step."""
+    """The expected moments when the steps end, and the size of the last step in standard deviations."""
     rows, change = complete, 0.0
     # A mean far from zero cannot settle more finely than it is rounded.
-    rounding = 4 * np.spacing(np.abs(moments.mean).max(axis=0))
-    for _ in range(_MOST_STEPS if len(incomplete.y) else 0):
-        rows = expected(complete, incomplete, guess)
+    rounding = 4 * np.spacing(np.abs(guess[0]).max(axis=0))
+    for _ in range(most_steps if len(incomplete.y) else 0):
+        rows = _expected(complete, incomplete, guess)
         (mean, covariance), guess = guess, maximise(rows)
         sd = np.sqrt(np.einsum("gii->gi", covariance))
         moved = np.abs(guess[1] - covariance) / (sd[:, :, None] * sd[:, None, :])
@@ -76,9 +90,8 @@ def _settled(
 
 
 def _first_guess(moments: Moments, mean: np.ndarray, variance: np.ndarray) -> MeansAndCovariances:
-    return np.where(moments.count > 0, moments.mean, mean), np.atleast_2d(variance)[..., None] * np.eye(
-        variance.shape[-1]
-    )
+    covariances = np.atleast_2d(variance)[..., None] * np.eye(variance.shape[-1])
+    return np.where(moments.count > 0, moments.mean, mean), covariances
 
 
 def effective_counts(complete: Scatter, incomplete: IncompleteRows) -> np.ndarray:
@@ -100,9 +113,8 @@ def completed(prior: CorrelatedNormals, complete: Scatter, incomplete: Incomplet
 
     squares = complete.by_group(moments.squares) + np.einsum("gii->gi", prior.scale)
     variance = squares / (complete.by_group(moments.count) + _strength(prior))
-    return _settled(
-        complete, incomplete, moments, _first_guess(moments, prior.mean, variance), maximise, _POSTERIOR_TOLERANCE
-    )[0]
+    guess = _first_guess(moments, prior.mean, variance)
+    return expectation_maximisation(complete, incomplete, guess, maximise, _POSTERIOR_TOLERANCE)[0]
 
 
 def _strength(prior: CorrelatedNormals) -> float:
@@ -110,7 +122,7 @@ def _strength(prior: CorrelatedNormals) -> float:
     return max(prior.dof[0] - len(prior.columns) - 1, 1.0)
 
 
-def posterior(
+def correlated_posterior(
     prior: CorrelatedNormals, complete: Scatter, incomplete: IncompleteRows, moments: Moments
 ) -> CorrelatedNormals:
     """Exact for complete rows. Otherwise centred by EM, and as certain as the cells that were observed allow."""
@@ -120,16 +132,11 @@ def posterior(
         return filled
     count = effective_counts(complete, incomplete)
     share = (_strength(prior) + count) / (_strength(prior) + rows.by_group(rows.count))
-    return replace(
-        filled,
-        mean_count=prior.mean_count + moments.count,
-        scale=filled.scale * share[:, None, None],
-        dof=prior.dof + count,
-        exact=False,
-    )
+    mean_count, scale = prior.mean_count + moments.count, filled.scale * share[:, None, None]
+    return replace(filled, mean_count=mean_count, scale=scale, dof=prior.dof + count, exact=False)
 
 
-def plug_in(
+def correlated_plug_in(
     columns: np.ndarray, complete: Scatter, incomplete: IncompleteRows, moments: Moments, layout: Layout, estimate: str
 ) -> CorrelatedNormals:
     every_name = layout.names
@@ -153,13 +160,10 @@ def plug_in(
         return mean, scatter / divisor(rows, False)[:, None, None]
 
     guess = _first_guess(moments, moments.centre, moments.pooled_variance())
-    rows, change = _settled(complete, incomplete, moments, guess, maximise, _PLUG_IN_TOLERANCE)
+    rows, change = expectation_maximisation(complete, incomplete, guess, maximise, _PLUG_IN_TOLERANCE)
     mean, scatter = scatters(rows)
     if change > _UNSETTLED:
-        warn(
-            f"So many cells are missing that the plug-in estimate had not settled after {_MOST_STEPS:,} EM steps, and "
-            'may be singular. Use estimate="posterior", or leave out the emptiest columns.'
-        )
+        notify(UnsettledEstimate())
     exact = not np.isnan(incomplete.points).any()
     return CorrelatedNormals(
         columns, True, mean, moments.count, scatter, divisor(rows, estimate == "unbiased"), exact=exact

@@ -1,14 +1,18 @@
-"""Mahalanobis distances, with and without missing cells.
+"""Mahalanobis distances: from a Gaussian, and from one that has had some rows taken out.
 
 A whitener W is the inverse of a covariance's lower Cholesky factor, so the distance is ‖W(x − μ)‖² and the precision
-is P = WᵀW. Given the observed cells O, the missing residuals have mean −P_MM⁻¹ P_MO r_O and covariance P_MM⁻¹. The
-completed residual has the distance of r_O under Σ_OO, and |Σ_OO| = |Σ| |P_MM|, so only a small block is factorised.
+is WᵀW.
 """
+
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...numerics import LANES, any_missing, kernel, load_lanes, vectorised_kernel
+from ...numerics import LANES, any_missing, incomplete_distances, load_lanes, vectorised_kernel
+from ..conjugate import LEAST_SHARE_LEFT
 
+#: The columns that the inner loop is unrolled for.
 _TILE = 4
 
 
@@ -29,7 +33,7 @@ def distances(cells: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> tu
     if len(incomplete):
         log_det = np.repeat(log_det, cells.shape[1], axis=2)
         rows = np.array(cells.T[incomplete], order="C")
-        _incomplete_distances(rows, incomplete, means, whiteners, whiteners.mT @ whiteners, squared, log_det)
+        incomplete_distances(rows, incomplete, means, whiteners, whiteners.mT @ whiteners, squared, log_det)
     return squared, log_det
 
 
@@ -78,115 +82,21 @@ def _complete_distances(
                     target[lane] = total[lane]
 
 
-@vectorised_kernel
-def _incomplete_distances(
-    rows: np.ndarray,
-    places: np.ndarray,
-    means: np.ndarray,
-    whiteners: np.ndarray,
-    precisions: np.ndarray,
-    out: np.ndarray,
-    log_det: np.ndarray,
-) -> None:
-    size = rows.shape[1]
-    gaps, root, residual, work = np.empty(size, np.int64), np.empty((size, size)), np.empty(size), np.empty(size)
-    for group in range(len(means)):
-        precision, count, extra = precisions[group], -1, 0.0
-        for row in range(len(rows)):
-            count, changed = _find_gaps(rows, row, gaps, count)
-            if changed:
-                extra = _factorise_gaps(precision, gaps, count, root)
-            log_det[group, 0, places[row]] += extra
-            for member in range(means.shape[1]):
-                for i in range(size):
-                    residual[i] = rows[row, i] - means[group, member, i]
-                _fill_gaps(precision, gaps, count, root, residual, work)
-                total = 0.0
-                for i in range(size):
-                    white = 0.0
-                    for j in range(i + 1):
-                        white += whiteners[group, i, j] * residual[j]
-                    total += white * white
-                out[group, member, places[row]] = total
+def downdated(removed: Sequence[np.ndarray], target: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Leave rows out of a whitened scatter matrix by Sherman and Morrison's formula, so that I becomes I − Σ u uᵀ.
 
-
-@vectorised_kernel
-def complete_residuals(residuals: np.ndarray, counts: np.ndarray, precision: np.ndarray, unseen: np.ndarray) -> None:
-    """The E step: fill the NaNs of (row, column) residuals, and add count × their covariance to `unseen`."""
-    size = residuals.shape[1]
-    gaps, root, work = np.empty(size, np.int64), np.empty((size, size)), np.empty(size)
-    count = -1
-    for row in range(len(residuals)):
-        count, changed = _find_gaps(residuals, row, gaps, count)
-        if changed:
-            _factorise_gaps(precision, gaps, count, root)
-        _fill_gaps(precision, gaps, count, root, residuals[row], work)
-        for a in range(count if counts[row] else 0):
-            for b in range(count):
-                work[b] = counts[row] * (a == b)
-            _solve(root, count, work)
-            for b in range(count):
-                unseen[gaps[a], gaps[b]] += work[b]
-
-
-@kernel
-def _find_gaps(rows: np.ndarray, row: int, gaps: np.ndarray, before: int) -> tuple[int, bool]:
-    """List the row's missing columns; say how many, and whether they differ from the `before` listed last time."""
-    count, changed = 0, False
-    for column in range(rows.shape[1]):
-        if np.isnan(rows[row, column]):
-            changed |= count >= before or gaps[count] != column
-            gaps[count] = column
-            count += 1
-    return count, changed or count != before
-
-
-@vectorised_kernel
-def _factorise_gaps(precision: np.ndarray, gaps: np.ndarray, count: int, root: np.ndarray) -> float:
-    """Put the Cholesky factor of P_MM in `root`, and return log |P_MM|."""
-    log_det = 0.0
-    for a in range(count):
-        for b in range(a + 1):
-            rest = precision[gaps[a], gaps[b]]
-            for c in range(b):
-                rest -= root[a, c] * root[b, c]
-            if b < a:
-                root[a, b] = rest / root[b, b]
-            else:
-                root[a, a] = np.sqrt(rest)
-                log_det += np.log(rest)
-    return log_det
-
-
-@vectorised_kernel
-def _fill_gaps(
-    precision: np.ndarray, gaps: np.ndarray, count: int, root: np.ndarray, residual: np.ndarray, work: np.ndarray
-) -> None:
-    for a in range(count):
-        residual[gaps[a]] = 0.0
-    for a in range(count):
-        pull = 0.0
-        for column in range(len(residual)):
-            pull -= precision[gaps[a], column] * residual[column]
-        work[a] = pull
-    _solve(root, count, work)
-    for a in range(count):
-        residual[gaps[a]] = work[a]
-
-
-@vectorised_kernel
-def _solve(root: np.ndarray, count: int, work: np.ndarray) -> None:
-    """Replace `work` by P_MM⁻¹ work."""
-    for a in range(count):
-        rest = work[a]
-        for b in range(a):
-            rest -= root[a, b] * work[b]
-        work[a] = rest / root[a, a]
-    for a in range(count - 1, -1, -1):
-        solved = work[a] / root[a, a]
-        work[a] = solved
-        for b in range(a):
-            work[b] -= root[a, b] * solved
+    The vectors `removed` and `target` broadcast over (..., column). Returns the target's squared distance, the log
+    determinant, and whether every matrix kept its rank.
+    """
+    vectors, log_det, full_rank = [*removed, target], np.zeros(()), True
+    pairs = list(itertools.combinations_with_replacement(range(len(vectors)), 2))
+    gram = {(i, j): np.einsum("...c,...c->...", vectors[i], vectors[j]) for i, j in pairs}
+    for out in range(len(removed)):
+        full_rank &= bool((1 - gram[out, out] >= LEAST_SHARE_LEFT).all())
+        left = np.maximum(1 - gram[out, out], LEAST_SHARE_LEFT)
+        gram |= {(i, j): gram[i, j] + gram[out, i] * gram[out, j] / left for i, j in pairs if i > out}
+        log_det = log_det + np.log(left)
+    return gram[pairs[-1]], log_det, full_rank
 
 
 def inverted(lower: np.ndarray) -> np.ndarray:

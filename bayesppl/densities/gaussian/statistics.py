@@ -1,13 +1,13 @@
 """What a Gaussian keeps of its training rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from ...data import Layout, Rows, missing_patterns
 from ...numerics import blocks, core_count, map_blocks
-from ..base import State
+from ...storage import Saved
 from ..conjugate import Factor, FactorStatistics, Moments, block_rows, columns_first, grouped, ratio, relabelled
 
 
@@ -22,9 +22,9 @@ class Scatter:
     """The moments of complete rows. A group is the labels that share a covariance: each alone, or all together."""
 
     #: (label,), (label, column) and (group, column, column).
-    count: np.ndarray
-    mean: np.ndarray
-    scatter: np.ndarray
+    count: Annotated[np.ndarray, Saved("count")]
+    mean: Annotated[np.ndarray, Saved("mean")]
+    scatter: Annotated[np.ndarray, Saved("scatter")]
 
     @classmethod
     def of(cls, values: np.ndarray, y: np.ndarray, mean: np.ndarray, n_groups: int) -> Self:
@@ -65,9 +65,9 @@ class IncompleteRows:
     of count 0 whose outer products add up to their scatter. So they never outnumber the rows, nor grow without end.
     """
 
-    y: np.ndarray
-    count: np.ndarray
-    points: np.ndarray
+    y: Annotated[np.ndarray, Saved("y")]
+    count: Annotated[np.ndarray, Saved("count")]
+    points: Annotated[np.ndarray, Saved("points")]
 
     def groups(self) -> list[np.ndarray]:
         """The positions of each label and pattern."""
@@ -105,12 +105,23 @@ class IncompleteRows:
         return type(self)(self.y[kept], self.count[kept], points[kept])
 
 
+def split_by_completeness(
+    values: np.ndarray, y: np.ndarray, n_labels: int, n_groups: int, means: np.ndarray | None = None
+) -> tuple[Scatter, IncompleteRows]:
+    """The complete rows' moments, and the other rows. A caller that knows all to be complete may give their `means`."""
+    gappy = np.isnan(values).any(axis=1) if means is None else np.zeros(len(y), dtype=bool)
+    incomplete = IncompleteRows(y[gappy], np.ones(gappy.sum()), values[gappy])
+    if gappy.any():
+        values, y, incomplete = values[~gappy], y[~gappy], incomplete.compressed()
+    return Scatter.of(values, y, Moments.of(values, y, n_labels).mean if means is None else means, n_groups), incomplete
+
+
 @dataclass(frozen=True, eq=False)
 class GaussianStatistics(FactorStatistics):
-    moments: Moments
+    moments: Annotated[Moments, Saved("moments", Moments)]
     #: These two are kept only where columns are correlated.
-    complete: Scatter | None = None
-    incomplete: IncompleteRows | None = None
+    complete: Annotated[Scatter | None, Saved("complete", Scatter)] = None
+    incomplete: Annotated[IncompleteRows | None, Saved("fragments", IncompleteRows)] = None
 
     @classmethod
     def of(cls, rows: Rows, n_groups: int | None) -> Self:
@@ -118,16 +129,8 @@ class GaussianStatistics(FactorStatistics):
         moments = Moments.of(values, y, n_labels)
         if n_groups is None:
             return cls(moments)
-        if moments.count.sum() == values.size:
-            return cls(
-                moments,
-                Scatter.of(values, y, moments.mean, n_groups),
-                IncompleteRows(y[:0].copy(), np.ones(0), np.array(values[:0])),
-            )
-        partial = np.isnan(values).any(axis=1)
-        incomplete = IncompleteRows(y[partial], np.ones(partial.sum()), values[partial]).compressed()
-        values, y = values[~partial], y[~partial]
-        return cls(moments, Scatter.of(values, y, Moments.of(values, y, n_labels).mean, n_groups), incomplete)
+        complete_means = moments.mean if moments.count.sum() == values.size else None
+        return cls(moments, *split_by_completeness(values, y, n_labels, n_groups, complete_means))
 
     def merged(self, other: Self) -> Self:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -150,12 +153,3 @@ class GaussianStatistics(FactorStatistics):
 
     def summary_for(self, factor: Factor) -> Any:
         return self.moments.take(factor.columns) if self.complete is None else self.correlated(factor.columns)
-
-    def state(self) -> State:
-        parts = {"moments": self.moments, "complete": self.complete, "fragments": self.incomplete}
-        return {name: vars(part) for name, part in parts.items() if part is not None}
-
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        kinds = {"moments": Moments, "complete": Scatter, "fragments": IncompleteRows}
-        return cls(*(kinds[name](**part) for name, part in state.items()))

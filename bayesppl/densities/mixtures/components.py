@@ -1,6 +1,7 @@
 """Draws of every label's components: their log densities, and their summaries for people and for ArviZ.
 
-A covariance is L·Lᵀ, and an infinite `nu` stands for the normal.
+In the kernels, rows come as `cells`, (observed column, row). A covariance is L·Lᵀ,
+and an infinite `nu` stands for the normal.
 """
 
 import math
@@ -11,11 +12,13 @@ import numpy as np
 import xarray as xr
 
 from ...data import Rows
-from ...numerics import kernel, lane_exp, lane_log, vectorised_kernel
+from ...numerics import factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
 from ..scaling import Scaling
-from .prior import MixtureForm, MixturePrior
+from .model import MixtureForm, MixturePrior
 
+#: The rows of each label at which a mixture's log density is checked for convergence.
 _PROBES = 5
+#: Squared distances stop here, short of overflow.
 _LARGEST = 1e300
 
 
@@ -33,7 +36,7 @@ class Components:
 
     @classmethod
     def of(cls, free: xr.Dataset, prior: MixturePrior, form: MixtureForm) -> Self:
-        """From the sampled variables, as `kernels.elliptical_gradient` defines them."""
+        """From the sampled variables, as the module `sampling` defines them."""
         n_labels, width = prior.centre.shape
         shape = (free.sizes["chain"] * free.sizes["draw"], n_labels, form.parts)
 
@@ -133,20 +136,6 @@ def _over_draws(by_label: np.ndarray, like: xr.Dataset, *dims: str) -> xr.Variab
 
 
 @kernel
-def factorise(covariance: np.ndarray, columns: np.ndarray, factor: np.ndarray) -> float:
-    """Put the Cholesky factor of the marginal over `columns` in the corner of `factor`; return its log determinant."""
-    log_determinant = 0.0
-    for i in range(len(columns)):
-        for j in range(i + 1):
-            rest = covariance[columns[i], columns[j]]
-            for k in range(j):
-                rest -= factor[i, k] * factor[j, k]
-            factor[i, j] = math.sqrt(rest) if i == j else rest / factor[j, j]
-        log_determinant += math.log(factor[i, i])
-    return log_determinant
-
-
-@kernel
 def log_constant(nu: float, width: int) -> float:
     """The log density at the centre, for a unit scale matrix."""
     if nu == np.inf:
@@ -220,7 +209,7 @@ def score_full(
     for at, draw in enumerate(draws):
         peak = log_constant(nu[draw], width)
         for part in range(len(terms)):
-            constant = peak + math.log(weight[draw, part]) - factorise(covariance[draw, part], columns, factor)
+            constant = peak + math.log(weight[draw, part]) - factorise_block(covariance[draw, part], columns, factor)
             whiten(cells, columns, mu[draw, part], factor, white, squares)
             log_profile(squares, nu[draw], width, constant, terms[part] if len(terms) > 1 else scores[at])
         if len(terms) > 1:

@@ -1,36 +1,36 @@
 """StudentT and Mixture: training, scoring and saving them. PyMC is imported only to show the model."""
 
 from abc import abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from ...data import Layout, Rows, missing_patterns
+from ...data import Rows, missing_patterns
 from ...errors import require_choice, require_count
 from ...internals.arviz import arviz_ready
-from ...numerics import blocks, sweep
-from ..base import Density, Options, Posterior, State
+from ...numerics import BLOCK_NUMBERS, blocks, sweep
+from ...storage import State, from_state, state_of
+from ..base import Density, Options, Posterior
+from ..capabilities import ChoosesDiagnostics, HasModel, HasParameters, Sampled, Saveable, ScoresDraws
 from ..scaling import Scaling
-from ..typicality import SimulatedTypicality
+from ..typicality import SimulatedTypicality, TypicalBySimulation
 from .components import Components, in_units, log_sum, to_judge
-from .model import coordinates, declare_mixture
-from .prior import MixtureForm, MixturePrior
+from .model import MixtureForm, MixturePrior, coordinates, declare_mixture
 from .sampling import LogPosterior, sample_log_posterior
 
 if TYPE_CHECKING:
     import pymc as pm
 
-_SIMULATED_NUMBERS = 4_000_000
 #: Typicality ranks rows by their density under this many draws, which is plenty to order them.
 _RANKING_DRAWS = 200
 
 
 @dataclass(frozen=True)
 class MixtureFamily(Density):
-    _numeric_only = True
+    _numeric_only = _has_model = True
 
     @property
     @abstractmethod
@@ -49,13 +49,14 @@ class MixtureFamily(Density):
         trace = xr.DataTree.from_dict({"posterior": drawn, "sample_stats": stats})
         return MixturePosterior(rows, options, form, scaling, prior, trace)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        assert rows is not None
-        scaling, prior = Scaling(**state["scaling"]), MixturePrior(**state["prior"])
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
+        scaling, prior = from_state(Scaling, state["scaling"]), from_state(MixturePrior, state["prior"])
         return MixturePosterior(rows, options, self._form, scaling, prior, state["trace"])
 
 
-class MixturePosterior(Posterior):
+class MixturePosterior(
+    TypicalBySimulation, ScoresDraws, HasModel, HasParameters, Sampled, ChoosesDiagnostics, Saveable
+):
     trace: xr.DataTree
 
     def __init__(
@@ -105,7 +106,7 @@ class MixturePosterior(Posterior):
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         draws = rng.integers(self.n_draws, size=len(y)) if draw is None else np.full(len(y), draw)
         simulated = np.empty((len(y), len(self.scaling.used)))
-        for part in blocks(len(y), _SIMULATED_NUMBERS // simulated.shape[1] ** 2):
+        for part in blocks(len(y), BLOCK_NUMBERS // simulated.shape[1] ** 2):
             simulated[part] = self.components.simulate(y[part], draws[part], rng)
         return self.scaling.restored(simulated)
 
@@ -121,6 +122,9 @@ class MixturePosterior(Posterior):
     def model(self) -> "pm.Model":
         return declare_mixture(self.rows, self.scaling, self.prior, self.form)
 
+    def parameters(self) -> xr.Dataset:
+        return self.trace["posterior"].to_dataset()
+
     @property
     def parameter_count(self) -> int:
         return sum(variable.size for variable in self.trace["posterior"].data_vars.values()) // self.n_draws
@@ -130,7 +134,7 @@ class MixturePosterior(Posterior):
         return {"": xr.DataTree.from_dict({"posterior": judged, "sample_stats": self.trace["sample_stats"].dataset})}
 
     def state(self) -> State:
-        return {"scaling": asdict(self.scaling), "prior": asdict(self.prior), "trace": self.trace}
+        return {"scaling": state_of(self.scaling), "prior": state_of(self.prior), "trace": self.trace}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +149,11 @@ class StudentT(MixtureFamily):
     covariance : {"full", "diagonal"}
         "full" is a multivariate t, which discounts an outlying row as a whole. "diagonal" makes the columns independent
         t's that share their label's `nu`, and discounts single cells.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a column holds categories, or the model is too large for NUTS.
     """
 
     covariance: str = "full"
@@ -171,6 +180,11 @@ class Mixture(MixtureFamily):
     ----------
     components : int
         How many Gaussians each label has.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a column holds categories, or the model is too large for NUTS.
     """
 
     components: int = 2
@@ -179,9 +193,6 @@ class Mixture(MixtureFamily):
 
     def __post_init__(self) -> None:
         require_count("components", self.components)
-
-    def _settings(self) -> dict[str, Any]:
-        return {"components": int(self.components)}
 
     @property
     def _form(self) -> MixtureForm:

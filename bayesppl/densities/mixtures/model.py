@@ -1,18 +1,195 @@
-"""The free variables and their priors, stated once for both the sampler and the PyMC model, and that model."""
+"""The model: its form, its priors, which a quick pilot estimate scales to the data, and its declaration in PyMC.
+
+NUTS is chaotic: a change in the last bit of one input gives other draws. So everything that it sees is snapped to a
+grid relative to the data's spread, and other units give the very same numbers.
+"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 
 from ...data import Layout, Rows, as_coordinate, missing_patterns
-from ..scaling import Scaling
-from .prior import MixtureForm, MixturePrior
+from ...errors import InputError, require_memory
+from ...notices import ignoring_warnings
+from ...storage import Saved
+from ..base import Options
+from ..scaling import NORMAL_MEDIAN_DEVIATION, Scaling
 
 if TYPE_CHECKING:
     import pymc as pm
+
+#: Past this limit, or the next, NUTS would take too long to be of use, so the fit is refused.
+_MOST_PARAMETERS = 10_000
+#: Roughly the multiplications in one gradient, of which a default fit takes some hundred thousand.
+_MOST_WORK = 50_000_000
+#: What a row costs besides its Mahalanobis distance, in multiplications: mostly a logarithm and an exponential.
+_WORK_PER_ROW = 30
+#: Steps per standard deviation. Snapping adds five millionths to a variance.
+_GRID = 128
+#: For the pilot estimate, which only scales weak priors: the rows' worth of the pooled spread, where cells are clipped
+#: (in standard deviations), the floor under a correlation's eigenvalues, and the rows that are clustered.
+_POOLED_ROWS = 3
+_WINSORISED_AT = 3
+_LEAST_EIGENVALUE = 1e-3
+_PILOT_ROWS = 5000
 #: Weights are Dirichlet with this concentration. Near weight 0, nothing would hold a component's other parameters.
 _WEIGHT_CONCENTRATION = 4.0
+
+
+@dataclass(frozen=True)
+class MixtureForm:
+    #: How many normal components a label has; None for one Student-t.
+    components: int | None = None
+    #: Independent columns, which only a Student-t has.
+    diagonal: bool = False
+
+    @property
+    def parts(self) -> int:
+        return self.components or 1
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """What tells one component from another."""
+        return ("label",) if self.components is None else ("label", "component")
+
+    def free_parameters(self, n_labels: int, width: int) -> int:
+        return n_labels * self.parts * (1 + 2 * width + (0 if self.diagonal else width * (width - 1) // 2))
+
+    def require_feasible(self, values: np.ndarray, n_labels: int, options: Options) -> None:
+        n_rows, width = values.shape
+        remedy = (
+            "Use fewer columns or rows, "
+            + ("" if self.diagonal else 'bp.StudentT(covariance="diagonal"), ')
+            + "or a family that needs no sampling: bp.Gaussian or bp.Parzen."
+        )
+        if width == 0:
+            raise InputError("No column varies among the training rows, so there is no density to learn. Add one.")
+        if (count := self.free_parameters(n_labels, width)) > _MOST_PARAMETERS:
+            raise InputError(
+                f"{n_labels:,} labels and {width:,} columns make {count:,} parameters, over the limit of "
+                f"{_MOST_PARAMETERS:,} for NUTS. {remedy}"
+            )
+        work = self.parts * n_rows * (_WORK_PER_ROW * width / 3 if self.diagonal else _WORK_PER_ROW + width**2)
+        if work > _MOST_WORK:
+            raise InputError(
+                f"{n_rows:,} rows are too many for NUTS on this model of {width:,} columns; the limit is "
+                f"{int(n_rows * _MOST_WORK / work):,}. {remedy}"
+            )
+        patterns = 1 if self.diagonal else len(np.unique(np.packbits(np.isnan(values), axis=1), axis=0))
+        if self.parts * patterns * width**3 > _MOST_WORK:
+            raise InputError(
+                f"{patterns:,} patterns of missing cells are too many for NUTS on {width:,} columns; the limit is "
+                f"{_MOST_WORK // (self.parts * width**3):,}. {remedy}"
+            )
+        require_memory(10 * count * options.chains * options.draws, "The draws", "Fit with fewer draws or chains.")
+
+
+@dataclass(frozen=True, eq=False)
+class MixturePrior:
+    """Over (label, ...), in standardised units: μ = centre + A·shift and Σ ~ inverse Wishart(df, A·Aᵀ), A = `root`."""
+
+    centre: Annotated[np.ndarray, Saved("centre")]
+    #: (label, column, column), or only the diagonals for a diagonal form.
+    root: Annotated[np.ndarray, Saved("root")]
+    #: A component's typical standard deviations.
+    spread: Annotated[np.ndarray, Saved("spread")]
+    df: Annotated[float, Saved("df")]
+    shift_sd: Annotated[np.ndarray, Saved("shift_sd")]
+    #: Where the chains start, as (label, component, column).
+    first_shift: Annotated[np.ndarray, Saved("first_shift")]
+
+    @classmethod
+    def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int, form: MixtureForm) -> Self:
+        width = values.shape[1]
+        by_label = [values[y == label] for label in range(n_labels)]
+        centre, spread = _centres_and_spreads(by_label)
+        coarse = [_snap((rows - centre[label]) / spread[label]) for label, rows in enumerate(by_label)]
+        pilots = [_pilot(rows, form) for rows in coarse]
+        means, narrowing, correlations = (np.array(part) for part in zip(*pilots, strict=True))
+        means, spread = means * spread[:, None], spread * narrowing
+        if form.diagonal:
+            unit_root, offsets = spread, means
+        else:
+            pooled = _pooled(correlations, np.bincount(y, minlength=n_labels))
+            unit_root = spread[:, :, None] * np.linalg.cholesky(pooled)
+            offsets = np.linalg.solve(unit_root, means.mT).mT
+        # The prior's mean is the pilot's covariance, and it counts for `strength` rows.
+        dimension = 1 if form.diagonal else width
+        strength = dimension + (1 if form.parts == 1 else 4)
+        reach = np.full((n_labels, width), 5.0) if form.parts == 1 else np.sqrt(1 + np.square(offsets).max(axis=1))
+        scale = np.sqrt(strength)
+        return cls(centre, scale * unit_root, spread, dimension + 1.0 + strength, reach / scale, offsets / scale)
+
+    def snapped(self, values: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.centre[y] + self.spread[y] * _snap((values - self.centre[y]) / self.spread[y])
+
+
+def _snap(values: np.ndarray, steps: int = _GRID) -> np.ndarray:
+    return np.round(values * steps) / steps + 0.0
+
+
+def _centres_and_spreads(by_label: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's medians, and its robust deviations, drawn towards the pooled ones where it has few rows."""
+    centre, log_spread = np.zeros((2, len(by_label), by_label[0].shape[1]))
+    for column in range(centre.shape[1]):
+        seen, gaps = [rows[~np.isnan(rows[:, column]), column] for rows in by_label], []
+        for label, cells in enumerate(seen):
+            centre[label, column] = np.median(cells) if len(cells) else 0.0
+            gap = np.abs(cells - centre[label, column]) / NORMAL_MEDIAN_DEVIATION
+            gaps.append(gap[gap > 1e-12])
+        pooled = np.log2(np.median(np.concatenate(gaps))) if any(map(len, gaps)) else 0.0
+        for label, gap in enumerate(gaps):
+            own = np.log2(np.median(gap)) if len(gap) else pooled
+            log_spread[label, column] = (len(gap) * own + _POOLED_ROWS * pooled) / (len(gap) + _POOLED_ROWS)
+        # A label that never shows the column could lie anywhere in it.
+        log_spread[[len(cells) == 0 for cells in seen], column] = max(pooled, 0.0)
+    # The odd offset keeps simple ratios, which rounded data is full of, off the grid's boundaries.
+    spread = 2 ** _snap(log_spread + 0.0137, 16) * 1.0013
+    return spread * _snap(centre / spread, 16), spread
+
+
+def _pilot(rows: np.ndarray, form: MixtureForm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A label's component means, and the standard deviations and correlations within its components."""
+    width = rows.shape[1]
+    if form.diagonal:
+        return np.zeros((1, width)), np.ones(width), np.eye(1)
+    if form.parts > 1 and len(rows) >= 2 * form.parts:
+        return _clusters(rows, form.parts)
+    seen, cells = (~np.isnan(rows)).astype(float), np.nan_to_num(rows).clip(-_WINSORISED_AT, _WINSORISED_AT)
+    squares = np.square(cells).T @ seen
+    correlation = cells.T @ cells / np.maximum(np.sqrt(squares * squares.T), 1e-12)
+    np.fill_diagonal(correlation, 1.0)
+    return np.zeros((form.parts, width)), np.ones(width), correlation
+
+
+def _clusters(rows: np.ndarray, parts: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
+    from threadpoolctl import threadpool_limits
+
+    rng, complete = np.random.default_rng(0), rows[~np.isnan(rows).any(axis=1)]
+    chosen = rng.permutation(complete if len(complete) >= 5 * parts * rows.shape[1] else rows)[:_PILOT_ROWS]
+    for cells in chosen.T:  # Good enough for a starting point; the likelihood itself integrates missing cells out.
+        missing = np.isnan(cells)
+        cells[missing] = (
+            rng.standard_normal(len(cells)) if missing.all() else rng.choice(cells[~missing], missing.sum())
+        )
+    # One thread, so that sums always run in the same order.
+    with ignoring_warnings(ConvergenceWarning), threadpool_limits(1):
+        mixture = GaussianMixture(parts, n_init=5, reg_covar=1e-4, random_state=0).fit(chosen.clip(-1e4, 1e4))
+    sds = np.sqrt(np.diagonal(mixture.covariances_, axis1=1, axis2=2))
+    correlation = np.tensordot(mixture.weights_, mixture.covariances_ / (sds[:, :, None] * sds[:, None, :]), 1)
+    trust = len(chosen) / (len(chosen) + _POOLED_ROWS * parts)
+    return mixture.means_, np.exp(trust * mixture.weights_ @ np.log(sds)), correlation
+
+
+def _pooled(correlations: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The labels' mean correlation, drawn towards independence by one row for each column, and positive definite."""
+    width, weights = correlations.shape[1], np.maximum(counts - 1, 0)
+    mean = (np.tensordot(weights, correlations, 1) + width * np.eye(width)) / (weights.sum() + width)
+    eigenvalues, vectors = np.linalg.eigh(mean)
+    return vectors * np.maximum(eigenvalues, _LEAST_EIGENVALUE) @ vectors.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +202,7 @@ class FreeVariable:
 
 
 def free_variables(prior: MixturePrior, form: MixtureForm) -> dict[str, FreeVariable]:
+    """Stated once, for both the sampler and the PyMC model."""
     n_labels, width = prior.centre.shape
     sizes = {"label": n_labels, "component": form.parts, "feature": width, "pair": width * (width - 1) // 2}
 

@@ -13,11 +13,11 @@ import numpy as np
 import xarray as xr
 
 from ...data import missing_patterns
-from ...numerics import blocks, core_count, kernel, lane_exp, lane_log, vectorised_kernel
+from ...internals.nutpie import model_of
+from ...numerics import blocks, core_count, factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
 from ..base import Options
-from .components import factorise, log_constant, log_profile, log_sum, whiten
-from .model import free_variables
-from .prior import MixtureForm, MixturePrior
+from .components import log_constant, log_profile, log_sum, whiten
+from .model import MixtureForm, MixturePrior, free_variables
 
 #: Enough rows to outweigh factorising a covariance, and few enough to stay in the cache.
 _GROUP_ROWS = 1024
@@ -64,12 +64,8 @@ class LogPosterior:
     def named(self, points: np.ndarray) -> xr.Dataset:
         """From (chain, draw, position) to the variables."""
         points = np.exp(points, out=np.array(points), where=self.alpha > 0)
-        return xr.Dataset(
-            {
-                name: (("chain", "draw", *self.variables[name].dims), points[..., at])
-                for name, at in self.positions.items()
-            }
-        )
+        dims = {name: ("chain", "draw", *variable.dims) for name, variable in self.variables.items()}
+        return xr.Dataset({name: (dims[name], points[..., at]) for name, at in self.positions.items()})
 
 
 def _grouped(by_unit: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -86,20 +82,9 @@ def _grouped(by_unit: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def sample_log_posterior(target: LogPosterior, form: MixtureForm, options: Options) -> tuple[xr.Dataset, xr.Dataset]:
     """The free variables' draws, and the sampler's statistics."""
     import nutpie
-    from nutpie.compiled_pyfunc import from_pyfunc
 
-    size = len(target.alpha)
-    compiled = from_pyfunc(
-        size,
-        lambda: target,
-        lambda *seeds: lambda point: {"point": np.array(point)},
-        [np.dtype(float)],
-        [(size,)],
-        ["point"],
-        make_initial_point_fn=target.start,
-    )
     trace = nutpie.sample(
-        compiled,
+        model_of(target, len(target.alpha), target.start),
         draws=options.draws,
         tune=max(options.tune, 1),  # nutpie panics without tuning.
         chains=options.chains,
@@ -200,7 +185,9 @@ def _add_group(
     factor, white = np.empty((parts, width, width)), np.empty((parts, width, n_rows))
     squares, terms, pull = np.empty((parts, n_rows)), np.empty((parts, n_rows)), np.empty(n_rows)
     for part in range(parts):
-        constant = log_constant(nu, width) + math.log(weight[part]) - factorise(covariance[part], columns, factor[part])
+        constant = (
+            log_constant(nu, width) + math.log(weight[part]) - factorise_block(covariance[part], columns, factor[part])
+        )
         whiten(cells, columns, mu[part], factor[part], white[part], squares[part])
         log_profile(squares[part], nu, width, constant, terms[part])
     scores = terms[0]

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from ...data import Layout, text_of
 from ...errors import InputError
 from ...numerics import kernel, log_of
+from ...storage import Saved
 from ..conjugate import Factor, Theta, no_leave_one_out
 
 #: How near, as a share of the gap between a binary column's two numbers, a cell must be to one of them.
@@ -33,12 +35,12 @@ def require_proper(concentration: np.ndarray) -> None:
 @dataclass(frozen=True, eq=False)
 class Categoricals(Factor):
     #: (label, level), with the columns' levels end to end. A plug-in holds raw counts.
-    concentration: np.ndarray
+    concentration: Annotated[np.ndarray, Saved("concentration")]
     #: These are over columns. Level i is the cell origin + i × step, which is i itself unless the column is numeric.
-    sizes: np.ndarray
-    origin: np.ndarray
-    step: np.ndarray
-    numeric: np.ndarray
+    sizes: Annotated[np.ndarray, Saved("sizes")]
+    origin: Annotated[np.ndarray, Saved("origin")]
+    step: Annotated[np.ndarray, Saved("step")]
+    numeric: Annotated[np.ndarray, Saved("numeric")]
 
     name = "levels"
 

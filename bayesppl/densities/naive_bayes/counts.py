@@ -1,12 +1,13 @@
 """Columns of counts: each a Poisson with a gamma rate, or all together one multinomial with Dirichlet shares."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import special
 
 from ...numerics import log_of
+from ...storage import Saved
 from ..conjugate import Factor, Moments, Theta, no_leave_one_out, ratio
 from .categoricals import log_dirichlet, require_proper
 
@@ -55,8 +56,8 @@ class Poissons(_Counts):
     """rate ~ Gamma(events, exposure), whose predictive is negative binomial. A plug-in's rate is their ratio."""
 
     #: (label, column).
-    events: np.ndarray
-    exposure: np.ndarray
+    events: Annotated[np.ndarray, Saved("events")]
+    exposure: Annotated[np.ndarray, Saved("exposure")]
 
     name = "count"
 
@@ -125,14 +126,15 @@ class Multinomial(_Counts):
     """One multinomial, given each row's total over its observed columns. The predictive is Dirichlet-multinomial."""
 
     #: (label, column). A plug-in holds raw counts.
-    concentration: np.ndarray
+    concentration: Annotated[np.ndarray, Saved("concentration")]
     #: The mean and variance of the totals, over all labels, for simulation.
-    length: float
-    length_variance: float
+    length: Annotated[float, Saved("length")]
+    length_variance: Annotated[float, Saved("length_variance")]
     #: No training row lacked only some of the cells.
-    exact: bool
+    exact: Annotated[bool, Saved("exact")]
 
     name = "multinomial"
+    given_total = True
 
     @staticmethod
     def totals(moments: Moments) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The naive Bayes family, and how it settles each column's kind."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ...data import Column, Layout, Rows, find_column
-from ...errors import InputError, require_choice, require_memory
-from ..base import Options, Posterior, State, Statistics, SummarisedDensity
+from ...errors import InputError, is_number, require_choice, require_memory
+from ...storage import State
+from ..base import Options, Posterior, Statistics, SummarisedDensity
 from ..conjugate import Factor, IndependentNormals, Moments, ProductPosterior, ratio, require_cells
 from .categoricals import Categoricals
 from .counts import Multinomial, Poissons
@@ -25,6 +25,7 @@ _FACTORS: dict[type[Factor], tuple[str, ...]] = {
     Poissons: ("count",),
     Multinomial: ("multinomial",),
 }
+#: For the memory limit: the copies of the tables that a fit holds at once, temporaries included.
 _TABLES_HELD = 12
 KINDS = ("normal", "categorical", "binary", "count", "lognormal", "multinomial")
 
@@ -48,6 +49,11 @@ class NaiveBayes(SummarisedDensity):
         (positive and skewed) or "multinomial" (word counts; all such columns form one multinomial). The rest are
         inferred, and `fit.details["kinds"]` shows the outcome.
 
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a cell is impossible for its column's kind.
+
     Examples
     --------
     >>> days = pd.DataFrame({"sky": ["sun", "sun", "rain", "rain", "sun"], "play": ["yes", "yes", "no", "no", "no"]})
@@ -60,11 +66,11 @@ class NaiveBayes(SummarisedDensity):
     kinds: Mapping[Any, str] | str | None = None
 
     name = "naive-bayes"
-    _has_plug_ins = True
+    _has_plug_ins = _has_model = True
 
     def __post_init__(self) -> None:
         smoothing = self.smoothing
-        if isinstance(smoothing, bool) or not isinstance(smoothing, numbers.Real) or not 0 <= smoothing < np.inf:
+        if not is_number(smoothing) or not 0 <= smoothing < np.inf:
             raise InputError(f"smoothing is {smoothing!r}; it must be a number, 0 or more. 1 is Laplace's correction.")
         if isinstance(self.kinds, Mapping):
             object.__setattr__(self, "kinds", {str(name): kind for name, kind in self.kinds.items()})
@@ -159,8 +165,8 @@ class NaiveBayes(SummarisedDensity):
             prior = Poissons.default_prior(columns, moments)
         return prior.updated(moments), prior
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        return ProductPosterior.restored(state, layout, options, NaiveStatistics, *_FACTORS)
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
+        return ProductPosterior.restored(state, rows.layout, options, NaiveStatistics, *_FACTORS)
 
     def _settings(self) -> dict[str, Any]:
         return {"smoothing": float(self.smoothing), "kinds": self.kinds}

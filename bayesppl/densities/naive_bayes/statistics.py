@@ -1,13 +1,13 @@
 """What naive Bayes keeps of its training rows."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from ...data import Layout, Rows
+from ...storage import Saved
 from ...wording import listed
-from ..base import State
 from ..conjugate import Factor, FactorStatistics, Moments, unsupported_cells
 from .categoricals import Categoricals
 from .counts import COUNT_SUPPORT, Multinomial, not_counts
@@ -22,12 +22,12 @@ def level_starts(layout: Layout) -> np.ndarray:
 @dataclass(frozen=True, eq=False)
 class NaiveStatistics(FactorStatistics):
     #: Over all columns; a categorical one is empty, and a log-normal one is in logarithms.
-    moments: Moments
+    moments: Annotated[Moments, Saved("moments", Moments)]
     #: (label, level), with the categorical columns' levels end to end, and where each column's start.
-    level_counts: np.ndarray
-    starts: np.ndarray
+    level_counts: Annotated[np.ndarray, Saved("level_counts")]
+    starts: Annotated[np.ndarray, Saved("starts")]
     #: One column: each row's total over the multinomial columns.
-    lengths: Moments
+    lengths: Annotated[Moments, Saved("lengths", Moments)]
 
     @classmethod
     def of(cls, rows: Rows, declared: np.ndarray) -> Self:
@@ -51,12 +51,8 @@ class NaiveStatistics(FactorStatistics):
         return cls(Moments.of(values, y, n_labels), level_counts, starts, Moments.of(totals, y[counted], n_labels))
 
     def merged(self, other: Self) -> Self:
-        return replace(
-            self,
-            moments=self.moments.merged(other.moments),
-            level_counts=self.level_counts + other.level_counts,
-            lengths=self.lengths.merged(other.lengths),
-        )
+        moments, lengths = self.moments.merged(other.moments), self.lengths.merged(other.lengths)
+        return type(self)(moments, self.level_counts + other.level_counts, self.starts, lengths)
 
     def widened(self, layout: Layout, wider: Layout) -> Self:
         starts = level_starts(wider)
@@ -86,13 +82,6 @@ class NaiveStatistics(FactorStatistics):
             return np.hstack([self.table(at) for at in factor.columns])
         moments = self.moments.take(factor.columns)
         return Multinomial.totals(moments) if isinstance(factor, Multinomial) else moments
-
-    def state(self) -> State:
-        return vars(self) | {"moments": vars(self.moments), "lengths": vars(self.lengths)}
-
-    @classmethod
-    def restored(cls, state: State) -> Self:
-        return cls(Moments(**state["moments"]), state["level_counts"], state["starts"], Moments(**state["lengths"]))
 
 
 def _require_support(rows: Rows, chosen: np.ndarray, outside: Any, support: str) -> None:

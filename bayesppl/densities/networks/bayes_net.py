@@ -1,5 +1,6 @@
 """A Bayesian network over the features and the target, with given edges or those of a tabu search."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -12,12 +13,14 @@ import pandas as pd
 from scipy.special import gammaln, xlogy
 
 from ...data import find_column
-from ...errors import InputError, require_choice, warn
+from ...errors import InputError, require_choice
+from ...notices import Notice, notify
 from ...wording import listed
 from .coding import CodedRows
 from .families import NetworkFamily
 from .graphs import Graphs, parents_first
 
+#: Budgets of time and memory for the search: its columns, a node's parents, and the cells of one table.
 _MOST_COLUMNS = 500
 _MOST_PARENTS = 5
 _MOST_CELLS = 1_000_000
@@ -27,6 +30,24 @@ _PRIOR_ROWS = 1.0
 _PATIENCE, _MEMORY = 50, 10
 #: Differences below this many nats are rounding. Equivalent graphs differ by no more.
 _TIE = 1e-6
+
+
+@dataclass(frozen=True)
+class StarvedEdges(Notice):
+    edges: tuple[tuple[str, str], ...]
+
+    def message(self) -> str:
+        return (
+            f"In some label, the parent in {listed(self.edges)} is missing in most rows that have the child. The "
+            "child's table counts only rows that have its parents, so it may be far off. Drop the edge, or give the "
+            "missing cells a level of their own."
+        )
+
+
+@dataclass(frozen=True)
+class TargetWithoutEdges(Notice):
+    def message(self) -> str:
+        return f"No edge touches the target {listed(self.columns)}, so every row gets the class prior. Add its edges."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +64,11 @@ class BayesNet(NetworkFamily):
         The Dirichlet prior's count in every cell of every table; 1 is Laplace's correction.
     bins : int, optional
         Cut each numeric column into this many quantile bins. By default the labels choose the cuts.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if an edge names an unknown column.
 
     Examples
     --------
@@ -100,7 +126,7 @@ def _given_parents(edges: Sequence[tuple[str, str]], rows: CodedRows) -> list[li
     found = dict.fromkeys((find_column(names, one, "node"), find_column(names, other, "node")) for one, other in edges)
     _require_no_cycle(found)
     if not any(target in edge for edge in found):
-        warn(f"No edge touches the target {target!r}, so every row gets the class prior. Add its edges.")
+        notify(TargetWithoutEdges(columns=(target,)))
     varies = [*(rows.sizes > 1), True]
     parents: list[list[int]] = [[] for _ in names]
     starves, starved = rows.starves(), []
@@ -111,11 +137,7 @@ def _given_parents(edges: Sequence[tuple[str, str]], rows: CodedRows) -> list[li
             if starves[parent, child]:
                 starved.append(edge)
     if starved:
-        warn(
-            f"In some label, the parent in {listed(starved)} is missing in most rows that have the child. The child's "
-            "table counts only rows that have its parents, so it may be far off. Drop the edge, or give the missing "
-            "cells a level of their own."
-        )
+        notify(StarvedEdges(tuple(starved), columns=tuple(dict.fromkeys(itertools.chain(*starved)))))
     return parents
 
 

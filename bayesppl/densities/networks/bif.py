@@ -1,6 +1,5 @@
 """A network whose tables are known, as a BIF file gives them."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,10 @@ import pandas as pd
 
 from ...data import Column, Layout, Rows, find_column, in_order
 from ...errors import InputError, UnsupportedError, import_extra
+from ...notices import ignoring_warnings
+from ...storage import State
 from ...wording import listed
-from ..base import Density, Options, Posterior, State
+from ..base import Density, Options, Posterior
 from .coders import ConstantCoder, LevelCoder
 from .coding import Coding
 from .graphs import Graphs, normalised
@@ -33,14 +34,14 @@ class Node:
 @dataclass(frozen=True)
 class KnownNetwork(Density):
     name: ClassVar[str] = "known-network"
-    _has_model: ClassVar[bool] = False
+    _in_the_shell: ClassVar[bool] = False
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         raise UnsupportedError("Known tables have nothing to learn. Use bp.BayesNet with this network's edges.")
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         coding = Coding.restored(state["coding"])
-        return Network(coding, Graphs(layout, coding.sizes, **state["graphs"]), state["tables"])
+        return Network(coding, Graphs.restored(state["graphs"], rows.layout, coding.sizes), state["tables"])
 
 
 def known_network(nodes: Mapping[str, Node], target: str) -> Network:
@@ -73,7 +74,7 @@ def _require_probabilities(name: str, nodes: Mapping[str, Node]) -> None:
         where = np.unravel_index(sound.argmin(), sound.shape)
         given = [f"{parent} = {nodes[parent].levels[at]}" for parent, at in zip(node.parents, where, strict=True)]
         raise InputError(
-            f"The probabilities of {name!r}{' given ' * bool(given)}{', '.join(given)} are "
+            f"The probabilities of {name!r}{' given ' if given else ''}{', '.join(given)} are "
             f"{listed(node.table[where])}; they must be at least 0 and sum to 1. Correct that line, or add it."
         )
 
@@ -82,7 +83,7 @@ def read_nodes(path: Path) -> dict[str, Node]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     # pyAgrum's bindings raise deprecation warnings, and crash the interpreter where warnings are errors.
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         gum = import_extra("pyagrum", "bif", "Reading a BIF file")
         network = gum.BayesNet()
         try:

@@ -7,21 +7,24 @@ A cut is the position of a distinct value: it falls between that value and the n
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from scipy.special import xlogy
 
-from ...data import Column
+from ...data import Column, varies
+from ...storage import Saved
 
 #: A column with no more distinct values than this is taken to have those values only.
 _FEW_VALUES = 8
+#: The flat pieces of a column's shape. All labels share it, so their number moves no probability.
 _SHAPE_PIECES = 16
 #: Just off the middle of a gap: rounded data often falls exactly there, where a change of units would tip it.
 _INTO_GAP = 0.5 + 2**0.5 / 1000
 #: Beyond the range, P(excess > z) = (1 + z / scale)^−power. That is nearly exponential close by, yet no distance makes
 #: the log density so large that it swamps the differences between labels. The scale is in widths of the outer piece.
 _TAIL_POWER, _TAIL_WIDTHS = 20, 5
+#: Budgets for the supervised cuts: the places that are tried, and the depth, which allows 32 bins.
 _MOST_CANDIDATES = 4096
 _MOST_HALVINGS = 5
 #: With this many rows for each label, a column that the labels do not cut gets four bins instead of two.
@@ -30,7 +33,7 @@ _AMPLE_ROWS = 100
 
 @dataclass(frozen=True, eq=False)
 class LevelCoder:
-    size: int
+    size: Annotated[int, Saved("size")]
 
     def encode(self, cells: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(cells), -1, cells)
@@ -43,7 +46,7 @@ class LevelCoder:
 class ConstantCoder:
     """A column that never varied in training, which has no influence whatever a new row holds."""
 
-    value: float | None
+    value: Annotated[float | None, Saved("value")]
     size = 1
 
     def encode(self, cells: np.ndarray) -> np.ndarray:
@@ -58,10 +61,10 @@ class Bins:
     """A numeric column, divided into pieces that make up its bins."""
 
     #: Between the pieces; a cell on a boundary belongs below it.
-    boundaries: np.ndarray
-    bin_of_piece: np.ndarray
+    boundaries: Annotated[np.ndarray, Saved("boundaries")]
+    bin_of_piece: Annotated[np.ndarray, Saved("bin_of_piece")]
     #: P(piece | its bin).
-    share: np.ndarray
+    share: Annotated[np.ndarray, Saved("share")]
 
     @property
     def size(self) -> int:
@@ -83,8 +86,8 @@ class Bins:
 class Atoms(Bins):
     """A numeric column of a few repeated values, such as 0 and 1. Each piece is one value."""
 
-    values: np.ndarray
-    rows: int
+    values: Annotated[np.ndarray, Saved("values")]
+    rows: Annotated[int, Saved("rows")]
 
     def log_shape(self, cells: np.ndarray) -> np.ndarray:
         """log P(cell | its bin). Any other value counts as the nearest, made rare by 1 / rows and by its distance."""
@@ -104,7 +107,7 @@ class Histogram(Bins):
     """Flat pieces over the training range. The first and last pieces are the tails beyond it."""
 
     #: The density is then a probability of whole numbers.
-    integer: bool
+    integer: Annotated[bool, Saved("integer")]
 
     @property
     def _knots(self) -> np.ndarray:
@@ -159,12 +162,10 @@ def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | No
     cells, y = cells[present], y[present]
     if not len(cells):
         return ConstantCoder(None)
-    if column.categorical:
-        return LevelCoder(column.n_levels) if cells.min() < cells.max() else ConstantCoder(float(cells[0]))
+    if column.categorical and varies(cells.min(), cells.max()):
+        return LevelCoder(column.n_levels)
     ranked = np.sort(cells)
-    # Values that differ only by rounding, such as 0.3 and 0.1 + 0.2, are one value.
-    before_gap = np.flatnonzero(np.diff(ranked) > 2 * np.spacing(np.abs(ranked[1:])))
-    if not len(before_gap):
+    if not len(before_gap := np.flatnonzero(varies(ranked[:-1], ranked[1:]))):
         return ConstantCoder(float(ranked[0]))
     counts = np.diff(before_gap, prepend=-1, append=len(ranked) - 1)
     gaps = ranked[before_gap] + _INTO_GAP * (ranked[before_gap + 1] - ranked[before_gap])

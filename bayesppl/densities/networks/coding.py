@@ -8,15 +8,14 @@ from scipy.special import xlogy
 
 from ...data import Layout, Rows
 from ...errors import require_memory
-from ...numerics import kernel, map_blocks
+from ...numerics import BLOCK_NUMBERS, kernel, map_blocks
+from ...storage import State, from_state, state_of
 from ...wording import listed
-from ..base import State
 from .coders import CODERS, Atoms, Coder, Histogram, learn_coder
 
-#: A parent starves a child if, in a label where the child has at least the fewest rows, it comes with less than
-#: this share of them and with less than enough.
+#: A parent starves a child if, in a label with at least `_FEWEST_ROWS` of the child's cells, the two are seen together
+#: in under `_LEAST_SHARE` of those rows and in fewer than `_ENOUGH_ROWS`.
 _FEWEST_ROWS, _LEAST_SHARE, _ENOUGH_ROWS = 10, 1 / 3, 100
-_BLOCK_COUNTS = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +63,11 @@ class Coding:
 
     def state(self) -> list[State]:
         names = {kind: name for name, kind in CODERS.items()}
-        return [{"kind": names[type(coder)], "fields": dict(vars(coder))} for coder in self.coders]
+        return [{"kind": names[type(coder)], "fields": state_of(coder)} for coder in self.coders]
 
     @classmethod
     def restored(cls, state: list[State]) -> Self:
-        return cls(tuple(CODERS[saved["kind"]](**saved["fields"]) for saved in state))
+        return cls(tuple(from_state(CODERS[saved["kind"]], saved["fields"]) for saved in state))
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +128,7 @@ def log_likelihood_gains(rows: CodedRows) -> tuple[np.ndarray, np.ndarray]:
         for one in range(part.start, part.stop):
             pair_information(columns, rows.y, n_labels, sizes, n_log_n, one, gains, shared)
 
-    map_blocks(compare, len(sizes), _BLOCK_COUNTS // (n_rows * len(sizes)))
+    map_blocks(compare, len(sizes), BLOCK_NUMBERS // (n_rows * len(sizes)))
     # Rounded, so that the order of the columns breaks ties, and not the order of a sum.
     return np.round(gains, 7, out=gains), shared
 

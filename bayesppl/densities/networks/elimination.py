@@ -18,6 +18,7 @@ from .graphs import TINY, Graphs
 
 #: Draws are split up before their messages take more numbers than this.
 _COMFORTABLE_NUMBERS = 2**24
+#: The multiplications in one thread's task, enough to outweigh starting it.
 _BLOCK_PRODUCTS = 2_000_000
 _HUGE = 2.0**256
 #: A message over more nodes has over 2³² entries, which no limit admits.
@@ -252,11 +253,8 @@ def add_joint(
                             cell = offset[factor]
                             for place in range(scope.shape[1]):
                                 cell += state[scope[factor, place]] * stride[factor, place]
-                            start, run, done = (
-                                np.uint64(cell) * draws,
-                                lanes if labelled[factor] else draws,
-                                np.uint64(0),
-                            )
+                            start, done = np.uint64(cell) * draws, np.uint64(0)
+                            run = lanes if labelled[factor] else draws
                             while done < lanes:  # A table without the label serves every label in turn.
                                 for lane in range(run):
                                     value = product[done + lane] * tables[start + lane]

@@ -1,7 +1,6 @@
 """What the families of conditional tables share, and those that add one parent to each feature: TAN, SPODE, AODE."""
 
 import math
-import numbers
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +10,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...data import Layout, Rows, find_column, plain
-from ...errors import InputError, require_count, require_memory
-from ..base import Density, Options, Posterior, State
+from ...data import Rows, find_column, plain
+from ...errors import InputError, is_number, require_count, require_memory
+from ...storage import State
+from ..base import Density, Options, Posterior
 from .coding import CodedRows, Coding, log_likelihood_gains
 from .graphs import Graphs
-from .learned import LearnedNetwork
 from .model import sample_tables
+from .network import LearnedNetwork
 
 #: The numbers that describe one table, besides its cells.
 _TABLE_OVERHEAD = 20
@@ -29,11 +29,11 @@ class NetworkFamily(Density):
     bins: int | None = None
 
     _has_plug_ins: ClassVar[bool] = True
+    _has_model: ClassVar[bool] = True
     _network: ClassVar[type[LearnedNetwork]] = LearnedNetwork
 
     def __post_init__(self) -> None:
-        number = isinstance(self.smoothing, numbers.Real) and not isinstance(self.smoothing, bool)
-        if not number or not 0 < self.smoothing < math.inf:
+        if not is_number(self.smoothing) or not 0 < self.smoothing < math.inf:
             raise InputError(
                 f"smoothing is {self.smoothing!r}; it must be a positive number, such as 1. For raw frequencies, fit "
                 'with estimate="mle".'
@@ -57,15 +57,13 @@ class NetworkFamily(Density):
         counts, trace = graphs.count(coded.codes, coded.y), None
         if options.sampler == "nuts" and len(coded.varying):
             trace = sample_tables(graphs, counts, self.smoothing, options)
-        network = self._network(coding, graphs, rows, options, counts, self.smoothing, trace)
-        network.tuned_on_labels = self._learns_edges or coding.has_chosen_cuts
-        return network
+        return self._network(coding, graphs, rows, options, counts, self.smoothing, trace, self._learns_edges)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        assert rows is not None
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         coding = Coding.restored(state["coding"])
-        graphs = Graphs(layout, coding.sizes, **state["graphs"])
-        return self._network(coding, graphs, rows, options, **state["learned"])
+        graphs = Graphs.restored(state["graphs"], rows.layout, coding.sizes)
+        counts, smoothing, trace = (state["learned"][key] for key in ("counts", "smoothing", "trace"))
+        return self._network(coding, graphs, rows, options, counts, smoothing, trace, self._learns_edges)
 
 
 class TreeNetwork(LearnedNetwork):
@@ -91,6 +89,11 @@ class TAN(NetworkFamily):
         The Dirichlet prior's count in every cell of every table; 1 is Laplace's correction.
     bins : int, optional
         Cut each numeric column into this many quantile bins. By default the labels choose the cuts.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if the tables are too large.
 
     Examples
     --------
@@ -135,6 +138,11 @@ class SPODE(NetworkFamily):
         The Dirichlet prior's count in every cell of every table; 1 is Laplace's correction.
     bins : int, optional
         Cut each numeric column into this many quantile bins. By default the labels choose the cuts.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if `parent` is no feature.
 
     Examples
     --------
@@ -205,6 +213,11 @@ class AODE(NetworkFamily):
         The Dirichlet prior's count in every cell of every table; 1 is Laplace's correction.
     bins : int, optional
         Cut each numeric column into this many quantile bins. By default the labels choose the cuts.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if the tables are too large.
 
     Examples
     --------

@@ -9,13 +9,14 @@ import numpy as np
 from ...data import Layout
 from ...errors import InputError, require_memory
 from ...numerics import blocks, kernel
+from ...storage import State
 from ...wording import listed
-from ..base import State
 
 #: The least positive entry of a table. Elimination takes it as the base of its exponents.
 TINY = 2.0**-256
 #: Counting and normalising hold about this many numbers for each cell.
 _COPIES = 8
+#: Rows × tables that are counted at a time, to bound memory.
 _BLOCK_CELLS = 1_000_000
 
 
@@ -130,6 +131,10 @@ class Graphs:
 
     def state(self) -> State:
         return {"parents": self.parents, "order": self.order}
+
+    @classmethod
+    def restored(cls, state: State, layout: Layout, sizes: np.ndarray) -> Self:
+        return cls(layout, sizes, state["parents"], state["order"])
 
     def _require_room(self, cells: np.ndarray) -> None:
         graph, node = np.unravel_index(cells.argmax(), cells.shape)

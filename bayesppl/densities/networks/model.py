@@ -15,6 +15,7 @@ from ...data import as_coordinate
 from ...errors import require_memory
 from ...internals.arviz import arviz_ready
 from ..base import Options
+from ..nuts import sample_nuts
 from .graphs import Graphs
 
 if TYPE_CHECKING:
@@ -84,8 +85,6 @@ def sample_tables(graphs: Graphs, counts: np.ndarray, smoothing: float, options:
     """The trace, with the tables under their names in the declared model."""
     import pymc as pm
 
-    from ..nuts import sample_nuts
-
     require_memory(4 * options.chains * options.draws * len(counts), "The draws", 'Use sampler="auto".')
     distributions = graphs.distributions()
     cell = np.argsort(distributions, kind="stable")  # Each distribution's levels, side by side.
@@ -95,14 +94,7 @@ def sample_tables(graphs: Graphs, counts: np.ndarray, smoothing: float, options:
     with pm.Model() as model:
         breaks = pm.Beta("breaks", float(smoothing), float(smoothing) * levels_after[broken])
         pm.Binomial("counts", n=(seen + seen_after)[broken], p=breaks, observed=seen[broken])
-    trace = sample_nuts(
-        model,
-        draws=options.draws,
-        tune=options.tune,
-        chains=options.chains,
-        seed=options.seed,
-        progress=options.progress,
-    )
+    trace = sample_nuts(model, options)
 
     taken, left = np.ones((2, options.chains, options.draws, len(cell)))
     taken[..., broken] = trace["posterior"].dataset["breaks"].values

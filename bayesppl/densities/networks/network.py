@@ -1,30 +1,53 @@
-"""A network with given tables: scoring and simulating rows."""
+"""A network's posterior, with tables that are known or learned: scoring and simulating rows."""
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
+from ...data import Rows
 from ...errors import require_memory
-from ...numerics import blocks, kernel
+from ...numerics import BLOCK_NUMBERS, blocks, kernel, log_of
+from ...storage import State
 from ...wording import listed
-from ..base import Posterior, State
-from .coding import Coding
+from ..base import Options, Posterior
+from ..capabilities import (
+    HasModel,
+    HasParameters,
+    LeavesOneOut,
+    ModelsLabel,
+    Sampled,
+    Saveable,
+    ScoresDraws,
+    SimulatesPrior,
+    lacks,
+    require,
+)
+from ..draw_cache import DrawCache
+from ..typicality import TypicalBySimulation
+from .coding import CodedRows, Coding
 from .elimination import elimination_order, log_joint
-from .graphs import Graphs
-from .model import as_dataset
+from .graphs import TINY, Graphs, normalised
+from .model import as_dataset, cells_of_trace, declare_tables
 
-_BLOCK_CELLS = 4_000_000
+if TYPE_CHECKING:
+    import pymc as pm
+
 #: Draws are scored a batch at a time, few enough that their tables stay near the processor.
 _BATCH_DRAWS, _BATCH_CELLS = 128, 2**23
+#: The multiplications that take a few seconds.
 _AFFORDABLE_PRODUCTS = 500_000_000
 #: The nodes of a table's axes, in increasing order, and the table.
 type NodeTable = tuple[list[int], np.ndarray]
+#: Draws past this many numbers (1 GiB) are made again from their seeds whenever they are needed.
+_MOST_KEPT = 2**27
+#: Below this shape a gamma variate may underflow to zero.
+_SMALL_SHAPE = 0.05
 
 
-class Network(Posterior):
+class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, Saveable):
     """Known tables, which are their own single draw. `LearnedNetwork` adds uncertainty.
 
     A row's probability is a sum of products that take at most one cell from each distribution. The distributions are
@@ -43,13 +66,13 @@ class Network(Posterior):
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scores = np.empty((len(values), self.layout.n_labels))
-        for rows in blocks(len(values), _BLOCK_CELLS // (values.shape[1] + self.layout.n_labels)):
+        for rows in blocks(len(values), BLOCK_NUMBERS // (values.shape[1] + self.layout.n_labels)):
             given_label = self._log_given_label(self.tables[:, None], self.coding.encode(values[rows]))
             scores[rows] = given_label[..., 0] + self.coding.log_shape(values[rows])[:, None]
         return scores
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        self._require_draws()
+        require(self, ScoresDraws)
         codes, scores = self.coding.encode(values), np.empty((len(values), self.layout.n_labels, len(draws)))
         for batch in self._batches(len(draws)):
             scores[..., batch] = self._log_given_label(self.drawn_tables(draws[batch]), codes)
@@ -59,7 +82,7 @@ class Network(Posterior):
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         if draw is None:
             return self._simulate_from(self.tables, y, rng)
-        self._require_draws()
+        require(self, ScoresDraws)
         return self._simulate_from(self.drawn_tables(np.array([draw])).ravel(), y, rng)
 
     def label_shares(self) -> np.ndarray | None:
@@ -84,7 +107,7 @@ class Network(Posterior):
         return np.exp(np.hstack(batches).T)
 
     def parameters(self) -> xr.Dataset:
-        self._require_draws()
+        require(self, ScoresDraws)
         assert self.draw_shape is not None
         draws, cells = np.arange(self.n_draws), np.empty((self.n_draws, self.graphs.n_cells))
         for batch in self._batches(len(draws)):
@@ -122,10 +145,6 @@ class Network(Posterior):
 
     def _batches(self, n_draws: int) -> list[slice]:
         return blocks(n_draws, min(_BATCH_DRAWS, _BATCH_CELLS // self.graphs.n_cells))
-
-    def _require_draws(self) -> None:
-        if not self.n_draws:
-            raise self.lacks("has no posterior draws", 'Fit with estimate="posterior".')
 
 
 def sample_codes(graphs: Graphs, tables: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -202,3 +221,104 @@ def sample_forward(
                     level += 1
                     mass += tables[cell + level * stride[graph, node, 0]]
                 codes[row, node] = level
+
+
+class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, LeavesOneOut):
+    """Every distribution is Dirichlet(counts + smoothing); a plug-in takes the raw frequencies."""
+
+    def __init__(
+        self,
+        coding: Coding,
+        graphs: Graphs,
+        rows: Rows,
+        options: Options,
+        counts: np.ndarray,
+        smoothing: float,
+        trace: xr.DataTree | None,
+        learned_edges: bool,
+    ) -> None:
+        self.rows, self.seed, self.counts, self.smoothing, self.trace = rows, options.seed, counts, smoothing, trace
+        self.weights = counts + (float(smoothing) if options.estimate == "posterior" else 0.0)
+        self.distributions = graphs.distributions()
+        mean = self.weights if trace is None else cells_of_trace(graphs, trace).mean(axis=0)
+        super().__init__(coding, graphs, normalised(mean, self.distributions))
+        self.draw_shape, self.tuned_on_labels = options.draw_shape, learned_edges or coding.has_chosen_cuts
+
+    def drawn_tables(self, draws: np.ndarray) -> np.ndarray:
+        if self.trace is not None:
+            return np.ascontiguousarray(self._sampled[draws].T)
+        key = tuple(draws.tolist())
+
+        def make() -> np.ndarray:
+            streams = (np.random.default_rng([self.seed, 0x7AB1E, draw]) for draw in key)
+            return np.stack([self._dirichlet(self.weights, rng) for rng in streams], axis=1)
+
+        # Single draws are not worth the room.
+        return self._cache.get(key, make, len(key) * len(self.weights) if len(key) > 1 else math.inf)
+
+    @cached_property
+    def _cache(self) -> DrawCache[np.ndarray]:
+        return DrawCache(_MOST_KEPT)
+
+    @cached_property
+    def _sampled(self) -> np.ndarray:
+        assert self.trace is not None
+        return np.maximum(cells_of_trace(self.graphs, self.trace), TINY)
+
+    def _dirichlet(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.smoothing >= _SMALL_SHAPE:
+            gammas = rng.standard_gamma(weights)
+        else:  # Gamma(a) is Gamma(a + 1) · U^(1/a), whose logarithm is safe.
+            logs = np.log(rng.standard_gamma(weights + 1)) - rng.standard_exponential(len(weights)) / weights
+            top = np.full(len(logs), -np.inf)
+            np.maximum.at(top, self.distributions, logs)
+            gammas = np.exp(logs - top[self.distributions])
+        gammas /= np.bincount(self.distributions, gammas)[self.distributions]
+        return np.maximum(gammas, TINY, out=gammas)
+
+    def replicate_from_prior(self, rows: Rows, rng: np.random.Generator, n_draws: int) -> tuple[xr.Dataset, np.ndarray]:
+        require(self, ScoresDraws)
+        require_memory(n_draws * self.graphs.n_cells, "The prior draws", "Use fewer columns, levels or bins.")
+        prior = np.full(self.graphs.n_cells, float(self.smoothing))
+        cells = np.stack([self._dirichlet(prior, rng) for _ in range(n_draws)])
+        values = np.stack([self._simulate_from(tables, rows.y, rng) for tables in cells])
+        return as_dataset(self.graphs, cells[None]), values
+
+    def model(self) -> "pm.Model | None":
+        return declare_tables(self.graphs, self.counts, self.smoothing)
+
+    def leave_one_out(self, rows: Rows) -> np.ndarray:
+        """The structure and the bins stay those of all rows.
+
+        A row was counted only in the tables whose nodes it has, and those are plain factors of its density whatever
+        else is missing. So leaving it out multiplies that density by one ratio for each of them.
+        """
+        graphs = self.graphs
+        if graphs.has_label_table:
+            raise lacks("has no closed-form leave-one-out, because its target has parents. Use folds.")
+        coded, tables = CodedRows.of(rows, self.coding), normalised(self.weights, self.distributions)
+        log_ratio = np.append(self._log_ratio_without_one(tables), 0.0)
+        total = np.full((len(rows), self.layout.n_labels), -np.inf)
+        for graph in range(len(graphs)):
+            scores, labelled = log_joint(graphs, tables[:, None], coded.codes, [graph])[..., 0], graphs.labelled[graph]
+            for part, cells in graphs.row_cells(graph, coded.codes, coded.y):
+                ratios, block = log_ratio[cells], scores[part]
+                block += ratios.sum(axis=1, where=~labelled, keepdims=True)
+                block[np.arange(len(block)), coded.y[part]] += ratios.sum(axis=1, where=labelled)
+            total = np.logaddexp(total, scores)
+        return total - np.log(len(graphs)) + self.coding.log_shape(rows.values)[:, None]
+
+    def _log_ratio_without_one(self, tables: np.ndarray) -> np.ndarray:
+        """For each cell that has a row, the change in its log probability when that row is taken away."""
+        seen = np.flatnonzero(self.counts)
+        rows, levels = (np.bincount(self.distributions, each)[self.distributions[seen]] for each in (self.counts, None))
+        prior = self.smoothing if self.n_draws else 0.0
+        rest = rows - 1 + levels * prior
+        share = np.divide(self.counts[seen] - 1 + prior, rest, out=1 / levels, where=rest > 0)
+        log_ratio = np.zeros(len(tables))
+        log_ratio[seen] = log_of(share) - np.log(tables[seen])
+        return log_ratio
+
+    def state(self) -> State:
+        learned = {"counts": self.counts, "smoothing": self.smoothing, "trace": self.trace}
+        return {"coding": self.coding.state(), "graphs": self.graphs.state(), "learned": learned}

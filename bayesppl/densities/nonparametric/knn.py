@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from ...data import Layout, Rows
+from ...data import Rows
 from ...errors import InputError, require_choice, require_count, require_memory
 from ...numerics import kernel, log_of, sweep
-from ..base import Density, Options, Posterior, State
+from ...storage import State, from_state
+from ..base import Density, Options, Posterior
+from ..capabilities import ModelsLabel
 from ..scaling import Scaling
 from .memorised import Bootstrap, MemorisedPosterior, StandardisedRows, squared_distances
 
 #: An incomplete row becomes this many points. A power of two, so that their weights add up exactly.
 _COPIES = 8
-#: Odd, so that two labels never tie.
+#: The values of k that are tried. They are odd, so that two labels never tie.
 _CANDIDATES = np.array([*range(1, 32, 2), 35, 41, 47, 55, 65, 75, 87, 101, 121, 145, 175, 211, 255, 321, 401, 501])
 
 
@@ -36,6 +38,11 @@ class KNN(Density):
     scale : bool
         Measure Euclidean distance in each column's standard deviations. If False, it is in the data's units.
 
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a column holds categories, or `k` exceeds the rows.
+
     Examples
     --------
     >>> rows = pd.DataFrame({"x": [0.0, 1.0, 1.5, 4.0, 5.0], "label": ["a", "a", "b", "b", "b"]})
@@ -47,7 +54,6 @@ class KNN(Density):
     scale: bool = True
 
     name = "knn"
-    _has_model = False
     _numeric_only = True
 
     def __post_init__(self) -> None:
@@ -55,17 +61,13 @@ class KNN(Density):
         if self.k is not None:
             require_count("k", self.k)
 
-    def _settings(self) -> dict[str, Any]:
-        return {"k": None if self.k is None else int(self.k), "scale": bool(self.scale)}
-
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         if self.k is not None and self.k > len(rows):
             raise InputError(f"k is {self.k:,}, but there are only {len(rows):,} training rows. Lower k, or omit it.")
         return KNNPosterior(rows, options, Scaling.of(rows.values, scale=self.scale), self.k)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        assert rows is not None
-        return KNNPosterior(rows, options, Scaling(**state["scaling"]), state["k"], state["most_groups"])
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
+        return KNNPosterior(rows, options, from_state(Scaling, state["scaling"]), state["k"], state["most_groups"])
 
 
 class Neighbours:
@@ -85,7 +87,10 @@ class Neighbours:
     def vote(
         self, queries: np.ndarray, ks: np.ndarray, party: np.ndarray, n_parties: int, ignored: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Votes (query, k, party) and log volumes (query, k). `party` is by point, and `ignored` (query, point)."""
+        """Votes (query, k, party) and log volumes (query, k).
+
+        `party` gives the label or group that each point votes for, and `ignored` is (query, point).
+        """
         squares = squared_distances(queries, self.points, 1.0)
         if ignored is not None:
             squares[ignored] = np.inf
@@ -98,7 +103,7 @@ class Neighbours:
         return votes, half * (np.log(np.pi) + 2 * np.log(radii)) - gammaln(half + 1)
 
 
-class KNNPosterior(MemorisedPosterior):
+class KNNPosterior(MemorisedPosterior, ModelsLabel):
     def __init__(
         self, rows: Rows, options: Options, scaling: Scaling, k: int | None, most_groups: int | None = None
     ) -> None:
@@ -187,7 +192,7 @@ class KNNPosterior(MemorisedPosterior):
         return totals / totals.sum(axis=1, keepdims=True)
 
     def state(self) -> State:
-        return super().state() | self.details()
+        return super().state() | {"k": self.k}
 
     def details(self) -> dict[str, Any]:
         return {"k": self.k}

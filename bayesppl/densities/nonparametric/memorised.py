@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -11,18 +11,24 @@ import numpy as np
 from ...data import Rows, missing_patterns
 from ...errors import require_memory
 from ...numerics import sweep, vectorised_kernel
-from ..base import Options, Posterior, State
+from ...storage import State, state_of
+from ..base import Options, Posterior
+from ..capabilities import LeavesOneOut, RanksTypicality, Saveable, ScoresDraws
 from ..scaling import Scaling
 from ..typicality import tail_share
 
+#: Tuning leaves out 300 to 1,000 rows in turn, as far as the budget `_PROBE_PAIRS` on pairs of rows allows.
 _MOST_PROBES = 1000
 _FEWEST_PROBES = 300
 _PROBE_PAIRS = 50_000_000
+#: A label has 64 to 1,024 bootstrap weights in a draw, as far as a budget of 128 MB for all of them allows.
 _MOST_GROUPS = 1024
 _FEWEST_GROUPS = 64
 _MOST_WEIGHTS = 16_000_000
+#: The left-out rows that typicality ranks among: for complete rows, and for each pattern of missing cells.
 _MOST_REFERENCES = 2000
 _REFERENCES_PER_PATTERN = 500
+#: The training points that all queries meet in turn, few enough to stay in the nearest cache.
 TILE_POINTS = 1024
 
 
@@ -115,7 +121,7 @@ class Bootstrap:
         return (self.weights if every_draw else self.weights[draws]) @ group_sums.T
 
 
-class MemorisedPosterior(Posterior):
+class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, Saveable):
     """Subclasses score standardised queries. `left_out` then names, for each query, a row of `sample` to ignore."""
 
     def __init__(self, rows: Rows, options: Options, scaling: Scaling, most_groups: int | None = None) -> None:
@@ -206,7 +212,7 @@ class MemorisedPosterior(Posterior):
         return self._sweep(score, len(queries), ())
 
     def state(self) -> State:
-        return {"scaling": asdict(self.scaling), "most_groups": self.most_groups}
+        return {"scaling": state_of(self.scaling), "most_groups": self.most_groups}
 
     def _in_units(self, scores: np.ndarray, queries: np.ndarray) -> np.ndarray:
         scores[np.isnan(queries).all(axis=1)] = 0.0

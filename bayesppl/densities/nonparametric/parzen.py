@@ -1,6 +1,5 @@
 """Parzen windows: a kernel on every training row, with a bandwidth chosen by leave-one-out likelihood."""
 
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -8,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ...data import Layout, Rows
-from ...errors import InputError, require_choice
+from ...data import Rows
+from ...errors import InputError, is_number, require_choice
 from ...numerics import lane_log, log_of, scale_by_largest, sweep, vectorised_kernel
-from ..base import Density, Options, Posterior, State
+from ...storage import State, from_state
+from ..base import Density, Options, Posterior
+from ..capabilities import Simulates
 from ..scaling import Scaling
 from .memorised import TILE_POINTS, Bootstrap, MemorisedPosterior, StandardisedRows, squared_distances
 
-#: For each query, the rows to ignore: (a number for each query, a number for each row of the sample) that match.
+#: An identifier for each query and one for each training row. A query ignores the rows that share its identifier.
 type LeftOut = tuple[np.ndarray, np.ndarray] | None
-#: Candidates are the data's spread × 2^(step / 16). The search narrows from whole octaves.
+#: The bandwidths tried are the data's spread × 2^(step / 16). The search narrows from whole octaves.
 _STEPS_PER_OCTAVE = 16
 _OCTAVES = range(4, -11, -1)
 #: No row costs more than about this many nats, so that one wild row cannot widen every window.
@@ -41,6 +42,11 @@ class Parzen(Density):
     scale : bool
         Measure the bandwidth in each column's standard deviations. If False, it is in the data's units.
 
+    Raises
+    ------
+    InputError
+        If an argument is invalid; and in `fit`, if a column holds categories.
+
     Examples
     --------
     >>> rows = pd.DataFrame({"x": [0.0, 1.0, 1.5, 4.0], "label": ["a", "a", "b", "b"]})
@@ -54,14 +60,12 @@ class Parzen(Density):
     scale: bool = True
 
     name = "parzen"
-    _has_model = False
     _numeric_only = True
 
     def __post_init__(self) -> None:
         require_choice("kernel", self.kernel, list(SHAPES))
         require_choice("scale", self.scale, (True, False))
-        number = isinstance(self.bandwidth, numbers.Real) and not isinstance(self.bandwidth, bool)
-        if self.bandwidth is not None and not (number and 1e-150 < self.bandwidth < 1e150):
+        if self.bandwidth is not None and not (is_number(self.bandwidth) and 1e-150 < self.bandwidth < 1e150):
             raise InputError(f"bandwidth is {self.bandwidth!r}; it must be a positive number, or None to learn it.")
 
     def _settings(self) -> dict[str, Any]:
@@ -71,9 +75,8 @@ class Parzen(Density):
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         return ParzenPosterior(rows, options, Scaling.of(rows.values, scale=self.scale), self.kernel, self.bandwidth)
 
-    def _restore(self, state: State, layout: Layout, options: Options, rows: Rows | None) -> Posterior:
-        assert rows is not None
-        scaling = Scaling(**state["scaling"])
+    def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
+        scaling = from_state(Scaling, state["scaling"])
         return ParzenPosterior(rows, options, scaling, self.kernel, state["bandwidth"], state["most_groups"])
 
 
@@ -124,7 +127,7 @@ class Windows:
         return centres + bandwidth * self.shape.noise(rng, centres.shape)
 
 
-class ParzenPosterior(MemorisedPosterior):
+class ParzenPosterior(MemorisedPosterior, Simulates):
     def __init__(
         self,
         rows: Rows,
@@ -180,7 +183,7 @@ class ParzenPosterior(MemorisedPosterior):
         return self.scaling.restored(simulated)
 
     def state(self) -> State:
-        return super().state() | self.details()
+        return super().state() | {"bandwidth": self.bandwidth}
 
     def details(self) -> dict[str, Any]:
         return {"bandwidth": self.bandwidth}

@@ -1,1 +1,1 @@
-"""The report's sections. Each is a function from the judged rows to a `Section`."""
+"""The report's sections. Each is a function from a `ReportContext` to a `Section`."""

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ...data import positions_of
-from ...decisions import Minimax, NeymanPearson
-from ...results import Estimate
-from ...wording import amount, bracketed, counted, cut_short, name, percent, short, span
+from ...results import Estimate, bracketed, span
+from ...wording import counted, cut_short, name, short
 from ..blocks import Cell, Concern, Headline, Picture, Section, Table, with_interval
 from ..charts import interval_chart
 from ..context import PROB, ReportContext
 
+#: The single actions that are listed beside the policy.
 _MOST_BASELINES = 6
 #: A gap must be this sure, and this large against the loss, before it becomes a concern.
 _SURE = 0.998
@@ -20,7 +20,7 @@ _LARGE = 0.1
 
 def costs(context: ReportContext) -> Section:
     evaluation, section = context.evaluation, Section("What it costs")
-    write, unit = (percent, "error rate") if context.counts_errors else (amount, "loss per row")
+    write, unit = context.loss_unit[0], context.loss_unit[1].lower()
     realised, expected = evaluation.risk, evaluation.expected_risk
     unpriced = int(np.isnan(context.outcome.loss).sum())
     if np.isnan(realised.value):
@@ -28,7 +28,7 @@ def costs(context: ReportContext) -> Section:
         section.concerns.append(Concern("alarm", "Every row was set aside or ruled out, so nothing could be judged."))
         return section
 
-    rows = counted(len(context) - unpriced) + " that it decided" * bool(unpriced)
+    rows = counted(len(context) - unpriced) + (" that it decided" if unpriced else "")
     figure = write(realised.value) + bracketed(realised, write)
     result = f"its error rate was {figure}" if context.counts_errors else f"the loss per row was {figure}"
     section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
@@ -43,36 +43,23 @@ def costs(context: ReportContext) -> Section:
     for action, (estimate, _) in baselines.items():
         lines.append((f"Always {name(context.outcome.actions[action])}", estimate))
     if allowed := [action for action in baselines if action not in _limited(context)]:
-        _compare_with_baseline(context, section, write, allowed[0], *baselines[allowed[0]])
+        _compare_with_baseline(context, section, allowed[0], *baselines[allowed[0]])
     over = [False, False, *(action in _limited(context) for action in baselines)]
     table: list[list[str | Cell]] = [
-        [Cell(title, "over its limit" * beyond), write(estimate.value), span(estimate, write)]
+        [Cell(title, "over its limit" if beyond else ""), write(estimate.value), span(estimate, write)]
         for (title, estimate), beyond in zip(lines, over, strict=True)
     ]
     note = cut_short(len(baselines), int((~np.isnan(context.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
     if unpriced:
         note += f"Every line leaves out the {counted(unpriced)} with no action, or set aside at no stated cost."
         section.opening.append(f"That leaves out {counted(unpriced)} with no action or no stated cost.")
-    chart = interval_chart(
-        [(short(title), estimate) for title, estimate in lines],
-        unit,
-        stressed=2,
-        mark=realised.value,
-        percent=context.counts_errors,
+    named = [(short(title), estimate) for title, estimate in lines]
+    chart = interval_chart(named, unit, stressed=2, mark=realised.value, percent=context.counts_errors)
+    legend = "Realised uses the true labels; expected uses only the model's probabilities."
+    section.blocks.append(
+        Table("Realised, expected and baselines", ["", unit.capitalize(), "90% interval"], table, note)
     )
-    section.blocks += [
-        Table(
-            "Realised, expected and baselines",
-            ["", unit.capitalize(), "90% interval"],
-            table,
-            note,
-        ),
-        Picture(
-            "The same, side by side",
-            chart,
-            "Realised uses the true labels; expected uses only the model's probabilities.",
-        ),
-    ]
+    section.blocks.append(Picture("The same, side by side", chart, legend))
     return section
 
 
@@ -115,18 +102,14 @@ def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]
 
 
 def _limited(context: ReportContext) -> list[int]:
-    limits = getattr(context.rule._inner, "max_share", None) or {}
+    limits = context.policy.share_limits
     return list(positions_of([action for action, share in limits.items() if share < 1], context.outcome.actions))
 
 
 def _compare_with_baseline(
-    context: ReportContext,
-    section: Section,
-    write: Callable[[float], str],
-    action: int,
-    baseline: Estimate,
-    losses: np.ndarray,
+    context: ReportContext, section: Section, action: int, baseline: Estimate, losses: np.ndarray
 ) -> None:
+    write, _ = context.loss_unit
     always = f"choosing {name(context.outcome.actions[action])}"
     saving = _difference(context, losses - context.outcome.loss, PROB)
     sentence = f"Always {always}, the best single action, would give {write(baseline.value)}"
@@ -136,8 +119,8 @@ def _compare_with_baseline(
     section.headlines.append(
         Headline(f"Always {short(context.outcome.actions[action])}", with_interval(baseline, write))
     )
-    if isinstance(context.rule._inner, NeymanPearson | Minimax):
-        return  # They give up mean loss on purpose.
+    if not context.policy.minimises_risk:
+        return
     if saving.upper < 0:
         section.concerns.append(Concern("alarm", f"The policy does worse than always {always}."))
     elif saving.lower <= 0:

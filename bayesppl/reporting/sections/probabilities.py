@@ -15,6 +15,7 @@ _LARGE_GAP = 0.05
 _LEAST_SHARE = 0.02
 #: With fewer rows, finding no gap says little.
 _ENOUGH_ROWS = 100
+#: Each label's area takes a sort of all the rows.
 _MOST_LABELS_FOR_AUC = 10
 
 
@@ -39,17 +40,10 @@ def probabilities(context: ReportContext) -> Section:
 
     shares = np.bincount(outcome.y, outcome.weight)
     shares = shares[shares > 0]
+    entropy, impurity = float(-shares @ np.log(shares)), float(1 - shares @ shares)
     rows: list[list[str | Cell]] = [
-        [
-            Cell("Log loss", "nats; lower is better"),
-            with_interval(evaluation.log_loss),
-            amount(float(-shares @ np.log(shares))),
-        ],
-        [
-            Cell("Brier score", "0 to 2; lower is better"),
-            with_interval(evaluation.brier),
-            amount(float(1 - shares @ shares)),
-        ],
+        [Cell("Log loss", "nats; lower is better"), with_interval(evaluation.log_loss), amount(entropy)],
+        [Cell("Brier score", "0 to 2; lower is better"), with_interval(evaluation.brier), amount(impurity)],
         [Cell("Calibration error", "mean gap over ten bins"), percent(evaluation.calibration_error), ""],
     ]
     if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(context)):

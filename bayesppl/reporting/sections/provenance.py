@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 
 from ... import __version__
-from ...data import find_column
-from ...fitting import Overlap
-from ...wording import counted, percent
+from ...data import Overlap, find_column
+from ...decisions import losses_for
+from ...wording import capitalised, counted, percent
 from ..blocks import Concern, Facts, Paragraph, Section
 from ..context import ReportContext
 
 _PACKAGES = ("pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "scikit-learn")
+#: With fewer rows, a 90% interval for a rate can reach over 10 points to either side.
 _FEW_ROWS = 50
 #: With this share of reused rows the figures are not to be relied on.
 _MUCH_REUSED = 0.2
 
 
 def provenance(context: ReportContext) -> Section:
-    section, record = Section("Provenance"), context.fit._record
+    section, record = Section("Provenance"), context.record
     if context.cross_validated:
         text = (
             f"Judged by {context.outcome.method}: each row was decided by a fit that had not seen it. The figures "
@@ -64,20 +65,20 @@ def _finding(overlap: Overlap) -> str:
     if np.isnan(overlap.share):
         return f"The judged rows are too few beside the {kind} rows to check whether they are among them."
     alike = "are identical to" if kind == "training" else "score exactly like"
-    seen = f"{'about ' * overlap.sampled}{percent(overlap.share)} of the judged rows {alike} {kind} rows"
+    seen = f"{'about ' if overlap.sampled else ''}{percent(overlap.share)} of the judged rows {alike} {kind} rows"
     if overlap.reused:
-        remedy = "Judge it on held-out rows" + ", or by cross-validation" * (kind == "training")
-        return f"Judged on {kind} rows: {seen}, so the figures are likely to flatter the policy. {remedy}."
+        remedy = "held-out rows, or by cross-validation" if kind == "training" else "held-out rows"
+        return f"Judged on {kind} rows: {seen}, so the figures are likely to flatter the policy. Judge it on {remedy}."
     if overlap.share == 0:
-        return f"None of the judged rows {'that could be checked ' * overlap.sampled}repeats a {kind} row."
-    chance = f" The {kind} rows repeat each other too, so chance can explain that." * (overlap.by_chance > 0)
-    return f"{seen[0].upper()}{seen[1:]}.{chance}"
+        return f"None of the judged rows {'that could be checked ' if overlap.sampled else ''}repeats a {kind} row."
+    chance = f" The {kind} rows repeat each other too, so chance can explain that." if overlap.by_chance else ""
+    return f"{capitalised(seen)}.{chance}"
 
 
 def _calibration(context: ReportContext) -> str:
-    if not context.rule._needs_calibration:
+    if not context.calibrations:
         return "none: this rule needs none"
-    calibration = context.folds[0].rule._inner._calibrated()
+    calibration = context.calibrations[0]
     rows = counted(calibration.n_rows, "simulated row" if calibration.source == "model" else "held-out row")
     return f"inside each fold, on about {rows}" if context.cross_validated else rows
 
@@ -85,7 +86,7 @@ def _calibration(context: ReportContext) -> str:
 def _data_hash(context: ReportContext) -> str:
     """SHA-256 over the judged rows' cells, in the columns that the fit and the loss use."""
     fit, digest = context.fit, hashlib.sha256()
-    for column in (*fit.features, *fit.covariates, fit.target, *context.rule._loss(fit.labels).columns):
+    for column in (*fit.features, *fit.covariates, fit.target, *losses_for(context.rule, fit.labels).columns):
         cells = context.frame[find_column(context.frame.columns, column)]
         digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
     return digest.hexdigest()

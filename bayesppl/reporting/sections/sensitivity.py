@@ -1,14 +1,13 @@
 """How the decisions change with the class prior and the losses."""
 
-import copy
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ... import plot
-from ...decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject, Rule
+from ...decisions import Loss, OtherClassPrior, losses_for, taken_actions, what_if
+from ...notices import noting
 from ...wording import name, percent
 from ..blocks import Cell, Paragraph, Picture, Section, Table
 from ..charts import svg_of
@@ -16,29 +15,29 @@ from ..context import FoldRows, ReportContext
 
 #: Rows × actions × labels that are decided again in each case.
 _MOST_RISKS = 2_000_000
+#: What fits on the page: labels or losses that are varied, actions whose shares are shown, and labels in the picture.
 _MOST_VARIED = 5
 _MOST_SHARES = 4
 _MOST_LABELS_DRAWN = 10
 #: Every case builds the loss cell by cell, so a larger one gets few cases.
 _MOST_LOSS_CELLS = 2500
 
-#: A case's name, and how it decides a part's rows.
+#: A case's name, and the function that decides one fold's rows under it.
 type Case = tuple[str, Callable[[FoldRows], np.ndarray]]
 
 
 def sensitivity(context: ReportContext) -> Section:
-    section, outcome, rule = Section("If the class prior or the losses are wrong"), context.outcome, context.rule
+    section, outcome, policy = Section("If the class prior or the losses are wrong"), context.outcome, context.policy
     n_cells = len(outcome.actions) * len(outcome.labels)
     parts = context.parts(context.sample(np.clip(_MOST_RISKS / n_cells, 100, 20_000)))
-    by_prior = not isinstance(rule._inner, NeymanPearson | Minimax)
-    if not by_prior:
-        unused = "the class prior or the losses" if isinstance(rule._inner, NeymanPearson) else "the class prior"
+    if not policy.uses_class_prior:
+        unused = "the class prior" if policy.uses_losses else "the class prior or the losses"
         section.blocks.append(Paragraph(f"The rule's choice does not depend on {unused}. What it costs does."))
-    if by_prior or isinstance(rule, Reject):
+    if policy.uses_class_prior or policy.sets_aside:
         section.blocks.append(_table(context, parts, "Decisions under another class prior", _prior_cases(context)))
-    if not isinstance(rule._inner, NeymanPearson) and n_cells <= _MOST_LOSS_CELLS:
+    if policy.uses_losses and n_cells <= _MOST_LOSS_CELLS:
         section.blocks.append(_table(context, parts, "Decisions under other losses", _loss_cases(context)))
-    most_drawn = _MOST_LABELS_DRAWN if isinstance(rule._inner, Minimax) else 2
+    most_drawn = 2 if policy.uses_class_prior else _MOST_LABELS_DRAWN
     priced = not np.isnan(outcome.loss[outcome.possible]).any()
     if priced and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels) <= most_drawn:
         note = "If the label shares move, this rule follows the line. The curve is plain minimum risk, told the shares."
@@ -60,34 +59,22 @@ def _table(context: ReportContext, parts: list[FoldRows], caption: str, cases: l
     for title, decide in cases:
         after = np.concatenate([decide(part) for part in parts])
         rows.append([title, percent(weight @ (after != before)), *shares(after)])
-    note = context.sample_note(len(before)) + "The other columns are each action's share of the same rows. " * bool(
-        actions
-    )
-    note += "The calibration is kept as it is. " * context.rule._needs_calibration
-    if any(getattr(context.rule, threshold, None) is not None for threshold in ("min_stability", "min_typicality")):
+    note = context.sample_note(len(before))
+    if actions:
+        note += "The other columns are each action's share of the same rows. "
+    if context.policy.needs:
+        note += "The calibration is kept as it is. "
+    if context.policy.uses_stability or context.policy.uses_typicality:
         note += "Setting aside by stability or typicality is left out."
     return Table(caption, ["", "Decisions changed", *map(name, actions)], rows, note)
 
 
 def _decided(part: FoldRows, prior: np.ndarray | None = None, loss: Loss | None = None) -> np.ndarray:
-    prediction, rule = part.prediction, part.rule._inner
+    prediction = part.prediction
     if prior is not None:
         prediction = prediction.with_class_prior(dict(zip(prediction.labels, prior, strict=True)))
-    if loss is not None:
-        rule = _with_loss(rule, loss)
-    if isinstance(outer := part.rule, Reject):
-        rule = Reject(rule, cost=outer.cost, min_proba=outer.min_proba or 0.0, action=outer.action)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "max_share was calibrated under")  # Here that is the very question.
-        return rule.decide(prediction, part.frame)._codes
-
-
-def _with_loss(rule: Rule, loss: Loss) -> Rule:
-    if isinstance(rule, MinError):
-        return MinRisk(loss)
-    changed = copy.copy(rule)
-    changed._set(loss=loss)
-    return changed
+    with noting(hold=OtherClassPrior):  # Here that is the very question.
+        return taken_actions(what_if(part.rule, loss).decide(prediction, part.frame)).codes
 
 
 def _prior_cases(context: ReportContext) -> list[Case]:
@@ -111,8 +98,8 @@ def _prior_cases(context: ReportContext) -> list[Case]:
 def _loss_cases(context: ReportContext) -> list[Case]:
     """Halve and double each loss, or, where they are many, all those of each of the commonest actions."""
     labels = context.fit.labels
-    loss = context.rule._loss(labels)
-    terms = loss._terms_for(labels)
+    loss = losses_for(context.rule, labels)
+    terms = loss.terms()
     varied: list[tuple[int, int | None]] = []
     for action, row in enumerate(terms):
         priced: list[int | None] = [None] if all(cell == row[0] for cell in row) else list(range(len(row)))

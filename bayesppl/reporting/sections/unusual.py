@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from ...decisions import exact_rate
 from ...errors import UnsupportedError
-from ...wording import amount, counted, cut_short, name, percent, stated
+from ...evaluation import Evaluation
+from ...wording import counted, cut_short, name, percent, stated
 from ..blocks import Cell, Concern, Paragraph, Section, Table, with_interval
-from ..context import ReportContext
-from .promise import exact_rate
+from ..context import PROB, ReportContext
 
+#: The typicality below which a row is counted, and a budget for the rows that are looked at.
 _ATYPICAL = 0.01
 _MOST_ROWS = 5000
 #: Typicality by simulation scores each label's reference rows under every label, for each pattern of missing cells.
@@ -18,7 +20,7 @@ _REFERENCE_ROWS = 1000
 def unusual(context: ReportContext) -> Section:
     section = Section("Missing and atypical rows")
     if impossible := int((~context.outcome.possible).sum()):
-        text = f"No label could have produced {counted(impossible)}, so they have no probabilities."
+        text = f"No label could have produced {counted(impossible)}. Such a row has no probabilities."
         section.concerns.append(Concern("caution", text))
         section.blocks.append(Paragraph(text, "caution"))
     missing = _missing_cells(context, section)
@@ -43,19 +45,15 @@ def _missing_cells(context: ReportContext, section: Section) -> list[Table]:
     section.blocks.append(Paragraph(text))
     worst = sorted(counts, key=lambda column: -counts[column])[:10]
     by_column = [[name(column), f"{counts[column]:,}", percent(counts[column] / len(context))] for column in worst]
-    write, unit = (percent, "Error rate") if context.counts_errors else (amount, "Loss per row")
+    write, unit = context.loss_unit
     by_kind: list[list[str | Cell]] = [
-        [kind, f"{rows.sum():,}", with_interval(context.evaluation._subset(rows).risk, write)]
+        [kind, f"{rows.sum():,}", with_interval(Evaluation(context.outcome.take(rows), PROB).risk, write)]
         for kind, rows in (("Complete", ~incomplete), ("Incomplete", incomplete))
         if rows.any()
     ]
+    note = cut_short(len(worst), len(counts), "columns", "worst")
     return [
-        Table(
-            "Missing cells",
-            ["Column", "Rows", "Share"],
-            by_column,
-            cut_short(len(worst), len(counts), "columns", "worst"),
-        ),
+        Table("Missing cells", ["Column", "Rows", "Share"], by_column, note),
         Table("What missing cells cost", ["", "Rows", unit], by_kind),
     ]
 
@@ -86,11 +84,8 @@ def _atypical_rows(context: ReportContext, section: Section) -> list[Table]:
         [*context.described(positions[at]), f"{typicality[at]:.4f}" if typicality[at] >= 1e-4 else "<0.0001"]
         for at in np.argsort(typicality, kind="stable")[: min(5, atypical.sum())]
     ]
-    return (
-        [Table("The least typical rows", ["Row", "True label", "Action", "Typicality"], rows, wordy=(1, 2))]
-        if rows
-        else []
-    )
+    header = ["Row", "True label", "Action", "Typicality"]
+    return [Table("The least typical rows", header, rows, wordy=(1, 2))] if rows else []
 
 
 def _affordable_sample(context: ReportContext) -> np.ndarray:

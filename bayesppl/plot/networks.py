@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
 from ..errors import UnsupportedError
-from ..fitting import Fit
+from ..fitting import Fit, record_of
 from ..wording import printed_width, short
-from .style import GREY, INK, axes_or_new, colour, finish, require_instance
+from .style import GREY, INK, axes_or_new, colour, finish
 
 _FONT_POINTS = 9.0
 
@@ -24,9 +24,17 @@ def network(fit: Fit, *, ax: Axes | None = None) -> Axes:
     fit : Fit
         One whose `details` has `edges`: `TAN`, `SPODE`, `BayesNet` or `read_bif`.
     ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Raises
+    ------
+    UnsupportedError
+        If the density has no edges. For `AODE`, only those that all its members share are drawn.
     """
-    require_instance(fit, Fit, "bp.fit")
-    if "edges" not in fit.details:
+    if "edges" not in record_of(fit).posterior.details():
         raise UnsupportedError("This fit's density is no single network. bp.TAN, bp.SPODE and bp.BayesNet are.")
     nodes, edges, note = _graph(fit)
     layers = _layers(nodes, edges)

@@ -1,0 +1,125 @@
+"""How a rule describes itself. Reports, pictures, cross-validation and the shell know a rule only by this."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ..data import positions_of
+from ..results import UNDEFINED, Estimate
+from .calibration import Calibration
+from .loss import Loss
+
+type Tone = Literal["good", "caution", "alarm"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationNeeds:
+    #: It needs the true labels, and so rows that the fit did not train on.
+    truth: bool = True
+    #: The fewest rows that cross-validation holds out for it: of every label, and of particular ones.
+    rows_of_each: int = 0
+    rows_of: Mapping[Any, int] = field(default_factory=dict)
+
+    def rows(self, labels: tuple[Any, ...]) -> np.ndarray:
+        needed = np.full(len(labels), self.rows_of_each)
+        needed[positions_of(self.rows_of, labels)] = list(self.rows_of.values())
+        return needed
+
+
+@dataclass(frozen=True, eq=False)
+class JudgedRows:
+    """What became of labelled rows, against which a rule checks its promise."""
+
+    labels: tuple[Any, ...]
+    #: Each row's true label and the label that it was given, as positions; −1 where it was given none.
+    y: np.ndarray
+    assigned: np.ndarray
+    label_risks: Sequence[Estimate]
+    #: One for each fold; without cross-validation, the rule's own.
+    calibrations: Sequence[Calibration]
+    cross_validated: bool
+    #: False if the rows repeat those of training or calibration, so that they can confirm nothing.
+    held_out: bool
+    #: Writes a loss as the report does: as a percentage where it is an error rate.
+    write_loss: Callable[[float], str]
+
+    def at_calibration(self, figure: str) -> float:
+        return float(np.mean([calibration.figures[figure] for calibration in self.calibrations]))
+
+
+class PromisedRate(NamedTuple):
+    name: str
+    term_of_art: str
+    at_calibration: float
+    judged: Estimate
+    tone: Tone | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromiseCheck:
+    """What the rows say of a promise. A finding whose tone is "caution" or "alarm" goes into the report's verdict."""
+
+    finding: str
+    tone: Tone | None
+    #: For the top of the report: a name, a figure, and a remark in small type.
+    headline: tuple[str, str, str]
+    #: The promise in the rule's own words.
+    claim: str = ""
+    #: A sentence for the opening paragraph, and a clause for the list of checks that passed.
+    opening: str = ""
+    passed: str = ""
+    #: A table, with its caption and its note.
+    rates: Sequence[PromisedRate] = ()
+    caption: str = ""
+    note: str = ""
+
+
+class RocPoint(NamedTuple):
+    """How the rule is marked on a two-label ROC curve: `limit` bounds the share of `negative` called the other."""
+
+    name: str
+    negative: Any
+    limit: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    #: Such as "minimum-risk".
+    title: str
+    #: What the rule does, in a plain sentence.
+    sentence: str
+    #: None if each label is an action, and a wrong one costs 1.
+    loss: Loss | None = None
+    #: None if there is nothing to calibrate.
+    needs: CalibrationNeeds | None = None
+    check_promise: Callable[[JudgedRows], PromiseCheck | None] | None = None
+    #: The most of a label that may be missed, and the most of all rows that may get an action.
+    miss_limits: Mapping[Any, float] = field(default_factory=dict)
+    share_limits: Mapping[Any, float] = field(default_factory=dict)
+    roc_point: RocPoint | None = None
+    #: False for a rule that gives up mean loss on purpose, so that doing worse than a single action is no fault.
+    minimises_risk: bool = True
+    #: What its choice depends on, besides the class densities.
+    uses_class_prior: bool = True
+    uses_losses: bool = True
+    uses_stability: bool = False
+    uses_typicality: bool = False
+    #: Whether it sets rows aside, and the cost of that if one was stated.
+    sets_aside: bool = False
+    aside_cost: float | None = None
+    #: `Rule` fills these in once the rule is calibrated.
+    calibration: Calibration | None = None
+    findings: Sequence[str] = ()
+
+
+def exact_rate(happened: np.ndarray) -> Estimate:
+    """A share with its 90% Clopper–Pearson interval."""
+    if not len(happened):
+        return UNDEFINED
+    hits, others = int(happened.sum()), int((~happened).sum())
+    lower = special.betaincinv(hits, others + 1, 0.05) if hits else 0.0
+    upper = special.betaincinv(hits + 1, others, 0.95) if others else 1.0
+    return Estimate(hits / len(happened), float(lower), float(upper))

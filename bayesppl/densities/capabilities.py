@@ -1,0 +1,188 @@
+"""What a posterior may be able to do beyond `log_density`: one protocol for each capability.
+
+A family inherits the protocols that it implements. Callers ask with `require`, whose `UnsupportedError` makes tables
+and reports leave the figure out. `draws` are always positions, chain by chain, and a position is always the same θ.
+"""
+
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+import numpy as np
+import xarray as xr
+
+from ..data import Rows
+from ..errors import UnsupportedError
+from ..storage import State
+from .base import Posterior, Statistics
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@runtime_checkable
+class ScoresDraws(Protocol):
+    """For intervals, stability and regret. It goes with `Posterior.draw_shape`."""
+
+    def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """log p(x | label, θ) as (draw, row, label)."""
+
+
+@runtime_checkable
+class Simulates(Protocol):
+    def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
+        """One row for each label position in `y`: from the posterior predictive, or under one draw of θ."""
+
+
+@runtime_checkable
+class KeepsCovariates(Protocol):
+    def replicate(self, rows: Rows, rng: np.random.Generator, draw: int) -> np.ndarray:
+        """The rows as one draw of θ might have made them, keeping their labels and covariates."""
+
+
+@runtime_checkable
+class SimulatesPrior(Protocol):
+    def replicate_from_prior(self, rows: Rows, rng: np.random.Generator, n_draws: int) -> tuple[xr.Dataset, np.ndarray]:
+        """Prior draws of θ (one chain), and the rows as each might have made them: (draw, row, column)."""
+
+
+@runtime_checkable
+class RanksTypicality(Protocol):
+    def typicality(self, values: np.ndarray) -> np.ndarray:
+        """P(p(X | label, D) ≤ p(x | label, D)) over each row's observed columns, as (row, label)."""
+
+
+@runtime_checkable
+class HasModel(Protocol):
+    def model(self) -> "pm.Model | None": ...
+
+
+@runtime_checkable
+class HasParameters(Protocol):
+    @property
+    def parameter_count(self) -> int:
+        """How many numbers one draw holds, known without drawing."""
+
+    def parameters(self) -> xr.Dataset:
+        """Draws of θ over (chain, draw, ...), in the data's units and under the names in the model."""
+
+
+@runtime_checkable
+class Sampled(Protocol):
+    #: The groups `posterior` and `sample_stats`, if NUTS drew the posterior.
+    trace: xr.DataTree | None
+
+
+@runtime_checkable
+class ChoosesDiagnostics(Protocol):
+    def traces_to_judge(self) -> dict[str, xr.DataTree]:
+        """The NUTS output whose convergence matters, by the name of the part that it belongs to ("" for the whole)."""
+
+
+@runtime_checkable
+class ModelsLabel(Protocol):
+    def label_shares(self) -> np.ndarray | None:
+        """P(label | D), or None to take it from the label counts."""
+
+    def label_share_draws(self) -> np.ndarray:
+        """The (draw, label) draws behind `label_shares`."""
+
+
+@runtime_checkable
+class LeavesOneOut(Protocol):
+    #: The labels chose something that `leave_one_out` keeps fixed (bins, edges, a bandwidth), so it would flatter.
+    tuned_on_labels: bool = False
+
+    def leave_one_out(self, rows: Rows) -> np.ndarray:
+        """For the training rows, log p(x | label, D without that row) as (row, label), under the same prior."""
+
+
+@runtime_checkable
+class GaussianForm(Protocol):
+    def gaussians(self, draws: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Means (draw, label, column) and covariances in the data's units. None asks for the posterior mean alone."""
+
+
+@runtime_checkable
+class DiscreteForm(Protocol):
+    def level_probabilities(self, draws: np.ndarray | None) -> list[np.ndarray]:
+        """For independent discrete columns, P(encoded value | label): a (draw, label, value) array for each column."""
+
+
+@runtime_checkable
+class Summarised(Protocol):
+    """It has sufficient statistics, which the fit keeps in place of the training rows."""
+
+    statistics: Statistics
+
+
+@runtime_checkable
+class Saveable(Protocol):
+    def state(self) -> State:
+        """All that `Density._restore` needs, beyond the layout, options and kept rows, to give identical answers."""
+
+
+@runtime_checkable
+class HasIdentity(Protocol):
+    def identity(self) -> State:
+        """What tells this posterior from any other, where `state` would be slow or impossible."""
+
+
+_WITHOUT: dict[type, str] = {
+    ScoresDraws: 'has no posterior draws. If it is a plug-in estimate, fit with estimate="posterior".',
+    Simulates: "cannot simulate rows. Use held-out rows instead, or a family such as bp.Gaussian.",
+    SimulatesPrior: "has no prior predictive. Declare the model with @bp.density.",
+    RanksTypicality: "cannot say how typical a row is. Use a family such as bp.Gaussian.",
+    LeavesOneOut: "has no closed-form leave-one-out. Use folds.",
+    GaussianForm: "is not Gaussian. bp.Gaussian and bp.known with normal distributions are.",
+    DiscreteForm: "is not of independent discrete features. bp.NaiveBayes on categorical columns is.",
+    Saveable: "cannot be saved. Fit it again where you need it.",
+}
+
+
+def lacks(what: type | str) -> UnsupportedError:
+    """The error for a missing capability. Text in its place ends the sentence "This fit's density ..."."""
+    return UnsupportedError(f"This fit's density {what if isinstance(what, str) else _WITHOUT[what]}")
+
+
+def require[T](posterior: Posterior, capability: type[T]) -> T:
+    if not isinstance(posterior, capability) or (capability is ScoresDraws and not posterior.n_draws):
+        raise lacks(capability)
+    return posterior
+
+
+def replicate(posterior: Posterior, rows: Rows, rng: np.random.Generator, draw: int) -> np.ndarray:
+    if isinstance(posterior, KeepsCovariates):
+        return posterior.replicate(rows, rng, draw)
+    return require(posterior, Simulates).simulate(rows.y, rng, draw)
+
+
+def left_out_scores(posterior: Posterior, rows: Rows) -> np.ndarray:
+    """`leave_one_out`, where that is as honest as fitting again without each row."""
+    if not isinstance(posterior, LeavesOneOut) or posterior.tuned_on_labels:
+        raise lacks(LeavesOneOut)
+    return posterior.leave_one_out(rows)
+
+
+def trace_of(posterior: Posterior) -> xr.DataTree | None:
+    return posterior.trace if isinstance(posterior, Sampled) else None
+
+
+def traces_to_judge(posterior: Posterior) -> dict[str, xr.DataTree]:
+    if isinstance(posterior, ChoosesDiagnostics):
+        return posterior.traces_to_judge()
+    return {} if (trace := trace_of(posterior)) is None else {"": trace}
+
+
+def parameters_of(posterior: Posterior) -> xr.Dataset:
+    if isinstance(posterior, HasParameters):
+        return posterior.parameters()
+    return xr.Dataset() if (trace := trace_of(posterior)) is None else trace["posterior"].to_dataset()
+
+
+def parameter_count(posterior: Posterior) -> int:
+    return posterior.parameter_count if isinstance(posterior, HasParameters) else 0
+
+
+def identity_of(posterior: Posterior) -> State:
+    if isinstance(posterior, HasIdentity):
+        return posterior.identity()
+    return posterior.state() if isinstance(posterior, Saveable) else {}

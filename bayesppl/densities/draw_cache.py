@@ -1,0 +1,26 @@
+"""Keeping draws that are slow to make, within a budget of memory."""
+
+import math
+from collections.abc import Callable, Hashable
+
+
+class DrawCache[T]:
+    """Keeps the latest value, and the first ones that fit.
+
+    Callers sweep all the draws again and again, so keeping only the most recent would never help them.
+    """
+
+    def __init__(self, most_numbers: int) -> None:
+        self._room: float = most_numbers
+        self._kept: dict[Hashable, T] = {}
+        self._latest: dict[Hashable, T] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T], numbers: float = math.inf) -> T:
+        """The value of `make()`, which holds so many numbers. It must be the same whenever it is made."""
+        value = self._kept.get(key, self._latest.get(key))
+        if value is None:
+            value = make()
+            self._latest = {key: value}
+            if numbers <= self._room:
+                self._kept[key], self._room = value, self._room - numbers
+        return value

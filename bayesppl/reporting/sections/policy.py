@@ -1,0 +1,105 @@
+"""What the policy promises, and the losses and the class prior that it rests on."""
+
+import numpy as np
+
+from ... import plot
+from ...decisions import JudgedRows, Terms, losses_for
+from ...wording import cut_short, name, percent
+from ..blocks import MOST_LISTED, Cell, Concern, Headline, Paragraph, Picture, Section, Table, with_interval
+from ..charts import svg_of
+from ..context import ReportContext
+
+#: The labels that fit across the loss table.
+_MOST_COLUMNS = 10
+#: A label's share of the judged rows is a concern this far from its prior, in standard errors and outright.
+_SHIFT_ERRORS = 4
+_SHIFT = 0.05
+
+
+def promise(context: ReportContext) -> Section:
+    section, outcome = Section("The promise"), context.outcome
+    if context.policy.check_promise is None:
+        return section
+    rows = JudgedRows(
+        labels=outcome.labels,
+        y=outcome.y,
+        assigned=outcome.assigned,
+        label_risks=[context.label_risk(at) for at in range(len(outcome.labels))],
+        calibrations=context.calibrations,
+        cross_validated=context.cross_validated,
+        held_out=not any(overlap.reused for overlap in context.overlaps),
+        write_loss=context.loss_unit[0],
+    )
+    if (check := context.policy.check_promise(rows)) is None:
+        return section
+    if check.tone == "caution" or check.tone == "alarm":
+        section.concerns.append(Concern(check.tone, check.finding))
+    section.passed += [check.passed] if check.passed else []
+    section.opening += [check.opening] if check.opening else []
+    section.headlines.append(Headline(check.headline[0], Cell(check.headline[1], check.headline[2], check.tone)))
+    section.blocks += [Paragraph(check.claim)] if check.claim else []
+    section.blocks.append(Paragraph(check.finding, check.tone))
+    if check.rates:
+        lines: list[list[str | Cell]] = [
+            [Cell(title, term), percent(calibrated), with_interval(judged, percent, tone)]
+            for title, term, calibrated, judged, tone in check.rates
+        ]
+        section.blocks.append(Table(check.caption, ["", "At calibration", "On the judged rows"], lines, check.note))
+    if context.policy.roc_point and outcome.label_sizes.all():
+        chart = svg_of(lambda ax: plot.roc(context.evaluation, ax=ax))
+        section.blocks.append(Picture("What other thresholds would give", chart))
+    return section
+
+
+def premises(context: ReportContext) -> Section:
+    section = Section("Losses and class prior")
+    section.blocks += [_losses(context), _class_prior(context)]
+    record, counts = context.record, context.outcome.label_sizes
+    prior, shares = record.shares.mean, counts / len(context)
+    error = np.sqrt(prior * (1 - prior) * (1 / len(context) + 1 / max(record.n_rows, 1)))
+    gap = np.abs(shares - prior)
+    at = int(gap.argmax())
+    if not record.shares.fixed and gap[at] > max(_SHIFT, _SHIFT_ERRORS * error[at]):
+        text = (
+            f"{name(context.fit.labels[at])} makes up {percent(shares[at])} of the judged rows, but its class prior is "
+            f"{percent(prior[at])}. If these rows are typical, give the fit that class prior."
+        )
+        section.concerns.append(Concern("caution", text))
+    return section
+
+
+def _losses(context: ReportContext) -> Table | Paragraph:
+    labels, cost = context.fit.labels, context.policy.aside_cost
+    if context.policy.loss is None:
+        text = "No losses were stated, so a wrong label counts as 1 and a right one as 0."
+        if not (context.policy.uses_losses or context.policy.uses_class_prior):
+            text += " The rule itself uses neither losses nor the class prior."
+        return Paragraph(text + ("" if cost is None else f" Setting a row aside costs {cost:g}."))
+    loss = losses_for(context.rule, labels)
+    cells = [[_written(terms) for terms in action[:_MOST_COLUMNS]] for action in loss.terms()[:MOST_LISTED]]
+    rows = [[name(action), *row] for action, row in zip(loss.actions, cells, strict=False)]
+    if cost is not None:
+        rows.append([name(context.outcome.actions[-1]), *[_written({"constant": cost})] * len(cells[0])])
+    note = cut_short(len(cells), len(loss.actions), "actions") + cut_short(len(cells[0]), len(labels), "labels")
+    header = ["Action", *(f"if {name(label)}" for label in labels[:_MOST_COLUMNS])]
+    return Table(f"Loss of each action, by the true {name(context.fit.target)}", header, rows, note)
+
+
+def _written(terms: Terms) -> str:
+    parts = [
+        f"{value:,.10g}" + ("" if column == "constant" else f" × {name(column)}") for column, value in terms.items()
+    ]
+    return " + ".join(parts).replace("+ -", "− ")
+
+
+def _class_prior(context: ReportContext) -> Table:
+    record, counts = context.record, context.outcome.label_sizes
+    shown = np.sort(np.argsort(-record.shares.mean, kind="stable")[:MOST_LISTED])
+    judged = [f"{count:,.0f} ({percent(count / len(context))})" for count in counts]
+    rows = [[name(context.fit.labels[at]), percent(record.shares.mean[at]), judged[at]] for at in shown]
+    note = cut_short(len(shown), len(counts), "labels", "commonest")
+    if record.shares.fixed:
+        note += "The class prior was fixed, and rates and losses in this report are reweighted to it."
+    elif record.n_rows:
+        note += f"The class prior was learned from the {record.n_rows:,} training rows."
+    return Table("Class prior", [name(context.fit.target), "Class prior", "Judged rows"], rows, note)

@@ -1,0 +1,105 @@
+"""Each internal of another library that we use still is where it was, and does what it did.
+
+A failure here after an upgrade means that the function of the same name in bayesppl/internals needs mending.
+"""
+
+import importlib
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from scipy import special, stats
+
+
+def internals(library):
+    try:
+        return importlib.import_module(f"bayesppl.internals.{library}")
+    except ImportError as error:
+        pytest.fail(f"An internal of {library} has moved. Mend bayesppl/internals/{library}.py: {error}")
+
+
+def test_pytensor_operations_are_recognised():
+    ours, x, y = internals("pytensor"), pt.dmatrix("x"), pt.lvector("y")
+    assert ours.is_shape(x.shape)
+    assert [ours.is_recast(v) for v in (x.astype("int64"), pt.specify_shape(x, (2, 2)), -x, x)] == [1, 1, 0, 0]
+    assert [ours.is_shift(v) for v in (y - 1, y + 1, y[:, None], y * 2, y)] == [1, 1, 1, 0, 0]
+    assert [ours.index_arrays(v) for v in (x[y], x[:, y], x + 1, x)] == [[y], [y], [], []]
+    assert {x, y} <= set(ours.ancestors([x[y]]))
+    with pm.Model():
+        data = pm.Data("data", [1.0])
+    assert isinstance(data, ours.TensorSharedVariable)
+    assert [ours.is_shared_tensor(v) for v in (data, x)] == [True, False]
+
+
+def test_pytensor_with_op_replaced_reaches_pymcs_parameter_checks():
+    ours, sigma = internals("pytensor"), pt.dscalar("sigma")
+    logp = pm.logp(pm.Normal.dist(0, sigma), 1.0)
+    marked = ours.with_op_replaced(logp, internals("pymc").CheckParameterValue, lambda logp, *_: logp + 100)
+    assert marked.eval({sigma: 2}, mode="FAST_COMPILE") == pytest.approx(stats.norm(0, 2).logpdf(1) + 100)
+
+
+def test_pytensor_numba_function_can_be_called_from_numba():
+    import numba
+
+    x = pt.dvector("x")
+    function = internals("pytensor").numba_function([x], pt.log(1 + x))
+    (found,) = numba.njit(nogil=True)(lambda cells: function(cells))(np.array([1.0, 1e-20]))
+    assert found.tolist() == [np.log(2), 0.0]  # log1p would keep the 1e-20.
+
+
+def test_pymc_distribution_undoes_distribution_parameters():
+    ours, gamma = internals("pymc"), pm.Gamma.dist(alpha=2, beta=4)
+    assert [ours.is_distribution(v) for v in (gamma, pm.Truncated.dist(gamma, upper=1), gamma + 1, 1)] == [1, 1, 0, 0]
+    again = ours.distribution(ours.distribution_name(gamma), ours.distribution_parameters(gamma), None)
+    assert pm.logp(again, 0.3).eval(mode="FAST_COMPILE") == pytest.approx(stats.gamma(2, scale=1 / 4).logpdf(0.3))
+    assert ours.rvs_in_graph(gamma + 1)
+    assert not ours.rvs_in_graph(pm.logp(gamma, 0.3))
+
+
+def test_pymc_random_function_draws_afresh_and_can_be_seeded():
+    ours, n = internals("pymc"), pt.lscalar()
+    draw, seed = ours.random_function([n], ours.change_dist_size(pm.Normal.dist(), (n,), expand=True), "FAST_COMPILE")
+    seed(1)
+    first, second = draw(3).tolist(), draw(3).tolist()
+    seed(1)
+    assert draw(3).tolist() == first != second
+    assert len(first) == 3
+
+
+def test_pymc_forget_takes_a_variable_out_of_the_model():
+    ours = internals("pymc")
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        twice, x = pm.Deterministic("twice", 2 * mu), pm.Normal("x", mu, observed=[5.0])
+    assert ours.observed_value(model, x).data.tolist() == [5]
+    ours.forget(model, x)
+    ours.forget(model, twice)
+    assert (list(model.named_vars), model.deterministics) == (["mu"], [])
+    assert model.compile_logp(mode="FAST_COMPILE")({"mu": 0.0}) == pytest.approx(stats.norm.logpdf(0))
+
+
+def test_arviz_ready_lets_arviz_summarise_over_labels():
+    draws = np.random.default_rng(0).normal([0, 5], size=(2, 200, 2))
+    group = internals("arviz").arviz_ready(xr.Dataset({"mu": (("chain", "draw", "label"), draws)}, {"label": [*"ab"]}))
+    summary = az.summary(xr.DataTree.from_dict({"posterior": group}), round_to="none")
+    np.testing.assert_allclose(summary["mean"], draws.mean(axis=(0, 1)))
+    assert group["mu"].sel(label="b").mean() == pytest.approx(draws[..., 1].mean())
+
+
+def test_arviz_psis_log_weights_leave_a_row_out():
+    """Twenty unit normal rows of mean 0, one of them at 2: without it, the mean's posterior is centred on -2 / 19."""
+    mu = np.random.default_rng(0).normal(0, 20**-0.5, 20_000)
+    log_weights, pareto_k = internals("arviz").psis_log_weights(stats.norm.logpdf(2, mu)[None])
+    assert special.softmax(log_weights[0]) @ mu == pytest.approx(-2 / 19, abs=0.008)
+    assert pareto_k[0] < 0.5
+
+
+def test_nutpie_model_of_samples_a_python_function():
+    import nutpie
+
+    model = internals("nutpie").model_of(lambda x: (-0.5 * (x - 3) @ (x - 3), 3 - x), 2, lambda seed: np.zeros(2))
+    points = nutpie.sample(model, draws=500, tune=200, chains=1, seed=1, progress_bar=False)["posterior"]["point"]
+    np.testing.assert_allclose(points.mean(("chain", "draw")), 3, atol=0.25)
