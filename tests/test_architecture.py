@@ -126,6 +126,7 @@ def test_a_package_takes_from_another_only_what_that_one_offers():
             assert not any(re.match(r"_[^_]", name.name) for name in node.names), (path, module)
 
 
+@pytest.mark.slow
 def test_private_attributes_stay_within_their_package():
     def top(path):
         return path.relative_to(ROOT).parts[1]

@@ -49,6 +49,7 @@ def test_a_comparison_warns_once_and_gives_each_evaluation_its_own(sensors):
     assert [len(caught), *(len(each.notices) for each in result.evaluations.values())] == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_the_shell_shows_one_notice_for_each_column(sensors, wording, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("bayesppl.io.table_file.BLOCK_ROWS", 2)

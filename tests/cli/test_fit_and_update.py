@@ -15,6 +15,7 @@ def proba(shell, line):
     return shell.table(f"decide {line} --no-spread")["p_yes"]
 
 
+@pytest.mark.slow
 def test_fit_equals_the_library_and_says_how_it_read(shell, history, month):
     history.assign(score=history["score"].mask(history.index < 4)).to_csv("gaps.csv", index=False, sep=";")
     result = shell.ok(f"fit gaps.csv --target BOUGHT {BAYES} -o gaps.nc")

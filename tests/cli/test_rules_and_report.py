@@ -20,6 +20,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", RULES)
 def test_every_rule_is_the_library_rule(shell, load, history, month, options):
     fit = load("fit.nc")

@@ -52,6 +52,7 @@ def test_violations_stay_within_delta(from_scores):
     assert stats.binomtest(violated.sum(), 600, stats.binom.cdf(1, 100, 0.05)).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_without_delta_the_error_is_alpha_on_average(from_scores):
     errors = true_errors(bp.NeymanPearson("null", alpha=0.1), from_scores, 29)
     assert errors.mean() == pytest.approx(0.1, abs=4 * stats.sem(errors))

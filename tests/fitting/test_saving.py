@@ -21,6 +21,7 @@ def test_names_labels_and_prior_survive(saved):
     xr.testing.assert_equal(fit.predict(ROWS).interval(), bp.load(saved).predict(ROWS).interval())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 0.001, 0.5, 0.999])
 def test_a_truncated_file_says_so(saved, kept):
     saved.write_bytes(saved.read_bytes()[: int(kept * saved.stat().st_size)])

@@ -186,6 +186,7 @@ def test_draws_beyond_the_memory_budget_are_made_again_alike(monkeypatch):
     np.testing.assert_array_equal(posterior.gaussians(np.array([3999, 0, 3999]))[1][2], expected[-1, -1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("density", "rows", "message"),
     [

@@ -60,6 +60,7 @@ def by_hand(case, train=TRAIN, **options):
     return bp.fit(bp.Gaussian(covariance=case, parameter_prior=PRIOR), train, "y", seed=1, **options)
 
 
+@pytest.mark.slow
 @every_case
 def test_the_predictive_is_the_textbook_t_with_missing_cells_integrated_out(case):
     expected = [[textbook_log_density(case, TRAIN, k, row) for k in range(3)] for row in QUERY.values[:, :3]]
@@ -123,6 +124,7 @@ def test_typicality_is_uniform_on_simulated_rows(case, estimate):
     assert stats.kstest(posterior.typicality(rows)[:, 2], "uniform").statistic < 1.95 * np.sqrt(2 / 1000)
 
 
+@pytest.mark.slow
 @every_case
 @pytest.mark.parametrize("estimate", ["posterior", "mle", "unbiased"])
 def test_leave_one_out_equals_refitting(case, estimate):

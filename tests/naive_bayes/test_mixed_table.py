@@ -65,6 +65,7 @@ def test_leave_one_out_equals_refitting_under_the_same_prior(estimate):
         np.testing.assert_allclose(found[at], refit.log_density(rows.values[[at]])[0], rtol=1e-9)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(cut=st.integers(2, 59), seed=st.integers(0, 100))
 def test_an_update_equals_one_fit_though_it_brings_labels_levels_and_other_kinds(cut, seed):

@@ -106,6 +106,7 @@ def test_simulated_rows_follow_the_density(oracle, family):
             assert stats.chisquare(seen, 40_000 * np.exp(scores[:, label])).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_missing_parent_of_thousands_does_not_underflow():
     rng = np.random.default_rng(0)
     y, top = np.arange(60) % 2, np.arange(60) % 3

@@ -54,6 +54,7 @@ def test_zeros_and_ones_are_levels_whatever_their_type():
         np.testing.assert_allclose(bp.fit(bp.AODE(), rows, y).predict(rows).log_density, expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from([None, 3]), st.sampled_from([(1e6, 0), (1e-6, 0), (1, 1e9), (0.1, 3)]))
 def test_units_change_nothing_even_midway_between_training_values(seed, bins, units):
     rng = np.random.default_rng(seed)

@@ -27,6 +27,7 @@ def collider():
     return pd.DataFrame({"a": a, "b": b, "c": c, "d": noisy(rng, c), "noise": noise, "y": y})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_tan_is_the_maximum_spanning_tree_of_conditional_mutual_information(oracle, seed):
     rows = oracle.random(seed, 7).sample(300, seed)
@@ -86,6 +87,7 @@ def test_a_given_edge_that_wastes_its_child_is_warned_of(collider):
         bp.fit(bp.BayesNet(edges=[("y", "c"), ("y", "d"), ("c", "d")]), holes, "y")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.TAN(), bp.SPODE(parent="k"), bp.AODE(), bp.BayesNet()], ids=repr)
 def test_constant_and_empty_columns_have_no_influence(collider, density):
     rows = collider.iloc[:200]
@@ -127,6 +129,7 @@ def test_a_target_without_edges_is_warned_of(collider):
         bp.fit(bp.BayesNet(edges=[("a", "b")]), collider, "y")
 
 
+@pytest.mark.slow
 def test_sizes_past_the_limits_are_refused_by_name():
     rows = pd.DataFrame(np.random.default_rng(0).random((30, 502)) < 0.5).rename(columns=lambda at: f"x{at}")
     with pytest.raises(bp.InputError, match=r"for 'x0' given 'x1', 'x2'.*GiB"):

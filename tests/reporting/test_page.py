@@ -124,6 +124,7 @@ def test_what_a_family_cannot_do_is_left_out(loans, written):
     assert "Confusion" in page.tables
 
 
+@pytest.mark.slow
 def test_warnings_reach_the_top(loans, written):
     fit = bp.fit(bp.NaiveBayes(), loans(200, 0), "state", estimate="mle", progress=False)
     rows = loans(100, 1)

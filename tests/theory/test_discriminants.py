@@ -51,6 +51,7 @@ def test_binary_levels_are_in_the_units_of_the_data():
     assert found["term"].values.tolist() == ["flag", "[vote = y]", "size", "sign", "same"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [

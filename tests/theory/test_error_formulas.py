@@ -146,6 +146,7 @@ def test_each_draw_has_its_own_parameters_and_class_shares(table, request):
     assert exact.values == pytest.approx(bp.bayes_error(fit).sel(draw=exact["draw"]).values)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10_000), st.integers(1, 5), st.sampled_from(["full", "shared", "diagonal", "discrete"]))
 def test_the_error_is_below_chernoff_and_that_below_bhattacharyya(seed, width, kind):
     rng = np.random.default_rng(seed)

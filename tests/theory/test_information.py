@@ -35,6 +35,7 @@ def test_categories_match_enumeration_with_a_loss_that_depends_on_the_row(survey
         assert value == pytest.approx(saving(joint, table) - 0.25 * (name == "q3"), abs=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("correlation", "seen", "unit"), [(0, 0.3, 1), (0.8, -1, 1e-6), (0.99999, 1, 1), (0.9, 300, 1e6)]
 )
