@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Annotated, Self
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, special
 
 from ...numerics import blocks, log_of
 from ...storage import Saved
@@ -122,6 +122,8 @@ class Pool:
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> np.ndarray:
         """(draw, coefficient): normal draws, each moved to the nearest point where no weight is negative."""
+        from scipy import optimize  # It is slow to import, and loading any fit imports every family.
+
         n_members = len(self.weights)
         covariance = np.linalg.inv(self.precision)
         drawn = self.coefficients + rng.standard_normal((n_draws, len(covariance))) @ np.linalg.cholesky(covariance).T
