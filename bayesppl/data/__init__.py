@@ -1,13 +1,19 @@
-"""From frames to typed rows: columns, labels and splits."""
+"""From frames to typed rows: columns, labels, groups, weights and splits."""
 
 from .columns import FEW_NUMBERS, ROUNDING, Column, Unusable, are_numbers, numeric_cells, unusable_columns, varies
+from .copies import copy_sets, count_copies
+from .design import Design, UnlabelledRows, per_row, rows_that_count, subject_and_label, subject_codes
+from .doubts import Copies, Doubt, SavedDoubt, copies_among, doubts_about
 from .frames import as_frame, by_position, find_column, has_index, missing_patterns
 from .labels import (
     aligned,
     as_coordinate,
     distinct_labels,
+    hash_values,
     in_order,
+    is_prior_by_row,
     label_codes,
+    ordered_labels,
     over_labels,
     over_rows,
     plain,
@@ -18,4 +24,11 @@ from .labels import (
 )
 from .layout import Layout, Rows
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
-from .splits import Split, SplitPlan, splits_of, stratified
+from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified
+from .subjects import (
+    correlation_of_scores,
+    independent_label_counts,
+    intraclass_correlation,
+    share_of_known_subjects,
+    with_correlation,
+)

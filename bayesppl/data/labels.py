@@ -32,6 +32,11 @@ def text_of(value: Any) -> str:
     return text.capitalize() if text.casefold() in ("true", "false") else text
 
 
+def hash_values(values: Iterable[Any]) -> np.ndarray:
+    """A hash of each value's spelling."""
+    return pd.util.hash_array(np.array([text_of(value) for value in values], dtype=object))
+
+
 def in_order(values: Iterable[Any]) -> tuple[Any, ...]:
     """Distinct values, sorted, numbers before text. Of several spellings of one value, the plainest stands for all."""
     spellings = sorted(
@@ -74,12 +79,28 @@ def distinct_labels(target: pd.Series) -> tuple[tuple[Any, ...], np.ndarray]:
     return labels, positions_of(seen, labels)[codes]
 
 
+def ordered_labels(order: Any, seen: Sequence[Any]) -> tuple[Any, ...]:
+    """The argument `labels`, with each label that the rows have in the rows' own type."""
+    if not pd.api.types.is_list_like(order, allow_sets=False) or not 2 <= len(order := list(order)) <= MOST_LABELS:
+        raise InputError(
+            f"labels is {order!r}; it must list at least two labels in order, and {MOST_LABELS:,} at most."
+        )
+    if len(in_order(order)) < len(order):
+        raise InputError(f"labels names a label twice: {listed(order, 20)}.")
+    if unlisted := [label for label, at in zip(seen, positions_of(seen, order), strict=True) if at < 0]:
+        raise InputError(f"The target holds {listed(unlisted)}, which labels does not list: {listed(order, 20)}.")
+    return tuple(
+        plain(label) if at < 0 else seen[at] for label, at in zip(order, positions_of(order, seen), strict=True)
+    )
+
+
 def _factorize(target: pd.Series, what: str) -> tuple[np.ndarray, pd.Index]:
     codes, seen = pd.factorize(target)
     if len(codes) and codes.min() < 0:
         raise InputError(
             f"{what} is missing in {(codes < 0).sum():,} of {len(codes):,} rows, first at row "
-            f"{listed(target.index[codes < 0][:1])}. Label those rows or leave them out."
+            f"{listed(target.index[codes < 0][:1])}. Label those rows, or leave them out with "
+            f"{spelled('unlabelled="drop"', '--unlabelled drop')}."
         )
     return codes, seen
 
@@ -137,6 +158,8 @@ def prior_vector(class_prior: Any, labels: Sequence[Any]) -> np.ndarray:
         class_prior = class_prior.value
     if isinstance(class_prior, xr.DataArray) and class_prior.ndim == 1:
         class_prior = class_prior.to_series()
+    if is_prior_by_row(class_prior):
+        raise InputError("class_prior is a table. A prior for each row goes to predict; here, give {label: share}.")
     if not isinstance(class_prior, Mapping | pd.Series):
         raise InputError(f"class_prior must map each label to its share, as in {{{labels[0]!r}: 0.9, ...}}.")
     given = dict(class_prior.items())
@@ -156,6 +179,11 @@ def prior_vector(class_prior: Any, labels: Sequence[Any]) -> np.ndarray:
     if abs(shares.sum() - 1) > 1e-6:
         raise InputError(f"class_prior sums to {shares.sum():.7g}, not 1. Divide each share by the sum.")
     return shares / shares.sum()
+
+
+def is_prior_by_row(class_prior: Any) -> bool:
+    """A frame, or a DataArray over (row, label)."""
+    return hasattr(class_prior, "columns") or (isinstance(class_prior, xr.DataArray) and class_prior.ndim == 2)
 
 
 def over_labels(values: np.ndarray, labels: Sequence[Any], name: str) -> xr.DataArray:

@@ -1,6 +1,7 @@
 """The shape of a problem (its columns and labels), and labelled rows encoded to that shape."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..errors import InputError
 from ..storage import Saved, State, from_state, state_of
 from ..wording import listed
 from .columns import Column, numeric_cells
+from .design import Design
 from .frames import find_column
 from .labels import as_coordinate, distinct_labels, in_order, label_codes, positions_of
 
@@ -84,7 +86,9 @@ class Layout:
         columns = tuple(mine.union(theirs) for mine, theirs in zip(self.columns, other.columns, strict=True))
         same_type = {type(label) for label in new} <= {type(label) for label in self.labels}
         dtype = self.label_dtype if same_type else "object"
-        return replace(self, columns=columns, labels=in_order([*self.labels, *new]), label_dtype=dtype)
+        # Labels that the user put in another order keep it.
+        labels = in_order([*self.labels, *new]) if in_order(self.labels) == self.labels else (*self.labels, *new)
+        return replace(self, columns=columns, labels=labels, label_dtype=dtype)
 
     def label_positions(self, wider: Self) -> np.ndarray:
         """Where each label stands in a wider layout."""
@@ -109,23 +113,42 @@ class Rows:
     values: np.ndarray
     #: Each row's position in `layout.labels`.
     y: np.ndarray
+    design: Design = field(default_factory=Design)
 
     def __len__(self) -> int:
         return len(self.y)
 
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """The power on each row's likelihood, from its frequency and its subject. None if it is 1 for all."""
+        return self.design.evidence(self.y)
+
     @property
     def label_counts(self) -> np.ndarray:
-        return np.bincount(self.y, minlength=self.layout.n_labels)
+        """The sum of each label's `weights`."""
+        return np.bincount(self.y, self.weights, self.layout.n_labels)
+
+    @property
+    def times_seen(self) -> np.ndarray:
+        """The rows of each label, counted by their frequencies."""
+        counts = np.bincount(self.y, self.design.frequencies, self.layout.n_labels)
+        return counts if (counts % 1).any() else counts.astype(np.int64)
 
     def take(self, positions: np.ndarray | slice) -> Self:
-        return replace(self, values=self.values[positions], y=self.y[positions])
+        return replace(self, values=self.values[positions], y=self.y[positions], design=self.design.take(positions))
 
     def followed_by(self, later: Self) -> Self:
-        """These rows and then `later`, whose layout is at least as wide."""
+        """These rows and then `later`, whose layout is at least as wide. Both have groups, or neither has."""
         values = np.array(self.values)
         for at, column in enumerate(self.layout.columns):
             if column.categorical:
                 present = ~np.isnan(values[:, at])
                 values[present, at] = self.layout.level_positions(later.layout, at)[values[present, at].astype(int)]
-        y = self.layout.label_positions(later.layout)[self.y]
-        return replace(later, values=np.concatenate([values, later.values]), y=np.concatenate([y, later.y]))
+        y, first, second = self.layout.label_positions(later.layout)[self.y], self.design, later.design
+        unweighted = first.frequencies is None and second.frequencies is None
+        design = Design(
+            None if first.groups is None or second.groups is None else np.concatenate([first.groups, second.groups]),
+            None if unweighted else np.concatenate([first.seen(len(self)), second.seen(len(later))]),
+        )
+        values, y = np.concatenate([values, later.values]), np.concatenate([y, later.y])
+        return replace(later, values=values, y=y, design=design)

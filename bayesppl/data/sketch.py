@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..numerics import kernel, map_blocks
-from .labels import text_of
+from .labels import hash_values
 from .layout import Rows
 
 #: Saved files hold this many hashes, which count distinct rows to within about 1 / √2048, or 2%.
@@ -15,23 +15,22 @@ _KEPT_HASHES = 2048
 #: One block's hashes stay in the cache.
 _BLOCK_ROWS = 65536
 #: A few repeated records are ordinary, and move no figure much.
-_NEGLIGIBLE = 0.02
+NEGLIGIBLE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class RowSketch:
     smallest: np.ndarray
+    #: The sum of all the hashes, which only the same table has, in any order. Files of format 1 lack it.
+    total: int | None = None
 
     @classmethod
-    def of(cls, hashes: np.ndarray) -> Self:
-        if len(hashes) > 16 * _KEPT_HASHES:  # Hashes are uniform, so a cut spares sorting them all.
-            low = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 4 * _KEPT_HASHES)])
-            if len(low) >= _KEPT_HASHES:
-                return cls(low[:_KEPT_HASHES])
-        return cls(np.sort(pd.unique(hashes))[:_KEPT_HASHES])
+    def of(cls, hashes: np.ndarray, frequencies: np.ndarray | None = None) -> Self:
+        return cls(_smallest(hashes), _total(hashes, frequencies))
 
     def merged(self, other: Self) -> Self:
-        return self.of(np.concatenate([self.smallest, other.smallest]))
+        total = None if self.total is None or other.total is None else (self.total + other.total) % 2**64
+        return type(self)(_smallest(np.concatenate([self.smallest, other.smallest])), total)
 
     def share_seen(self, hashes: np.ndarray) -> float:
         """The share of these rows that were sketched: exact for a small table, else from a sample. NaN if unknown."""
@@ -40,10 +39,23 @@ class RowSketch:
         return float(np.isin(hashes, self.smallest).mean()) if len(hashes) else np.nan
 
 
+def _smallest(hashes: np.ndarray) -> np.ndarray:
+    if len(hashes) > 16 * _KEPT_HASHES:  # Hashes are uniform, so a cut spares sorting them all.
+        low = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 4 * _KEPT_HASHES)])
+        if len(low) >= _KEPT_HASHES:
+            return low[:_KEPT_HASHES]
+    return np.sort(pd.unique(hashes))[:_KEPT_HASHES]
+
+
+def _total(hashes: np.ndarray, frequencies: np.ndarray | None) -> int:
+    return int((hashes if frequencies is None else hashes * np.ceil(frequencies).astype(np.uint64)).sum())
+
+
 def hash_rows(rows: Rows) -> np.ndarray:
     """Hashes of labelled rows that do not change when labels or levels are added."""
-    hashes = _hash_values(rows.layout.labels)[rows.y]
-    levels = [None if column.levels is None else _hash_values(column.levels) for column in rows.layout.columns]
+    hashes = hash_values(rows.layout.labels)[rows.y]
+    # The last hash is that of a missing cell.
+    levels = [None if column.levels is None else hash_values([*column.levels, ""]) for column in rows.layout.columns]
 
     def mix(block: slice) -> None:
         for cells, level_hashes in zip(rows.values[block].T, levels, strict=True):
@@ -62,11 +74,6 @@ def hash_rows(rows: Rows) -> np.ndarray:
 def hash_scores(log_density: np.ndarray) -> np.ndarray:
     """Hashes of rows known only by their (row, label) log densities."""
     return pd.util.hash_pandas_object(pd.DataFrame(log_density.round(7) + 0.0), index=False).to_numpy()
-
-
-def _hash_values(values: tuple[object, ...]) -> np.ndarray:
-    """One hash per value, and a last one for a missing cell."""
-    return pd.util.hash_array(np.array([*map(text_of, values), ""], dtype=object))
 
 
 @kernel
@@ -90,19 +97,22 @@ class Overlap:
     sampled: bool
 
     @classmethod
-    def of(cls, kind: str, sketch: RowSketch, n_sketched: int, hashes: np.ndarray) -> Self:
+    def of(
+        cls, kind: str, sketch: RowSketch, n_sketched: float, hashes: np.ndarray, frequencies: np.ndarray | None = None
+    ) -> Self:
+        """`n_sketched` leaves out copies, which say nothing about how often rows are equal by chance."""
         sampled = len(sketch.smallest) == _KEPT_HASHES
         covered = float(sketch.smallest[-1]) / 2**64 if sampled else 1.0
-        repeats = 1 - len(sketch.smallest) / covered / n_sketched
+        repeats = max(0.0, 1 - len(sketch.smallest) / covered / n_sketched)
         if sampled and repeats < 3 / np.sqrt(_KEPT_HASHES):  # Within the error of counting distinct rows from a sketch.
             repeats = 0.0
         # A new row matches about as often as an old row matches another (Good–Turing): at most twice the repeats.
         by_chance = min(1.0, 2 * repeats)
         share = sketch.share_seen(hashes)
         noise = 3 * np.sqrt(by_chance * (1 - by_chance) * (1 / max(covered * len(hashes), 1) + 2 / n_sketched))
-        # Where every row repeats by chance, the same rows still give themselves away by their number.
-        same_table = share == 1 and len(hashes) == n_sketched
-        return cls(kind, share, by_chance, bool(same_table or share > by_chance + noise + _NEGLIGIBLE), sampled)
+        # Where every row repeats by chance, the same rows still give themselves away by their counts.
+        same_table = share == 1 and sketch.total == _total(hashes, frequencies)
+        return cls(kind, share, by_chance, bool(same_table or share > by_chance + noise + NEGLIGIBLE), sampled)
 
     @property
     def ruled_out(self) -> bool:

@@ -2,13 +2,19 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, require_count
+from .copies import copy_sets, row_patterns
+from .design import Design, subject_and_label
+from .layout import Rows
+
+#: A budget of time and memory: the entries that weighted rows are expanded to, so that some can be held out.
+_MOST_PIECES = 200_000
 
 #: The positions of the training rows and of the test rows.
 type Split = tuple[np.ndarray, np.ndarray]
@@ -36,20 +42,73 @@ class SplitPlan(NamedTuple):
     one_row_each: bool = False
 
 
-def stratified(y: np.ndarray, n_folds: int, groups: np.ndarray | None, seed: int) -> Partition:
-    """Shuffled folds with nearly equal label shares, keeping each group whole."""
-    fold_of = np.empty(len(y), dtype=np.int64)
-    if groups is None:
-        # Dealing the rows out, label by label, also serves labels with fewer rows than there are folds.
-        order = np.random.default_rng(seed).permutation(len(y))
-        fold_of[order[np.argsort(y[order], kind="stable")]] = np.arange(len(y)) % n_folds
-        return Partition(fold_of)
-    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+def separate_rows(rows: Rows, most: int = _MOST_PIECES) -> tuple[np.ndarray, Design]:
+    """Decide which rows may be held out from which. Returns positions in `rows`, and those entries' design.
 
-    splitter = StratifiedGroupKFold if np.unique_counts(y).counts.min() >= n_folds else GroupKFold
-    for at, (_, test) in enumerate(splitter(n_folds, shuffle=True, random_state=seed % 2**32).split(y, y, groups)):
-        fold_of[test] = at
-    return Partition(np.unique_inverse(fold_of).inverse_indices)  # A fold may have come out empty.
+    The design's `units` join a subject's rows, and a record's copies. Any other row with a frequency of 2 or more
+    stands for separate observations, so it is listed once for each, or in fewer, heavier pieces past `most` entries.
+    """
+    design, sets = rows.design, copy_sets(rows)
+    if design.subjects is not None:
+        return np.arange(len(rows)), replace(design, units=_linked(design.subjects, sets))
+    copied = np.zeros(len(rows), dtype=bool) if sets is None else sets >= 0
+    positions, frequencies = np.arange(len(rows)), design.frequencies
+    if frequencies is not None:
+        room = min(1.0, most / frequencies[~copied].sum().clip(min=1))
+        pieces = np.where(copied, 1, np.maximum(frequencies * room, 1)).astype(np.int64)
+        positions, frequencies = positions.repeat(pieces), (frequencies / pieces).repeat(pieces)
+    units = None
+    if sets is not None:
+        units = pd.factorize(np.where(copied[positions], sets[positions], -1 - np.arange(len(positions))))[0]
+    whole_rows = frequencies is None or (frequencies == 1).all()
+    return positions, Design(None, None if whole_rows else frequencies, units=units)
+
+
+def _linked(subjects: np.ndarray, sets: np.ndarray | None) -> np.ndarray:
+    """The subjects, with those that share a copied record as one."""
+    if sets is None:
+        return subjects
+    from scipy.sparse import coo_array, csgraph
+
+    copied, n_subjects = sets >= 0, subjects.max() + 1
+    size = n_subjects + sets.max() + 1
+    links = coo_array((np.ones(copied.sum()), (subjects[copied], n_subjects + sets[copied])), (size, size))
+    return pd.factorize(csgraph.connected_components(links, directed=False)[1][subjects])[0]
+
+
+def separated(rows: Rows, most: int = _MOST_PIECES) -> Rows:
+    """The entries of `separate_rows`, with a unit's equal rows as one. A weighted table gives what its expansion does.
+
+    Rows that already have their units, as a part of separated rows does, stay as they are.
+    """
+    if rows.design.units is not None:
+        return rows
+    positions, design = separate_rows(rows, most)
+    if design.plain and len(positions) == len(rows):
+        return replace(rows, design=design)
+    rows = replace(rows.take(positions), design=design)
+    if design.units is None:
+        return rows
+    owner = design.units if design.subjects is None else design.subjects
+    entry = subject_and_label(owner, row_patterns(rows))
+    merged = rows.take(np.unique(entry, return_index=True)[1])
+    return replace(merged, design=replace(merged.design, frequencies=np.bincount(entry, design.seen(len(rows)))))
+
+
+def stratified(y: np.ndarray, n_folds: int, units: np.ndarray | None, seed: int) -> Partition:
+    """Shuffled folds with nearly equal label shares, keeping each unit whole.
+
+    Units are dealt out label by label, which also serves a label with fewer of them than there are folds. A unit of
+    several labels goes with its rarest. So a table with copies gets the folds that it would get without them.
+    """
+    unit, stratum = np.arange(len(y)), y
+    if units is not None:
+        unit, rarest_last = pd.factorize(units)[0], np.lexsort([y, -np.bincount(y)[y]])
+        stratum = np.empty(unit.max() + 1, dtype=np.int64)
+        stratum[unit[rarest_last]] = y[rarest_last]
+    order, fold_of = np.random.default_rng(seed).permutation(len(stratum)), np.empty(len(stratum), dtype=np.int64)
+    fold_of[order[np.argsort(stratum[order], kind="stable")]] = np.arange(len(stratum)) % n_folds
+    return Partition(fold_of[unit])
 
 
 def splits_of(folds: Any, frame: pd.DataFrame, y: np.ndarray, groups: np.ndarray | None, seed: int) -> SplitPlan:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ..data import RowSketch, hash_scores
 from ..errors import InputError
-from ..prediction import BARE_PROBABILITIES, LIKELIHOODS, Scores
+from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, Scores
 from ..storage import State
-from ..wording import listed
+from ..wording import listed, spelled
 from .loss import LabelLosses, Loss
 
 
@@ -112,6 +112,14 @@ class Calibration:
                 "class_prior was given either in calibration or now, but not both, so the scores are on different "
                 "scales. Call Prediction.from_proba the same way each time."
             )
+        if scores.fingerprint != self.fingerprint and JOINED in (
+            scores.fingerprint.removeprefix(self.fingerprint),
+            self.fingerprint.removeprefix(scores.fingerprint),
+        ):
+            raise InputError(
+                f"The rows were joined with {spelled('per=', '--per')} either in calibration or now, but not both, so "
+                "the scores are on different scales. Calibrate on held-out rows, joined as these are."
+            )
         if scores.fingerprint != self.fingerprint:
             raise InputError(
                 "This rule was calibrated for another fit, so its promise does not hold for these predictions. "
@@ -130,11 +138,14 @@ class Calibration:
             "rows": self.n_rows,
             "figures": {name: _json_number(figure) for name, figure in self.figures.items()},
             "row_hashes": self.sketch.smallest.astype(">u8").tobytes().hex(),
+            "row_total": self.sketch.total,
         }
 
     @classmethod
     def restored(cls, saved: State) -> Self:
-        sketch = RowSketch(np.frombuffer(bytes.fromhex(saved["row_hashes"]), ">u8").astype(np.uint64))
+        sketch = RowSketch(
+            np.frombuffer(bytes.fromhex(saved["row_hashes"]), ">u8").astype(np.uint64), saved["row_total"]
+        )
         figures = {name: np.array(figure, dtype=float).tolist() for name, figure in saved["figures"].items()}
         return cls(saved["source"], saved["fit"], tuple(saved["labels"]), saved["rows"], sketch, figures)
 

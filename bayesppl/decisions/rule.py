@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from ..data import Design
 from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify
 from ..prediction import Prediction, Scores, scores_of
@@ -76,7 +77,7 @@ class Rule(Result):
         if own.needs:
             self._calibrated().require_own(scores)
         losses = LabelLosses(own.loss, scores.labels)
-        table, notices = losses.table(scores.by_row(data), scores.index), self._doubts(scores)
+        table, notices = losses.table(scores.by_row(data, losses.columns), scores.index), self._doubts(scores)
         notify(*notices)
         choice = Choice(prediction, losses.actions, table, self._choose, notices)
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
@@ -115,7 +116,11 @@ class Rule(Result):
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
         rows = CalibrationRows.held_out(scores, y, data)
         figures = self._figures(rows)
-        if needs.truth and scores.source and (trained_on := scores.source.share_trained_on(rows.y)):
+        if (
+            needs.truth
+            and scores.source
+            and (trained_on := scores.source.share_trained_on(np.arange(len(rows.y)), rows.y, Design()))
+        ):
             figures["share_trained_on"] = trained_on
             notify(CalibratedOnTrainingRows(trained_on))
         return self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))

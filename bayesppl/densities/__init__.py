@@ -5,6 +5,7 @@ from .capabilities import (
     DiscreteForm,
     GaussianForm,
     HasModel,
+    JoinsRows,
     ModelsLabel,
     RanksTypicality,
     Saveable,
@@ -28,6 +29,7 @@ from .families import (
     display_name,
     family,
     learned_posterior,
+    picks_its_columns,
     posterior_from,
     require_supported,
     restored_density,
@@ -38,3 +40,4 @@ from .families import (
     supplying,
     typed_columns,
 )
+from .gaps import Gaps

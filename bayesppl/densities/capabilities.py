@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 import numpy as np
 import xarray as xr
 
-from ..data import Rows
+from ..data import Rows, correlation_of_scores
 from ..errors import UnsupportedError
 from ..storage import State
 from .base import Posterior, Statistics
@@ -92,7 +92,23 @@ class LeavesOneOut(Protocol):
     tuned_on_labels: bool = False
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
-        """For the training rows, log p(x | label, D without that row) as (row, label), under the same prior."""
+        """For the training rows, log p(x | label, D without that row) as (row, label), under the same prior.
+
+        The rows have no groups, weights or copies.
+        """
+
+
+@runtime_checkable
+class JoinsRows(Protocol):
+    """For `predict(per=...)`."""
+
+    def score_correlation(self, rows: Rows) -> float:
+        """How alike the log likelihood ratios of a new subject's rows are, given the grouped training rows.
+
+        Those rows' own scores will do, unless the density can learn a subject by heart.
+        """
+        assert isinstance(self, Posterior)
+        return correlation_of_scores(self.log_density(rows.values), rows.y, rows.design)
 
 
 @runtime_checkable
@@ -132,6 +148,7 @@ _WITHOUT: dict[type, str] = {
     SimulatesPrior: "has no prior predictive. Declare the model with @bp.density.",
     RanksTypicality: "cannot say how typical a row is. Use a family such as bp.Gaussian.",
     LeavesOneOut: "has no closed-form leave-one-out. Use folds.",
+    JoinsRows: "cannot join the rows of a subject. bp.Gaussian and bp.Auto can.",
     GaussianForm: "is not Gaussian. bp.Gaussian and bp.known with normal distributions are.",
     DiscreteForm: "is not of independent discrete features. bp.NaiveBayes on categorical columns is.",
     Saveable: "cannot be saved. Fit it again where you need it.",
@@ -157,7 +174,7 @@ def replicate(posterior: Posterior, rows: Rows, rng: np.random.Generator, draw: 
 
 def left_out_scores(posterior: Posterior, rows: Rows) -> np.ndarray:
     """`leave_one_out`, where that is as honest as fitting again without each row."""
-    if not isinstance(posterior, LeavesOneOut) or posterior.tuned_on_labels:
+    if not isinstance(posterior, LeavesOneOut) or posterior.tuned_on_labels or not rows.design.plain:
         raise lacks(LeavesOneOut)
     return posterior.leave_one_out(rows)
 

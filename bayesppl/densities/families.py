@@ -39,6 +39,10 @@ def require_supported(density: Density, estimate: str, sampler: str) -> None:
         raise UnsupportedError(f'{density!r} is no single PyMC model, so NUTS cannot sample it. Use sampler="auto".')
 
 
+def picks_its_columns(density: Density) -> bool:
+    return not density._screens_columns
+
+
 def screened_out(density: Density, frame: pd.DataFrame) -> dict[str, Unusable]:
     return unusable_columns(frame) if density._screens_columns else {}
 

@@ -26,7 +26,18 @@ from ..data import (
 from ..decisions import CalibrationNeeds, Rule, checked_rule, describe, losses_for
 from ..densities import Density, ModelsLabel, Options, left_out_scores, screened_out
 from ..errors import InputError, UnsupportedError, require_choice, require_share
-from ..fitting import Fit, FitRecord, checked_options, diagnosed_fit, labelled_frame, layout_of, record_of, train
+from ..fitting import (
+    Fit,
+    FitRecord,
+    TableSettings,
+    candidate_columns,
+    checked_options,
+    diagnosed_fit,
+    labelled_frame,
+    layout_of,
+    record_of,
+    train,
+)
 from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
 from ..numerics import log_of
 from ..prediction import LabelShares, Prediction
@@ -151,7 +162,13 @@ class Experiment:
             if name == target:
                 raise InputError(f"groups is the target {target!r}, so no fold would know its test rows' label.")
             groups, candidates = frame[name], frame.drop(columns=name) if features is None else frame
-        layout = layout_of(density, candidates, target, features, labels)
+        layout = layout_of(
+            density,
+            candidates,
+            target,
+            candidate_columns(density, candidates, target, features, TableSettings())[0],
+            labels,
+        )
         layout.encode(frame, training=True)  # Refuse a bad cell now, not after several slow fits.
         return cls(
             density,
@@ -167,7 +184,9 @@ class Experiment:
 
     def rows(self, positions: np.ndarray) -> Rows:
         part = self.frame.iloc[positions]
-        layout = layout_of(self.density, part, self.target, self.features, self.labels)
+        layout = layout_of(
+            self.density, part, self.target, [find_column(part.columns, name) for name in self.features], self.labels
+        )
         return Rows(layout, layout.encode(part, training=True), self.y[positions])
 
     def fit(self, rows: Rows) -> Fit:

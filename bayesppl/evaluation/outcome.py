@@ -11,7 +11,6 @@ import pandas as pd
 from ..data import positions_of
 from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
-from ..numerics import log_of
 from ..prediction import scores_of
 from ..results import Estimate
 from .intervals import StratifiedSample
@@ -78,7 +77,7 @@ class Outcome:
             positions=np.arange(len(y)) if positions is None else positions,
             y=y,
             log_density=scores.log_density,
-            log_prior=log_of(scores.shares.mean)[None],
+            log_prior=scores.shares.log_prior,
             proba=scores.proba,
             codes=taken.codes,
             reasons=taken.reasons,

@@ -8,20 +8,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import Rows, as_coordinate, as_frame, has_index, over_labels, over_rows
-from ..densities import Density, HasModel, Simulates, require
+from ..data import Rows, as_coordinate, as_frame, by_position, has_index, over_labels, over_rows
+from ..densities import Density, HasModel
 from ..errors import InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
-from ..prediction import Prediction
+from ..prediction import Prediction, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .inference_data import posterior_tree, tree_with_rows
+from .joining import JoinedRows
 from .prevalence import estimate_shares
-from .record import FitRecord, extend
+from .record import FitRecord
 from .saved_file import read_fit, write_fit
 from .scoring import ScoredRows, checked_log_density, weights_of_evidence
-from .simulation import FitSimulation
+from .simulation import FitSimulation, simulated
+from .updating import extend
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -44,7 +46,7 @@ class Fit(Result):
 
     @property
     def labels(self) -> tuple[Any, ...]:
-        """The labels, sorted, in the type that they came in."""
+        """The labels, in the type that they came in. They are sorted, unless `fit` was given their order."""
         return self._record.layout.labels
 
     @property
@@ -88,7 +90,7 @@ class Fit(Result):
         """Whether the sampling can be trusted: `ok`, `problems` and `summary`."""
         return Diagnostics(self._record)
 
-    def predict(self, data: Any, *, class_prior: Any = None) -> Prediction:
+    def predict(self, data: Any, *, class_prior: Any = None, per: Any = None) -> Prediction:
         """Give each row's posterior-predictive probability of each label.
 
         Parameters
@@ -96,18 +98,24 @@ class Fit(Result):
         data : pandas or Polars DataFrame, dict or array
             It needs the fit's features and covariates, and may have other columns. An array holds just those, in order.
             A missing cell is integrated out. So is a level that training did not have, with a warning.
-        class_prior : mapping, optional
-            `{label: share}`, in place of the fit's own shares.
+        class_prior : mapping or DataFrame, optional
+            `{label: share}`, in place of the fit's own shares. A frame gives each row a prior of its own, such as its
+            site's prevalence, in one column per label. It is matched by index.
+        per : str or array, optional
+            Give one answer for each value, such as a patient, from all of its rows. It takes those rows to have one
+            label, and allows for how alike they are, which a fit with `groups` has learned.
 
         Returns
         -------
         Prediction
-            Over (row, label), under the index of `data`.
+            Over (row, label), under the index of `data`. With `per`, under its values in order of first appearance.
 
         Raises
         ------
         InputError
             If a column is absent, a cell is invalid, or the density cannot integrate out a missing one.
+        UnsupportedError
+            If `per` is given, and the fit has no groups or its family cannot join rows.
 
         Examples
         --------
@@ -116,16 +124,28 @@ class Fit(Result):
         array([[0.25, 0.75],
                [0.5 , 0.5 ]])
         """
-        layout = self._record.layout
-        shares = self._record.shares_under(class_prior)
-        frame = self._record.frame_of(data)
+        record, frame, subjects = self._record, self._record.frame_of(data), None
         with noting() as notices:
-            values = layout.encode(frame)
-            log_density = checked_log_density(self._record, values, frame.index)
-        source = ScoredRows(self._record, values, frame)
-        return Prediction(frame.index, self.labels, log_density, shares, source, has_index(data), notices=notices)
+            values = record.layout.encode(frame)
+            source: ScoredRows | JoinedRows = ScoredRows(record, values, frame)
+            if per is not None:
+                source = JoinedRows.of(record, values, frame, per if has_index(data) else by_position(per, len(frame)))
+            index, log_density = frame.index, checked_log_density(record, values, frame.index)
+            if isinstance(source, JoinedRows):
+                subjects, index, log_density = source.subjects, source.subjects.index, source.log_density(log_density)
+        parts = (index, self.labels, log_density, record.shares, source, has_index(data))
+        prediction = Prediction(*parts, notices=notices, subjects=subjects)
+        return prediction if class_prior is None else prediction.with_class_prior(class_prior)
 
-    def update(self, data: Any, *, class_prior: Any = None) -> "Fit":
+    def update(
+        self,
+        data: Any,
+        *,
+        class_prior: Any = None,
+        groups: Any = None,
+        weights: Any = None,
+        unlabelled: str | None = None,
+    ) -> "Fit":
         """Learn from more rows.
 
         Parameters
@@ -134,6 +154,8 @@ class Fit(Result):
             Labelled rows. They may bring new labels and levels.
         class_prior : mapping, optional
             Fixes new label shares. It is needed if the shares were fixed and the rows bring a new label.
+        groups, weights, unlabelled : optional
+            As for `fit`. By default the fit's own columns and choice are followed. Rows may belong to known subjects.
 
         Returns
         -------
@@ -147,7 +169,7 @@ class Fit(Result):
         UnsupportedError
             If the parameters were given and not learned.
         """
-        return diagnosed_fit(lambda: extend(self._record, as_frame(data), class_prior))
+        return diagnosed_fit(lambda: extend(self._record, data, class_prior, groups, weights, unlabelled))
 
     def simulate(self, n: int, *, seed: int | None = None) -> pd.DataFrame:
         """Draw labelled rows from the posterior predictive. Covariates are resampled from the training rows.
@@ -161,7 +183,7 @@ class Fit(Result):
         Returns
         -------
         DataFrame
-            The features, the covariates and the target.
+            The features, the covariates and the target. Cells are missing only where gaps are informative.
 
         Raises
         ------
@@ -174,7 +196,7 @@ class Fit(Result):
         layout, rng = self._record.layout, np.random.default_rng(seed)
         require_memory(n * (len(layout.columns) + 1), f"{n:,} simulated rows", "Simulate them in batches.")
         y = rng.choice(layout.n_labels, size=n, p=self._record.shares.mean)
-        values = require(self._record.posterior, Simulates).simulate(y, rng)
+        values = simulated(self._record, y, rng)
         return layout.decode(values, y).drop(columns=list(layout.named("context")))
 
     def explain(self, data: Any, *, class_prior: Any = None) -> xr.DataArray:
@@ -188,7 +210,8 @@ class Fit(Result):
         Returns
         -------
         DataArray (row, feature, label)
-            In nats. Positive speaks for the label. A missing cell weighs 0, and one that cannot be integrated out NaN.
+            In nats. Positive speaks for the label. A missing cell weighs 0 unless gaps are informative, and one that
+            cannot be integrated out is NaN.
 
         Raises
         ------
@@ -199,11 +222,10 @@ class Fit(Result):
         require_memory(
             len(frame) * len(self.features) * len(self.labels), "The weights", "Explain the rows in batches."
         )
-        values = self._record.layout.encode(frame)
-        prior = self._record.shares_under(class_prior).mean
-        weights = weights_of_evidence(
-            self._record, values, checked_log_density(self._record, values, frame.index), prior
-        )
+        scores = scores_of(self.predict(data, class_prior=class_prior))
+        assert isinstance(scores.source, ScoredRows)
+        prior = scores.shares.mean if scores.shares.by_row is None else scores.shares.by_row
+        weights = weights_of_evidence(self._record, scores.source.values, scores.log_density, prior)
         return over_rows(weights, frame.index, "weight_of_evidence", feature=self.features, label=self.labels)
 
     def estimate_class_prior(self, data: Any, *, prob: float = 0.9) -> Estimate:
@@ -212,7 +234,7 @@ class Fit(Result):
         Parameters
         ----------
         data : DataFrame
-            As for `predict`.
+            As for `predict`. If it has the fit's groups column, each subject counts once.
         prob : float
             The probability that the interval holds. It allows for chance and for θ, but not for a wrong model.
 
@@ -227,9 +249,10 @@ class Fit(Result):
             If no label could have produced any of the rows.
         """
         require_share("prob", prob)
-        frame = self._record.frame_of(data)
-        values = self._record.layout.encode(frame)
-        figures = estimate_shares(self._record, values, checked_log_density(self._record, values, frame.index), prob)
+        scores = scores_of(self.predict(data))
+        assert isinstance(scores.source, ScoredRows)
+        design = scores.sample(None).design
+        figures = estimate_shares(self._record, scores.source.values, scores.log_density, design, prob)
         return Estimate(*(over_labels(figure, self.labels, "class_prior") for figure in figures))
 
     def to_arviz(
@@ -302,6 +325,7 @@ class Fit(Result):
             for role, held in names.items()
             if held
         ]
+        sentences += record.design_in_words()
         for name, detail in self.details.items():
             if isinstance(detail, pd.DataFrame):
                 sentences += [f"{name}:", *detail.to_string(float_format="{:.3g}".format).splitlines()]

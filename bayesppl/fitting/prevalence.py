@@ -2,36 +2,39 @@
 
 import numpy as np
 
-from ..densities import ScoresDraws, require
+from ..data import Design
 from ..errors import InputError
 from ..progress import track
 from .record import FitRecord
+from .scoring import log_density_draws
 
 #: 400 replicates leave 20 beyond each end of a 90% interval. `_MOST_STEPS` caps Newton's method.
 _REPLICATES = 400
 _MOST_STEPS = 200
 
 
-def estimate_shares(record: FitRecord, values: np.ndarray, log_density: np.ndarray, prob: float) -> np.ndarray:
+def estimate_shares(
+    record: FitRecord, values: np.ndarray, log_density: np.ndarray, design: Design, prob: float
+) -> np.ndarray:
     """The shares that best explain the rows as a mixture of the class densities, and their interval: (3, label).
 
     The interval is a weighted likelihood bootstrap. Each replicate takes one draw of θ, exponential weights on the
-    rows, and exponential pseudo-counts that stand for the Dirichlet(1) prior.
+    subjects, and exponential pseudo-counts that stand for the Dirichlet(1) prior.
     """
     if not np.isfinite(log_density).any():
         raise InputError("There is no row that any label could have produced, so the shares cannot be estimated.")
     posterior, rng = record.posterior, np.random.default_rng(record.options.seed)
     n_rows, n_labels = log_density.shape
-    best = _best_shares(log_density, np.ones(n_rows), np.ones(n_labels), np.full(n_labels, 1 / n_labels))
+    subjects, headcount = np.arange(n_rows) if design.subjects is None else design.subjects, design.headcount(n_rows)
+    best = _best_shares(log_density, headcount, np.ones(n_labels), np.full(n_labels, 1 / n_labels))
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)
     replicates = []
     for at in track(range(_REPLICATES), "Estimating the class prior", show=record.options.progress):
         scores = log_density
         if posterior.n_draws > 1:
-            scores = require(posterior, ScoresDraws).log_density_draws(values, draws[at : at + 1])[0]
-        replicates.append(
-            _best_shares(scores, rng.exponential(np.ones(n_rows)), rng.exponential(np.ones(n_labels)), best)
-        )
+            scores = log_density_draws(record, values, draws[at : at + 1])[0]
+        weight = headcount * rng.exponential(np.ones(subjects.max() + 1))[subjects]
+        replicates.append(_best_shares(scores, weight, rng.exponential(np.ones(n_labels)), best))
     lower, upper = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     return np.stack([best, np.minimum(lower, best), np.maximum(upper, best)])
 

@@ -1,7 +1,8 @@
-"""Everything that a fit consists of, and how rows create and extend it."""
+"""Everything that a fit consists of, and how rows create it."""
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Layout, Overlap, Rows, RowSketch, as_frame, hash_rows, prior_vector, require_classes
+from ..data import (
+    Doubt,
+    Layout,
+    Overlap,
+    Rows,
+    RowSketch,
+    as_frame,
+    correlation_of_scores,
+    count_copies,
+    hash_rows,
+    independent_label_counts,
+    with_correlation,
+)
 from ..densities import (
     Density,
+    Gaps,
+    JoinsRows,
     ModelsLabel,
     Options,
     Posterior,
@@ -20,24 +35,11 @@ from ..densities import (
     density_state,
     identity_of,
     learned_posterior,
-    posterior_from,
-    require,
-    statistics_of,
 )
-from ..errors import InputError, UnsupportedError
-from ..notices import Notice, notify
 from ..prediction import LabelShares
-from ..storage import Flattened
-from ..wording import listed, spelled
-
-
-@dataclass(frozen=True)
-class StillLeftOut(Notice):
-    def message(self) -> str:
-        return (
-            f"Column {listed(self.columns)} was empty in training, so it stays left out. To use it, fit again on all "
-            "rows."
-        )
+from ..storage import Flattened, state_of
+from ..wording import joined
+from .table import TableSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +47,24 @@ class FitRecord:
     density: Density
     posterior: Posterior
     options: Options
-    #: All zero where the parameters were known, not learned.
+    #: The rows of each label, counted by their frequencies. All zero where the parameters were known, not learned.
     label_counts: np.ndarray
     fixed_prior: np.ndarray | None = None
-    #: The training rows, unless the posterior has sufficient statistics.
+    #: The training rows, unless sufficient statistics stand in for them.
     rows: Rows | None = None
     sketch: RowSketch = field(default_factory=lambda: RowSketch(np.empty(0, np.uint64)))
     #: How the command line read the training file, so that later files are read alike.
     reading: dict[str, Any] = field(default_factory=dict)
     #: From the saved file, so that a rule still knows its fit after the way to compute this changes.
     saved_fingerprint: str | None = None
+    settings: TableSettings = field(default_factory=TableSettings)
+    doubts: tuple[Doubt, ...] = ()
+    #: How many of the rows are copies of others.
+    n_copies: float = 0
+    gaps: Gaps | None = None
+    #: With groups: the counts behind the class prior, and the correlation that `per=` allows for.
+    share_counts: np.ndarray | None = None
+    score_correlation: float | None = None
 
     @property
     def layout(self) -> Layout:
@@ -62,7 +72,17 @@ class FitRecord:
 
     @property
     def n_rows(self) -> int:
-        return int(self.label_counts.sum())
+        return math.ceil(self.label_counts.sum() * (1 - 1e-12))
+
+    @property
+    def n_subjects(self) -> int | None:
+        """None without groups."""
+        subjects = None if self.rows is None else self.rows.design.subjects
+        return None if subjects is None else int(subjects.max()) + 1
+
+    @property
+    def _prior_counts(self) -> np.ndarray:
+        return self.label_counts if self.share_counts is None else self.share_counts
 
     @property
     def shares(self) -> LabelShares:
@@ -70,17 +90,27 @@ class FitRecord:
             return LabelShares(self.fixed_prior, fixed=True)
         if isinstance(self.posterior, ModelsLabel) and (own := self.posterior.label_shares()) is not None:
             return LabelShares(own, self.posterior.label_share_draws if self.posterior.n_draws else None)
+        counts = self._prior_counts
         if self.options.estimate != "posterior":
-            return LabelShares(self.label_counts / self.n_rows)
-        return LabelShares((self.label_counts + 1) / (self.n_rows + self.layout.n_labels), self._share_draws)
+            return LabelShares(counts / counts.sum())
+        return LabelShares((counts + 1) / (counts + 1).sum(), self._share_draws)
 
-    def shares_under(self, class_prior: Any) -> LabelShares:
-        """For a user's argument `class_prior`, which may be None."""
-        return (
-            self.shares
-            if class_prior is None
-            else LabelShares(prior_vector(class_prior, self.layout.labels), fixed=True)
-        )
+    def design_in_words(self) -> list[str]:
+        """What the fit made of groups, weights and gaps, a sentence each."""
+        settings, sentences = self.settings, []
+        if self.rows is not None and self.n_subjects is not None:
+            whose = "" if settings.groups is None else f" in {settings.groups}"
+            worth = self.rows.label_counts.sum()
+            sentences.append(
+                f"Groups: {self.n_subjects:,}{whose}. With a correlation of {self.rows.design.correlation:.2f} within "
+                f"a group, the rows are worth {worth:,.0f} independent ones."
+            )
+        if settings.weights is not None:
+            sentences.append(f"Weights: {settings.weights}.")
+        if self.gaps is not None:
+            gappy = [self.layout.names[table.column] for table in self.gaps.tables]
+            sentences.append(f"A missing cell is evidence in: {joined(gappy, 12)}.")
+        return sentences
 
     def frame_of(self, data: Any) -> pd.DataFrame:
         """A user's new rows. An array's columns are the fit's, in order."""
@@ -89,15 +119,18 @@ class FitRecord:
     def _share_draws(self) -> np.ndarray:
         # A stream of its own, independent of the density's draws from the same seed.
         rng = np.random.default_rng([self.options.seed, 0x5A4E])
-        return rng.dirichlet(self.label_counts + 1, self.posterior.n_draws)
+        return rng.dirichlet(self._prior_counts + 1, self.posterior.n_draws)
 
     @cached_property
     def fingerprint(self) -> str:
         if self.saved_fingerprint is not None:
             return self.saved_fingerprint
         kept = None if self.rows is None else [self.rows.values, self.rows.y]
-        content = [density_state(self.density), self.layout.state(), self.options.estimate, self.fixed_prior]
-        flat = Flattened.of([*content, self.label_counts, kept, identity_of(self.posterior)])
+        content: list[Any] = [density_state(self.density), self.layout.state(), self.options.estimate, self.fixed_prior]
+        content += [self.label_counts, kept, identity_of(self.posterior)]
+        if self.rows is not None and not (self.rows.design.plain and self.gaps is None):
+            content += [state_of(self.rows.design), self.settings.informative]
+        flat = Flattened.of(content)
         digest = hashlib.sha256(json.dumps(flat.outline).encode())
         draws = [variable.values for tree in flat.trees for variable in tree["posterior"].data_vars.values()]
         for array in [*flat.arrays, *draws]:
@@ -105,45 +138,49 @@ class FitRecord:
         return digest.hexdigest()[:32]
 
 
-def train(density: Density, rows: Rows, options: Options, fixed_prior: np.ndarray | None) -> FitRecord:
-    if not isinstance(density, SummarisedDensity):
+def train(
+    density: Density,
+    rows: Rows,
+    options: Options,
+    fixed_prior: np.ndarray | None,
+    settings: TableSettings | None = None,
+    doubts: tuple[Doubt, ...] = (),
+) -> FitRecord:
+    settings, grouped = settings or TableSettings(), rows.design.groups is not None
+    # More rows change what is learned about subjects and gaps, which no statistics could follow.
+    keeps_rows = grouped or bool(settings.informative)
+    if keeps_rows or not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
-    posterior = learned_posterior(density, rows, options)
-    kept = None if isinstance(posterior, Summarised) else rows
-    return FitRecord(density, posterior, options, rows.label_counts, fixed_prior, kept, RowSketch.of(hash_rows(rows)))
+    if settings.groups not in rows.layout.named("covariate"):  # Else the density itself models the subjects.
+        rows = with_correlation(rows)
+    gaps = Gaps.learned(rows, settings.informative, options) if settings.informative else None
+    posterior, hashes = learned_posterior(density, rows, options), hash_rows(rows)
+    return FitRecord(
+        density,
+        posterior,
+        options,
+        rows.times_seen,
+        fixed_prior,
+        rows if keeps_rows or not isinstance(posterior, Summarised) else None,
+        RowSketch.of(hashes, rows.design.frequencies),
+        settings=settings,
+        doubts=doubts,
+        n_copies=count_copies(rows, hashes),
+        gaps=gaps,
+        share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if grouped else None,
+        score_correlation=_score_correlation(posterior, gaps, rows) if grouped else None,
+    )
 
 
-def extend(record: FitRecord, frame: pd.DataFrame, class_prior: Any) -> FitRecord:
-    """What `train` would give on the old rows and these together."""
-    if record.n_rows == 0:
-        raise UnsupportedError("Known parameters have nothing to learn. Use bp.fit with a family such as bp.Gaussian.")
-    if len(frame) == 0:
-        raise InputError("The table has no rows to learn from.")
-    layout, density = record.layout, record.density
-    if filled := [name for name in layout.empty if name in frame and frame[name].notna().any()]:
-        notify(StillLeftOut(columns=tuple(filled)))
-    new = layout.widened_by(frame).rows(frame)
-    wider = new.layout
-    if wider.labels != layout.labels:
-        require_classes(wider.target, wider.labels, record.n_rows + len(new), wider.label_dtype)
-    fixed_prior = record.fixed_prior if class_prior is None else prior_vector(class_prior, wider.labels)
-    if fixed_prior is not None and len(fixed_prior) != wider.n_labels:
-        added = [label for label in wider.labels if label not in layout.labels]
-        raise InputError(
-            f"The rows add the label {listed(added)}, which the fixed class prior lacks. "
-            f"{spelled('Pass class_prior to update', 'Pass --class-prior')}."
-        )
-    if record.rows is not None:
-        return replace(
-            train(density, record.rows.followed_by(new), record.options, fixed_prior), reading=record.reading
-        )
-    assert isinstance(density, SummarisedDensity)
-    merged = require(record.posterior, Summarised).statistics.widened(layout, wider).merged(statistics_of(density, new))
-    counts = new.label_counts
-    counts[layout.label_positions(wider)] += record.label_counts
-    sketch = record.sketch.merged(RowSketch.of(hash_rows(new)))
-    posterior = posterior_from(density, merged, wider, record.options)
-    return FitRecord(density, posterior, record.options, counts, fixed_prior, None, sketch, record.reading)
+def _score_correlation(posterior: Posterior, gaps: Gaps | None, rows: Rows) -> float | None:
+    """None if it cannot be learned, or would not be used."""
+    assert rows.design.subjects is not None
+    if not isinstance(posterior, JoinsRows) or np.bincount(rows.design.subjects, rows.design.frequencies).max() < 2:
+        return None
+    correlation = posterior.score_correlation(rows)
+    if gaps is not None:
+        correlation = np.fmax(correlation, correlation_of_scores(gaps.log_density(rows.values), rows.y, rows.design))
+    return float(np.nan_to_num(correlation, nan=1.0))
 
 
 def training_overlap(record: FitRecord, rows: Rows) -> Overlap | None:
@@ -151,10 +188,8 @@ def training_overlap(record: FitRecord, rows: Rows) -> Overlap | None:
         return None
     sketch = record.sketch
     context = np.array([column.role == "context" for column in record.layout.columns])
-    if context.any() and record.rows is not None:  # Judged rows are encoded without those columns.
-        sketch = RowSketch.of(hash_rows(replace(record.rows, values=np.where(context, np.nan, record.rows.values))))
-    overlap = Overlap.of("training", sketch, record.n_rows, hash_rows(rows))
-    # Two halves of one table have the same number of rows too, but seldom of each label.
-    if overlap.by_chance > 0.9 and not np.array_equal(rows.label_counts, record.label_counts):
-        return replace(overlap, reused=False)
-    return overlap
+    if context.any() and record.rows is not None and np.isnan(rows.values[:, context]).all():
+        hidden = replace(record.rows, values=np.where(context, np.nan, record.rows.values))  # As in judged rows.
+        sketch = RowSketch.of(hash_rows(hidden), hidden.design.frequencies)
+    n_originals = max(record.n_rows - record.n_copies, 1)
+    return Overlap.of("training", sketch, n_originals, hash_rows(rows), rows.design.frequencies)

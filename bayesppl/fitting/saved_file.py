@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data import Layout, Rows, RowSketch
+from ..data import Design, Layout, Rows, RowSketch, SavedDoubt
 from ..densities import (
     Density,
+    Gaps,
     Options,
     Saveable,
     declared_parts,
@@ -26,13 +27,14 @@ from ..errors import InputError
 from ..storage import FIT_FORMAT, Flattened, PathLike, from_state, replacing, state_of
 from .inference_data import posterior_tree
 from .record import FitRecord
+from .table import TableSettings
 
 #: Exact draws follow from the seed, so they are written only for ArviZ's sake, and only when they are this few.
 _MOST_EXACT_NUMBERS = 1_000_000
 
 
 def write_fit(record: FitRecord, path: PathLike) -> None:
-    posterior = record.posterior
+    posterior, rows = record.posterior, record.rows
     flat = Flattened.of(
         {
             "density": density_state(record.density),
@@ -40,7 +42,14 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
             "options": state_of(record.options),
             "label_counts": record.label_counts,
             "fixed_prior": record.fixed_prior,
-            "rows": None if record.rows is None else {"values": record.rows.values, "y": record.rows.y},
+            "rows": None if rows is None else {"values": rows.values, "y": rows.y, "design": state_of(rows.design)},
+            "table": state_of(record.settings),
+            "doubts": [doubt.state() for doubt in record.doubts],
+            "copies": record.n_copies,
+            "gaps": None if record.gaps is None else record.gaps.state(),
+            "share_counts": record.share_counts,
+            "score_correlation": record.score_correlation,
+            "sketch_total": record.sketch.total,
             "sketch": record.sketch.smallest,
             "reading": record.reading,
             "fingerprint": record.fingerprint,
@@ -76,7 +85,8 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
     if len(declared_parts([density])) != len(declared):
         raise InputError(f"{path} holds a fit of {density!r}, which does not use the density given. Leave it out.")
     layout, options = Layout.restored(saved["layout"]), from_state(Options, saved["options"])
-    rows = None if saved["rows"] is None else Rows(layout, saved["rows"]["values"], saved["rows"]["y"])
+    kept = saved["rows"]
+    rows = None if kept is None else Rows(layout, kept["values"], kept["y"], from_state(Design, kept["design"]))
     no_rows = Rows(layout, np.empty((0, len(layout.columns))), np.empty(0, np.int64))
     return FitRecord(
         density,
@@ -85,9 +95,15 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
         saved["label_counts"],
         saved["fixed_prior"],
         rows,
-        RowSketch(saved["sketch"]),
+        RowSketch(saved["sketch"], saved["sketch_total"]),
         saved["reading"],
         saved["fingerprint"],
+        settings=from_state(TableSettings, saved["table"]),
+        doubts=tuple(map(SavedDoubt.restored, saved["doubts"])),
+        n_copies=saved["copies"],
+        gaps=None if saved["gaps"] is None else Gaps.restored(saved["gaps"], options),
+        share_counts=saved["share_counts"],
+        score_correlation=saved["score_correlation"],
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ..data import Rows
+from ..data import Design, Rows, share_of_known_subjects
 from ..densities import Posterior, RanksTypicality, ScoresDraws, parameter_count, require
 from ..errors import InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
@@ -40,6 +40,12 @@ class ScoredRows:
     frame: pd.DataFrame | None = None
     #: The positions of the draws to use, if not all.
     some_draws: np.ndarray | None = None
+    #: The cells that a picture hides. They are NaN, but unlike a gap they are no evidence.
+    unknown: np.ndarray | None = None
+
+    @property
+    def groups_column(self) -> str | None:
+        return self.record.settings.groups
 
     @property
     def fingerprint(self) -> str:
@@ -55,7 +61,8 @@ class ScoredRows:
 
     def log_density_draws(self, rows: slice) -> np.ndarray:
         draws = np.arange(self.n_draws) if self.some_draws is None else self.some_draws
-        return require(self.record.posterior, ScoresDraws).log_density_draws(self.values[rows], draws)
+        unknown = None if self.unknown is None else self.unknown[rows]
+        return log_density_draws(self.record, self.values[rows], draws, unknown)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(len(self.values))
@@ -63,13 +70,28 @@ class ScoredRows:
             typicality[rows] = require(posterior, RanksTypicality).typicality(self.values[rows]).max(axis=1)
         return typicality
 
-    def share_trained_on(self, y: np.ndarray) -> float:
-        overlap = training_overlap(self.record, Rows(self.record.layout, self.values, y))
+    def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
+        overlap = training_overlap(self.record, Rows(self.record.layout, self.values[positions], y, design))
         return overlap.share if overlap is not None and overlap.reused and overlap.share >= _TELLING_SHARE else 0.0
 
+    def share_of_training_subjects(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
+        if self.record.rows is None or design.groups is None:
+            return 0.0
+        return share_of_known_subjects(self.record.rows, Rows(self.record.layout, self.values[positions], y, design))
 
-def checked_log_density(record: FitRecord, values: np.ndarray, index: pd.Index | None = None) -> np.ndarray:
-    """The posterior's log densities, refused if any is NaN or +inf."""
+
+def log_density_draws(
+    record: FitRecord, values: np.ndarray, draws: np.ndarray, unknown: np.ndarray | None = None
+) -> np.ndarray:
+    """As (draw, row, label), with any evidence of the gaps."""
+    scores = require(record.posterior, ScoresDraws).log_density_draws(values, draws)
+    return scores if record.gaps is None else scores + record.gaps.log_density_draws(values, draws, unknown)
+
+
+def checked_log_density(
+    record: FitRecord, values: np.ndarray, index: pd.Index | None = None, unknown: np.ndarray | None = None
+) -> np.ndarray:
+    """The posterior's log densities with any evidence of the gaps, refused if any is NaN or +inf."""
     if len(values) == 0:
         return np.empty((0, record.layout.n_labels))
     try:
@@ -78,7 +100,7 @@ def checked_log_density(record: FitRecord, values: np.ndarray, index: pd.Index |
         bad = error.position
     else:
         if scores.max() < np.inf:
-            return scores
+            return scores if record.gaps is None else scores + record.gaps.log_density(values, unknown)
         bad = int((scores < np.inf).all(axis=1).argmin())
     cells = record.layout.decode(values[[bad]]).iloc[0][
         list(record.layout.named("covariate") + record.layout.named("feature"))
@@ -104,13 +126,16 @@ def scored(
     index: pd.Index,
     log_density: np.ndarray | None = None,
     most_draws: int | None = None,
+    unknown: np.ndarray | None = None,
 ) -> Prediction:
     """The prediction of encoded rows, whose `log_density` may be known. A picture or a summary needs only few draws."""
-    log_density = checked_log_density(record, values, index) if log_density is None else log_density
+    log_density = checked_log_density(record, values, index, unknown) if log_density is None else log_density
     shares, draws = record.shares, None if most_draws is None else affordable_draws(record.posterior, most_draws)
     if draws is not None and (every := shares.draws) is not None:
         shares = replace(shares, draws=lambda: every()[draws])
-    return Prediction(index, record.layout.labels, log_density, shares, ScoredRows(record, values, None, draws))
+    return Prediction(
+        index, record.layout.labels, log_density, shares, ScoredRows(record, values, None, draws, unknown)
+    )
 
 
 def weights_of_evidence(
@@ -119,12 +144,12 @@ def weights_of_evidence(
     """log odds(label | x) − log odds(label | x without the feature), as (row, feature, label)."""
     features = [at for at, column in enumerate(record.layout.columns) if column.role == "feature"]
     with_all = _log_odds(log_density_of_all, prior)
-    weights = np.full((len(values), len(features), len(prior)), np.nan)
+    weights = np.full((len(values), len(features), record.layout.n_labels), np.nan)
     hidden, needed = np.array(values), []
     for slot, at in track(list(enumerate(features)), "Weighing evidence", show=record.options.progress):
         hidden[:, at] = np.nan
         try:
-            without = _log_odds(checked_log_density(record, hidden), prior)
+            without = _log_odds(checked_log_density(record, hidden, None, np.arange(hidden.shape[1]) == at), prior)
         except MissingCellError:
             needed.append(record.layout.names[at])
         else:
@@ -132,7 +157,8 @@ def weights_of_evidence(
             with np.errstate(invalid="ignore"):
                 weights[:, slot] = np.where(with_all == without, 0.0, with_all - without)
         hidden[:, at] = values[:, at]
-        weights[np.isnan(values[:, at]), slot] = 0.0
+        if record.layout.names[at] not in record.settings.informative:
+            weights[np.isnan(values[:, at]), slot] = 0.0
     if needed:
         notify(CannotIntegrateOut(columns=tuple(needed)))
     return weights

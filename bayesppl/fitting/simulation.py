@@ -26,7 +26,7 @@ class FitSimulation:
         # A small discrete problem shows all its rows in a short trial.
         for size in [_TRIAL_ROWS, most] if most > 10 * _TRIAL_ROWS else [most]:
             y = np.repeat(np.arange(layout.n_labels), size)
-            values = require(record.posterior, Simulates).simulate(y, rng)
+            values = simulated(record, y, rng)
             if (exact := _enumerated(record, values)) is not None:
                 return exact
         return SimulatedRows(layout.decode(values), checked_log_density(record, values), y, np.full(len(y), 1 / size))
@@ -43,11 +43,18 @@ class FitSimulation:
         chunks = np.array_split(
             draws, min(len(draws), 1 + len(draws) * size * len(record.layout.columns) // _MOST_NUMBERS)
         )
-        simulate, y = require(posterior, Simulates).simulate, np.full(size, label)
+        y = np.full(size, label)
         scores = [
-            checked_log_density(record, np.vstack([simulate(y, rng, int(draw)) for draw in some])) for some in chunks
+            checked_log_density(record, np.vstack([simulated(record, y, rng, int(draw)) for draw in some]))
+            for some in chunks
         ]
         return np.concatenate(scores).reshape(len(draws), size, -1)
+
+
+def simulated(record: FitRecord, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
+    """A row for each label position. Where gaps are evidence, it has them."""
+    values = require(record.posterior, Simulates).simulate(y, rng, draw)
+    return values if record.gaps is None else record.gaps.punched(values, y, rng, draw)
 
 
 def _rows_per_label(record: FitRecord, at_least: int) -> int:

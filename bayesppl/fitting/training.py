@@ -10,19 +10,18 @@ import numpy as np
 import pandas as pd
 
 from ..data import (
+    Design,
     Layout,
-    Rows,
     RowSketch,
-    Unusable,
-    aligned,
+    UnlabelledRows,
     as_frame,
-    by_position,
     distinct_labels,
+    doubts_about,
     find_column,
-    has_index,
     hash_rows,
     prior_vector,
     require_classes,
+    rows_that_count,
 )
 from ..densities import (
     Density,
@@ -31,28 +30,25 @@ from ..densities import (
     SummarisedDensity,
     posterior_from,
     require_supported,
-    screened_out,
     statistics_of,
-    typed_columns,
 )
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
-from ..notices import Notice, notify
-from ..wording import spelled
+from ..notices import notify
 from .fit import Fit, diagnosed_fit
 from .record import FitRecord, train
+from .table import (
+    LabelledTable,
+    TableArguments,
+    TableSettings,
+    candidate_columns,
+    column_named_by,
+    in_given_order,
+    layout_of,
+)
 
 #: The rows of a Dask frame that type its columns, and the partitions' summaries that one task merges.
 _SAMPLE_ROWS = 5000
 _MERGED_AT_ONCE = 8
-
-
-@dataclass(frozen=True)
-class LeftOutColumns(Notice):
-    reasons: tuple[Unusable, ...]
-
-    def message(self) -> str:
-        each = "; ".join(f"{name!r} ({why.value})" for name, why in zip(self.columns, self.reasons, strict=True))
-        return f"Left out: {each}. To use such a column, name it in {spelled('features', '--features')}."
 
 
 def fit(
@@ -61,6 +57,11 @@ def fit(
     target: Any,
     *,
     features: Sequence[str] | None = None,
+    groups: Any = None,
+    weights: Any = None,
+    labels: Sequence[Any] | None = None,
+    unlabelled: str = "error",
+    missing: str | Sequence[str] = "ignorable",
     class_prior: Any = None,
     estimate: str = "posterior",
     sampler: str = "auto",
@@ -80,7 +81,20 @@ def fit(
     target : str or array
         The column that holds the labels, or the labels themselves.
     features : list of str, optional
-        The columns to use. By default all are, except identifiers, dates and free text.
+        The columns to use. By default all are, except identifiers, counters, dates and free text.
+    groups : str or array, optional
+        Which rows belong to one subject, such as a patient. The fit then counts subjects and not rows, and answers for
+        a new subject. A column named here is no feature, and `update`, `evaluate` and `report` follow it.
+    weights : str or array, optional
+        How many times each row was seen. The result is that of a table with so many such rows. A fraction counts as
+        that part of a row, so the weights' sum is the amount of evidence. A column named here is no feature.
+    labels : list, optional
+        All the labels, in the order that results are to have. By default they are sorted.
+    unlabelled : {"error", "drop"}
+        "drop" leaves out the rows that have no label, and says how many.
+    missing : {"ignorable", "informative"} or list of str
+        By default a missing cell says nothing about the label. "informative" learns from the gaps of every feature,
+        and a list from the gaps of those features.
     class_prior : mapping, optional
         Fixes the label shares. Otherwise they are learned, under a Dirichlet(1) prior.
     estimate : {"posterior", "mle", "unbiased"}
@@ -101,7 +115,7 @@ def fit(
     Raises
     ------
     InputError
-        If the target is no label, a cell is invalid, or the job is over a limit.
+        If the target is no label, a cell or a weight is invalid, or the job is over a limit.
     UnsupportedError
         If the family lacks the estimate or the sampler, or cannot fit a Dask frame.
 
@@ -113,15 +127,19 @@ def fit(
     (0, 1, 2)
     """
     options = checked_options(density, seed, Options(estimate, sampler, draws, tune, chains, progress=progress))
-    learn = _train_on_partitions if type(data).__module__.startswith("dask") else _train_in_memory
-    return diagnosed_fit(lambda: learn(density, data, target, features, class_prior, options))
+    learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
+    given = TableArguments(
+        features=features, groups=groups, weights=weights, labels=labels, unlabelled=unlabelled, missing=missing
+    )
+    return diagnosed_fit(lambda: learn(density, data, target, given, class_prior, options))
 
 
-def _train_in_memory(
-    density: Density, data: Any, target: Any, features: Sequence[str] | None, class_prior: Any, options: Options
+def train_on_table(
+    density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options
 ) -> FitRecord:
-    rows = training_rows(density, data, target, features)
-    return train(density, rows, options, None if class_prior is None else prior_vector(class_prior, rows.layout.labels))
+    table = LabelledTable.of(density, data, target, given)
+    rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)
+    return train(density, rows, options, fixed_prior, table.settings, table.doubts(rows))
 
 
 def checked_options(density: Any, seed: int | None, given: Options) -> Options:
@@ -142,92 +160,86 @@ def checked_options(density: Any, seed: int | None, given: Options) -> Options:
     return replace(given, draws=draws, tune=tune, chains=chains, seed=seed, progress=bool(given.progress))
 
 
-def labelled_frame(data: Any, target: Any) -> tuple[pd.DataFrame, str]:
-    """The table with its labels as a column, and that column's name."""
-    frame = as_frame(data)
-    if len(frame) == 0:
-        raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
-    if np.ndim(target) == 0:
-        return frame, find_column(frame.columns, target, "target")
-    name = str(getattr(target, "name", None) or "label")
-    labels = aligned(target if has_index(data) else by_position(target, len(frame)), frame.index, "target")
-    while name in frame and not frame[name].equals(labels):  # A feature of that name must not be overwritten.
-        name += "_"
-    frame[name] = labels
-    return frame, name
-
-
-def training_rows(density: Density, data: Any, target: Any, features: Sequence[str] | None) -> Rows:
-    frame, target = labelled_frame(data, target)
-    labels, y = distinct_labels(frame[target])
-    require_classes(target, labels, len(y), str(frame[target].dtype))
-    layout = layout_of(density, frame, target, features, labels)
-    return Rows(layout, layout.encode(frame, training=True), y)
-
-
-def layout_of(
-    density: Density, frame: pd.DataFrame, target: str, features: Sequence[str] | None, labels: tuple[Any, ...]
-) -> Layout:
-    left_out: dict[str, Unusable] = {}
-    if features is None:
-        names = [name for name in frame.columns if name != target]
-        left_out = screened_out(density, frame[names])
-        names = [name for name in names if name not in left_out]
-    else:
-        wanted = [features] if isinstance(features, str) else features
-        names = list(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
-        if target in names:
-            raise InputError(f"features includes the target {target!r}. Take it out.")
-    notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
-    if not names:
-        why = f" {notice}" if left_out else ""
-        raise InputError(f"There is no column to learn from besides the target {target!r}.{why}")
-    if left_out:
-        notify(notice)
-    empty = tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY)
-    return Layout(typed_columns(density, frame[names], frame[target]), target, labels, str(frame[target].dtype), empty)
-
-
 @dataclass(frozen=True, eq=False)
 class _PartitionSummary:
     statistics: Statistics
     label_counts: np.ndarray
     sketch: RowSketch
+    n_given: int
+    n_unlabelled: int
 
     @classmethod
-    def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout) -> Self:
-        rows = layout.rows(as_frame(partition))
-        return cls(statistics_of(density, rows), rows.label_counts, RowSketch.of(hash_rows(rows)))
+    def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, settings: TableSettings) -> Self:
+        frame, design = _counted(partition, layout.target, settings)
+        rows = replace(layout.rows(frame), design=design)
+        sketch = RowSketch.of(hash_rows(rows), design.frequencies)
+        n_unlabelled = int(as_frame(partition)[layout.target].isna().sum())
+        return cls(statistics_of(density, rows), rows.times_seen, sketch, len(partition), n_unlabelled)
 
     def merged(self, other: Self) -> Self:
-        counts = self.label_counts + other.label_counts
-        return type(self)(self.statistics.merged(other.statistics), counts, self.sketch.merged(other.sketch))
+        return type(self)(
+            self.statistics.merged(other.statistics),
+            self.label_counts + other.label_counts,
+            self.sketch.merged(other.sketch),
+            self.n_given + other.n_given,
+            self.n_unlabelled + other.n_unlabelled,
+        )
+
+
+def _counted(partition: pd.DataFrame, target: str, settings: TableSettings) -> tuple[pd.DataFrame, Design]:
+    """A partition's rows that count, of which there may be none."""
+    frame = as_frame(partition)
+    if settings.unlabelled == "drop":
+        frame = frame[frame[target].notna().to_numpy()]
+    if settings.weights is not None:
+        frame = frame[frame[settings.weights].ne(0).to_numpy(dtype=bool, na_value=True)]
+    return frame, rows_that_count(frame[target], None, settings.weights, frame)[1]
 
 
 def _train_on_partitions(
-    density: Density, data: Any, target: Any, features: Sequence[str] | None, class_prior: Any, options: Options
+    density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options
 ) -> FitRecord:
-
     if not isinstance(density, SummarisedDensity):
         raise UnsupportedError(
             f"{density!r} needs all its training rows in memory. bp.Gaussian and bp.NaiveBayes can fit a Dask frame; "
             "for others take a sample: data.sample(frac=0.01).compute()."
         )
-    if not isinstance(target, str | int):
-        raise InputError("With a Dask frame, target must be the name of a column.")
-    sample = as_frame(_one_pass(data, _first_rows, lambda first, second: _first_rows(pd.concat([first, second]))))
+    if given.groups is not None or not isinstance(given.missing, str) or given.missing != "ignorable":
+        raise UnsupportedError(
+            "groups and informative gaps need all the training rows in memory. Use data.compute(), or take a sample of "
+            "whole subjects."
+        )
+    if not isinstance(target, str | int) or not isinstance(given.weights, str | int | None):
+        raise InputError("With a Dask frame, target and weights must be the names of columns.")
+    columns = as_frame(data._meta)
+    target = find_column(columns.columns, target, "target")
+    settings = TableSettings(None, column_named_by(given.weights, columns, target, "weights"), given.unlabelled)
+
+    def counted(partition: pd.DataFrame) -> pd.DataFrame:
+        return _counted(partition, target, settings)[0]
+
+    sample = _one_pass(data, lambda part: _first_rows(counted(part)), lambda *parts: _first_rows(pd.concat(parts)))
     if sample.empty:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
-    target = find_column(sample.columns, target, "target")
-    sampled = layout_of(density, sample, target, features, distinct_labels(sample[target])[0])
-    layout = _one_pass(data, lambda partition: sampled.widened_by(as_frame(partition)), Layout.union)
+    candidates, empty = candidate_columns(density, sample, target, given.features, settings)
+    sampled = replace(layout_of(density, sample, target, candidates, distinct_labels(sample[target])[0]), empty=empty)
+    layout = _one_pass(data, lambda partition: sampled.widened_by(counted(partition)), Layout.union)
+    if given.labels is not None:
+        layout = replace(layout, labels=in_given_order(given.labels, layout.labels))
     summary = _one_pass(
-        data, lambda partition: _PartitionSummary.of(partition, density, layout), _PartitionSummary.merged
+        data, lambda partition: _PartitionSummary.of(partition, density, layout, settings), _PartitionSummary.merged
     )
-    require_classes(target, layout.labels, summary.label_counts.sum(), layout.label_dtype)
+    if summary.n_unlabelled:
+        notify(UnlabelledRows(summary.n_unlabelled, summary.n_given))
+    if given.labels is None:
+        require_classes(target, layout.labels, max(summary.n_given, summary.label_counts.sum()), layout.label_dtype)
+    doubts = tuple(doubts_about(sample, layout.rows(sample)))
+    notify(*doubts)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)
-    posterior = posterior_from(density, summary.statistics, layout, options)
-    return FitRecord(density, posterior, options, summary.label_counts, fixed_prior, sketch=summary.sketch)
+    posterior, counts = posterior_from(density, summary.statistics, layout, options), summary.label_counts
+    return FitRecord(
+        density, posterior, options, counts, fixed_prior, None, summary.sketch, settings=settings, doubts=doubts
+    )
 
 
 def _first_rows(frame: pd.DataFrame) -> pd.DataFrame:

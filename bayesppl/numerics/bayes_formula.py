@@ -11,8 +11,14 @@ _LANES = 256
 
 
 def posterior_proba(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
-    """Normalise prior × density over the labels of a (row, label) array; NaN where every label is ruled out."""
-    proba, log_prior = np.empty(log_density.shape), np.array(log_prior, dtype=float)
+    """Normalise prior × density over the labels of a (row, label) array; NaN where every label is ruled out.
+
+    `log_prior` is over labels, or over (row or 1, label).
+    """
+    if log_prior.size != log_density.shape[1]:
+        top = np.nan_to_num(log_density.max(axis=1, keepdims=True), neginf=0.0)
+        log_density, log_prior = log_density - top + log_prior, np.zeros(log_density.shape[1])
+    proba, log_prior = np.empty(log_density.shape), np.array(log_prior, dtype=float).ravel()
 
     def normalise(rows: slice) -> None:
         proba[rows] = log_density[rows]

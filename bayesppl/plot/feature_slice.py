@@ -84,11 +84,11 @@ class FeatureSlice:
         amounts = {name: values[:, own.at] if isinstance(own, Span) else own for name, own in self._amounts.items()}
         frame = pd.DataFrame(amounts, index=pd.RangeIndex(len(values)))
         with noting(hold=FarRows):
-            return self.rule.decide(scored(self.record, values, frame.index), frame)
+            return self.rule.decide(scored(self.record, values, frame.index, unknown=np.isnan(values)), frame)
 
     def stability(self, decision: Decision, values: np.ndarray, most_draws: int) -> np.ndarray:
         scores = scores_of(decision.prediction)
-        few = scored(self.record, values, scores.index, scores.log_density, most_draws)
+        few = scored(self.record, values, scores.index, scores.log_density, most_draws, np.isnan(values))
         with noting(hold=FarRows):
             return replace(taken_actions(decision).choice, prediction=few).stability_and_regret[0]
 

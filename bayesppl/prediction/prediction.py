@@ -8,13 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import has_index, in_order, numeric_cells, over_labels, over_rows, positions_of, prior_vector
+from ..data import (
+    aligned,
+    as_frame,
+    has_index,
+    in_order,
+    is_prior_by_row,
+    numeric_cells,
+    over_labels,
+    over_rows,
+    positions_of,
+    prior_vector,
+)
 from ..errors import InputError, UnsupportedError, require_share
 from ..notices import Notice
 from ..numerics import log_of
 from ..results import Result
 from ..wording import listed, with_shares
 from .scores import DrawSource, LabelShares, Scores
+from .subjects import Subjects
 
 
 class Prediction(Result):
@@ -23,7 +35,7 @@ class Prediction(Result):
     Attributes
     ----------
     labels : tuple
-        The labels, sorted.
+        The labels, in order.
     """
 
     labels: tuple[Any, ...]
@@ -40,8 +52,9 @@ class Prediction(Result):
         indexed: bool = True,
         *,
         notices: Iterable[Notice] = (),
+        subjects: Subjects | None = None,
     ) -> None:
-        scores = Scores(index, labels, log_density, shares, source, indexed)
+        scores = Scores(index, labels, log_density, shares, source, indexed, subjects)
         self._set(labels=labels, _scores=scores, _notices=tuple(notices))
 
     @classmethod
@@ -117,8 +130,8 @@ class Prediction(Result):
 
         Parameters
         ----------
-        class_prior : mapping
-            `{label: share}`.
+        class_prior : mapping or DataFrame
+            `{label: share}`, or a prior for each row, in one column per label.
 
         Returns
         -------
@@ -130,11 +143,9 @@ class Prediction(Result):
             If the prior does not match the labels, or `from_proba` was not told the old one.
         """
         self._require_known_prior()
-        shares = LabelShares(prior_vector(class_prior, self.labels), fixed=True)
         own = self._scores
-        return type(self)(
-            own.index, own.labels, own.log_density, shares, own.source, own.indexed, notices=self._notices
-        )
+        parts = (own.index, own.labels, own.log_density, _stated_shares(class_prior, own), own.source, own.indexed)
+        return type(self)(*parts, notices=self._notices, subjects=own.subjects)
 
     @property
     def notices(self) -> tuple[Notice, ...]:
@@ -154,8 +165,10 @@ class Prediction(Result):
 
     @property
     def class_prior(self) -> xr.DataArray:
-        """The label shares behind `proba`, over `label`."""
+        """The label shares behind `proba`, over `label`; or over (row, label) where each row has its own."""
         self._require_known_prior()
+        if (by_row := self._scores.shares.by_row) is not None:
+            return over_rows(by_row, self._scores.index, "class_prior", label=self.labels)
         return over_labels(self._scores.shares.mean, self.labels, "class_prior")
 
     @property
@@ -236,8 +249,13 @@ class Prediction(Result):
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
         shares = self._scores.shares
-        sentences = [f"Class prior: {with_shares(self.labels, shares.mean)}"] if shares.known else []
-        return f"Prediction for {len(self):,} rows", sentences, self.to_pandas()
+        prior = "Class prior" if shares.by_row is None else "Mean of the rows' class priors"
+        sentences = [f"{prior}: {with_shares(self.labels, shares.mean)}"] if shares.known else []
+        return (
+            f"Prediction for {len(self):,} {'rows' if self._scores.subjects is None else 'subjects'}",
+            sentences,
+            self.to_pandas(),
+        )
 
 
 def scores_of(prediction: Any) -> Scores:
@@ -247,6 +265,33 @@ def scores_of(prediction: Any) -> Scores:
             "bp.Prediction.from_proba(frame) for another classifier's probabilities."
         )
     return prediction._scores
+
+
+def _stated_shares(class_prior: Any, scores: Scores) -> LabelShares:
+    if not is_prior_by_row(class_prior):
+        return LabelShares(prior_vector(class_prior, scores.labels), fixed=True)
+    if isinstance(class_prior, xr.DataArray):
+        class_prior = class_prior.transpose(..., "label").to_pandas()
+    given = scores.by_row(class_prior)
+    frame = as_frame(given)
+    if not isinstance(given, pd.DataFrame) and len(frame) == len(scores.index):
+        frame.index = scores.index
+    positions = positions_of(frame.columns, scores.labels)
+    if sorted(positions) != list(range(len(scores.labels))):
+        raise InputError(
+            f"class_prior has the columns {listed(frame.columns)}, but the labels are {listed(scores.labels)}. Give "
+            "it one column for each label, named after it."
+        )
+    frame = aligned(frame, scores.index, "class_prior")
+    shares = np.column_stack([numeric_cells(frame[name], name) for name in frame.columns[np.argsort(positions)]])
+    # The slack is that of shares which a file holds to three decimals.
+    if (bad := ~((shares >= 0).all(axis=1) & (np.abs(shares.sum(axis=1) - 1) <= 5e-4 * len(positions)))).any():
+        raise InputError(
+            f"class_prior is {listed(shares[bad][0])} at row {listed(scores.index[bad][:1])}, and is invalid in "
+            f"{bad.sum():,} of {len(bad):,} rows. A row's shares lie between 0 and 1 and sum to 1."
+        )
+    shares /= shares.sum(axis=1, keepdims=True)
+    return LabelShares(shares.mean(axis=0) if len(shares) else scores.shares.mean, by_row=shares)
 
 
 def _label_table(frame: Any, what: str) -> tuple[pd.Index, tuple[Any, ...], np.ndarray]:

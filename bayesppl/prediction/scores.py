@@ -1,19 +1,21 @@
 """The arrays behind a prediction, and how its probabilities vary over the posterior."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from ..data import aligned, by_position, label_codes
-from ..errors import InputError, UnsupportedError
+from ..data import Design, aligned, as_frame, by_position, find_column, label_codes, rows_that_count
+from ..errors import AbsentColumnError, InputError, UnsupportedError
 from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_of, posterior_proba
 from ..progress import track
 from ..wording import listed
+from .subjects import Subjects
 
 #: Draws × rows × labels in one block: a few such arrays take about 100 MB.
 _DRAW_BLOCK_NUMBERS = 2_000_000
@@ -21,6 +23,8 @@ _DRAW_BLOCK_NUMBERS = 2_000_000
 _FEW_DRAWS = 100
 #: What a calibration is tied to where there is no fit. Saved rules hold these words, so they must not change.
 LIKELIHOODS, BARE_PROBABILITIES = "likelihoods", "probabilities without a prior"
+#: What follows the fingerprint of a fit whose rows were joined by `per=`.
+JOINED = ", joined"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,22 @@ class LabelShares:
     fixed: bool = False
     #: False for another classifier's probabilities whose prior was not stated; `mean` is then a uniform stand-in.
     known: bool = True
+    #: The (row, label) shares where each row has its own; `mean` is then their average.
+    by_row: np.ndarray | None = None
+
+    @property
+    def log_prior(self) -> np.ndarray:
+        """As (row or 1, label)."""
+        return log_of(self.mean[None] if self.by_row is None else self.by_row)
+
+
+class LabelledSample(NamedTuple):
+    """The rows of a prediction that count towards a figure or a calibration."""
+
+    positions: np.ndarray
+    #: Their true labels' positions; all −1 if they were not given.
+    y: np.ndarray
+    design: Design
 
 
 class DrawSource(Protocol):
@@ -66,13 +86,24 @@ class DrawSource(Protocol):
     @property
     def show_progress(self) -> bool: ...
 
+    @property
+    def frame(self) -> pd.DataFrame | None:
+        """The table that was scored, with all its columns."""
+
+    @property
+    def groups_column(self) -> str | None:
+        """The column that told the fit's subjects apart."""
+
     def log_density_draws(self, rows: slice) -> np.ndarray:
         """log p(x | label, θ) as (draw, row, label)."""
 
     def typicality(self) -> np.ndarray: ...
 
-    def share_trained_on(self, y: np.ndarray) -> float:
-        """The share of the rows, with these labels, that the fit trained on; 0 if the repeats are few or by chance."""
+    def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
+        """The share of these rows, with these labels, that the fit trained on; 0 if repeats are few or by chance."""
+
+    def share_of_training_subjects(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
+        """The share of these rows' subjects that the fit trained on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +111,12 @@ class DrawBlock:
     rows: slice
     #: log p(x | label, θ) as (draw, row, label).
     log_density: np.ndarray
-    #: (draw, label), or (1, label) where the shares are fixed.
+    #: Over (draw or 1, row or 1, label).
     log_prior: np.ndarray
 
     @cached_property
     def _normalised(self) -> tuple[np.ndarray, np.ndarray]:
-        joint = np.moveaxis(self.log_density + self.log_prior[:, None, :], 2, 0).copy()
+        joint = np.moveaxis(self.log_density + self.log_prior, 2, 0).copy()
         top = joint.max(axis=0)
         with np.errstate(invalid="ignore", divide="ignore"):
             joint = np.exp(joint - top)
@@ -157,10 +188,12 @@ class Scores:
     source: DrawSource | None
     #: False if the rows came without an index, so that `index` only numbers them.
     indexed: bool
+    #: Where `per=` joined the rows, so that `index` holds subjects.
+    subjects: Subjects | None = None
 
     @cached_property
     def proba(self) -> np.ndarray:
-        return posterior_proba(self.log_density, log_of(self.shares.mean))
+        return posterior_proba(self.log_density, self.shares.log_prior)
 
     @property
     def fingerprint(self) -> str:
@@ -173,15 +206,45 @@ class Scores:
     def has_draws(self) -> bool:
         return self.source is not None and self.source.n_draws > 0
 
-    def by_row(self, values: Any) -> Any:
+    def by_row(self, values: Any, columns: Sequence[str] | None = None) -> Any:
+        """A user's values or table, ready to be aligned with `index`. `columns` are those needed of a table."""
+        if self.subjects is not None:
+            return self.subjects.collapsed(values, columns)
         return values if self.indexed else by_position(values, len(self.index))
 
     def truth_codes(self, truth: Any) -> np.ndarray:
-        """Each row's true label as a position in `labels`."""
-        truth = aligned(self.by_row(truth), self.index, "truth")
+        return self.sample(truth).y
+
+    def sample(
+        self, truth: Any, groups: Any = None, weights: Any = None, data: Any = None, unlabelled: str = "error"
+    ) -> LabelledSample:
+        """From the arguments of `evaluate` and `calibrate`. Without `groups`, the fit's own column is followed."""
+        given = truth is not None
+        truth = aligned(self.by_row(truth), self.index, "truth") if given else pd.Series(0, self.index)
         if isinstance(truth, pd.DataFrame):
             raise InputError("truth is a table; pass its target column alone.")
-        return label_codes(truth, self.labels, "truth")
+        if groups is None and self.source is not None and self.source.groups_column is not None:
+            with suppress(AbsentColumnError):
+                groups = self._column(self.source.groups_column, data, "groups")
+        groups, weights = (
+            self.by_row(self._column(values, data, name) if values is not None and np.ndim(values) == 0 else values)
+            for name, values in (("groups", groups), ("weights", weights))
+        )
+        positions, design = rows_that_count(truth, groups, weights, None, unlabelled)
+        y = label_codes(truth.iloc[positions], self.labels, "truth") if given else np.full(len(positions), -1)
+        return LabelledSample(positions, y, design)
+
+    def _column(self, name: Any, data: Any, argument: str) -> Any:
+        """From `data`, or else from the table that was scored."""
+        scored = None if self.source is None else self.source.frame
+        if data is not None:
+            frame = as_frame(data)
+            with suppress(*(() if scored is None else (AbsentColumnError,))):
+                cells = frame[find_column(frame.columns, name, f"{argument} column")]
+                return cells if isinstance(data, pd.DataFrame) else cells.to_numpy()
+        if scored is None:
+            raise AbsentColumnError(f"{argument} names the column {name!r}, so pass the rows too: data=...", name)
+        return scored[find_column(scored.columns, name, f"{argument} column")]
 
     @cached_property
     def ess(self) -> np.ndarray:
@@ -203,10 +266,12 @@ class Scores:
                 "Intervals, stability and regret need posterior draws, which plug-in estimates and other classifiers' "
                 'probabilities lack. Use bp.fit with estimate="posterior", and a family that has draws.'
             )
-        log_prior = log_of(shares.mean[None] if shares.draws is None else shares.draws())
+        log_prior = shares.log_prior[None] if shares.draws is None else log_of(shares.draws())[:, None]
         size = _DRAW_BLOCK_NUMBERS // (source.n_draws * len(self.labels))
         for rows in track(blocks(len(ess), size), description, show=source.show_progress):
-            block = DrawBlock(rows, source.log_density_draws(rows), log_prior)
+            block = DrawBlock(
+                rows, source.log_density_draws(rows), log_prior if shares.by_row is None else log_prior[:, rows]
+            )
             ess[rows] = block.ess
             yield block
         if vars(self).setdefault("ess", ess) is ess:

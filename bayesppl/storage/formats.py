@@ -43,8 +43,22 @@ class Format:
         return state
 
 
-FIT_FORMAT = Format("bayesppl_format")
-RULE_FORMAT = Format("bayesppl_rule_format")
+def _fit_with_design(fit: State) -> State:
+    """Version 2 knows of groups, weights, informative gaps and the table's faults. Version 1 had none."""
+    rows = fit["rows"] and fit["rows"] | {"design": {}}
+    learned = dict.fromkeys(["share_counts", "score_correlation", "gaps", "sketch_total"])
+    return fit | learned | {"rows": rows, "table": {}, "doubts": [], "copies": 0}
+
+
+def _rule_with_row_total(rule: State) -> State:
+    """Version 2 adds up the hashes of the calibration rows. A `Reject` holds its rule as an argument."""
+    inner = {name: _rule_with_row_total(value) for name, value in rule["arguments"].items() if name == "rule"}
+    calibration = rule["calibration"] and rule["calibration"] | {"row_total": None}
+    return rule | {"arguments": rule["arguments"] | inner, "calibration": calibration}
+
+
+FIT_FORMAT = Format("bayesppl_format", (_fit_with_design,))
+RULE_FORMAT = Format("bayesppl_rule_format", (_rule_with_row_total,))
 
 
 @dataclass(frozen=True)
@@ -74,14 +88,14 @@ def state_of(part: Any) -> State:
 
 
 def from_state[T](cls: type[T], state: State, /, **unsaved: Any) -> T:
-    """Undo `state_of`. `unsaved` gives the dataclass's other fields."""
+    """Undo `state_of`. `unsaved` gives the dataclass's other fields. One that an older file lacks takes its default."""
 
     def value(mark: Saved) -> Any:
         if is_dataclass(mark.kind):
-            return from_state(mark.kind, state[mark.key]) if mark.key in state else None  # type: ignore[arg-type]
+            return from_state(mark.kind, state[mark.key])  # type: ignore[arg-type]
         return state[mark.key] if mark.kind is None or state[mark.key] is None else mark.kind(state[mark.key])
 
-    return cls(**{name: value(mark) for name, mark in _saved_fields(cls)}, **unsaved)
+    return cls(**{name: value(mark) for name, mark in _saved_fields(cls) if mark.key in state}, **unsaved)
 
 
 def import_submodules(package: str) -> None:

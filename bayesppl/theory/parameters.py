@@ -152,6 +152,11 @@ class ChosenDraws:
     def of(cls, fit: Any, most: int | None = None) -> Self:
         """`most` thins each chain to so many draws."""
         record = record_of(fit)
+        if record.gaps is not None:
+            raise UnsupportedError(
+                "This figure is about complete rows, but the fit takes missing cells as evidence too. Fit it without "
+                "missing=, or use bp.evaluate on held-out rows."
+            )
         chains, draws = record.posterior.draw_shape or (1, 1)
         if most is not None:
             require_count("draws", most)

@@ -101,7 +101,9 @@ def value_of_information(
     scores = scores_of(fit.predict(frame, class_prior=class_prior))
     assert isinstance(scores.source, ScoredRows)
     values = scores.source.values
-    rows = _UnmeasuredRows(record.posterior, values, scores.log_density, scores.proba, table)
+    # What the gaps say is in the probabilities, and taking a measurement now does not change it.
+    log_density = scores.log_density - (0.0 if record.gaps is None else record.gaps.log_density(values))
+    rows = _UnmeasuredRows(record.posterior, values, log_density, scores.proba, table)
     columns = [record.layout.names.index(name) for name in fit.features]
     wanted = np.isnan(values[:, columns]) & ~np.isnan(rows.proba[:, :1])
     numeric = [not record.layout.columns[column].categorical for column in columns]

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import bayesppl as bp
 from bayesppl.densities.declared.declaration import Declaration
-from bayesppl.fitting.training import training_rows
+from bayesppl.fitting import LabelledTable, TableArguments
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")]
 SHAPE = np.array([[1.0, 0, 0], [0.6, 0.8, 0], [-0.3, 0.2, 0.9]])
@@ -182,7 +182,9 @@ def test_multivariate_shapes_and_their_marginals_match_scipy(fit_on_prior_draws)
 
 def test_the_sampled_likelihood_uses_incomplete_rows_exactly():
     rows = pd.concat([table(9, 1), holed(table(12, 2), 3)])
-    declaration = Declaration(multivariate.function, training_rows(multivariate, rows, "kind", None))
+    declaration = Declaration(
+        multivariate.function, LabelledTable.of(multivariate, rows, "kind", TableArguments()).rows()
+    )
     point = declaration.trial_point()
     model = declaration.sampling_model(point)
     logp = model.compile_logp(model.potentials, mode="FAST_COMPILE")(

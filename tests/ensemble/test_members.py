@@ -14,7 +14,7 @@ from bayesppl.densities.ensemble.elliptical_member import Ellipses, Shrinkage
 from bayesppl.densities.ensemble.forest import Forest, ForestRecipe
 from bayesppl.densities.ensemble.grid import GriddedRows
 from bayesppl.densities.ensemble.member import TrainingRows, label_capped
-from bayesppl.fitting.training import training_rows
+from bayesppl.fitting import LabelledTable, TableArguments
 
 COVARIANCE = np.array([[1, 0.7, 0.2], [0.7, 1, -0.3], [0.2, -0.3, 1]])
 shared_or_not = pytest.mark.parametrize("pooled", [None, 5.0])
@@ -31,7 +31,7 @@ def covariance_of(ellipses, label):
 
 
 def training_of(frame, y):
-    return TrainingRows.of(training_rows(bp.Auto(), frame, y, None))
+    return TrainingRows.of(LabelledTable.of(bp.Auto(), frame, y, TableArguments()).rows())
 
 
 @shared_or_not

@@ -10,7 +10,7 @@ from scipy import special
 
 import bayesppl as bp
 from bayesppl.densities.ensemble.member import held_out_scores
-from bayesppl.fitting.training import training_rows
+from bayesppl.fitting import LabelledTable, TableArguments
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 COPIES = [f"x{at}" for at in range(6)]
@@ -100,7 +100,7 @@ def test_each_member_takes_the_columns_that_it_can(tmp_path):
 
 def test_psis_matches_the_closed_form_and_gives_way_to_folds_when_it_fails():
     def gaussian_without_shortcut(frame):
-        rows = training_rows(bp.Gaussian(), frame, "state", None)
+        rows = LabelledTable.of(bp.Gaussian(), frame, "state", TableArguments()).rows()
         record = bp.fit(bp.Gaussian(), frame, "state", seed=0, progress=False)._record
         posterior, exact = record.posterior, record.posterior.leave_one_out(rows)
         sampled = SimpleNamespace(n_draws=4000, log_density_draws=posterior.log_density_draws, trace="as if by NUTS")

@@ -147,6 +147,7 @@ def test_polars_integers_with_nulls_stay_integers():
     assert from_polars._record.layout.columns == from_pandas._record.layout.columns
 
 
+@pytest.mark.filterwarnings("ignore:.*rows are copies")
 def test_update_equals_fit_when_a_level_has_stray_spaces_or_says_why_not():
     rows = ROWS.assign(v=["p", "q", "q", "p"] * 5 + ["p ", "q", " q", "q"] * 5)
     updated, whole = fit(rows[:20], density=bp.NaiveBayes()).update(rows[20:]), fit(rows, density=bp.NaiveBayes())

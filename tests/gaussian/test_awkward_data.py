@@ -172,7 +172,8 @@ def test_statistics_of_incomplete_rows_stop_growing():
     rows = correlated(3000, rng, 3)
     rows.iloc[:, :3] = rows.iloc[:, :3].mask(rng.random((3000, 3)) < 0.3)
     first = bp.fit(bp.Gaussian(), rows, "y")
-    sizes = [len(fit._record.posterior.statistics.incomplete.y) for fit in (first, first.update(rows))]
+    more = rows.assign(**(rows.iloc[:, :3] + 0.1))
+    sizes = [len(fit._record.posterior.statistics.incomplete.y) for fit in (first, first.update(more))]
     assert max(sizes) <= 2 * 7 * 3  # Labels × patterns × columns.
     with pytest.raises(bp.UnsupportedError, match="incomplete"):
         first._record.posterior.leave_one_out(first._record.layout.rows(rows))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,15 @@ from typer.testing import CliRunner
 
 import bayesppl as bp
 from bayesppl.cli import app
+from bayesppl.storage import FIT_FORMAT, RULE_FORMAT
 
 from .write_files import figures_of, known_normals, load_fit
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning", "ignore::bayesppl.ApproximationWarning")
+
+
+CURRENT = f"fit{FIT_FORMAT.version}-rule{RULE_FORMAT.version}"
 
 
 def files(*patterns):
@@ -48,7 +53,7 @@ def test_actions_intervals_stability_regret_and_typicality_are_those_of_the_rele
 
 
 @pytest.mark.slow
-@files("*/**/*.nc")
+@files(f"{CURRENT}/**/*.nc")
 def test_saving_a_fit_again_writes_the_same_fields(path, tmp_path):
     """So no field of the format has changed its name, its place or its value."""
     load_fit(path).save(tmp_path / "again.nc")
@@ -57,10 +62,19 @@ def test_saving_a_fit_again_writes_the_same_fields(path, tmp_path):
     xr.testing.assert_allclose(after, before, rtol=1e-9)
 
 
-@files("*/**/*.json")
+@files(f"{CURRENT}/**/*.json")
 def test_saving_a_rule_again_writes_the_same_fields(path, tmp_path):
     bp.load_rule(path).save(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(path.read_bytes())
+
+
+@pytest.mark.slow
+@files("*/**/*.nc", "*/**/*.json")
+def test_a_file_saved_again_in_the_current_format_gives_the_same_figures(path, tmp_path):
+    for beside in ("answers.csv", "gaussian.nc"):
+        shutil.copy(path.with_name(beside), tmp_path)
+    (bp.load_rule if path.suffix == ".json" else load_fit)(path).save(tmp_path / path.name)
+    pd.testing.assert_frame_equal(figures_of(tmp_path / path.name), figures_of(path))
 
 
 @files("*/variants/for-known.rule")

@@ -11,6 +11,6 @@ from .factor import (
     require_cells,
     singular,
 )
-from .moments import Moments, block_rows, columns_first, grouped, ratio, relabelled
+from .moments import Moments, block_rows, columns_first, grouped, nearest_whole, ratio, relabelled
 from .normals import LEAST_SHARE_LEFT, IndependentNormals, SphericalNormals
 from .product import FactorStatistics, ProductPosterior, unsupported_cells

@@ -32,6 +32,11 @@ def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return above / np.where(below > 0, below, np.inf)
 
 
+def nearest_whole(counts: np.ndarray) -> np.ndarray:
+    """Counts that were worked out from means, without the rounding error. Fractional weights keep their fractions."""
+    return np.where(np.abs(counts - np.round(counts)) < 1e-9 + 1e-11 * np.abs(counts), np.round(counts), counts)
+
+
 def relabelled(by_label: np.ndarray, layout: Layout, wider: Layout) -> np.ndarray:
     """An array over labels, with zeros for those that `wider` adds."""
     result = np.zeros((wider.n_labels, *by_label.shape[1:]))
@@ -54,12 +59,15 @@ class Moments(Statistics):
     between: Annotated[np.ndarray, Saved("between")]
 
     @classmethod
-    def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int) -> Self:
+    def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int, weights: np.ndarray | None = None) -> Self:
         def summarise(rows: slice) -> Any:
             cells = columns_first(values[rows])
             sums, between = np.zeros((5, n_labels, len(cells))), np.zeros(len(cells), dtype=bool)
             lowest, highest = (pick.reduce(cells, axis=1, initial=np.nan) for pick in (np.fmin, np.fmax))
-            column_moments(*grouped(cells, y[rows], n_labels), sums)
+            if weights is None:
+                column_moments(*grouped(cells, y[rows], n_labels), sums)
+            else:
+                weighted_moments(cells, y[rows].astype(np.int64), np.array(weights[rows], dtype=float), sums)
             any_between(cells, lowest, highest, between)
             count, mean, squares, cubes, fourths = sums
             return cls(count, mean, squares, cubes, fourths, lowest, highest, between)
@@ -114,7 +122,12 @@ class Moments(Statistics):
 
     @property
     def within_dof(self) -> np.ndarray:
-        return np.maximum(self.count - 1, 0).sum(axis=0)
+        """Fractional weights can leave cells that vary, but are worth under two rows. Half of that worth counts."""
+        return np.maximum(self.count - 1, np.where(self.squares > 0, self.count / 2, 0)).sum(axis=0)
+
+    @property
+    def sums(self) -> np.ndarray:
+        return nearest_whole(self.count * self.mean)
 
     def pooled_variance(self) -> np.ndarray:
         """The variance within labels; where no label varies, the total variance spread over all the rows."""
@@ -189,6 +202,23 @@ def column_moments(cells: np.ndarray, edges: np.ndarray, moments: np.ndarray) ->
                 fourths += step * step * (step * step)
             for order, moment in enumerate((count, mean, squares, cubes, fourths)):
                 moments[order, label, column] = moment
+
+
+@kernel
+def weighted_moments(cells: np.ndarray, y: np.ndarray, weights: np.ndarray, moments: np.ndarray) -> None:
+    """As `column_moments`, for rows in any order. The mean is a running one, which keeps its digits."""
+    for column in range(len(cells)):
+        own, count, mean = cells[column], moments[0, :, column], moments[1, :, column]
+        for row in range(len(y)):
+            if own[row] == own[row]:
+                count[y[row]] += weights[row]
+                mean[y[row]] += (own[row] - mean[y[row]]) * (weights[row] / count[y[row]])
+        for row in range(len(y)):
+            if own[row] == own[row]:
+                step = own[row] - mean[y[row]]
+                moments[2, y[row], column] += weights[row] * step * step
+                moments[3, y[row], column] += weights[row] * step * step * step
+                moments[4, y[row], column] += weights[row] * step * step * (step * step)
 
 
 @kernel

@@ -88,7 +88,7 @@ class IndependentNormals(Factor):
     def estimated(cls, columns: np.ndarray, moments: Moments, layout: Layout, estimate: str) -> Self:
         seen = moments.count > 0
         scale, dof = cls._pooled(moments.squares), cls._pooled(moments.count - seen * (estimate == "unbiased"))
-        flat = cls._pooled(seen) * (scale <= cls._pooled(moments.count * np.spacing(moments.mean) ** 2))
+        flat = cls._pooled(seen) * ((scale <= cls._pooled(moments.count * np.spacing(moments.mean) ** 2)) | (dof <= 0))
         if flat.any():
             label, place = np.argwhere(flat)[0]
             labels = list(layout.labels) if len(flat) < layout.n_labels else [layout.labels[label]]

@@ -85,7 +85,9 @@ class Ellipses:
     @classmethod
     def of(cls, points: np.ndarray, y: np.ndarray, n_labels: int, shrinkage: Shrinkage) -> Self:
         """Fit to (row, coordinate) `points`, by EM where some are missing."""
-        split = partial(split_by_completeness, n_labels=n_labels, n_groups=1 if shrinkage.pooled is None else n_labels)
+        split = partial(
+            split_by_completeness, weights=None, n_labels=n_labels, n_groups=1 if shrinkage.pooled is None else n_labels
+        )
         rows, incomplete = split(points, y)
 
         def maximise(expected: Scatter) -> MeansAndCovariances:

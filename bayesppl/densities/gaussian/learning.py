@@ -59,7 +59,7 @@ def _expected(complete: Scatter, incomplete: IncompleteRows, guess: MeansAndCova
         residuals = np.ascontiguousarray(incomplete.points[rows] - (counts > 0)[:, None] * mean[label])
         complete_residuals(residuals, counts, precision[group].copy(), scatter[group])
         count[label], total[label] = counts.sum(), counts @ residuals
-        residuals *= np.sqrt(np.maximum(counts, 1))[:, None]
+        residuals *= np.sqrt(np.where(counts > 0, counts, 1))[:, None]
         scatter[group] += residuals.T @ residuals
     step = ratio(total, count[:, None])
     scatter -= outer_sums(np.sqrt(count)[:, None] * step, len(scatter))

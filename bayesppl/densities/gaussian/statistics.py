@@ -27,7 +27,9 @@ class Scatter:
     scatter: Annotated[np.ndarray, Saved("scatter")]
 
     @classmethod
-    def of(cls, values: np.ndarray, y: np.ndarray, mean: np.ndarray, n_groups: int) -> Self:
+    def of(
+        cls, values: np.ndarray, y: np.ndarray, mean: np.ndarray, n_groups: int, weights: np.ndarray | None = None
+    ) -> Self:
         n_labels, width = mean.shape
 
         def add_up(part: slice) -> np.ndarray:
@@ -36,13 +38,15 @@ class Scatter:
                 residuals, edges = grouped(columns_first(values[part][rows]), y[part][rows], n_labels)
                 for label in np.flatnonzero(np.diff(edges)):
                     residuals[:, edges[label] : edges[label + 1]] -= mean[label, :, None]
+                if weights is not None:
+                    residuals *= grouped(np.sqrt(weights[part][rows])[None], y[part][rows], n_labels)[0]
                 for group, own in enumerate(np.split(residuals, edges[1:n_groups], axis=1)):
                     scatter[group] += own @ own.T
             return scatter
 
         with np.errstate(over="ignore", invalid="ignore"):
             parts = map_blocks(add_up, max(1, len(y)), max(block_rows(width), len(y) // core_count() + 1))
-        return cls(np.bincount(y, minlength=n_labels).astype(float), mean, np.sum(parts, axis=0))
+        return cls(np.bincount(y, weights, n_labels).astype(float), mean, np.sum(parts, axis=0))
 
     def merged(self, other: Self) -> Self:
         count, step = self.count + other.count, other.mean - self.mean
@@ -106,14 +110,21 @@ class IncompleteRows:
 
 
 def split_by_completeness(
-    values: np.ndarray, y: np.ndarray, n_labels: int, n_groups: int, means: np.ndarray | None = None
+    values: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_labels: int,
+    n_groups: int,
+    means: np.ndarray | None = None,
 ) -> tuple[Scatter, IncompleteRows]:
     """The complete rows' moments, and the other rows. A caller that knows all to be complete may give their `means`."""
     gappy = np.isnan(values).any(axis=1) if means is None else np.zeros(len(y), dtype=bool)
-    incomplete = IncompleteRows(y[gappy], np.ones(gappy.sum()), values[gappy])
+    incomplete = IncompleteRows(y[gappy], np.ones(gappy.sum()) if weights is None else weights[gappy], values[gappy])
     if gappy.any():
         values, y, incomplete = values[~gappy], y[~gappy], incomplete.compressed()
-    return Scatter.of(values, y, Moments.of(values, y, n_labels).mean if means is None else means, n_groups), incomplete
+        weights = None if weights is None else weights[~gappy]
+    means = Moments.of(values, y, n_labels, weights).mean if means is None else means
+    return Scatter.of(values, y, means, n_groups, weights), incomplete
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,11 +137,11 @@ class GaussianStatistics(FactorStatistics):
     @classmethod
     def of(cls, rows: Rows, n_groups: int | None) -> Self:
         values, y, n_labels = rows.values, rows.y, rows.layout.n_labels
-        moments = Moments.of(values, y, n_labels)
+        moments = Moments.of(values, y, n_labels, rows.weights)
         if n_groups is None:
             return cls(moments)
-        complete_means = moments.mean if moments.count.sum() == values.size else None
-        return cls(moments, *split_by_completeness(values, y, n_labels, n_groups, complete_means))
+        complete_means = moments.mean if rows.weights is None and moments.count.sum() == values.size else None
+        return cls(moments, *split_by_completeness(values, y, rows.weights, n_labels, n_groups, complete_means))
 
     def merged(self, other: Self) -> Self:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

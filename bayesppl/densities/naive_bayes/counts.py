@@ -67,8 +67,7 @@ class Poissons(_Counts):
         return cls(columns, False, np.ones(moments.mean.shape), np.full(moments.mean.shape, 1 / moments.centre))
 
     def updated(self, moments: Moments) -> Self:
-        events = np.round(moments.count * moments.mean)
-        return replace(self, events=self.events + events, exposure=self.exposure + moments.count)
+        return replace(self, events=self.events + moments.sums, exposure=self.exposure + moments.count)
 
     @classmethod
     def estimated(cls, columns: np.ndarray, moments: Moments) -> Self:
@@ -139,7 +138,7 @@ class Multinomial(_Counts):
     @staticmethod
     def totals(moments: Moments) -> np.ndarray:
         """Each label's counts. With missing cells, the shares are those of the columns' means, and the sum is kept."""
-        sums = np.round(moments.count * moments.mean)
+        sums = moments.sums
         if (moments.count == moments.count[:, :1]).all():
             return sums
         means = np.where(moments.count > 0, moments.mean, moments.centre)

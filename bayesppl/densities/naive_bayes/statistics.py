@@ -8,7 +8,7 @@ import numpy as np
 from ...data import Layout, Rows
 from ...storage import Saved
 from ...wording import listed
-from ..conjugate import Factor, FactorStatistics, Moments, unsupported_cells
+from ..conjugate import Factor, FactorStatistics, Moments, nearest_whole, unsupported_cells
 from .categoricals import Categoricals
 from .counts import COUNT_SUPPORT, Multinomial, not_counts
 from .log_normals import POSITIVE_SUPPORT
@@ -32,7 +32,7 @@ class NaiveStatistics(FactorStatistics):
     @classmethod
     def of(cls, rows: Rows, declared: np.ndarray) -> Self:
         """`declared` is each column's kind, or "" where it is to be inferred."""
-        values, y, n_labels = rows.values, rows.y, rows.layout.n_labels
+        values, y, weights, n_labels = rows.values, rows.y, rows.weights, rows.layout.n_labels
         _require_support(rows, np.isin(declared, ("count", "multinomial")), not_counts, COUNT_SUPPORT)
         _require_support(rows, declared == "lognormal", lambda cells: cells <= 0, POSITIVE_SUPPORT)
         starts = level_starts(rows.layout)
@@ -40,7 +40,7 @@ class NaiveStatistics(FactorStatistics):
         for at in np.flatnonzero(coded):
             size, codes = starts[at + 1] - starts[at], values[:, at]
             cells = y * (size + 1) + np.where(np.isnan(codes), size, codes).astype(np.int64)
-            table = np.bincount(cells, minlength=n_labels * (size + 1)).reshape(n_labels, -1)
+            table = np.bincount(cells, weights, n_labels * (size + 1)).reshape(n_labels, -1)
             level_counts[:, starts[at] : starts[at + 1]] = table[:, :-1]
         if coded.any() or (declared == "lognormal").any():
             values = np.array(values)
@@ -48,7 +48,8 @@ class NaiveStatistics(FactorStatistics):
             values[:, declared == "lognormal"] = np.log(values[:, declared == "lognormal"])
         counted = slice(None if (declared == "multinomial").any() else 0)
         totals = np.nansum(values[counted, declared == "multinomial"], axis=1, keepdims=True)
-        return cls(Moments.of(values, y, n_labels), level_counts, starts, Moments.of(totals, y[counted], n_labels))
+        lengths = Moments.of(totals, y[counted], n_labels, None if weights is None else weights[counted])
+        return cls(Moments.of(values, y, n_labels, weights), level_counts, starts, lengths)
 
     def merged(self, other: Self) -> Self:
         moments, lengths = self.moments.merged(other.moments), self.lengths.merged(other.lengths)
@@ -74,8 +75,8 @@ class NaiveStatistics(FactorStatistics):
             return self.level_counts[:, self.starts[column] : self.starts[column + 1]]
         lowest, highest = self.moments.lowest[column], self.moments.highest[column]
         count, mean = self.moments.count[:, column], self.moments.mean[:, column]
-        high = np.round(count * (mean - lowest) / (highest - lowest))
-        return np.column_stack([count - high, high]) + 0.0
+        high = nearest_whole(count * (mean - lowest) / (highest - lowest))
+        return np.column_stack([count - high, high]).clip(min=0) + 0.0
 
     def summary_for(self, factor: Factor) -> Any:
         if isinstance(factor, Categoricals):

@@ -1,0 +1,126 @@
+"""One answer for each subject, from all of its rows.
+
+If a subject's m rows have log likelihood ratios with correlation ρ, their sum over 1 + ρ (m − 1) is the log likelihood
+ratio of their mean. That is exact for normal scores, and an approximation for others.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data import Design, hash_values, per_row, subject_codes
+from ..densities import JoinsRows, require
+from ..errors import UnsupportedError
+from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
+from ..prediction import JOINED, Subjects
+from ..progress import track
+from ..wording import spelled
+from .record import FitRecord
+from .scoring import ScoredRows, log_density_draws
+
+#: A budget of time: the draws of θ that a subject's answer is averaged over.
+_AVERAGED_DRAWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedRows:
+    """The `DrawSource` of a prediction with `per=`. Its rows are the subjects."""
+
+    record: FitRecord
+    values: np.ndarray
+    frame: pd.DataFrame
+    subjects: Subjects
+
+    @classmethod
+    def of(cls, record: FitRecord, values: np.ndarray, frame: pd.DataFrame, per: Any) -> Self:
+        require(record.posterior, JoinsRows)
+        if record.score_correlation is None:
+            raise UnsupportedError(
+                "This fit has not learned how alike one subject's rows are, so it cannot join them. Fit it with "
+                f"{spelled('groups=', '--groups')}, on subjects that have several rows."
+            )
+        cells = per_row(per, frame, frame.index, "per")
+        codes, seen = subject_codes(cells, "per")
+        index = pd.Index(seen.to_numpy(), name=cells.name).infer_objects()
+        return cls(record, values, frame, Subjects(index, codes, frame.index))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.record.fingerprint + JOINED
+
+    @property
+    def n_draws(self) -> int:
+        return self.record.posterior.n_draws
+
+    @property
+    def show_progress(self) -> bool:
+        return self.record.options.progress
+
+    @property
+    def groups_column(self) -> None:
+        return None
+
+    def log_density(self, of_rows: np.ndarray) -> np.ndarray:
+        """Over (subject, label), from each row's own. The rows share θ, so they are joined under each draw."""
+        n_subjects, n_labels = len(self._sizes), of_rows.shape[1]
+        joined = np.zeros((n_subjects, n_labels))
+        np.add.at(joined, self.subjects.codes, of_rows)
+        joined *= self._tempering[:, None]
+        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), np.flatnonzero(self._sizes > 1)
+        parts = blocks(len(several) if len(draws) > 1 else 0, BLOCK_NUMBERS // (_AVERAGED_DRAWS * n_labels))
+        for part in track(parts, "Joining rows", show=self.show_progress):
+            joined[several[part]] += log_mean_exp(self._sums(several[part], draws, centred=True))
+        return joined
+
+    def log_density_draws(self, rows: slice) -> np.ndarray:
+        return self._sums(np.arange(len(self._sizes))[rows], np.arange(self.n_draws), centred=False)
+
+    def typicality(self) -> np.ndarray:
+        raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")
+
+    def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
+        return self._as_rows(positions, y, ScoredRows.share_trained_on)
+
+    def share_of_training_subjects(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
+        return self._as_rows(positions, y, ScoredRows.share_of_training_subjects)
+
+    def _as_rows(self, subjects: np.ndarray, y: np.ndarray, ask: Callable[..., float]) -> float:
+        """Put a question about some labelled subjects to their rows."""
+        labels = np.full(len(self._sizes), -1)
+        labels[subjects] = y
+        rows = np.flatnonzero(labels[self.subjects.codes] >= 0)
+        codes = self.subjects.codes[rows]
+        design = Design(hash_values(self.subjects.index)[codes])
+        return ask(ScoredRows(self.record, self.values), rows, labels[codes], design)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.bincount(self.subjects.codes, minlength=len(self.subjects.index))
+
+    @cached_property
+    def _tempering(self) -> np.ndarray:
+        """A row with nothing observed adds no evidence, so it does not dilute the others'."""
+        observed = ~np.isnan(self.values).all(axis=1) | (self.record.gaps is not None)
+        informative = np.bincount(self.subjects.codes, observed, len(self._sizes))
+        return 1 / (1 + (self.record.score_correlation or 0.0) * np.maximum(informative - 1, 0))
+
+    @cached_property
+    def _rows_by_subject(self) -> list[np.ndarray]:
+        return np.split(np.argsort(self.subjects.codes, kind="stable"), self._sizes.cumsum()[:-1])
+
+    def _sums(self, subjects: np.ndarray, draws: np.ndarray, *, centred: bool) -> np.ndarray:
+        """The tempered sums over (draw, subject, label). If `centred`, each row's density is taken over its mean."""
+        rows = np.concatenate([self._rows_by_subject[at] for at in subjects])
+        owner = np.arange(len(subjects)).repeat(self._sizes[subjects])
+        sums = np.zeros((len(draws), len(subjects), self.record.layout.n_labels))
+        for part in blocks(len(rows), BLOCK_NUMBERS // sums[:, 0].size):
+            scores = log_density_draws(self.record, self.values[rows[part]], draws)
+            if centred:
+                scores = scores - np.nan_to_num(log_mean_exp(scores), neginf=0.0)
+            owners, starts = np.unique(owner[part], return_index=True)
+            sums[:, owners] += np.add.reduceat(scores, starts, axis=1)
+        return sums * self._tempering[subjects, None]
