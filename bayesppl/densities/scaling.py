@@ -26,20 +26,27 @@ class Scaling:
     constants: Annotated[np.ndarray, Saved("constants")]
 
     @classmethod
-    def of(cls, values: np.ndarray, *, scale: bool = True, robust: bool = False) -> Self:
-        """By mean and standard deviation or, if `robust`, by median and the deviation of the central rows."""
+    def of(
+        cls, values: np.ndarray, *, scale: bool = True, robust: bool = False, weights: np.ndarray | None = None
+    ) -> Self:
+        """By mean and standard deviation or, if `robust`, by median and the deviation of the central rows.
+
+        A row counts as many times as its weight says, which must be positive.
+        """
         low, high = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
         size = np.maximum(np.abs(low), np.abs(high))
         used = np.flatnonzero(varies(low, high))
         centre, spread = np.zeros(len(used)), np.ones(len(used))
         for at, column in enumerate(used):
-            cells = values[~np.isnan(values[:, column]), column]
-            centre[at] = np.median(cells) if robust else cells.mean()
+            present = ~np.isnan(values[:, column])
+            cells, own = values[present, column], weights_at(weights, present)
+            centre[at] = weighted_median(cells, own) if robust else np.average(cells, weights=own)
             gaps = np.abs(cells - centre[at])
             if scale and robust:  # Zeros would shrink it to nothing.
-                spread[at] = np.median(gaps[gaps > ROUNDING * abs(centre[at])]) / NORMAL_MEDIAN_DEVIATION
+                off = gaps > ROUNDING * abs(centre[at])
+                spread[at] = weighted_median(gaps[off], weights_at(own, off)) / NORMAL_MEDIAN_DEVIATION
             elif scale:
-                spread[at] = gaps.max() * np.sqrt(np.square(gaps / gaps.max()).mean())
+                spread[at] = gaps.max() * np.sqrt(np.average(np.square(gaps / gaps.max()), weights=own))
         return cls(used, centre, spread, ROUNDING * size[used] / spread, high)
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
@@ -54,3 +61,18 @@ class Scaling:
     def log_jacobian(self, standardised: np.ndarray) -> np.ndarray:
         """What turns each row's standardised log density into one in the data's units."""
         return -np.where(np.isnan(standardised), 0.0, np.log(self.spread)).sum(axis=1)
+
+
+def weights_at(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if weights is None else weights[rows]
+
+
+def weighted_median(cells: np.ndarray, weights: np.ndarray | None) -> float:
+    """With whole weights, the median of the cells repeated that often."""
+    if weights is None:
+        return float(np.median(cells))
+    order = np.argsort(cells)
+    below = np.cumsum(weights[order])
+    # An even split falls between two cells, even if rounding has tipped the sums.
+    middle = np.searchsorted(below, below[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(cells[order[middle]].mean())
