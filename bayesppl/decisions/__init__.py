@@ -1,8 +1,9 @@
 """Losses, rules and decisions. This part knows predictions, never a density."""
 
+from .bounds import exact_rate
 from .calibration import Calibration, SimulatedRows
 from .decision import NO_ACTION, REASONS, Decision, conditional_risk, least_risky, of_action, rows_of, taken_actions
-from .description import CalibrationNeeds, Description, JudgedRows, Tone, exact_rate
+from .description import CalibrationNeeds, Description, JudgedRows, Tone
 from .loss import LabelLosses, Loss, Terms, as_loss
 from .min_error import MinError, checked_rule
 from .min_risk import MinRisk, OtherClassPrior

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import special
 
-from ..data import positions_of
-from ..results import UNDEFINED, Estimate
+from ..data import Design, positions_of
+from ..results import Estimate
+from .bounds import exact_rate as exact_rate
 from .calibration import Calibration
 from .loss import Loss
 
@@ -45,6 +45,12 @@ class JudgedRows:
     held_out: bool
     #: Writes a loss as the report does: as a percentage where it is an error rate.
     write_loss: Callable[[float], str]
+    #: The rows' groups and weights.
+    design: Design = field(default_factory=Design)
+
+    def rate(self, happened: np.ndarray, label: int) -> Estimate:
+        """How often a per-row event happened among the rows of one label, with its exact interval."""
+        return exact_rate(happened[self.y == label], self.design.take(self.y == label))
 
     def at_calibration(self, figure: str) -> float:
         return float(np.mean([calibration.figures[figure] for calibration in self.calibrations]))
@@ -113,13 +119,3 @@ class Description:
     #: `Rule` fills these in once the rule is calibrated.
     calibration: Calibration | None = None
     findings: Sequence[str] = ()
-
-
-def exact_rate(happened: np.ndarray) -> Estimate:
-    """A share with its 90% Clopper–Pearson interval."""
-    if not len(happened):
-        return UNDEFINED
-    hits, others = int(happened.sum()), int((~happened).sum())
-    lower = special.betaincinv(hits, others + 1, 0.05) if hits else 0.0
-    upper = special.betaincinv(hits + 1, others, 0.95) if others else 1.0
-    return Estimate(hits / len(happened), float(lower), float(upper))

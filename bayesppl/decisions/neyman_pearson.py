@@ -18,7 +18,6 @@ from .description import (
     PromisedRate,
     RocPoint,
     Tone,
-    exact_rate,
 )
 from .rule import Rule
 
@@ -115,18 +114,23 @@ class NeymanPearson(Rule):
     def _check_promise(self, rows: JudgedRows) -> PromiseCheck:
         null, alpha = self._null_position(rows.labels), stated(self.alpha)
         protected, other, is_null = name(rows.labels[null]), name(rows.labels[1 - null]), rows.y == null
-        missed, found = rows.assigned[is_null] == 1 - null, rows.assigned[~is_null] == 1 - null
-        rate = exact_rate(missed)
+        left, times = rows.assigned == 1 - null, rows.design.seen(len(is_null))
+        rate, power = rows.rate(left, null), rows.rate(left, 1 - null)
         verdict, tone, why = self._verdict(rate, rows, protected)
         seen = f"there are no rows of {protected} to check it on"
-        if len(missed):
-            counts = f"{missed.sum():,} of {counted(len(missed))}"
+        if is_null.any():
+            counts = f"{round(times[is_null & left].sum()):,} of {counted(round(times[is_null].sum()))}"
+            if (subjects := rows.design.take(is_null).subjects) is not None:
+                counts += f", from {counted(subjects.max() + 1, 'subject')} counted once each"
             seen = f"it missed {percent(rate.value)} of {protected} ({counts}; 90% interval {span(rate, percent)})"
+        kind = "are exact binomial ones"
+        if rows.design.groups is not None or rows.design.units is not None:
+            kind = "hold however alike the rows of one subject, or the copies of one row, are"
         note = (
-            "The intervals are exact binomial ones. The promise is met if the whole interval is within the bound, "
-            "violated if the whole is above it, and otherwise unproven."
+            f"The intervals {kind}. The promise is met if the whole interval is within the bound, violated if the "
+            "whole is above it, and otherwise unproven."
         )
-        if set_aside := int((rows.assigned[is_null] < 0).sum()):
+        if set_aside := round(times[is_null & (rows.assigned < 0)].sum()):
             note += f" {counted(set_aside)} of {protected} got no label, which does not count as a miss."
         whose = "first fold's rule" if rows.cross_validated else "rule"
         return PromiseCheck(
@@ -138,7 +142,7 @@ class NeymanPearson(Rule):
             passed=f"the promise is met, since {seen}" if tone == "good" else "",
             rates=[
                 PromisedRate(f"{protected} missed", "type I error", rows.at_calibration("type1"), rate, tone),
-                PromisedRate(f"{other} found", "power", rows.at_calibration("power"), exact_rate(found)),
+                PromisedRate(f"{other} found", "power", rows.at_calibration("power"), power),
             ],
             caption="Misses and finds",
             note=note,

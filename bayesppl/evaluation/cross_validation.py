@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import (
+    Design,
     Rows,
     Split,
     SplitPlan,
@@ -40,7 +41,7 @@ from ..fitting import (
 )
 from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
 from ..numerics import log_of
-from ..prediction import LabelShares, Prediction
+from ..prediction import LabelledSample, LabelShares, Prediction
 from ..progress import track
 from ..wording import listed
 from .evaluation import Evaluation, reweighted
@@ -212,7 +213,16 @@ class Experiment:
             rule = rule.calibrate_from_model(fit, seed=self.options.seed)
         judged = self.frame.iloc[test]
         decision = rule.decide(fit.predict(judged), judged)
-        return Outcome.of(rule, decision, self.y[test], test), Fold(test, fit, rule)
+        return replace(
+            Outcome.of(
+                rule,
+                decision,
+                LabelledSample(
+                    np.arange(len(test)), self.y[test], Design(units=None if self.groups is None else self.groups[test])
+                ),
+            ),
+            positions=test,
+        ), Fold(test, fit, rule)
 
     def calibration_split(self, training: np.ndarray, rule: Rule) -> Split | None:
         """Hold out a third of the training rows, or a half or two thirds if the rule needs it; else None."""
@@ -251,7 +261,7 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
         parts.append(part)
         if len(splits) <= MOST_KEPT_FITS:
             kept.append(fold)
-    outcome = replace(Outcome.joined(parts), rule=rule, groups=experiment.groups, folds=tuple(kept))
+    outcome = replace(Outcome.joined(parts), rule=rule, folds=tuple(kept))
     return reweighted(replace(outcome, method=plan.name, calibration=source), experiment.class_prior)
 
 
@@ -291,7 +301,9 @@ def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Ru
     top = np.nan_to_num(log_density.max(axis=1, keepdims=True), neginf=0.0)
     even = LabelShares(np.full(n_labels, 1 / n_labels))
     prediction = Prediction(experiment.frame.index, experiment.labels, log_density - top + log_prior, even)
-    outcome = Outcome.of(rule, rule.decide(prediction, experiment.frame), experiment.y)
+    outcome = Outcome.of(
+        rule, rule.decide(prediction, experiment.frame), LabelledSample(np.arange(len(rows)), rows.y, Design())
+    )
     return replace(outcome, log_density=log_density, log_prior=log_prior, method="leave-one-out in closed form")
 
 

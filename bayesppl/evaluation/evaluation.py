@@ -16,8 +16,8 @@ from ..errors import InputError, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
 from ..results import UNDEFINED, Estimate, Result
-from ..wording import listed, with_shares
-from .intervals import rate_interval
+from ..wording import counted, listed, with_shares
+from .intervals import StratifiedSample, rate_interval
 from .outcome import Outcome
 
 #: The customary number for a reliability diagram.
@@ -61,11 +61,13 @@ class Evaluation(Result):
 
     @property
     def confusion(self) -> xr.DataArray:
-        """Counts of rows over (label, action), never reweighted. A row with no action is in no cell."""
+        """Counts of rows over (label, action), whatever the groups or class prior. A row with no action is in none."""
         outcome, shape = self._outcome, (len(self.labels), len(self.actions))
-        cells = (outcome.y * shape[1] + outcome.codes)[outcome.codes != NO_ACTION]
+        acted = outcome.codes != NO_ACTION
+        cells, seen = (outcome.y * shape[1] + outcome.codes)[acted], outcome.design.seen(len(outcome))[acted]
         coords = {"label": as_coordinate(self.labels), "action": as_coordinate(self.actions)}
-        counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+        counts = np.bincount(cells, seen, shape[0] * shape[1]).reshape(shape)
+        counts = counts if (counts % 1).any() else counts.astype(np.int64)
         return xr.DataArray(counts, coords, list(coords), name="confusion")
 
     @cached_property
@@ -175,7 +177,7 @@ class Evaluation(Result):
         Returns
         -------
         DataFrame
-            Each row's true label, action, reason, `p_<label>` and loss.
+            Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them.
         """
         outcome = self._outcome
         columns = {
@@ -185,6 +187,8 @@ class Evaluation(Result):
             **{f"p_{label}": proba for label, proba in zip(self.labels, outcome.proba.T, strict=True)},
             "loss": outcome.loss,
         }
+        if outcome.design.frequencies is not None:
+            columns["weight"] = outcome.design.frequencies
         return pd.DataFrame(columns, index=outcome.index).infer_objects()
 
     def __len__(self) -> int:
@@ -193,24 +197,31 @@ class Evaluation(Result):
     def _by_label(self, name: str) -> Estimate:
         outcome, figures = self._outcome, []
         for at, only in enumerate(np.eye(len(self.labels))):
-            own = replace(outcome.take(outcome.y == at), class_prior=only)
+            own = outcome.take(outcome.y == at)
+            # Each subject that has the label counts once, as in the promise of a rule.
+            own = replace(own if own.design.groups is None else own.recounted(), class_prior=only)
             figures.append(getattr(type(self)(own, self.prob), name))
         return Estimate(*(over_labels(part, self.labels, f"label_{name}") for part in np.transpose(figures)))
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
         outcome = self._outcome
         sentences = [f"Intervals hold {100 * self.prob:.4g}%."]
+        if outcome.design.subjects is not None:
+            sentences.append(
+                f"The rows are of {counted(len(np.unique(outcome.design.subjects)), 'subject')}, each counted once."
+            )
         if outcome.class_prior is not None:
             sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")
         if outcome.calibration is not None:
             source = "from the model" if outcome.calibration == "model" else "on held-out rows"
             sentences.append(f"The rule was calibrated inside each fold, {source}.")
-        if impossible := int((~outcome.possible).sum()):
+        times = outcome.design.seen(len(outcome))
+        if impossible := round(times[~outcome.possible].sum()):
             sentences.append(f"Every label rules out {impossible:,} rows, which log_loss and brier leave out.")
-        if unpriced := int(np.isnan(outcome.loss).sum()):
+        if unpriced := round(times[np.isnan(outcome.loss)].sum()):
             sentences.append(f"The risk leaves out {unpriced:,} rows with no action, or set aside at no stated cost.")
         how = f", by {outcome.method}" if outcome.method else ""
-        return f"Evaluation of {outcome.count.sum():,.0f} rows{how}", sentences, self.summary
+        return f"Evaluation of {outcome.seen.sum():,.0f} rows{how}", sentences, self.summary
 
 
 def evaluate(
@@ -219,6 +230,9 @@ def evaluate(
     rule: Rule | None = None,
     *,
     data: Any = None,
+    groups: Any = None,
+    weights: Any = None,
+    unlabelled: str = "error",
     class_prior: Any = None,
     prob: float = 0.9,
 ) -> Evaluation:
@@ -232,6 +246,14 @@ def evaluate(
     rule : a rule, default `MinError()`
     data : DataFrame, optional
         The columns of a loss that depends on the row.
+    groups : str or array, optional
+        Which rows belong to one subject. Each subject then counts once, and the intervals allow for its rows being
+        alike. A name is looked up in `data`, or else in the table that was scored. By default it is the fit's own
+        groups column, if that is there.
+    weights : str or array, optional
+        How many times each row was seen. The figures are those of a table with so many such rows.
+    unlabelled : {"error", "drop"}
+        "drop" leaves out the rows that have no label, and says how many.
     class_prior : mapping, optional
         The population's label shares, to which rates are reweighted; by default those that the prediction fixed. It
         changes no probability or action. For that, pass it to `Fit.predict` instead.
@@ -245,7 +267,8 @@ def evaluate(
     Raises
     ------
     InputError
-        If `truth` does not match the rows or the labels, or the rule cannot decide these rows.
+        If `truth` does not match the rows or the labels, a group or a weight is invalid, or the rule cannot decide
+        these rows.
 
     Examples
     --------
@@ -257,14 +280,18 @@ def evaluate(
     require_share("prob", prob)
     if not len(prediction):
         raise InputError("The prediction has no rows to evaluate.")
-    y = scores.truth_codes(truth)
+    if truth is None:
+        raise InputError("truth is None; it must hold the rows' true labels.")
+    with noting() as of_rows:
+        sample = scores.sample(truth, groups, weights, data, unlabelled)
+        notify(*scores.known_subjects(sample))
     shares = scores.shares.mean if scores.shares.fixed else None
     if class_prior is not None:
         shares = prior_vector(class_prior, prediction.labels)
     decision = rule.decide(prediction, data)
     with noting() as notices:
-        outcome = reweighted(Outcome.of(rule, decision, y), shares, insist=class_prior is not None)
-    return Evaluation(outcome, prob, notices=[*decision.notices, *notices])
+        outcome = reweighted(Outcome.of(rule, decision, sample), shares, insist=class_prior is not None)
+    return Evaluation(outcome, prob, notices=[*of_rows, *decision.notices, *notices])
 
 
 def outcome_of(evaluation: Any) -> Outcome:
@@ -302,8 +329,13 @@ def reliability(outcome: Outcome, claimed: np.ndarray, happened: np.ndarray, pro
         predicted, observed = total(weight * claimed) / mass, total(weight * happened) / mass
         lower, upper = rate_interval(observed, mass**2 / total(weight**2 / count), prob)  # Kish's effective size.
         share = mass / mass.sum()
+    if (groups := outcome.sample.groups) is not None:
+        # A bin's mix of labels is what is being estimated, so the labels are no strata here.
+        pooled = StratifiedSample(np.zeros_like(bins), weight, np.ones(1), np.ones(1), groups[kept])
+        each = [pooled.mean(np.where(bins == at, happened, np.nan), 0.0, 1.0, prob) for at in range(_BINS)]
+        _, lower, upper = np.transpose(each)
     columns = {"predicted": predicted, "observed": observed, "lower": lower, "upper": upper}
-    columns |= {"share": share, "rows": total(count)}
+    columns |= {"share": share, "rows": total(outcome.seen[kept])}
     centres = (np.arange(_BINS) + 0.5) / _BINS
     return xr.Dataset({name: ("bin", values) for name, values in columns.items()}, {"bin": centres})
 

@@ -4,13 +4,18 @@ The rows get Dirichlet weights (the Bayesian bootstrap). The prior adds one row,
 or the worst that could have happened, so seeing no error does not prove there is none. For a plain rate, it adds half a
 row at each end instead, which gives Jeffreys' interval. For a loss, that would let a disaster that was never seen raise
 the lower end too.
+
+Where rows come in groups, the groups' means take the place of the rows, and the prior adds a whole group. That keeps an
+interval wide when the groups are too few to show how much they differ.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import special
 
+from ..data import subject_and_label
 from ..results import UNDEFINED, Estimate
 
 
@@ -19,7 +24,7 @@ class StratifiedSample:
     """Rows drawn from strata whose shares in the population are known. Without a class prior there is one stratum."""
 
     stratum: np.ndarray
-    #: How much of a row each entry is: 1 / the number of times that the row was tested.
+    #: How many rows, or how much of a subject, each entry counts for.
     count: np.ndarray
     shares: np.ndarray
     #: The rows drawn from each stratum, including any that a subset has left out.
@@ -42,7 +47,10 @@ class StratifiedSample:
         value = float(np.average(values, weights=weight[among]))
         if not np.isfinite(value):
             return Estimate(value, value, value)
-        crowding = self._design_effect(values, among)
+        crowding = 1.0
+        if self.groups is not None:
+            cells, values = self._group_means(values, among)
+            stratum, count, crowding = cells.stratum, cells.count, cells._design_effect(values)
         # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.
         strata = np.flatnonzero((self.shares > 0) & (self.sizes > 0))
         prior = self.shares[strata] ** 2 / self.sizes[strata]
@@ -64,18 +72,26 @@ class StratifiedSample:
         lower, upper = low + (high - low) * bounds
         return Estimate(value, min(float(lower), value), max(float(upper), value))
 
-    def _design_effect(self, values: np.ndarray, among: np.ndarray) -> float:
-        """How many rows tell as much as one independent row: the variance between groups over that between rows."""
-        if self.groups is None:
-            return 1.0
-        stratum, weight, count = self.stratum[among], self.weight[among], self.count[among]
-        residual = weight * (
-            values - np.bincount(stratum, weight * values)[stratum] / np.bincount(stratum, weight)[stratum]
-        )
-        totals = np.bincount(np.unique_inverse(self.groups[among]).inverse_indices, residual)
-        if len(totals) < 2 or np.ptp(values) == 0 or not residual.any():
-            return float(count.sum() / len(totals))  # With nothing to go by, assume that a group's rows are all alike.
-        return max(1.0, float(totals @ totals * len(totals) / (len(totals) - 1) / (residual**2 / count).sum()))
+    def _group_means(self, values: np.ndarray, among: np.ndarray) -> tuple[Self, np.ndarray]:
+        """One entry for each group in each stratum, and its mean. `values` are those of the entries `among`."""
+        assert self.groups is not None
+        groups, stratum, count = self.groups[among], self.stratum[among], self.count[among]
+        cell = subject_and_label(groups, stratum)
+        first, totals = np.unique(cell, return_index=True)[1], np.bincount(cell, count)
+        cells = type(self)(stratum[first], totals, self.shares, self.sizes, groups[first])
+        return cells, np.bincount(cell, count * values) / totals
+
+    def _design_effect(self, means: np.ndarray) -> float:
+        """The count that is worth one independent draw: more where groups weigh unequally, or span several strata."""
+        assert self.groups is not None
+        stratum, weight, group = self.stratum, self.weight, np.unique_inverse(self.groups).inverse_indices
+        variance = weight**2 / self.count
+        residual = means - np.bincount(stratum, weight * means)[stratum] / np.bincount(stratum, weight)[stratum]
+        if np.abs(residual).max() <= 1e-12 * np.abs(means).max():
+            # With nothing to go by, assume that a group's strata are all alike.
+            return float(np.square(np.bincount(group, weight)).sum() / variance.sum())
+        observed = np.square(np.bincount(group, weight * residual)).sum() / (variance @ residual**2)
+        return float(max(observed, weight @ weight / variance.sum()))  # The second is Kish's, from the weights alone.
 
 
 def _ratio_quantile(sums: np.ndarray, sizes: np.ndarray, shares: np.ndarray, tail: float) -> float:

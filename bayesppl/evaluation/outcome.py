@@ -1,27 +1,27 @@
 """What happened to each judged row: the one record that evaluations, pictures and reports are built from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..data import positions_of
+from ..data import Design, positions_of
 from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
-from ..prediction import scores_of
+from ..prediction import LabelledSample, scores_of
 from ..results import Estimate
 from .intervals import StratifiedSample
 
-_PER_ROW = ("positions", "y", "log_density", "proba", "codes", "reasons", "count")
+_PER_ROW = ("positions", "y", "log_density", "proba", "codes", "reasons", "seen", "count")
 _PER_ROW_OR_SHARED = ("log_prior", "table")
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    #: Positions in the table.
+    #: Positions in the table. The observations of a weighted row may be shared out among several folds.
     test: np.ndarray
     fit: Fit
     #: Calibrated for `fit`, if it needs that.
@@ -37,7 +37,7 @@ class Outcome:
     #: In a cross-validation, the rule as it was given; each fold has its own calibration.
     rule: Rule
     index: pd.Index
-    #: Where each row stands in the table. A splitter may skip rows or repeat them.
+    #: Where each row stands in the table as it was passed. Rows may be skipped, and several folds may test one.
     positions: np.ndarray
     #: The true label's position.
     y: np.ndarray
@@ -51,14 +51,18 @@ class Outcome:
     reasons: np.ndarray
     #: The losses as (row or 1, action, label); NaN for a reject action without a cost.
     table: np.ndarray
-    #: 1 / the number of times that the row was judged.
+    #: The rows that each entry stands for: its frequency, over the number of times that it was judged.
+    seen: np.ndarray
+    #: What it counts for in a figure: `seen`, or with groups its share of its subject.
     count: np.ndarray
-    #: The rows of each label, before any subset was taken.
+    #: The sum of each label's `count`, before any subset was taken.
     label_sizes: np.ndarray
     #: The label shares that rates are reweighted to.
     class_prior: np.ndarray | None = None
-    #: The group of each row of the table, where the folds kept groups whole.
-    groups: np.ndarray | None = None
+    #: The entries' groups, frequencies and units.
+    design: Design = field(default_factory=Design)
+    #: The number of the fold that judged each entry; None without cross-validation, or with its closed form.
+    fold_of: np.ndarray | None = None
     #: Empty for held-out rows, for leave-one-out, and where the folds are too many to keep their fits.
     folds: tuple[Fold, ...] = ()
     #: How the rows were held out, in a few words; empty for rows that were given.
@@ -67,28 +71,36 @@ class Outcome:
     calibration: str | None = None
 
     @classmethod
-    def of(cls, rule: Rule, decision: Decision, y: np.ndarray, positions: np.ndarray | None = None) -> Self:
-        scores, taken = scores_of(decision.prediction), taken_actions(decision)
+    def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
+        """Of the decision's rows that are in `sample`."""
+        scores, taken, (positions, y, design) = scores_of(decision.prediction), taken_actions(decision), sample
+        rows = slice(None) if len(positions) == len(scores.index) else positions
+        count = design.headcount(len(y))
         return cls(
             labels=scores.labels,
             actions=decision.actions,
             rule=rule,
-            index=scores.index,
-            positions=np.arange(len(y)) if positions is None else positions,
+            index=scores.index[rows],
+            positions=positions,
             y=y,
-            log_density=scores.log_density,
-            log_prior=scores.shares.log_prior,
-            proba=scores.proba,
-            codes=taken.codes,
-            reasons=taken.reasons,
-            table=taken.table,
-            count=np.ones(len(y)),
-            label_sizes=np.bincount(y, minlength=len(scores.labels)).astype(float),
+            log_density=scores.log_density[rows],
+            log_prior=rows_of(scores.shares.log_prior, rows),
+            proba=scores.proba[rows],
+            codes=taken.codes[rows],
+            reasons=taken.reasons[rows],
+            table=rows_of(taken.table, rows),
+            seen=design.seen(len(y)),
+            count=count,
+            label_sizes=np.bincount(y, count, len(scores.labels)),
+            design=design,
         )
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """The folds' outcomes as one, in which a row counts once however often it was judged."""
+    def joined(cls, parts: Sequence[Self], *, disjoint: bool = False) -> Self:
+        """The folds' outcomes as one, in which a row counts once however often it was judged.
+
+        In `disjoint` folds no observation is judged twice, so entries of one row are parts of its frequency.
+        """
         first = parts[0]
         arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_ROW}
         for name in _PER_ROW_OR_SHARED:
@@ -97,23 +109,31 @@ class Outcome:
             spread = (np.broadcast_to(a, (len(part), *a.shape[1:])) for a, part in zip(held, parts, strict=True))
             arrays[name] = held[0] if shared else np.concatenate(list(spread))
         positions = arrays["positions"]
-        arrays["count"] = 1 / np.bincount(positions)[positions]
-        sizes = np.bincount(arrays["y"], arrays["count"], len(first.labels))
+        if not disjoint:
+            arrays["seen"] = arrays["seen"] / np.bincount(positions)[positions]
+        arrays["design"] = _joined_designs(parts)
+        arrays["fold_of"] = np.arange(len(parts)).repeat([len(part) for part in parts])
         index = first.index.append([part.index for part in parts[1:]])
-        return replace(first, index=index, label_sizes=sizes, **arrays).take(np.argsort(positions, kind="stable"))
+        return replace(first, index=index, **arrays).recounted().take(np.argsort(positions, kind="stable"))
 
     def take(self, rows: np.ndarray) -> Self:
-        """Some entries, by position or mask. They keep their weights: a group has label shares of its own."""
+        """Some entries, by position or mask. They keep their weights: a subset has label shares of its own."""
         arrays: dict[str, Any] = {name: getattr(self, name)[rows] for name in _PER_ROW}
         arrays |= {name: rows_of(getattr(self, name), rows) for name in _PER_ROW_OR_SHARED}
-        return replace(self, index=self.index[rows], **arrays)
+        fold_of = None if self.fold_of is None else self.fold_of[rows]
+        return replace(self, index=self.index[rows], design=self.design.take(rows), fold_of=fold_of, **arrays)
+
+    def recounted(self) -> Self:
+        """These entries as a sample of their own, in which each of their subjects counts once."""
+        count = replace(self.design, frequencies=self.seen).headcount(len(self))
+        return replace(self, count=count, label_sizes=np.bincount(self.y, count, len(self.labels)))
 
     def __len__(self) -> int:
         return len(self.y)
 
     @cached_property
     def sample(self) -> StratifiedSample:
-        groups = None if self.groups is None else self.groups[self.positions]
+        groups = self.design.subjects if self.design.units is None else self.design.units
         if self.class_prior is None:
             return StratifiedSample(
                 np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups
@@ -179,9 +199,17 @@ class Outcome:
     @property
     def loss_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that the actions in use cost a typical row, for each stratum of `sample`."""
-        typical = self.table.mean(axis=0)
+        weighted = len(self.table) > 1 and not self.design.plain
+        typical = np.average(self.table, axis=0, weights=self.count if weighted else None)
         priced = ~np.isnan(typical[:, 0])
         used = typical[priced & np.isin(np.arange(len(typical)), self.codes)]
         if not used.size or np.ptp(used, axis=None if self.class_prior is None else 0).max() == 0:
             used = typical[priced]
         return (used.min(), used.max()) if self.class_prior is None else (used.min(axis=0), used.max(axis=0))
+
+
+def _joined_designs(parts: Sequence[Outcome]) -> Design:
+    """The parts come from one table, so each has the arrays that the first has."""
+    names = [name for name in ("groups", "frequencies", "units") if getattr(parts[0].design, name) is not None]
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part.design, name) for part in parts]) for name in names}
+    return Design(**arrays)

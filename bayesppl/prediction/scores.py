@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..data import Design, aligned, as_frame, by_position, find_column, label_codes, rows_that_count
 from ..errors import AbsentColumnError, InputError, UnsupportedError
-from ..notices import ApproximationWarning, Notice, notify
+from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify
 from ..numerics import blocks, log_of, posterior_proba
 from ..progress import track
 from ..wording import listed
@@ -40,6 +40,18 @@ class FarRows(Notice):
         return (
             f"Few draws carry weight for {self.count:,} of {self.n_rows:,} rows, because they lie far from the "
             f"training data. Their intervals and stability are rough. The first is row {listed([self.first])}."
+        )
+
+
+@dataclass(frozen=True)
+class KnownSubjects(Notice):
+    share: float
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            f"The fit trained on {self.share:.0%} of these rows' subjects, so it scores them too well. An error rate "
+            "or a promise from them does not hold for a new subject. Hold out whole subjects."
         )
 
 
@@ -214,6 +226,11 @@ class Scores:
 
     def truth_codes(self, truth: Any) -> np.ndarray:
         return self.sample(truth).y
+
+    def known_subjects(self, sample: LabelledSample) -> tuple[KnownSubjects, ...]:
+        """The notice that the fit trained on these rows' subjects, if it did."""
+        share = 0.0 if self.source is None else self.source.share_of_training_subjects(*sample)
+        return (KnownSubjects(share),) if share else ()
 
     def sample(
         self, truth: Any, groups: Any = None, weights: Any = None, data: Any = None, unlabelled: str = "error"
