@@ -1,9 +1,10 @@
 """From frames to typed rows: columns, labels, groups, weights and splits."""
 
-from .columns import FEW_NUMBERS, ROUNDING, Column, Unusable, are_numbers, numeric_cells, unusable_columns, varies
+from .checks import doubts_about
+from .columns import FEW_NUMBERS, ROUNDING, Column, are_numbers, numeric_cells, varies
 from .copies import copy_sets, count_copies
 from .design import Design, UnlabelledRows, per_row, rows_that_count, subject_and_label, subject_codes
-from .doubts import Copies, Doubt, SavedDoubt, copies_among, doubts_about
+from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt, copies_among
 from .frames import as_frame, by_position, find_column, has_index, missing_patterns
 from .labels import (
     aligned,
@@ -23,6 +24,8 @@ from .labels import (
     text_of,
 )
 from .layout import Layout, Rows
+from .leaks import leaking_columns
+from .screening import Unusable, unusable_columns
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified
 from .subjects import (
@@ -32,3 +35,4 @@ from .subjects import (
     share_of_known_subjects,
     with_correlation,
 )
+from .unnamed_subjects import subject_identifier

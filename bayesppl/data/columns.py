@@ -1,8 +1,6 @@
-"""Typed columns: numeric or categorical, and those that cannot serve as evidence."""
+"""Typed columns: numeric or categorical."""
 
-import re
 from dataclasses import dataclass, replace
-from enum import Enum
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -10,7 +8,7 @@ import pandas as pd
 from pandas.api import types
 
 from ..errors import InputError
-from ..notices import Notice, ignoring_warnings, notify
+from ..notices import Notice, notify
 from ..storage import Saved
 from ..wording import listed
 from .labels import as_coordinate, in_order, plain, positions_of
@@ -21,13 +19,6 @@ ROUNDING = 4 * np.finfo(float).eps
 FEW_NUMBERS = 12
 #: Up to this many distinct words among a frame's numbers are slips, to be corrected. More may be meant.
 _FEW_WORDS = 5
-#: Screening samples about `_SAMPLE_ROWS` rows, and needs `_FEWEST_ROWS` to take distinct texts for identifiers.
-_SAMPLE_ROWS = 5000
-_FEWEST_ROWS = 20
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|index|rownames?|unnamed: 0)\.?$|^id[\W_]|编号|序号)|[a-z](Id|ID)$"
-)
-_DATE_LIKE = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}|\d{4}年\d"
 
 
 @dataclass(frozen=True)
@@ -82,8 +73,8 @@ class Column:
             return cls(name, tuple(map(plain, cells.dtype.categories)), declared=True)
         if held == "boolean":
             return cls(name, (False, True), declared=True)
-        codes, seen = _factorize(cells)
-        if inferred and held in ("mixed", "mixed-integer", "string") and (stray := _stray_text(codes, seen, name)):
+        codes, seen = factorized(cells)
+        if inferred and held in ("mixed", "mixed-integer", "string") and (stray := stray_text(codes, seen, name)):
             if stray.slips:
                 numeric_cells(cells, name)  # Raises, naming the cell.
             notify(stray)
@@ -107,7 +98,7 @@ class Column:
     def encode(self, cells: pd.Series) -> np.ndarray:
         if self.levels is None:
             return numeric_cells(cells, self.name)
-        codes, seen = _factorize(cells)
+        codes, seen = factorized(cells)
         positions = positions_of(seen, self.levels)
         if (positions < 0).any():
             notify(UnknownLevels(tuple(seen[positions < 0]), self.levels, columns=(self.name,)))
@@ -152,7 +143,7 @@ def varies(lowest: Any, highest: Any) -> Any:
     return highest / 2 - lowest / 2 > ROUNDING / 2 * np.maximum(np.abs(lowest), np.abs(highest))
 
 
-def _factorize(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def factorized(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
     try:
         return pd.factorize(cells)
     except TypeError:
@@ -180,7 +171,7 @@ def are_numbers(words: pd.Series, numbers: np.ndarray) -> bool:
     return not (few_levels and recurring and all(spelled_out))
 
 
-def _stray_text(codes: np.ndarray, seen: pd.Index, name: str) -> StrayText | None:
+def stray_text(codes: np.ndarray, seen: pd.Index, name: str) -> StrayText | None:
     """A frame records that a column is text, so there a few distinct numbers are levels whatever stands beside them."""
     values = pd.to_numeric(pd.Series(seen, dtype=object), errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     is_word, present = np.isnan(values), codes[codes >= 0]
@@ -189,51 +180,3 @@ def _stray_text(codes: np.ndarray, seen: pd.Index, name: str) -> StrayText | Non
     words, numbers = pd.Series(seen.map(str)[present[is_word[present]]]), values[present[~is_word[present]]]
     slips = is_word.sum() <= _FEW_WORDS and len(words) < len(numbers)
     return StrayText(tuple(seen[is_word]), slips, columns=(name,)) if are_numbers(words, numbers) else None
-
-
-class Unusable(Enum):
-    """Why a column is no evidence."""
-
-    IDENTIFIER = "an identifier"
-    DATE = "a date"
-    FREE_TEXT = "free text"
-    EMPTY = "empty"
-
-
-def unusable_columns(frame: pd.DataFrame) -> dict[str, Unusable]:
-    reasons = {name: _reason(name, frame[name]) for name in frame.columns}
-    return {name: reason for name, reason in reasons.items() if reason}
-
-
-def _reason(name: str, cells: pd.Series) -> Unusable | None:
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return None
-    sample = cells.iloc[:: max(1, len(cells) // _SAMPLE_ROWS)].dropna()
-    if sample.empty:
-        return Unusable.EMPTY if cells.isna().all() else None
-    held = types.infer_dtype(sample)
-    if held in ("datetime64", "datetime", "date", "time", "period"):
-        return Unusable.DATE
-    if held == "floating" and (sample % 1 == 0).all():  # One empty cell turns integers into floats.
-        held = "integer"
-    named_as_identifier = bool(_IDENTIFIER_NAME.search(name)) and len(sample) >= 10 and held in ("integer", "string")
-    if named_as_identifier and sample.is_unique:
-        return Unusable.IDENTIFIER
-    if held != "string" or ((stray := _stray_text(*_factorize(sample), name)) and stray.slips):
-        return None
-    if _holds_dates(sample.iloc[:200].astype(str)):
-        return Unusable.DATE
-    if len(sample) >= _FEWEST_ROWS and sample.nunique() > 0.9 * len(sample):
-        return Unusable.FREE_TEXT if sample.str.contains(" ").mean() > 0.5 else Unusable.IDENTIFIER
-    wordy = sample.str.count(" ").mean() >= 4
-    return Unusable.FREE_TEXT if wordy and sample.nunique() > max(_FEWEST_ROWS, len(sample) / 4) else None
-
-
-def _holds_dates(sample: pd.Series) -> bool:
-    if sample.str.match(_DATE_LIKE).mean() < 0.9:
-        return False
-    with ignoring_warnings():
-        dates = pd.to_datetime(
-            sample.str.replace("[年月]", "-", regex=True).str.rstrip("日"), errors="coerce", format="mixed", utc=True
-        )
-    return bool(dates.notna().mean() >= 0.9)

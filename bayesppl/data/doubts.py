@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from ..notices import Notice
 from ..storage import State
+from ..wording import spelled
 from .copies import copy_sets, row_patterns
 from .layout import Rows
 
@@ -48,6 +48,19 @@ class SavedDoubt(Doubt):
 
 
 @dataclass(frozen=True)
+class LeftOutCounter(Doubt):
+    """Screening has warned of it already, along with the other columns that it left out."""
+
+    fault = "counter"
+
+    def message(self) -> str:
+        return (
+            f"Column {self.columns[0]!r} is a counter: it numbers the rows, so it was left out. If it is a "
+            f"measurement, name it in {spelled('features', '--features')}."
+        )
+
+
+@dataclass(frozen=True)
 class Copies(Doubt):
     count: int
     n_rows: int
@@ -67,11 +80,3 @@ def copies_among(rows: Rows, hashes: np.ndarray | None = None) -> list[Doubt]:
     if copy_sets(listed, hashes) is None:
         return []
     return [Copies(len(rows) - int(row_patterns(listed).max()) - 1, len(rows))]
-
-
-def doubts_about(frame: pd.DataFrame, rows: Rows, informative: tuple[str, ...] = ()) -> list[Doubt]:
-    """The faults of single columns. `frame` holds the same rows, with the columns that are no features too.
-
-    `informative` are the columns whose gaps already count as evidence.
-    """
-    return []

@@ -40,11 +40,12 @@ def require_supported(density: Density, estimate: str, sampler: str) -> None:
 
 
 def picks_its_columns(density: Density) -> bool:
-    return not density._screens_columns
+    """Whether it is a user's own function, which uses only the columns that it reads."""
+    return density._declared_parts() == (density,)
 
 
-def screened_out(density: Density, frame: pd.DataFrame) -> dict[str, Unusable]:
-    return unusable_columns(frame) if density._screens_columns else {}
+def screened_out(density: Density, frame: pd.DataFrame, target: pd.Series | None = None) -> dict[str, Unusable]:
+    return unusable_columns(frame, target) if density._screens_columns else {}
 
 
 def typed_columns(density: Density, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:

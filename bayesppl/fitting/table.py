@@ -11,6 +11,7 @@ from ..data import (
     Design,
     Doubt,
     Layout,
+    LeftOutCounter,
     Rows,
     Unusable,
     aligned,
@@ -25,6 +26,7 @@ from ..data import (
     ordered_labels,
     require_classes,
     rows_that_count,
+    subject_identifier,
 )
 from ..densities import Density, picks_its_columns, screened_out, typed_columns
 from ..errors import AbsentColumnError, InputError, require_choice
@@ -81,6 +83,49 @@ class TableSettings:
     informative: Annotated[tuple[str, ...], Saved("informative", tuple)] = ()
 
 
+@dataclass(frozen=True)
+class Screening:
+    #: The columns to offer the density.
+    candidates: tuple[str, ...]
+    #: The columns that are left out for being empty.
+    empty: tuple[str, ...] = ()
+    #: The counters that were left out. A warning has named them, so they are only to be saved.
+    doubts: tuple[Doubt, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        density: Density,
+        frame: pd.DataFrame,
+        target: str,
+        features: Sequence[str] | None,
+        settings: TableSettings,
+        *,
+        grouped: bool = False,
+    ) -> Self:
+        if features is not None:
+            wanted = [features] if isinstance(features, str) else features
+            names = tuple(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
+            if target in names:
+                raise InputError(f"features includes the target {target!r}. Take it out.")
+            return cls(_some(names, target, ""))
+        # A declared density picks its own columns, and may give each subject an effect.
+        reserved = {target, settings.weights, None if picks_its_columns(density) else settings.groups}
+        others = [name for name in frame.columns if name not in reserved]
+        left_out = screened_out(density, frame[others], frame[target])
+        notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
+        names = _some(tuple(name for name in others if name not in left_out), target, f" {notice}" if left_out else "")
+        if left_out:
+            notify(notice)
+        # The warning about subjects says that this one is left out.
+        subject = None if grouped or picks_its_columns(density) else subject_identifier(frame, names, target)
+        return cls(
+            tuple(name for name in names if name != subject),
+            tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY),
+            tuple(LeftOutCounter(columns=(name,)) for name, reason in left_out.items() if reason is Unusable.COUNTER),
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class LabelledTable:
     #: The rows that count, with all their columns, and where each stands among the `n_given` that the user passed.
@@ -93,6 +138,8 @@ class LabelledTable:
     y: np.ndarray
     design: Design
     settings: TableSettings
+    #: What screening found, and has warned of.
+    screened: tuple[Doubt, ...] = ()
 
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, given: TableArguments) -> Self:
@@ -113,10 +160,10 @@ class LabelledTable:
         else:
             labels = in_given_order(given.labels, labels)
             y = label_codes(frame[target], labels)
-        candidates, empty = candidate_columns(density, frame, target, given.features, settings)
-        layout = replace(layout_of(density, frame, target, candidates, labels), empty=empty)
+        screening = Screening.of(density, frame, target, given.features, settings, grouped=groups is not None)
+        layout = replace(layout_of(density, frame, target, screening.candidates, labels), empty=screening.empty)
         settings = replace(settings, informative=_informative_columns(given.missing, layout))
-        return cls(frame, positions, len(whole), layout, candidates, y, design, settings)
+        return cls(frame, positions, len(whole), layout, screening.candidates, y, design, settings, screening.doubts)
 
     def rows(self) -> Rows:
         return Rows(self.layout, self.layout.encode(self.frame, training=True), self.y, self.design)
@@ -125,7 +172,7 @@ class LabelledTable:
         """Warn of the table's faults, and return them. `rows` are its own."""
         doubts = (*copies_among(rows), *doubts_about(self.frame, rows, self.settings.informative))
         notify(*doubts)
-        return doubts
+        return (*self.screened, *doubts)
 
 
 def labelled_frame(data: Any, target: Any) -> tuple[pd.DataFrame, str]:
@@ -167,21 +214,8 @@ def candidate_columns(
     density: Density, frame: pd.DataFrame, target: str, features: Sequence[str] | None, settings: TableSettings
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The columns to offer the density, and those that are left out for being empty."""
-    if features is not None:
-        wanted = [features] if isinstance(features, str) else features
-        names = tuple(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
-        if target in names:
-            raise InputError(f"features includes the target {target!r}. Take it out.")
-        return _some(names, target, ""), ()
-    # A declared density picks its own columns, and may give each subject an effect.
-    reserved = {target, settings.weights, None if picks_its_columns(density) else settings.groups}
-    others = [name for name in frame.columns if name not in reserved]
-    left_out = screened_out(density, frame[others])
-    notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
-    names = _some(tuple(name for name in others if name not in left_out), target, f" {notice}" if left_out else "")
-    if left_out:
-        notify(notice)
-    return names, tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY)
+    screening = Screening.of(density, frame, target, features, settings, grouped=settings.groups is not None)
+    return screening.candidates, screening.empty
 
 
 def _some(names: tuple[str, ...], target: str, why: str) -> tuple[str, ...]:

@@ -1,0 +1,95 @@
+"""Features whose absence depends on the label, so that ignoring their gaps throws evidence away."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ..wording import listed, percent, spelled
+from .doubts import Doubt
+from .layout import Rows
+from .subjects import intraclass_correlation
+
+#: The chance of a false alarm, over all the columns and labels of a table.
+_LEVEL = 0.001
+#: A label's rate of gaps matters if it is `_APART` from the others', or `_TIMES` theirs and `_LEAST_APART` from it.
+_APART = 0.1
+_TIMES = 3.0
+_LEAST_APART = 0.03
+#: Fewer rows are too small a batch to judge.
+_FEWEST_ROWS = 30
+#: The columns whose rates a message spells out.
+_MOST_SHOWN = 3
+
+
+class GapRates(NamedTuple):
+    """How often a column is missing in the label that differs most surely, and in the other labels."""
+
+    label: Any
+    own: float
+    others: float
+    #: The likelihood ratio statistic G, which is chi-squared with one degree of freedom if the two are equal.
+    statistic: float
+
+
+@dataclass(frozen=True)
+class InformativeGaps(Doubt):
+    #: For each of the columns, the clearest first.
+    rates: tuple[GapRates, ...]
+    fault = "gaps"
+
+    def message(self) -> str:
+        each = "; ".join(
+            f"{name!r} is missing in {percent(rates.own)} of the rows labelled {rates.label!r} and "
+            f"{percent(rates.others)} of the others"
+            for name, rates in zip(self.columns[:_MOST_SHOWN], self.rates, strict=False)
+        )
+        rest = f"; likewise {listed(self.columns[_MOST_SHOWN:])}" if len(self.columns) > _MOST_SHOWN else ""
+        remedy = spelled('missing="informative"', "--missing informative")
+        return (
+            f"Whether a cell is missing depends on the label: {each}{rest}. The fit takes a gap to say nothing. If new "
+            f"rows will have gaps for the same reasons, pass {remedy}."
+        )
+
+
+def informative_gaps(rows: Rows, informative: tuple[str, ...]) -> list[Doubt]:
+    """One doubt, for all such features that are not among `informative`."""
+    has_gaps = np.isnan(rows.values.min(axis=0, initial=0.0))
+    tested = {
+        column.name: at
+        for at, column in enumerate(rows.layout.columns)
+        if has_gaps[at] and column.role == "feature" and column.name not in informative
+    }
+    if not tested or rows.times_seen.sum() < _FEWEST_ROWS:
+        return []
+    n_tests = len(tested) * (1 if rows.layout.n_labels == 2 else rows.layout.n_labels)
+    critical, found = special.chdtri(1, _LEVEL / n_tests), {}
+    totals = np.bincount(rows.y, rows.design.frequencies, rows.layout.n_labels)
+    for name, at in tested.items():
+        missing = np.isnan(rows.values[:, at])
+        rates = _clearest_rates(rows, missing, rows.design.frequencies, totals)
+        if rates.statistic > critical and rows.design.groups is not None:
+            # A subject may lack the cell in all its rows, and then they tell no more than one does.
+            correlation = np.nan_to_num(intraclass_correlation(missing * 1.0, rows.y, rows.design), nan=1.0)
+            weights = replace(rows.design, correlation=float(correlation)).evidence(rows.y)
+            rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)))
+        if rates.statistic > critical:
+            found[name] = rates
+    names = tuple(sorted(found, key=lambda name: -round(found[name].statistic, 6)))
+    return [InformativeGaps(tuple(found[name] for name in names), columns=names)] if found else []
+
+
+def _clearest_rates(rows: Rows, missing: np.ndarray, weights: np.ndarray | None, totals: np.ndarray) -> GapRates:
+    """Test each label against the others. A difference too small to matter gets a statistic of 0."""
+    at = np.flatnonzero(missing)
+    absent = np.bincount(rows.y[at], None if weights is None else weights[at], len(totals))
+    # Both are (own or others, label).
+    gaps, sizes = np.array([absent, absent.sum() - absent]), np.array([totals, totals.sum() - totals])
+    rates, overall = (gaps / sizes.clip(min=1e-300)).clip(0, 1), min(absent.sum() / totals.sum(), 1)
+    divergence = special.rel_entr(rates, overall) + special.rel_entr(1 - rates, 1 - overall)
+    apart, many_times = np.abs(rates[0] - rates[1]), rates.max(axis=0) >= _TIMES * rates.min(axis=0)
+    matters = (sizes > 0).all(axis=0) & (apart >= np.where(many_times, _LEAST_APART, _APART))
+    statistic = 2 * (sizes * np.where(matters, divergence, 0)).sum(axis=0)
+    best = np.lexsort([rates[0], statistic.round(6)])[-1]  # Two labels tie, and the one with more gaps is named.
+    return GapRates(rows.layout.labels[best], float(rates[0, best]), float(rates[1, best]), float(statistic[best]))

@@ -1,0 +1,113 @@
+"""Columns that cannot serve as evidence. No answer here depends on the order of the rows."""
+
+import re
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ..notices import ignoring_warnings
+from .columns import factorized, stray_text
+from .counters import is_counter, one_record_each, whole_numbers
+
+#: Text is judged on `_SAMPLE_ROWS` cells, of which `_DATE_ROWS` are parsed as dates.
+_SAMPLE_ROWS = 5000
+_DATE_ROWS = 200
+#: The distinct values that show a column to be an identifier: with such a name, without, and among copied rows.
+_FEWEST_NAMED = 10
+_FEWEST_ROWS = 20
+_FEWEST_COPIED = 50
+IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|index|rownames?|unnamed: 0)\.?$|^id[\W_]|编号|序号)|[a-z](Id|ID)$"
+)
+_COUNTER_NAME = re.compile(r"(?i)obs(ervation)?\.?|row(_?num)?|rec(ord)?|case|seq(uence)?|serial|idx|#")
+_DATE_LIKE = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}|\d{4}年\d"
+
+
+class Unusable(Enum):
+    """Why a column is no evidence."""
+
+    IDENTIFIER = "an identifier"
+    COUNTER = "a counter"
+    DATE = "a date"
+    FREE_TEXT = "free text"
+    EMPTY = "empty"
+
+
+def unusable_columns(frame: pd.DataFrame, target: pd.Series | None = None) -> dict[str, Unusable]:
+    """The columns to leave out, and why. The labels in `target` help to tell a copied row from a repeated value."""
+    columns = {str(name): cells for name, cells in frame.items()}
+    reasons = {name: reason for name, cells in columns.items() if (reason := _reason(name, cells))}
+    usable = [cells for name, cells in columns.items() if name not in reasons]
+    if len(usable) > 1:
+        record = usable if target is None else [target, *usable]
+        numbering = {str(cells.name): reason for cells in usable if (reason := _numbers_the_records(cells, record))}
+        if len(numbering) < len(usable):  # With nothing else to learn from, they must be meant.
+            reasons |= numbering
+    return {name: reasons[name] for name in columns if name in reasons}
+
+
+def _reason(name: str, cells: pd.Series) -> Unusable | None:
+    """What a column shows on its own."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return None
+    if pd.isna(cells.array[:1]).all() and cells.isna().all():
+        return Unusable.EMPTY
+    held = types.infer_dtype(cells.dropna() if cells.dtype == object else cells)
+    if held in ("datetime64", "datetime", "date", "time", "period"):
+        return Unusable.DATE
+    if IDENTIFIER_NAME.search(name) and (held == "string" or whole_numbers(cells) is not None):
+        present = cells.dropna()
+        if len(present) >= _FEWEST_NAMED and present.is_unique:
+            return Unusable.IDENTIFIER
+    return _reason_of_text(name, cells) if held == "string" else None
+
+
+def _reason_of_text(name: str, cells: pd.Series) -> Unusable | None:
+    codes, seen = factorized(cells)
+    counts = np.bincount(codes + 1)[1:]
+    by_hash = np.argsort(pd.util.hash_array(seen.to_numpy(dtype=object), categorize=False))
+
+    def sampled(size: int) -> pd.Series:
+        """Cells at even steps, once equal ones stand together in the order of their hashes."""
+        steps = np.linspace(0, counts.sum(), min(size, counts.sum()), endpoint=False)
+        return pd.Series(seen[by_hash[np.searchsorted(counts[by_hash].cumsum(), steps, side="right")]])
+
+    sample = sampled(_SAMPLE_ROWS)
+    if (stray := stray_text(*factorized(sample), name)) and stray.slips:
+        return None
+    if _holds_dates(sampled(_DATE_ROWS).astype(str)):
+        return Unusable.DATE
+    # The distinct values to be expected in a random sample of that size.
+    n_distinct = (1 - (1 - len(sample) / counts.sum()) ** np.sort(counts)).sum()
+    if len(sample) >= _FEWEST_ROWS and n_distinct > 0.9 * len(sample):
+        return Unusable.FREE_TEXT if sample.str.contains(" ").mean() > 0.5 else Unusable.IDENTIFIER
+    varied = n_distinct > max(_FEWEST_ROWS, len(sample) / 4)
+    return Unusable.FREE_TEXT if varied and sample.str.count(" ").mean() >= 4 else None
+
+
+def _holds_dates(sample: pd.Series) -> bool:
+    if sample.str.match(_DATE_LIKE).mean() < 0.9:
+        return False
+    with ignoring_warnings():
+        dates = pd.to_datetime(
+            sample.str.replace("[年月]", "-", regex=True).str.rstrip("日"), errors="coerce", format="mixed", utc=True
+        )
+    return bool(dates.notna().mean() >= 0.9)
+
+
+def _numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusable | None:
+    """Whether a column gives each record a value of its own, which the record's copies share."""
+    name, numbers = str(cells.name), whole_numbers(cells)
+    is_text = numbers is None and cells.dtype.kind == "O" and types.infer_dtype(cells) == "string"
+    if not (is_text or numbers is not None) or not one_record_each(cells, record):
+        return None
+    n_values = cells.nunique()
+    if IDENTIFIER_NAME.search(name) and n_values >= _FEWEST_NAMED:
+        return Unusable.IDENTIFIER
+    if numbers is None:
+        return Unusable.IDENTIFIER if n_values >= _FEWEST_COPIED else None
+    named = _COUNTER_NAME.fullmatch(name.strip()) and n_values >= _FEWEST_NAMED
+    return Unusable.COUNTER if named or is_counter(numbers, len(record)) else None

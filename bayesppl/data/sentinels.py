@@ -1,0 +1,128 @@
+"""Codes such as 999999 that stand for a missing cell, but would be read as a measurement."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..wording import listed, spelled
+from .doubts import Doubt
+from .labels import text_of
+from .layout import Rows
+
+#: The codes of surveys and instruments: 99, −999.9, 9998, 7777, −1 to −9, and the limits of binary types.
+_CODE = re.compile(
+    r"-?(9{2,}(\.9+)?|9\.9{2,}|9+[678]|8{2,}|7{2,}|6{3,}|999\.25|3276[78]|65535|214748364[78]|4294967295|\d{30,})|-[1-9]"
+)
+#: The rows that must show what is usual in a column.
+_FEWEST_ROWS = 20
+#: How many times the range of the other cells a code must lie beyond them, and a repeated value that is no known code.
+_FAR = 2.0
+_VERY_FAR = 20.0
+#: The cells that make a value repeated, as a multiple of those that a typical value has.
+_REPEATED = 3
+#: The distinct values that show a column to be a measurement, and how closely its lowest values follow each other.
+_MANY_VALUES = 10
+#: How many such steps a negative code must lie below a column that is otherwise never negative.
+_STEPS_BELOW = 5.0
+#: The codes that may stand together at one end, as 997, 998 and 999 do.
+_MOST_CODES = 4
+#: A budget of time: the first rows, which clear most columns.
+_FIRST_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Sentinel(Doubt):
+    value: float
+    #: The cells that hold it, in all of the columns.
+    count: float
+    fault = "sentinel"
+
+    @property
+    def topic(self) -> Hashable:
+        return self.fault, self.columns, self.value
+
+    def message(self) -> str:
+        code, first = _spelling(self.value), self.columns[0]
+        holds = "Column {} holds" if len(self.columns) == 1 else "Columns {} hold"
+        cells = "1 cell" if self.count == 1 else f"{self.count:,.10g} cells"
+        remedy = spelled(
+            f"read the file with bp.read_table(path, na={{{first!r}: {code}}}), or mend the frame with "
+            f"data.replace({{{first!r}: {code}}}, np.nan)",
+            f'pass --na "{first}={code}"',
+        )
+        return (
+            f"{holds.format(listed(self.columns))} {code} in {cells}, far from the other values, and it is taken for a "
+            f"measurement. If it means missing, {remedy}{', and likewise for the others' if self.columns[1:] else ''}."
+        )
+
+
+def sentinels_in(rows: Rows) -> list[Doubt]:
+    """One doubt for each code, with all the columns that hold it."""
+    lowest, highest = np.fmin.reduce(rows.values, initial=np.nan), np.fmax.reduce(rows.values, initial=np.nan)
+    # A value that is very far from all others leaves the middle of the range empty, in any of the rows.
+    margin, first = highest / _VERY_FAR - lowest / _VERY_FAR, rows.values[:_FIRST_ROWS]
+    hollow = ~((first > lowest + margin) & (first < highest - margin)).any(axis=0)
+    found: dict[float, dict[str, float]] = defaultdict(dict)
+    for at, column in enumerate(rows.layout.columns):
+        if column.categorical or column.role == "context" or not lowest[at] < highest[at]:
+            continue
+        if hollow[at] or _is_code(lowest[at]) or _is_code(highest[at]):
+            cells = rows.values[:, at]
+            if ((cells > lowest[at]) & (cells < highest[at])).any():
+                for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
+                    found[value][column.name] = count
+    return [Sentinel(value, sum(counts.values()), columns=tuple(counts)) for value, counts in found.items()]
+
+
+def _spelling(value: float) -> str:
+    return text_of(value) if abs(value) < 1e15 else repr(float(value))
+
+
+def _is_code(value: float) -> bool:
+    # Single precision stores 999.9 as 999.90002.
+    return bool(_CODE.fullmatch(text_of(value) if value % 1 == 0 else f"{value:.7g}"))
+
+
+def _tally(cells: np.ndarray, frequencies: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    present = ~np.isnan(cells)
+    if frequencies is None:
+        return np.unique(cells[present], return_counts=True)
+    values, which = np.unique(cells[present], return_inverse=True)
+    return values, np.bincount(which, frequencies[present])
+
+
+def _sentinels(values: np.ndarray, counts: np.ndarray) -> dict[float, float]:
+    """The sentinels among a column's sorted distinct values, with their counts."""
+    n_low, n_high = (
+        next((at for at, value in enumerate(end[:_MOST_CODES]) if not _is_code(value)), min(_MOST_CODES, len(end)))
+        for end in (values, values[::-1])
+    )
+    # Codes at both ends would hide each other, so they are set aside together; the most first.
+    ends = [(low, high) for low in range(max(n_low, 1), -1, -1) for high in range(max(n_high, 1), -1, -1)]
+    for low, high in ends[:-1]:
+        body = slice(low, len(values) - high)
+        if len(values) - low - high < 2 or counts[body].sum() < _FEWEST_ROWS:
+            continue
+        outer = [*range(low), *range(len(values) - high, len(values))]
+        if all(_stands_apart(values[at], counts[at], values[body], counts[body]) for at in outer):
+            return {float(values[at]): float(counts[at]) for at in outer}
+    return {}
+
+
+def _stands_apart(value: float, count: float, body: np.ndarray, body_counts: np.ndarray) -> bool:
+    lowest, highest, value = float(body[0]), float(body[-1]), float(value)
+    gap, span = max(lowest - value, value - highest), highest - lowest
+    measured = len(body) >= _MANY_VALUES
+    if not _is_code(value):
+        far = value != 0 and measured and gap >= _VERY_FAR * span
+        return bool(far and _REPEATED * np.median(body_counts) <= count < body_counts.sum())
+    if gap >= _FAR * span:
+        return True
+    if not (value < 0 <= lowest and measured):
+        return False
+    # A lone −1 may be the tail of the column; −99 hardly is.
+    step = (body[_MANY_VALUES - 1] - lowest) / (_MANY_VALUES - 1)
+    return bool(value <= -99 or (gap >= _STEPS_BELOW * step and (count >= _REPEATED or gap >= span / 4)))
