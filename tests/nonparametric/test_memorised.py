@@ -28,7 +28,9 @@ def test_real_rows_are_typical_as_often_as_promised(density, blobs, width, holes
 
 def test_a_label_that_never_shows_a_column_still_wins_where_it_lives(density, blobs, table):
     rows = blobs(200, 2, 0).assign(x0=lambda rows: rows.x0 + 4 * rows.y, x1=lambda rows: rows.x1.where(rows.y == 0))
-    proba = fit(density, rows).predict(table([[0, 0], [5.5, 0]])).proba.values
+    with pytest.warns(bp.DataWarning, match="missing depends on the label"):
+        model = fit(density, rows)
+    proba = model.predict(table([[0, 0], [5.5, 0]])).proba.values
     assert (np.diagonal(proba) > 0.95).all()
 
 

@@ -18,6 +18,7 @@ def fit(rows, **settings):
     return bp.fit(bp.Parzen(**settings), rows, "y", seed=1, draws=500, progress=False)
 
 
+@pytest.mark.filterwarnings("ignore:Column .* looks like a subject:bayesppl.DataWarning")  # A line of the grid does.
 def test_exact_between_the_points_of_a_grid(table):
     grid = np.array(list(itertools.product(range(10), repeat=2)))
     model = fit(table([*grid, *grid + 100], [0] * 100 + [1] * 100), bandwidth=0.05, scale=False)
@@ -92,7 +93,9 @@ def test_copies_rounding_and_a_wild_row_barely_move_the_bandwidth(blobs, width):
     rows = blobs(300, width, 3)
     wild = rows.assign(x0=[1000, *rows.x0[1:]])
     plain = fit(rows, scale=False).details["bandwidth"]
-    for awkward in (pd.concat([rows] * 3), rows.round(1), wild):
+    with pytest.warns(bp.DataWarning, match="rows are copies"):
+        assert fit(pd.concat([rows] * 3), scale=False).details["bandwidth"] == pytest.approx(plain)
+    for awkward in (rows.round(1), wild):
         assert plain / 4 < fit(awkward, scale=False).details["bandwidth"] < 1.5 * plain
 
 

@@ -8,19 +8,23 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from ...data import Rows
+from ...data import Rows, independent_label_counts
 from ...errors import InputError, require_choice, require_count, require_memory
 from ...numerics import kernel, log_of, sweep
 from ...storage import State, from_state
 from ..base import Density, Options, Posterior
 from ..capabilities import ModelsLabel
 from ..scaling import Scaling
-from .memorised import Bootstrap, MemorisedPosterior, StandardisedRows, squared_distances
+from .bootstrap import Bootstrap, log_gamma_factors, relative_to_largest
+from .memorised import MemorisedPosterior, restored_entries, squared_distances
+from .sample import StandardisedRows, entries_of
 
 #: An incomplete row becomes this many points. A power of two, so that their weights add up exactly.
 _COPIES = 8
 #: The values of k that are tried. They are odd, so that two labels never tie.
 _CANDIDATES = np.array([*range(1, 32, 2), 35, 41, 47, 55, 65, 75, 87, 101, 121, 145, 175, 211, 255, 321, 401, 501])
+#: How far, as a share, rounding may have moved a sum of fractional weights.
+_ROUNDED_SUM = 1e-11
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +38,9 @@ class KNN(Density):
     Parameters
     ----------
     k : int, optional
-        By default it is chosen by the leave-one-out Brier score, and `fit.details["k"]` gives it.
+        By default it is chosen by the leave-one-out Brier score, and `fit.details["k"]` gives it. It counts rows: one
+        of weight 3 has three votes. With groups a row has one vote on average, less in a large subject and more in a
+        small one, and the choice leaves whole subjects out.
     scale : bool
         Measure Euclidean distance in each column's standard deviations. If False, it is in the data's units.
 
@@ -62,12 +68,15 @@ class KNN(Density):
             require_count("k", self.k)
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
-        if self.k is not None and self.k > len(rows):
-            raise InputError(f"k is {self.k:,}, but there are only {len(rows):,} training rows. Lower k, or omit it.")
-        return KNNPosterior(rows, options, Scaling.of(rows.values, scale=self.scale), self.k)
+        n_rows = rows.times_seen.sum()
+        if self.k is not None and self.k > n_rows * (1 + _ROUNDED_SUM):
+            raise InputError(f"k is {self.k:,}, but there are only {n_rows:,.15g} training rows. Lower k, or omit it.")
+        scaling = Scaling.of(rows.values, scale=self.scale, weights=rows.weights)
+        return KNNPosterior(entries_of(rows), options, scaling, self.k)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        return KNNPosterior(rows, options, from_state(Scaling, state["scaling"]), state["k"], state["most_groups"])
+        entries, scaling = restored_entries(state, rows), from_state(Scaling, state["scaling"])
+        return KNNPosterior(entries, options, scaling, state["k"], state["most_groups"])
 
 
 class Neighbours:
@@ -81,7 +90,9 @@ class Neighbours:
         self.points = np.ascontiguousarray(np.concatenate([sample.values[whole], copies]).T)
         #: Each point's row in the sample.
         self.row = np.concatenate([whole, partial.repeat(_COPIES)])
-        self.weight = np.concatenate([np.ones(len(whole)), np.full(len(copies), 1 / _COPIES)])
+        self.weight = np.concatenate([sample.weights[whole], sample.weights[partial].repeat(_COPIES) / _COPIES])
+        #: The least weight that any 1, 2, 3, ... of the points hold.
+        self._least_held = np.sort(self.weight).cumsum()
         self.slack = sample.slack
 
     def vote(
@@ -94,7 +105,7 @@ class Neighbours:
         squares = squared_distances(queries, self.points, 1.0)
         if ignored is not None:
             squares[ignored] = np.inf
-        enough = min(int(ks[-1] / self.weight[-1]), len(self.row)) - 1
+        enough = min(int(np.searchsorted(self._least_held, ks[-1])), len(self.row) - 1)
         bound = np.partition(squares, enough, axis=1)[:, enough].copy()
         observed = ~np.isnan(queries)
         slack = np.sqrt(np.where(observed, self.slack**2, 0.0).sum(axis=1))
@@ -108,10 +119,23 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
         self, rows: Rows, options: Options, scaling: Scaling, k: int | None, most_groups: int | None = None
     ) -> None:
         super().__init__(rows, options, scaling, most_groups)
-        self.counts = rows.label_counts
         # A missing cell ranges over its label's values, which include those of a row that is left out.
         self.tuned_on_labels = k is None or bool(np.isnan(rows.values[:, scaling.used]).any())
         self.k = self._best_k() if k is None else int(k)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """All the votes of each label."""
+        if self.rows.design.groups is None:
+            return self.rows.label_counts
+        return np.bincount(self.sample.y, self.sample.weights, self.layout.n_labels)
+
+    @cached_property
+    def _votes_per_unit(self) -> int:
+        """Those of a typical subject, or of a record with its copies."""
+        if self.rows.design.units is None:
+            return 1
+        return max(1, round(np.median(np.bincount(self.sample.units, self.sample.weights))))
 
     @cached_property
     def _neighbours(self) -> Neighbours:
@@ -121,21 +145,28 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
     def _party(self) -> np.ndarray:
         return self.sample.y[self._neighbours.row]
 
+    def _candidates(self) -> np.ndarray:
+        """The values of k to try. They reach as many units as they would rows, within what a left-out unit leaves."""
+        sample, ks = self.sample, _CANDIDATES * self._votes_per_unit
+        if sample.grouped:  # Where labels vary within a subject, a part of one may be best.
+            fine = _CANDIDATES * max(1, round(np.median(self.rows.design.seen(len(self.rows)))))
+            ks = np.concatenate([fine, ks[ks > fine[-1]]])
+        held = np.bincount(sample.units, sample.weights)
+        most = held.sum() - held.max() if len(held) > 1 else held.sum()
+        return ks[: max(1, np.searchsorted(ks, most * (1 + _ROUNDED_SUM), side="right"))]
+
     def _best_k(self) -> int:
-        sample, n_labels = self.sample, self.layout.n_labels
-        ks = _CANDIDATES[: max(1, np.searchsorted(_CANDIDATES, len(sample.y)))]
-        probes = sample.probes(np.flatnonzero(~np.isnan(sample.values).all(axis=1)))
-        identities = sample.identities()
-        neighbours, party, neighbour_identities = self._neighbours, self._party, identities[self._neighbours.row]
+        sample, n_labels, ks = self.sample, self.layout.n_labels, self._candidates()
+        probes, weights = sample.probes(np.flatnonzero(~np.isnan(sample.values).all(axis=1)))
+        units = sample.tuning_units()
+        neighbours, party, neighbour_units = self._neighbours, self._party, units[self._neighbours.row]
 
         def brier(part: slice) -> np.ndarray:
             at = probes[part]
-            votes, _ = neighbours.vote(
-                sample.values[at], ks, party, n_labels, identities[at, None] == neighbour_identities
-            )
+            votes, _ = neighbours.vote(sample.values[at], ks, party, n_labels, units[at, None] == neighbour_units)
             return np.square(votes / ks[:, None] - (sample.y[at, None, None] == np.arange(n_labels))).sum(axis=2)
 
-        scores = sweep(brier, len(probes), ks.shape, len(party), progress=self.options.progress).sum(axis=0)
+        scores = weights @ sweep(brier, len(probes), ks.shape, len(party), progress=self.options.progress)
         # Among equals the largest, whose probabilities are the least extreme.
         return int(ks[scores <= scores.min() + 1e-9][-1]) if len(probes) else 1
 
@@ -145,17 +176,17 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
             ignored = left_out[:, None] == self._neighbours.row
             counts = counts - (self.sample.y[left_out, None] == np.arange(n_labels))
         votes, log_volume = self._neighbours.vote(queries, np.array([self.k]), self._party, n_labels, ignored)
-        return log_of(votes[:, 0] / np.maximum(counts, 1)) - log_volume
+        return log_of(votes[:, 0] / np.where(counts > 0, counts, 1)) - log_volume
 
     @cached_property
     def _bootstraps(self) -> tuple[dict[int, tuple[Bootstrap, slice]], np.ndarray, int]:
         """Each label's bootstrap and its span among all groups; each point's group; and the number of groups."""
+        members = {label: self.sample.members(label) for label in np.flatnonzero(self.counts).tolist()}
         bootstraps, groups, start = {}, [], 0
-        for label in np.flatnonzero(self.counts).tolist():
-            bootstrap = self._bootstrap(label, self.counts[label])
-            bootstraps[label] = bootstrap, slice(start, start + len(bootstrap.starts))
+        for label, bootstrap in zip(members, self._bootstraps_of(members), strict=True):
+            bootstraps[label] = bootstrap, slice(start, start + bootstrap.n_groups)
             groups.append(start + bootstrap.group_of_row)
-            start += len(bootstrap.starts)
+            start += bootstrap.n_groups
         return bootstraps, np.concatenate(groups)[self._neighbours.row], start
 
     def _log_density_draws(self, queries: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -173,8 +204,10 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
 
     def _conformity(self, queries: np.ndarray, label: int, left_out: np.ndarray | None) -> np.ndarray:
         """The label's density from its own neighbours: the shared ball often holds none of them."""
-        neighbours, k = self._neighbours_by_label[label], np.array([min(self.k, math.isqrt(self.counts[label]) or 1)])
-        ignored = None if left_out is None else left_out[:, None] == neighbours.row
+        neighbours, units = self._neighbours_by_label[label], self.sample.units
+        n_units = round(self.counts[label] / self._votes_per_unit)
+        k = np.array([min(self.k, self._votes_per_unit * (math.isqrt(n_units) or 1))])
+        ignored = None if left_out is None else units[left_out, None] == units[neighbours.row]
         return -neighbours.vote(queries, k, np.zeros_like(neighbours.row), 1, ignored)[1][:, 0]
 
     def label_shares(self) -> np.ndarray:
@@ -186,10 +219,22 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
     @cached_property
     def _share_draws(self) -> np.ndarray:
         """The bootstrap's own, without the Dirichlet(1) prior, which could overturn a vote."""
-        totals = np.random.default_rng([self.options.seed, 0x5A4E]).gamma(
-            self.counts, size=(self.n_draws, len(self.counts))
-        )
+        rng = np.random.default_rng([self.options.seed, 0x5A4E])
+        if self.sample.plain:
+            totals = rng.gamma(self.counts, size=(self.n_draws, len(self.counts)))
+        else:
+            totals, present = np.zeros((self.n_draws, len(self.counts))), self.counts > 0
+            log_factors = log_gamma_factors(self._independent_counts()[present], self.n_draws, rng)
+            totals[:, present] = self.counts[present] * relative_to_largest(log_factors)
         return totals / totals.sum(axis=1, keepdims=True)
+
+    def _independent_counts(self) -> np.ndarray:
+        """How many independent rows would fix each label's total as well: its subjects, or Kish's effective size."""
+        sample, n_labels = self.sample, self.layout.n_labels
+        if sample.grouped:
+            return independent_label_counts(self.rows.y, n_labels, self.rows.design)
+        variances = np.bincount(sample.y, np.square(sample.weights / self.counts[sample.y]) / sample.worth, n_labels)
+        return 1 / np.where(variances > 0, variances, np.inf)
 
     def state(self) -> State:
         return super().state() | {"k": self.k}
@@ -223,7 +268,7 @@ def count_votes(
         distance, held = np.sqrt(row[near]), np.cumsum(weight[near])
         for at in range(len(ks)):
             k = min(ks[at], held[-1])
-            radius = distance[np.searchsorted(held, k)]
+            radius = distance[np.searchsorted(held, k * (1 - _ROUNDED_SUM))]
             first = np.searchsorted(distance, radius * (1 - 1e-14) - slack)
             last = np.searchsorted(distance, radius * (1 + 1e-14) + slack, side="right")
             inside = held[first - 1] if first else 0.0

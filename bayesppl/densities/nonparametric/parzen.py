@@ -14,7 +14,9 @@ from ...storage import State, from_state
 from ..base import Density, Options, Posterior
 from ..capabilities import Simulates
 from ..scaling import Scaling
-from .memorised import TILE_POINTS, Bootstrap, MemorisedPosterior, StandardisedRows, squared_distances
+from .bootstrap import Bootstrap
+from .memorised import TILE_POINTS, MemorisedPosterior, restored_entries, squared_distances
+from .sample import StandardisedRows, entries_of
 
 #: An identifier for each query and one for each training row. A query ignores the rows that share its identifier.
 type LeftOut = tuple[np.ndarray, np.ndarray] | None
@@ -30,7 +32,8 @@ GAUSSIAN, BOX, EPANECHNIKOV = range(3)
 class Parzen(Density):
     """Parzen windows (a kernel density estimate) for each label, on numeric columns.
 
-    Scoring is exact. Draws come from the Bayesian bootstrap, and the fit keeps the training rows.
+    Scoring is exact. Draws come from the Bayesian bootstrap, and the fit keeps the training rows. A subject's rows,
+    like a record's copies, are left out together and share one bootstrap weight.
 
     Parameters
     ----------
@@ -73,11 +76,12 @@ class Parzen(Density):
         return {"bandwidth": bandwidth, "kernel": self.kernel, "scale": bool(self.scale)}
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
-        return ParzenPosterior(rows, options, Scaling.of(rows.values, scale=self.scale), self.kernel, self.bandwidth)
+        scaling = Scaling.of(rows.values, scale=self.scale, weights=rows.weights)
+        return ParzenPosterior(entries_of(rows), options, scaling, self.kernel, self.bandwidth)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        scaling = from_state(Scaling, state["scaling"])
-        return ParzenPosterior(rows, options, scaling, self.kernel, state["bandwidth"], state["most_groups"])
+        entries, scaling = restored_entries(state, rows), from_state(Scaling, state["scaling"])
+        return ParzenPosterior(entries, options, scaling, self.kernel, state["bandwidth"], state["most_groups"])
 
 
 class Windows:
@@ -90,12 +94,13 @@ class Windows:
         own = informative & (sample.y == label)
         pooled = np.flatnonzero(informative) if informative.any() else np.zeros(1, np.int64)
         self.members = np.flatnonzero(own) if own.any() else np.random.default_rng(0).permutation(pooled)
+        self.weights, self.mass = sample.weights_of(self.members), sample.weights[self.members].sum()
         self.points = np.ascontiguousarray(sample.values[self.members].T)
-        #: For each column with missing cells, the rows that stand in for them and their values.
-        self.donors: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        #: For each column with missing cells, the rows that stand in for them, their values and their weights.
+        self.donors: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray | None]] = {}
         for column in np.flatnonzero(np.isnan(self.points).any(axis=1)).tolist():
             at = sample.donors(label if own.any() and label is not None else -1, column)
-            self.donors[column] = at, sample.values[at, column]
+            self.donors[column] = at, sample.values[at, column], sample.weights_of(at)
 
     def log_density(self, queries: np.ndarray, bandwidth: float, left_out: LeftOut = None) -> np.ndarray:
         """NaN where every row is left out."""
@@ -105,10 +110,10 @@ class Windows:
     def terms(self, queries: np.ndarray, bandwidth: float, left_out: LeftOut = None) -> tuple[np.ndarray, np.ndarray]:
         """(query, row) terms, and for each query the log of the factor that turns their sum into its density."""
         absent = np.zeros(queries.shape)
-        for column, (at, cells) in self.donors.items():
+        for column, (at, cells, weights) in self.donors.items():
             query, slack = queries[:, [column]], self.slack[[column]]
             terms = log_windows(query, cells[None], self.shape.code, bandwidth, slack, np.zeros(query.shape))
-            log_scale = _to_mean(terms, at, left_out)
+            log_scale = _to_mean(terms, at, weights, left_out)
             # With its only donor left out, a row has no estimate for the column and so lends no density.
             absent[:, column] = np.fmax(log_of(terms.sum(axis=1)) + log_scale, -np.inf)
         if self.shape.code == GAUSSIAN and not self.donors:
@@ -116,14 +121,14 @@ class Windows:
         else:
             terms = log_windows(queries, self.points, self.shape.code, bandwidth, self.slack, absent)
         log_area = (~np.isnan(queries)).sum(axis=1) * np.log(self.shape.area * bandwidth)
-        return terms, _to_mean(terms, self.members, left_out) - log_area
+        return terms, _to_mean(terms, self.members, self.weights, left_out) - log_area
 
     def simulate(self, chosen: np.ndarray, bandwidth: float, rng: np.random.Generator) -> np.ndarray:
         """A row from each of the chosen windows."""
         centres = self.points[:, chosen].T.copy()
-        for column, (_, cells) in self.donors.items():
+        for column, (_, cells, weights) in self.donors.items():
             missing = np.isnan(centres[:, column])
-            centres[missing, column] = rng.choice(cells, missing.sum())
+            centres[missing, column] = rng.choice(cells, missing.sum(), p=_shares(weights))
         return centres + bandwidth * self.shape.noise(rng, centres.shape)
 
 
@@ -151,7 +156,7 @@ class ParzenPosterior(MemorisedPosterior, Simulates):
 
     @cached_property
     def _bootstraps(self) -> list[Bootstrap]:
-        return [self._bootstrap(label, len(windows.members)) for label, windows in enumerate(self._windows)]
+        return self._bootstraps_of({label: windows.members for label, windows in enumerate(self._windows)})
 
     def _log_density(self, queries: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
         return np.column_stack([self._conformity(queries, label, left_out) for label in range(self.layout.n_labels)])
@@ -159,27 +164,29 @@ class ParzenPosterior(MemorisedPosterior, Simulates):
     def _conformity(self, queries: np.ndarray, label: int, left_out: np.ndarray | None) -> np.ndarray:
         if left_out is None:
             return self._windows[label].log_density(queries, self.bandwidth)
-        positions = np.arange(len(self.rows))
-        scores = self._windows[label].log_density(queries, self.bandwidth, (left_out, positions))
-        if (alone := np.isnan(scores)).any():  # Without its only row, a label is one with no rows.
-            scores[alone] = self._everyone.log_density(queries[alone], self.bandwidth, (left_out[alone], positions))
+        units = self.sample.units
+        scores = self._windows[label].log_density(queries, self.bandwidth, (units[left_out], units))
+        if (alone := np.isnan(scores)).any():  # Without its only unit, a label is one with no rows.
+            scores[alone] = self._everyone.log_density(queries[alone], self.bandwidth, (units[left_out[alone]], units))
         return np.fmax(scores, -np.inf)
 
     def _log_density_draws(self, queries: np.ndarray, draws: np.ndarray) -> np.ndarray:
         scores = np.empty((self.layout.n_labels, len(draws), len(queries)))
         for label, (windows, bootstrap) in enumerate(zip(self._windows, self._bootstraps, strict=True)):
             terms, log_scale = windows.terms(queries, self.bandwidth)
-            means = bootstrap.weighted_means(np.add.reduceat(terms, bootstrap.starts, axis=1), draws)
-            scores[label] = log_of(means) + (log_scale + np.log(len(windows.members)))
+            means = bootstrap.weighted_means(bootstrap.group_sums(terms), draws)
+            scores[label] = log_of(means) + (log_scale + np.log(windows.mass))
         return scores.T
 
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         simulated = np.empty((len(y), len(self.scaling.used)))
         for label in np.unique(y):
-            windows, at, weights = self._windows[label], np.flatnonzero(y == label), None
+            windows, at = self._windows[label], np.flatnonzero(y == label)
+            shares = _shares(windows.weights)
             if draw is not None:
-                weights = self._bootstraps[label].weights[draw, self._bootstraps[label].group_of_row]
-            simulated[at] = windows.simulate(rng.choice(len(windows.members), len(at), p=weights), self.bandwidth, rng)
+                bootstrap = self._bootstraps[label]
+                shares = bootstrap.weights[draw, bootstrap.group_of_row] * self.sample.weights[windows.members]
+            simulated[at] = windows.simulate(rng.choice(len(windows.members), len(at), p=shares), self.bandwidth, rng)
         return self.scaling.restored(simulated)
 
     def state(self) -> State:
@@ -204,26 +211,33 @@ SHAPES = {
 }
 
 
-def _to_mean(terms: np.ndarray, rows: np.ndarray, left_out: LeftOut) -> np.ndarray:
-    """Exponentiate log terms in place, safely. Returns the log of the factor that makes their sum a mean."""
-    kept = np.full(len(terms), float(len(rows)))
+def _shares(weights: np.ndarray | None) -> np.ndarray | None:
+    return None if weights is None else weights / weights.sum()
+
+
+def _to_mean(terms: np.ndarray, rows: np.ndarray, weights: np.ndarray | None, left_out: LeftOut) -> np.ndarray:
+    """Exponentiate and weight log terms in place, safely. Returns the log of the factor that makes their sum a mean."""
+    kept = np.full(len(terms), float(len(rows)) if weights is None else weights.sum())
     if left_out is not None:
         ignored = left_out[0][:, None] == left_out[1][rows]
         terms[ignored] = -np.inf
-        kept -= np.count_nonzero(ignored, axis=1)
-    return scale_by_largest(terms) - np.log(np.where(kept > 0, kept, np.nan))
+        kept = kept - np.count_nonzero(ignored, axis=1) if weights is None else np.einsum("qr,r->q", ~ignored, weights)
+    log_scale = scale_by_largest(terms)
+    if weights is not None:
+        terms *= weights
+    return log_scale - np.log(np.where(kept > 0, kept, np.nan))
 
 
 def best_bandwidth(sample: StandardisedRows, windows: list[Windows]) -> float:
-    """The bandwidth under which each row is likeliest, given the other rows of its label."""
+    """The bandwidth under which each row is likeliest, given the rows of its label in other units."""
     if sample.values.shape[1] == 0:
         return 1.0
-    spreads = np.nanstd(sample.values, axis=0)
+    spreads = sample.spreads()
     unit = float(np.sqrt(np.square(spreads).mean()))
-    identities = sample.identities()
+    units = sample.tuning_units()
     informative = ~np.isnan(sample.values).all(axis=1)
-    varied = [label for label, own in enumerate(windows) if np.ptp(identities[own.members]) > 0]
-    probes = sample.probes(np.flatnonzero(informative & np.isin(sample.y, varied)))
+    varied = [label for label, own in enumerate(windows) if np.ptp(units[own.members]) > 0]
+    probes, weights = sample.probes(np.flatnonzero(informative & np.isin(sample.y, varied)))
     if len(probes) == 0:
         return unit / 2
     # A rounded value stands for its whole cell. Without this, ties would drive the bandwidth to zero.
@@ -240,11 +254,11 @@ def best_bandwidth(sample: StandardisedRows, windows: list[Windows]) -> float:
             at, scores = probes[part], floor[part].copy()
             for label in np.unique(sample.y[at]):
                 own = sample.y[at] == label
-                left_out = identities[at[own]], identities
+                left_out = units[at[own]], units
                 scores[own] = windows[label].log_density(queries[part][own], bandwidth(step), left_out)
             return np.maximum(scores, floor[part])
 
-        return float(sweep(score, len(probes), (), len(sample.y), progress=False).sum())
+        return float((weights * sweep(score, len(probes), (), len(sample.y), progress=False)).sum())
 
     best = max((octave * _STEPS_PER_OCTAVE for octave in _OCTAVES), key=likelihood)
     for stride in (8, 4, 2, 1):
