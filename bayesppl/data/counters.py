@@ -1,6 +1,7 @@
 """Telling the numbers that were given to rows from measurements of them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,31 +40,38 @@ def whole_numbers(cells: pd.Series) -> np.ndarray | None:
 
 def one_record_each(cells: pd.Series, record: Sequence[pd.Series]) -> bool:
     """Whether the rows that share a value are all copies: equal in every column of `record`."""
-    others = [column for column in record if column is not cells]
-    n_rows = _FIRST_ROWS
+    values, n_rows = _stored(cells), _FIRST_ROWS
     while True:  # A clash among the first rows is one in the whole table, so stopping early changes no answer.
-        codes = pd.factorize(cells.array[:n_rows])[0]
+        codes = pd.factorize(values[:n_rows])[0]
         present = np.flatnonzero(codes >= 0)
-        _, first, counts = np.unique(codes[present], return_index=True, return_counts=True)
-        original = present[first][codes[present]]
-        later = present != original
-        if later.any() and not all(_equal_at(column, present[later], original[later]) for column in others):
+        # Codes are in order of first appearance, so a first row is one that raises the highest code so far.
+        is_first = np.diff(np.maximum.accumulate(codes[present]), prepend=-1) > 0
+        originals, later = present[is_first], present[~is_first]
+        if len(later) and not all(_equal_at(column, later, originals[codes[later]]) for column in record):
             return False
         if n_rows >= len(cells):
             break
         n_rows *= 16
-    return len(counts) > 0 and (counts.min() == counts.max() or _tell_apart(others, cells, present[first]))
+    counts = np.bincount(codes[present])
+    return len(counts) > 0 and (counts.min() == counts.max() or _tell_apart(record, cells, originals))
+
+
+def _stored(cells: pd.Series) -> Any:
+    return cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
 
 
 def _equal_at(cells: pd.Series, these: np.ndarray, those: np.ndarray) -> bool:
+    values = _stored(cells)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iufb":
+        return np.array_equal(values[these], values[those], equal_nan=True)
     return bool(cells.array.take(these).equals(cells.array.take(those)))
 
 
-def _tell_apart(others: Sequence[pd.Series], cells: pd.Series, originals: np.ndarray) -> bool:
+def _tell_apart(record: Sequence[pd.Series], cells: pd.Series, originals: np.ndarray) -> bool:
     """Equal rows are copies only if most records differ, in columns that do not merely restate `cells`."""
     in_order = originals[cells.array.take(originals).argsort()[:_WITNESS_ROWS]]
     hashes = np.zeros(len(in_order), dtype=np.uint64)
-    for column in others[:_WITNESS_COLUMNS]:
+    for column in record[:_WITNESS_COLUMNS]:
         witness = column.iloc[in_order]
         if not (witness.is_monotonic_increasing or witness.is_monotonic_decreasing):
             hashes = hashes * np.uint64(31) + pd.util.hash_array(witness.astype(str).to_numpy(dtype=object))

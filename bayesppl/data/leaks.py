@@ -80,7 +80,7 @@ def _sample(rows: Rows) -> tuple[Rows, np.ndarray]:
         return rows, np.ones(n_labels)
     rate = max(_SAMPLE_ROWS / n_labels, _SAMPLE_OF_LABEL) / np.bincount(rows.y, minlength=n_labels).clip(min=1)
     hashes = hash_rows(rows)
-    # A pattern that very many rows share would be kept or lost as a whole, so it is always kept, as one heavy row.
+    # Equal rows are kept or lost together, which would distort a table of a few common patterns.
     pattern = pd.factorize(hashes)[0]
     common = np.bincount(pattern)[pattern] * rate[rows.y] >= 1
     if common.mean() > _MOST_ERROR:
@@ -99,7 +99,7 @@ def _held_out_error(
 ) -> float:
     """The error of the best label for each level or interval. It is 1 if even the training error is over `most`."""
     values, rank = np.unique(cells, return_inverse=True)  # It takes all NaNs for one value, the last.
-    n_labels, has_gaps = int(y.max()) + 1, bool(np.isnan(values[-1]))
+    n_labels = int(y.max()) + 1
     by_level = categorical or len(values) <= FEW_NUMBERS
     if not by_level and _least_error(rank, y, weights, n_labels + 1) > most:
         return 1.0
@@ -107,7 +107,7 @@ def _held_out_error(
     def wrong(training: np.ndarray, test: np.ndarray) -> float:
         pairs = rank[training] * n_labels + y[training]
         counts = np.bincount(pairs, weights[training], len(values) * n_labels).reshape(-1, n_labels)
-        part = np.arange(len(values)) if by_level else _intervals(counts, has_gaps)
+        part = np.arange(len(values)) if by_level else _intervals(values, counts)
         pooled = np.zeros_like(counts)
         np.add.at(pooled, part, counts)
         # A tie, as in a level that training lacks, goes to the commoner label.
@@ -131,9 +131,9 @@ def _least_error(rank: np.ndarray, y: np.ndarray, weights: np.ndarray, n_cuts: i
     return float(np.sort(costs)[:-n_cuts].sum())
 
 
-def _intervals(counts: np.ndarray, has_gaps: bool) -> np.ndarray:
+def _intervals(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each value's leaf in a tree grown on (value, label) counts. One cut for each label is too few to memorise."""
-    held = np.flatnonzero(counts[: len(counts) - has_gaps].any(axis=1))
+    held = np.flatnonzero(counts.any(axis=1) & ~np.isnan(values))
     below = np.vstack([np.zeros(counts.shape[1]), counts[held].cumsum(axis=0)])
 
     def purity(part: np.ndarray) -> np.ndarray:
@@ -148,13 +148,11 @@ def _intervals(counts: np.ndarray, has_gaps: bool) -> np.ndarray:
         )
         return float(gain.max()), start, start + 1 + int(gain.argmax()), stop
 
-    leaves, cuts = [best_cut(0, len(held))], []
+    leaves = [best_cut(0, len(held))]
+    cuts: list[float] = []
     while len(cuts) < counts.shape[1] and (leaf := max(leaves))[0] > 0:
         _, start, cut, stop = leaf
         leaves.remove(leaf)
         leaves += [best_cut(start, cut), best_cut(cut, stop)]
-        cuts.append((held[cut - 1] + held[cut]) / 2)
-    part = np.searchsorted(np.sort(cuts), np.arange(len(counts)))
-    if has_gaps:
-        part[-1] = len(counts) - 1
-    return part
+        cuts.append(values[held[cut - 1]] / 2 + values[held[cut]] / 2)
+    return np.where(np.isnan(values), len(values) - 1, np.searchsorted(np.sort(cuts), values))

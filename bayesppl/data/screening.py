@@ -19,7 +19,9 @@ _DATE_ROWS = 200
 _FEWEST_NAMED = 10
 _FEWEST_ROWS = 20
 _FEWEST_COPIED = 50
-IDENTIFIER_NAME = re.compile(
+#: The largest mean step of a column that is taken for a counter because of its name.
+_WIDEST_STEP = 20
+_IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|index|rownames?|unnamed: 0)\.?$|^id[\W_]|编号|序号)|[a-z](Id|ID)$"
 )
 _COUNTER_NAME = re.compile(r"(?i)obs(ervation)?\.?|row(_?num)?|rec(ord)?|case|seq(uence)?|serial|idx|#")
@@ -31,6 +33,7 @@ class Unusable(Enum):
 
     IDENTIFIER = "an identifier"
     COUNTER = "a counter"
+    SUBJECT = "a subject"
     DATE = "a date"
     FREE_TEXT = "free text"
     EMPTY = "empty"
@@ -58,7 +61,7 @@ def _reason(name: str, cells: pd.Series) -> Unusable | None:
     held = types.infer_dtype(cells.dropna() if cells.dtype == object else cells)
     if held in ("datetime64", "datetime", "date", "time", "period"):
         return Unusable.DATE
-    if IDENTIFIER_NAME.search(name) and (held == "string" or whole_numbers(cells) is not None):
+    if _IDENTIFIER_NAME.search(name) and (held == "string" or whole_numbers(cells) is not None):
         present = cells.dropna()
         if len(present) >= _FEWEST_NAMED and present.is_unique:
             return Unusable.IDENTIFIER
@@ -68,11 +71,12 @@ def _reason(name: str, cells: pd.Series) -> Unusable | None:
 def _reason_of_text(name: str, cells: pd.Series) -> Unusable | None:
     codes, seen = factorized(cells)
     counts = np.bincount(codes + 1)[1:]
+    n_cells = int(counts.sum())
     by_hash = np.argsort(pd.util.hash_array(seen.to_numpy(dtype=object), categorize=False))
 
     def sampled(size: int) -> pd.Series:
         """Cells at even steps, once equal ones stand together in the order of their hashes."""
-        steps = np.linspace(0, counts.sum(), min(size, counts.sum()), endpoint=False)
+        steps = np.linspace(0, n_cells, min(size, n_cells), endpoint=False)
         return pd.Series(seen[by_hash[np.searchsorted(counts[by_hash].cumsum(), steps, side="right")]])
 
     sample = sampled(_SAMPLE_ROWS)
@@ -81,7 +85,7 @@ def _reason_of_text(name: str, cells: pd.Series) -> Unusable | None:
     if _holds_dates(sampled(_DATE_ROWS).astype(str)):
         return Unusable.DATE
     # The distinct values to be expected in a random sample of that size.
-    n_distinct = (1 - (1 - len(sample) / counts.sum()) ** np.sort(counts)).sum()
+    n_distinct = (1 - (1 - len(sample) / n_cells) ** np.sort(counts)).sum()
     if len(sample) >= _FEWEST_ROWS and n_distinct > 0.9 * len(sample):
         return Unusable.FREE_TEXT if sample.str.contains(" ").mean() > 0.5 else Unusable.IDENTIFIER
     varied = n_distinct > max(_FEWEST_ROWS, len(sample) / 4)
@@ -104,10 +108,13 @@ def _numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusa
     is_text = numbers is None and cells.dtype.kind == "O" and types.infer_dtype(cells) == "string"
     if not (is_text or numbers is not None) or not one_record_each(cells, record):
         return None
-    n_values = cells.nunique()
-    if IDENTIFIER_NAME.search(name) and n_values >= _FEWEST_NAMED:
+    n_values = cells.nunique() if numbers is None else len(pd.unique(numbers[~np.isnan(numbers)]))
+    if _IDENTIFIER_NAME.search(name) and n_values >= _FEWEST_NAMED:
         return Unusable.IDENTIFIER
     if numbers is None:
         return Unusable.IDENTIFIER if n_values >= _FEWEST_COPIED else None
+    # The name is not enough: "obs" may as well hold what was observed.
     named = _COUNTER_NAME.fullmatch(name.strip()) and n_values >= _FEWEST_NAMED
-    return Unusable.COUNTER if named or is_counter(numbers, len(record)) else None
+    if named and float(np.nanmax(numbers)) - float(np.nanmin(numbers)) <= _WIDEST_STEP * n_values:
+        return Unusable.COUNTER
+    return Unusable.COUNTER if is_counter(numbers, len(record)) else None

@@ -14,10 +14,12 @@ from .layout import Rows
 
 #: The codes of surveys and instruments: 99, −999.9, 9998, 7777, −1 to −9, and the limits of binary types.
 _CODE = re.compile(
-    r"-?(9{2,}(\.9+)?|9\.9{2,}|9+[678]|8{2,}|7{2,}|6{3,}|999\.25|3276[78]|65535|214748364[78]|4294967295|\d{30,})|-[1-9]"
+    r"-?(9{2,}(\.9+)?|9\.9{2,}|9+[678]|8{2,}|7{2,}|6{3,}|999\.25|3276[78]|65535|214748364[78]|4294967295)|-[1-9]"
 )
 #: The rows that must show what is usual in a column.
 _FEWEST_ROWS = 20
+#: The rows that show the shape of its lower tail.
+_ROWS_FOR_TAIL = 100
 #: How many times the range of the other cells a code must lie beyond them, and a repeated value that is no known code.
 _FAR = 2.0
 _VERY_FAR = 20.0
@@ -62,19 +64,26 @@ class Sentinel(Doubt):
 def sentinels_in(rows: Rows) -> list[Doubt]:
     """One doubt for each code, with all the columns that hold it."""
     lowest, highest = np.fmin.reduce(rows.values, initial=np.nan), np.fmax.reduce(rows.values, initial=np.nan)
-    # A value that is very far from all others leaves the middle of the range empty, in any of the rows.
-    margin, first = highest / _VERY_FAR - lowest / _VERY_FAR, rows.values[:_FIRST_ROWS]
-    hollow = ~((first > lowest + margin) & (first < highest - margin)).any(axis=0)
     found: dict[float, dict[str, float]] = defaultdict(dict)
-    for at, column in enumerate(rows.layout.columns):
-        if column.categorical or column.role == "context" or not lowest[at] < highest[at]:
+    for column, cells, low, high in zip(rows.layout.columns, rows.values.T, lowest, highest, strict=True):
+        two_valued = column.integer and high == low + 1
+        if column.categorical or column.role == "context" or two_valued or not low < high:
             continue
-        if hollow[at] or _is_code(lowest[at]) or _is_code(highest[at]):
-            cells = rows.values[:, at]
-            if ((cells > lowest[at]) & (cells < highest[at])).any():
-                for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
-                    found[value][column.name] = count
+        if _may_hold_one(cells[:_FIRST_ROWS], float(low), float(high)) and ((cells > low) & (cells < high)).any():
+            for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
+                found[value][column.name] = count
     return [Sentinel(value, sum(counts.values()), columns=tuple(counts)) for value, counts in found.items()]
+
+
+def _may_hold_one(some: np.ndarray, lowest: float, highest: float) -> bool:
+    """Whether these cells leave room for a sentinel. More cells could only leave less, so any of them will do."""
+    body = some[(some > lowest) & (some < highest)]
+    if coded := _is_code(lowest) or _is_code(highest):
+        body = np.array([value for value in np.unique(body) if not _is_code(value)])
+    if not len(body):
+        return True
+    low, high = float(body.min()), float(body.max())
+    return max(low - lowest, highest - high) >= _FAR * (high - low) or (coded and lowest < 0 <= low)
 
 
 def _spelling(value: float) -> str:
@@ -123,6 +132,11 @@ def _stands_apart(value: float, count: float, body: np.ndarray, body_counts: np.
         return True
     if not (value < 0 <= lowest and measured):
         return False
-    # A lone −1 may be the tail of the column; −99 hardly is.
-    step = (body[_MANY_VALUES - 1] - lowest) / (_MANY_VALUES - 1)
-    return bool(value <= -99 or (gap >= _STEPS_BELOW * step and (count >= _REPEATED or gap >= span / 4)))
+    if value <= -99:
+        return True
+    if count >= _REPEATED:
+        return bool(gap >= _STEPS_BELOW * (body[_MANY_VALUES - 1] - lowest) / (_MANY_VALUES - 1))
+    # A lone −1 may be the column's own tail, unless that ends abruptly, as ages do at 18.
+    quartile = body[np.searchsorted(body_counts.cumsum(), body_counts.sum() / 4)]
+    abrupt = body_counts.sum() >= _ROWS_FOR_TAIL and gap >= max(quartile - lowest, span / 5)
+    return bool(abrupt or gap >= span)

@@ -3,6 +3,7 @@
 Everything is counted on distinct records, since copies are alike for another reason. So weights change nothing.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,30 +13,38 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ..numerics import blocks
 from ..wording import spelled
 from .counters import whole_numbers
 from .doubts import Doubt
+from .labels import distinct_labels
 from .layout import Rows
-from .screening import IDENTIFIER_NAME
 
+#: Not every "index" or "number": a UV index or a visit number repeats too, and is evidence.
 _SUBJECT_NAME = re.compile(
-    r"(?i)(subj(ect)?|patient|participant|person|individual|respondent|customer|client|user|student|animal|household)"
-    r"[\W_]?(id|code|name|num)?|[ps]id"
+    r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_]|编号|^[ps]id$|^(subj(ect)?|patient|participant|person|individual"
+    r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
 )
 
 
 class _Demands(NamedTuple):
     #: The fewest values, counted as if they were equally common.
     values: int
-    #: The least likeness, as the mean over the features.
+    #: The least likeness, as the mean over the features, where the values have nearly equal counts and where not.
     likeness: float
+    unplanned_likeness: float
     #: The least likeness in the label alone.
     label_likeness: float
+    #: Only likeness that neighbouring values do not share counts.
+    beyond_trend: bool = False
 
 
-#: Less is asked of a column whose name already says so. Both were tuned on public tables of R packages.
-_OF_ANY = _Demands(15, 0.3, 0.7)
-_OF_NAMED = _Demands(8, 0.1, 0.2)
+#: Less is asked of a column whose name already says so. All were tuned on public tables of R packages.
+_OF_ANY = _Demands(15, 0.25, 0.45, 0.7, beyond_trend=True)
+_OF_NAMED = _Demands(8, 0.1, 0.1, 0.2)
+_OF_NAMED_WITH_MANY_ROWS = _Demands(10, 0.25, 0.25, 0.7)
+#: Values with equal counts are taken for subjects, not times, if they are this many times as numerous as their rows.
+_PLANNED_SUBJECTS = 25
 #: Without such a name a subject has few rows: at most this many, and at most this multiple of the number of subjects.
 _MOST_ROWS_EACH = 200
 _ROWS_PER_SUBJECT = 2
@@ -47,9 +56,15 @@ _FEWEST_ROWS = 30
 _FEWEST_UNUSUAL = 8
 #: The chance of a false alarm, over all the pairs of columns.
 _LEVEL = 0.001
-#: Budgets of time: about how many rows are compared, in how many features.
+#: Budgets of time: about how many rows are compared, in how many features, for how many columns.
 _SAMPLE_ROWS = 4000
 _MOST_FEATURES = 16
+_MOST_CANDIDATES = 50
+#: Subjects with so many rows in all are thinned, by a hash of this many columns.
+_MOST_ROWS = 20_000
+_HASHED_COLUMNS = 4
+#: One block's hashes stay in the cache.
+_BLOCK_ROWS = 32768
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -78,35 +93,39 @@ def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
     columns = {str(name): cells for name, cells in frame.items() if name != layout.target}
     if frequencies is not None:  # The weights' own column is not in the expanded table.
         columns = {name: cells for name, cells in columns.items() if not _holds(cells, frequencies)}
-    levels = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
-    candidates = columns | {name: pd.Series(frame.index.get_level_values(name)) for name in levels}
-    # Stored under the names that the frame has: `update` overlooks letter case.
+    index_names = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
+    levels = {name: pd.Series(frame.index.get_level_values(name)) for name in index_names}
+    # The rows of an update may spell a column's name in another case.
     folded = {name.strip().casefold(): name for name in columns}
     roles = {
         column.name if column.name in columns else folded.get(column.name.strip().casefold()): column.role
         for column in layout.columns
     }
     features = {name: cells for name, cells in columns.items() if roles.get(name) == "feature"}
-    named = {name: cells for name, cells in candidates.items() if _reads_as_subject(name)}
-    others = {name: cells for name, cells in candidates.items() if name not in named}
-    best = _most_alike(named, features, rows.y, named=True) or _most_alike(others, features, rows.y, named=False)
+
+    def best_of(candidates: dict[str, pd.Series], *, named: bool) -> str | None:
+        chosen = {name: cells for name, cells in candidates.items() if _reads_as_subject(name) == named}
+        return _most_alike(chosen, features, rows.y, named=named)
+
+    # Named columns come first, so that the one that `subject_identifier` has had left out is the one reported.
+    best = best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
     if best is None or roles.get(best, "feature") != "feature":  # A declared density may model its subjects.
         return []
     return [LikelySubjects("index" if best in levels else "feature" if best in features else "unused", columns=(best,))]
 
 
-def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: str) -> str | None:
+def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: pd.Series) -> str | None:
     """The feature whose name and rows both say that it identifies subjects. `likely_subjects` will name it."""
     if len(frame) < _FEWEST_ROWS or len(features) < 2 or not any(map(_reads_as_subject, features)):
         return None
-    named = {str(name): cells for name, cells in frame.items() if name != target and _reads_as_subject(str(name))}
-    y = pd.factorize(frame[target], sort=True)[0]
+    named = {name: frame[name] for name in frame.columns if _reads_as_subject(name)}
+    y = distinct_labels(target)[1]
     best = _most_alike(named, {name: frame[name] for name in features}, y, named=True)
     return best if best in features else None
 
 
 def _reads_as_subject(name: str) -> bool:
-    return bool(IDENTIFIER_NAME.search(name) or _SUBJECT_NAME.fullmatch(name.strip()))
+    return bool(_SUBJECT_NAME.search(name.strip()))
 
 
 def _holds(cells: pd.Series, numbers: np.ndarray) -> bool:
@@ -119,71 +138,101 @@ def _most_alike(
     repeating = {name: found for name, cells in candidates.items() if (found := _repeats(cells, named))}
     if not repeating:
         return None
+    for name in list(repeating)[_MOST_CANDIDATES // 2 : -_MOST_CANDIDATES // 2]:
+        del repeating[name]  # In a wide table, identifiers stand at either end.
     names = [name for name in features if not _reads_as_subject(name)]
-    names = names[:: -(-len(names) // _MOST_FEATURES) or 1]
-    compared = [_Compared.of(features[name]) for name in names] + [_Compared(y, categorical=True)]
-    level, merits, records = _LEVEL / len(candidates) / len(compared), {}, None
-    for name, (positions, codes) in repeating.items():
-        if records is None or len(y) > _SAMPLE_ROWS:
-            records = _Records.of(compared, positions if len(y) > _SAMPLE_ROWS else np.arange(len(y)))
-        record = records.of_row if len(y) > _SAMPLE_ROWS else records.of_row[positions]
-        pairs = np.unique(codes * len(records.scores) + record)
-        codes, scores = pairs // len(records.scores), records.scores[pairs % len(records.scores)]
-        sizes = np.bincount(codes)
-        if not _many_with_few_rows(sizes, named, len(positions) / len(y) if len(y) > _SAMPLE_ROWS else 1.0):
-            continue
-        measured = not named and _may_be_measured(candidates[name], sizes)
-        likeness, chance = _likeness(scores, sizes, by_neighbours=measured)
-        others = np.array([other != name for other in names] + [False]) & ~np.isnan(likeness)
-        demands = _OF_NAMED if named else _OF_ANY
-        in_features = others.any() and likeness[others].mean() >= demands.likeness and chance[others].min() < level
-        if in_features or (likeness[-1] >= demands.label_likeness and chance[-1] < level):
+    names = names[:: max(1, math.ceil(len(names) / _MOST_FEATURES))]
+    compared = [*(_Compared.of(features[name]) for name in names), _Compared(y, categorical=True)]
+    all_records = _Records.of(compared, np.arange(len(y))) if len(y) <= _SAMPLE_ROWS else None
+    level, merits = _LEVEL / len(candidates) / len(compared), {}
+    for name, (positions, codes, sampled) in repeating.items():
+        if len(positions) > _MOST_ROWS:
+            kept = _thinned(codes, [column.values[positions] for column in compared[-_HASHED_COLUMNS:]])
+            positions, codes = positions[kept], np.unique(codes[kept], return_inverse=True)[1]
+        records = all_records or _Records.of(compared, positions)
+        record = records.of_row[positions] if all_records else records.of_row
+        codes, record = np.divmod(np.unique(codes * len(records.scores) + record), len(records.scores))
+        scores, sizes = records.scores[record], np.bincount(codes)
+        others = np.array([other != name for other in names] + [False])
+        demands = _demands(sizes, sampled, named)
+        if demands and _are_alike(scores, sizes, others, demands, level):
             # A subject's attributes are as alike as it is, so a tie goes to what looks most like a code.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
-            cells = candidates[name]
-            is_code = cells.dtype.kind != "f" or whole_numbers(cells) is not None
-            merits[name] = (round(overall, 6), len(sizes), is_code, not measured)
+            is_code = candidates[name].dtype.kind != "f" or whole_numbers(candidates[name]) is not None
+            merits[name] = (round(overall, 6), len(sizes), is_code)
     return max(merits, key=merits.__getitem__, default=None)
 
 
-def _repeats(cells: pd.Series, named: bool) -> tuple[np.ndarray, np.ndarray] | None:
-    """Some rows' positions, and the ranks of their values. A large table gives all the rows of a sample of values."""
-    is_large, values = len(cells) > _SAMPLE_ROWS, _Compared.of(cells).values
+def _repeats(cells: pd.Series, named: bool) -> tuple[np.ndarray, np.ndarray, float] | None:
+    """Some rows' positions, the ranks of their values, and the share of all values that those are.
+
+    A large table gives all the rows of a sample of its values. None if too few values repeat.
+    """
+    is_large, values, share = len(cells) > _SAMPLE_ROWS, _Compared.of(cells).values, 1.0
     if values.dtype.kind == "b" or (is_large and cells.dtype.kind == "f" and whole_numbers(cells) is None):
         return None
     if is_large:
         share = _SAMPLE_ROWS / len(values)
         if named:  # Its subjects may be few, with many rows each.
-            share = max(share, 4 * _OF_NAMED.values / max(cells.nunique(), 1))
-        bits = (
-            values.view(np.uint64)
-            if values.dtype == np.int64
-            else np.nan_to_num(values).astype(np.int64).view(np.uint64)
-        )
-        positions = np.flatnonzero(bits * _MIXER <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
+            share = min(1.0, max(share, 4 * _OF_NAMED.values / len(pd.unique(values))))
+        positions = _with_sampled_values(values, share)
     else:
         positions = np.arange(len(values))
     positions = positions[~np.isnan(values[positions])]
     seen, codes = np.unique(values[positions], return_inverse=True)
-    enough = (_OF_NAMED if named else _OF_ANY).values <= len(seen) <= len(positions) * (1 - _REPEATING / 2)
-    return (positions, codes) if enough else None
+    enough = _OF_NAMED.values <= len(seen) <= len(positions) * (1 - _REPEATING / 2)
+    return (positions, codes, share) if enough else None
 
 
-def _many_with_few_rows(sizes: np.ndarray, named: bool, sampled: float) -> bool:
+def _with_sampled_values(values: np.ndarray, share: float) -> np.ndarray:
+    """The positions of the whole numbers whose hashes are among the lowest `share`."""
+    limit, found = np.uint64(min(int(share * 2**64), 2**64 - 1)), []
+    for block in blocks(len(values), _BLOCK_ROWS):
+        with np.errstate(invalid="ignore"):  # A missing cell gets any hash, and is dropped later.
+            bits = values[block].astype(np.int64, copy=False).view(np.uint64)
+        # The offset keeps 0, which is often a crowded value, from having the lowest hash.
+        found.append(block.start + np.flatnonzero(bits * _MIXER + np.uint64(2**63) <= limit))
+    return np.concatenate(found)
+
+
+def _thinned(codes: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A mask of about `_MOST_ROWS` rows, picked by their contents."""
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate([codes, *columns]))), index=False).to_numpy()
+    return hashes <= np.partition(hashes, _MOST_ROWS)[_MOST_ROWS]
+
+
+def _demands(sizes: np.ndarray, sampled: float, named: bool) -> _Demands | None:
+    """What is asked of a column whose values have these numbers of rows. None if subjects would not have them."""
     n_rows = sizes.sum()
-    typical = sizes @ sizes / n_rows  # The size of a random row's subject.
     if n_rows < _FEWEST_ROWS or sizes[sizes > 1].sum() < _REPEATING * n_rows:
-        return False
+        return None
+    typical = sizes @ sizes / n_rows  # The size of a random row's subject.
     n_values = n_rows / typical / sampled
+    few_each = typical <= min(_MOST_ROWS_EACH, _ROWS_PER_SUBJECT * n_values)
     if named:
-        return bool(n_values >= _OF_NAMED.values)
-    return bool(n_values >= _OF_ANY.values and typical <= min(_MOST_ROWS_EACH, _ROWS_PER_SUBJECT * n_values))
+        demands = _OF_NAMED if few_each else _OF_NAMED_WITH_MANY_ROWS
+    elif few_each:
+        demands = _OF_ANY
+    else:
+        return None
+    return demands if n_values >= demands.values else None
 
 
-def _may_be_measured(cells: pd.Series, sizes: np.ndarray) -> bool:
-    """A measurement's counts scatter at least as Poisson counts do. Very many values with equal counts are a plan."""
-    planned = sizes.var() < (sizes.mean() - 1) / 4 and len(sizes) >= 5 * sizes.mean()
-    return not planned
+def _are_alike(scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demands: _Demands, level: float) -> bool:
+    """Whether the rows that share a value agree in the features `others`, or in the label."""
+    # A measurement's counts scatter at least as Poisson counts do, so nearly equal counts were planned. Subjects are
+    # often numbered in order of their label, or of a response; but times are planned too, and bring a trend.
+    dispersion = len(sizes) * sizes.var() / (sizes.mean() - 1)
+    planned = dispersion < len(sizes) / 2 and special.chdtr(len(sizes) - 1, dispersion) < _LEVEL
+    overall = _likeness(scores, sizes, by_neighbours=False)
+    beyond_trend = _likeness(scores, sizes, by_neighbours=True) if demands.beyond_trend else overall
+    likeness, chance = overall if planned and len(sizes) >= _PLANNED_SUBJECTS * sizes.mean() else beyond_trend
+    label_likeness, label_chance = (figures[-1] for figures in (overall if planned else beyond_trend))
+    if label_likeness >= demands.label_likeness and label_chance < level:
+        return True
+    others = others & ~np.isnan(likeness)
+    least = demands.likeness if planned else demands.unplanned_likeness
+    return bool(others.any() and likeness[others].mean() >= least and chance[others].min() < level)
 
 
 class _Compared(NamedTuple):

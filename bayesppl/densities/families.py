@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..data import Column, Layout, Rows, Unusable, unusable_columns
+from ..data import Column, Layout, Rows, Unusable, subject_identifier, unusable_columns
 from ..errors import InputError, UnsupportedError, require_choice
 from ..storage import State, import_submodules
 from .base import FAMILIES, Density, Options, Posterior, Statistics, SummarisedDensity
@@ -44,8 +44,17 @@ def picks_its_columns(density: Density) -> bool:
     return density._declared_parts() == (density,)
 
 
-def screened_out(density: Density, frame: pd.DataFrame, target: pd.Series | None = None) -> dict[str, Unusable]:
-    return unusable_columns(frame, target) if density._screens_columns else {}
+def screened_out(
+    density: Density, frame: pd.DataFrame, target: pd.Series | None = None, *, grouped: bool = False
+) -> dict[str, Unusable]:
+    """The columns that are no evidence. Given the labels, and no groups, that includes an identifier of subjects."""
+    if not density._screens_columns:
+        return {}
+    left_out = unusable_columns(frame, target)
+    if target is None or grouped:
+        return left_out
+    subject = subject_identifier(frame, [name for name in frame.columns if name not in left_out], target)
+    return left_out if subject is None else left_out | {subject: Unusable.SUBJECT}
 
 
 def typed_columns(density: Density, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:

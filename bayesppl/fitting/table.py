@@ -26,7 +26,6 @@ from ..data import (
     ordered_labels,
     require_classes,
     rows_that_count,
-    subject_identifier,
 )
 from ..densities import Density, picks_its_columns, screened_out, typed_columns
 from ..errors import AbsentColumnError, InputError, require_choice
@@ -112,15 +111,15 @@ class Screening:
         # A declared density picks its own columns, and may give each subject an effect.
         reserved = {target, settings.weights, None if picks_its_columns(density) else settings.groups}
         others = [name for name in frame.columns if name not in reserved]
-        left_out = screened_out(density, frame[others], frame[target])
-        notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
-        names = _some(tuple(name for name in others if name not in left_out), target, f" {notice}" if left_out else "")
-        if left_out:
+        left_out = screened_out(density, frame[others], frame[target], grouped=grouped)
+        # A subject gets a warning of its own, among the doubts, which says that it is left out.
+        told = {name: reason for name, reason in left_out.items() if reason is not Unusable.SUBJECT}
+        notice = LeftOutColumns(tuple(told.values()), columns=tuple(told))
+        names = _some(tuple(name for name in others if name not in left_out), target, f" {notice}" if told else "")
+        if told:
             notify(notice)
-        # The warning about subjects says that this one is left out.
-        subject = None if grouped or picks_its_columns(density) else subject_identifier(frame, names, target)
         return cls(
-            tuple(name for name in names if name != subject),
+            names,
             tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY),
             tuple(LeftOutCounter(columns=(name,)) for name, reason in left_out.items() if reason is Unusable.COUNTER),
         )

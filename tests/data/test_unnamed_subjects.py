@@ -1,0 +1,101 @@
+"""A column that says whose the rows are is named, and an ordinary feature is not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesppl as bp
+from bayesppl.wording import in_the_shell
+
+
+@pytest.mark.parametrize(
+    ("table", "target", "subject"),
+    [
+        ("geepack/dietox", "Evit", "Pig"),
+        ("nlme/Orthodont", "Sex", "Subject"),
+        ("datasets/ChickWeight", "Diet", "Chick"),
+        ("geepack/ohio", "resp", "id"),
+        ("geepack/respiratory", "outcome", "id"),
+        ("MASS/bacteria", "y", "ID"),
+        ("lme4/sleepstudy", "Days", "Subject"),
+    ],
+)
+def test_real_subjects_are_named_under_any_name(public, doubted, table, target, subject):
+    rows = public(table)
+    assert doubted("subjects", rows, target) == [subject]
+    assert doubted("subjects", rows.rename(columns={subject: "q"}), target) == ["q"]
+    assert doubted("subjects", rows, target, groups=subject) == []
+
+
+@pytest.mark.parametrize(
+    ("table", "target"),
+    [("ggplot2/diamonds", "cut"), ("ISLR/Wage", "health_ins"), ("MASS/Pima.tr", "type"), ("datasets/iris", "Species")],
+)
+def test_real_measurements_and_categories_are_not(public, doubted, table, target):
+    assert doubted("subjects", public(table), target) == []
+
+
+def test_simulated_subjects_are_found(panel, doubted):
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        for rows in (panel(30, 10, rng), panel(60, 1 + rng.poisson(3, 60), rng), panel(50, 2, rng)):
+            assert doubted("subjects", rows) == ["s"]
+            assert doubted("subjects", rows.assign(y=rng.integers(2, size=len(rows)))) == ["s"]
+    assert doubted("subjects", panel(5000, 6, rng)) == ["s"]
+
+
+@pytest.mark.slow
+def test_ordinary_features_raise_no_alarm(doubted):
+    rng, alarms = np.random.default_rng(0), 0
+    for n in np.geomspace(40, 6000, 24).astype(int):
+        age, month, state = rng.integers(18, 90, n), rng.integers(12, size=n), rng.integers(50, size=n)
+        columns = {
+            "age": age,
+            "born": 2020 - age,
+            "pressure": np.round(age + rng.normal(80, 8, n)),
+            "uv_index": np.round(6 + 4 * np.sin(month / 2) + rng.normal(size=n)),
+            "month": month.astype(str),
+            "state": [f"S{one}" for one in state],
+            "region": (state % 4).astype(str),
+        }
+        alarms += len(doubted("subjects", pd.DataFrame(columns).assign(y=age + rng.normal(0, 5, n) > 60)))
+    assert alarms == 0
+
+
+def test_copies_and_weights_are_no_subjects(sound, doubted):
+    rows = sound(100, np.random.default_rng(0)).round(2)
+    assert doubted("subjects", pd.concat([rows] * 4)) == doubted("subjects", rows, weights=np.full(100, 4)) == []
+
+
+@pytest.mark.parametrize(("name", "stays"), [("s", True), ("patient_id", False), ("Subject", False)])
+def test_one_warning_gives_the_remedy_and_only_a_named_subject_is_left_out(panel, name, stays):
+    rows = panel(30, 10, np.random.default_rng(0)).rename(columns={"s": name})
+    with pytest.warns(bp.DataWarning, match=f"groups='{name}'") as warned:
+        assert (name in bp.fit(bp.Gaussian(), rows, "y").features) == stays
+    assert len(warned) == 1
+    assert ("left out" in str(warned[0].message)) != stays
+    with in_the_shell():
+        assert f"--groups {name}" in warned[0].message.notice.message()
+
+
+def test_a_name_alone_leaves_nothing_out(sound):
+    rng = np.random.default_rng(0)
+    assert "shop_id" in bp.fit(bp.Gaussian(), sound(300, rng).assign(shop_id=rng.integers(30, size=300)), "y").features
+
+
+def test_the_subject_is_named_and_not_its_attributes(panel, doubted):
+    rng = np.random.default_rng(0)
+    rows = panel(40, 6, rng)
+    rows = pd.DataFrame({"height": rng.normal(size=40)[rows.s], "family": rows.s // 2}).join(rows)
+    assert doubted("subjects", rows) == doubted("subjects", rows, features=["a", "b"]) == ["s"]
+
+
+def test_the_remedy_for_a_named_index_works(panel):
+    data = panel(30, 10, np.random.default_rng(0)).set_index("s")
+    with pytest.warns(bp.DataWarning, match=r"groups=data.index.get_level_values\('s'\)"):
+        bp.fit(bp.Gaussian(), data, "y")
+    bp.fit(bp.Gaussian(), data, "y", groups=data.index.get_level_values("s"))
+
+
+def test_a_few_named_subjects_with_very_many_rows_are_found(panel, doubted):
+    assert doubted("subjects", panel(20, 1500, np.random.default_rng(0)).rename(columns={"s": "id"})) == ["id"]
