@@ -10,7 +10,7 @@ from scipy import special
 from ..data import Design
 from ..results import UNDEFINED, Estimate
 
-#: The trapezoid rule's nodes in u, for t ∝ sinh u. Against an exact recursion they give nine digits or more.
+#: The trapezoid rule's nodes in u, for t ∝ sinh u. Against an exact recursion they give seven digits or more.
 _STEP = 0.08
 _NODES = np.arange(0, 16, _STEP)
 

@@ -1,14 +1,16 @@
 """The rows that a rule calibrates on, and the record of which fit and rows those were."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
-from ..data import RowSketch, hash_scores
+from ..data import Design, RowSketch, hash_scores, subject_and_label
 from ..errors import InputError
-from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, Scores
+from ..numerics import log_of
+from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, LabelledSample, Scores
 from ..storage import State
 from ..wording import listed, spelled
 from .loss import LabelLosses, Loss
@@ -56,6 +58,7 @@ class CalibrationRows:
     labels: tuple[Any, ...]
     index: pd.Index
     log_density: np.ndarray
+    #: Where each row has a prior of its own, this is their mean.
     class_prior: np.ndarray
     #: True label positions; all −1 if they were not given, which only a rule that does not need them allows.
     y: np.ndarray
@@ -63,21 +66,32 @@ class CalibrationRows:
     within_label: np.ndarray
     #: A row's probability in the population; these sum to 1.
     overall: np.ndarray
-    #: The columns that a loss may depend on.
+    #: The columns that the rule's loss depends on.
     data: Any
     simulated: bool
+    #: The rows' groups and weights, which `within_label` and `overall` already allow for.
+    design: Design = field(default_factory=Design)
+    #: The (row, label) shares where each row has its own.
+    prior_by_row: np.ndarray | None = None
 
     @classmethod
-    def held_out(cls, scores: Scores, y: np.ndarray | None, data: Any) -> Self:
-        size, prior = len(scores.index), scores.shares.mean
-        within = overall = np.full(size, 1 / size)
-        if y is not None:
-            counts = np.bincount(y, minlength=len(scores.labels))
-            within = 1 / counts[y]
-            if scores.shares.fixed and counts.all():
-                overall = within * prior[y]
-        y, data = np.full(size, -1) if y is None else y, scores.by_row(data)
-        return cls(scores.labels, scores.index, scores.log_density, prior, y, within, overall, data, False)
+    def held_out(cls, scores: Scores, sample: LabelledSample, loss: Loss | None, data: Any) -> Self:
+        (positions, y, design), prior, by_row = sample, scores.shares.mean, scores.shares.by_row
+        rows = slice(None) if len(positions) == len(scores.index) else positions
+        count = design.headcount(len(y))
+        within = overall = count / count.sum()
+        if (y >= 0).all():
+            own = count_within_label(y, design)
+            within, totals = own / np.bincount(y, own)[y], np.bincount(y, count, len(prior))
+            if scores.shares.fixed and totals.all():
+                overall = count / totals[y] * prior[y]
+        if by_row is not None:
+            by_row = by_row[rows]
+            prior = overall @ by_row
+        losses = LabelLosses(loss, scores.labels)
+        data = losses.needed_only(scores, data, positions).iloc[rows] if losses.columns else None
+        index, log_density = scores.index[rows], scores.log_density[rows]
+        return cls(scores.labels, index, log_density, prior, y, within, overall, data, False, design, by_row)
 
     @classmethod
     def from_model(cls, model: Simulation, rows: SimulatedRows) -> Self:
@@ -85,9 +99,26 @@ class CalibrationRows:
         overall = rows.weight * prior[rows.y]
         return cls(model.labels, frame.index, rows.log_density, prior, rows.y, rows.weight, overall, frame, True)
 
+    @property
+    def log_prior(self) -> np.ndarray:
+        """As (row or 1, label)."""
+        return log_of(self.class_prior[None] if self.prior_by_row is None else self.prior_by_row)
+
+    @property
+    def size(self) -> float:
+        """How many independent draws the rows are: their subjects, or the sum of their frequencies."""
+        return float(self.design.headcount(len(self.y)).sum())
+
     def losses(self, loss: Loss | None) -> np.ndarray:
         """As (row or 1, action, label)."""
         return LabelLosses(loss, self.labels).table(self.data, self.index)
+
+
+def count_within_label(y: np.ndarray, design: Design) -> np.ndarray:
+    """What each row counts for among those of its label, where every subject that has the label counts once."""
+    if design.subjects is not None:
+        design = Design(subject_and_label(design.subjects, y), design.frequencies)
+    return design.headcount(len(y))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +135,8 @@ class Calibration:
     def of(cls, rows: CalibrationRows, fingerprint: str, figures: dict[str, Any]) -> Self:
         hashes = np.empty(0, np.uint64) if rows.simulated else hash_scores(rows.log_density)
         source: Literal["model", "held-out"] = "model" if rows.simulated else "held-out"
-        return cls(source, fingerprint, rows.labels, len(rows.index), RowSketch.of(hashes), figures)
+        n_rows = math.ceil(rows.design.seen(len(rows.y)).sum() * (1 - 1e-12))
+        return cls(source, fingerprint, rows.labels, n_rows, RowSketch.of(hashes, rows.design.frequencies), figures)
 
     def require_own(self, scores: Scores) -> None:
         if {scores.fingerprint, self.fingerprint} == {LIKELIHOODS, BARE_PROBABILITIES}:

@@ -9,7 +9,7 @@ import numpy as np
 from ..data import Design, positions_of
 from ..results import Estimate
 from .bounds import exact_rate as exact_rate
-from .calibration import Calibration
+from .calibration import Calibration, count_within_label
 from .loss import Loss
 
 type Tone = Literal["good", "caution", "alarm"]
@@ -19,14 +19,20 @@ type Tone = Literal["good", "caution", "alarm"]
 class CalibrationNeeds:
     #: It needs the true labels, and so rows that the fit did not train on.
     truth: bool = True
-    #: The fewest rows that cross-validation holds out for it: of every label, and of particular ones.
+    #: The fewest rows, or with groups subjects, that cross-validation holds out: of every label, and of some.
     rows_of_each: int = 0
     rows_of: Mapping[Any, int] = field(default_factory=dict)
+    #: Its promise counts each row or subject as an independent draw, so copies void it.
+    independence: bool = False
 
     def rows(self, labels: tuple[Any, ...]) -> np.ndarray:
         needed = np.full(len(labels), self.rows_of_each)
         needed[positions_of(self.rows_of, labels)] = list(self.rows_of.values())
         return needed
+
+    def met_by(self, labels: tuple[Any, ...], y: np.ndarray, design: Design) -> bool:
+        counts = np.bincount(y, count_within_label(y, design), len(labels))
+        return bool((counts * (1 + 1e-12) >= self.rows(labels)).all())
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..data import aligned, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
 from ..errors import InputError, require_memory
+from ..prediction import Scores
 from ..results import Result
 from ..storage import PathLike
 from ..wording import listed
@@ -164,6 +165,14 @@ class LabelLosses:
             for name in self.columns:
                 table = table + _amounts(frame, name)[:, None, None] * coefficients(name)
         return table
+
+    def needed_only(self, scores: Scores, data: Any, positions: np.ndarray) -> Any:
+        """`data` with stand-ins for the rows that are not at `positions`, so that those may lack their amounts."""
+        if not self.columns:
+            return data
+        stand_ins = np.full(len(scores.index), positions[0])
+        stand_ins[positions] = positions
+        return self._rows(scores.by_row(data, self.columns), scores.index).iloc[stand_ins].set_axis(scores.index)
 
     def _rows(self, data: Any, index: pd.Index) -> pd.DataFrame:
         if data is None:

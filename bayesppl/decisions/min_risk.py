@@ -10,8 +10,8 @@ import xarray as xr
 from ..data import as_coordinate, plain, positions_of
 from ..errors import InputError, require_share
 from ..notices import CalibrationWarning, Notice
-from ..numerics import log_of, posterior_proba
-from ..prediction import Scores
+from ..numerics import posterior_proba
+from ..prediction import LabelShares, Scores
 from ..wording import listed, with_shares
 from .calibration import CalibrationRows
 from .decision import conditional_risk
@@ -21,6 +21,8 @@ from .rule import Rule
 
 #: Rounds of raising surcharges, after which the limits are taken to be out of reach.
 _MOST_ROUNDS = 500
+#: The standard errors by which the mean of the rows' own priors may stray from that in calibration.
+_PRIOR_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class MinRisk(Rule):
     max_share : mapping, optional
         `{action: share}`: take that action for at most this share of rows, on average. Calibration turns each limit
         into a fixed surcharge on the action's risk, so rows stay independent. The share holds while the rows and the
-        class prior stay as they were in calibration.
+        class prior stay as they were in calibration. With `groups` there, each subject counts once.
 
     Raises
     ------
@@ -100,8 +102,12 @@ class MinRisk(Rule):
     def _doubts(self, scores: Scores) -> tuple[Notice, ...]:
         if not self.max_share:
             return ()
-        prior = self._calibrated().figures["class_prior"]
-        return () if np.allclose(scores.shares.mean, prior) else (OtherClassPrior(scores.labels, tuple(prior)),)
+        figures = self._calibrated().figures
+        return (
+            ()
+            if _same_prior(scores.shares, figures)
+            else (OtherClassPrior(scores.labels, tuple(figures["class_prior"])),)
+        )
 
     def _findings(self) -> list[str]:
         charged = zip(self.loss.actions, self.surcharge.values, strict=True)
@@ -118,13 +124,14 @@ class MinRisk(Rule):
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
         assert self.max_share is not None
         table = rows.losses(self.loss)
-        risk = conditional_risk(posterior_proba(rows.log_density, log_of(rows.class_prior)), table)
+        risk = conditional_risk(posterior_proba(rows.log_density, rows.log_prior), table)
         possible = ~np.isnan(risk[:, 0])
         risk, weight = risk[possible], rows.overall[possible]
         limits = dict(zip(positions_of(self.max_share, self.loss.actions), self.max_share.values(), strict=True))
         surcharge = np.array([np.inf if limits.get(at) == 0 else 0.0 for at in range(risk.shape[1])])
-        # A new row exceeds the k-th largest of n held-out rows with probability k / (n + 1).
-        unseen = 0.0 if rows.simulated else 1 / len(rows.index)
+        # A new row exceeds the k-th largest of n held-out rows with probability k / (n + 1). So it is for n subjects,
+        # where k is the sum of their shares (conformal risk control).
+        unseen = 0.0 if rows.simulated else 1 / rows.size
         # Raising one surcharge sends rows to the other limited actions, so go round until none needs raising.
         for _ in range(_MOST_ROUNDS):
             before = surcharge.copy()
@@ -132,11 +139,30 @@ class MinRisk(Rule):
                 advantage = np.delete(risk + surcharge, at, axis=1).min(axis=1) - risk[:, at]
                 surcharge[at] = max(surcharge[at], _price(advantage, weight, share * (1 + unseen) - unseen))
             if np.allclose(surcharge, before, rtol=1e-7, atol=0):
-                return {"surcharge": surcharge.tolist(), "class_prior": rows.class_prior.tolist()}
+                return {"surcharge": surcharge.tolist(), **_prior_figures(rows)}
         raise InputError(
             f"No surcharges keep {listed(self.max_share)} within their shares on these rows, because too many rows "
             "are alike. Raise a share, or leave one more action free."
         )
+
+
+def _prior_figures(rows: CalibrationRows) -> dict[str, Any]:
+    figures: dict[str, Any] = {"class_prior": rows.class_prior.tolist()}
+    if rows.prior_by_row is not None:
+        variance = rows.overall @ np.square(rows.prior_by_row - rows.class_prior)
+        figures |= {"class_prior_variance": variance.tolist(), "size": rows.size}
+    return figures
+
+
+def _same_prior(shares: LabelShares, figures: dict[str, Any]) -> bool:
+    """Priors that differ from row to row need only be like those in calibration, as another sample's would be."""
+    prior, variance = figures["class_prior"], np.array(figures.get("class_prior_variance", 0.0))
+    if np.allclose(variance, 0, atol=1e-16):
+        return np.allclose(shares.mean if shares.by_row is None else shares.by_row, prior)
+    if shares.by_row is None:
+        return False
+    error = np.sqrt(variance * (1 / figures["size"] + 1 / max(len(shares.by_row), 1e-9)))
+    return bool((np.abs(shares.mean - prior) <= _PRIOR_ERRORS * error + 1e-8).all())
 
 
 def _price(advantage: np.ndarray, weight: np.ndarray, room: float) -> float:

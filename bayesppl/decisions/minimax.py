@@ -22,7 +22,7 @@ from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck
 from .loss import Loss, as_loss
 from .rule import Rule
 
-#: With fewer held-out rows of a label, the rule would balance noise. It was set by judgement.
+#: With fewer held-out rows or subjects of a label, the rule would balance noise. It was set by judgement.
 _FEWEST_HELD_OUT = 10
 #: The widest gap between two log priors. Twice this still leaves a product within float64.
 _LOG_RANGE = 300.0

@@ -1,14 +1,16 @@
 """The Neyman–Pearson rule: the most power under a bound on the type I error."""
 
+import bisect
 import math
 from typing import Any
 
 import numpy as np
 
-from ..data import plain, positions_of
+from ..data import Design, plain, positions_of
 from ..errors import InputError, require_share
 from ..results import Estimate, span
 from ..wording import capitalised, counted, listed, name, percent, spelled, stated
+from .bounds import chance_of_mean_above, chance_of_rate_above
 from .calibration import CalibrationRows, Simulation
 from .description import (
     CalibrationNeeds,
@@ -25,12 +27,19 @@ from .rule import Rule
 _ROUNDING = 1e-10
 #: Simulation takes 200 / alpha rows a label, which gives the error to about 7% of itself. Here that is two million.
 _LEAST_SIMULATED_ALPHA = 1e-4
+#: The figures that `calibrate` adds when its rows void the promise, and what those rows were.
+_VOIDED_BY = {
+    "share_trained_on": "training rows",
+    "share_of_training_subjects": "subjects that the fit trained on",
+    "copies": "rows that are copies of each other",
+}
 
 
 class NeymanPearson(Rule):
     """Bound how often one label is missed, and find as many of the other as that allows.
 
     It leaves `null` only when log p(x | other) − log p(x | null) exceeds `log_threshold`. Calibrate it first.
+    If it is calibrated with `groups`, the bound is on the share of a new subject's null rows that is missed.
 
     Parameters
     ----------
@@ -65,7 +74,7 @@ class NeymanPearson(Rule):
 
     @property
     def type1(self) -> float:
-        """The share of the null label's calibration rows that were called the other."""
+        """The share of the null label's calibration rows that were called the other; each subject counts once."""
         return self._calibrated().figures["type1"]
 
     @property
@@ -85,10 +94,17 @@ class NeymanPearson(Rule):
             promise += f", with {kind} at least {stated(1 - self.delta)}"
         if from_model:
             return f"{promise}. This comes from the model, and is only as good as the model."
-        if "share_trained_on" in self._calibrated().figures:
-            return f"None. It aims to miss at most {stated(self.alpha)} of {self.null}, but was set on training rows."
-        null_rows = int(self._calibrated().figures["null_rows"])
-        return f"{promise}. This is distribution-free, from {null_rows:,} held-out rows of {self.null}."
+        figures = self._calibrated().figures
+        for fault, rows in _VOIDED_BY.items():
+            if fault in figures:
+                return f"None. It aims to miss at most {stated(self.alpha)} of {self.null}, but was set on {rows}."
+        if "null_subjects" in figures:
+            subjects = counted(int(figures["null_subjects"]), "held-out subject")
+            return f"{promise}, in new subjects. This is distribution-free, from {subjects} with rows of {self.null}."
+        promise += f". This is distribution-free, from {figures['null_rows']:,.10g} held-out rows of {self.null}."
+        if "groups_unknown" in figures:
+            promise += " It assumes that no two are of one subject: the fit has groups, but they had none."
+        return promise
 
     def _fewest_simulated(self) -> int:
         if self.alpha < _LEAST_SIMULATED_ALPHA:
@@ -102,7 +118,7 @@ class NeymanPearson(Rule):
             title="Neyman–Pearson",
             sentence=f"Miss at most {stated(self.alpha)} of {self.null}, and find as many of the other label as "
             "possible.",
-            needs=CalibrationNeeds(rows_of={self.null: self._fewest_held_out}),
+            needs=CalibrationNeeds(rows_of={self.null: self._fewest_held_out}, independence=self.delta is not None),
             check_promise=self._check_promise,
             miss_limits={self.null: self.alpha},
             roc_point=RocPoint("Neyman–Pearson", self.null, self.alpha),
@@ -158,7 +174,8 @@ class NeymanPearson(Rule):
             return "met", "good", "The whole interval lies within that bound."
         if miss_rate.upper <= self.alpha:
             return "unproven", "caution", "These rows were not held out, so they cannot confirm it."
-        why = f"The interval includes {stated(self.alpha)}, so more rows of {protected} are needed to tell."
+        more = "rows of" if rows.design.groups is None else "subjects with"
+        why = f"The interval includes {stated(self.alpha)}, so more {more} {protected} are needed to tell."
         return "unproven", "caution", "" if math.isnan(miss_rate.value) else why
 
     def _findings(self) -> list[str]:
@@ -187,25 +204,39 @@ class NeymanPearson(Rule):
 
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
         null = self._null_position(rows.labels)
-        scores = np.sort(_score(rows.log_density[rows.y == null], null))
-        rank = self._rank(len(scores))
-        if rank > len(scores):
+        own = rows.y == null
+        scores, design = _score(rows.log_density[own], null), rows.design.take(own)
+        size = float(design.seen(len(scores)).sum()) if design.subjects is None else len(np.unique(design.subjects))
+        if (threshold := self._least_threshold(scores, design, size)) is None:
             promise = f"alpha={self.alpha:g}" + ("" if self.delta is None else f" with delta={self.delta:g}")
+            kind, of = ("rows", "of") if design.groups is None else ("subjects", "with")
             raise InputError(
-                f"{promise} needs at least {self._fewest_held_out} held-out rows of the null label {self.null!r}, and "
-                f"there are {len(scores)}. Add rows, loosen the promise, or "
+                f"{promise} needs at least {self._fewest_held_out} held-out {kind} {of} the null label {self.null!r}, "
+                f"and there are {size:.10g}. Add {kind}, loosen the promise, or "
                 f"{spelled('use calibrate_from_model', 'leave out --calibrate to calibrate from the model')}."
             )
-        return self._rates(rows, float(scores[rank - 1])) | {"null_rows": len(scores)}
+        n_rows = float(design.seen(len(scores)).sum())
+        figures = self._rates(rows, threshold) | {"null_rows": n_rows if n_rows % 1 else int(n_rows)}
+        return figures if design.groups is None else figures | {"null_subjects": size}
 
-    def _rank(self, n: int) -> int:
-        """Which of n sorted null scores to cut at; n + 1 if none is high enough."""
-        if self.delta is None:  # A new score exceeds the k-th with probability (n + 1 − k) / (n + 1).
-            return math.ceil((n + 1) * (1 - self.alpha) - 1e-9)
-        from scipy.stats import binom
+    def _least_threshold(self, scores: np.ndarray, design: Design, size: float) -> float | None:
+        """The least of the null scores that keeps the promise, from `size` rows or subjects; None if none does."""
+        seen, subjects = design.seen(len(scores)), design.subjects
 
-        # Cutting at the k-th breaks the bound with probability P(Binomial(n, 1 − alpha) ≥ k).
-        return int((binom.sf(np.arange(n), n, 1 - self.alpha) > self.delta).sum()) + 1
+        def keeps_promise(threshold: float) -> bool:
+            missed = seen * (scores > threshold)
+            if subjects is not None:
+                missed = np.bincount(subjects, missed) / np.bincount(subjects, seen)
+            if self.delta is None:  # Conformal risk control: a new row or subject may be missed altogether.
+                return missed.sum() + 1 <= (size + 1) * self.alpha + 1e-9
+            if subjects is None:
+                return chance_of_rate_above(self.alpha, missed.sum(), size) <= self.delta
+            return chance_of_mean_above(self.alpha, missed) <= self.delta
+
+        # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
+        candidates = np.unique(scores)
+        first = bisect.bisect_left(candidates, True, key=keeps_promise)
+        return float(candidates[first]) if first < len(candidates) else None
 
     @property
     def _fewest_held_out(self) -> int:

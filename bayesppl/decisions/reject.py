@@ -95,8 +95,18 @@ class Reject(Rule):
             )
         return Decision(taken.choice, actions, table, np.where(reasons == 0, taken.codes, aside), reasons)
 
-    def calibrate(self, prediction: Prediction, truth: Any = None, *, data: Any = None) -> Self:
-        return self._with(rule=self.rule.calibrate(prediction, truth, data=data))
+    def calibrate(
+        self,
+        prediction: Prediction,
+        truth: Any = None,
+        *,
+        data: Any = None,
+        groups: Any = None,
+        weights: Any = None,
+        unlabelled: str = "error",
+    ) -> Self:
+        inner = self.rule.calibrate(prediction, truth, data=data, groups=groups, weights=weights, unlabelled=unlabelled)
+        return self._with(rule=inner)
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         return self._with(rule=self.rule.calibrate_from_model(fit, seed=seed))

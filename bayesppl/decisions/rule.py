@@ -12,16 +12,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design
 from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify
-from ..prediction import Prediction, Scores, scores_of
+from ..prediction import LabelledSample, Prediction, Scores, scores_of
 from ..results import Result
 from ..storage import RULE_FORMAT, PathLike, State, import_submodules, replacing
 from ..wording import listed, spelled
 from .calibration import Calibration, CalibrationRows, Simulation, Simulator
 from .decision import NO_ACTION, REASONS, Choice, Decision, conditional_risk, least_risky
-from .description import Description
+from .description import CalibrationNeeds, Description
 from .loss import LabelLosses, Loss, loss_state, restored_loss
 
 
@@ -34,6 +33,20 @@ class CalibratedOnTrainingRows(Notice):
         return (
             f"{self.share:.0%} of the calibration rows repeat training rows, which the fit scores too well, so the "
             "rule's promise does not hold. Calibrate on rows that were held out from the fit."
+        )
+
+
+@dataclass(frozen=True)
+class CalibratedOnCopies(Notice):
+    count: int
+    n_rows: int
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            f"{self.count:,} of the {self.n_rows:,} calibration rows are copies of others, so the rule has less "
+            "evidence than it counts, and its promise does not hold. Remove the duplicates, or give each row and its "
+            f"copies one value of {spelled('groups', '--groups')}."
         )
 
 
@@ -83,7 +96,16 @@ class Rule(Result):
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
         return Decision(choice, choice.actions, table, choice.codes, reasons)
 
-    def calibrate(self, prediction: Prediction, truth: Any = None, *, data: Any = None) -> Self:
+    def calibrate(
+        self,
+        prediction: Prediction,
+        truth: Any = None,
+        *,
+        data: Any = None,
+        groups: Any = None,
+        weights: Any = None,
+        unlabelled: str = "error",
+    ) -> Self:
         """Calibrate on held-out rows, for a promise that needs no model.
 
         Parameters
@@ -94,6 +116,15 @@ class Rule(Result):
             Their labels: by index if a Series, else by position. Only `max_share` can do without them.
         data : DataFrame, optional
             The same rows, if the loss depends on their columns.
+        groups : str or array, optional
+            Which rows belong to one subject. Each subject then counts once, and the promise is about a row of a new
+            subject. A name is looked up in `data`, or else in the table that was scored. By default it is the fit's
+            own groups column, if that is there.
+        weights : str or array, optional
+            How many times each row was seen. The rule is that of a table with so many such rows. A fraction counts as
+            that part of a row.
+        unlabelled : {"error", "drop"}
+            "drop" leaves out the rows that have no label, and says how many.
 
         Returns
         -------
@@ -103,26 +134,20 @@ class Rule(Result):
         Raises
         ------
         InputError
-            If `truth` does not match the rows or the labels, or the rows are too few for the promise.
+            If `truth` does not match the rows or the labels, a group or a weight is invalid, or the rows or subjects
+            are too few for the promise.
         """
         scores, needs = scores_of(prediction), self._description.needs
         if needs is None:
             return self
         if not len(prediction):
             raise InputError("There are no rows to calibrate on.")
-        y = None if truth is None else scores.truth_codes(truth)
+        sample = scores.sample(truth, groups, weights, data, unlabelled)
         self._check_labels(scores.labels)
-        if y is None and needs.truth:
+        if truth is None and needs.truth:
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
-        rows = CalibrationRows.held_out(scores, y, data)
-        figures = self._figures(rows)
-        if (
-            needs.truth
-            and scores.source
-            and (trained_on := scores.source.share_trained_on(np.arange(len(rows.y)), rows.y, Design()))
-        ):
-            figures["share_trained_on"] = trained_on
-            notify(CalibratedOnTrainingRows(trained_on))
+        rows = CalibrationRows.held_out(scores, sample, self._description.loss, data)
+        figures = self._figures(rows) | _faults_of(scores, sample, needs)
         return self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
@@ -246,6 +271,24 @@ class Rule(Result):
 
 
 _RULES: dict[str, type[Rule]] = {}
+
+
+def _faults_of(scores: Scores, sample: LabelledSample, needs: CalibrationNeeds) -> dict[str, Any]:
+    """Warn if the calibration rows void a promise. Returns figures that say why, for the rule to keep."""
+    if not needs.truth or scores.source is None:
+        return {}
+    if trained_on := scores.source.share_trained_on(*sample):
+        notify(CalibratedOnTrainingRows(trained_on))
+        return {"share_trained_on": trained_on}
+    if known := scores.known_subjects(sample):
+        notify(*known)
+        return {"share_of_training_subjects": known[0].share}
+    if sample.design.groups is not None:
+        return {}
+    if needs.independence and (copies := scores.copies(sample)):
+        notify(CalibratedOnCopies(copies, len(sample.y)))
+        return {"copies": copies}
+    return {"groups_unknown": 1} if scores.expects_groups else {}
 
 
 def describe(rule: Any) -> Description:

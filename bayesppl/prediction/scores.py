@@ -9,7 +9,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from ..data import Design, aligned, as_frame, by_position, find_column, label_codes, rows_that_count
+from ..data import (
+    Design,
+    Layout,
+    Rows,
+    aligned,
+    as_frame,
+    by_position,
+    count_copies,
+    find_column,
+    label_codes,
+    rows_that_count,
+)
 from ..errors import AbsentColumnError, InputError, UnsupportedError
 from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify
 from ..numerics import blocks, log_of, posterior_proba
@@ -84,6 +95,17 @@ class LabelledSample(NamedTuple):
     design: Design
 
 
+class Training(Protocol):
+    """What a prediction knows of its fit's rows."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def n_subjects(self) -> int | None:
+        """None without groups."""
+
+
 class DrawSource(Protocol):
     """The rows of a prediction, ready to be scored again under each posterior draw."""
 
@@ -101,6 +123,13 @@ class DrawSource(Protocol):
     @property
     def frame(self) -> pd.DataFrame | None:
         """The table that was scored, with all its columns."""
+
+    @property
+    def record(self) -> Training: ...
+
+    @property
+    def values(self) -> np.ndarray:
+        """The rows of that table, encoded."""
 
     @property
     def groups_column(self) -> str | None:
@@ -224,13 +253,21 @@ class Scores:
             return self.subjects.collapsed(values, columns)
         return values if self.indexed else by_position(values, len(self.index))
 
-    def truth_codes(self, truth: Any) -> np.ndarray:
-        return self.sample(truth).y
-
     def known_subjects(self, sample: LabelledSample) -> tuple[KnownSubjects, ...]:
         """The notice that the fit trained on these rows' subjects, if it did."""
         share = 0.0 if self.source is None else self.source.share_of_training_subjects(*sample)
         return (KnownSubjects(share),) if share else ()
+
+    def copies(self, sample: LabelledSample) -> int:
+        """How many of these rows are copies of others. Scores cannot tell, since different rows may share one."""
+        if self.source is None or self.subjects is not None:
+            return 0
+        return round(count_copies(Rows(self.source.record.layout, self.source.values[sample.positions], sample.y)))
+
+    @property
+    def expects_groups(self) -> bool:
+        """The fit had groups, and these rows were not joined, so several may be of one subject."""
+        return self.source is not None and self.subjects is None and self.source.record.n_subjects is not None
 
     def sample(
         self, truth: Any, groups: Any = None, weights: Any = None, data: Any = None, unlabelled: str = "error"
