@@ -1,7 +1,7 @@
 """Which rows train and which are judged."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -35,10 +35,24 @@ class Partition(Sequence[Split]):
         return np.flatnonzero(self.fold_of != at), np.flatnonzero(self.fold_of == at)
 
 
+@dataclass(frozen=True, eq=False)
+class UnitsLeftOut(Sequence[Split]):
+    """Each of the `tested` units is left out in turn."""
+
+    unit_of: np.ndarray
+    tested: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.tested)
+
+    def __getitem__(self, at: Any) -> Any:
+        return np.flatnonzero(self.unit_of != self.tested[at]), np.flatnonzero(self.unit_of == self.tested[at])
+
+
 class SplitPlan(NamedTuple):
     splits: Sequence[Split]
     name: str
-    #: Each row is left out alone, so a closed form may stand in for the refits.
+    #: Each row is left out alone, or with its copies; of a weighted row, one observation stands for all.
     one_row_each: bool = False
 
 
@@ -111,37 +125,27 @@ def stratified(y: np.ndarray, n_folds: int, units: np.ndarray | None, seed: int)
     return Partition(fold_of[unit])
 
 
-def splits_of(folds: Any, frame: pd.DataFrame, y: np.ndarray, groups: np.ndarray | None, seed: int) -> SplitPlan:
-    """The splits that the argument `folds` asks for."""
-    units, n_units = ("rows", len(y)) if groups is None else ("groups", int(groups.max()) + 1)
+def splits_of(folds: Any, y: np.ndarray, design: Design, owners: np.ndarray, seed: int) -> SplitPlan:
+    """The splits that a number or "loo" asks for, of the entries of `separate_rows`. `owners` are its positions."""
+    unit_of = np.arange(len(y)) if design.units is None else design.units
+    n_units, grouped = int(unit_of.max()) + 1, design.groups is not None
     if n_units < 2:
         raise InputError("All rows are in one group, so none can be held out. Check groups.")
     if isinstance(folds, str) and folds == "loo":
-        if groups is None:
-            return SplitPlan(Partition(np.arange(len(y))), "leave-one-out", one_row_each=True)
-        return SplitPlan(Partition(groups), "leave-one-group-out")
-    if isinstance(folds, numbers.Number):
-        require_count("folds", folds, 2)
-        n_folds = int(folds)  # type: ignore[call-overload]
-        if n_folds > n_units:
-            raise InputError(f'folds is {n_folds:,}, but there are only {n_units:,} {units}. Use fewer, or "loo".')
-        partition = stratified(y, n_folds, groups, seed)
-        return SplitPlan(partition, f"{len(partition)}-fold cross-validation")
-    if isinstance(folds, str | type) or not (hasattr(folds, "split") or isinstance(folds, Iterable)):
+        if grouped:
+            return SplitPlan(Partition(unit_of), "leave-one-group-out")
+        # Leaving out any one observation of a row gives the same fit, so its first is enough.
+        tested = np.unique(unit_of[np.unique(owners, return_index=True)[1]])
+        return SplitPlan(UnitsLeftOut(unit_of, tested), "leave-one-out", one_row_each=True)
+    if not isinstance(folds, numbers.Number):
         raise InputError(
             f'folds is {folds!r}; it must be a number, "loo", a scikit-learn splitter such as TimeSeriesSplit(), or '
             "a list of (train, test) positions."
         )
-    try:
-        pairs = folds.split(frame, y, groups) if hasattr(folds, "split") else folds
-        splits = [(np.arange(len(y))[np.asarray(train)], np.arange(len(y))[np.asarray(test)]) for train, test in pairs]
-    except (ValueError, IndexError, TypeError) as error:
-        raise InputError(f"folds cannot split these {len(y):,} rows into (train, test) positions: {error}") from None
-    if not splits:
-        raise InputError("folds gave no splits. A generator can be used only once; pass a list.")
-    for number, (train, test) in enumerate(splits, 1):
-        if not len(train) or not len(test):
-            raise InputError(f"Fold {number} has {len(train):,} training and {len(test):,} test rows; it needs both.")
-        if shared := int(np.isin(test, train).sum()):
-            raise InputError(f"Fold {number} trains on {shared:,} of its own test rows. Keep the two apart.")
-    return SplitPlan(splits, f"cross-validation on {len(splits):,} given splits")
+    require_count("folds", folds, 2)
+    n_folds = int(folds)  # type: ignore[call-overload]
+    if n_folds > n_units:
+        units = "groups" if grouped else "rows" if design.units is None else "distinct rows"
+        raise InputError(f'folds is {n_folds:,}, but there are only {n_units:,} {units}. Use fewer, or "loo".')
+    partition = stratified(y, n_folds, design.units, seed)
+    return SplitPlan(partition, f"{len(partition)}-fold cross-validation")

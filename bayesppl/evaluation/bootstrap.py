@@ -1,5 +1,6 @@
 """The .632+ bootstrap estimate of the error rate."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,23 @@ from ..decisions import MinError
 from ..densities import Density
 from ..errors import InputError, require_count
 from ..notices import Notice, first_of_each_topic, notify, noting
+from ..prediction import LabelledSample
 from ..progress import track
-from .cross_validation import Experiment
 from .evaluation import reweighted
+from .experiment import Experiment
+from .folds import members_of
 from .outcome import Outcome
 
 
 def bootstrap_error(
-    density: Density, data: Any, target: Any, *, replicates: int = 100, **fit_options: Any
+    density: Density,
+    data: Any,
+    target: Any,
+    *,
+    replicates: int = 100,
+    groups: Any = None,
+    weights: Any = None,
+    **fit_options: Any,
 ) -> xr.DataArray:
     """Estimate the minimum-error rule's error by the .632+ bootstrap.
 
@@ -28,7 +38,11 @@ def bootstrap_error(
     density, data, target
         As for `fit`.
     replicates : int
-        How many resamples to fit.
+        How many resamples to fit. A row and its copies are drawn as one.
+    groups : str or array, optional
+        Which rows belong to one subject. Whole subjects are then drawn, and each counts once in the error.
+    weights : str or array, optional
+        How many times each row was seen. The result is that of a table with so many such rows.
     **fit_options
         Passed to `fit`. `seed` also draws the resamples, and is 0 by default. Rates are reweighted to `class_prior`.
 
@@ -45,23 +59,29 @@ def bootstrap_error(
     """
     require_count("replicates", replicates)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, None, fit_options)
-        n, rng = len(experiment.y), np.random.default_rng(experiment.options.seed)
-        whole, _ = experiment.run((np.arange(n), np.arange(n)), MinError(), None)
-        wrong, judged = np.zeros((2, n))
+        experiment = Experiment.of(density, data, target, groups=groups, weights=weights, **fit_options)
+        entries, rng = experiment.entries, np.random.default_rng(experiment.options.seed)
+        unit_of = entries if experiment.design.units is None else experiment.design.units
+        n_units, position_of = unit_of.max() + 1, experiment.table.positions[experiment.owners]
+        if n_units < 2:
+            raise InputError("All rows are in one group, so none can be held out. Check groups.")
+        whole = _judged(experiment, experiment.sample(entries), entries)
+        wrong, judged = np.zeros((2, len(entries)))
         for _ in track(range(replicates), "Bootstrapping", show=experiment.options.progress):
-            resample = rng.integers(n, size=n)
-            missed = np.setdiff1d(np.arange(n), resample)
+            drawn = rng.integers(n_units, size=n_units)
+            missed = np.flatnonzero(np.bincount(drawn, minlength=n_units)[unit_of] == 0)
             if len(missed):
-                outcome, _ = experiment.run((resample, missed), MinError(), None)
-                wrong[missed] += outcome.assigned != outcome.y
+                outcome = _judged(experiment, _resample(experiment, unit_of, drawn), missed)
+                wrong[missed] += (outcome.assigned != outcome.y)[outcome.positions.searchsorted(position_of[missed])]
                 judged[missed] += 1
     notify(*first_of_each_topic(notices))
     if not judged.any():
         raise InputError(f"None of the {replicates:,} resamples left a row out. Use more replicates.")
     whole = reweighted(whole, experiment.class_prior)
     seen = judged > 0
-    out_of_bag = float(np.average(wrong[seen] / judged[seen], weights=whole.weight[seen]))
+    # The entries of one row are equal parts of it.
+    shares = np.bincount(whole.positions, whole.weight)[position_of] / np.bincount(position_of)[position_of]
+    out_of_bag = float(np.average(wrong[seen] / judged[seen], weights=shares[seen]))
     apparent, no_information = float(whole.weight @ (whole.assigned != whole.y)), _no_information_error(whole)
     capped = min(out_of_bag, no_information)
     overfitting = (capped - apparent) / (no_information - apparent) if capped > apparent else 0.0
@@ -69,6 +89,19 @@ def bootstrap_error(
     attrs = {"apparent": apparent, "out_of_bag": out_of_bag, "no_information": no_information, "weight": weight}
     error = (1 - weight) * apparent + weight * capped
     return xr.DataArray(error, name="bootstrap_error", attrs={"method": ".632+ bootstrap", **attrs})
+
+
+def _judged(experiment: Experiment, training: LabelledSample, test: np.ndarray) -> Outcome:
+    return experiment.judge(experiment.fit(experiment.rows(training)), MinError(), test)
+
+
+def _resample(experiment: Experiment, unit_of: np.ndarray, drawn: np.ndarray) -> LabelledSample:
+    """The rows of the units that were drawn. A subject that was drawn twice counts as two."""
+    sample = experiment.sample(members_of(unit_of, drawn))
+    if sample.design.groups is None:
+        return sample
+    draw = np.arange(len(drawn), dtype=np.uint64).repeat(np.bincount(unit_of)[drawn])
+    return sample._replace(design=replace(sample.design, groups=sample.design.groups + draw))
 
 
 def _no_information_error(outcome: Outcome) -> float:

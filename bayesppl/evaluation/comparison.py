@@ -1,20 +1,22 @@
 """Several densities judged on the same folds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..data import splits_of
 from ..decisions import Rule, checked_rule
 from ..densities import Density, display_name
 from ..errors import InputError, require_choice, require_share
 from ..notices import Notice, first_of_each_topic, notify, noting
 from ..results import UNDEFINED, Estimate, Result
-from .cross_validation import Experiment, cross_validated
+from .cross_validation import cross_validated
 from .evaluation import Evaluation, outcome_of
+from .experiment import Experiment
+from .folds import plan_of
 
 #: Each figure, and the per-row array of an outcome that it is the mean of.
 _FIGURES = {"risk": "loss", "error": "wrong", "log_loss": "log_loss", "brier": "brier"}
@@ -119,6 +121,7 @@ def compare(
     *,
     folds: Any = 5,
     groups: Any = None,
+    weights: Any = None,
     calibration: str = "auto",
     prob: float = 0.9,
     **fit_options: Any,
@@ -129,7 +132,7 @@ def compare(
     ----------
     densities : mapping or list
         `{name: density}`, or densities to be named after their families.
-    data, target, rule, folds, groups, calibration, prob, **fit_options
+    data, target, rule, folds, groups, weights, calibration, prob, **fit_options
         As for `cross_validate`.
 
     Returns
@@ -145,13 +148,17 @@ def compare(
     rule, named = checked_rule(rule), _named(densities)
     require_share("prob", prob)
     with noting(hold=Notice) as every:
-        experiments = {name: Experiment.of(each, data, target, groups, fit_options) for name, each in named.items()}
-        first, evaluations = next(iter(experiments.values())), {}
-        plan = splits_of(folds, first.frame, first.y, first.groups, first.options.seed)
+        given = fit_options | {"groups": groups, "weights": weights}
+        experiments = {name: Experiment.of(each, data, target, **given) for name, each in named.items()}
+        # The density that sees the most columns can best tell copies from rows that are equal by chance.
+        widest = max(experiments.values(), key=lambda experiment: len(experiment.table.layout.columns))
+        plan, evaluations = plan_of(widest, folds), {}
         shared = list(every)
         for name, experiment in experiments.items():
             with noting() as own:
-                outcome = cross_validated(experiment, plan, rule, calibration)
+                outcome = cross_validated(
+                    replace(experiment, owners=widest.owners, design=widest.design), plan, rule, calibration
+                )
             evaluations[name] = Evaluation(outcome, prob, notices=first_of_each_topic(shared + own))
     notify(*first_of_each_topic(every))
     return Comparison(evaluations)

@@ -2,50 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ..data import (
-    Design,
-    Rows,
-    Split,
-    SplitPlan,
-    aligned,
-    as_coordinate,
-    by_position,
-    distinct_labels,
-    find_column,
-    has_index,
-    prior_vector,
-    require_classes,
-    splits_of,
-    stratified,
-)
-from ..decisions import CalibrationNeeds, Rule, checked_rule, describe, losses_for
-from ..densities import Density, ModelsLabel, Options, left_out_scores, screened_out
+from ..data import Design, Rows, Split, SplitPlan
+from ..decisions import Rule, checked_rule, describe, losses_for
+from ..densities import Density, ModelsLabel, left_out_scores
 from ..errors import InputError, UnsupportedError, require_choice, require_share
-from ..fitting import (
-    Fit,
-    FitRecord,
-    TableSettings,
-    candidate_columns,
-    checked_options,
-    diagnosed_fit,
-    labelled_frame,
-    layout_of,
-    record_of,
-    train,
-)
+from ..fitting import Fit, FitRecord, record_of
 from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
 from ..numerics import log_of
 from ..prediction import LabelledSample, LabelShares, Prediction
 from ..progress import track
-from ..wording import listed
 from .evaluation import Evaluation, reweighted
-from .outcome import Fold, Outcome
+from .experiment import Experiment
+from .folds import plan_of
+from .outcome import Outcome
 
 #: Budgets of time: the most refits that leave-one-out may take, without NUTS and with it.
 _MOST_REFITS = 2000
@@ -59,16 +33,18 @@ class TooFewToCalibrate(Notice):
     rule: str
     labels: tuple[Any, ...]
     needed: tuple[int, ...]
+    grouped: bool = False
     category = CalibrationWarning
 
     def message(self, remedy: str = "") -> str:
+        kind = "subjects" if self.grouped else "rows"
         wanted = [
-            f"{count:,} rows of {label!r}" for label, count in zip(self.labels, self.needed, strict=True) if count
+            f"{count:,} {kind} of {label!r}" for label, count in zip(self.labels, self.needed, strict=True) if count
         ]
         remedy = remedy or "It was calibrated from the model instead, so its promise is only as good as the model."
         return (
-            f"Calibrating this {self.rule} rule takes {', '.join(wanted) or 'some rows'}, more than a fold's training "
-            f"part can spare. {remedy}"
+            f"Calibrating this {self.rule} rule takes {', '.join(wanted) or 'some ' + kind}, more than a fold's "
+            f"training part can spare. {remedy}"
         )
 
 
@@ -80,6 +56,7 @@ def cross_validate(
     *,
     folds: Any = 5,
     groups: Any = None,
+    weights: Any = None,
     calibration: str = "auto",
     prob: float = 0.9,
     **fit_options: Any,
@@ -93,15 +70,20 @@ def cross_validate(
     rule : a rule, default `MinError()`
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
+        Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
     groups : str or array, optional
-        Rows of one group, such as a patient, stay on one side of each split. A column named here is no feature.
+        Rows of one group, such as a patient, stay on one side of each split, and the fits and the figures count each
+        group once. A column named here is no feature. Given splits that divide a group are used, with a warning.
+    weights : str or array, optional
+        How many times each row was seen. The result is that of a table with so many such rows.
     calibration : {"auto", "held-out", "model"}
         How a rule that needs it is calibrated inside each fold. "auto" repeats the way that the rule was calibrated,
         or else holds out a part of the training rows, or warns and uses the model if they are too few.
     prob : float
         The probability that each interval holds.
     **fit_options
-        Passed to `fit`. `seed` also shuffles the folds, and is 0 by default. Rates are reweighted to `class_prior`.
+        Passed to `fit`, such as `labels`, `unlabelled` and `missing`. `seed` also shuffles the folds, and is 0 by
+        default. Rates are reweighted to `class_prior`.
 
     Returns
     -------
@@ -124,144 +106,42 @@ def cross_validate(
     rule = checked_rule(rule)
     require_share("prob", prob)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, groups, fit_options)
-        splits = splits_of(folds, experiment.frame, experiment.y, experiment.groups, experiment.options.seed)
-        outcome = cross_validated(experiment, splits, rule, calibration)
+        experiment = Experiment.of(density, data, target, groups=groups, weights=weights, **fit_options)
+        outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
     evaluation = Evaluation(outcome, prob, notices=first_of_each_topic(notices))
     notify(*evaluation.notices)
     return evaluation
 
 
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    density: Density
-    frame: pd.DataFrame
-    target: str
-    labels: tuple[Any, ...]
-    y: np.ndarray
-    #: The candidate columns. Their kinds and levels are found again in each training part.
-    features: tuple[str, ...]
-    #: Codes from 0; rows with one code stay on one side of every split.
-    groups: np.ndarray | None
-    class_prior: np.ndarray | None
-    options: Options
-
-    @classmethod
-    def of(cls, density: Density, data: Any, target: Any, groups: Any, fit_options: dict[str, Any]) -> Self:
-        settings = dict(fit_options)
-        for name in settings:
-            require_choice("An option of fit", name, ["features", "class_prior", *(f.name for f in fields(Options))])
-        features, class_prior = settings.pop("features", None), settings.pop("class_prior", None)
-        seed = settings.pop("seed", None)
-        options = checked_options(density, 0 if seed is None else seed, Options(**settings))
-        frame, target = labelled_frame(data, target)
-        labels, y = distinct_labels(frame[target])
-        require_classes(target, labels, len(y), str(frame[target].dtype))
-        candidates, groups = frame, groups if has_index(data) else by_position(groups, len(frame))
-        if groups is not None and np.ndim(groups) == 0:
-            name = find_column(frame.columns, groups, "groups column")
-            if name == target:
-                raise InputError(f"groups is the target {target!r}, so no fold would know its test rows' label.")
-            groups, candidates = frame[name], frame.drop(columns=name) if features is None else frame
-        layout = layout_of(
-            density,
-            candidates,
-            target,
-            candidate_columns(density, candidates, target, features, TableSettings())[0],
-            labels,
-        )
-        layout.encode(frame, training=True)  # Refuse a bad cell now, not after several slow fits.
-        return cls(
-            density,
-            frame,
-            target,
-            labels,
-            y,
-            _candidate_columns(density, candidates, target, features),
-            None if groups is None else _group_codes(groups, frame.index),
-            None if class_prior is None else prior_vector(class_prior, labels),
-            options,
-        )
-
-    def rows(self, positions: np.ndarray) -> Rows:
-        part = self.frame.iloc[positions]
-        layout = layout_of(
-            self.density, part, self.target, [find_column(part.columns, name) for name in self.features], self.labels
-        )
-        return Rows(layout, layout.encode(part, training=True), self.y[positions])
-
-    def fit(self, rows: Rows) -> Fit:
-        try:
-            return diagnosed_fit(
-                lambda: train(self.density, rows, replace(self.options, progress=False), self.class_prior)
-            )
-        except InputError as error:
-            if len(rows) == len(self.y):
-                raise
-            raise InputError(f"Fitting a fold's {len(rows):,} of the {len(self.y):,} rows failed. {error}") from None
-
-    def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold]:
-        """Fit, calibrate by "held-out" or "model" if at all, and decide the test rows."""
-        training, test = split
-        if calibration == "held-out":
-            parts = self.calibration_split(training, rule)
-            assert parts is not None
-            fit, held = self.fit(self.rows(parts[0])), self.frame.iloc[parts[1]]
-            rule = rule.calibrate(fit.predict(held), as_coordinate(self.labels)[self.y[parts[1]]], data=held)
-        else:
-            fit = self.fit(self.rows(training))
-            rule = rule.calibrate_from_model(fit, seed=self.options.seed)
-        judged = self.frame.iloc[test]
-        decision = rule.decide(fit.predict(judged), judged)
-        return replace(
-            Outcome.of(
-                rule,
-                decision,
-                LabelledSample(
-                    np.arange(len(test)), self.y[test], Design(units=None if self.groups is None else self.groups[test])
-                ),
-            ),
-            positions=test,
-        ), Fold(test, fit, rule)
-
-    def calibration_split(self, training: np.ndarray, rule: Rule) -> Split | None:
-        """Hold out a third of the training rows, or a half or two thirds if the rule needs it; else None."""
-        y, groups = self.y[training], None if self.groups is None else self.groups[training]
-        needed = _needed_rows(rule, self.labels)
-        n_units = len(y) if groups is None else len(np.unique(groups))
-        for n_parts, held_parts in ((3, 1), (2, 1), (3, 2)):
-            if n_parts <= n_units:
-                held = stratified(y, n_parts, groups, self.options.seed).fold_of < held_parts
-                if not held.all() and (np.bincount(y[held], minlength=len(self.labels)) >= needed).all():
-                    return training[~held], training[held]
-        return None
-
-
 def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibration: str) -> Outcome:
     require_choice("calibration", calibration, ("auto", "held-out", "model"))
-    losses_for(rule, experiment.labels).table(experiment.frame, experiment.frame.index)  # Fail early.
-    splits = plan.splits
+    table, splits = experiment.table, plan.splits
+    losses_for(rule, experiment.labels).table(table.frame, table.frame.index)  # Fail early.
+    parts, kept, left = [], [], np.arange(len(splits))
     if plan.one_row_each:
-        rows = experiment.rows(np.arange(len(experiment.y)))
-        fit = experiment.fit(rows)
-        own = describe(rule)
-        if not (own.needs or own.uses_stability or own.uses_typicality):
-            with suppress(UnsupportedError):
-                return reweighted(_closed_form(experiment, record_of(fit), rows, rule), experiment.class_prior)
+        fit, closed = _fit_and_closed_form(experiment, rule)
+        if closed is not None:
+            if (units := experiment.design.units) is None:
+                return reweighted(replace(closed, method="leave-one-out in closed form"), experiment.class_prior)
+            copied = np.bincount(units) > 1  # These are refitted. Split number n leaves out unit n.
+            parts, left = [closed.take(~copied[units])], np.flatnonzero(copied)
         most = _MOST_SAMPLED_REFITS if fit.diagnostics.sampled else _MOST_REFITS
-        if len(splits) > most:
+        if len(left) > most:
             raise InputError(
-                f"Leave-one-out has no closed form for this density and rule, and {len(splits):,} refits are over the "
-                f"limit of {most:,}. Use folds=10, or insist with folds=sklearn.model_selection.LeaveOneOut()."
+                f"Leave-one-out has no closed form for this density, rule and table, and {len(left):,} refits are over "
+                f"the limit of {most:,}. Use folds=10, or insist with folds=sklearn.model_selection.LeaveOneOut()."
             )
     source = calibration_source(experiment, splits, rule, calibration)
-    parts, kept = [], []
-    for at in track(range(len(splits)), "Cross-validating", show=experiment.options.progress):
+    keeps_fits = not parts and len(left) <= MOST_KEPT_FITS
+    for at in track(left.tolist(), "Cross-validating", show=experiment.options.progress):
         part, fold = experiment.run(splits[at], rule, source)
         parts.append(part)
-        if len(splits) <= MOST_KEPT_FITS:
+        if keeps_fits:
             kept.append(fold)
-    outcome = replace(Outcome.joined(parts), rule=rule, folds=tuple(kept))
+    frequencies = np.bincount(table.positions, table.design.seen(len(table.y)))
+    outcome = replace(Outcome.joined(parts, frequencies), rule=rule, folds=tuple(kept))
+    if plan.one_row_each and table.design.frequencies is not None:
+        outcome = replace(outcome, design=replace(outcome.design, frequencies=outcome.seen))
     return reweighted(replace(outcome, method=plan.name, calibration=source), experiment.class_prior)
 
 
@@ -272,9 +152,10 @@ def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Ru
         return None
     if asked == "auto" and own.calibration is not None:
         asked = own.calibration.source
-    if asked == "model" or all(experiment.calibration_split(training, rule) for training, _ in splits):
+    if asked == "model" or all(experiment.calibration_split(training, own.needs) for training, _ in splits):
         return "held-out" if asked == "auto" else asked
-    shortage = TooFewToCalibrate(own.title, experiment.labels, tuple(_needed_rows(rule, experiment.labels)))
+    needed, grouped = tuple(own.needs.rows(experiment.labels)), experiment.design.groups is not None
+    shortage = TooFewToCalibrate(own.title, experiment.labels, needed, grouped)
     if asked == "held-out":
         raise InputError(
             shortage.message('Add rows, use more folds, ask less of the rule, or pass calibration="model".')
@@ -283,46 +164,38 @@ def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Ru
     return "model"
 
 
-def _needed_rows(rule: Rule, labels: tuple[Any, ...]) -> np.ndarray:
-    return (describe(rule).needs or CalibrationNeeds()).rows(labels)
+def _fit_and_closed_form(experiment: Experiment, rule: Rule) -> tuple[Fit, Outcome | None]:
+    """The fit to all rows, and the outcome of leaving out one observation of each, if a closed form gives it."""
+    owners, design, own = experiment.owners, experiment.design, describe(rule)
+    # A closed form takes out a row that was seen once, so a weighted table must be expanded in full.
+    single = design.plain or experiment.table.design.frequencies is None
+    if not single or own.needs or own.uses_stability or own.uses_typicality:
+        return experiment.fit(experiment.rows(experiment.sample(experiment.entries))), None
+    rows = experiment.rows(LabelledSample(owners, experiment.table.y[owners], Design()))
+    fit = experiment.fit(rows)
+    with suppress(UnsupportedError):
+        return fit, _closed_form(experiment, record_of(fit), rows, rule)
+    return fit, None
 
 
 def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Rule) -> Outcome:
-    log_density, n_labels = left_out_scores(record.posterior, rows), len(experiment.labels)
+    if record.gaps is not None:
+        raise UnsupportedError("Only a refit can leave a row out of what the gaps say.")
+    table, n_labels = experiment.table, len(experiment.labels)
+    every_row = np.arange(len(table.y))
+    log_density = left_out_scores(record.posterior, rows)[experiment.owners.searchsorted(every_row)]
     if record.fixed_prior is not None:
         log_prior = log_of(record.fixed_prior)[None]
     elif isinstance(record.posterior, ModelsLabel) and record.posterior.label_shares() is not None:
         raise UnsupportedError("The density learns its own label shares, which only a refit can leave a row out of.")
     else:
-        own = experiment.y[:, None] == np.arange(n_labels)
+        own = table.y[:, None] == np.arange(n_labels)
         counts = record.label_counts - own + (record.options.estimate == "posterior")
         log_prior = log_of(counts / counts.sum(axis=1, keepdims=True))
     # A prediction has one class prior for all rows, so each row's own goes in with its density.
     top = np.nan_to_num(log_density.max(axis=1, keepdims=True), neginf=0.0)
     even = LabelShares(np.full(n_labels, 1 / n_labels))
-    prediction = Prediction(experiment.frame.index, experiment.labels, log_density - top + log_prior, even)
-    outcome = Outcome.of(
-        rule, rule.decide(prediction, experiment.frame), LabelledSample(np.arange(len(rows)), rows.y, Design())
-    )
-    return replace(outcome, log_density=log_density, log_prior=log_prior, method="leave-one-out in closed form")
-
-
-def _candidate_columns(density: Density, frame: pd.DataFrame, target: str, features: Any) -> tuple[str, ...]:
-    if features is not None:
-        return (features,) if isinstance(features, str) else tuple(features)
-    others = frame.drop(columns=target)
-    left_out = screened_out(density, others)
-    return tuple(name for name in others.columns if name not in left_out)
-
-
-def _group_codes(groups: Any, index: pd.Index) -> np.ndarray:
-    cells = aligned(groups, index, "groups")
-    if cells.ndim != 1:
-        raise InputError("groups is a table; pass one column, or its name.")
-    codes = pd.factorize(cells, sort=True)[0]
-    if (codes < 0).any():
-        raise InputError(
-            f"groups is missing in {(codes < 0).sum():,} rows, first at row {listed(index[codes < 0][:1])}. "
-            "Give every row a group."
-        )
-    return codes
+    prediction = Prediction(table.frame.index, experiment.labels, log_density - top + log_prior, even)
+    sample = LabelledSample(every_row, table.y, replace(table.design, units=experiment.design.units))
+    outcome = experiment.outcome(rule, rule.decide(prediction, table.frame), sample)
+    return replace(outcome, log_density=log_density, log_prior=log_prior)

@@ -11,13 +11,13 @@ import xarray as xr
 from scipy import special
 
 from ..data import as_coordinate, over_labels, positions_of, prior_vector
-from ..decisions import NO_ACTION, REASONS, Rule, checked_rule
+from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for
 from ..errors import InputError, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import counted, listed, with_shares
-from .intervals import StratifiedSample, rate_interval
+from .intervals import rate_interval
 from .outcome import Outcome
 
 #: The customary number for a reliability diagram.
@@ -288,6 +288,8 @@ def evaluate(
     shares = scores.shares.mean if scores.shares.fixed else None
     if class_prior is not None:
         shares = prior_vector(class_prior, prediction.labels)
+    if len(sample.positions) < len(prediction):
+        data = losses_for(rule, scores.labels).needed_only(scores, data, sample.positions)
     decision = rule.decide(prediction, data)
     with noting() as notices:
         outcome = reweighted(Outcome.of(rule, decision, sample), shares, insist=class_prior is not None)
@@ -329,10 +331,10 @@ def reliability(outcome: Outcome, claimed: np.ndarray, happened: np.ndarray, pro
         predicted, observed = total(weight * claimed) / mass, total(weight * happened) / mass
         lower, upper = rate_interval(observed, mass**2 / total(weight**2 / count), prob)  # Kish's effective size.
         share = mass / mass.sum()
-    if (groups := outcome.sample.groups) is not None:
-        # A bin's mix of labels is what is being estimated, so the labels are no strata here.
-        pooled = StratifiedSample(np.zeros_like(bins), weight, np.ones(1), np.ones(1), groups[kept])
-        each = [pooled.mean(np.where(bins == at, happened, np.nan), 0.0, 1.0, prob) for at in range(_BINS)]
+    if outcome.sample.groups is not None:
+        events = np.full((_BINS, len(outcome)), np.nan)
+        events[bins, np.flatnonzero(kept)] = happened
+        each = [outcome.rate(in_bin, prob) for in_bin in events]
         _, lower, upper = np.transpose(each)
     columns = {"predicted": predicted, "observed": observed, "lower": lower, "upper": upper}
     columns |= {"share": share, "rows": total(outcome.seen[kept])}

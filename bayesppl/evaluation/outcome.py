@@ -61,7 +61,7 @@ class Outcome:
     class_prior: np.ndarray | None = None
     #: The entries' groups, frequencies and units.
     design: Design = field(default_factory=Design)
-    #: The number of the fold that judged each entry; None without cross-validation, or with its closed form.
+    #: Where there are `folds`, the position of the one that judged each entry.
     fold_of: np.ndarray | None = None
     #: Empty for held-out rows, for leave-one-out, and where the folds are too many to keep their fits.
     folds: tuple[Fold, ...] = ()
@@ -96,10 +96,10 @@ class Outcome:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence[Self], *, disjoint: bool = False) -> Self:
+    def joined(cls, parts: Sequence[Self], frequencies: np.ndarray) -> Self:
         """The folds' outcomes as one, in which a row counts once however often it was judged.
 
-        In `disjoint` folds no observation is judged twice, so entries of one row are parts of its frequency.
+        `frequencies` are those of the table's rows, by position. Each is shared out among that row's entries.
         """
         first = parts[0]
         arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_ROW}
@@ -109,8 +109,7 @@ class Outcome:
             spread = (np.broadcast_to(a, (len(part), *a.shape[1:])) for a, part in zip(held, parts, strict=True))
             arrays[name] = held[0] if shared else np.concatenate(list(spread))
         positions = arrays["positions"]
-        if not disjoint:
-            arrays["seen"] = arrays["seen"] / np.bincount(positions)[positions]
+        arrays["seen"] = arrays["seen"] * frequencies[positions] / np.bincount(positions, arrays["seen"])[positions]
         arrays["design"] = _joined_designs(parts)
         arrays["fold_of"] = np.arange(len(parts)).repeat([len(part) for part in parts])
         index = first.index.append([part.index for part in parts[1:]])
@@ -201,6 +200,8 @@ class Outcome:
         """The least and the most that the actions in use cost a typical row, for each stratum of `sample`."""
         weighted = len(self.table) > 1 and not self.design.plain
         typical = np.average(self.table, axis=0, weights=self.count if weighted else None)
+        # A loss that all rows share is taken as it is, or rounding would decide whether a figure is a plain rate.
+        typical = np.where((self.table == self.table[:1]).all(axis=0), self.table[0], typical)
         priced = ~np.isnan(typical[:, 0])
         used = typical[priced & np.isin(np.arange(len(typical)), self.codes)]
         if not used.size or np.ptp(used, axis=None if self.class_prior is None else 0).max() == 0:

@@ -72,8 +72,9 @@ def test_leave_one_out_refits_what_the_labels_tuned(two_clouds):
             bp.cross_validate(density, rows, "state", folds=f) for f in ("loo", model_selection.LeaveOneOut())
         )
         pd.testing.assert_frame_equal(asked.to_pandas(), refitted.to_pandas())
+    many = pd.concat([two_clouds.assign(u=two_clouds["u"] + shift) for shift in np.arange(7) / 100])
     with pytest.raises(bp.InputError, match="2,100 refits"):
-        bp.cross_validate(bp.Gaussian(), pd.concat([two_clouds] * 7), "state", bp.Minimax(), folds="loo")
+        bp.cross_validate(bp.Gaussian(), many, "state", bp.Minimax(), folds="loo")
 
 
 def test_rows_never_or_repeatedly_tested(two_clouds):
@@ -89,7 +90,8 @@ def test_rows_never_or_repeatedly_tested(two_clouds):
 def test_groups_stay_whole_and_copies_add_no_certainty(two_clouds, folds):
     people = two_clouds.iloc[:24].assign(person=np.arange(24.0))
     rows = pd.concat([people] * 6)
-    result = bp.cross_validate(bp.Gaussian(), rows, "state", folds=folds, groups="person")
+    with pytest.warns(bp.DataWarning, match="120 of 144 rows are copies"):
+        result = bp.cross_validate(bp.Gaussian(), rows, "state", folds=folds, groups="person")
     for fold in result._outcome.folds:
         assert fold.fit.features == ("u", "v")
         assert (rows["person"].iloc[fold.test].value_counts() == 6).all()

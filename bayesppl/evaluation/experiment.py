@@ -1,0 +1,137 @@
+"""A density and a labelled table, ready to be fitted on some of its rows and judged on others."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data import (
+    Design,
+    Rows,
+    Split,
+    as_coordinate,
+    by_position,
+    has_index,
+    prior_vector,
+    separate_rows,
+    stratified,
+)
+from ..decisions import CalibrationNeeds, Decision, Rule, describe
+from ..densities import Density, Options
+from ..errors import InputError, require_choice
+from ..fitting import (
+    Fit,
+    LabelledTable,
+    TableArguments,
+    checked_options,
+    diagnosed_fit,
+    labelled_frame,
+    layout_of,
+    train,
+)
+from ..prediction import LabelledSample
+from .outcome import Fold, Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """Its splits are of entries: the table's rows, or the pieces that `separate_rows` cut weighted ones into."""
+
+    density: Density
+    table: LabelledTable
+    #: Each entry's position in `table.frame`, and the entries' design, whose units no split may divide.
+    owners: np.ndarray
+    design: Design
+    class_prior: np.ndarray | None
+    options: Options
+    #: The table and its groups as they were passed, with the rows that do not count.
+    given_frame: pd.DataFrame
+    given_groups: Any
+
+    @classmethod
+    def of(cls, density: Density, data: Any, target: Any, **fit_options: Any) -> Self:
+        of_table, of_fit = ([field.name for field in fields(kind)] for kind in (TableArguments, Options))
+        for name in fit_options:
+            require_choice("An option of fit", name, [*of_table, "class_prior", *of_fit])
+        given = TableArguments(**{name: fit_options.pop(name) for name in of_table if name in fit_options})
+        class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
+        options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
+        table = LabelledTable.of(density, data, target, given)
+        rows = table.rows()  # This refuses a bad cell now, not after several slow fits.
+        table.doubts(rows)
+        prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
+        frame = table.frame if len(rows) == table.n_given else labelled_frame(data, target)[0]
+        groups = given.groups if has_index(data) else by_position(given.groups, len(frame))
+        return cls(density, table, *separate_rows(rows), prior, options, frame, groups)
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return self.table.layout.labels
+
+    @property
+    def entries(self) -> np.ndarray:
+        return np.arange(len(self.owners))
+
+    def sample(self, entries: np.ndarray) -> LabelledSample:
+        """Some entries as rows of `table.frame`, as a user would pass them: a row's pieces are one row again."""
+        positions, design = self.owners[entries], replace(self.design, units=None).take(entries)
+        if len(self.owners) > len(self.table.y):
+            frequencies = np.bincount(positions, design.seen(len(entries)))
+            positions = np.flatnonzero(frequencies)
+            design = Design(frequencies=frequencies[positions])
+        return LabelledSample(positions, self.table.y[positions], design)
+
+    def rows(self, sample: LabelledSample) -> Rows:
+        """The kinds and levels of the columns are found again in each part."""
+        part = self.table.frame.iloc[sample.positions]
+        layout = layout_of(self.density, part, self.table.layout.target, self.table.candidates, self.labels)
+        return Rows(layout, layout.encode(part, training=True), sample.y, sample.design)
+
+    def fit(self, rows: Rows) -> Fit:
+        options, n_rows = replace(self.options, progress=False), len(self.table.y)
+        try:
+            return diagnosed_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.settings))
+        except InputError as error:
+            if len(rows) == n_rows:
+                raise
+            raise InputError(f"Fitting a fold's {len(rows):,} of the {n_rows:,} rows failed. {error}") from None
+
+    def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold]:
+        """Fit, calibrate by "held-out" or "model" if at all, and decide the test entries."""
+        training, test = split
+        if calibration == "held-out":
+            parts = self.calibration_split(training, describe(rule).needs or CalibrationNeeds())
+            assert parts is not None
+            fit, (positions, y, design) = self.fit(self.rows(self.sample(parts[0]))), self.sample(parts[1])
+            held, truth = self.table.frame.iloc[positions], as_coordinate(self.labels)[y]
+            rule = rule.calibrate(fit.predict(held), truth, data=held, groups=design.groups, weights=design.frequencies)
+        else:
+            fit = self.fit(self.rows(self.sample(training)))
+            rule = rule.calibrate_from_model(fit, seed=self.options.seed)
+        outcome = self.judge(fit, rule, test)
+        return outcome, Fold(outcome.positions, fit, rule)
+
+    def judge(self, fit: Fit, rule: Rule, test: np.ndarray) -> Outcome:
+        sample = self.sample(test)
+        if self.design.units is not None:  # The intervals need each entry's unit, so pieces stay apart.
+            positions = self.owners[test]
+            sample = LabelledSample(positions, self.table.y[positions], self.design.take(test))
+        judged = self.table.frame.iloc[sample.positions]
+        return self.outcome(rule, rule.decide(fit.predict(judged), judged), sample)
+
+    def outcome(self, rule: Rule, decision: Decision, sample: LabelledSample) -> Outcome:
+        """Of a decision on just the rows of `sample`."""
+        outcome = Outcome.of(rule, decision, sample._replace(positions=np.arange(len(sample.y))))
+        return replace(outcome, positions=self.table.positions[sample.positions])
+
+    def calibration_split(self, training: np.ndarray, needs: CalibrationNeeds) -> Split | None:
+        """Hold out a third of the training units, or a half or two thirds if the rule needs it; else None."""
+        y, design = self.table.y[self.owners[training]], self.design.take(training)
+        n_units = len(y) if design.units is None else len(np.unique(design.units))
+        for n_parts, held_parts in ((3, 1), (2, 1), (3, 2)):
+            if n_parts <= n_units:
+                held = stratified(y, n_parts, design.units, self.options.seed).fold_of < held_parts
+                if not held.all() and needs.met_by(self.labels, y[held], design.take(held)):
+                    return training[~held], training[held]
+        return None
