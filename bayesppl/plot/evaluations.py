@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..data import positions_of
-from ..decisions import MinimaxGame, conditional_risk, describe, least_risky
+from ..decisions import NO_ACTION, MinimaxGame, conditional_risk, describe, least_risky
 from ..errors import InputError
 from ..evaluation import Evaluation, Outcome, outcome_of, overall_reliability
 from ..numerics import log_of, posterior_proba
-from ..wording import listed, short, stated
+from ..wording import amount, listed, short, stated
 from .style import GREY, INK, axes_or_new, colour, finish, in_percent, line_style, name_ticks
 
 #: More points on a curve would not show, and would swell a report.
@@ -197,6 +197,7 @@ def _spaced(progress: np.ndarray) -> np.ndarray:
 
 
 def _balanced_sample(outcome: Outcome, most_per_label: int) -> np.ndarray:
+    """Entries keep their weights, so any random ones will do."""
     order = np.random.default_rng(0).permutation(np.flatnonzero(outcome.possible))
     return np.concatenate([order[outcome.y[order] == at][:most_per_label] for at in range(len(outcome.labels))])
 
@@ -231,7 +232,7 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(0, 1))
     in_percent(ax)
     keys = [(points, f"observed, {100 * evaluation.prob:.4g}% interval"), (ideal, "perfect")]
-    keys += [(bar, "number of rows") for bar in bars[:1]]
+    keys += [(bar, "number of rows" if outcome.design.groups is None else "number of subjects") for bar in bars[:1]]
     if len(outcome.labels) > 2:
         return finish(ax, "probability of the most probable label", "share that had it", keys, loc="above")
     label = short(outcome.labels[1])
@@ -240,6 +241,8 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The number of rows of each true label that got each action, shaded by their share of that label.
+
+    Weights count in both. With groups, each subject that has the label counts once in the shares.
 
     Parameters
     ----------
@@ -256,16 +259,17 @@ def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
         If `evaluation` is no `Evaluation`.
     """
     outcome, counts = outcome_of(evaluation), evaluation.confusion.values
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    shares = np.array([_action_shares(outcome, label) for label in range(len(outcome.labels))])
+    texts = np.vectorize(lambda count: amount(count) if count % 1 else f"{count:,.0f}", otypes=[object])(counts)
     ax, longest = axes_or_new(ax), max(counts.shape)
     numbered = longest <= _MOST_NUMBERED
     edges = [np.arange(size + 1) - 0.5 for size in counts.shape[::-1]]
     gaps = {"edgecolors": "white", "linewidth": 1.5} if numbered else {"rasterized": True}
     mesh = ax.pcolormesh(*edges, shares, cmap="Blues", vmin=0, vmax=1, **gaps)
     if numbered:
-        size = min(10, max(4, 330 / (counts.shape[1] * (1 + len(f"{counts.max():,}")))))
+        size = min(10, max(4, 330 / (counts.shape[1] * (1 + max(map(len, texts.flat))))))
         for (label, action), count in np.ndenumerate(counts):
-            text = f"{count:,}" + (f"\n{shares[label, action]:.1%}" if longest <= 5 else "")
+            text = texts[label, action] + (f"\n{shares[label, action]:.1%}" if longest <= 5 else "")
             ink = "white" if shares[label, action] > 0.6 else INK if count else GREY
             ax.text(action, label, text, ha="center", va="center", color=ink, size=size)
     else:
@@ -276,3 +280,11 @@ def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     return finish(ax, "action", "true label")
+
+
+def _action_shares(outcome: Outcome, label: int) -> np.ndarray:
+    """Among the label's rows that got an action, counted as `label_error` counts them."""
+    own = outcome.take(outcome.y == label).recounted()
+    acted = own.codes != NO_ACTION
+    counts = np.bincount(own.codes[acted], own.count[acted], len(outcome.actions))
+    return counts / (counts.sum() or 1)

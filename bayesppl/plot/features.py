@@ -13,9 +13,8 @@ from scipy import ndimage
 
 from ..data import positions_of
 from ..decisions import Decision, Rule, describe, taken_actions
-from ..densities import ScoresDraws, require
 from ..errors import require_share
-from ..fitting import Fit, affordable_draws, record_of
+from ..fitting import Fit, ScoredRows, affordable_draws, record_of
 from ..wording import short
 from .feature_slice import FeatureSlice
 from .style import GREY, INK, axes_or_new, colour, finish, line_style, marker
@@ -42,7 +41,8 @@ def class_densities(
 ) -> Axes:
     """Each label's density along one feature, with posterior bands and the rule's thresholds.
 
-    The thresholds are where the action changes for a row of which only this feature is known.
+    The thresholds are where the action changes for a row of which only this feature is known. Where its gaps are
+    evidence, each curve's area is the chance that the cell is present.
 
     Parameters
     ----------
@@ -74,9 +74,8 @@ def class_densities(
     decision = view.decide(values)
     density, band, codes = np.exp(decision.prediction.log_density.values), None, taken_actions(decision).codes
     if posterior.n_draws > 1:
-        drawn = np.exp(
-            require(posterior, ScoresDraws).log_density_draws(values, affordable_draws(posterior, _BAND_DRAWS))
-        )
+        scored = ScoredRows(view.record, values, None, affordable_draws(posterior, _BAND_DRAWS), np.isnan(values))
+        drawn = np.exp(scored.log_density_draws(slice(None)))
         band = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
 
     ax = axes_or_new(ax)

@@ -9,10 +9,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from ..data import as_frame, positions_of
+from ..data import Design, Rows, as_frame, by_position, find_column, has_index, positions_of, rows_that_count
 from ..densities import parameters_of
 from ..errors import InputError, UnsupportedError, require_choice, require_count, require_share
-from ..fitting import Diagnostics, Fit, record_of, train
+from ..fitting import Diagnostics, Fit, FitRecord, record_of, train, weights_column
 from ..notices import Notice, SamplingWarning, notify
 from ..progress import track
 from ..wording import listed, short
@@ -36,6 +36,8 @@ def posterior_narrowing(
     parameter: str | None = None,
     *,
     coords: Mapping[str, Any] | None = None,
+    groups: Any = None,
+    weights: Any = None,
     steps: int = 8,
     prob: float = 0.9,
     ax: Axes | None = None,
@@ -52,6 +54,9 @@ def posterior_narrowing(
         A variable of `fit.idata["posterior"]`; by default the first that differs by label.
     coords : mapping, optional
         Which element, as in `{"feature": "age"}`. By default the first along each dimension.
+    groups, weights : str or array, optional
+        As for `fit`. By default they are the fit's own columns, or those of its training rows if `data` holds just
+        those. With groups, the bands narrow as subjects arrive, and hardly with more rows of one subject.
     steps : int
         How many fits to make.
     prob : float
@@ -65,7 +70,8 @@ def posterior_narrowing(
     Raises
     ------
     InputError
-        If the parameter or its element is unknown, or there are fewer than four rows.
+        If the parameter or its element is unknown, there are fewer than four rows, or the fit has groups and
+        those of the rows are unknown.
     UnsupportedError
         If the fit has no draws of parameters.
     """
@@ -78,15 +84,17 @@ def posterior_narrowing(
         )
     name = _parameter_name(parameters, parameter)
     element = _element(parameters[name], coords or {})
-    rows = record.layout.rows(as_frame(data))
+    rows = _rows_as_the_fit_read_them(record, data, groups, weights)
     if len(rows) < 4:
         raise InputError(f"data has {len(rows)} rows; at least 4 are needed to show a change.")
     first = min(2 * len(fit.labels), len(rows) // 2)
     sizes = np.unique(np.geomspace(first, len(rows), steps).round().astype(int))
     by_label = any(dim in _LABEL_DIMS for dim in parameters[name].dims)
     figures, unsound = np.full((len(sizes), 3, len(fit.labels) if by_label else 1), np.nan), []
+    # Gaps change no parameter of the density.
+    options, settings = replace(record.options, progress=False), replace(record.settings, informative=())
     for step in track(range(len(sizes)), "Fitting more and more rows", show=record.options.progress):
-        seen = train(record.density, rows.take(slice(sizes[step])), replace(record.options, progress=False), None)
+        seen = train(record.density, rows.take(slice(sizes[step])), options, None, settings)
         unsound += [] if Diagnostics(seen).ok else [sizes[step]]
         drawn = parameters_of(seen.posterior)
         # A family may leave a column out, or model it otherwise, while it has seen few rows.
@@ -98,18 +106,37 @@ def posterior_narrowing(
     if unsound:
         notify(UnsoundSteps(tuple(unsound)))
 
-    ax, keys = axes_or_new(ax), []
+    ax, keys, arrived = axes_or_new(ax), [], rows.design.seen(len(rows)).cumsum()[sizes - 1]
     for label, (median, lower, upper) in enumerate(figures.transpose(2, 1, 0)):
-        ax.fill_between(sizes, lower, upper, color=colour(label), alpha=0.2, linewidth=0)
-        (line,) = ax.plot(sizes, median, marker="o", markersize=3, **line_style(label))
+        ax.fill_between(arrived, lower, upper, color=colour(label), alpha=0.2, linewidth=0)
+        (line,) = ax.plot(arrived, median, marker="o", markersize=3, **line_style(label))
         keys += [(line, fit.labels[label])] if by_label else []
     ax.set_xscale("log")
     ax.xaxis.set(
-        major_locator=LogLocator(subs=(1, 2, 5) if len(rows) < 5000 else (1,)), minor_formatter=NullFormatter()
+        major_locator=LogLocator(subs=(1, 2, 5) if arrived[-1] < 5000 else (1,)), minor_formatter=NullFormatter()
     )
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     which = f" [{', '.join(short(value) for value in element.values())}]" if element else ""
     return finish(ax, "rows seen", short(name) + which, keys, note=f"Posterior median and {100 * prob:.4g}% interval")
+
+
+def _rows_as_the_fit_read_them(record: FitRecord, data: Any, groups: Any, weights: Any) -> Rows:
+    frame, settings, trained = as_frame(data), record.settings, record.rows
+    if not has_index(data):
+        groups, weights = by_position(groups, len(frame)), by_position(weights, len(frame))
+    groups = settings.groups if groups is None else groups
+    weights = weights_column(record, frame) if weights is None else weights
+    truth = frame[find_column(frame.columns, record.layout.target, "target")]
+    positions, design = rows_that_count(truth, groups, weights, frame, settings.unlabelled)
+    rows = record.layout.rows(frame.iloc[positions])
+    if trained is not None and np.array_equal(trained.values, rows.values, equal_nan=True):
+        design = Design(
+            trained.design.groups if groups is None else design.groups,
+            trained.design.frequencies if weights is None else design.frequencies,
+        )
+    if record.n_subjects is not None and design.groups is None:
+        raise InputError("The fit has groups, so say whose these rows are too: groups=...")
+    return replace(rows, design=design)
 
 
 def _parameter_name(parameters: xr.Dataset, wanted: str | None) -> str:

@@ -10,6 +10,9 @@ from ..decisions import Tone
 from ..results import Estimate, span
 from ..wording import amount
 
+#: Gives a picture's SVG. Drawing is most of a report's time, so it waits until the page is written.
+type Drawing = Callable[[], Markup]
+
 #: The most labels, actions, groups or features that a table lists.
 MOST_LISTED = 20
 
@@ -38,7 +41,7 @@ class Table:
 class Picture:
     kind: ClassVar[str] = "picture"
     caption: str
-    svg: Markup
+    svg: Drawing
     note: str = ""
     wide: bool = False
 
@@ -61,7 +64,11 @@ class Concern:
     """A reason for doubt, which goes to the top of the report. After an alarm, the policy is not to be relied on."""
 
     tone: Literal["caution", "alarm"]
+    #: Its kind, such as "copies" or "tails". Code tells concerns apart by this and by `about`, never by `text`.
+    fault: str
     text: str
+    #: What has the fault, such as a column, where a report can find several of its kind.
+    about: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ class Section:
     headlines: list[Headline] = field(default_factory=list)
     #: What the section adds to the opening paragraph.
     opening: list[str] = field(default_factory=list)
-    #: The checks that found nothing wrong, each as a clause.
+    #: The checks that ran on enough rows and found nothing wrong, each as a clause.
     passed: list[str] = field(default_factory=list)
 
 

@@ -4,6 +4,7 @@ import io
 import re
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import matplotlib.style
 import numpy as np
@@ -15,6 +16,7 @@ from ..notices import ignoring_warnings
 from ..plot.style import GREY, INK, colour, finish, in_percent, name_ticks
 from ..results import Estimate
 from ..wording import amount
+from .blocks import Drawing
 
 _LOOK = {
     "svg.fonttype": "none",
@@ -28,11 +30,17 @@ _LOOK = {
     **{f"{axis}tick.{name}": value for axis in "xy" for name, value in (("color", GREY), ("labelcolor", INK))},
 }
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+#: In inches: half the width of the page.
+_SIZE = (4.7, 3.3)
 #: Matplotlib's settings belong to the process.
 _restyling = threading.Lock()
 
 
-def svg_of(draw: Callable[[Axes], object], size: tuple[float, float] = (4.7, 3.3)) -> Markup:
+def drawing(draw: Callable[[Axes], object], size: tuple[float, float] = _SIZE) -> Drawing:
+    return partial(svg_of, draw, size)
+
+
+def svg_of(draw: Callable[[Axes], object], size: tuple[float, float] = _SIZE) -> Markup:
     """Call `draw` on new axes of a figure so many inches wide and high."""
     written = io.StringIO()
     with _restyling, matplotlib.style.context(["default", _LOOK]):
@@ -50,7 +58,7 @@ def svg_of(draw: Callable[[Axes], object], size: tuple[float, float] = (4.7, 3.3
 
 def interval_chart(
     estimates: Sequence[tuple[str, Estimate]], xlabel: str, *, stressed: int, mark: float, percent: bool
-) -> Markup:
+) -> Drawing:
     """Figures with their intervals, one to a line, the first `stressed` in colour, and a line at `mark`."""
 
     def draw(ax: Axes) -> None:
@@ -65,10 +73,10 @@ def interval_chart(
             in_percent(ax, "x")
         finish(ax, xlabel, "")
 
-    return svg_of(draw, (4.7, 0.9 + 0.3 * len(estimates)))
+    return drawing(draw, (4.7, 0.9 + 0.3 * len(estimates)))
 
 
-def bar_chart(names: Sequence[str], values: np.ndarray, xlabel: str) -> Markup:
+def bar_chart(names: Sequence[str], values: np.ndarray, xlabel: str) -> Drawing:
     def draw(ax: Axes) -> None:
         bars = ax.barh(np.arange(len(names)), values, 0.7, color=colour(0))
         ax.bar_label(bars, [amount(round(value, 3)) for value in values], padding=3, fontsize="small")
@@ -76,10 +84,10 @@ def bar_chart(names: Sequence[str], values: np.ndarray, xlabel: str) -> Markup:
         _name_lines(ax, names)
         finish(ax, xlabel, "")
 
-    return svg_of(draw, (4.7, 0.9 + 0.23 * len(names)))
+    return drawing(draw, (4.7, 0.9 + 0.23 * len(names)))
 
 
-def replicate_chart(name: str, edges: np.ndarray, shares: np.ndarray, levels: Sequence[object] | None) -> Markup:
+def replicate_chart(name: str, edges: np.ndarray, shares: np.ndarray, levels: Sequence[object] | None) -> Drawing:
     """A histogram of the real rows, `shares[0]`, on the band that 90% of the simulated tables fall in."""
 
     def draw(ax: Axes) -> None:
@@ -94,7 +102,7 @@ def replicate_chart(name: str, edges: np.ndarray, shares: np.ndarray, levels: Se
         in_percent(ax, "y")
         finish(ax, name, "share of rows", [(real, "real"), (band, "simulated, 90% band")], loc="best")
 
-    return svg_of(draw, (4.7, 2.5))
+    return drawing(draw, (4.7, 2.5))
 
 
 def _name_lines(ax: Axes, names: Sequence[str]) -> None:

@@ -1,24 +1,31 @@
 """The rows that a report judges, what happened to them, and samples of them for the costly questions."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..data import Overlap, Rows, find_column, hash_scores
+from ..data import Overlap, Rows, find_column, hash_scores, separate_rows
 from ..decisions import Calibration, Description, Rule, describe
-from ..errors import InputError
 from ..evaluation import Evaluation, Fold, Outcome, cross_validate, evaluate, outcome_of
 from ..fitting import Fit, FitRecord, affordable_draws, record_of, scored, training_overlap
-from ..prediction import Prediction
+from ..notices import Notice, noting
+from ..prediction import KnownSubjects, Prediction
 from ..results import Estimate
-from ..wording import amount, listed, name, percent
+from ..wording import amount, counted, name, percent
+from .chance import independent_rows
+from .judged_table import JudgedTable
+from .table_faults import TableFaults
 
 #: The probability inside every interval of the report.
 PROB = 0.9
+#: With fewer independent rows, a check that finds nothing says little, and is not listed as passed.
+ENOUGH_ROWS = 100
+#: With this share of reused rows or subjects, the figures are not to be relied on.
+MUCH_REUSED = 0.2
 #: All the draws of a default fit.
 _MOST_DRAWS = 4000
 #: Draws × actions × labels: the risks behind one row's stability.
@@ -39,37 +46,100 @@ class FoldRows:
 
 @dataclass(frozen=True, eq=False)
 class ReportContext:
+    """A position is that of an entry of the evaluation. A weighted row may be several, each with part of its weight."""
+
     fit: Fit
     rule: Rule
-    frame: pd.DataFrame
-    #: The frame as `fit` encodes it.
-    rows: Rows
-    #: Its entries are the frame's rows, in order.
+    table: JudgedTable
     evaluation: Evaluation
     seed: int
+    #: What reading and judging the rows warned of.
+    notices: tuple[Notice, ...]
 
     @classmethod
-    def of(cls, fit: Fit, rule: Rule, frame: pd.DataFrame, folds: int | None, seed: int) -> Self:
-        record, layout = record_of(fit), record_of(fit).layout
-        target = _target_column(fit, frame)
-        values = layout.encode(frame)
-        if folds is None:
-            prediction = scored(record, values, frame.index)
-            evaluation = evaluate(prediction, frame[target], rule, data=frame, prob=PROB)
-        else:
-            prior = None if record.fixed_prior is None else dict(zip(fit.labels, record.fixed_prior, strict=True))
-            options = asdict(record.options)
-            options.update(seed=seed, features=layout.names, class_prior=prior)
-            evaluation = cross_validate(record.density, frame, target, rule, folds=folds, prob=PROB, **options)
-            if evaluation.labels != fit.labels:
-                raise InputError(
-                    f"With folds, data must be the rows that the fit was trained on, but its labels are "
-                    f"{listed(evaluation.labels)} and the fit's are {listed(fit.labels)}. Otherwise leave folds out."
-                )
-        return cls(fit, rule, frame, Rows(layout, values, outcome_of(evaluation).y), evaluation, seed)
+    def of(
+        cls,
+        fit: Fit,
+        rule: Rule,
+        frame: pd.DataFrame,
+        folds: int | None,
+        seed: int,
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        unlabelled: str | None = None,
+    ) -> Self:
+        record = record_of(fit)
+        with noting() as notices:
+            table = JudgedTable.of(record, frame, groups, weights, unlabelled, refits=folds is not None)
+            evaluation = (
+                _held_out(record, rule, table) if folds is None else _by_folds(record, rule, table, folds, seed)
+            )
+        return cls(fit, rule, table, evaluation, seed, tuple(notices))
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.outcome)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """Each entry's row."""
+        return self.table.frame.iloc[self._in_table]
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Each entry as the fit encodes it."""
+        return replace(self.table.rows.take(self._in_table), design=self.outcome.design)
+
+    @property
+    def _in_table(self) -> np.ndarray | slice:
+        return slice(None) if len(self) == len(self.table.rows) else self.outcome.positions
+
+    def rows_in(self, entries: np.ndarray | slice) -> int:
+        """How many rows these entries stand for, by their weights. Any at all are at least one."""
+        seen = self.outcome.seen[entries]
+        return max(round(seen.sum()), min(len(seen), 1))
+
+    def share_of(self, entries: np.ndarray) -> float:
+        """The share of the judged rows, with each subject counted once, whatever the class prior."""
+        return float(self.outcome.count[entries].sum() / self.outcome.count.sum())
+
+    def subjects_in(self, entries: np.ndarray | slice) -> int | None:
+        """None without groups."""
+        groups = self.outcome.design.groups
+        return None if groups is None else len(np.unique(groups[entries]))
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows_in(slice(None))
+
+    @cached_property
+    def n_subjects(self) -> int | None:
+        return self.subjects_in(slice(None))
+
+    @property
+    def size(self) -> str:
+        """Such as "600 rows of 60 subjects"."""
+        return counted(self.n_rows) + ("" if self.n_subjects is None else f" of {counted(self.n_subjects, 'subject')}")
+
+    @cached_property
+    def worth(self) -> float:
+        """How many independent rows would tell as much."""
+        return independent_rows(self.outcome)
+
+    @cached_property
+    def faults(self) -> TableFaults:
+        return TableFaults.of(self.record, self.table, self.seed)
+
+    @cached_property
+    def faulty_features(self) -> set[str]:
+        """Those whose cells are not what they seem, which is why no density fits them."""
+        found = [*self.faults.training, *self.faults.judged]
+        no_measurement = [doubt for doubt in found if doubt.fault in ("subjects", "counter", "sentinel")]
+        return {column for doubt in no_measurement for column in doubt.columns if column in self.fit.features}
+
+    @property
+    def share_of_training_subjects(self) -> float:
+        return max((notice.share for notice in self.notices if isinstance(notice, KnownSubjects)), default=0.0)
 
     @property
     def record(self) -> FitRecord:
@@ -89,8 +159,10 @@ class ReportContext:
 
     @cached_property
     def folds(self) -> list[Fold]:
-        """Without cross-validation, one fold that holds every row."""
-        return list(self.outcome.folds) or [Fold(np.arange(len(self)), self.fit, self.rule)]
+        """With the positions of their entries. Without cross-validation, one fold that holds them all."""
+        outcome = self.outcome
+        folds = [replace(fold, test=np.flatnonzero(outcome.fold_of == at)) for at, fold in enumerate(outcome.folds)]
+        return folds or [Fold(np.arange(len(self)), self.fit, self.rule)]
 
     @property
     def counts_errors(self) -> bool:
@@ -127,17 +199,37 @@ class ReportContext:
         if self.cross_validated:
             return []
         found = [
-            training_overlap(self.record, self.rows),
-            _calibration_overlap(self.rule, self.outcome.log_density),
+            training_overlap(self.record, self.table.rows),
+            _calibration_overlap(self.rule, self.outcome),
         ]
         return [overlap for overlap in found if overlap is not None]
 
     def sample(self, most: float) -> np.ndarray:
-        """The positions of at most so many random rows. A smaller sample is the start of a larger one."""
+        """The positions of at most so many random entries. A smaller sample is the start of a larger one."""
         return self._shuffled[: int(most)]
 
-    def sample_note(self, size: int) -> str:
-        return f"From a random sample of {size:,} of the {len(self):,} rows. " if size < len(self) else ""
+    def observations(self, most: float) -> Rows:
+        """At most so many random rows, which are independent unless they share a unit of their design."""
+        rows = self.rows
+        if rows.design.frequencies is None or self.outcome.sample.groups is not None:
+            return replace(rows, design=replace(rows.design, units=self.outcome.sample.groups)).take(self.sample(most))
+        positions, design = separate_rows(rows)
+        chosen = np.random.default_rng(self.seed).permutation(len(positions))[: int(most)]
+        return replace(rows.take(positions[chosen]), design=design.take(chosen))
+
+    def sample_note(self, n_rows: float) -> str:
+        """For a sample that stands for so many rows."""
+        return (
+            f"From a random sample of {n_rows:,.0f} of the {self.n_rows:,} rows. " if n_rows < self.n_rows - 0.5 else ""
+        )
+
+    def among(self, positions: np.ndarray) -> str:
+        """A sample's size in words."""
+        return counted(self.rows_in(positions), "row" if len(positions) == len(self) else "randomly sampled row")
+
+    def first_distinct(self, positions: np.ndarray, most: int) -> np.ndarray:
+        """The first of these entries, with a row of the table listed once."""
+        return positions[~pd.Index(self.outcome.positions[positions]).duplicated()][:most]
 
     def parts(self, positions: np.ndarray) -> list[FoldRows]:
         parts = []
@@ -164,20 +256,30 @@ class ReportContext:
         return np.random.default_rng(self.seed).permutation(len(self))
 
 
-def _target_column(fit: Fit, frame: pd.DataFrame) -> str:
-    if not len(frame):
-        raise InputError("The table has no rows to judge.")
-    try:
-        return find_column(frame.columns, fit.target, "target")
-    except InputError as error:
-        raise InputError(
-            f"{error} A report compares decisions with the true labels, so it needs labelled rows. For rows without "
-            "labels, use rule.decide(fit.predict(rows)) or `bayesppl decide`."
-        ) from None
+def _held_out(record: FitRecord, rule: Rule, table: JudgedTable) -> Evaluation:
+    frame, prediction = table.frame, scored(record, table.rows.values, table.frame.index)
+    evaluation = evaluate(
+        prediction, frame[table.target], rule, data=frame, groups=table.groups, weights=table.weights, prob=PROB
+    )
+    # A record's copies are no new evidence here, any more than under cross-validation.
+    positions, design = separate_rows(table.rows)
+    if design.units is None:
+        return evaluation
+    entries = replace(outcome_of(evaluation).take(positions), design=design, seen=design.seen(len(positions)))
+    return Evaluation(entries.recounted(), PROB)
 
 
-def _calibration_overlap(rule: Rule, log_density: np.ndarray) -> Overlap | None:
+def _by_folds(record: FitRecord, rule: Rule, table: JudgedTable, folds: int, seed: int) -> Evaluation:
+    layout, options = record.layout, asdict(record.options)
+    prior = None if record.fixed_prior is None else dict(zip(layout.labels, record.fixed_prior, strict=True))
+    options.update(seed=seed, features=layout.names, class_prior=prior, groups=table.groups, weights=table.weights)
+    options.update(labels=list(layout.labels), missing=list(record.settings.informative))
+    return cross_validate(record.density, table.frame, table.target, rule, folds=folds, prob=PROB, **options)
+
+
+def _calibration_overlap(rule: Rule, outcome: Outcome) -> Overlap | None:
     calibration = describe(rule).calibration
     if calibration is None or calibration.source == "model":
         return None
-    return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hash_scores(log_density))
+    hashes = hash_scores(outcome.log_density)
+    return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hashes, outcome.design.frequencies)

@@ -1,41 +1,31 @@
 """`report`: judge a policy, gather the sections, sum them up, and write the page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from ..data import as_frame, find_column
+from ..data import as_frame, by_position, find_column, has_index
 from ..decisions import Rule, Tone, checked_rule
 from ..errors import InputError, UnsupportedError, require_count
 from ..evaluation import MOST_KEPT_FITS
-from ..fitting import Fit, FitRecord, SamplingProblems, record_of
+from ..fitting import Fit, FitRecord, record_of
 from ..notices import Notice, noting
 from ..progress import track
 from ..storage import PathLike, replacing
 from ..wording import capitalised, counted, joined, name, short
-from .blocks import Concern, Section
+from .blocks import Section
 from .context import ReportContext
-from .sections.costs import costs
-from .sections.evidence import influence, least_certain
-from .sections.model import model, predictive
-from .sections.policy import premises, promise
-from .sections.probabilities import probabilities
-from .sections.provenance import provenance
-from .sections.rates import actions, groups
-from .sections.sensitivity import sensitivity
-from .sections.unusual import unusual
+from .verdict import Verdict, section_makers
 
 _VERDICTS: dict[Tone, str] = {
     "good": "These checks found no reason for doubt.",
     "caution": "Use it with care.",
     "alarm": "Do not rely on it as it stands.",
 }
-_MOST_WARNINGS = 8
 
 
 def report(
@@ -46,12 +36,17 @@ def report(
     *,
     by: str | Sequence[str] | None = None,
     folds: int | None = None,
+    groups: Any = None,
+    weights: Any = None,
+    unlabelled: str | None = None,
     title: str | None = None,
     seed: int = 0,
 ) -> Path:
     """Judge a policy on labelled rows, and write the findings as one self-contained HTML file.
 
-    Warnings raised while judging go to the top of the page.
+    The page opens with a verdict. It names the faults that it finds in the two tables (undeclared subjects, copies, a
+    counter, a sentinel, a leaking column) and in the probabilities (a shifted prevalence, a miscalibrated group, wrong
+    tails), or else lists what was checked. Warnings raised while judging go there too.
 
     Parameters
     ----------
@@ -63,10 +58,19 @@ def report(
     path : str or Path
         An interrupted report leaves an older file there whole.
     by : str or list of str, optional
-        Columns to give rates by. They need not be features. A measurement is cut into five bands.
+        Columns to give rates by. They need not be features. The probabilities are checked in each group. A
+        measurement is cut into five bands.
     folds : int, optional
         Judge by cross-validation instead. `data` is then the rows that the fit was trained on, its density is fitted
-        again without each fold, and the rule is calibrated inside each.
+        again without each fold, and the rule is calibrated inside each. The folds follow the fit's groups, weights,
+        label order and informative gaps.
+    groups : str or array, optional
+        Which rows belong to one subject. Each subject then counts once in every figure and check. By default it is the
+        fit's own groups column. A fit with groups, judged on rows whose subjects are unknown, gets a doubt.
+    weights : str or array, optional
+        How many times each row was seen. By default it is the fit's own weights column, if the table has it.
+    unlabelled : {"error", "drop"}, optional
+        "drop" leaves out the rows that have no label, and the page says how many. By default it is as in the fit.
     title : str, optional
     seed : int
         For the folds, the simulations, and the samples that a large table's costlier sections use.
@@ -79,7 +83,8 @@ def report(
     Raises
     ------
     InputError
-        If the rows lack their labels, the rule cannot decide them, or the path cannot be written.
+        If the rows lack their labels, the rule cannot decide them, or the path cannot be written; or if `folds`
+        needs groups or weights that the fit got as arrays for other rows.
     UnsupportedError
         If `folds` is given for a fit with known parameters.
     """
@@ -88,19 +93,19 @@ def report(
     if folds is not None:
         _check_folds(record, folds)
     wanted: Any = [] if by is None else [by] if np.ndim(by) == 0 else by
-    grouped = [partial(groups, column=find_column(frame.columns, column, "by column")) for column in wanted]
-    makers: list[Callable[[ReportContext], Section]] = [promise, premises, costs, actions, *grouped]
-    makers += [probabilities, model, predictive, unusual, sensitivity, influence, least_certain, provenance]
-    with replacing(path) as scratch:  # Entered first, so that a bad path is refused before the slow work.
-        with noting(hold=Notice) as notices:
-            context = ReportContext.of(fit, rule, frame, folds, seed)
+    makers = section_makers([find_column(frame.columns, column, "by column") for column in wanted])
+    if not has_index(data):
+        groups, weights = by_position(groups, len(frame)), by_position(weights, len(frame))
+    # The path is entered first, so that a bad one is refused before the slow work. The context keeps the notices of
+    # judging; the sections score samples of the same rows again, and would only repeat them with other numbers.
+    with replacing(path) as scratch, noting(hold=Notice):
+        context = ReportContext.of(fit, rule, frame, folds, seed, groups=groups, weights=weights, unlabelled=unlabelled)
         steps = track(makers, "Making the report", show=record.options.progress)
-        # The sections score samples of the same rows again, and would only repeat those notices with other numbers.
-        with closing(steps), noting(hold=Notice):  # type: ignore[type-var]
+        with closing(steps):  # type: ignore[type-var]
             sections = [make(context) for make in steps]
         page = _template().render(
             title=f"Decision report: {name(fit.target)}" if title is None else title,
-            summary=_summary(context, sections, notices),
+            summary=_summary(context, sections),
             sections=[section for section in sections if section.blocks],
         )
         scratch.write_text(page.lstrip(), encoding="utf-8", errors="replace")
@@ -128,29 +133,22 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def _summary(context: ReportContext, sections: Sequence[Section], notices: Sequence[Notice]) -> dict[str, Any]:
+def _summary(context: ReportContext, sections: Sequence[Section]) -> dict[str, Any]:
     """The top of the report: what the policy is, what it will cost, and whether to trust it."""
-    # The section on the model speaks of the sampling.
-    warned = [str(notice) for notice in dict.fromkeys(notices) if not isinstance(notice, SamplingProblems)]
-    concerns = [concern for section in sections for concern in section.concerns]
-    lead = "While cross-validating: " if context.cross_validated else ""
-    concerns += [Concern("caution", lead + short(text, 600)) for text in warned[:_MOST_WARNINGS]]
-    if len(warned) > _MOST_WARNINGS:
-        concerns.append(Concern("caution", f"There were {counted(len(warned) - _MOST_WARNINGS, 'more warning')}."))
-    concerns.sort(key=lambda concern: concern.tone != "alarm")
-    tone: Tone = concerns[0].tone if concerns else "good"
-    passed = "; ".join(clause for section in sections for clause in section.passed)
+    verdict = Verdict.of(context, sections)
     conventions = "Figures in small type are 90% intervals."
+    if context.n_subjects is not None:
+        conventions += f" Each of the {counted(context.n_subjects, 'subject')} counts once."
     if context.outcome.class_prior is not None:
         conventions += " Rates and losses are reweighted to the fixed class prior."
     return {
         "byline": _byline(context),
         "policy": _policy(context),
         "cost": " ".join(sentence for section in sections for sentence in section.opening),
-        "tone": tone,
-        "verdict": _VERDICTS[tone],
-        "grounds": f"{capitalised(passed)}.{' However:' if concerns else ''}" if passed and tone != "alarm" else "",
-        "concerns": concerns,
+        "tone": verdict.tone,
+        "verdict": _VERDICTS[verdict.tone],
+        "concerns": verdict.concerns,
+        "passed": [] if verdict.tone == "alarm" else [f"{capitalised(clause)}." for clause in verdict.passed],
         "headlines": [headline for section in sections for headline in section.headlines],
         "conventions": conventions,
     }
@@ -160,8 +158,9 @@ def _byline(context: ReportContext) -> str:
     record = context.record
     model = short(repr(record.density).partition("(")[0], 60)
     trained = f"fitted to {counted(record.n_rows)}" if record.n_rows else "known parameters"
+    trained += "" if record.n_subjects is None else f" of {counted(record.n_subjects, 'subject')}"
     rule = f"{context.policy.title} rule" + (" with a reject option" if context.policy.sets_aside else "")
-    how = f"by {context.outcome.method}" if context.cross_validated else f"on {counted(len(context))}"
+    how = f"by {context.outcome.method}" if context.cross_validated else f"on {context.size}"
     return f"{model}, {trained} · {rule} · judged {how}"
 
 

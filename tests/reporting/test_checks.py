@@ -15,16 +15,9 @@ from bayesppl import wording
 from bayesppl.decisions.description import exact_rate
 from bayesppl.reporting.sections import costs, model, policy, probabilities, rates
 from bayesppl.reporting.sections.policy import promise
+from bayesppl.reporting.sections.predictive import predictive
 from bayesppl.reporting.sections.provenance import provenance
 from bayesppl.reporting.sections.unusual import unusual
-
-
-@pytest.fixture(autouse=True)
-def _no_pictures(monkeypatch):
-    """Drawing is most of a section's time."""
-    monkeypatch.setattr(model, "replicate_chart", lambda *_: "")
-    monkeypatch.setattr(costs, "interval_chart", lambda *_, **__: "")
-    monkeypatch.setattr(probabilities, "svg_of", lambda *_: "")
 
 
 def said(section):
@@ -105,7 +98,7 @@ def test_rows_that_repeat_by_chance_are_not_flagged(judge, n_columns, n_rows):
 
 @pytest.mark.slow
 def test_a_right_model_seldom_raises_a_concern(loans, judge):
-    checks = [costs.costs, policy.premises, model.predictive, probabilities.probabilities, unusual]
+    checks = [costs.costs, policy.premises, predictive, probabilities.probabilities, unusual]
     alarms = 0
     for seed in range(20):
         fit = bp.fit(bp.Gaussian(), loans(2000, 100 + seed), "state", features=["debt", "noise"], seed=1, draws=25)
@@ -120,7 +113,7 @@ def test_a_right_model_seldom_raises_a_concern(loans, judge):
         (costs.costs, lambda rows: rows.assign(debt=rows["debt"] + 1), "too hopeful"),
         (costs.costs, lambda rows: rows.assign(debt=2 - rows["debt"]), "alarm: The policy does worse than always"),
         (probabilities.probabilities, lambda rows: rows.assign(debt=rows["debt"] - 1), "probabilities are off"),
-        (model.predictive, lambda rows: rows.assign(noise=rows["noise"] ** 2), "does not reproduce noise (1 of 2"),
+        (predictive, lambda rows: rows.assign(noise=rows["noise"] ** 2), "does not reproduce noise (1 of 2"),
         (unusual, lambda rows: rows.assign(noise=2 * rows["noise"]), "unlike every label"),
         (policy.premises, lambda rows: rows[(rows["state"] == "bad") | (rows.index % 4 == 0)], "its class prior is"),
     ],

@@ -7,7 +7,7 @@ import pytest
 
 import bayesppl as bp
 from bayesppl.plot import style
-from bayesppl.reporting import report as page_module
+from bayesppl.reporting import verdict
 from bayesppl.reporting.charts import svg_of
 
 LOSS = {"approve": {"good": 0, "bad": {"amount": 0.6}}, "refuse": {"good": 100, "bad": 0}, "refer": 60}
@@ -184,7 +184,7 @@ def test_an_interrupted_report_leaves_the_old_one(fit, loans, tmp_path, monkeypa
     def interrupt(judged):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(page_module, "costs", interrupt)
+    monkeypatch.setattr(verdict, "costs", interrupt)
     (path := tmp_path / "r.html").write_text("old")
     with pytest.raises(KeyboardInterrupt):
         bp.report(fit, None, loans(60, 1), path)

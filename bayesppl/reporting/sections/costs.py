@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ...data import positions_of
+from ...numerics import log_of
 from ...results import Estimate, bracketed, span
 from ...wording import counted, cut_short, name, short
 from ..blocks import Cell, Concern, Headline, Picture, Section, Table, with_interval
 from ..charts import interval_chart
-from ..context import PROB, ReportContext
+from ..context import ENOUGH_ROWS, PROB, ReportContext
 
 #: The single actions that are listed beside the policy.
 _MOST_BASELINES = 6
@@ -22,13 +23,18 @@ def costs(context: ReportContext) -> Section:
     evaluation, section = context.evaluation, Section("What it costs")
     write, unit = context.loss_unit[0], context.loss_unit[1].lower()
     realised, expected = evaluation.risk, evaluation.expected_risk
-    unpriced = int(np.isnan(context.outcome.loss).sum())
+    priced = ~np.isnan(context.outcome.loss)
+    unpriced = context.rows_in(~priced)
     if np.isnan(realised.value):
         section.opening.append("Its cost is unknown, because it decided none of the rows.")
-        section.concerns.append(Concern("alarm", "Every row was set aside or ruled out, so nothing could be judged."))
+        section.concerns.append(
+            Concern("alarm", "undecided", "Every row was set aside or ruled out, so nothing could be judged.")
+        )
         return section
 
-    rows = counted(len(context) - unpriced) + (" that it decided" if unpriced else "")
+    rows = counted(context.rows_in(priced)) + (" that it decided" if unpriced else "")
+    if (n_subjects := context.subjects_in(priced)) is not None:
+        rows += f", from {counted(n_subjects, 'subject')} counted once each"
     figure = write(realised.value) + bracketed(realised, write)
     result = f"its error rate was {figure}" if context.counts_errors else f"the loss per row was {figure}"
     section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
@@ -77,8 +83,8 @@ def _compare_with_expected(context: ReportContext, section: Section, write: Call
             f"The model is too hopeful: it expected {write(expected)} where the rows gave {write(realised)}, "
             "which is more than chance explains. Plan with the realised figure."
         )
-        section.concerns.append(Concern("caution", text))
-    elif excess.lower <= 0 <= excess.upper:
+        section.concerns.append(Concern("caution", "too hopeful", text))
+    elif excess.lower <= 0 <= excess.upper and context.worth >= ENOUGH_ROWS:
         section.passed.append("the realised loss is within chance of what the model expected")
 
 
@@ -95,10 +101,20 @@ def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]
     for action in np.argsort(means, kind="stable")[: min(_MOST_BASELINES, (~np.isnan(means)).sum())]:
         table = outcome.table[:, action]
         losses = np.where(priced, np.take_along_axis(table, outcome.y[:, None], axis=1)[:, 0], np.nan)
-        typical = table.mean(axis=0)
+        typical = np.average(table, axis=0, weights=outcome.count if len(table) > 1 else None)
         best, worst = (typical.min(), typical.max()) if outcome.class_prior is None else (typical, typical)
         baselines[int(action)] = (outcome.sample.mean(losses, best, worst, PROB), losses)
     return baselines
+
+
+def _probabilities_inform(context: ReportContext) -> bool:
+    """Whether their log loss is surely below that of the label shares alone."""
+    outcome = context.outcome
+    shares = np.bincount(outcome.y, outcome.weight)
+    saving = np.where(outcome.weight > 0, -log_of(shares)[outcome.y], np.nan) - outcome.log_loss
+    return bool(
+        np.isfinite(saving).any() and not np.isinf(saving).any() and _difference(context, saving, PROB).lower > 0
+    )
 
 
 def _limited(context: ReportContext) -> list[int]:
@@ -122,8 +138,13 @@ def _compare_with_baseline(
     if not context.policy.minimises_risk:
         return
     if saving.upper < 0:
-        section.concerns.append(Concern("alarm", f"The policy does worse than always {always}."))
+        section.concerns.append(Concern("alarm", "no gain", f"The policy does worse than always {always}."))
+    elif saving.lower <= 0 and _probabilities_inform(context):
+        # As with a rare label, where a sound model seldom departs from the usual action.
+        section.opening.append("These rows do not show that the policy beats that, though its probabilities do inform.")
     elif saving.lower <= 0:
-        section.concerns.append(Concern("caution", f"These rows do not show that the policy beats always {always}."))
+        section.concerns.append(
+            Concern("caution", "no gain", f"These rows do not show that the policy beats always {always}.")
+        )
     else:
         section.passed.append("the policy beats the best single action")

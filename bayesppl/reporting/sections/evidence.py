@@ -10,7 +10,7 @@ from ...decisions import distance_to_another_action, what_if
 from ...errors import InputError, UnsupportedError
 from ...fitting import record_of, weights_of_evidence
 from ...prediction import scores_of
-from ...wording import amount, counted, cut_short, joined, name, percent
+from ...wording import amount, cut_short, joined, name, percent
 from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table
 from ..charts import bar_chart, svg_of
 from ..context import PROB, FoldRows, ReportContext
@@ -26,6 +26,8 @@ _MOST_WEIGHTS = 5_000_000
 _CASES = 8
 _REASONS = 3
 _STABLE = 0.9
+#: Most sound tables have a few rows far from the training data. Over this share, they are a concern.
+_MANY_FAR = 0.1
 #: Rows × draws × labels × features that are scored for stability.
 _MOST_DRAWN = 200_000_000
 
@@ -36,15 +38,19 @@ def influence(context: ReportContext) -> Section:
     sample = context.sample(np.clip(most, 30, 1000))
     weights = pd.concat([weights_of(part) for part in context.parts(sample)])
     weights = weights[context.outcome.possible[weights.index]]
-    strength = weights.abs().clip(upper=_CAP).mean().dropna().sort_values(ascending=False, kind="stable")
+    count = context.outcome.count[weights.index]
+    strength = weights.abs().clip(upper=_CAP).mul(count, axis=0).sum(min_count=1) / (count.sum() or np.nan)
+    strength = strength.dropna().sort_values(ascending=False, kind="stable")
     if strength.empty:
         return section
     shown = strength.head(_MOST_BARS)
     note = (
-        f"{cut_short(len(shown), len(strength), 'features', 'strongest')}{context.sample_note(len(sample))}"
+        f"{cut_short(len(shown), len(strength), 'features', 'strongest')}{context.sample_note(context.rows_in(sample))}"
         "The weight is how far the log odds of a row's most probable label move when the feature is integrated out, "
         f"counted up to {_CAP:g}. Features that say the same thing can each weigh little."
     )
+    if context.record.gaps is not None:
+        note += " Where gaps are evidence, a missing cell has a weight too."
     if needed := [name(feature) for feature in fit.features if feature not in strength]:
         note += f" The density cannot integrate out {joined(needed)}, so that has no weight here."
     chart = bar_chart(list(shown.index), shown.to_numpy(), "mean size of the weight, in nats")
@@ -60,10 +66,11 @@ def _strongest(context: ReportContext, feature: str) -> Picture:
     # Under cross-validation, only the folds' rules are calibrated.
     own = context.folds[0] if context.policy.needs else context
     data = context.frame.iloc[context.sample(5000)]
+    # Drawn at once, so that it can be left out if that fails.
     chart = svg_of(lambda ax: plot.class_densities(own.fit, feature, rule=own.rule, data=data, ax=ax))
     note = "In italics, the action for a row of which nothing else is known."
     note += "" if own.fit is context.fit else " This is the first fold's fit."
-    return Picture(f"{name(feature)} under each label", chart, note)
+    return Picture(f"{name(feature)} under each label", lambda: chart, note)
 
 
 def weights_of(part: FoldRows) -> pd.DataFrame:
@@ -79,7 +86,7 @@ def weights_of(part: FoldRows) -> pd.DataFrame:
 def least_certain(context: ReportContext) -> Section:
     section, outcome = Section("The least certain cases"), context.outcome
     distance = _distances(context)
-    closest = np.argsort(distance, kind="stable")[: min(_CASES, int(outcome.possible.sum()))]
+    closest = context.first_distinct(np.argsort(distance, kind="stable")[: outcome.possible.sum()], _CASES)
     if not len(closest):
         return section
     drawn = all(record_of(fold.fit).posterior.n_draws > 1 for fold in context.folds)
@@ -111,18 +118,25 @@ def _stability(context: ReportContext, section: Section) -> None:
     parts = context.parts(context.sample(np.clip(most, 20, 1000)))
     decisions = [what_if(part.rule).decide(part.prediction, part.frame) for part in parts]
     stability, regret = np.hstack([[decision.stability, decision.regret] for decision in decisions])
-    among = counted(len(regret), "row" if len(regret) == len(context) else "randomly sampled row")
-    saving = float(pd.Series(regret).mean())
+    positions = np.concatenate([part.positions for part in parts])
+    among, count, known = context.among(positions), context.outcome.count[positions], ~np.isnan(regret)
+    saving = float(count[known] @ regret[known] / (count[known].sum() or np.nan))
+    unsteady = float(np.average(stability < _STABLE, weights=count))
     saved = f"{percent(saving)} in error rate" if context.counts_errors else f"{amount(saving)} per row"
     text = (
         f"Stability is the share of {n_draws:,} posterior draws that agree with an action. Of {among}, "
-        f"{percent((stability < _STABLE).mean())} have a stability below {_STABLE:.0%}. By the model's own account, "
+        f"{percent(unsteady)} have a stability below {_STABLE:.0%}. By the model's own account, "
         f"endless training rows would save {saved}."
     )
     section.blocks.append(Paragraph(text))
     if far := sum(notice.count for part in parts for notice in scores_of(part.prediction).far_rows):
-        text = f"{far:,} of {among} lie far from the training data, so their intervals and stability are rough."
-        section.concerns.append(Concern("caution", text))
+        share = far / len(positions)
+        text = (
+            f"{percent(share)} of {among} lie far from the training data, so their intervals and stability are rough."
+        )
+        section.blocks.append(Paragraph(text))
+        if share > _MANY_FAR:
+            section.concerns.append(Concern("caution", "far rows", text))
 
 
 def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[int, list[str | Cell]]]:
@@ -136,7 +150,7 @@ def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[in
         interval = " to ".join(percent(bound) for bound in bounds[at, top]) if drawn else ""
         row = weights.loc[position].dropna()
         reasons = [
-            f"{name(feature)} = {_value(context.cell(position, feature))} ({row[feature]:+.2f})".replace("(-", "(−")
+            f"{_reason(context, position, feature)} " + f"({row[feature]:+.2f})".replace("-", "−")
             for feature in row[row.abs() >= 0.005].abs().nlargest(_REASONS).index
         ]
         likeliest = Cell(f"{name(prediction.labels[top])}: {percent(proba[at, top])}", interval)
@@ -145,5 +159,8 @@ def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[in
     return cases
 
 
-def _value(cell: object) -> str:
-    return f"{cell:.6g}" if isinstance(cell, float | np.floating) else name(cell)
+def _reason(context: ReportContext, position: int, feature: str) -> str:
+    if np.isnan(context.rows.values[position, context.rows.layout.names.index(feature)]):
+        return f"{name(feature)} is missing"
+    cell = context.cell(position, feature)
+    return f"{name(feature)} = {f'{cell:.6g}' if isinstance(cell, float | np.floating) else name(cell)}"

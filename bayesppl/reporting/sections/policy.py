@@ -6,14 +6,12 @@ from ... import plot
 from ...decisions import JudgedRows, Terms, losses_for
 from ...wording import cut_short, name, percent
 from ..blocks import MOST_LISTED, Cell, Concern, Headline, Paragraph, Picture, Section, Table, with_interval
-from ..charts import svg_of
-from ..context import ReportContext
+from ..chance import independent_labels, matters, sure_distance
+from ..charts import drawing
+from ..context import ENOUGH_ROWS, ReportContext
 
 #: The labels that fit across the loss table.
 _MOST_COLUMNS = 10
-#: A label's share of the judged rows is a concern this far from its prior, in standard errors and outright.
-_SHIFT_ERRORS = 4
-_SHIFT = 0.05
 
 
 def promise(context: ReportContext) -> Section:
@@ -27,13 +25,14 @@ def promise(context: ReportContext) -> Section:
         label_risks=[context.label_risk(at) for at in range(len(outcome.labels))],
         calibrations=context.calibrations,
         cross_validated=context.cross_validated,
-        held_out=not any(overlap.reused for overlap in context.overlaps),
+        held_out=not (context.share_of_training_subjects or any(overlap.reused for overlap in context.overlaps)),
         write_loss=context.loss_unit[0],
+        design=outcome.design,
     )
     if (check := context.policy.check_promise(rows)) is None:
         return section
     if check.tone == "caution" or check.tone == "alarm":
-        section.concerns.append(Concern(check.tone, check.finding))
+        section.concerns.append(Concern(check.tone, "promise", check.finding))
     section.passed += [check.passed] if check.passed else []
     section.opening += [check.opening] if check.opening else []
     section.headlines.append(Headline(check.headline[0], Cell(check.headline[1], check.headline[2], check.tone)))
@@ -46,7 +45,7 @@ def promise(context: ReportContext) -> Section:
         ]
         section.blocks.append(Table(check.caption, ["", "At calibration", "On the judged rows"], lines, check.note))
     if context.policy.roc_point and outcome.label_sizes.all():
-        chart = svg_of(lambda ax: plot.roc(context.evaluation, ax=ax))
+        chart = drawing(lambda ax: plot.roc(context.evaluation, ax=ax))
         section.blocks.append(Picture("What other thresholds would give", chart))
     return section
 
@@ -54,18 +53,30 @@ def promise(context: ReportContext) -> Section:
 def premises(context: ReportContext) -> Section:
     section = Section("Losses and class prior")
     section.blocks += [_losses(context), _class_prior(context)]
-    record, counts = context.record, context.outcome.label_sizes
-    prior, shares = record.shares.mean, counts / len(context)
-    error = np.sqrt(prior * (1 - prior) * (1 / len(context) + 1 / max(record.n_rows, 1)))
-    gap = np.abs(shares - prior)
-    at = int(gap.argmax())
-    if not record.shares.fixed and gap[at] > max(_SHIFT, _SHIFT_ERRORS * error[at]):
-        text = (
-            f"{name(context.fit.labels[at])} makes up {percent(shares[at])} of the judged rows, but its class prior is "
-            f"{percent(prior[at])}. If these rows are typical, give the fit that class prior."
-        )
-        section.concerns.append(Concern("caution", text))
+    if not context.record.shares.fixed and not context.cross_validated:
+        _check_prevalence(context, section)
     return section
+
+
+def _check_prevalence(context: ReportContext, section: Section) -> None:
+    """Compare the judged rows' label shares with those that the fit learned. Both are samples."""
+    record, counts = context.record, context.outcome.label_sizes
+    prior, shares, n_judged = record.shares.mean, counts / counts.sum(), independent_labels(context.outcome)
+    n_trained = record.n_rows - record.n_copies if record.share_counts is None else record.share_counts.sum()
+    # On the arcsine scale a share's variance is 1 / 4n, however rare the label.
+    distance = 2 * np.abs(np.arcsin(np.sqrt(shares)) - np.arcsin(np.sqrt(prior)))
+    distance /= np.sqrt(1 / n_judged + 1 / max(n_trained, 1))
+    sure = sure_distance(1 if len(prior) == 2 else len(prior))
+    if shifted := [at for at in range(len(prior)) if distance[at] > sure and matters(prior[at], shares[at])]:
+        at = min(shifted, key=lambda at: (-round(distance[at], 6), prior[at]))
+        text = (
+            f"The prevalence has shifted: {name(context.fit.labels[at])} makes up {percent(shares[at])} of the judged "
+            f"{'rows' if context.n_subjects is None else 'subjects'}, but its class prior is {percent(prior[at])}. If "
+            "these rows are typical, give the fit that class prior."
+        )
+        section.concerns.append(Concern("caution", "prevalence", text))
+    elif min(n_judged, n_trained) >= ENOUGH_ROWS:
+        section.passed.append("the labels' prevalence agrees with the class prior")
 
 
 def _losses(context: ReportContext) -> Table | Paragraph:
@@ -95,11 +106,18 @@ def _written(terms: Terms) -> str:
 def _class_prior(context: ReportContext) -> Table:
     record, counts = context.record, context.outcome.label_sizes
     shown = np.sort(np.argsort(-record.shares.mean, kind="stable")[:MOST_LISTED])
-    judged = [f"{count:,.0f} ({percent(count / len(context))})" for count in counts]
+    judged = [f"{count:,.0f} ({percent(count / counts.sum())})" for count in counts]
     rows = [[name(context.fit.labels[at]), percent(record.shares.mean[at]), judged[at]] for at in shown]
     note = cut_short(len(shown), len(counts), "labels", "commonest")
     if record.shares.fixed:
         note += "The class prior was fixed, and rates and losses in this report are reweighted to it."
+    elif record.n_subjects is not None:
+        note += f"The class prior was learned from the {record.n_subjects:,} training subjects."
     elif record.n_rows:
         note += f"The class prior was learned from the {record.n_rows:,} training rows."
-    return Table("Class prior", [name(context.fit.target), "Class prior", "Judged rows"], rows, note)
+    header = [
+        name(context.fit.target),
+        "Class prior",
+        "Judged rows" if context.n_subjects is None else "Judged subjects",
+    ]
+    return Table("Class prior", header, rows, note)

@@ -6,15 +6,13 @@ from ... import plot
 from ...evaluation import overall_reliability
 from ...wording import amount, counted, name, percent
 from ..blocks import Cell, Concern, Picture, Section, Table, with_interval
-from ..charts import svg_of
-from ..context import ReportContext
+from ..charts import drawing
+from ..context import ENOUGH_ROWS, ReportContext
 
 #: Ten bins are looked at, so each gets a wide interval. A gap must also be large and cover enough rows to matter.
 _SURE = 0.999
 _LARGE_GAP = 0.05
 _LEAST_SHARE = 0.02
-#: With fewer rows, finding no gap says little.
-_ENOUGH_ROWS = 100
 #: Each label's area takes a sort of all the rows.
 _MOST_LABELS_FOR_AUC = 10
 
@@ -34,8 +32,8 @@ def probabilities(context: ReportContext) -> Section:
             f"The probabilities are off: in {counted(round(worst['rows']))} the model put {event} at about "
             f"{percent(worst['predicted'])}, but it came true for {percent(worst['observed'])}."
         )
-        section.concerns.append(Concern("caution", text))
-    elif len(context) >= _ENOUGH_ROWS:
+        section.concerns.append(Concern("caution", "calibration", text))
+    elif context.worth >= ENOUGH_ROWS:
         section.passed.append("the probabilities show no clear miscalibration")
 
     shares = np.bincount(outcome.y, outcome.weight)
@@ -48,7 +46,7 @@ def probabilities(context: ReportContext) -> Section:
     ]
     if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(context)):
         rows.append([Cell("Area under ROC", "higher is better"), f"{area:.3f}", "0.500"])
-    chart = svg_of(lambda ax: plot.calibration(evaluation, ax=ax))
+    chart = drawing(lambda ax: plot.calibration(evaluation, ax=ax))
     section.blocks += [
         Picture("Probabilities against what happened", chart, "Well-calibrated points lie along the diagonal."),
         Table("Scores", ["", "This model", "Label shares alone"], rows, "The last column ignores every feature."),

@@ -13,13 +13,11 @@ from ...data import Overlap, find_column
 from ...decisions import losses_for
 from ...wording import capitalised, counted, percent
 from ..blocks import Concern, Facts, Paragraph, Section
-from ..context import ReportContext
+from ..context import MUCH_REUSED, ReportContext
 
 _PACKAGES = ("pymc", "nutpie", "arviz", "numpy", "scipy", "pandas", "scikit-learn")
-#: With fewer rows, a 90% interval for a rate can reach over 10 points to either side.
+#: With fewer independent rows, a 90% interval for a rate can reach over 10 points to either side.
 _FEW_ROWS = 50
-#: With this share of reused rows the figures are not to be relied on.
-_MUCH_REUSED = 0.2
 
 
 def provenance(context: ReportContext) -> Section:
@@ -35,21 +33,23 @@ def provenance(context: ReportContext) -> Section:
         finding = _finding(overlap)
         section.blocks.append(Paragraph(finding, "alarm" if overlap.reused else None))
         if overlap.reused:
-            section.concerns.append(Concern("alarm" if overlap.share >= _MUCH_REUSED else "caution", finding))
+            section.concerns.append(
+                Concern("alarm" if overlap.share >= MUCH_REUSED else "caution", f"{overlap.kind} rows", finding)
+            )
         elif not overlap.ruled_out:
             section.passed.append(f"it cannot be told from the rows whether they were held out from {overlap.kind}")
     if context.overlaps and all(overlap.ruled_out for overlap in context.overlaps):
         section.passed.append("the judged rows are new to the model")
-    if len(context) < _FEW_ROWS:
-        section.concerns.append(
-            Concern("caution", f"With only {counted(len(context))} to judge, every figure is rough.")
-        )
+    if context.worth < _FEW_ROWS:
+        worth = "" if round(context.worth) == context.n_rows else f", worth about {context.worth:.0f} independent rows"
+        text = f"With only {context.size} to judge{worth}, every figure is rough."
+        section.concerns.append(Concern("caution", "few rows", text))
     versions = [f"bayesppl {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{package} {metadata.version(package)}" for package in _PACKAGES]
     facts = [
         ("Training rows", f"{record.n_rows:,}" if record.n_rows else "none: the parameters were given"),
         ("Calibration", _calibration(context)),
-        ("Judged rows", f"{len(context):,}"),
+        ("Judged rows", f"{context.n_rows:,}"),
         ("Data hash", _data_hash(context)),
         ("Fit fingerprint", record.fingerprint),
         ("Seeds", f"{record.options.seed} for the fit, {context.seed} for this report"),
@@ -84,9 +84,11 @@ def _calibration(context: ReportContext) -> str:
 
 
 def _data_hash(context: ReportContext) -> str:
-    """SHA-256 over the judged rows' cells, in the columns that the fit and the loss use."""
-    fit, digest = context.fit, hashlib.sha256()
+    """SHA-256 over the judged rows' cells, in the columns that the fit and the loss use, and their design."""
+    fit, table, digest = context.fit, context.table, hashlib.sha256()
     for column in (*fit.features, *fit.covariates, fit.target, *losses_for(context.rule, fit.labels).columns):
-        cells = context.frame[find_column(context.frame.columns, column)]
+        cells = table.frame[find_column(table.frame.columns, column)]
         digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
+    for array in (table.rows.design.groups, table.rows.design.frequencies):
+        digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()

@@ -10,7 +10,7 @@ from ...decisions import Loss, OtherClassPrior, losses_for, taken_actions, what_
 from ...notices import noting
 from ...wording import name, percent
 from ..blocks import Cell, Paragraph, Picture, Section, Table
-from ..charts import svg_of
+from ..charts import drawing
 from ..context import FoldRows, ReportContext
 
 #: Rows × actions × labels that are decided again in each case.
@@ -41,14 +41,15 @@ def sensitivity(context: ReportContext) -> Section:
     priced = not np.isnan(outcome.loss[outcome.possible]).any()
     if priced and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels) <= most_drawn:
         note = "If the label shares move, this rule follows the line. The curve is plain minimum risk, told the shares."
-        chart = svg_of(lambda ax: plot.risk_by_prior(context.evaluation, ax=ax))
+        chart = drawing(lambda ax: plot.risk_by_prior(context.evaluation, ax=ax))
         section.blocks.append(Picture("Loss against the class prior", chart, note))
     return section
 
 
 def _table(context: ReportContext, parts: list[FoldRows], caption: str, cases: list[Case]) -> Table:
     actions = context.outcome.actions if len(context.outcome.actions) <= _MOST_SHARES else ()
-    weight = context.outcome.weight[np.concatenate([part.positions for part in parts])]
+    positions = np.concatenate([part.positions for part in parts])
+    weight = context.outcome.weight[positions]
     weight = weight / (weight.sum() or np.nan)
     before = np.concatenate([_decided(part) for part in parts])
 
@@ -59,7 +60,7 @@ def _table(context: ReportContext, parts: list[FoldRows], caption: str, cases: l
     for title, decide in cases:
         after = np.concatenate([decide(part) for part in parts])
         rows.append([title, percent(weight @ (after != before)), *shares(after)])
-    note = context.sample_note(len(before))
+    note = context.sample_note(context.rows_in(positions))
     if actions:
         note += "The other columns are each action's share of the same rows. "
     if context.policy.needs:
@@ -105,7 +106,7 @@ def _loss_cases(context: ReportContext) -> list[Case]:
         priced: list[int | None] = [None] if all(cell == row[0] for cell in row) else list(range(len(row)))
         varied += [(action, at) for at in priced if any(row[at or 0].values())]
     if len(varied) > _MOST_VARIED:
-        taken = np.bincount(context.outcome.codes + 1, minlength=len(terms) + 1)[1 : len(terms) + 1]
+        taken = np.bincount(context.outcome.codes + 1, context.outcome.count, len(terms) + 1)[1 : len(terms) + 1]
         varied = [(int(action), None) for action in np.argsort(-taken, kind="stable")[:_MOST_VARIED]]
 
     def case(action: int, at: int | None, factor: float, word: str) -> Case:

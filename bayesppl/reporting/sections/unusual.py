@@ -5,9 +5,9 @@ import numpy as np
 from ...decisions import exact_rate
 from ...errors import UnsupportedError
 from ...evaluation import Evaluation
-from ...wording import counted, cut_short, name, percent, stated
+from ...wording import counted, cut_short, joined, name, percent, stated
 from ..blocks import Cell, Concern, Paragraph, Section, Table, with_interval
-from ..context import PROB, ReportContext
+from ..context import ENOUGH_ROWS, PROB, ReportContext
 
 #: The typicality below which a row is counted, and a budget for the rows that are looked at.
 _ATYPICAL = 0.01
@@ -19,9 +19,9 @@ _REFERENCE_ROWS = 1000
 
 def unusual(context: ReportContext) -> Section:
     section = Section("Missing and atypical rows")
-    if impossible := int((~context.outcome.possible).sum()):
+    if impossible := context.rows_in(~context.outcome.possible):
         text = f"No label could have produced {counted(impossible)}. Such a row has no probabilities."
-        section.concerns.append(Concern("caution", text))
+        section.concerns.append(Concern("caution", "impossible rows", text))
         section.blocks.append(Paragraph(text, "caution"))
     missing = _missing_cells(context, section)
     atypical = _atypical_rows(context, section)
@@ -30,24 +30,27 @@ def unusual(context: ReportContext) -> Section:
 
 
 def _missing_cells(context: ReportContext, section: Section) -> list[Table]:
-    incomplete, counts = np.zeros(len(context), dtype=bool), {}
+    incomplete, counts, shares = np.zeros(len(context), dtype=bool), {}, {}
     for column, cells in zip(context.rows.layout.columns, context.rows.values.T, strict=True):
         if column.role != "context" and (missing := np.isnan(cells)).any():
             incomplete |= missing
-            counts[column.name] = int(missing.sum())
+            counts[column.name] = context.rows_in(missing)
+            shares[column.name] = context.share_of(missing)
     if not counts:
         section.blocks.append(Paragraph("No judged row has a missing cell."))
         return []
     text = (
-        f"There is a missing cell, or a value outside a column's levels, in {counted(incomplete.sum())} "
-        f"({percent(incomplete.mean())}). Such cells are integrated out, never filled in."
+        f"There is a missing cell, or a value outside a column's levels, in {counted(context.rows_in(incomplete))} "
+        f"({percent(context.share_of(incomplete))}). Such cells are integrated out, never filled in."
     )
+    if evidence := [name(column) for column in _informative(context) if column in counts]:
+        text += f" In {joined(evidence, 12)}, that a cell is missing is itself evidence about the label."
     section.blocks.append(Paragraph(text))
     worst = sorted(counts, key=lambda column: -counts[column])[:10]
-    by_column = [[name(column), f"{counts[column]:,}", percent(counts[column] / len(context))] for column in worst]
+    by_column = [[name(column), f"{counts[column]:,}", percent(shares[column])] for column in worst]
     write, unit = context.loss_unit
     by_kind: list[list[str | Cell]] = [
-        [kind, f"{rows.sum():,}", with_interval(Evaluation(context.outcome.take(rows), PROB).risk, write)]
+        [kind, f"{context.rows_in(rows):,}", with_interval(Evaluation(context.outcome.take(rows), PROB).risk, write)]
         for kind, rows in (("Complete", ~incomplete), ("Incomplete", incomplete))
         if rows.any()
     ]
@@ -56,6 +59,12 @@ def _missing_cells(context: ReportContext, section: Section) -> list[Table]:
         Table("Missing cells", ["Column", "Rows", "Share"], by_column, note),
         Table("What missing cells cost", ["", "Rows", unit], by_kind),
     ]
+
+
+def _informative(context: ReportContext) -> list[str]:
+    """The columns whose gaps the fit learned from. One that had none in training says nothing by a gap."""
+    record = context.record
+    return [] if record.gaps is None else [record.layout.names[table.column] for table in record.gaps.tables]
 
 
 def _atypical_rows(context: ReportContext, section: Section) -> list[Table]:
@@ -69,20 +78,23 @@ def _atypical_rows(context: ReportContext, section: Section) -> list[Table]:
     except UnsupportedError:
         return []
     positions, atypical = np.concatenate([part.positions for part in parts]), typicality < _ATYPICAL
-    rate = exact_rate(atypical)
-    among = counted(len(positions), "row" if len(positions) == len(context) else "randomly sampled row")
+    rate, among = exact_rate(atypical, outcome.design.take(positions)), context.among(positions)
     text = (
         f"Rows unlike every label (typicality below {_ATYPICAL}) make up {percent(rate.value)} of {among}. "
         f"If the model were right, they would be at most about {stated(_ATYPICAL)}."
     )
     section.blocks.append(Paragraph(text))
-    if rate.lower > 3 * _ATYPICAL:
+    if rate.lower <= 3 * _ATYPICAL:
+        if rate.lower <= _ATYPICAL and min(context.worth, context.rows_in(positions)) >= ENOUGH_ROWS:
+            section.passed.append("no more rows are atypical than the model expects")
+    elif not context.faulty_features:  # A sentinel or a counter makes rows atypical, and is named for what it is.
         section.concerns.append(
-            Concern("caution", f"{text} The rows may have changed, or the model's tails are too light.")
+            Concern("caution", "tails", f"{text} The rows may have changed, or the model's tails are too light.")
         )
+    of_entry = dict(zip(positions, typicality, strict=True))
     rows: list[list[str | Cell]] = [
-        [*context.described(positions[at]), f"{typicality[at]:.4f}" if typicality[at] >= 1e-4 else "<0.0001"]
-        for at in np.argsort(typicality, kind="stable")[: min(5, atypical.sum())]
+        [*context.described(at), f"{of_entry[at]:.4f}" if of_entry[at] >= 1e-4 else "<0.0001"]
+        for at in context.first_distinct(positions[np.argsort(typicality, kind="stable")[: atypical.sum()]], 5)
     ]
     header = ["Row", "True label", "Action", "Typicality"]
     return [Table("The least typical rows", header, rows, wordy=(1, 2))] if rows else []

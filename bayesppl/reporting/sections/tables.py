@@ -1,0 +1,134 @@
+"""The training table and the judged table: their subjects and weights, and the faults of their rows and columns."""
+
+import numpy as np
+
+from ...data import Doubt, UnlabelledRows
+from ...wording import counted, name, short, spelled
+from ..blocks import Concern, Facts, Paragraph, Section
+from ..context import ENOUGH_ROWS, MUCH_REUSED, ReportContext
+
+#: For each fault of a table, what the verdict calls it, and the clause that says it was looked for in vain.
+_FAULTS = {
+    "subjects": ("Several rows of one subject", "no column looks like an undeclared subject"),
+    "copies": ("Copies", "no more judged rows are equal than chance explains"),
+    "counter": ("A counter", "no column is a row counter"),
+    "sentinel": ("A sentinel", "no feature holds a sentinel such as 999999"),
+    "leak": ("A leak", "no single feature gives the label away"),
+    "gaps": ("Gaps that depend on the label", ""),
+}
+#: A table whose size is within this share of the training table's gives practically the same fit.
+_SAME_SIZE = 0.1
+
+
+def tables(context: ReportContext) -> Section:
+    section = Section("The rows and their subjects")
+    section.blocks.append(Facts([("Training", _training(context)), ("Judged", _judged(context))]))
+    _check_subjects(context, section)
+    _check_training_size(context, section)
+    section.concerns += [_concern(context, doubt, where) for doubt, where in _each_fault_once(context)]
+    if len(context.table.rows) >= ENOUGH_ROWS:
+        found = {concern.fault for concern in section.concerns}
+        found |= {"subjects"} if context.n_subjects is not None else set()
+        section.passed += [clause for fault, (_, clause) in _FAULTS.items() if clause and fault not in found]
+    return section
+
+
+def _each_fault_once(context: ReportContext) -> list[tuple[Doubt, str]]:
+    """With the words that say which table has it."""
+    training, judged = context.faults
+
+    def among(doubt: Doubt, others: list[Doubt]) -> bool:
+        return any(other.fault == doubt.fault and set(doubt.columns) <= set(other.columns) for other in others)
+
+    if context.cross_validated:  # The two are one table.
+        return [(doubt, "") for doubt in [*judged, *(doubt for doubt in training if not among(doubt, judged))]]
+    both = " in the training table, and in the judged one too"
+    placed = [(doubt, both if among(doubt, judged) else " in the training table") for doubt in training]
+    return placed + [(doubt, " in the judged table") for doubt in judged if not among(doubt, training)]
+
+
+def _concern(context: ReportContext, doubt: Doubt, where: str) -> Concern:
+    title = _FAULTS.get(doubt.fault, ("A fault",))[0]
+    text = f"{title}{where}: {short(doubt.message(), 600)}"
+    if doubt.fault != "subjects":
+        return Concern("caution", doubt.fault, text, doubt.columns)
+    if context.cross_validated and context.n_subjects is None:
+        return Concern("alarm", "subjects", f"{text} The folds split the subjects, so the figures may flatter.")
+    return Concern("caution", "subjects", text)
+
+
+def _training(context: ReportContext) -> str:
+    record = context.record
+    if not record.n_rows:
+        return "None: the parameters were given."
+    whose = "" if record.n_subjects is None else f" of {counted(record.n_subjects, 'subject')}"
+    return " ".join([f"{counted(record.n_rows)}{whose}.", *record.design_in_words()])
+
+
+def _judged(context: ReportContext) -> str:
+    table, sentences = context.table, [f"{context.size}."]
+    if context.n_subjects is not None:
+        column = f" in {name(table.groups)}" if isinstance(table.groups, str) else ""
+        sentences.append(f"Each subject{column} counts once in every rate and loss, however many rows it has.")
+    if table.weights is not None:
+        column = f", {name(table.weights)}," if isinstance(table.weights, str) else ""
+        sentences.append(
+            f"The table lists {counted(len(table.rows))}, and a row's weight{column} is how often it counts."
+        )
+    elif context.record.settings.weights is not None:
+        sentences.append(f"They lack the fit's weights, {name(context.record.settings.weights)}, so each counts once.")
+    if context.n_subjects is None and context.outcome.sample.groups is not None:
+        sentences.append("Repeats of one record tell nothing new, and the intervals allow for that.")
+    if context.outcome.sample.groups is not None:
+        sentences.append(
+            f"For the error rate, they are worth about {counted(round(context.worth), 'independent row')}."
+        )
+    sentences += [str(notice) for notice in context.notices if isinstance(notice, UnlabelledRows)]
+    return " ".join(sentences)
+
+
+def _check_subjects(context: ReportContext, section: Section) -> None:
+    record = context.record
+    if context.n_subjects is None:
+        if record.n_subjects is not None:
+            lacking = "" if record.settings.groups is None else f", as the table lacks {name(record.settings.groups)}"
+            text = (
+                f"The fit counts subjects, but the subjects of the judged rows are unknown{lacking}. Each row was "
+                "taken for a new subject, so the intervals may be too narrow, and subjects from training would go "
+                f"unnoticed. Say whose the rows are with {spelled('groups=', '--groups')}."
+            )
+            section.concerns.append(Concern("caution", "subjects", text))
+    elif context.cross_validated:
+        section.blocks.append(Paragraph("The folds kept each subject's rows together."))
+        section.passed.append("each subject was judged by a fit that had seen none of its rows")
+    elif record.rows is None or record.n_subjects is None:
+        if record.n_rows:
+            text = "The fit has no groups, so it cannot be told whether the judged subjects were in training."
+            section.blocks.append(Paragraph(text))
+    elif share := context.share_of_training_subjects:
+        text = (
+            f"{share:.0%} of the judged subjects were also in training, so the figures are likely to flatter the "
+            "policy on a new subject. Hold out whole subjects."
+        )
+        section.blocks.append(Paragraph(text, "alarm"))
+        section.concerns.append(Concern("alarm" if share >= MUCH_REUSED else "caution", "known subjects", text))
+    elif common := len(np.intersect1d(record.rows.design.groups, context.rows.design.groups)):
+        text = (
+            f"Training had a subject of the same name for {common:,} of the {context.n_subjects:,} judged subjects. "
+            "Their rows do not show that they are the same ones; if they are, the figures may flatter the policy."
+        )
+        section.blocks.append(Paragraph(text))
+    else:
+        section.blocks.append(Paragraph("None of the judged subjects was in training."))
+        section.passed.append("the judged subjects are new to the model")
+
+
+def _check_training_size(context: ReportContext, section: Section) -> None:
+    """A fit that kept only statistics does not know the weights that it got as an array, so only its size tells."""
+    trained = context.record.n_rows
+    if context.cross_validated and abs(context.n_rows - trained) > max(1, _SAME_SIZE * trained):
+        text = (
+            f"The fit was trained on {counted(trained)}, but the folds share out {context.n_rows:,}, so the figures "
+            f"describe another fit. Pass the training table, and its {spelled('weights=', '--weights')} if it had any."
+        )
+        section.concerns.append(Concern("caution", "other table", text))
