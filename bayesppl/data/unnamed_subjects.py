@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..numerics import blocks
+from ..numerics import kernel
 from ..wording import spelled
 from .counters import whole_numbers
 from .doubts import Doubt
@@ -60,11 +60,11 @@ _LEVEL = 0.001
 _SAMPLE_ROWS = 4000
 _MOST_FEATURES = 16
 _MOST_CANDIDATES = 50
+#: In a large table each candidate has its own rows, so more candidates than this get only this many features.
+_FEW_FEATURES = 8
 #: Subjects with so many rows in all are thinned, by a hash of this many columns.
 _MOST_ROWS = 20_000
 _HASHED_COLUMNS = 4
-#: One block's hashes stay in the cache.
-_BLOCK_ROWS = 32768
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -141,7 +141,8 @@ def _most_alike(
     for name in list(repeating)[_MOST_CANDIDATES // 2 : -_MOST_CANDIDATES // 2]:
         del repeating[name]  # In a wide table, identifiers stand at either end.
     names = [name for name in features if not _reads_as_subject(name)]
-    names = names[:: max(1, math.ceil(len(names) / _MOST_FEATURES))]
+    crowded = len(y) > _SAMPLE_ROWS and len(repeating) > _FEW_FEATURES
+    names = names[:: max(1, math.ceil(len(names) / (_FEW_FEATURES if crowded else _MOST_FEATURES)))]
     compared = [*(_Compared.of(features[name]) for name in names), _Compared(y, categorical=True)]
     all_records = _Records.of(compared, np.arange(len(y))) if len(y) <= _SAMPLE_ROWS else None
     level, merits = _LEVEL / len(candidates) / len(compared), {}
@@ -175,7 +176,9 @@ def _repeats(cells: pd.Series, named: bool) -> tuple[np.ndarray, np.ndarray, flo
         share = _SAMPLE_ROWS / len(values)
         if named:  # Its subjects may be few, with many rows each.
             share = min(1.0, max(share, 4 * _OF_NAMED.values / len(pd.unique(values))))
-        positions = _with_sampled_values(values, share)
+        with np.errstate(invalid="ignore"):  # A missing cell gets any hash, and is dropped below.
+            numbers = values.astype(np.int64, copy=False)
+        positions = np.flatnonzero(_has_low_hash(numbers, np.uint64(min(int(share * 2**64), 2**64 - 1))))
     else:
         positions = np.arange(len(values))
     positions = positions[~np.isnan(values[positions])]
@@ -184,15 +187,13 @@ def _repeats(cells: pd.Series, named: bool) -> tuple[np.ndarray, np.ndarray, flo
     return (positions, codes, share) if enough else None
 
 
-def _with_sampled_values(values: np.ndarray, share: float) -> np.ndarray:
-    """The positions of the whole numbers whose hashes are among the lowest `share`."""
-    limit, found = np.uint64(min(int(share * 2**64), 2**64 - 1)), []
-    for block in blocks(len(values), _BLOCK_ROWS):
-        with np.errstate(invalid="ignore"):  # A missing cell gets any hash, and is dropped later.
-            bits = values[block].astype(np.int64, copy=False).view(np.uint64)
-        # The offset keeps 0, which is often a crowded value, from having the lowest hash.
-        found.append(block.start + np.flatnonzero(bits * _MIXER + np.uint64(2**63) <= limit))
-    return np.concatenate(found)
+@kernel
+def _has_low_hash(numbers: np.ndarray, limit: np.uint64) -> np.ndarray:
+    # The offset keeps 0, which is often a crowded value, from having the lowest hash.
+    low = np.empty(len(numbers), dtype=np.bool_)
+    for row in range(len(numbers)):
+        low[row] = np.uint64(numbers[row]) * _MIXER + np.uint64(2**63) <= limit
+    return low
 
 
 def _thinned(codes: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
