@@ -67,6 +67,11 @@ def weights_at(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | Non
     return None if weights is None else weights[rows]
 
 
+def total_weight(weights: np.ndarray | None, n_rows: int) -> float:
+    """Rounded, so that ten rows of a tenth reach any threshold that one row does."""
+    return n_rows if weights is None else round(float(weights.sum()), 9)
+
+
 def weighted_median(cells: np.ndarray, weights: np.ndarray | None) -> float:
     """With whole weights, the median of the cells repeated that often."""
     if weights is None:

@@ -16,6 +16,7 @@ from ...data import find_column
 from ...errors import InputError, require_choice
 from ...notices import Notice, notify
 from ...wording import listed
+from ..scaling import weights_at
 from .coding import CodedRows
 from .families import NetworkFamily
 from .graphs import Graphs, parents_first
@@ -162,6 +163,7 @@ class _FamilyScores:
         self.sizes = [*rows.sizes.tolist(), rows.layout.n_labels]
         self._columns = np.vstack([rows.codes[:, :-1].T, rows.y]).astype(np.int32, order="C")
         self._incomplete = (self._columns < 0).any(axis=1).tolist()
+        self._weights = rows.weights
         self._score = SCORES[score]
         self.of = cache(self._compute)
 
@@ -176,12 +178,13 @@ class _FamilyScores:
         if len(parents) > _MOST_PARENTS or n_configurations * self.sizes[node] > _MOST_CELLS:
             return -math.inf
         family = [*sorted(parents), node]
-        cell = self._columns[family[0]]
+        cell, weights = self._columns[family[0]], self._weights
         for member in family[1:]:
             cell = cell * self.sizes[member] + self._columns[member]
         if incomplete := [member for member in family if self._incomplete[member]]:
-            cell = cell[(self._columns[incomplete] >= 0).all(axis=0)]
-        counts = np.bincount(cell, minlength=n_configurations * self.sizes[node]).reshape(n_configurations, -1)
+            complete = (self._columns[incomplete] >= 0).all(axis=0)
+            cell, weights = cell[complete], weights_at(weights, complete)
+        counts = np.bincount(cell, weights, n_configurations * self.sizes[node]).reshape(n_configurations, -1)
         counts = counts[counts.any(axis=1)]
         return self._score(counts, n_configurations) - self._score(counts.sum(axis=0, keepdims=True), 1)
 

@@ -3,7 +3,8 @@
 A network models the codes. Inside a bin, a numeric column has one shape for all labels, so that shape moves no
 probability; it makes the density a proper one, for `simulate` and `typicality`.
 
-A cut is the position of a distinct value: it falls between that value and the next.
+A cut is the position of a distinct value: it falls between that value and the next. Rows are counted by their
+weights throughout, so with groups it takes subjects, not repeated rows, to earn a cut.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from scipy.special import xlogy
 
 from ...data import Column, varies
 from ...storage import Saved
+from ..scaling import total_weight, weights_at
 
 #: A column with no more distinct values than this is taken to have those values only.
 _FEW_VALUES = 8
@@ -87,7 +89,7 @@ class Atoms(Bins):
     """A numeric column of a few repeated values, such as 0 and 1. Each piece is one value."""
 
     values: Annotated[np.ndarray, Saved("values")]
-    rows: Annotated[int, Saved("rows")]
+    rows: Annotated[float, Saved("rows")]
 
     def log_shape(self, cells: np.ndarray) -> np.ndarray:
         """log P(cell | its bin). Any other value counts as the nearest, made rare by 1 / rows and by its distance."""
@@ -156,10 +158,12 @@ CODERS: dict[str, type[Coder]] = {
 }
 
 
-def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | None) -> Coder:
+def learn_coder(
+    column: Column, cells: np.ndarray, y: np.ndarray, weights: np.ndarray | None, bins: int | None
+) -> Coder:
     """`bins` is a number of quantile bins, or None to let the labels choose."""
     present = ~np.isnan(cells)
-    cells, y = cells[present], y[present]
+    cells, y, weights = cells[present], y[present], weights_at(weights, present)
     if not len(cells):
         return ConstantCoder(None)
     if column.categorical and varies(cells.min(), cells.max()):
@@ -167,18 +171,23 @@ def learn_coder(column: Column, cells: np.ndarray, y: np.ndarray, bins: int | No
     ranked = np.sort(cells)
     if not len(before_gap := np.flatnonzero(varies(ranked[:-1], ranked[1:]))):
         return ConstantCoder(float(ranked[0]))
-    counts = np.diff(before_gap, prepend=-1, append=len(ranked) - 1)
+    counts = repeats = np.diff(before_gap, prepend=-1, append=len(ranked) - 1)
+    n_rows, order = total_weight(weights, len(cells)), None
+    if weights is not None:
+        order = np.argsort(cells)
+        weights = weights[order]
+        counts = np.add.reduceat(weights, np.append(0, before_gap + 1))
     gaps = ranked[before_gap] + _INTO_GAP * (ranked[before_gap + 1] - ranked[before_gap])
-    few = len(counts) <= min(_FEW_VALUES, len(cells) / 2)
+    few = len(counts) <= min(_FEW_VALUES, n_rows / 2)
     if bins is None and not few:
-        cuts = supervised_cuts(counts, y[np.argsort(cells)])
+        cuts = supervised_cuts(counts, repeats, y[np.argsort(cells) if order is None else order], weights)
     else:
         cuts = quantile_cuts(counts, bins or _FEW_VALUES)
     if few:
         bin_of_piece = np.searchsorted(cuts, np.arange(len(counts)))
         values = np.append(ranked[before_gap], ranked[-1])
-        return Atoms(gaps, bin_of_piece, _shares(counts, bin_of_piece), values, len(cells))
-    pieces = np.union1d(cuts, quantile_cuts(counts, min(_SHAPE_PIECES, max(2, len(cells) // 10))))
+        return Atoms(gaps, bin_of_piece, _shares(counts, bin_of_piece), values, n_rows)
+    pieces = np.union1d(cuts, quantile_cuts(counts, min(_SHAPE_PIECES, max(2, int(n_rows) // 10))))
     lowest = ranked[0] - 0.5 if column.integer else np.nextafter(ranked[0], -np.inf)
     boundaries = np.concatenate([[lowest], gaps[pieces], [ranked[-1] + 0.5 * column.integer]])
     bin_of_piece = np.concatenate([[0], np.searchsorted(cuts, pieces), [len(cuts)] * 2])
@@ -196,39 +205,44 @@ def quantile_cuts(counts: np.ndarray, n_bins: int) -> np.ndarray:
     if len(counts) <= n_bins:
         return np.arange(len(counts) - 1)
     below = np.cumsum(counts)[:-1]
-    wanted = counts.sum() * np.arange(1, n_bins) / n_bins
+    # A tie goes to the lower cut, even if rounding has tipped the sums of fractional weights.
+    wanted = counts.sum() * np.arange(1, n_bins) / n_bins * (1 - 1e-12)
     return np.unique(np.searchsorted((below[:-1] + below[1:]) / 2, wanted))
 
 
-def supervised_cuts(counts: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Fayyad and Irani's cuts by minimum description length, given the labels in the order of the values.
+def supervised_cuts(counts: np.ndarray, repeats: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Fayyad and Irani's cuts by minimum description length, given labels and weights in the order of the values.
+
+    Each distinct value is held by `repeats` rows, which weigh `counts` together.
 
     That test finds none on a small table, or in a column that matters only together with another. Such a column is
     cut at its quantiles, so that it is not thrown away.
     """
     candidates = quantile_cuts(counts, _MOST_CANDIDATES)
     n_labels = int(y.max()) + 1
-    piece = np.repeat(np.searchsorted(candidates, np.arange(len(counts))), counts)
-    table = np.bincount(piece * n_labels + y, minlength=(len(candidates) + 1) * n_labels).reshape(-1, n_labels)
+    piece = np.repeat(np.searchsorted(candidates, np.arange(len(counts))), repeats)
+    table = np.bincount(piece * n_labels + y, weights, (len(candidates) + 1) * n_labels).reshape(-1, n_labels)
     if accepted := _halve(table, _MOST_HALVINGS):
         return candidates[accepted]
-    return quantile_cuts(counts, 4 if len(y) >= _AMPLE_ROWS * np.count_nonzero(table.sum(axis=0)) else 2)
+    ample = total_weight(weights, len(y)) >= _AMPLE_ROWS * np.count_nonzero(table.sum(axis=0))
+    return quantile_cuts(counts, 4 if ample else 2)
 
 
 def _halve(table: np.ndarray, depth: int) -> list[int]:
     if len(table) < 2 or depth == 0:
         return []
-    whole, below = table.sum(axis=0), table.cumsum(axis=0)[:-1]
-    at = int(np.argmin(np.round(_code_length(below) + _code_length(whole - below), 9)))
-    parts = np.stack([whole, below[at], whole - below[at]])
+    # Summed from each end: a difference of fractional counts would leave a residue where a label has no rows.
+    whole, below, above = table.sum(axis=0), table.cumsum(axis=0)[:-1], table[::-1].cumsum(axis=0)[-2::-1]
+    at = int(np.argmin(np.round(_code_length(below) + _code_length(above), 9)))
+    parts = np.stack([whole, below[at], above[at]])
     lengths, labels, sign = _code_length(parts), np.count_nonzero(parts, axis=1), np.array([1, -1, -1])
     # log(3^k − 2), without overflow.
     choices = labels[0] * np.log(3) + np.log1p(-2 * 3.0 ** -labels[0])
-    price = np.log(whole.sum() - 1) + choices - sign @ (labels * lengths / parts.sum(axis=1))
+    price = np.log(max(whole.sum() - 1, 1)) + choices - sign @ (labels * lengths / parts.sum(axis=1))
     if sign @ lengths <= price + 1e-9:
         return []
-    above = _halve(table[at + 1 :], depth - 1)
-    return [*_halve(table[: at + 1], depth - 1), at, *(at + 1 + cut for cut in above)]
+    higher = _halve(table[at + 1 :], depth - 1)
+    return [*_halve(table[: at + 1], depth - 1), at, *(at + 1 + cut for cut in higher)]
 
 
 def _code_length(counts: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Whole rows as the codes of a network's nodes, and how strongly two nodes depend on each other."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +12,7 @@ from ...errors import require_memory
 from ...numerics import BLOCK_NUMBERS, kernel, map_blocks
 from ...storage import State, from_state, state_of
 from ...wording import listed
+from ..scaling import total_weight
 from .coders import CODERS, Atoms, Coder, Histogram, learn_coder
 
 #: A parent starves a child if, in a label with at least `_FEWEST_ROWS` of the child's cells, the two are seen together
@@ -25,7 +27,7 @@ class Coding:
     @classmethod
     def learned(cls, rows: Rows, bins: int | None) -> Self:
         columns = zip(rows.layout.columns, np.ascontiguousarray(rows.values.T), strict=True)
-        return cls(tuple(learn_coder(column, cells, rows.y, bins) for column, cells in columns))
+        return cls(tuple(learn_coder(column, cells, rows.y, rows.weights, bins) for column, cells in columns))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -79,10 +81,16 @@ class CodedRows:
     sizes: np.ndarray
     codes: np.ndarray
     y: np.ndarray
+    weights: np.ndarray | None
 
     @classmethod
     def of(cls, rows: Rows, coding: Coding) -> Self:
-        return cls(rows.layout, coding.sizes, coding.encode(rows.values), np.array(rows.y, dtype=np.int64))
+        y = np.array(rows.y, dtype=np.int64)
+        return cls(rows.layout, coding.sizes, coding.encode(rows.values), y, rows.weights)
+
+    @property
+    def total_weight(self) -> float:
+        return total_weight(self.weights, len(self.y))
 
     @property
     def varying(self) -> np.ndarray:
@@ -90,7 +98,9 @@ class CodedRows:
 
     @property
     def missing_cells(self) -> np.ndarray:
-        return (self.codes[:, :-1] < 0).sum(axis=0)
+        """For each column, the weight of the rows that lack it."""
+        missing = self.codes[:, :-1] < 0
+        return missing.sum(axis=0) if self.weights is None else (self.weights @ missing).round(9)
 
     def starves(self) -> np.ndarray:
         """Whether a node is too seldom seen with another to be its parent, as (parent, child), the label last.
@@ -101,7 +111,8 @@ class CodedRows:
         incomplete = np.flatnonzero(self.missing_cells)
         for label in np.unique(self.y) if len(incomplete) else ():
             present = (self.codes[self.y == label] >= 0).astype(np.float32)
-            rows, together = present.sum(axis=0), present[:, incomplete].T @ present
+            counted = present if self.weights is None else present * self.weights[self.y == label, None]
+            rows, together = counted.sum(axis=0), present[:, incomplete].T @ counted
             starves[incomplete] |= (rows >= _FEWEST_ROWS) & (together < np.minimum(_LEAST_SHARE * rows, _ENOUGH_ROWS))
         return starves
 
@@ -120,13 +131,15 @@ def log_likelihood_gains(rows: CodedRows) -> tuple[np.ndarray, np.ndarray]:
         f"The table of {listed(rows.layout.names[at] for at in largest)} ({listed(sizes[largest])} levels) by label",
         remedy,
     )
-    columns, counts = np.ascontiguousarray(rows.codes[:, :-1].T), np.arange(n_rows + 1)
-    n_log_n = xlogy(counts, counts)
+    columns, weights, n_log_n = np.ascontiguousarray(rows.codes[:, :-1].T), rows.weights, None
+    if weights is None:
+        weights, counts = np.ones(n_rows, dtype=np.int64), np.arange(n_rows + 1)
+        n_log_n = xlogy(counts, counts)
     gains, shared = np.zeros((2, len(sizes), len(sizes)))
 
     def compare(part: slice) -> None:
         for one in range(part.start, part.stop):
-            pair_information(columns, rows.y, n_labels, sizes, n_log_n, one, gains, shared)
+            pair_information(columns, rows.y, weights, n_labels, sizes, n_log_n, one, gains, shared)
 
     map_blocks(compare, len(sizes), BLOCK_NUMBERS // (n_rows * len(sizes)))
     # Rounded, so that the order of the columns breaks ties, and not the order of a sum.
@@ -134,12 +147,21 @@ def log_likelihood_gains(rows: CodedRows) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
+def _n_log_n(count: float, table: np.ndarray | None) -> float:
+    """From the table where counts are whole and few, which is quicker than a logarithm."""
+    if table is None:
+        return count * math.log(count) if count > 0 else 0.0
+    return table[int(count)]
+
+
+@kernel
 def pair_information(
     columns: np.ndarray,
     y: np.ndarray,
+    weights: np.ndarray,
     n_labels: int,
     sizes: np.ndarray,
-    n_log_n: np.ndarray,
+    n_log_n: np.ndarray | None,
     one: int,
     information: np.ndarray,
     rows: np.ndarray,
@@ -147,25 +169,25 @@ def pair_information(
     """Between column `one` and each earlier one: rows · I(one; other | label), over the `rows` that have both."""
     for other in range(one):
         # Position 0 of each axis takes the missing cells, so that counting needs no branch.
-        counts = np.zeros((n_labels, sizes[one] + 1, sizes[other] + 1), np.int64)
+        counts = np.zeros((n_labels, sizes[one] + 1, sizes[other] + 1), weights.dtype)
         for row in range(len(y)):
-            counts[y[row], columns[one, row] + 1, columns[other, row] + 1] += 1
+            counts[y[row], columns[one, row] + 1, columns[other, row] + 1] += weights[row]
         total, seen = 0.0, 0
         for label in range(n_labels):
             in_label = 0
             for first in range(1, sizes[one] + 1):
                 margin = 0
                 for second in range(1, sizes[other] + 1):
-                    total += n_log_n[counts[label, first, second]]
+                    total += _n_log_n(counts[label, first, second], n_log_n)
                     margin += counts[label, first, second]
-                total -= n_log_n[margin]
+                total -= _n_log_n(margin, n_log_n)
                 in_label += margin
             for second in range(1, sizes[other] + 1):
                 margin = 0
                 for first in range(1, sizes[one] + 1):
                     margin += counts[label, first, second]
-                total -= n_log_n[margin]
-            total += n_log_n[in_label]
+                total -= _n_log_n(margin, n_log_n)
+            total += _n_log_n(in_label, n_log_n)
             seen += in_label
         information[one, other] = information[other, one] = max(total, 0.0)
         rows[one, other] = rows[other, one] = seen

@@ -54,7 +54,7 @@ class NetworkFamily(Density):
         coding = Coding.learned(rows, self.bins)
         coded = CodedRows.of(rows, coding)
         graphs = self._graphs(coded)
-        counts, trace = graphs.count(coded.codes, coded.y), None
+        counts, trace = graphs.count(coded.codes, coded.y, coded.weights), None
         if options.sampler == "nuts" and len(coded.varying):
             trace = sample_tables(graphs, counts, self.smoothing, options)
         return self._network(coding, graphs, rows, options, counts, self.smoothing, trace, self._learns_edges)
@@ -187,7 +187,7 @@ def _best_parent(rows: CodedRows) -> np.ndarray:
     gains, _ = log_likelihood_gains(rows)
     free, is_child = rows.sizes - 1, ~rows.starves()[:-1, :-1]
     np.fill_diagonal(is_child, False)
-    gains -= np.log(len(rows.y)) / 2 * rows.layout.n_labels * np.outer(free, free)
+    gains -= np.log(max(rows.total_weight, 2)) / 2 * rows.layout.n_labels * np.outer(free, free)
     bic = np.round(gains.sum(axis=1, where=is_child), 6)
     return rows.varying[np.argsort(-bic[rows.varying], kind="stable")[:1]]
 

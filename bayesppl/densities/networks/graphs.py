@@ -121,13 +121,14 @@ class Graphs:
         for rows in blocks(len(y), _BLOCK_CELLS // len(self.sizes)):
             yield rows, cells_of(codes[rows], y[rows], *arrays)
 
-    def count(self, codes: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """A row counts in every table whose nodes it has."""
-        counts = np.zeros(self.n_cells + 1, dtype=np.int64)  # The extra cell takes the −1s.
+    def count(self, codes: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """A row adds its weight to every table whose nodes it has. The counts are integers if all are whole."""
+        counts = np.zeros(self.n_cells + 1, np.int64 if weights is None else float)  # The extra cell takes the −1s.
         for graph in range(len(self)):
-            for _, cells in self.row_cells(graph, codes, y):
-                np.add.at(counts, cells.ravel(), 1)
-        return counts[:-1]
+            for rows, cells in self.row_cells(graph, codes, y):
+                np.add.at(counts, cells.ravel(), 1 if weights is None else weights[rows].repeat(cells.shape[1]))
+        counts = counts[:-1]
+        return counts if weights is None or (counts % 1).any() else counts.astype(np.int64)
 
     def state(self) -> State:
         return {"parents": self.parents, "order": self.order}

@@ -6,7 +6,7 @@ are one vector, which compiles once; a variable for each table would take many s
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -51,7 +51,10 @@ def named_tables(graphs: Graphs, cells: np.ndarray) -> Iterator[NamedTable]:
 
 
 def declare_tables(graphs: Graphs, counts: np.ndarray, smoothing: float) -> "pm.Model":
-    """Each distribution is Dirichlet, and its counts, which are sufficient, multinomial."""
+    """Each distribution is Dirichlet, and its counts, which are sufficient, multinomial.
+
+    PyMC would truncate fractional counts, so their log likelihood Σ count · log p is a Potential.
+    """
     import pymc as pm
 
     tables = list(named_tables(graphs, counts))
@@ -59,8 +62,19 @@ def declare_tables(graphs: Graphs, counts: np.ndarray, smoothing: float) -> "pm.
         for table in tables:
             dims, seen = tuple(table.coords), np.ascontiguousarray(table.values)
             p = pm.Dirichlet(table.name, np.full(seen.shape, float(smoothing)), dims=dims)
-            pm.Multinomial(f"N{table.name[1:]}", n=seen.sum(axis=-1), p=p, observed=seen, dims=dims)
+            if counts.dtype.kind == "f":
+                pm.Potential(f"N{table.name[1:]}", _counted_log(seen, p))
+            else:
+                pm.Multinomial(f"N{table.name[1:]}", n=seen.sum(axis=-1), p=p, observed=seen, dims=dims)
     return model
+
+
+def _counted_log(counts: np.ndarray, p: Any) -> Any:
+    """Σ count · log p. Empty cells are left out, since their p may underflow to zero."""
+    import pytensor.tensor as pt
+
+    seen = np.nonzero(counts > 0)
+    return (counts[seen] * pt.log(p[seen])).sum()
 
 
 def as_dataset(graphs: Graphs, cells: np.ndarray) -> xr.Dataset:
@@ -93,7 +107,10 @@ def sample_tables(graphs: Graphs, counts: np.ndarray, smoothing: float, options:
     seen_after, broken = seen.cumsum()[last] - seen.cumsum(), levels_after > 0
     with pm.Model() as model:
         breaks = pm.Beta("breaks", float(smoothing), float(smoothing) * levels_after[broken])
-        pm.Binomial("counts", n=(seen + seen_after)[broken], p=breaks, observed=seen[broken])
+        if counts.dtype.kind == "f":
+            pm.Potential("counts", _counted_log(seen[broken], breaks) + _counted_log(seen_after[broken], 1 - breaks))
+        else:
+            pm.Binomial("counts", n=(seen + seen_after)[broken], p=breaks, observed=seen[broken])
     trace = sample_nuts(model, options)
 
     taken, left = np.ones((2, options.chains, options.draws, len(cell)))

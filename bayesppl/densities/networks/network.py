@@ -16,6 +16,7 @@ from ..base import Options, Posterior
 from ..capabilities import (
     HasModel,
     HasParameters,
+    JoinsRows,
     LeavesOneOut,
     ModelsLabel,
     Sampled,
@@ -223,7 +224,7 @@ def sample_forward(
                 codes[row, node] = level
 
 
-class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, LeavesOneOut):
+class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, LeavesOneOut, JoinsRows):
     """Every distribution is Dirichlet(counts + smoothing); a plug-in takes the raw frequencies."""
 
     def __init__(
@@ -243,6 +244,10 @@ class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, LeavesOneOut):
         mean = self.weights if trace is None else cells_of_trace(graphs, trace).mean(axis=0)
         super().__init__(coding, graphs, normalised(mean, self.distributions))
         self.draw_shape, self.tuned_on_labels = options.draw_shape, learned_edges or coding.has_chosen_cuts
+
+    def label_shares(self) -> np.ndarray | None:
+        """None with groups: the weights say what rows tell about the features, not how common their labels are."""
+        return super().label_shares() if self.rows.design.groups is None else None
 
     def drawn_tables(self, draws: np.ndarray) -> np.ndarray:
         if self.trace is not None:
