@@ -14,7 +14,7 @@ from ...internals.arviz import arviz_ready
 from ...numerics import BLOCK_NUMBERS, blocks, sweep
 from ...storage import State, from_state, state_of
 from ..base import Density, Options, Posterior
-from ..capabilities import ChoosesDiagnostics, HasModel, HasParameters, Sampled, Saveable, ScoresDraws
+from ..capabilities import ChoosesDiagnostics, HasModel, HasParameters, JoinsRows, Sampled, Saveable, ScoresDraws
 from ..scaling import Scaling
 from ..typicality import SimulatedTypicality, TypicalBySimulation
 from .components import Components, in_units, log_sum, to_judge
@@ -37,12 +37,12 @@ class MixtureFamily(Density):
     def _form(self) -> MixtureForm: ...
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
-        form, scaling = self._form, Scaling.of(rows.values, robust=True)
+        form, scaling = self._form, Scaling.of(rows.values, robust=True, weights=rows.weights)
         values = scaling.standardised(rows.values)
         form.require_feasible(values, rows.layout.n_labels, options)
-        prior = MixturePrior.of(values, rows.y, rows.layout.n_labels, form)
+        prior = MixturePrior.of(values, rows.y, rows.layout.n_labels, form, rows.weights)
         free, stats = sample_log_posterior(
-            LogPosterior(prior.snapped(values, rows.y), rows.y, prior, form), form, options
+            LogPosterior(prior.snapped(values, rows.y), rows.y, prior, form, rows.weights), form, options
         )
         drawn = in_units(free, Components.of(free, prior, form), scaling, form)
         drawn = arviz_ready(drawn.assign_coords(coordinates(rows.layout, scaling, form)))
@@ -55,7 +55,7 @@ class MixtureFamily(Density):
 
 
 class MixturePosterior(
-    TypicalBySimulation, ScoresDraws, HasModel, HasParameters, Sampled, ChoosesDiagnostics, Saveable
+    TypicalBySimulation, ScoresDraws, HasModel, HasParameters, Sampled, ChoosesDiagnostics, JoinsRows, Saveable
 ):
     trace: xr.DataTree
 

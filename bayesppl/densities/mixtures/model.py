@@ -5,6 +5,7 @@ grid relative to the data's spread, and other units give the very same numbers.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...errors import InputError, require_memory
 from ...notices import ignoring_warnings
 from ...storage import Saved
 from ..base import Options
-from ..scaling import NORMAL_MEDIAN_DEVIATION, Scaling
+from ..scaling import NORMAL_MEDIAN_DEVIATION, Scaling, total_weight, weighted_median, weights_at
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -33,6 +34,8 @@ _POOLED_ROWS = 3
 _WINSORISED_AT = 3
 _LEAST_EIGENVALUE = 1e-3
 _PILOT_ROWS = 5000
+#: A budget of time: the places that weighted rows share out among themselves, before the pilot draws its rows.
+_MOST_PLACES = 200_000
 #: Weights are Dirichlet with this concentration. Near weight 0, nothing would hold a component's other parameters.
 _WEIGHT_CONCENTRATION = 4.0
 
@@ -100,18 +103,21 @@ class MixturePrior:
     first_shift: Annotated[np.ndarray, Saved("first_shift")]
 
     @classmethod
-    def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int, form: MixtureForm) -> Self:
+    def of(
+        cls, values: np.ndarray, y: np.ndarray, n_labels: int, form: MixtureForm, weights: np.ndarray | None
+    ) -> Self:
         width = values.shape[1]
         by_label = [values[y == label] for label in range(n_labels)]
-        centre, spread = _centres_and_spreads(by_label)
+        label_weights = [weights_at(weights, y == label) for label in range(n_labels)]
+        centre, spread = _centres_and_spreads(by_label, label_weights)
         coarse = [_snap((rows - centre[label]) / spread[label]) for label, rows in enumerate(by_label)]
-        pilots = [_pilot(rows, form) for rows in coarse]
+        pilots = [_pilot(rows, own, form) for rows, own in zip(coarse, label_weights, strict=True)]
         means, narrowing, correlations = (np.array(part) for part in zip(*pilots, strict=True))
         means, spread = means * spread[:, None], spread * narrowing
         if form.diagonal:
             unit_root, offsets = spread, means
         else:
-            pooled = _pooled(correlations, np.bincount(y, minlength=n_labels))
+            pooled = _pooled(correlations, np.bincount(y, weights, n_labels))
             unit_root = spread[:, :, None] * np.linalg.cholesky(pooled)
             offsets = np.linalg.solve(unit_root, means.mT).mT
         # The prior's mean is the pilot's covariance, and it counts for `strength` rows.
@@ -129,47 +135,59 @@ def _snap(values: np.ndarray, steps: int = _GRID) -> np.ndarray:
     return np.round(values * steps) / steps + 0.0
 
 
-def _centres_and_spreads(by_label: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _centres_and_spreads(
+    by_label: list[np.ndarray], label_weights: list[np.ndarray | None]
+) -> tuple[np.ndarray, np.ndarray]:
     """Each label's medians, and its robust deviations, drawn towards the pooled ones where it has few rows."""
     centre, log_spread = np.zeros((2, len(by_label), by_label[0].shape[1]))
     for column in range(centre.shape[1]):
-        seen, gaps = [rows[~np.isnan(rows[:, column]), column] for rows in by_label], []
-        for label, cells in enumerate(seen):
-            centre[label, column] = np.median(cells) if len(cells) else 0.0
+        seen, gaps, gap_weights = [~np.isnan(rows[:, column]) for rows in by_label], [], []
+        for label, present in enumerate(seen):
+            cells, weights = by_label[label][present, column], weights_at(label_weights[label], present)
+            centre[label, column] = weighted_median(cells, weights) if len(cells) else 0.0
             gap = np.abs(cells - centre[label, column]) / NORMAL_MEDIAN_DEVIATION
             gaps.append(gap[gap > 1e-12])
-        pooled = np.log2(np.median(np.concatenate(gaps))) if any(map(len, gaps)) else 0.0
-        for label, gap in enumerate(gaps):
-            own = np.log2(np.median(gap)) if len(gap) else pooled
-            log_spread[label, column] = (len(gap) * own + _POOLED_ROWS * pooled) / (len(gap) + _POOLED_ROWS)
+            gap_weights.append(weights_at(weights, gap > 1e-12))
+        given = [weights for weights in gap_weights if weights is not None]
+        all_weights = np.concatenate(given) if given else None
+        pooled = np.log2(weighted_median(np.concatenate(gaps), all_weights)) if any(map(len, gaps)) else 0.0
+        for label, (gap, weights) in enumerate(zip(gaps, gap_weights, strict=True)):
+            own = np.log2(weighted_median(gap, weights)) if len(gap) else pooled
+            count = total_weight(weights, len(gap))
+            log_spread[label, column] = (count * own + _POOLED_ROWS * pooled) / (count + _POOLED_ROWS)
         # A label that never shows the column could lie anywhere in it.
-        log_spread[[len(cells) == 0 for cells in seen], column] = max(pooled, 0.0)
+        log_spread[[not present.any() for present in seen], column] = max(pooled, 0.0)
     # The odd offset keeps simple ratios, which rounded data is full of, off the grid's boundaries.
     spread = 2 ** _snap(log_spread + 0.0137, 16) * 1.0013
     return spread * _snap(centre / spread, 16), spread
 
 
-def _pilot(rows: np.ndarray, form: MixtureForm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _pilot(
+    rows: np.ndarray, weights: np.ndarray | None, form: MixtureForm
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A label's component means, and the standard deviations and correlations within its components."""
     width = rows.shape[1]
     if form.diagonal:
         return np.zeros((1, width)), np.ones(width), np.eye(1)
-    if form.parts > 1 and len(rows) >= 2 * form.parts:
-        return _clusters(rows, form.parts)
+    if form.parts > 1 and total_weight(weights, len(rows)) >= 2 * form.parts:
+        return _clusters(rows, weights, form.parts)
     seen, cells = (~np.isnan(rows)).astype(float), np.nan_to_num(rows).clip(-_WINSORISED_AT, _WINSORISED_AT)
-    squares = np.square(cells).T @ seen
-    correlation = cells.T @ cells / np.maximum(np.sqrt(squares * squares.T), 1e-12)
+    weighted = cells if weights is None else cells * weights[:, None]
+    squares = (weighted * cells).T @ seen
+    correlation = weighted.T @ cells / np.maximum(np.sqrt(squares * squares.T), 1e-12)
     np.fill_diagonal(correlation, 1.0)
     return np.zeros((form.parts, width)), np.ones(width), correlation
 
 
-def _clusters(rows: np.ndarray, parts: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _clusters(rows: np.ndarray, weights: np.ndarray | None, parts: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.mixture import GaussianMixture
     from threadpoolctl import threadpool_limits
 
-    rng, complete = np.random.default_rng(0), rows[~np.isnan(rows).any(axis=1)]
-    chosen = rng.permutation(complete if len(complete) >= 5 * parts * rows.shape[1] else rows)[:_PILOT_ROWS]
+    rng, complete = np.random.default_rng(0), ~np.isnan(rows).any(axis=1)
+    if total_weight(weights_at(weights, complete), int(complete.sum())) >= 5 * parts * rows.shape[1]:
+        rows, weights = rows[complete], weights_at(weights, complete)
+    chosen = rows[rng.permutation(np.arange(len(rows)) if weights is None else _in_proportion(weights))[:_PILOT_ROWS]]
     for cells in chosen.T:  # Good enough for a starting point; the likelihood itself integrates missing cells out.
         missing = np.isnan(cells)
         cells[missing] = (
@@ -180,8 +198,16 @@ def _clusters(rows: np.ndarray, parts: int) -> tuple[np.ndarray, np.ndarray, np.
         mixture = GaussianMixture(parts, n_init=5, reg_covar=1e-4, random_state=0).fit(chosen.clip(-1e4, 1e4))
     sds = np.sqrt(np.diagonal(mixture.covariances_, axis1=1, axis2=2))
     correlation = np.tensordot(mixture.weights_, mixture.covariances_ / (sds[:, :, None] * sds[:, None, :]), 1)
-    trust = len(chosen) / (len(chosen) + _POOLED_ROWS * parts)
+    count = min(total_weight(weights, len(rows)), _PILOT_ROWS)
+    trust = count / (count + _POOLED_ROWS * parts)
     return mixture.means_, np.exp(trust * mixture.weights_ @ np.log(sds)), correlation
+
+
+def _in_proportion(weights: np.ndarray) -> np.ndarray:
+    """Positions that repeat each row in proportion to its weight, because scikit-learn's mixture takes no weights."""
+    below = np.cumsum(weights)
+    places = max(len(weights), min(round(below[-1]), _MOST_PLACES))
+    return np.searchsorted(below, (np.arange(places) + 0.5) * below[-1] / places)
 
 
 def _pooled(correlations: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -237,7 +263,7 @@ def coordinates(layout: Layout, scaling: Scaling, form: MixtureForm) -> dict[str
 
 
 def declare_mixture(rows: Rows, scaling: Scaling, prior: MixturePrior, form: MixtureForm) -> "pm.Model":
-    """It has an observed variable for each label and pattern of missing cells."""
+    """It has an observed variable for each label and pattern of missing cells; a Potential if rows have weights."""
     import pymc as pm
 
     with pm.Model(coords=coordinates(rows.layout, scaling, form)) as model:
@@ -252,23 +278,36 @@ def declare_mixture(rows: Rows, scaling: Scaling, prior: MixturePrior, form: Mix
         if "mass" in free:
             weight = pm.Deterministic("weight", free["mass"] / free["mass"].sum(axis=1, keepdims=True), dims=form.dims)
         for label in range(rows.layout.n_labels):
-            own = rows.values[rows.y == label][:, scaling.used]
+            own, weights = rows.values[rows.y == label][:, scaling.used], weights_at(rows.weights, rows.y == label)
             for number, (missing, at) in enumerate(missing_patterns(np.isnan(own))):
                 if missing.all():
                     continue
                 name, seen = f"x_{label}_{number}", np.flatnonzero(~missing)
-                observed, centre = own[at][:, seen], mu[label][..., seen]
+                observe, centre = (
+                    partial(_observe, name, own[at][:, seen], weights_at(weights, at)),
+                    mu[label][..., seen],
+                )
                 if form.diagonal:
-                    pm.StudentT(name, nu=nu[label], mu=centre, sigma=sigma[label][seen], observed=observed)
+                    observe(pm.StudentT, nu=nu[label], mu=centre, sigma=sigma[label][seen])
                     continue
                 scale = covariance[label][..., seen, :][..., seen]
                 if nu is not None:
-                    pm.MvStudentT(name, nu=nu[label], mu=centre, scale=scale, observed=observed)
+                    observe(pm.MvStudentT, nu=nu[label], mu=centre, scale=scale)
                 elif form.parts == 1:
-                    pm.MvNormal(name, centre[0], scale[0], observed=observed)
+                    observe(pm.MvNormal, mu=centre[0], cov=scale[0])
                 else:
-                    pm.Mixture(name, weight[label], pm.MvNormal.dist(centre, scale), observed=observed)
+                    observe(pm.Mixture, w=weight[label], comp_dists=pm.MvNormal.dist(centre, scale))
     return model
+
+
+def _observe(name: str, cells: np.ndarray, weights: np.ndarray | None, distribution: Any, **parameters: Any) -> None:
+    import pymc as pm
+
+    if weights is None:
+        distribution(name, **parameters, observed=cells)
+    else:
+        logp = pm.logp(distribution.dist(**parameters), cells, warn_rvs=False)
+        pm.Potential(name, (weights * logp.T).sum())
 
 
 def _in_units(free: dict[str, Any], scaling: Scaling, prior: MixturePrior, form: MixtureForm) -> tuple[Any, Any, Any]:

@@ -5,6 +5,9 @@ takes far longer than the sampling. The tests hold the two to the same value and
 
 A unit (a label) has components with μ = centre + A·shift and Σ = A·(B·Bᵀ)⁻¹·Aᵀ, where A is the unit's `root` and the
 lower triangle B holds √chi_square on its diagonal and `lower` beneath it.
+
+The rows' weights are called `powers` in the kernels, where `weight` is a component's. Numba compiles a version of its
+own for None, so rows without weights pay nothing for them.
 """
 
 import math
@@ -16,6 +19,7 @@ from ...data import missing_patterns
 from ...internals.nutpie import model_of
 from ...numerics import blocks, core_count, factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
 from ..base import Options
+from ..scaling import weights_at
 from .components import log_constant, log_profile, log_sum, whiten
 from .model import MixtureForm, MixturePrior, free_variables
 
@@ -26,7 +30,14 @@ _GROUP_ROWS = 1024
 class LogPosterior:
     """The log posterior, up to a constant, over one vector of all the variables, the Gamma ones as logarithms."""
 
-    def __init__(self, values: np.ndarray, y: np.ndarray, prior: MixturePrior, form: MixtureForm) -> None:
+    def __init__(
+        self,
+        values: np.ndarray,
+        y: np.ndarray,
+        prior: MixturePrior,
+        form: MixtureForm,
+        weights: np.ndarray | None = None,
+    ) -> None:
         self.variables, self.prior = free_variables(prior, form), prior
         self.alpha = np.concatenate([variable.alpha.ravel() for variable in self.variables.values()])
         self.scale = np.concatenate([variable.scale.ravel() for variable in self.variables.values()])
@@ -37,11 +48,14 @@ class LogPosterior:
             start += variable.alpha.size
         centre, root = prior.centre, prior.root
         by_unit = [values[y == label] for label in range(len(centre))]
+        unit_weights = [weights_at(weights, y == label) for label in range(len(centre))]
         if form.diagonal:  # Every column of every label is a unit of one dimension.
+            unit_weights = [own for own in unit_weights for _ in values.T]
             by_unit = [column[:, None] for rows in by_unit for column in rows.T]
             centre, root = centre.reshape(-1, 1), root.reshape(-1, 1, 1)
         dense = map(np.ascontiguousarray, (centre, root))
-        self._arguments = (self.alpha, self.scale, self._sources(len(centre), form), *_grouped(by_unit), *dense)
+        grouped = _grouped(by_unit, unit_weights)
+        self._arguments = (self.alpha, self.scale, self._sources(len(centre), form), *grouped, *dense)
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         return log_posterior(point, *self._arguments)
@@ -68,15 +82,20 @@ class LogPosterior:
         return xr.Dataset({name: (dims[name], points[..., at]) for name, at in self.positions.items()})
 
 
-def _grouped(by_unit: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    cells, groups = [], []
-    for unit, rows in enumerate(by_unit):
+def _grouped(
+    by_unit: list[np.ndarray], unit_weights: list[np.ndarray | None]
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """The kernel's `cells`, `powers` and `groups`."""
+    cells, powers, groups = [], [], []
+    for unit, (rows, weights) in enumerate(zip(by_unit, unit_weights, strict=True)):
         for missing, at in missing_patterns(np.isnan(rows)):
             columns = np.flatnonzero(~missing)
             for part in blocks(len(at) if len(columns) else 0, _GROUP_ROWS):
                 cells.append(rows[at[part]][:, columns].T.ravel())
                 groups.append([unit, len(at[part]), len(columns), *columns, *[0] * missing.sum()])
-    return np.concatenate(cells), np.array(groups, dtype=np.int64)
+                if weights is not None:
+                    powers.append(weights[at[part]])
+    return np.concatenate(cells), np.concatenate(powers) if powers else None, np.array(groups, dtype=np.int64)
 
 
 def sample_log_posterior(target: LogPosterior, form: MixtureForm, options: Options) -> tuple[xr.Dataset, xr.Dataset]:
@@ -149,28 +168,42 @@ def _moments(white: np.ndarray, pull: np.ndarray, first: np.ndarray, second: np.
             second[i, j] = second[j, i] = total
 
 
+@kernel
+def _power(powers: np.ndarray | None, row: int) -> float:
+    return 1.0 if powers is None else powers[row]
+
+
 @vectorised_kernel
 def _pulls(
-    term: np.ndarray, scores: np.ndarray, squares: np.ndarray, nu: float, width: int, pull: np.ndarray
+    term: np.ndarray,
+    scores: np.ndarray,
+    squares: np.ndarray,
+    powers: np.ndarray | None,
+    nu: float,
+    width: int,
+    pull: np.ndarray,
 ) -> tuple[float, float]:
     """Put each row's weight in the moments in `pull`. Returns the component's share of the rows, and d/d nu."""
     held, slope = 0.0, 0.0
     if nu == np.inf:
         for row in range(len(pull)):
-            pull[row] = lane_exp(term[row] - scores[row])
+            pull[row] = _power(powers, row) * lane_exp(term[row] - scores[row])
             held += pull[row]
         return held, slope
     for row in range(len(pull)):  # A t has one component, which holds every row.
         pull[row] = (nu + width) / (nu + squares[row])
-        slope += pull[row] * squares[row] / nu - lane_log(1 + squares[row] / nu)
+        slope += _power(powers, row) * (pull[row] * squares[row] / nu - lane_log(1 + squares[row] / nu))
+        pull[row] *= _power(powers, row)
+    held = float(len(pull)) if powers is None else powers.sum()
     step = 1e-4 * nu  # Numba has no digamma.
     peak_slope = (log_constant(nu + step, width) - log_constant(nu - step, width)) / (2 * step)
-    return float(len(pull)), slope / 2 + len(pull) * peak_slope
+    return held, slope / 2 + held * peak_slope
 
 
 @kernel
 def _add_group(
     cells: np.ndarray,
+    powers: np.ndarray | None,
     columns: np.ndarray,
     mu: np.ndarray,
     covariance: np.ndarray,
@@ -196,7 +229,7 @@ def _add_group(
         log_sum(terms, scores)
     first, second, by_nu, total = np.empty(width), np.empty((width, width)), 0.0, 0.0
     for part in range(parts):
-        held, by_nu = _pulls(terms[part], scores, squares[part], nu, width, pull)
+        held, by_nu = _pulls(terms[part], scores, squares[part], powers, nu, width, pull)
         by_weight[part] += held / weight[part]
         _moments(white[part], pull, first, second)
         # d/dμ = L⁻ᵀ·first, and d/dΣ = ½ L⁻ᵀ·(second − held·I)·L⁻¹.
@@ -209,25 +242,30 @@ def _add_group(
             for j in range(width):
                 by_mu[part, columns[i]] += back[i, j] * first[j]
                 by_covariance[part, columns[i], columns[j]] += half[i, j] / 2
-    for score in scores:
-        total += score
+    for row in range(n_rows):
+        total += _power(powers, row) * scores[row]
     return total, by_nu
 
 
 @kernel
 def _log_likelihood(
-    theta: np.ndarray, cells: np.ndarray, groups: np.ndarray, centre: np.ndarray, root: np.ndarray
+    theta: np.ndarray,
+    cells: np.ndarray,
+    powers: np.ndarray | None,
+    groups: np.ndarray,
+    centre: np.ndarray,
+    root: np.ndarray,
 ) -> tuple[float, np.ndarray]:
     """The log likelihood and its gradient in `theta`.
 
     `theta` has a row per unit: nu, then for each component its mass, shift, chi_square and lower. A row of `groups`
     is (unit, rows, observed columns' count, those columns..., padding), sorted by unit; `cells` holds each group's
-    (observed column, row) block in turn.
+    (observed column, row) block in turn, and `powers` its rows' weights.
     """
     width = centre.shape[1]
     size = 1 + 2 * width + width * (width - 1) // 2
     parts = (theta.shape[1] - 1) // size
-    gradient, total, group, start = np.zeros(theta.shape), 0.0, 0, 0
+    gradient, total, group, start, first_row = np.zeros(theta.shape), 0.0, 0, 0, 0
     weight, mu, covariance = np.empty(parts), np.empty((parts, width)), np.empty((parts, width, width))
     for unit in range(len(theta)):
         backs, factors, mass = [], [], 0.0
@@ -252,12 +290,13 @@ def _log_likelihood(
         while group < len(groups) and groups[group, 0] == unit:
             n_rows, observed = groups[group, 1], groups[group, 2]
             block, columns = cells[start : start + n_rows * observed], groups[group, 3 : 3 + observed]
+            block_powers = None if powers is None else powers[first_row : first_row + n_rows]
             score, by_nu = _add_group(
-                block.reshape(observed, n_rows), columns, mu, covariance, weight, theta[unit, 0],
+                block.reshape(observed, n_rows), block_powers, columns, mu, covariance, weight, theta[unit, 0],
                 by_mu, by_covariance, by_weight,
             )  # fmt: skip
             gradient[unit, 0] += by_nu
-            total, group, start = total + score, group + 1, start + len(block)
+            total, group, start, first_row = total + score, group + 1, start + len(block), first_row + n_rows
         for part in range(parts):
             # With Σ = F·Fᵀ and F = A·B⁻ᵀ, d/dB = −2 B⁻ᵀ·Fᵀ·(d/dΣ)·F.
             inner = _product(_transposed(factors[part]), _product(by_covariance[part], factors[part]))
@@ -280,6 +319,7 @@ def log_posterior(
     scale: np.ndarray,
     sources: np.ndarray,
     cells: np.ndarray,
+    powers: np.ndarray | None,
     groups: np.ndarray,
     centre: np.ndarray,
     root: np.ndarray,
@@ -296,7 +336,7 @@ def log_posterior(
         theta[unit, 0] = 1 + value[sources[unit, 0]] if sources[unit, 0] >= 0 else np.inf
         for slot in range(1, sources.shape[1]):
             theta[unit, slot] = value[sources[unit, slot]] if sources[unit, slot] >= 0 else 1.0
-    total, by_theta = _log_likelihood(theta, cells, groups, centre, root)
+    total, by_theta = _log_likelihood(theta, cells, powers, groups, centre, root)
     gradient = np.zeros(len(point))
     for unit in range(len(sources)):
         for slot in range(sources.shape[1]):
