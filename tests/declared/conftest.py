@@ -23,10 +23,10 @@ def fit_on_prior_draws():
         stats = {"diverging": (("chain", "draw"), energy > 99), "energy": (("chain", "draw"), energy)}
         return xr.DataTree.from_dict({"posterior": xr.Dataset(posterior), "sample_stats": xr.Dataset(stats)})
 
-    def fit(density, data, target, draws=20):
+    def fit(density, data, target, draws=20, **arguments):
         with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
             patch.setattr("bayesppl.densities.declared.posterior.sample_nuts", prior_draws)
             warnings.simplefilter("ignore", bp.SamplingWarning)
-            return bp.fit(density, data, target, draws=draws, chains=1, seed=0, progress=False)
+            return bp.fit(density, data, target, draws=draws, chains=1, seed=0, progress=False, **arguments)
 
     return fit

@@ -34,6 +34,8 @@ _MANY_ROWS = 5000
 _MOST_LABELS_APART = 12
 #: From this many rows on, the quicker gradient of a graph for each label repays compiling it.
 _ROWS_WORTH_SPLITTING = 5000
+#: A budget of time and memory: the rows that frequencies may add to the table that the function is shown.
+_MOST_REPEATS = 100_000
 
 
 class CellRules:
@@ -100,13 +102,32 @@ def _index_columns(graph: RowGraph) -> set[int]:
     return {at for source, cells in graph.cells.items() if cells in found for at in source.columns}
 
 
+def as_seen(rows: Rows) -> Rows:
+    """Each row as often as it was seen, so that the summaries that scale a prior are those of the expanded table.
+
+    Frequencies are rounded, and large ones scaled down together. Every row stays, so no label or level is lost.
+    """
+    if (frequencies := rows.design.frequencies) is None:
+        return rows
+    scale = min(1.0, (len(rows) + _MOST_REPEATS) / frequencies.sum())
+    positions = np.arange(len(rows)).repeat(np.maximum(np.round(frequencies * scale), 1).astype(np.int64))
+    return Rows(rows.layout, rows.values[positions], rows.y[positions])
+
+
+def observable_as_written(rows: Rows) -> bool:
+    """Whether the function's own observed variables give the likelihood: no cell is missing and no row is weighted."""
+    once_each = rows.design.frequencies is None and (rows.weights is None or (rows.weights == 1).all())
+    return bool(once_each and not np.isnan(rows.values).any())
+
+
 class Declaration:
     def __init__(self, function: Function, rows: Rows) -> None:
         """Raises `InputError` for a function whose structure cannot give right probabilities."""
         self.function, self.rows = function, rows
+        self._shown = as_seen(rows)
         self._integers = integer_columns(function, rows)
         self.traced = self.retrace()
-        longer = rows.take(np.append(np.arange(len(rows)), 0))
+        longer = self._shown.take(np.append(np.arange(len(self._shown)), 0))
         refusals.check_structure(self.traced, trace(function, longer, self._integers))
         shapes = self.traced.model.eval_rv_shapes()
         self.shapes = {rv.name: tuple(map(int, shapes[rv.name])) for rv in self.traced.model.free_RVs}
@@ -114,7 +135,7 @@ class Declaration:
         self.stand_ins = typical_cells(rows.values)
 
     def retrace(self, *, one_label: bool = False) -> TracedModel:
-        return trace(self.function, self.rows, self._integers, one_label=one_label)
+        return trace(self.function, self._shown, self._integers, one_label=one_label)
 
     @cached_property
     def cell_rules(self) -> CellRules:
@@ -136,7 +157,7 @@ class Declaration:
             ]
             singly = [self.graph.evaluate(point, probes.y[[at]], probes.values[[at]]) for at in range(len(probes))]
         except (ValueError, AssertionError, IndexError) as error:
-            if _fails(self.graph, point, replace(self.rows, values=filled(self.rows.values, self.stand_ins))):
+            if _fails(self.graph, point, replace(self._shown, values=filled(self._shown.values, self.stand_ins))):
                 raise InputError(f"The density fails on its training rows: {str(error).splitlines()[0]}") from error
             raise refusals.across_rows("an observed variable", " (it needs the training length)") from error
         for at, factor in enumerate(self.graph.factors):
@@ -237,7 +258,7 @@ def _fails(graph: RowGraph, point: Point, rows: Rows) -> bool:
 
 
 def for_sampling(traced: TracedModel, graph: RowGraph, one_label_graph: RowGraph | None, rows: Rows) -> pm.Model:
-    """Take over `traced.model`, and return it ready to sample.
+    """Take over `traced.model`, and return it ready to sample: each row's log likelihood counts by its weight.
 
     `chol[y]` costs rows × d³ in every gradient; summing the one-label graph over each label's rows costs labels × d³.
     """
@@ -249,7 +270,7 @@ def for_sampling(traced: TracedModel, graph: RowGraph, one_label_graph: RowGraph
     apart = [
         one_label_graph is not None and (factor.joint or len(rows) >= _ROWS_WORTH_SPLITTING) for factor in graph.factors
     ]
-    if not missing.any() and not any(apart):
+    if observable_as_written(rows) and not any(apart):
         return model
     cells = filled(rows.values, typical_cells(rows.values))
 
@@ -260,8 +281,10 @@ def for_sampling(traced: TracedModel, graph: RowGraph, one_label_graph: RowGraph
         replacements = {parameter: model[name] for name, parameter in used.parameters.items()}
         replacements[used.y] = pt.constant(y)
         replacements |= {variable: pt.constant(source.take(cells[chosen])) for source, variable in used.cells.items()}
-        logp = used.row_logp(factor, pt.constant(present), marginal=marginal).sum()
-        return substitute(logp, replacements)
+        logp = used.row_logp(factor, pt.constant(present), marginal=marginal)
+        if rows.weights is not None:
+            logp = logp * rows.weights[chosen]
+        return substitute(logp.sum(), replacements)
 
     for at, factor in enumerate(graph.factors):
         partly = factor.partly_missing(missing)

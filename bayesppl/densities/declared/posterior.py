@@ -18,8 +18,9 @@ from ...wording import listed
 from ..base import Options
 from ..capabilities import HasIdentity, HasModel, KeepsCovariates, Sampled, Saveable, ScoresDraws, SimulatesPrior, lacks
 from ..nuts import sample_nuts
+from ..scaling import weights_at
 from ..typicality import SimulatedTypicality, TypicalBySimulation
-from .declaration import Declaration
+from .declaration import Declaration, observable_as_written
 from .row_graph import MODE, Point
 from .scorer import BLOCK_ROWS, RowSimulator, Scorer
 from .tracing import Function, filled
@@ -110,9 +111,9 @@ class DeclaredPosterior(
         return {"trace": self.trace}
 
     def model(self) -> pm.Model:
-        # With missing cells, the model as written would observe stand-ins for them.
-        complete = not np.isnan(self._rows.values).any()
-        return self._declaration.retrace().model if complete else self._declaration.sampling_model(self.point(0))
+        if observable_as_written(self._rows):
+            return self._declaration.retrace().model
+        return self._declaration.sampling_model(self.point(0))
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         return self._score(values, np.arange(self.n_draws), np.arange(self.layout.n_labels), average=True)[0]
@@ -121,7 +122,8 @@ class DeclaredPosterior(
         return self._score(values, draws, np.arange(self.layout.n_labels), average=False)
 
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
-        values = self._covariate_rows[rng.integers(len(self._covariate_rows), size=len(y))]
+        values, shares = self._covariate_rows
+        values = values[rng.choice(len(values), len(y), p=shares)]
         draws = rng.choice(self.spaced_draws(_SIMULATION_DRAWS), len(y)) if draw is None else np.full(len(y), draw)
         order = np.argsort(draws, kind="stable")
         used, starts = np.unique(draws[order], return_index=True)
@@ -219,11 +221,17 @@ class DeclaredPosterior(
         return RowSimulator(self._declaration.graph)
 
     @cached_property
-    def _covariate_rows(self) -> np.ndarray:
-        """Training rows to resample covariates from, whatever their label: a covariate is no evidence by itself."""
+    def _covariate_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Training rows to resample covariates from, and their shares of the weight.
+
+        Their labels play no part: a covariate is no evidence by itself.
+        """
         covariates = [column.role == "covariate" for column in self.layout.columns]
         complete = ~np.isnan(self._rows.values[:, covariates]).any(axis=1)
-        return filled(self._rows.values[complete] if complete.any() else self._rows.values, self._declaration.stand_ins)
+        usable = complete | ~complete.any()
+        weights = weights_at(self._rows.weights, usable)
+        shares = None if weights is None else weights / weights.sum()
+        return filled(self._rows.values[usable], self._declaration.stand_ins), shares
 
     @_built_once
     def _simulated_typicality(self) -> SimulatedTypicality:
