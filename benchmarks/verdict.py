@@ -28,7 +28,8 @@ type Maker = Callable[[np.random.Generator], pd.DataFrame]
 ROWS = 600
 SHIFT = np.array([1.5, 0.75, 0, 0])
 FAMILIES = {"Gaussian": bp.Gaussian, "NaiveBayes": bp.NaiveBayes, "TAN": bp.TAN, "Auto": bp.Auto}
-#: Where the fault is planted. The first three are judged on held-out rows, by a fit that was saved and loaded.
+#: Where the fault is planted. The first three are judged on held-out rows. In the first only the fit knows of the
+#: fault, so it is saved and loaded.
 PLACES = ("training", "judged", "both", "folds")
 LEAST_HITS, MOST_FALSE_ALARMS = 0.9, 0.1
 
@@ -181,7 +182,7 @@ def verdict(case: Case, family: str, place: str, seed: int) -> Verdict:
     judged = training if place == "folds" else (case.without if place == "training" else case.make)(rng)
     with noting(hold=Notice):
         fit = bp.fit(FAMILIES[family](), training, "state", seed=seed, draws=50, progress=False, **case.fit_options)
-    if place != "folds":
+    if place == "training":
         with tempfile.TemporaryDirectory() as folder:
             fit.save(Path(folder) / "fit.nc")
             fit = bp.load(Path(folder) / "fit.nc")

@@ -18,6 +18,7 @@ from ..data import (
 )
 from ..errors import AbsentColumnError, InputError
 from ..fitting import FitRecord, weights_column
+from ..notices import Notice, noting
 from ..wording import listed, spelled
 
 
@@ -38,7 +39,8 @@ class JudgedTable:
         """`refits` says that the density will be fitted again to these rows, which needs all that the fit was told."""
         layout, target = record.layout, _target_column(record, frame)
         groups = _groups_column(record, frame) if groups is None else groups
-        weights = weights_column(record, frame) if weights is None else weights
+        with noting(hold=Notice):  # New rows often lack the weights. The page says so, but it is no doubt.
+            weights = weights_column(record, frame) if weights is None else weights
         unlabelled = record.settings.unlabelled if unlabelled is None else unlabelled
         positions, design = rows_that_count(frame[target], groups, weights, frame, unlabelled)
         groups, weights = _kept(groups, frame, positions, "groups"), _kept(weights, frame, positions, "weights")

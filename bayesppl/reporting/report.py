@@ -148,7 +148,7 @@ def _summary(context: ReportContext, sections: Sequence[Section]) -> dict[str, A
         "tone": verdict.tone,
         "verdict": _VERDICTS[verdict.tone],
         "concerns": verdict.concerns,
-        "passed": [] if verdict.tone == "alarm" else [f"{capitalised(clause)}." for clause in verdict.passed],
+        "passed": [f"{capitalised(clause)}." for clause in verdict.passed],
         "headlines": [headline for section in sections for headline in section.headlines],
         "conventions": conventions,
     }

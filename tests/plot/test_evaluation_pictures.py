@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
@@ -69,3 +70,9 @@ def test_confusion_has_labels_down_and_actions_across(judge, ax):
     assert counts[1, 0] == pytest.approx(4000 * norm.sf(1 - np.log(5) / 2), abs=2)
     assert [text.get_text() for text in ax.get_xticklabels()] == ["a", "b", "ask"]
     assert [text.get_text() for text in ax.get_yticklabels()] == ["a", "b"]
+
+
+def test_confusion_prints_weighted_rows_and_shares_of_subjects(ax):
+    prediction = bp.Prediction.from_proba(pd.DataFrame({"a": [0.9, 0.1, 0.1], "b": [0.1, 0.9, 0.9]}))
+    plot.confusion(bp.evaluate(prediction, ["a", "a", "b"], groups=[1, 2, 3], weights=[3000, 0.5, 2]), ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["3,000\n50.0%", "0.500\n50.0%", "0\n0.0%", "2\n100.0%"]

@@ -115,3 +115,38 @@ def test_what_a_fit_lacks_is_refused(textbook, textbook_fit):
         plot.decision_regions(textbook_fit, ["x", "x"])
     with pytest.raises(bp.InputError, match="Evaluation"):
         plot.roc(textbook_fit)
+
+
+def last_band(ax):
+    band = next(artist for artist in ax.collections if isinstance(artist, PolyCollection)).get_paths()[-1].vertices
+    return band[:, 0].max(), np.ptp(band[band[:, 0] == band[:, 0].max(), 1])
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_posterior_narrows_with_subjects_and_not_with_their_rows(textbook, ax, as_array):
+    rows = textbook.sample(400, random_state=0).assign(patient=range(400))
+    rows = rows.loc[rows.index.repeat(9)].reset_index(drop=True)
+    groups = rows["patient"].to_numpy() if as_array else "patient"
+    with pytest.warns(bp.DataWarning, match="copies"):
+        fit = bp.fit(bp.Gaussian(), rows, "label", features=["x", "z"], groups=groups, seed=1, chains=2)
+    plot.posterior_narrowing(fit, rows, coords={"feature": "x"}, steps=2, ax=ax)
+    assert last_band(ax) == pytest.approx((3600, 2 * 1.645 / np.sqrt(200)), rel=0.2)
+    with pytest.raises(bp.InputError, match=r"groups|patient"):
+        plot.posterior_narrowing(fit, rows[:100].drop(columns="patient"))
+
+
+def test_posterior_narrows_with_weights(textbook, ax):
+    rows = textbook.sample(400, random_state=0).assign(n=9)
+    fit = bp.fit(bp.Gaussian(), rows, "label", weights="n", seed=1, chains=2)
+    plot.posterior_narrowing(fit, rows, coords={"feature": "x"}, steps=2, ax=ax)
+    assert last_band(ax) == pytest.approx((3600, 2 * 1.645 / np.sqrt(1800)), rel=0.2)
+
+
+def test_with_informative_gaps_a_band_holds_its_curve(textbook, ax):
+    rows = textbook.sample(600, random_state=0)
+    rows["x"] = rows["x"].mask((rows["label"] == "a") & (np.arange(600) % 2 == 0))
+    plot.class_densities(bp.fit(bp.Gaussian(), rows, "label", missing=["x"], seed=1, draws=50), "x", ax=ax)
+    x, curve = ax.lines[0].get_data()
+    band = ax.collections[0].get_paths()[0].vertices
+    assert np.trapezoid(curve, x) == pytest.approx(rows.loc[rows["label"] == "a", "x"].notna().mean(), abs=0.02)
+    assert curve.max() < band[:, 1].max() < 1.3 * curve.max()

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from ...data import positions_of
-from ...numerics import log_of
 from ...results import Estimate, bracketed, span
 from ...wording import counted, cut_short, name, short
 from ..blocks import Cell, Concern, Headline, Picture, Section, Table, with_interval
+from ..chance import mean_in_errors
 from ..charts import interval_chart
 from ..context import ENOUGH_ROWS, PROB, ReportContext
 
@@ -108,13 +109,13 @@ def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]
 
 
 def _probabilities_inform(context: ReportContext) -> bool:
-    """Whether their log loss is surely below that of the label shares alone."""
-    outcome = context.outcome
-    shares = np.bincount(outcome.y, outcome.weight)
-    saving = np.where(outcome.weight > 0, -log_of(shares)[outcome.y], np.nan) - outcome.log_loss
-    return bool(
-        np.isfinite(saving).any() and not np.isinf(saving).any() and _difference(context, saving, PROB).lower > 0
-    )
+    """Whether they surely go with the labels, and have a lower log loss than the label shares alone."""
+    outcome = context.outcome.take(context.outcome.possible & (context.outcome.weight > 0))
+    shares = np.bincount(outcome.y, outcome.weight, len(outcome.labels))
+    happened = outcome.y[:, None] == np.arange(len(shares))
+    products = ((outcome.proba - outcome.weight @ outcome.proba) * (happened - shares)).sum(axis=1)
+    better = outcome.weight @ outcome.log_loss < special.entr(shares).sum()
+    return bool(better and mean_in_errors(outcome, products) > special.ndtri((1 + PROB) / 2))
 
 
 def _limited(context: ReportContext) -> list[int]:
@@ -140,7 +141,7 @@ def _compare_with_baseline(
     if saving.upper < 0:
         section.concerns.append(Concern("alarm", "no gain", f"The policy does worse than always {always}."))
     elif saving.lower <= 0 and _probabilities_inform(context):
-        # As with a rare label, where a sound model seldom departs from the usual action.
+        # As with a rare label, where a sound model seldom departs from the usual action, or with few subjects.
         section.opening.append("These rows do not show that the policy beats that, though its probabilities do inform.")
     elif saving.lower <= 0:
         section.concerns.append(

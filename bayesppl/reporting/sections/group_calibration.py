@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...evaluation import Outcome
+from ...numerics import posterior_proba
 from ...wording import joined, name, percent
 from ..blocks import MOST_LISTED, Cell, Concern, Section, Table
 from ..chance import gap_in_errors, independent_rows, matters, sure_distance
@@ -24,7 +25,7 @@ class _Gap:
     label: int | None
     claimed: float
     observed: float
-    #: In standard errors: from what was claimed, and from the gap of all rows together.
+    #: In standard errors: from what was claimed, and from the gap that all rows share.
     distance: float
     apart: float
 
@@ -38,7 +39,7 @@ def check_groups(
     parts = {title: outcome.take(own) for code, title in enumerate(titles) if (own := usable & (codes == code)).any()}
     if len(parts) < 2 or column == context.table.target:
         return []
-    gaps = list(_gaps(outcome.take(usable), parts))
+    gaps = list(_gaps(outcome.take(usable), parts, context.record.shares.mean))
     sure = sure_distance(len(gaps))
     off = [gap for gap in gaps if abs(gap.distance) > sure and matters(gap.claimed, gap.observed)]
     worst: dict[str, _Gap] = {}
@@ -67,23 +68,26 @@ def check_groups(
     return [Table("Probabilities in each group", header, lines, note, wordy=(1,))]
 
 
-def _gaps(outcome: Outcome, parts: dict[str, Outcome]) -> Iterator[_Gap]:
+def _gaps(outcome: Outcome, parts: dict[str, Outcome], prior: np.ndarray) -> Iterator[_Gap]:
     commonest = np.argsort(-outcome.label_sizes, kind="stable")[:MOST_LISTED].tolist()
+    # A prevalence that has shifted everywhere is no group's fault, so groups are compared under the judged rows' own.
+    shift = np.bincount(outcome.y, outcome.weight, len(prior)).clip(min=1e-12) / prior.clip(min=1e-12)
+    overall, *shifted = (posterior_proba(own.log_proba, np.log(shift)[None]) for own in (outcome, *parts.values()))
     # Of two labels, one says it all, and the rarer reads as a prevalence.
     for label in [*(commonest[1:] if len(commonest) == 2 else commonest), None]:
-        claimed, happened = _event(outcome, label)
-        overall = float(outcome.weight @ (happened - claimed))
-        for title, part in parts.items():
-            claimed, happened = _event(part, label)
-            distances = gap_in_errors(part, claimed, happened), gap_in_errors(part, claimed, happened, overall)
-            yield _Gap(title, label, float(part.weight @ claimed), float(part.weight @ happened), *distances)
+        claimed, happened = _event(outcome, overall, label)
+        shared = float(outcome.weight @ (happened - claimed))
+        for (title, part), proba in zip(parts.items(), shifted, strict=True):
+            apart = gap_in_errors(part, *_event(part, proba, label), shared)
+            claimed, happened = _event(part, part.proba, label)
+            means = float(part.weight @ claimed), float(part.weight @ happened)
+            yield _Gap(title, label, *means, gap_in_errors(part, claimed, happened), apart)
 
 
-def _event(outcome: Outcome, label: int | None) -> tuple[np.ndarray, np.ndarray]:
+def _event(outcome: Outcome, proba: np.ndarray, label: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Its probability in each row, and whether it came true."""
-    if label is None:
-        return outcome.proba.max(axis=1), outcome.proba.argmax(axis=1) == outcome.y
-    return outcome.proba[:, label], outcome.y == label
+    named = outcome.proba.argmax(axis=1) if label is None else label
+    return proba[np.arange(len(proba)), named], outcome.y == named
 
 
 def _finding(context: ReportContext, column: str, gaps: list[_Gap]) -> str:

@@ -6,7 +6,7 @@ from ... import plot
 from ...decisions import JudgedRows, Terms, losses_for
 from ...wording import cut_short, name, percent
 from ..blocks import MOST_LISTED, Cell, Concern, Headline, Paragraph, Picture, Section, Table, with_interval
-from ..chance import independent_labels, matters, sure_distance
+from ..chance import independent_labels, independent_training_rows, matters, sure_distance
 from ..charts import drawing
 from ..context import ENOUGH_ROWS, ReportContext
 
@@ -62,7 +62,7 @@ def _check_prevalence(context: ReportContext, section: Section) -> None:
     """Compare the judged rows' label shares with those that the fit learned. Both are samples."""
     record, counts = context.record, context.outcome.label_sizes
     prior, shares, n_judged = record.shares.mean, counts / counts.sum(), independent_labels(context.outcome)
-    n_trained = record.n_rows - record.n_copies if record.share_counts is None else record.share_counts.sum()
+    n_trained = independent_training_rows(record)
     # On the arcsine scale a share's variance is 1 / 4n, however rare the label.
     distance = 2 * np.abs(np.arcsin(np.sqrt(shares)) - np.arcsin(np.sqrt(prior)))
     distance /= np.sqrt(1 / n_judged + 1 / max(n_trained, 1))

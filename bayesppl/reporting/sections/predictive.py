@@ -1,7 +1,7 @@
 """Whether the model's simulated tables look like the real one, in the bulk of each feature and in its tails."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -12,6 +12,7 @@ from ...errors import UnsupportedError
 from ...fitting import affordable_draws
 from ...wording import UNKNOWN, counted, cut_short, joined, name, percent, short
 from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table
+from ..chance import independent_training_rows
 from ..charts import replicate_chart
 from ..context import ENOUGH_ROWS, ReportContext
 
@@ -23,20 +24,21 @@ _DRAWN_BINS = 20
 #: A figure fails when it exceeds the simulated tables' median by so many of their standard deviations, which is high
 #: because many features are checked, and also by a margin that matters.
 _SURE_EXCESS = 4.5
-#: That margin for the gap; for the kurtosis, as a factor, which Student's t passes up to about 8 degrees of freedom;
-#: and for the share of rows in the model's outer tenth, as a factor, which a uniform column (a half) does not reach.
+#: That margin for the gap, and as factors for the tails. Student's t passes the kurtosis's up to about 8 degrees of
+#: freedom, and a normal density that was fitted to a t with 3 passes the variance's.
 _LARGE_GAP = 0.05
 _HEAVY_TAILS = 4 / 3
-_EMPTY_TAILS = 0.4
-_OUTER = 0.1
+_TOO_WIDE = 5 / 3
+#: Fewer subjects cannot show how much subjects differ, and so what chance allows.
+_FEWEST_SUBJECTS = 10
 
 
 class _Tails(NamedTuple):
     """Of each table's normal scores under the model, which makes them comparable whatever the family."""
 
     kurtosis: np.ndarray
-    #: The share of rows outside the range that holds all but `_OUTER` of the simulated ones.
-    outside: np.ndarray
+    #: About 0, and not about their mean.
+    variance: np.ndarray
 
     @property
     def heavy(self) -> bool:
@@ -45,9 +47,8 @@ class _Tails(NamedTuple):
 
     @property
     def empty(self) -> bool:
-        """The model reaches far out where the real rows do not. The root makes a small share's noise even."""
-        root = np.sqrt(self.outside)
-        return _stands_out(-root, (1 - _EMPTY_TAILS**0.5) * float(np.median(root[1:])))
+        """The model reaches far out where the real rows do not."""
+        return _stands_out(-np.log(self.variance), np.log(_TOO_WIDE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,12 @@ class _Check:
     def failed(self) -> bool:
         return self.out_of_place or self.wrong_tails
 
+    def widened(self, factor: float) -> Self:
+        """With the simulated tables so many times as far from the model."""
+        by_table = np.append(1.0, np.full(len(self.gaps) - 1, factor))
+        tails = self.tails and _Tails(*(np.median(own[1:]) ** (1 - by_table) * own**by_table for own in self.tails))
+        return replace(self, gaps=self.gaps * by_table, tails=tails)
+
 
 def _stands_out(figures: np.ndarray, margin: float) -> bool:
     """Whether the real table's figure, which is the first, is surely and largely above the replicates'."""
@@ -87,13 +94,15 @@ def _stands_out(figures: np.ndarray, margin: float) -> bool:
 def predictive(context: ReportContext) -> Section:
     section, layout = Section("Posterior predictive checks"), context.rows.layout
     rows = context.observations(np.clip(_MOST_CELLS / (_REPLICATES * len(layout.columns)), 50, 1000))
-    rng = np.random.default_rng(context.seed)
+    if rows.design.units is not None and len(np.unique(rows.design.units)) < _FEWEST_SUBJECTS:
+        return section
+    rng, slack = np.random.default_rng(context.seed), _slack(context, rows)
     try:
         tables = np.stack([rows.values, *_replicates(context, rows, rng)])
     except UnsupportedError:
         return section
     checks = [
-        _check(column, tables[:, present, at], rows.y[present], rows.design.take(present), rng)
+        _check(column, tables[:, present, at], rows.y[present], rows.design.take(present), rng).widened(slack)
         for at, column in enumerate(layout.columns)
         if column.role == "feature" and (present := ~np.isnan(tables[:, :, at]).any(axis=0)).any()
     ]
@@ -117,6 +126,21 @@ def predictive(context: ReportContext) -> Section:
         *(_picture(check) for check in checks[:3]),
     ]
     return section
+
+
+def _slack(context: ReportContext, rows: Rows) -> float:
+    """How much further new rows lie from a sound fit by chance than its own simulations do.
+
+    The gap's variance is the judged rows' plus the fit's. A plug-in estimate leaves out the second, and a posterior
+    that counted copies or weights as evidence understates it.
+    """
+    record, units = context.record, rows.design.units
+    if context.cross_validated or not record.n_rows or (record.posterior.n_draws and record.n_subjects is not None):
+        return 1.0
+    count = rows.design.headcount(len(rows))
+    of_rows = np.square(count if units is None else np.bincount(units, count)).sum() / count.sum() ** 2
+    admitted = 1 / record.n_rows if record.posterior.n_draws else 0.0
+    return float(np.sqrt((of_rows + 1 / independent_training_rows(record)) / (of_rows + admitted)))
 
 
 def _conclude(context: ReportContext, section: Section, checks: list[_Check]) -> None:
@@ -224,7 +248,8 @@ def _tails(cells: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Tails:
         counts = np.bincount(rank[1:].ravel(), minlength=rank.max() + 1)
         scores[:, y == label] = special.ndtri((counts.cumsum() - counts / 2 + 0.5) / (counts.sum() + 1))[rank]
     squares = np.square(scores) + 1e-12
-    return _Tails(squares**2 @ weight / (squares @ weight) ** 2, (squares > special.ndtri(_OUTER / 2) ** 2) @ weight)
+    variance = squares @ weight
+    return _Tails(squares**2 @ weight / variance**2, variance)
 
 
 def _whole(cells: np.ndarray) -> bool:

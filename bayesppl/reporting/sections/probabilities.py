@@ -34,7 +34,7 @@ def probabilities(context: ReportContext) -> Section:
         )
         section.concerns.append(Concern("caution", "calibration", text))
     elif context.worth >= ENOUGH_ROWS:
-        section.passed.append("the probabilities show no clear miscalibration")
+        section.passed.append("over all rows, the probabilities show no clear miscalibration")
 
     shares = np.bincount(outcome.y, outcome.weight)
     shares = shares[shares > 0]

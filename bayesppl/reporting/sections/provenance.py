@@ -41,7 +41,8 @@ def provenance(context: ReportContext) -> Section:
     if context.overlaps and all(overlap.ruled_out for overlap in context.overlaps):
         section.passed.append("the judged rows are new to the model")
     if context.worth < _FEW_ROWS:
-        worth = "" if round(context.worth) == context.n_rows else f", worth about {context.worth:.0f} independent rows"
+        n_worth = max(round(context.worth), 1)
+        worth = "" if n_worth == context.n_rows else f", worth about {counted(n_worth, 'independent row')}"
         text = f"With only {context.size} to judge{worth}, every figure is rough."
         section.concerns.append(Concern("caution", "few rows", text))
     versions = [f"bayesppl {__version__}", f"Python {platform.python_version()}"]

@@ -10,9 +10,9 @@ from ..context import ENOUGH_ROWS, MUCH_REUSED, ReportContext
 #: For each fault of a table, what the verdict calls it, and the clause that says it was looked for in vain.
 _FAULTS = {
     "subjects": ("Several rows of one subject", "no column looks like an undeclared subject"),
-    "copies": ("Copies", "no more judged rows are equal than chance explains"),
+    "copies": ("Copies", "the judged rows hold no more copies than chance explains"),
     "counter": ("A counter", "no column is a row counter"),
-    "sentinel": ("A sentinel", "no feature holds a sentinel such as 999999"),
+    "sentinel": ("A sentinel", "no feature holds a sentinel, a code for a missing value"),
     "leak": ("A leak", "no single feature gives the label away"),
     "gaps": ("Gaps that depend on the label", ""),
 }
@@ -88,8 +88,9 @@ def _judged(context: ReportContext) -> str:
 
 
 def _check_subjects(context: ReportContext, section: Section) -> None:
-    record = context.record
-    if context.n_subjects is None:
+    record, judged = context.record, context.outcome.design.groups
+    trained = None if record.rows is None else record.rows.design.groups
+    if judged is None:
         if record.n_subjects is not None:
             lacking = "" if record.settings.groups is None else f", as the table lacks {name(record.settings.groups)}"
             text = (
@@ -101,7 +102,7 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
     elif context.cross_validated:
         section.blocks.append(Paragraph("The folds kept each subject's rows together."))
         section.passed.append("each subject was judged by a fit that had seen none of its rows")
-    elif record.rows is None or record.n_subjects is None:
+    elif trained is None:
         if record.n_rows:
             text = "The fit has no groups, so it cannot be told whether the judged subjects were in training."
             section.blocks.append(Paragraph(text))
@@ -112,7 +113,7 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
         )
         section.blocks.append(Paragraph(text, "alarm"))
         section.concerns.append(Concern("alarm" if share >= MUCH_REUSED else "caution", "known subjects", text))
-    elif common := len(np.intersect1d(record.rows.design.groups, context.rows.design.groups)):
+    elif common := len(np.intersect1d(trained, judged)):
         text = (
             f"Training had a subject of the same name for {common:,} of the {context.n_subjects:,} judged subjects. "
             "Their rows do not show that they are the same ones; if they are, the figures may flatter the policy."
