@@ -73,3 +73,21 @@ def blobs(table):
         return table(np.where(rng.random(values.shape) < holes, np.nan, values), y)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def subjects():
+    """Subjects with one of two labels, and four unit normal columns that are (1.5, 0.75, 0, 0) apart.
+
+    A share `between` of the variance is the subject's own. `truth` is P(label 1) given one row.
+    """
+
+    def build(n_subjects, sizes, seed, between=0.8):
+        rng, shift = np.random.default_rng(seed), np.array([1.5, 0.75, 0, 0])
+        subject = np.arange(n_subjects).repeat(sizes)
+        own, noise = rng.normal(size=(n_subjects, 4))[subject], rng.normal(size=(len(subject), 4))
+        values = np.outer(subject % 2, shift) + np.sqrt(between) * own + np.sqrt(1 - between) * noise
+        frame = pd.DataFrame(values, columns=list("abcd")).assign(subject=subject, y=subject % 2)
+        return frame, 1 / (1 + np.exp(shift @ shift / 2 - values @ shift))
+
+    return build

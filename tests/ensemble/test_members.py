@@ -13,7 +13,7 @@ import bayesppl as bp
 from bayesppl.densities.ensemble.elliptical_member import Ellipses, Shrinkage
 from bayesppl.densities.ensemble.forest import Forest, ForestRecipe
 from bayesppl.densities.ensemble.grid import GriddedRows
-from bayesppl.densities.ensemble.member import TrainingRows, label_capped
+from bayesppl.densities.ensemble.training_rows import TrainingRows, label_capped
 from bayesppl.fitting import LabelledTable, TableArguments
 
 COVARIANCE = np.array([[1, 0.7, 0.2], [0.7, 1, -0.3], [0.2, -0.3, 1]])
@@ -36,7 +36,7 @@ def training_of(frame, y):
 
 @shared_or_not
 def test_missing_coordinates_give_the_marginal_t(pooled):
-    ellipses = Ellipses.of(*points_of(60, 0), 3, Shrinkage(pooled, ridge=2.0))
+    ellipses = Ellipses.of(*points_of(60, 0), None, 3, Shrinkage(pooled, ridge=2.0))
     patterns = np.array(list(product([True, False], repeat=3))[:-1] * 2)
     query = np.where(patterns, points_of(len(patterns), 1)[0], np.nan)
     found = ellipses.distances(query).log_density(6.0)
@@ -49,9 +49,9 @@ def test_missing_coordinates_give_the_marginal_t(pooled):
 @pytest.mark.parametrize("pooled", [None, 0.0])
 def test_leave_one_out_equals_refitting(pooled):
     points, y = points_of(30, 2)
-    found = Ellipses.of(points, y, 3, Shrinkage(pooled)).distances(points, y).log_density(6.0)
+    found = Ellipses.of(points, y, None, 3, Shrinkage(pooled)).distances(points, y).log_density(6.0)
     for row in range(len(y)):
-        refitted = Ellipses.of(np.delete(points, row, 0), np.delete(y, row), 3, Shrinkage(pooled))
+        refitted = Ellipses.of(np.delete(points, row, 0), np.delete(y, row), None, 3, Shrinkage(pooled))
         np.testing.assert_allclose(found[row], refitted.distances(points[[row]]).log_density(6.0)[0])
 
 
@@ -59,14 +59,14 @@ def test_leave_one_out_equals_refitting(pooled):
 def test_incomplete_rows_recover_the_moments_where_complete_ones_would_not(pooled):
     points, y = points_of(9000, 3)
     points[points[:, 0] - y > 0.5, 1] = np.nan  # The observed cells' mean is 0.36 too low.
-    ellipses = Ellipses.of(points, y, 3, Shrinkage(pooled))
+    ellipses = Ellipses.of(points, y, None, 3, Shrinkage(pooled))
     np.testing.assert_allclose(ellipses.means[:, 1], [0, 1, 2], atol=4 * 1.3 / np.sqrt(3000))
     np.testing.assert_allclose(covariance_of(ellipses, 1), COVARIANCE, atol=4 * 2 / np.sqrt(3000))
 
 
 def test_first_order_draws_vary_as_the_normal_wishart_posterior_does():
     points, y = points_of(3000, 4)
-    ellipses, rng = Ellipses.of(points, y, 3, Shrinkage(0.0)), np.random.default_rng(0)
+    ellipses, rng = Ellipses.of(points, y, None, 3, Shrinkage(0.0)), np.random.default_rng(0)
     query, covariance = np.array([[2.0, 1.0, 2.0]]), covariance_of(ellipses, 0)
     exact = [
         stats.multivariate_normal(rng.multivariate_normal(ellipses.means[0], drawn / 1000), drawn).logpdf(query[0])

@@ -7,7 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import special
 
-from bayesppl.densities.ensemble.pool import Pool
+from bayesppl.densities.ensemble.pool import JudgingRows, Pool
+
+
+def pooled(scores, y, presence):
+    return Pool.of(scores, JudgingRows(y, presence, np.ones(len(y)), np.arange(len(y))))
 
 
 def evidence(n, rng):
@@ -20,7 +24,7 @@ def test_it_undoes_overconfidence_and_bias_and_ignores_noise():
     rng = np.random.default_rng(0)
     y, (first, second) = evidence(20_000, rng)
     scores = np.stack([4 * first, second / 2 + [0, 0.25], rng.normal(size=first.shape)])
-    pool = Pool.of(scores, y, np.ones(len(y)))
+    pool = pooled(scores, y, np.ones(len(y)))
     error = np.sqrt(np.diag(np.linalg.inv(pool.precision)))[:3]
     assert (np.abs(pool.weights - [0.25, 2, 0]) < 4 * error + 0.01).all()
     found = np.exp(pool.log_proba(pool.terms(scores, np.ones(len(y))), np.ones(len(y))))
@@ -31,7 +35,7 @@ def test_the_weights_intervals_cover():
     rng, covered = np.random.default_rng(1), []
     for _ in range(60):
         y, scores = evidence(400, rng)
-        drawn = Pool.of(scores, y, np.ones(400)).draws(400, rng)[:, :2]
+        drawn = pooled(scores, y, np.ones(400)).draws(400, rng)[:, :2]
         assert (drawn >= 0).all()
         lower, upper = np.quantile(drawn, [0.1, 0.9], axis=0)
         covered += list((lower < 1) & (upper > 1))
@@ -42,7 +46,7 @@ def test_few_separable_rows_do_not_buy_certainty():
     def doubt(n):
         y = np.arange(n) % 2
         scores, presence = 50.0 * np.eye(2)[y][None], np.ones(n)
-        pool = Pool.of(scores, y, presence)
+        pool = pooled(scores, y, presence)
         return np.exp(pool.log_proba(pool.terms(scores, presence), presence)[0, 1])
 
     assert doubt(6) > 1e-3 > doubt(600)
@@ -51,6 +55,6 @@ def test_few_separable_rows_do_not_buy_certainty():
 @given(arrays(float, (3, 12, 3), elements=st.floats(-1e12, 1e3) | st.just(-np.inf)), st.sampled_from([0.0, 0.3, 1.0]))
 def test_any_scores_give_probabilities(scores, share):
     presence = np.where(np.arange(12) < 4, share, 1.0)
-    pool = Pool.of(scores, np.arange(12) % 3, presence)
+    pool = pooled(scores, np.arange(12) % 3, presence)
     assert (pool.weights > 0).all()
     np.testing.assert_allclose(np.exp(pool.log_proba(pool.terms(scores, presence), presence)).sum(axis=1), 1)

@@ -10,6 +10,7 @@ from scipy import special
 
 import bayesppl as bp
 from bayesppl.densities.ensemble.member import held_out_scores
+from bayesppl.densities.ensemble.training_rows import TrainingRows
 from bayesppl.fitting import LabelledTable, TableArguments
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
@@ -100,12 +101,13 @@ def test_each_member_takes_the_columns_that_it_can(tmp_path):
 
 def test_psis_matches_the_closed_form_and_gives_way_to_folds_when_it_fails():
     def gaussian_without_shortcut(frame):
-        rows = LabelledTable.of(bp.Gaussian(), frame, "state", TableArguments()).rows()
+        training = TrainingRows.of(LabelledTable.of(bp.Gaussian(), frame, "state", TableArguments()).rows())
+        rows = training.rows
         record = bp.fit(bp.Gaussian(), frame, "state", seed=0, progress=False)._record
         posterior, exact = record.posterior, record.posterior.leave_one_out(rows)
         sampled = SimpleNamespace(n_draws=4000, log_density_draws=posterior.log_density_draws, trace="as if by NUTS")
         scores, how = held_out_scores(
-            sampled, rows, np.arange(len(rows)), lambda part: record.density._posterior(part, record.options)
+            sampled, rows, training, lambda part: record.density._posterior(part, record.options)
         )
         own = (np.arange(len(rows)), rows.y)
         return np.abs(scores - exact)[own], np.abs(posterior.log_density(rows.values) - exact)[own], how

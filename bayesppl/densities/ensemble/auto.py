@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from ...data import Rows
+from ...data import Layout, Rows
 from ...progress import track
-from ...storage import State, from_state
+from ...storage import State
 from ..base import Density, Options, Posterior
 from ..naive_bayes import NaiveBayes
 from .elliptical_member import EllipticalMember, EllipticalRecipe, Shrinkage
 from .forest import Forest, ForestRecipe
-from .grid import Grid, as_measured, normal_scores, splines, unskewed
-from .member import FamilyMember, Member, Trained, TrainingRows, label_capped
+from .grid import as_measured, normal_scores, splines, unskewed
+from .member import FamilyMember, Member, Trained
 from .polya_trees import MOST_BINS
 from .posterior import StackPosterior
+from .training_rows import TrainingRows
 
 #: The rows and cells that `Auto` learns from, which keep a fit to tens of seconds.
 _MOST_ROWS = 100_000
@@ -35,10 +36,11 @@ _BENT = (
     EllipticalRecipe("shared Gaussian, normal scores", normal_scores, lambda *_: Shrinkage(None, ridge=10.0)),
     EllipticalRecipe("shared Gaussian, splines", splines, lambda *_: Shrinkage(None, ridge=10.0)),
 )
+#: The last forest sees all the rows of each subject, in case they hold more than their correlation suggests.
 _FORESTS = (
     ForestRecipe("Pólya trees, best cuts", 128, tried=0.35),
     ForestRecipe("Pólya trees, random cuts", 160, tried=0.5, random_cuts=True),
-    ForestRecipe("Pólya trees, clear cuts", 64, tried=0.5, doubt=4.0),
+    ForestRecipe("Pólya trees, clear cuts", 64, tried=0.5, doubt=4.0, discounted=False),
 )
 
 
@@ -61,20 +63,18 @@ class Auto(Density):
     name: ClassVar[str] = "auto"
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
-        training = _training(rows)
+        training = TrainingRows.of(rows, _most_rows(rows.layout))
         return StackPosterior.pooled(_members(training, options), training, options)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        training = _training(rows, from_state(Grid, state["grid"]))
+        training = TrainingRows.restored(state, rows, _most_rows(rows.layout))
         return StackPosterior.restored(
-            state, rows.layout, options, [_restored(member, training, options) for member in state["members"]]
+            state, training, options, [_restored(member, training, options) for member in state["members"]]
         )
 
 
-def _training(rows: Rows, grid: Grid | None = None) -> TrainingRows:
-    """Dropping rows of the largest labels leaves every class density as it was."""
-    most = min(_MOST_ROWS, max(_MOST_CELLS // len(rows.layout.columns), _MOST_ROWS // 10))
-    return TrainingRows.of(rows.take(label_capped(rows.y, most)), grid)
+def _most_rows(layout: Layout) -> int:
+    return min(_MOST_ROWS, max(_MOST_CELLS // len(layout.columns), _MOST_ROWS // 10))
 
 
 def _members(training: TrainingRows, options: Options) -> list[Trained]:
@@ -94,7 +94,7 @@ def _members(training: TrainingRows, options: Options) -> list[Trained]:
     # The others lump a column's rarer levels together.
     if many := tuple(column for column in training.rows.layout.columns if column.n_levels > MOST_BINS):
         name = "naive Bayes, many levels"
-        jobs.append(partial(FamilyMember.trained, name, NaiveBayes(), many, training.rows, training.judged, options))
+        jobs.append(partial(FamilyMember.trained, name, NaiveBayes(), many, training, options))
     return [job() for job in track(jobs, "Fitting the members", show=options.progress)]
 
 
@@ -102,5 +102,5 @@ def _restored(state: State, training: TrainingRows, options: Options) -> Member:
     if "trees" in state:
         return Forest.restored(state, training)
     if "blocks" in state:
-        return EllipticalMember.restored(state, training.cells.grid)
+        return EllipticalMember.restored(state, training)
     return FamilyMember.restored(state, NaiveBayes(), training.rows, options)

@@ -18,8 +18,9 @@ from ..gaussian import (
     split_by_completeness,
     whitener_of,
 )
-from .grid import Embedding, Grid, GriddedRows, Reshaping
-from .member import MEMBER_DRAWS, Member, Trained, TrainingRows
+from .grid import Embedding, GriddedRows, Reshaping
+from .member import MEMBER_DRAWS, Member, Trained
+from .training_rows import TrainingRows
 
 #: A budget, with no test of convergence: EM takes `_EM_STEPS` steps, all but the last on about `_EARLY_EM_ROWS` rows.
 _EM_STEPS = 8
@@ -28,6 +29,10 @@ _EARLY_EM_ROWS = 3000
 _MOST_SHARED = 400
 _MOST_SEPARATE = 128
 _MOST_COVARIANCE_NUMBERS = 200_000
+#: Where no closed form leaves a row out: the refits, which are few once they hold over `_MANY_CELLS` coordinates.
+_MOST_REFITS = 15
+_FEWEST_REFITS = 4
+_MANY_CELLS = 500_000
 #: The coordinates that are embedded at a time, to stay in the cache.
 _EMBEDDED_NUMBERS = 500_000
 
@@ -83,12 +88,12 @@ class Ellipses:
     pooled_share: Annotated[float, Saved("pooled_share")]
 
     @classmethod
-    def of(cls, points: np.ndarray, y: np.ndarray, n_labels: int, shrinkage: Shrinkage) -> Self:
+    def of(
+        cls, points: np.ndarray, y: np.ndarray, weights: np.ndarray | None, n_labels: int, shrinkage: Shrinkage
+    ) -> Self:
         """Fit to (row, coordinate) `points`, by EM where some are missing."""
-        split = partial(
-            split_by_completeness, weights=None, n_labels=n_labels, n_groups=1 if shrinkage.pooled is None else n_labels
-        )
-        rows, incomplete = split(points, y)
+        split = partial(split_by_completeness, n_labels=n_labels, n_groups=1 if shrinkage.pooled is None else n_labels)
+        rows, incomplete = split(points, y, weights)
 
         def maximise(expected: Scatter) -> MeansAndCovariances:
             return expected.mean, shrinkage.covariances(expected)
@@ -96,14 +101,16 @@ class Ellipses:
         if len(incomplete.y):
             early = slice(None, None, 1 + len(y) // _EARLY_EM_ROWS)
             # At the start, a missing coordinate is standard normal.
-            start, missing = split(np.nan_to_num(points[early]), y[early])[0], np.isnan(points[early])
+            own = None if weights is None else weights[early]
+            start = split(np.nan_to_num(points[early]), y[early], own)[0]
+            missing = np.isnan(points[early]) * (1 if own is None else own[:, None])
             unseen = start.by_group(np.array([missing[y[early] == k].sum(axis=0) for k in range(n_labels)]))
             start = replace(start, scatter=start.scatter + unseen[:, :, None] * np.eye(points.shape[1]))
-            some = (rows, incomplete) if early.step == 1 else split(points[early], y[early])
+            some = (rows, incomplete) if early.step == 1 else split(points[early], y[early], own)
             start, _ = expectation_maximisation(*some, maximise(start), maximise, most_steps=_EM_STEPS - 1)
             rows, _ = expectation_maximisation(rows, incomplete, maximise(start), maximise, most_steps=1)
         whiteners = np.ascontiguousarray(whitener_of(shrinkage.covariances(rows)).mT)
-        share = 1.0 if shrinkage.pooled is None else shrinkage.pooled / len(y)
+        share = 1.0 if shrinkage.pooled is None else shrinkage.pooled / rows.count.sum()
         return cls(rows.mean, rows.count, whiteners, shrinkage.strengths(rows), share)
 
     @cached_property
@@ -212,22 +219,23 @@ class EllipticalMember(Member):
     blocks: list[EllipticalBlock]
     tail: float
     seed: list[int]
-
-    held_out = "leave-one-out"
+    held_out: str = "leave-one-out"
 
     @classmethod
     def trained(cls, recipe: EllipticalRecipe, training: TrainingRows, seed: list[int]) -> Trained:
         grid, judged = training.cells.grid, training.judged
-        tail = recipe.tail or len(training.y) + 2.0
+        tail = recipe.tail or training.weights.sum() + 2.0
         fitted, scores = [], np.zeros((len(judged), training.n_labels))
-        for embedding, ellipses, points in fitted_blocks(recipe, training, np.arange(len(grid.columns))):
+        for embedding, ellipses, held_out in fitted_blocks(recipe, training, np.arange(len(grid.columns))):
             fitted.append((embedding, ellipses))
-            scores += ellipses.distances(points[judged], training.y[judged]).log_density(tail)
-        return cls(recipe.name, grid.columns, fitted, tail, seed), scores
+            scores += held_out.log_density(tail)
+        return cls(recipe.name, grid.columns, fitted, tail, seed, cls.held_out if training.plain else "folds"), scores
 
     @classmethod
-    def restored(cls, state: State, grid: Grid) -> Self:
-        return cls(state["name"], grid.columns, restored_blocks(state["blocks"]), state["tail"], state["seed"])
+    def restored(cls, state: State, training: TrainingRows) -> Self:
+        held_out = cls.held_out if training.plain else "folds"
+        parts = (restored_blocks(state["blocks"]), state["tail"], state["seed"], held_out)
+        return cls(state["name"], training.cells.grid.columns, *parts)
 
     def state(self) -> State:
         return {"name": self.name, "blocks": block_states(self.blocks), "tail": self.tail, "seed": self.seed}
@@ -250,9 +258,9 @@ class EllipticalMember(Member):
 
 def fitted_blocks(
     recipe: EllipticalRecipe, training: TrainingRows, slots: np.ndarray
-) -> Iterator[tuple[Embedding, Ellipses, np.ndarray]]:
-    """For each block of the grid's columns in `slots`: its embedding, its ellipses and the embedded rows."""
-    cells, per_label = training.cells, len(training.y) / training.n_labels
+) -> Iterator[tuple[Embedding, Ellipses, Distances]]:
+    """For each block of the grid's columns in `slots`: its embedding and ellipses, and the held-out distances."""
+    cells, per_label = training.cells, training.weights.sum() / training.n_labels
     whole = Embedding.of(cells, training.bin_counts.sum(axis=2), recipe.shape, slots)
     most = _MOST_SHARED
     if recipe.shrinkage(1, per_label).pooled is not None:
@@ -266,7 +274,27 @@ def fitted_blocks(
         for rows in blocks(len(cells), _EMBEDDED_NUMBERS // points.shape[1]):
             points[rows] = embedding(cells.take(rows))
         shrinkage = recipe.shrinkage(points.shape[1], per_label)
-        yield embedding, Ellipses.of(points, training.y, training.n_labels, shrinkage), points
+        ellipses = Ellipses.of(points, training.y, training.rows.weights, training.n_labels, shrinkage)
+        if training.plain:
+            yield embedding, ellipses, ellipses.distances(points[training.judged], training.y[training.judged])
+        else:
+            yield embedding, ellipses, _refitted_distances(points, training, shrinkage)
+
+
+def refit_count(n_cells: int) -> int:
+    return _MOST_REFITS if n_cells < _MANY_CELLS else _FEWEST_REFITS
+
+
+def _refitted_distances(points: np.ndarray, training: TrainingRows, shrinkage: Shrinkage) -> Distances:
+    def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
+        fitted = Ellipses.of(
+            points[learned], training.y[learned], training.weights[learned], training.n_labels, shrinkage
+        )
+        own = fitted.distances(points[tested])
+        return np.hstack([own.square, own.log_determinant, own.dimension])
+
+    joined = training.fold_scores(refit_count(points.size), refitted)
+    return Distances(*np.split(joined, [training.n_labels, -1], axis=1))
 
 
 def block_states(fitted: list[EllipticalBlock]) -> list[list[State]]:

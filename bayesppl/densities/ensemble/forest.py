@@ -15,7 +15,8 @@ from ...numerics import map_blocks
 from ...storage import Saved, State, from_state, state_of
 from . import polya_trees
 from .grid import GriddedRows
-from .member import MEMBER_DRAWS, Member, Trained, TrainingRows
+from .member import MEMBER_DRAWS, Member, Trained
+from .training_rows import TrainingRows, without_surplus
 
 #: Trees come in rounds of four, and each row is left out of one tree in every round.
 _FOLDS = 4
@@ -41,6 +42,8 @@ class ForestRecipe:
     random_cuts: bool = False
     #: The prior log odds that a cut makes no difference between the labels.
     doubt: float | None = None
+    #: With groups, whether a tree sees only as many rows as they are worth.
+    discounted: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,7 @@ class Forest(Member):
     doubt: float | None
     seed: list[int]
     training: TrainingRows
+    discounted: bool = True
 
     held_out = "out-of-bag"
 
@@ -89,12 +93,14 @@ class Forest(Member):
     def trained(cls, recipe: ForestRecipe, training: TrainingRows, seed: list[int]) -> Trained:
         cells, y, n_labels = training.cells, training.y, training.n_labels
         by_column, n_rows = np.ascontiguousarray(cells.bins.T), len(y)
-        prior = _PRIOR_ROWS * n_labels * (np.bincount(y, minlength=n_labels) + 1) / (n_rows + n_labels)
+        weights, units = _tree_weights(training, recipe.discounted), training.units
+        counts = np.bincount(y, weights, n_labels)
+        prior = _PRIOR_ROWS * n_labels * (counts + 1) / (counts.sum() + n_labels)
         bin_mass = training.bin_counts.sum(axis=2) + 0.1 * (
             np.arange(polya_trees.MOST_BINS) < cells.grid.sizes[:, None]
         )
         n_tried = int(np.clip(np.ceil(recipe.tried * len(by_column)), 2, max(_MOST_TRIED, np.sqrt(len(by_column)))))
-        size = min(n_rows, _MOST_TREE_ROWS)
+        size = min(int(np.ceil(counts.sum())), _MOST_TREE_ROWS)
         fewest = max(3, int(2 * size * max(1, n_labels / 20) / _NODES))
         x_log_x = special.xlogy(np.arange(size + 1), np.arange(size + 1))
         unused = np.ones((recipe.n_trees, len(training.judged)), dtype=bool)
@@ -104,16 +110,17 @@ class Forest(Member):
             for round_ in range(rounds.start, rounds.stop):
                 # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
                 rng = np.random.default_rng([round_, recipe.random_cuts, recipe.n_trees])
-                turn = rng.permutation(n_rows)
+                turn = rng.permutation(units.max() + 1)[units]
                 for fold in range(_FOLDS):
-                    inside = (turn % _FOLDS != fold) & (turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1))
+                    inside = turn % _FOLDS != fold
+                    if training.plain:
+                        inside &= turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1)
+                    seen = np.flatnonzero(inside) if training.plain else _resampled(weights * inside, units, size, rng)
                     unused[round_ * _FOLDS + fold] = ~inside[training.judged]
                     settings = (n_tried, recipe.random_cuts, fewest, x_log_x, rng)
-                    *tree, counts = polya_trees.grow(
-                        by_column, cells.grid.unordered, y, n_labels, np.flatnonzero(inside), *settings
-                    )
+                    *tree, tally = polya_trees.grow(by_column, cells.grid.unordered, y, n_labels, seen, *settings)
                     share = polya_trees.reference_shares(*tree, bin_mass)
-                    density = _densities(tree[2], share, counts.reshape(-1, 1, n_labels), prior, recipe.doubt)
+                    density = _densities(tree[2], share, tally.reshape(-1, 1, n_labels), prior, recipe.doubt)
                     grown.append((*tree, share, density))
             return grown
 
@@ -122,17 +129,21 @@ class Forest(Member):
         grown = [tree for part in parts for tree in part]
         roots = np.cumsum([0, *(len(tree[0]) for tree in grown[:-1])])
         trees = Trees(roots, *map(np.concatenate, zip(*grown, strict=True)))
-        forest = cls(recipe.name, trees, prior, recipe.doubt, seed, training)
+        forest = cls(recipe.name, trees, prior, recipe.doubt, seed, training, recipe.discounted)
         return forest, trees.mean_log_density(cells.bins[training.judged], unused)
 
     @classmethod
     def restored(cls, state: State, training: TrainingRows) -> Self:
         trees = from_state(Trees, state["trees"])
-        return cls(state["name"], trees, state["prior"], state["doubt"], state["seed"], training)
+        return cls(
+            state["name"], trees, state["prior"], state["doubt"], state["seed"], training, state.get("discounted", True)
+        )
 
     def state(self) -> State:
         plain = {"name": self.name, "prior": self.prior, "doubt": self.doubt, "seed": self.seed}
-        return plain | {"trees": state_of(self.trees)}
+        return (
+            plain | ({} if self.training.plain else {"discounted": self.discounted}) | {"trees": state_of(self.trees)}
+        )
 
     def log_density(self, cells: GriddedRows) -> np.ndarray:
         return self.trees.mean_log_density(cells.bins)
@@ -145,8 +156,15 @@ class Forest(Member):
         """The first few trees with masses from a Bayesian bootstrap, whose row weights the trees share."""
         trees, rng, step = self.trees, np.random.default_rng(self.seed), 1 + len(self.training.y) // _REDRAWN_ROWS
         bins, y = self.training.cells.take(slice(None, None, step)).bins, self.training.y[::step].copy()
-        # Each row kept stands for `step` rows, and varies as their sum would.
-        weights = rng.gamma(step, size=(len(y), MEMBER_DRAWS))
+        # Each row kept stands for `step` rows, and varies as their sum would. A subject's rows vary as one.
+        worth = step * _tree_weights(self.training, self.discounted)[::step, None]
+        if self.training.rows.design.units is None:
+            weights = rng.gamma(worth, size=(len(y), MEMBER_DRAWS))
+        else:
+            units = self.training.units[::step]
+            sizes = np.bincount(self.training.units)
+            stands_for = (step * np.bincount(units, minlength=len(sizes)) / sizes).clip(min=1)[:, None]
+            weights = worth * (rng.gamma(stands_for, size=(len(sizes), MEMBER_DRAWS)) / stands_for)[units]
         densities = []
         for nodes in map(slice, trees.roots[:_REDRAWN_TREES], trees.roots[1:]):
             column, mask, child, share = trees.column[nodes], trees.mask[nodes], trees.child[nodes], trees.share[nodes]
@@ -154,6 +172,19 @@ class Forest(Member):
             polya_trees.recount(bins, y, weights, column, mask, child, share, counts, rng)
             densities.append(_densities(child, share, counts, self.prior, self.doubt))
         return replace(trees, roots=trees.roots[:_REDRAWN_TREES], density=np.concatenate(densities))
+
+
+def _tree_weights(training: TrainingRows, discounted: bool) -> np.ndarray:
+    design = training.rows.design
+    return training.weights if discounted or design.groups is None else without_surplus(design.seen(len(training.y)))
+
+
+def _resampled(weights: np.ndarray, units: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """As many rows as the weights add up to, by systematic sampling, so that each unit gets its share of them."""
+    order = np.lexsort([rng.random(len(units)), units])
+    running = weights[order].cumsum()
+    size = min(round(running[-1]), most)
+    return np.sort(order[np.searchsorted(running, (np.arange(size) + 1 - rng.random()) / max(size, 1) * running[-1])])
 
 
 def _densities(

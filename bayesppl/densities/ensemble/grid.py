@@ -98,11 +98,11 @@ class Grid:
         return np.array([knots.max() + 1 if unordered else len(knots) for unordered, knots in pairs], dtype=np.int64)
 
 
-def bin_counts(cells: GriddedRows, y: np.ndarray, n_labels: int) -> np.ndarray:
+def bin_counts(cells: GriddedRows, y: np.ndarray, weights: np.ndarray, n_labels: int) -> np.ndarray:
     """The rows in each (column, bin, label)."""
     counts = np.zeros((cells.bins.shape[1], MOST_BINS + 1, n_labels))
     for slot, bins in enumerate(cells.bins.T):
-        counts[slot].flat = np.bincount((bins.astype(np.int64) + 1) * n_labels + y, minlength=counts[slot].size)
+        counts[slot].flat = np.bincount((bins.astype(np.int64) + 1) * n_labels + y, weights, counts[slot].size)
     return counts[:, 1:]
 
 
@@ -212,7 +212,7 @@ def unskewed(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def normal_scores(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """An increasing map that makes the column nearly normal, with more bends the more rows there are."""
-    scores = special.ndtri(mid_ranks(counts[1:-1]))
+    scores = special.ndtri(mid_ranks(counts[1:-1]).clip(1e-12, 1 - 1e-12))
     steps = np.linspace(scores[0], scores[-1], int(np.clip(counts.sum() ** (1 / 3) + 1, 3, 24)))
     bends = np.unique(np.abs(scores - steps[:, None] - 1e-9).argmin(axis=1))
     at, scores = knots[1:-1][bends], scores[bends]

@@ -4,7 +4,7 @@ It cancels from every probability, and serves typicality, simulation and the val
 the labels, each a Student-t on the numeric columns' normal scores with independent categorical columns.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Annotated, Self
@@ -12,19 +12,22 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
+from ...data import Rows
 from ...errors import UnsupportedError
 from ...storage import Saved, State, from_state, state_of
 from .elliptical_member import (
     Distances,
+    Ellipses,
     EllipticalBlock,
     EllipticalRecipe,
     Shrinkage,
     block_states,
     fitted_blocks,
+    refit_count,
     restored_blocks,
 )
 from .grid import Grid, GriddedRows, normal_scores
-from .member import TrainingRows
+from .training_rows import TrainingRows
 
 #: Just enough shrinkage to keep each label's covariance invertible. It changes no probability.
 _RECIPE = EllipticalRecipe("marginal", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
@@ -54,15 +57,10 @@ class MarginalDensity:
         rows, grid, y, judged = training.rows, training.cells.grid, training.y, training.judged
         fitted, tails = [], []
         if not grid.unordered.all():
-            for embedding, ellipses, points in fitted_blocks(_RECIPE, training, np.flatnonzero(~grid.unordered)):
+            for embedding, ellipses, held_out in fitted_blocks(_RECIPE, training, np.flatnonzero(~grid.unordered)):
                 fitted.append((embedding, ellipses))
-                tails.append(_best_tail(ellipses.distances(points[judged], y[judged]), y[judged]))
-        levels = []
-        for at in grid.columns[grid.unordered]:
-            seen = ~np.isnan(rows.values[:, at])
-            counts = np.zeros((rows.layout.columns[at].n_levels, training.n_labels))
-            np.add.at(counts, (rows.values[seen, at].astype(np.int64), y[seen]), 1)
-            levels.append(counts)
+                tails.append(_best_tail(held_out, y[judged], training.weights[judged]))
+        levels = _level_counts(rows, grid)
         constants = np.fmax.reduce(rows.values, axis=0)
         constants[[column.role == "context" for column in rows.layout.columns]] = np.nan
         cells = rows.values[:, grid.columns]
@@ -77,6 +75,24 @@ class MarginalDensity:
 
     def state(self) -> State:
         return state_of(self) | {"blocks": block_states(self.blocks)}
+
+    def held_out_log_density(self, training: TrainingRows, values: np.ndarray) -> np.ndarray:
+        """Of the judged rows' `values`, which may hide some cells, without what those rows' units taught."""
+        grid, judged = training.cells.grid, training.judged
+        if training.plain:
+            return self.log_density(GriddedRows(values, grid), training.y[judged])
+        points = [embedding(training.cells) for embedding, _ in self.blocks]
+
+        def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
+            known = (training.y[learned], training.weights[learned], training.n_labels)
+            fitted = [
+                (embedding, Ellipses.of(own[learned], *known, _RECIPE.shrinkage(own.shape[1], 0)))
+                for (embedding, _), own in zip(self.blocks, points, strict=True)
+            ]
+            fold = replace(self, blocks=fitted, levels=_level_counts(training.rows.take(learned), grid))
+            return fold.log_density(GriddedRows(values[np.searchsorted(judged, tested)], grid))
+
+        return training.fold_scores(refit_count(training.rows.values.size), refitted)
 
     def log_density(self, cells: GriddedRows, y: np.ndarray | None = None) -> np.ndarray:
         """With `y`, the cells are training rows, and each is left out."""
@@ -123,6 +139,16 @@ class MarginalDensity:
         return np.where(cells <= 0, seen[0], cells) if seen[0] >= 0 else cells
 
 
+def _level_counts(rows: Rows, grid: Grid) -> list[np.ndarray]:
+    tables = []
+    for at in grid.columns[grid.unordered]:
+        seen, counts = ~np.isnan(rows.values[:, at]), np.zeros((rows.layout.columns[at].n_levels, rows.layout.n_labels))
+        places = (rows.values[seen, at].astype(np.int64), rows.y[seen])
+        np.add.at(counts, places, 1 if rows.weights is None else rows.weights[seen])
+        tables.append(counts)
+    return tables
+
+
 def _level_shares(counts: np.ndarray, totals: np.ndarray, n_levels: int) -> np.ndarray:
     """P(level | label) from (..., label) counts, with a prior of one row a level, centred on the pooled shares."""
     pooled = (counts.sum(axis=-1, keepdims=True) + 0.5) / (totals.sum(axis=-1, keepdims=True) + 0.5 * n_levels)
@@ -136,10 +162,10 @@ def _student_rows(
     return mean + normal * np.sqrt(scale * (1 + 1 / max(n_seen, 0.5)) * tail / rng.chisquare(tail, (count, 1)))
 
 
-def _best_tail(distances: Distances, y: np.ndarray) -> tuple[float, float]:
+def _best_tail(distances: Distances, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     rows = np.arange(0, len(y), 1 + len(y) // 1000)
     own = Distances(distances.square[rows, y[rows], None], np.zeros((1, 1)), distances.dimension[rows])
-    return max(product(_TAILS, _SCALES), key=lambda shape: own.log_density(*shape).sum())
+    return max(product(_TAILS, _SCALES), key=lambda shape: weights[rows] @ own.log_density(*shape)[:, 0])
 
 
 @dataclass(frozen=True, eq=False)

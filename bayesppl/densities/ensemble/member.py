@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from ...data import Column, Layout, Rows, positions_of, stratified
+from ...data import Column, Layout, Rows, positions_of
 from ...errors import InputError, UnsupportedError
 from ...internals.arviz import psis_log_weights
 from ...numerics import BLOCK_NUMBERS, blocks
@@ -30,63 +29,17 @@ from ..capabilities import (
     traces_to_judge,
 )
 from ..families import learned_posterior, restored_posterior, screened_out, typed_columns
-from .grid import Grid, GriddedRows, bin_counts
+from .grid import GriddedRows
+from .training_rows import TrainingRows
 
 #: How many of its own posterior draws a member contributes.
 MEMBER_DRAWS = 48
-#: Budgets of time: the held-out rows, and rows × labels, that the pool's few weights are fitted to.
-_MOST_JUDGED = 20_000
-_MOST_JUDGED_SCORES = 1_000_000
 #: The refits of a member that has no cheaper held-out scores.
 _FOLDS = 5
 #: PSIS fits a Pareto tail to a fifth of the draws at most, so with fewer it has under 40 points to go by.
 _FEWEST_DRAWS = 200
 #: PSIS is trusted while at most this share of the rows have a Pareto k past ArviZ's limit.
 _MOST_UNRELIABLE = 0.02
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """The rows that members learn from."""
-
-    rows: Rows
-    cells: GriddedRows
-    #: The rows whose held-out scores decide the weights.
-    judged: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Rows, grid: Grid | None = None) -> Self:
-        """The rows are sorted, so that the order in which they came decides no fold and no tree."""
-        grid = grid or Grid.of(rows)
-        rows = rows.take(np.lexsort([rows.y, *rows.values.T[grid.columns[::-1]]]))
-        most = min(_MOST_JUDGED, _MOST_JUDGED_SCORES // rows.layout.n_labels)
-        return cls(rows, GriddedRows(rows.values, grid), label_capped(rows.y, most))
-
-    @property
-    def y(self) -> np.ndarray:
-        return self.rows.y
-
-    @property
-    def n_labels(self) -> int:
-        return self.rows.layout.n_labels
-
-    @cached_property
-    def bin_counts(self) -> np.ndarray:
-        """Over the grid's (column, bin, label)."""
-        return bin_counts(self.cells, self.y, self.n_labels)
-
-
-def label_capped(y: np.ndarray, most: int) -> np.ndarray:
-    """The positions of about so many rows at most. The largest labels give up theirs first, at random."""
-    if len(y) <= most:
-        return np.arange(len(y))
-    counts = np.bincount(y)
-    ascending = np.sort(counts)
-    below = np.cumsum(ascending) - ascending
-    cap = max(2, int(((most - below) / np.arange(len(counts), 0, -1)).max()))
-    order = np.random.default_rng(0).permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
-    return np.sort(order[np.arange(len(y)) - (np.cumsum(counts) - counts)[y[order]] < cap])
 
 
 class Member(Cached, ABC):
@@ -147,11 +100,12 @@ class FamilyMember(Member):
 
     @classmethod
     def trained(
-        cls, name: str, density: Density, columns: tuple[Column, ...], rows: Rows, judged: np.ndarray, options: Options
+        cls, name: str, density: Density, columns: tuple[Column, ...], training: TrainingRows, options: Options
     ) -> Trained:
+        rows = training.rows
         own = _own_rows(replace(rows.layout, columns=columns), rows)
         posterior = learned_posterior(density, own, options)
-        scores, how = held_out_scores(posterior, own, judged, lambda part: learned_posterior(density, part, options))
+        scores, how = held_out_scores(posterior, own, training, lambda part: learned_posterior(density, part, options))
         return cls(name, how, posterior, rows.layout), scores
 
     @classmethod
@@ -190,7 +144,7 @@ def _places(inner: Layout, outer: Layout) -> np.ndarray:
 
 
 def _own_rows(layout: Layout, rows: Rows) -> Rows:
-    return Rows(layout, _recoded(rows.values, rows.layout, layout), rows.y)
+    return Rows(layout, _recoded(rows.values, rows.layout, layout), rows.y, rows.design)
 
 
 def _recoded(values: np.ndarray, outer: Layout, inner: Layout) -> np.ndarray:
@@ -213,18 +167,26 @@ def _recoded(values: np.ndarray, outer: Layout, inner: Layout) -> np.ndarray:
 
 
 def held_out_scores(
-    posterior: Posterior, rows: Rows, judged: np.ndarray, train: Callable[[Rows], Posterior]
+    posterior: Posterior, rows: Rows, training: TrainingRows, train: Callable[[Rows], Posterior]
 ) -> tuple[np.ndarray, str]:
-    """log p(x | label) over (judged row, label), by the cheapest sound way, and that way's name."""
+    """log p(x | label) over (judged row, label), by the cheapest sound way, and that way's name.
+
+    `rows` are those of `training`, in the member's own columns.
+    """
+    judged = training.judged
     with suppress(UnsupportedError):
         return left_out_scores(posterior, rows)[judged], "leave-one-out"
     # Bins or edges that the labels chose have seen every row, which reweighting the draws would not undo.
     tuned = isinstance(posterior, LeavesOneOut) and posterior.tuned_on_labels
-    if not tuned and trace_of(posterior) is not None and posterior.n_draws >= _FEWEST_DRAWS:
+    if training.plain and not tuned and trace_of(posterior) is not None and posterior.n_draws >= _FEWEST_DRAWS:
         scores, pareto_k = psis_scores(posterior, rows.take(judged))
         if np.mean(pareto_k > min(1 - 1 / np.log10(posterior.n_draws), 0.7)) <= _MOST_UNRELIABLE:
             return scores, "PSIS-LOO"
-    return fold_scores(rows, judged, train), "folds"
+
+    def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
+        return train(rows.take(learned)).log_density(rows.values[tested])
+
+    return training.fold_scores(_FOLDS, refitted), "folds"
 
 
 def psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -241,13 +203,3 @@ def psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarra
             log_weights[varies], pareto_k[part][varies] = psis_log_weights(own[varies])
         scores[part] = special.logsumexp(per_draw + special.log_softmax(log_weights, axis=1).T[..., None], axis=0)
     return scores, pareto_k
-
-
-def fold_scores(rows: Rows, judged: np.ndarray, train: Callable[[Rows], Posterior]) -> np.ndarray:
-    """By refitting, in stratified folds."""
-    fold_of = stratified(rows.y, _FOLDS, None, 0).fold_of
-    scores = np.empty((len(judged), rows.layout.n_labels))
-    for fold in np.unique(fold_of[judged]):
-        inside = fold_of[judged] == fold
-        scores[inside] = train(rows.take(fold_of != fold)).log_density(rows.values[judged[inside]])
-    return scores

@@ -2,17 +2,23 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, special
 
+from ...data import subject_and_label
 from ...numerics import blocks, log_of
 from ...storage import Saved
 from .member import MEMBER_DRAWS
 
 #: The weights have independent Gamma priors, which make their sum Gamma(2, 2), of mean 1. Offsets are Normal(0, 1).
-_SHAPE, _RATE = 2.0, 2.0
+_FREE = (2.0, 2.0)
+#: A few dozen subjects say little about the weights, and following them costs more than it gains. So with groups the
+#: weights stay nearly even, unless freeing them gains `_WORTH_FREEING` nats. Both were tuned on simulated subjects with
+#: no, weak, moderate and strong signals.
+_NEARLY_EVEN = (30.0, 33.0)
+_WORTH_FREEING = 0.7
 #: A member's log ratio s counts as reach · asinh(s / reach), so only logarithmically past about `reach` nats. A later
 #: reach must gain `_DECISIVE` nats on the held-out rows. Both were tuned on the tables of benchmarks/auto.py.
 _REACHES = (4.0, 16.0, 1000.0)
@@ -33,6 +39,17 @@ def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
     return reach * np.arcsinh(np.maximum(ratios, _RULED_OUT) / reach)
 
 
+class JudgingRows(NamedTuple):
+    """What the pool knows of the held-out rows, besides their scores."""
+
+    y: np.ndarray
+    #: As in `Pool.terms`.
+    presence: np.ndarray
+    #: How many independent rows each is worth, and the codes of those that were held out together.
+    worth: np.ndarray
+    units: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
     #: The members' weights, then the labels' offsets.
@@ -49,26 +66,41 @@ class Pool:
     scale_shares: Annotated[np.ndarray, Saved("scale_shares")]
 
     @classmethod
-    def of(cls, scores: np.ndarray, y: np.ndarray, presence: np.ndarray) -> Self:
-        """Fit to held-out (member, row, label) log densities. `presence` is as in `terms`."""
+    def of(cls, scores: np.ndarray, judged: JudgingRows, *, grouped: bool = False) -> Self:
+        """Fit to held-out (member, row, label) log densities."""
         n_members, n_labels = len(scores), scores.shape[2]
-        counts = np.bincount(y, minlength=n_labels)
-        # Without its only row a label has no density, so that row cannot judge the members.
-        rows = counts[y] > 1
-        scores, y, presence = scores[:, rows], y[rows], presence[rows]
+        counts = np.bincount(judged.y, judged.worth, n_labels)
+        # Without its only row or subject a label has no density, so those rows cannot judge the members.
+        first_of_unit = np.unique(subject_and_label(judged.units, judged.y), return_index=True)[1]
+        rows = np.bincount(judged.y[first_of_unit])[judged.y] > 1
+        scores, judged = scores[:, rows], JudgingRows(*(part[rows] for part in judged))
         start = np.concatenate([np.full(n_members, 0.5 / max(n_members, 1)), np.zeros(n_labels)])
         shares = (counts + 1) / (counts + 1).sum()
         pool = cls(start, np.eye(len(start)), shares, _REACHES[0], 1.0, *np.ones((2, 1)))
-        best, loss = pool._optimised(scores, y, presence)
+        best, loss = pool._optimised(scores, judged, _FREE)
         for reach in _REACHES[1:]:
-            rival, rival_loss = replace(best, reach=reach)._optimised(scores, y, presence)
+            rival, rival_loss = replace(best, reach=reach)._optimised(scores, judged, _FREE)
             if rival_loss > loss - _DECISIVE:
                 break
             best, loss = rival, rival_loss
-        best = replace(best, temperature=1 / best.weights.sum() if n_members else 1.0)
-        if (presence < 1).any():
-            best, _ = best._optimised(scores, y, presence)
-        return best._with_scales(best.terms(scores, presence), y, presence)
+        free = best._finished(scores, judged, _FREE)
+        if not grouped:
+            return free
+        even = best._optimised(scores, judged, _NEARLY_EVEN)[0]._finished(scores, judged, _NEARLY_EVEN)
+        if free._log_likelihood(scores, judged) > even._log_likelihood(scores, judged) + _WORTH_FREEING:
+            return free
+        return replace(even, precision=free.precision)  # Even weights are a safe guess, and no better known.
+
+    def _finished(self, scores: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> Self:
+        """With its temperature, the weights that suit it where cells are missing, and the posterior of its scale."""
+        pool = replace(self, temperature=1 / self.weights.sum() if len(scores) else 1.0)
+        if (judged.presence < 1).any():
+            pool, _ = pool._optimised(scores, judged, prior)
+        return pool._with_scales(pool.terms(scores, judged.presence), judged, prior)
+
+    def _log_likelihood(self, scores: np.ndarray, judged: JudgingRows) -> float:
+        log_proba = self.log_proba(self.terms(scores, judged.presence), judged.presence)
+        return float(log_proba[np.arange(len(judged.y)), judged.y] @ judged.worth)
 
     @property
     def weights(self) -> np.ndarray:
@@ -91,10 +123,10 @@ class Pool:
     def _tempering(self, presence: np.ndarray) -> np.ndarray:
         return self.temperature / (1 + presence[:, None] * (self.temperature - 1))
 
-    def log_losses(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def log_losses(self, scores: np.ndarray, judged: JudgingRows) -> np.ndarray:
         """Each member's own mean log loss, from (member, row, label) log densities."""
         log_proba = special.log_softmax(log_ratios(scores, _REACHES[-1]) + np.log(self.shares), axis=2)
-        return -log_proba[:, np.arange(len(y)), y].mean(axis=1)
+        return -log_proba[:, np.arange(len(judged.y)), judged.y] @ judged.worth / judged.worth.sum()
 
     def log_proba(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
         """log P(label | x) under the pool's own shares, as (row, label)."""
@@ -111,14 +143,15 @@ class Pool:
         joint -= joint.max(axis=0)
         return (joint - np.log(np.exp(joint).sum(axis=0))).T
 
-    def _with_scales(self, terms: np.ndarray, y: np.ndarray, presence: np.ndarray) -> Self:
+    def _with_scales(self, terms: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> Self:
         """The exact posterior along the ray through the coefficients, on a grid of Laplace's standard deviations."""
+        (y, presence, worth, _), (shape, rate) = judged, prior
         logits, offsets = self._logits(terms, presence), self.coefficients[len(terms) :]
-        spread = 1 / np.sqrt(max(self.coefficients @ self.precision @ self.coefficients, _SHAPE))
+        spread = 1 / np.sqrt(max(self.coefficients @ self.precision @ self.coefficients, shape))
         scales = np.exp(spread * _SCALE_STEPS)
-        fits = np.array([self._normalised(scale * logits)[np.arange(len(y)), y].sum() for scale in scales])
-        prior = _SHAPE * np.log(scales) - _RATE * self.weights.sum() * scales - offsets @ offsets * scales**2 / 2
-        return replace(self, scales=scales, scale_shares=special.softmax(fits + prior).clip(min=1e-300))
+        fits = np.array([self._normalised(scale * logits)[np.arange(len(y)), y] @ worth for scale in scales])
+        log_prior = shape * np.log(scales) - rate * self.weights.sum() * scales - offsets @ offsets * scales**2 / 2
+        return replace(self, scales=scales, scale_shares=special.softmax(fits + log_prior).clip(min=1e-300))
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> np.ndarray:
         """(draw, coefficient): normal draws, each moved to the nearest point where no weight is negative."""
@@ -136,29 +169,32 @@ class Pool:
                 drawn[draw, :n_members] = nearest
         return drawn
 
-    def _optimised(self, scores: np.ndarray, y: np.ndarray, presence: np.ndarray) -> tuple[Self, float]:
+    def _optimised(self, scores: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> tuple[Self, float]:
         """Newton's method on a convex loss: the mode of the posterior over log weights, which keeps all positive."""
+        y, presence, worth, _ = judged
         terms, own = self.terms(scores, presence), (np.arange(len(y)), y)
         n_members, n_labels = len(terms), len(self.shares)
         terms -= terms[:, *own][..., None]
-        flat, shape = terms.reshape(n_members, len(y) * n_labels), _SHAPE / max(n_members, 1)
-        observed = np.bincount(y, presence, n_labels)
+        flat = terms.reshape(n_members, len(y) * n_labels)
+        shape, rate = prior[0] / max(n_members, 1), prior[1]
+        observed = np.bincount(y, worth * presence, n_labels)
 
-        def judged(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        def loss_at(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
             weights, offsets = np.split(coefficients, [n_members])
             log_proba = replace(self, coefficients=coefficients).log_proba(terms, presence)
-            penalty = _RATE * weights.sum() - shape * np.log(weights).sum() + offsets @ offsets / 2
-            return penalty - log_proba[own].sum(), np.exp(log_proba)
+            penalty = rate * weights.sum() - shape * np.log(weights).sum() + offsets @ offsets / 2
+            return penalty - log_proba[own] @ worth, np.exp(log_proba)
 
         at = self.coefficients
-        loss, proba = judged(at)
+        loss, proba = loss_at(at)
         for _ in range(200):
             weights, offsets = np.split(at, [n_members])
             means = np.hstack([np.einsum("mrk,rk->rm", terms, proba), presence[:, None] * proba])
-            gradient = means.sum(axis=0) + np.concatenate([_RATE - shape / weights, offsets - observed])
-            mixed = np.einsum("mrk,rk->mk", terms, means[:, n_members:])
-            squares = [[(flat * proba.ravel()) @ flat.T, mixed], [mixed.T, np.diag(presence**2 @ proba)]]
-            precision = np.block(squares) - means.T @ means
+            gradient = worth @ means + np.concatenate([rate - shape / weights, offsets - observed])
+            mass = worth[:, None] * proba
+            mixed = np.einsum("mrk,rk->mk", terms, presence[:, None] * mass)
+            squares = [[(flat * mass.ravel()) @ flat.T, mixed], [mixed.T, np.diag(presence**2 @ mass)]]
+            precision = np.block(squares) - (means.T * worth) @ means
             # Where a weight is pressed against zero, the prior's curvature is taken at the point that it is bound for.
             barrier = np.maximum(shape / weights, gradient[:n_members] + shape / weights) / weights
             precision += np.diag(np.concatenate([barrier, np.ones(n_labels)]))
@@ -167,7 +203,7 @@ class Pool:
                 at = at + step
                 break
             step *= min(1.0, 0.95 / np.max(-step[:n_members] / weights, initial=1e-9))
-            while (tried := judged(at + step))[0] > loss + 1e-12 * abs(loss):
+            while (tried := loss_at(at + step))[0] > loss + 1e-12 * abs(loss):
                 step /= 2
             at, (loss, proba) = at + step, tried
         return replace(self, coefficients=at, precision=np.ascontiguousarray(precision)), loss

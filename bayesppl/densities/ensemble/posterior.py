@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...data import Layout, as_coordinate
+from ...data import Layout, Rows, as_coordinate, correlation_of_scores
 from ...errors import UndefinedRowError, require_memory
 from ...numerics import CACHED_NUMBERS, blocks
 from ...progress import track
 from ...storage import Saved, State, from_state, state_of
 from ..base import Options
-from ..capabilities import ChoosesDiagnostics, HasIdentity, HasParameters, Saveable, ScoresDraws
+from ..capabilities import ChoosesDiagnostics, HasIdentity, HasParameters, JoinsRows, Saveable, ScoresDraws
 from ..draw_cache import DrawCache
 from ..typicality import SimulatedTypicality, TypicalBySimulation, tail_share
 from .grid import Grid, GriddedRows, relevance
 from .marginal import MarginalDensity, Proposals
-from .member import MEMBER_DRAWS, Member, Trained, TrainingRows
-from .pool import DrawTerms, Pool, PoolDraws
+from .member import MEMBER_DRAWS, Member, Trained
+from .pool import DrawTerms, JudgingRows, Pool, PoolDraws
+from .training_rows import TrainingRows
 
 #: Budgets of memory: the rows that are scored, and that are simulated, at a time.
 _BLOCK_ROWS = 8192
@@ -36,7 +37,9 @@ _RESERVOIR_NUMBERS = 20_000_000
 
 
 @dataclass(eq=False)
-class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDiagnostics, Saveable, HasIdentity):
+class StackPosterior(
+    TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDiagnostics, JoinsRows, Saveable, HasIdentity
+):
     layout: Layout
     options: Options
     grid: Grid
@@ -50,6 +53,10 @@ class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDia
     n_rows: Annotated[int, Saved("n_rows")]
     #: For each label, the sorted held-out log densities of its complete training rows.
     held_out: Annotated[list[np.ndarray], Saved("held_out")]
+    #: What a saved fit must hold of the training rows, beyond the fit's own.
+    training_state: State = field(default_factory=dict)
+    #: Of one subject's held-out scores. The fit saves it.
+    held_out_correlation: float = np.nan
 
     def __post_init__(self) -> None:
         self.draw_shape = self.options.draw_shape
@@ -67,21 +74,31 @@ class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDia
         evidence *= [column.role == "feature" for column in layout.columns]
         scores = np.reshape([own for _, own in trained], (len(trained), len(y), layout.n_labels))
         presence = _presence(training.rows.values[training.judged], evidence)
-        pool = Pool.of(scores, y, presence)
+        judged = JudgingRows(y, presence, training.weights[training.judged], training.units[training.judged])
+        pool = Pool.of(scores, judged, grouped=training.rows.design.groups is not None)
         members, marginal = [member for member, _ in trained], MarginalDensity.of(training, pool.shares)
-        losses = pool.log_losses(scores, y)
-        posterior = cls(layout, options, grid, members, pool, marginal, evidence, losses, len(training.y), [])
-        cells = training.cells.take(training.judged)
-        held_out = posterior._log_density(cells, pool.log_proba(pool.terms(scores, presence), presence), y)
+        losses, n_rows = pool.log_losses(scores, judged), max(1, round(training.weights.sum()))
+        posterior = cls(layout, options, grid, members, pool, marginal, evidence, losses, n_rows, [], training.state())
+        log_proba = pool.log_proba(pool.terms(scores, presence), presence)
+        held_out = posterior._log_density(training.cells.take(training.judged), log_proba, training)
+        if training.rows.design.groups is not None:
+            design = training.rows.design.take(training.judged)
+            posterior.held_out_correlation = correlation_of_scores(log_proba, y, design)
         posterior.held_out = [np.sort(held_out[(y == k) & (presence == 1), k]) for k in range(layout.n_labels)]
         return posterior
 
     @classmethod
-    def restored(cls, state: State, layout: Layout, options: Options, members: list[Member]) -> Self:
-        grid, pool = from_state(Grid, state["grid"]), from_state(Pool, state["pool"])
-        marginal = MarginalDensity.restored(state["backdrop"])
+    def restored(cls, state: State, training: TrainingRows, options: Options, members: list[Member]) -> Self:
         return from_state(
-            cls, state, layout=layout, options=options, grid=grid, members=members, pool=pool, marginal=marginal
+            cls,
+            state,
+            layout=training.rows.layout,
+            options=options,
+            grid=training.cells.grid,
+            members=members,
+            pool=from_state(Pool, state["pool"]),
+            marginal=MarginalDensity.restored(state["backdrop"]),
+            training_state=training.state(),
         )
 
     def state(self) -> State:
@@ -92,7 +109,7 @@ class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDia
 
     def _own_state(self) -> State:
         parts = {"grid": state_of(self.grid), "pool": state_of(self.pool), "backdrop": self.marginal.state()}
-        return parts | state_of(self)
+        return parts | state_of(self) | self.training_state
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scores = np.empty((len(values), self.layout.n_labels))
@@ -109,6 +126,9 @@ class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDia
         if not len(values):
             return np.empty((len(draws), 0, self.layout.n_labels))
         return self._draws.log_density(self._remembered(self._draw_terms, values), draws)
+
+    def score_correlation(self, rows: Rows) -> float:
+        return self.held_out_correlation
 
     def typicality(self, values: np.ndarray) -> np.ndarray:
         """Real rows are less tidy than simulated ones, so a complete row takes the larger of its ranks among both."""
@@ -182,12 +202,17 @@ class StackPosterior(TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDia
         ruled_out = np.isneginf(scores).all(axis=0) & bool(self.members)
         return terms, presence, np.where(ruled_out, -np.inf, self.pool.log_proba(terms, presence))
 
-    def _log_density(self, cells: GriddedRows, log_proba: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
-        marginal = self.marginal.log_density(cells, y)
+    def _log_density(
+        self, cells: GriddedRows, log_proba: np.ndarray, held_out_of: TrainingRows | None = None
+    ) -> np.ndarray:
+        def log_marginal(own: GriddedRows) -> np.ndarray:
+            if held_out_of is None:
+                return self.marginal.log_density(own)
+            return self.marginal.held_out_log_density(held_out_of, own.values)
+
+        marginal = log_marginal(cells)
         if self.layout.named("covariate"):
-            marginal -= self.marginal.log_density(
-                GriddedRows(np.where(self.evidence > 0, np.nan, cells.values), self.grid), y
-            )
+            marginal -= log_marginal(GriddedRows(np.where(self.evidence > 0, np.nan, cells.values), self.grid))
         scores = marginal[:, None] + log_proba - np.log(self.pool.shares)
         return np.where(_presence(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
 

@@ -8,12 +8,12 @@ import pandas as pd
 
 from ...data import Column, Rows
 from ...errors import InputError
-from ...storage import State, from_state
+from ...storage import State
 from ..base import Density, Options, Posterior
 from ..families import declared_parts, density_state, restored_density
-from .grid import Grid
-from .member import FamilyMember, Member, TrainingRows, usable_columns
+from .member import FamilyMember, Member, usable_columns
 from .posterior import StackPosterior
+from .training_rows import TrainingRows
 
 _ROLES = ("feature", "covariate", "context")
 
@@ -85,14 +85,14 @@ class Stack(Density):
         trained = []
         for name, density in zip(self._names(), self.densities, strict=True):
             columns = usable_columns(density, frame, target, screen=not self._screens_columns)
-            trained.append(FamilyMember.trained(name, density, columns, training.rows, training.judged, options))
+            trained.append(FamilyMember.trained(name, density, columns, training, options))
         return StackPosterior.pooled(trained, training, options)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        rows = TrainingRows.of(rows, from_state(Grid, state["grid"])).rows
+        training = TrainingRows.restored(state, rows)
         pairs = zip(state["members"], self.densities, strict=True)
-        members: list[Member] = [FamilyMember.restored(own, density, rows, options) for own, density in pairs]
-        return StackPosterior.restored(state, rows.layout, options, members)
+        members: list[Member] = [FamilyMember.restored(own, density, training.rows, options) for own, density in pairs]
+        return StackPosterior.restored(state, training, options, members)
 
     def _names(self) -> list[str]:
         shown = [repr(density) for density in self.densities]

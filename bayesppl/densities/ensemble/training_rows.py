@@ -1,0 +1,135 @@
+"""The rows that a stack's members learn from, and which of them are held out together."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ...data import Design, Layout, Rows, separated, stratified
+from ...storage import State, from_state, state_of
+from .grid import Grid, GriddedRows, bin_counts
+
+#: Budgets of time: the held-out rows, and rows × labels, that the pool's few weights are fitted to.
+_MOST_JUDGED = 20_000
+_MOST_JUDGED_SCORES = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    rows: Rows
+    cells: GriddedRows
+    #: The rows whose held-out scores decide the weights.
+    judged: np.ndarray
+    #: The rows are no longer the fit's own, since they had groups, weights or copies. A saved fit holds them too.
+    reworked: bool = False
+
+    @classmethod
+    def of(cls, rows: Rows, most: int | None = None) -> Self:
+        """At most about so many. Dropping rows of the largest labels leaves every class density as it was."""
+        apart = separated(rows)
+        reworked = not (rows.design.plain and apart.design.plain)
+        kept = apart.take(label_capped(apart.y, most or len(apart)))
+        return cls._sorted(_with_copies_discounted(kept), None, reworked)
+
+    @classmethod
+    def restored(cls, state: State, rows: Rows, most: int | None = None) -> Self:
+        """From a stack's state, and the fit's own rows."""
+        grid = from_state(Grid, state["grid"])
+        if "rows" in state:
+            return cls._sorted(_restored_rows(state["rows"], rows.layout), grid, True)
+        return cls._sorted(rows.take(label_capped(rows.y, most or len(rows))), grid, False)
+
+    @classmethod
+    def _sorted(cls, rows: Rows, grid: Grid | None, reworked: bool) -> Self:
+        """So that the order in which the rows came decides no fold and no tree."""
+        grid, design = grid or Grid.of(rows), rows.design
+        ties = [own for own in (design.groups, design.frequencies) if own is not None]
+        rows = rows.take(np.lexsort([*ties, rows.y, *rows.values.T[grid.columns[::-1]]]))
+        most = min(_MOST_JUDGED, _MOST_JUDGED_SCORES // rows.layout.n_labels)
+        return cls(rows, GriddedRows(rows.values, grid), label_capped(rows.y, most), reworked)
+
+    def state(self) -> State:
+        rows = self.rows
+        return {"rows": {"values": rows.values, "y": rows.y, "design": state_of(rows.design)}} if self.reworked else {}
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.rows.y
+
+    @property
+    def n_labels(self) -> int:
+        return self.rows.layout.n_labels
+
+    @property
+    def plain(self) -> bool:
+        """Every row counts once and can be left out alone, so closed forms stand in for refits."""
+        return self.rows.design.plain
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """How many independent rows each is worth."""
+        return np.ones(len(self.y)) if self.rows.weights is None else self.rows.weights
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Codes from 0 of the rows that are held out together."""
+        units = self.rows.design.units
+        return np.arange(len(self.y)) if units is None else pd.factorize(units)[0]
+
+    @cached_property
+    def bin_counts(self) -> np.ndarray:
+        """Over the grid's (column, bin, label)."""
+        return bin_counts(self.cells, self.y, self.weights, self.n_labels)
+
+    def folds(self, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each fold, a mask of the rows to learn from, and one over the judged rows of those to score."""
+        fold_of = stratified(self.y, n_folds, self.rows.design.units, 0).fold_of
+        for fold in np.unique(fold_of[self.judged]):
+            # With a single subject nothing can be held out, and the pool takes no notice of these scores.
+            yield (fold_of != fold) | (fold_of == fold).all(), fold_of[self.judged] == fold
+
+    def fold_scores(self, n_folds: int, score: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Over (judged row, ...). `score` learns from the rows of a mask, and scores those at some positions."""
+        folds = list(self.folds(n_folds))
+        scores = np.concatenate([score(learned, self.judged[tested]) for learned, tested in folds])
+        return scores[np.argsort(np.concatenate([np.flatnonzero(tested) for _, tested in folds]))]
+
+
+def without_surplus(frequencies: np.ndarray) -> np.ndarray:
+    """A record's copies keep their share of the rows, but bring no new evidence.
+
+    So their frequencies are scaled to add up to Kish's effective size, (Σw)² / Σw², if that is less.
+    """
+    return frequencies * min(1.0, frequencies.sum() / (frequencies @ frequencies))
+
+
+def _with_copies_discounted(rows: Rows) -> Rows:
+    """Among a subject's rows, the correlation has done that already."""
+    design = rows.design
+    if design.units is None:
+        return rows
+    alone = len(np.unique(design.units)) == len(rows)
+    if design.groups is None:
+        design = replace(design, frequencies=without_surplus(design.seen(len(rows))))
+    once_each = np.allclose(design.seen(len(rows)), 1, rtol=1e-12, atol=0)
+    return replace(rows, design=Design() if once_each and alone else design)
+
+
+def _restored_rows(state: State, layout: Layout) -> Rows:
+    return Rows(layout, state["values"], state["y"], from_state(Design, state["design"]))
+
+
+def label_capped(y: np.ndarray, most: int) -> np.ndarray:
+    """The positions of about so many rows at most. The largest labels give up theirs first, at random."""
+    if len(y) <= most:
+        return np.arange(len(y))
+    counts = np.bincount(y)
+    ascending = np.sort(counts)
+    below = np.cumsum(ascending) - ascending
+    cap = max(2, int(((most - below) / np.arange(len(counts), 0, -1)).max()))
+    order = np.random.default_rng(0).permutation(len(y))
+    order = order[np.argsort(y[order], kind="stable")]
+    return np.sort(order[np.arange(len(y)) - (np.cumsum(counts) - counts)[y[order]] < cap])
