@@ -39,7 +39,7 @@ class ApproximationWarning(BayesWarning):
 
 
 class CalibrationWarning(BayesWarning):
-    """A rule's promise may not hold, because of how the rule was calibrated."""
+    """A rule's promise or an error rate may not hold, because of the rows that it came from."""
 
 
 @dataclass(frozen=True)

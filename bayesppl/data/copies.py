@@ -11,7 +11,9 @@ _CROWDED = 0.5
 #: Rarer patterns are copies if they repeat so many times as often as chance explains. The slack is for columns that
 #: depend on each other, and was set on discrete public tables (votes, biopsies, the ALARM network) to raise no alarm.
 _SLACK = 4.0
-#: The rows, picked by hash so that copies stay together, on which a large table is first checked for any repeats.
+#: A pattern that is seen so many times as often as a typical one is common.
+_COMMON = 10
+#: The rows, picked by hash so that copies stay together, on which a large table is first checked.
 _SAMPLE_ROWS = 20_000
 #: So few patterns are a contingency table, if no column has more than `_FEW_VALUES` values.
 _FEW_PATTERNS = 64
@@ -23,18 +25,28 @@ def copy_sets(rows: Rows, hashes: np.ndarray | None = None) -> np.ndarray | None
 
     A frequency counts as that many equal rows. `hashes` are those of `hash_rows`, if they are at hand.
     """
-    seen = rows.design.seen(len(rows))
-    if not len(rows) or not _may_repeat(hash_rows(rows) if hashes is None else hashes, seen):
-        return None
+    if len(rows) > _SAMPLE_ROWS:
+        hashes = hash_rows(rows) if hashes is None else hashes
+        sample = rows.take(hashes < np.uint64(2**64 // len(rows) * _SAMPLE_ROWS))
+        if len(sample) > _SAMPLE_ROWS / 10 and _copy_sets(sample, len(rows) / _SAMPLE_ROWS) is None:
+            return None
+    return _copy_sets(rows, 1.0)
+
+
+def _copy_sets(rows: Rows, scale: float) -> np.ndarray | None:
+    """Each of these rows' patterns stands for `scale` of the table's."""
     pattern = row_patterns(rows)
-    count, distinct = np.bincount(pattern, seen), rows.take(np.unique(pattern, return_index=True)[1])
-    if _is_contingency_table(distinct):
+    count = np.bincount(pattern, rows.design.seen(len(rows)))
+
+    def matter(counts: np.ndarray) -> bool:
+        return bool(np.maximum(counts - 1, 0).sum() > NEGLIGIBLE * count.sum())
+
+    if not matter(count) or _is_contingency_table(distinct := rows.take(np.unique(pattern, return_index=True)[1])):
         return None
-    by_chance = _expected_equals(distinct, count)
+    by_chance = _expected_equals(distinct, count, scale)
     rare = by_chance < _CROWDED
     repeated, expected = (rare & (count > 1)).sum(), -np.expm1(-by_chance[rare]).sum()
-    surplus = np.maximum(count[rare] - 1, 0).sum()
-    if surplus < NEGLIGIBLE * count.sum() or repeated < _SLACK * expected + 2 * np.sqrt(expected) + 1:
+    if not matter(count[rare]) or repeated < _SLACK * expected + 2 * np.sqrt(expected) + 1:
         return None
     return np.where(rare[pattern], pattern, -1)
 
@@ -48,28 +60,17 @@ def count_copies(rows: Rows, hashes: np.ndarray | None = None) -> float:
 
 def row_patterns(rows: Rows) -> np.ndarray:
     """Codes from 0, in order of first appearance, that rows share when their labels and all their cells are equal."""
-    hashes = rows.y.astype(np.uint64)
-    for at, cells in enumerate(rows.values.T):
-        hashes += _cell_hashes(cells, at)
-    return pd.factorize(hashes)[0]
+    return pd.factorize(_cell_hashes(rows.values).sum(axis=1) + rows.y.astype(np.uint64))[0]
 
 
-def _cell_hashes(cells: np.ndarray, column: int) -> np.ndarray:
-    """They are added up over a row, so that one column's can be taken out again."""
+def _cell_hashes(values: np.ndarray) -> np.ndarray:
+    """Over (row, column). They are added up over a row, so that one column's can be taken out again."""
     # The last few bits are rounded away, which a trip through a file can change.
-    bits = (np.where(np.isnan(cells), np.nan, cells + 0.0).view(np.uint64) + np.uint64(128)) >> np.uint64(8)
-    hashes = np.full(len(cells), 2 * column + 1, np.uint64) * np.uint64(0xD6E8FEB86659FD93)
+    bits = (np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64) + np.uint64(128)) >> np.uint64(8)
+    hashes = np.tile((2 * np.arange(values.shape[1], dtype=np.uint64) + 1) * np.uint64(0xD6E8FEB86659FD93), len(values))
     for _ in range(2):
-        mix_column(hashes, bits)
-    return hashes
-
-
-def _may_repeat(hashes: np.ndarray, seen: np.ndarray) -> bool:
-    if len(hashes) > _SAMPLE_ROWS:
-        sampled = hashes < np.uint64(2**64 // len(hashes) * _SAMPLE_ROWS)
-        hashes, seen = hashes[sampled], seen[sampled]
-    count = np.bincount(pd.factorize(hashes)[0], seen)
-    return bool(len(count) and np.maximum(count - 1, 0).sum() >= NEGLIGIBLE / 2 * count.sum())
+        mix_column(hashes, bits.ravel())
+    return hashes.reshape(values.shape)
 
 
 def _is_contingency_table(distinct: Rows) -> bool:
@@ -80,7 +81,7 @@ def _is_contingency_table(distinct: Rows) -> bool:
     )
 
 
-def _expected_equals(distinct: Rows, count: np.ndarray) -> np.ndarray:
+def _expected_equals(distinct: Rows, count: np.ndarray, scale: float) -> np.ndarray:
     """How many other distinct records chance would make equal to each pattern.
 
     It is the larger of two estimates. One takes the columns as independent within a label. The other starts from the
@@ -88,13 +89,17 @@ def _expected_equals(distinct: Rows, count: np.ndarray) -> np.ndarray:
     """
     y, n_patterns = distinct.y, len(distinct)
     label_sizes = np.bincount(y)[y]
-    hashes = y.astype(np.uint64) + sum(_cell_hashes(cells, at) for at, cells in enumerate(distinct.values.T))
-    independent, from_neighbours = label_sizes.astype(float), np.zeros(n_patterns)
+    by_cell = _cell_hashes(distinct.values)
+    hashes = by_cell.sum(axis=1) + y.astype(np.uint64)
+    # Zeros and gaps come in runs, as in the row of a customer who did nothing, and no other pattern need show that.
+    common = count >= _COMMON * np.median(count)
+    independent, from_neighbours = label_sizes * scale, np.zeros(n_patterns)
     for at, cells in enumerate(distinct.values.T):
         values, value = np.unique(cells, return_inverse=True)  # It takes all NaNs for one value.
         pair = pd.factorize(value * distinct.layout.n_labels + y)[0]
         share = np.maximum((np.bincount(pair)[pair] - 1) / np.maximum(label_sizes - 1, 1), _resolution(values))
-        others = pd.factorize(hashes - _cell_hashes(cells, at))[0]
+        share[common & ~(np.abs(cells) > 0)] = 1.0
+        others = pd.factorize(hashes - by_cell[:, at])[0]
         neighbours = np.bincount(others, count)[others] - count
         odds = share / np.maximum(1 - share, 1 / label_sizes)
         independent, from_neighbours = independent * share, np.maximum(from_neighbours, neighbours * odds)

@@ -55,14 +55,22 @@ class Design:
         return np.ones(n_rows) if self.frequencies is None else self.frequencies
 
     def evidence(self, y: np.ndarray) -> np.ndarray | None:
-        """How many independent rows each row is worth: the power on its likelihood. None if all are worth one.
+        """How many independent rows each row is worth: the power on its likelihood. None without groups or weights.
 
-        The mean of m rows with correlation ρ varies as that of m / (1 + ρ (m − 1)) independent ones (Kish).
+        The mean of m rows with correlation ρ varies as that of m / (1 + ρ (m − 1)) independent ones (Kish). All rows of
+        a subject get that one discount, whatever their labels, or a trait that makes a label frequent would be hidden.
+        Each label's weights are then scaled to add up to the independent rows that its weighted mean is worth.
         """
         if self.subjects is None:
             return self.frequencies
-        cell, seen = subject_and_label(self.subjects, y), self.seen(len(y))
-        return seen / (1 + self.correlation * np.maximum(np.bincount(cell, seen) - 1, 0))[cell]
+        seen = self.seen(len(y))
+
+        def design_effect(codes: np.ndarray) -> np.ndarray:
+            return 1 + self.correlation * np.maximum(np.bincount(codes, seen) - 1, 0)[codes]
+
+        discount = 1 / design_effect(self.subjects)
+        variance = np.bincount(y, seen * discount**2 * design_effect(subject_and_label(self.subjects, y)))
+        return seen * discount * np.bincount(y, seen * discount)[y] / variance[y]
 
     def headcount(self, n_rows: int) -> np.ndarray:
         """What each row counts for in a rate or a mean loss: its frequency, or its share of its subject."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data import Design, positions_of
 from ..results import Estimate
-from .bounds import exact_rate as exact_rate
+from .bounds import exact_rate
 from .calibration import Calibration, count_within_label
 from .loss import Loss
 

@@ -103,11 +103,9 @@ class MinRisk(Rule):
         if not self.max_share:
             return ()
         figures = self._calibrated().figures
-        return (
-            ()
-            if _same_prior(scores.shares, figures)
-            else (OtherClassPrior(scores.labels, tuple(figures["class_prior"])),)
-        )
+        if _same_prior(scores.shares, figures):
+            return ()
+        return (OtherClassPrior(scores.labels, tuple(figures["class_prior"])),)
 
     def _findings(self) -> list[str]:
         charged = zip(self.loss.actions, self.surcharge.values, strict=True)

@@ -101,7 +101,7 @@ def _resample(experiment: Experiment, unit_of: np.ndarray, drawn: np.ndarray) ->
     if sample.design.groups is None:
         return sample
     draw = np.arange(len(drawn), dtype=np.uint64).repeat(np.bincount(unit_of)[drawn])
-    return sample._replace(design=replace(sample.design, groups=sample.design.groups + draw))
+    return LabelledSample(sample.positions, sample.y, replace(sample.design, groups=sample.design.groups + draw))
 
 
 def _no_information_error(outcome: Outcome) -> float:

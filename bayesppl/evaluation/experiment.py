@@ -52,6 +52,7 @@ class Experiment:
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, **fit_options: Any) -> Self:
         of_table, of_fit = ([field.name for field in fields(kind)] for kind in (TableArguments, Options))
+        of_table.remove("keep_empty")  # It is the estimator's own.
         for name in fit_options:
             require_choice("An option of fit", name, [*of_table, "class_prior", *of_fit])
         given = TableArguments(**{name: fit_options.pop(name) for name in of_table if name in fit_options})
@@ -122,7 +123,7 @@ class Experiment:
 
     def outcome(self, rule: Rule, decision: Decision, sample: LabelledSample) -> Outcome:
         """Of a decision on just the rows of `sample`."""
-        outcome = Outcome.of(rule, decision, sample._replace(positions=np.arange(len(sample.y))))
+        outcome = Outcome.of(rule, decision, LabelledSample(np.arange(len(sample.y)), sample.y, sample.design))
         return replace(outcome, positions=self.table.positions[sample.positions])
 
     def calibration_split(self, training: np.ndarray, needs: CalibrationNeeds) -> Split | None:

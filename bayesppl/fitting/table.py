@@ -61,6 +61,8 @@ class TableArguments:
     labels: Sequence[Any] | None = None
     unlabelled: str = "error"
     missing: str | Sequence[str] = "ignorable"
+    #: Empty columns stay, for the estimator's `partial_fit`, whose later rows may fill them.
+    keep_empty: bool = False
 
     def __post_init__(self) -> None:
         require_choice("unlabelled", self.unlabelled, ("error", "drop"))
@@ -93,16 +95,9 @@ class Screening:
 
     @classmethod
     def of(
-        cls,
-        density: Density,
-        frame: pd.DataFrame,
-        target: str,
-        features: Sequence[str] | None,
-        settings: TableSettings,
-        *,
-        grouped: bool = False,
+        cls, density: Density, frame: pd.DataFrame, target: str, given: TableArguments, settings: TableSettings
     ) -> Self:
-        if features is not None:
+        if (features := given.features) is not None:
             wanted = [features] if isinstance(features, str) else features
             names = tuple(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
             if target in names:
@@ -111,7 +106,8 @@ class Screening:
         # A declared density picks its own columns, and may give each subject an effect.
         reserved = {target, settings.weights, None if picks_its_columns(density) else settings.groups}
         others = [name for name in frame.columns if name not in reserved]
-        left_out = screened_out(density, frame[others], frame[target], grouped=grouped)
+        left_out = screened_out(density, frame[others], frame[target], grouped=given.groups is not None)
+        left_out = {name: why for name, why in left_out.items() if not (why is Unusable.EMPTY and given.keep_empty)}
         # A subject gets a warning of its own, among the doubts, which says that it is left out.
         told = {name: reason for name, reason in left_out.items() if reason is not Unusable.SUBJECT}
         notice = LeftOutColumns(tuple(told.values()), columns=tuple(told))
@@ -159,7 +155,7 @@ class LabelledTable:
         else:
             labels = in_given_order(given.labels, labels)
             y = label_codes(frame[target], labels)
-        screening = Screening.of(density, frame, target, given.features, settings, grouped=groups is not None)
+        screening = Screening.of(density, frame, target, given, settings)
         layout = replace(layout_of(density, frame, target, screening.candidates, labels), empty=screening.empty)
         settings = replace(settings, informative=_informative_columns(given.missing, layout))
         return cls(frame, positions, len(whole), layout, screening.candidates, y, design, settings, screening.doubts)
@@ -207,14 +203,6 @@ def column_named_by(values: Any, frame: pd.DataFrame, target: str, argument: str
     if name == target:
         raise InputError(f"{argument} is the target {target!r}. Name another column.")
     return name
-
-
-def candidate_columns(
-    density: Density, frame: pd.DataFrame, target: str, features: Sequence[str] | None, settings: TableSettings
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The columns to offer the density, and those that are left out for being empty."""
-    screening = Screening.of(density, frame, target, features, settings, grouped=settings.groups is not None)
-    return screening.candidates, screening.empty
 
 
 def _some(names: tuple[str, ...], target: str, why: str) -> tuple[str, ...]:

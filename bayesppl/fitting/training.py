@@ -38,9 +38,9 @@ from .fit import Fit, diagnosed_fit
 from .record import FitRecord, train
 from .table import (
     LabelledTable,
+    Screening,
     TableArguments,
     TableSettings,
-    candidate_columns,
     column_named_by,
     in_given_order,
     layout_of,
@@ -211,7 +211,7 @@ def _train_on_partitions(
         )
     if not isinstance(target, str | int) or not isinstance(given.weights, str | int | None):
         raise InputError("With a Dask frame, target and weights must be the names of columns.")
-    columns = as_frame(data._meta)
+    columns = pd.DataFrame(columns=[str(name) for name in data.columns])
     target = find_column(columns.columns, target, "target")
     settings = TableSettings(None, column_named_by(given.weights, columns, target, "weights"), given.unlabelled)
 
@@ -221,8 +221,9 @@ def _train_on_partitions(
     sample = _one_pass(data, lambda part: _first_rows(counted(part)), lambda *parts: _first_rows(pd.concat(parts)))
     if sample.empty:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
-    candidates, empty = candidate_columns(density, sample, target, given.features, settings)
-    sampled = replace(layout_of(density, sample, target, candidates, distinct_labels(sample[target])[0]), empty=empty)
+    screening = Screening.of(density, sample, target, given, settings)
+    sampled = layout_of(density, sample, target, screening.candidates, distinct_labels(sample[target])[0])
+    sampled = replace(sampled, empty=screening.empty)
     layout = _one_pass(data, lambda partition: sampled.widened_by(counted(partition)), Layout.union)
     if given.labels is not None:
         layout = replace(layout, labels=in_given_order(given.labels, layout.labels))
@@ -235,6 +236,7 @@ def _train_on_partitions(
         require_classes(target, layout.labels, max(summary.n_given, summary.label_counts.sum()), layout.label_dtype)
     doubts = tuple(doubts_about(sample, layout.rows(sample)))
     notify(*doubts)
+    doubts = screening.doubts + doubts
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)
     posterior, counts = posterior_from(density, summary.statistics, layout, options), summary.label_counts
     return FitRecord(

@@ -121,6 +121,7 @@ def test_leave_one_out_under_the_default_prior_does_not_flatter():
     assert right < 0.5 + 2.5 * np.sqrt(0.25 / 40)
 
 
+@pytest.mark.filterwarnings("ignore:Whether a cell is missing depends on the label")
 def test_em_finds_the_closed_form_estimate_for_a_monotone_pattern():
     """Anderson's factorisation: the first column from all rows, and the regression on it from the complete ones."""
     rows = correlated(200, np.random.default_rng(5))

@@ -148,6 +148,7 @@ def proba(fit, rows, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*rows are copies")
 def test_every_option_of_fit_and_update_has_its_effect(script, rows, fit):
     shares = {"no": 0.7, "yes": 0.3}
     for file, reading in READINGS.items():
