@@ -11,14 +11,14 @@ from sklearn.utils import Tags, assert_all_finite, check_consistent_length, chec
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data import as_frame, in_order, prior_vector
+from .data import as_frame, in_order, plain, positions_of
 from .decisions import Rule, checked_rule, taken_actions
 from .densities import Density, Options
 from .densities.ensemble import Auto
 from .errors import InputError
-from .fitting import Fit, checked_options, diagnosed_fit, layout_of, record_of, train
-from .numerics import log_of
-from .prediction import Scores, scores_of
+from .fitting import Fit, TableArguments, UnseenLabels, checked_options, diagnosed_fit, record_of, train_on_table
+from .notices import noting
+from .prediction import Prediction, scores_of
 from .wording import listed
 
 
@@ -34,6 +34,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     class_prior, estimate, sampler, draws, tune, chains, progress
         As for `fit`.
     random_state : int or RandomState, optional
+    features, unlabelled, missing
+        As for `fit`. By default identifiers, counters, dates and free text are left out.
+    labels : list, optional
+        The labels' order in `fit_`, which settles ties. `classes_` stays sorted, as scikit-learn's scorers assume.
 
     Attributes
     ----------
@@ -62,6 +66,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         chains: int = 4,
         random_state: Any = None,
         progress: bool = False,
+        features: Any = None,
+        labels: Any = None,
+        unlabelled: str = "error",
+        missing: Any = "ignorable",
     ) -> None:
         self.density = density
         self.rule = rule
@@ -73,14 +81,22 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.chains = chains
         self.random_state = random_state
         self.progress = progress
+        self.features = features
+        self.labels = labels
+        self.unlabelled = unlabelled
+        self.missing = missing
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn from these rows alone.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
         y : array (row,)
+        sample_weight : array (row,), optional
+            How many times each row was seen, as `weights` in `bp.fit`.
+        groups : array (row,) or str, optional
+            Whose each row is, as in `bp.fit`. A column of `X` that is named here is no feature.
 
         Returns
         -------
@@ -92,9 +108,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             As for `bp.fit`.
         """
         frame, y = self._labelled(X, y, reset=True)
-        return self._start(frame, y, np.unique(y))
+        return self._start(frame, y, _classes(y, sample_weight), sample_weight, groups)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, *, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Learn from these rows too, with the result of one `fit` on all rows so far.
 
         Parameters
@@ -103,6 +121,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         y : array (row,)
         classes : array, optional
             Every label. It is needed only if the first rows hold just one; later rows may add labels.
+        sample_weight, groups : optional
+            As for `fit`.
 
         Returns
         -------
@@ -115,21 +135,26 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         """
         started = hasattr(self, "fit_")
         frame, y = self._labelled(X, y, reset=not started)
-        if classes is not None and len(unlisted := np.setdiff1d(y, classes)):
+        seen = _classes(y, sample_weight)
+        if classes is not None and len(unlisted := np.setdiff1d(seen, classes)):
             raise InputError(f"y holds {listed(unlisted)}, which classes does not list.")
         if not started:
-            return self._start(frame, y, np.unique(y if classes is None else classes))
+            return self._start(frame, y, seen if classes is None else np.unique(classes), sample_weight, groups)
         if classes is not None and set(classes) != set(self.classes_):
             raise InputError(f"classes is {listed(classes)}, but earlier calls had {listed(self.classes_)}.")
-        updated = self.fit_.update(frame.assign(**{self.fit_.target: y}))
-        return self._keep(updated, np.union1d(self.classes_, y))
+        updated = self.fit_.update(
+            frame.assign(**{self.fit_.target: y}), weights=_by_position(sample_weight), groups=_by_position(groups)
+        )
+        return self._keep(updated, np.union1d(self.classes_, seen))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
         """Follow the rule.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
+        class_prior, per : optional
+            As for `Fit.predict`, but matched by position. An array of priors is (row, label), as `predict_proba` is.
 
         Returns
         -------
@@ -142,18 +167,20 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             Before `fit`.
         """
         frame = self._unlabelled(X)
-        decision = self.rule_.decide(self.fit_.predict(frame), frame)
+        decision = self.rule_.decide(self._prediction(frame, class_prior, per), frame)
         codes = taken_actions(decision).codes
         if decision.actions == self.fit_.labels and (codes >= 0).all():
-            return self.classes_[codes]
+            return self.classes_[np.argsort(self._label_positions)][codes]
         return decision.action.values.copy()
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
         """Give the posterior-predictive probabilities.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
+        class_prior, per : optional
+            As for `Fit.predict`, but matched by position. An array of priors is (row, label), as `predict_proba` is.
 
         Returns
         -------
@@ -165,14 +192,16 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         NotFittedError
             Before `fit`.
         """
-        return self._scores(X).proba
+        return scores_of(self._prediction(self._unlabelled(X), class_prior, per)).proba[:, self._label_positions]
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
         """Give the logarithms of the probabilities, which stay finite where one underflows.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
+        class_prior, per : optional
+            As for `Fit.predict`, but matched by position. An array of priors is (row, label), as `predict_proba` is.
 
         Returns
         -------
@@ -183,10 +212,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         NotFittedError
             Before `fit`.
         """
-        scores = self._scores(X)
+        scores = scores_of(self._prediction(self._unlabelled(X), class_prior, per))
         with np.errstate(invalid="ignore"):
             centred = scores.log_density - scores.log_density.max(axis=1, keepdims=True)
-            return log_softmax(centred + log_of(scores.shares.mean), axis=1)
+            return log_softmax(centred + scores.shares.log_prior, axis=1)[:, self._label_positions]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
@@ -218,8 +247,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _density(self) -> Density:
         return Auto() if self.density is None else self.density
 
-    def _start(self, frame: pd.DataFrame, y: np.ndarray, classes: np.ndarray) -> Self:
-        if len(classes) < 2:
+    def _start(self, frame: pd.DataFrame, y: np.ndarray, classes: np.ndarray, weights: Any, groups: Any) -> Self:
+        if len(classes) == 1:
             raise InputError(
                 f"y holds one class, {listed(classes)}. A classifier needs two; see partial_fit's classes."
             )
@@ -228,29 +257,51 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             seed = int(check_random_state(seed).randint(2**31))
         given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
         options = checked_options(density, seed, given)
-        target, labels = "label", in_order(classes)
+        target = "label"
         while target in frame.columns:
             target += "_"
-        # Categorical, since scikit-learn has already judged that these are classes and not a measurement.
-        labelled = frame.assign(**{target: pd.Categorical(y, classes)})
-        layout = layout_of(density, labelled, target, list(frame.columns), labels)
-        prior = None if self.class_prior is None else prior_vector(self.class_prior, labels)
-        self._columns_in = list(frame.columns)
-        return self._keep(diagnosed_fit(lambda: train(density, layout.rows(labelled), options, prior)), classes)
+        # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
+        table = TableArguments(
+            features=self.features,
+            groups=_by_position(groups),
+            weights=_by_position(weights),
+            labels=in_order(classes) if self.labels is None else self.labels,
+            unlabelled=self.unlabelled,
+            missing=self.missing,
+            keep_empty=True,
+        )
+        labelled, self._columns_in = frame.assign(**{target: pd.Categorical(y)}), list(frame.columns)
+        with noting(hold=UnseenLabels if self.labels is None else ()):  # Later calls of partial_fit bring their rows.
+            fit = diagnosed_fit(lambda: train_on_table(density, labelled, target, table, self.class_prior, options))
+        unseen = [
+            label for label, at in zip(fit.labels, positions_of(fit.labels, classes.tolist()), strict=True) if at < 0
+        ]
+        return self._keep(fit, np.union1d(classes, unseen) if unseen else classes)
 
     def _keep(self, fit: Fit, classes: np.ndarray) -> Self:
         self.rule_ = checked_rule(self.rule).calibrate_from_model(fit, seed=record_of(fit).options.seed)
-        self.fit_, self.classes_ = fit, classes
+        self.fit_ = fit
+        self.classes_ = classes[[plain(label) in fit.labels for label in classes]]  # One spelling of each.
+        self._label_positions = positions_of(self.classes_, fit.labels)
         return self
 
-    def _scores(self, X: Any) -> Scores:
-        frame = self._unlabelled(X)
-        return scores_of(self.fit_.predict(frame))
+    def _prediction(self, frame: pd.DataFrame, class_prior: Any, per: Any) -> Prediction:
+        if np.ndim(class_prior) == 2 and np.shape(class_prior)[0] == len(frame):
+            named = hasattr(class_prior, "columns")
+            class_prior = as_frame(class_prior, names=None if named else list(map(str, self.classes_)))
+            class_prior.index = frame.index
+        return self.fit_.predict(frame, class_prior=class_prior, per=_by_position(per))
 
     def _labelled(self, X: Any, y: Any, reset: bool) -> tuple[pd.DataFrame, np.ndarray]:
         y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
+        labelled = ~pd.isna(y)
+        if self.unlabelled != "drop" and not labelled.all():
+            raise InputError(
+                f"y contains NaN or None in {(~labelled).sum():,} of {len(y):,} rows. Label those rows, or leave them "
+                'out with unlabelled="drop".'
+            )
+        assert_all_finite(y[labelled], input_name="y")
+        check_classification_targets(y[labelled])
         frame = self._frame(X, reset)
         check_consistent_length(frame, y)
         return frame, y
@@ -265,3 +316,16 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         else:
             frame = as_frame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         return frame if reset else frame.set_axis(self._columns_in, axis="columns")
+
+
+def _by_position(values: Any) -> Any:
+    """scikit-learn ignores an index. A column's name, and None, stay as they are."""
+    return values if values is None or isinstance(values, str) else np.asarray(values)
+
+
+def _classes(y: np.ndarray, weights: Any) -> np.ndarray:
+    """The labels of the rows that count. Weights of the wrong shape are refused later."""
+    counts = ~pd.isna(y)
+    if np.shape(weights := _by_position(weights)) == y.shape:
+        counts &= weights != 0
+    return np.unique(y[counts])

@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import special, stats
 from sklearn.datasets import load_iris, load_wine
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
@@ -15,6 +16,7 @@ y = y.map(dict(enumerate(["setosa", "versicolor", "virginica"])))
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*rows are copies")  # One check repeats rows in place of weights.
 @parametrize_with_checks([bp.BayesClassifier(), bp.BayesClassifier(bp.Gaussian())])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
@@ -67,3 +69,59 @@ def test_grid_search_reaches_the_densitys_arguments_in_parallel():
     np.testing.assert_array_equal(cross_val_score(pipeline, *wine, n_jobs=2), cross_val_score(pipeline, *wine))
     with pytest.raises(bp.InputError, match="no argument 'k'"):
         pipeline.set_params(bayesclassifier__density__k=3)
+
+
+def test_sample_weight_counts_rows_by_position():
+    rows, weights = pd.DataFrame({"k": list("uvuv")}), pd.Series([8, 2, 1, 9], index=[3, 2, 1, 0])
+    model = bp.BayesClassifier(bp.NaiveBayes()).fit(rows, list("aabb"), sample_weight=weights)
+    assert model.predict_proba(rows)[0, 0] == pytest.approx(9 / 11)
+
+
+def test_groups_reach_the_fit_by_name_as_an_array_and_through_routing(subjects):
+    table, _ = subjects(30, 4, 0)
+    rows, labels = table.drop(columns="y"), table["y"]
+    fit = bp.fit(bp.Gaussian(), table, "y", groups="subject", seed=0)
+    named = bp.BayesClassifier(bp.Gaussian(), random_state=0).fit(rows, labels, groups="subject")
+    np.testing.assert_allclose(named.predict_proba(rows), fit.predict(table).proba)
+    np.testing.assert_allclose(named.predict_proba(rows, per="subject"), fit.predict(table, per="subject").proba)
+    assert named.predict(rows, per="subject").shape == (30,)
+
+    cells, who, parts = rows.to_numpy()[:, :4], table["subject"], bp.BayesClassifier(bp.Gaussian())
+    for part in (slice(50), slice(50, None)):
+        parts.partial_fit(cells[part], labels[part], groups=who[part])
+    np.testing.assert_allclose(parts.predict_proba(cells), fit.predict(table).proba)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = bp.BayesClassifier(bp.Gaussian()).set_fit_request(groups=True)
+        folds = cross_validate(model, cells, labels, cv=GroupKFold(3), params={"groups": who}, return_estimator=True)
+    assert all("Groups: 20" in repr(fold.fit_) for fold in folds["estimator"])
+
+
+def test_a_counter_is_left_out_unless_features_asks_for_it():
+    numbered = X.assign(position=np.arange(150))
+    with pytest.warns(bp.DataWarning, match="'position' .a counter"):
+        model = bp.BayesClassifier(bp.Gaussian()).fit(numbered, y)
+    np.testing.assert_allclose(
+        model.predict_proba(numbered), bp.BayesClassifier(bp.Gaussian()).fit(X, y).predict_proba(X)
+    )
+    assert "position" in bp.BayesClassifier(bp.Gaussian(), features=list(numbered)).fit(numbered, y).fit_.features
+
+
+def test_gaps_unlabelled_rows_an_order_and_a_prior_for_each_row():
+    rows, labels = X.mask((X > 6.5) & (y == "virginica").to_numpy()[:, None]), y.mask(y.index % 10 == 0)
+    options = {"labels": ["virginica", "setosa", "versicolor"], "unlabelled": "drop", "missing": "informative"}
+    with pytest.raises(bp.InputError, match='unlabelled="drop"'):
+        bp.BayesClassifier(bp.Gaussian()).fit(rows, labels)
+    with pytest.warns(bp.DataWarning, match="15 of 150"):
+        model, fit = (
+            bp.BayesClassifier(bp.Gaussian(), **options).fit(rows, labels),
+            bp.fit(bp.Gaussian(), rows, labels, **options),
+        )
+    assert model.fit_.labels == fit.labels
+    assert list(model.classes_) == sorted(fit.labels)
+    prior = np.random.default_rng(0).dirichlet([1, 1, 1], 150)
+    expected = fit.predict(rows, class_prior=pd.DataFrame(prior, columns=model.classes_)).proba
+    np.testing.assert_allclose(model.predict_proba(rows, class_prior=prior), expected.sel(label=model.classes_))
+    np.testing.assert_allclose(
+        np.exp(model.predict_log_proba(rows, class_prior=prior)), expected.sel(label=model.classes_)
+    )
+    assert list(model.predict(rows, class_prior=prior)) == list(expected.idxmax("label").values)

@@ -7,7 +7,20 @@ import typer
 from typer import Option
 
 from .messages import plain_messages, show
-from .options import ClassPrior, Data, DeclaredModel, FileOptions, FitOptions, RuleOptions, SavedFit, Seed, with_groups
+from .options import (
+    ClassPrior,
+    Data,
+    DeclaredModel,
+    FileOptions,
+    FitOptions,
+    Per,
+    RowClassPrior,
+    RowOptions,
+    RuleOptions,
+    SavedFit,
+    Seed,
+    with_groups,
+)
 
 app = typer.Typer(
     help="Bayesian decisions from a table: learn each label's density, choose actions, and report on them.",
@@ -55,6 +68,7 @@ def fit(
     target: Annotated[str, Option(metavar="COLUMN", help="The column that holds the labels.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FIT.nc")],
     fitting: FitOptions,
+    rows: RowOptions,
     class_prior: ClassPrior = None,
     seed: Seed = None,
     file: FileOptions,
@@ -66,7 +80,7 @@ def fit(
     with plain_messages(fitting.model):
         from .fit import run_fit
 
-        run_fit(data, target, output, fitting, class_prior, seed, file)
+        run_fit(data, target, output, fitting, rows, class_prior, seed, file)
 
 
 @app.command()
@@ -77,6 +91,7 @@ def update(
     data: Data,
     output: Annotated[Path, Option("-o", "--output", metavar="NEW.nc")],
     model: DeclaredModel = None,
+    rows: RowOptions,
     class_prior: ClassPrior = None,
     file: FileOptions,
 ) -> None:
@@ -84,7 +99,7 @@ def update(
     with plain_messages(model):
         from .update import run_update
 
-        run_update(saved, data, output, model, class_prior, file)
+        run_update(saved, data, output, model, rows, class_prior, file)
 
 
 @app.command()
@@ -94,8 +109,10 @@ def rule(
     saved: SavedFit,
     output: Annotated[Path, Option("-o", "--output", metavar="RULE.json")],
     model: DeclaredModel = None,
+    per: Per = None,
     policy: RuleOptions,
-    class_prior: ClassPrior = None,
+    rows: RowOptions,
+    class_prior: RowClassPrior = None,
     seed: Seed = None,
     file: FileOptions,
 ) -> None:
@@ -106,7 +123,7 @@ def rule(
     with plain_messages(model):
         from .rule import run_rule
 
-        run_rule(saved, output, model, policy, class_prior, seed, file)
+        run_rule(saved, output, model, per, policy, rows, class_prior, seed, file)
 
 
 @app.command()
@@ -126,19 +143,22 @@ def decide(
         int, Option(metavar="N", min=0, help="Add each row's N strongest weights of evidence.", show_default=False)
     ] = 0,
     spread: Annotated[bool, Option(help="Stability and regret, which score each row under every draw.")] = True,
+    per: Per = None,
     policy: RuleOptions,
-    class_prior: ClassPrior = None,
+    rows: RowOptions,
+    class_prior: RowClassPrior = None,
     seed: Seed = None,
     file: FileOptions,
 ) -> None:
     """Choose an action for each row and write CSV.
 
-    Without rule options the action is the most probable label. DATA may be of any length.
+    Without rule options the action is the most probable label. DATA may be of any length, unless --per is given.
     """
     with plain_messages(model):
         from .decide import Extras, run_decide
 
-        run_decide(saved, data, output, model, Extras(keep or [], reasons, spread), policy, class_prior, seed, file)
+        extras = Extras(keep or [], reasons, spread)
+        run_decide(saved, data, output, model, extras, per, policy, rows, class_prior, seed, file)
 
 
 @app.command()
@@ -156,6 +176,7 @@ def report(
     ] = None,
     policy: RuleOptions,
     fitting: FitOptions,
+    rows: RowOptions,
     class_prior: ClassPrior = None,
     seed: Seed = None,
     file: FileOptions,
@@ -164,4 +185,4 @@ def report(
     with plain_messages(fitting.model):
         from .report import run_report
 
-        run_report(data, output, target, saved, by, policy, fitting, class_prior, seed, file)
+        run_report(data, output, target, saved, by, policy, fitting, rows, class_prior, seed, file)

@@ -1,6 +1,7 @@
 """From the options' text to what it stands for: pairs, shares, columns, a density, a saved fit."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -47,6 +48,12 @@ def _split_pairs(text: str) -> list[str]:
 
 def class_prior_of(texts: Sequence[str] | None) -> dict[str, float] | None:
     return shares(texts, "--class-prior", "yes=0.1,no=0.9")
+
+
+def prior_columns_of(texts: Sequence[str] | None) -> dict[str, str] | None:
+    """The columns that --class-prior names for each label, if it gives no numbers."""
+    named = pairs([item for text in texts or () for item in _split_pairs(text)], "--class-prior", "yes=0.1,no=0.9")
+    return named if named and not any(re.match(r"[-+]?[\d.,]+(%|e.*)?$", value) for value in named.values()) else None
 
 
 def columns_of(texts: Sequence[str] | None, table: TableFile, flag: str) -> list[str]:

@@ -10,16 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from ..data import positions_of
-from ..decisions import Decision, Rule, taken_actions
+from ..decisions import Decision, taken_actions
 from ..errors import InputError
 from ..fitting import Fit
 from ..io import Block
+from ..prediction import scores_of
 from ..progress import row_counter
 from .arguments import columns_of, model_file, saved_fit
 from .messages import say
-from .options import FileOptions, RuleOptions
+from .options import FileOptions, RowOptions, RuleOptions
 from .outputs import csv_destination, require_free, write_rows
-from .rule import calibrated, files_of, loss_columns, rule_of
+from .rule import calibrated, files_of, loss_columns, require_calibration_rows, rule_of
+from .scoring import Scoring
 from .tables import LaterTable, later_table
 
 #: How many probabilities or weights of evidence are held at once.
@@ -41,7 +43,9 @@ def run_decide(
     output: Path | None,
     model: str | None,
     extras: Extras,
+    per: str | None,
     options: RuleOptions,
+    rows: RowOptions,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
@@ -51,29 +55,46 @@ def run_decide(
         require_free(output, saved, data, model_file(model), *files_of(options))
         if output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".pq"):
             raise InputError(f"decide writes CSV, which {output} would not be taken for. End the name in .csv.")
+    require_calibration_rows(options, rows)
+    if per is not None and extras.reasons:
+        raise InputError("--reasons weighs the cells of single rows, so it cannot go with --per.")
     actions: Counter[object] = Counter()
     with csv_destination(output) as destination:
-        rule = rule_of(options)
-        fit = saved_fit(saved, model, class_prior)
-        rule = calibrated(rule, fit, options, seed, file)
+        rule, scoring = rule_of(options), Scoring.of(per, class_prior)
+        fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
+        rule = calibrated(rule, fit, options, rows, scoring, seed, file)
         with later_table(data, fit, file) as table, row_counter("Decided") as count:
             table.use_amounts(loss_columns(rule))
             table.file.limit_blocks(_MOST_NUMBERS // (len(fit.labels) * (len(fit.features) if extras.reasons else 1)))
-            keep = columns_of(extras.keep, table.file, "--keep")
-            for position, (block, frame) in enumerate(table.blocks(keep)):
-                decided = _decided(fit, rule, table, block, frame, keep, extras)
+            joining = scoring.columns_in(table)
+            keep = list(dict.fromkeys([*joining, *columns_of(extras.keep, table.file, "--keep")]))
+            # A subject's rows may stand anywhere in the file.
+            for position, (block, frame) in enumerate(
+                [table.whole_block(joining, keep)] if per else table.blocks(keep)
+            ):
+                decision = rule.decide(scoring.predict(fit, frame), frame)
+                decided = _decided(fit, decision, table, block, frame, keep, extras)
                 write_rows(decided, destination, header=position == 0)
                 actions.update(decided["action"].astype(object).fillna("no action").value_counts().to_dict())
                 count(len(decided))
         table.describe()
     shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())
-    say(f"Decided {actions.total():,} rows" + (f" into {output}" if output else "") + (f": {shares}" if shares else ""))
+    say(
+        f"Decided {actions.total():,} {'subjects' if per else 'rows'}"
+        + (f" into {output}" if output else "")
+        + (f": {shares}" if shares else "")
+    )
 
 
 def _decided(
-    fit: Fit, rule: Rule, table: LaterTable, block: Block, frame: pd.DataFrame, keep: Sequence[str], extras: Extras
+    fit: Fit,
+    decision: Decision,
+    table: LaterTable,
+    block: Block,
+    frame: pd.DataFrame,
+    keep: Sequence[str],
+    extras: Extras,
 ) -> pd.DataFrame:
-    decision = rule.decide(fit.predict(frame), frame)
     decided = decision.to_pandas(spread=extras.spread)
     # A row without an action must not turn the whole block's labels into floats.
     decided["action"] = pd.Series(decision.action.values, decided.index, object)
@@ -84,7 +105,11 @@ def _decided(
         heading = name
         while heading in decided:
             heading = f"input_{heading}"
-        decided.insert(position, heading, _as_written(block, name))
+        cells = _as_written(block, name).rename(name)
+        if (subjects := scores_of(decision.prediction).subjects) is not None:
+            # One subject's name may be written in several ways, as 7 and 7.0 are.
+            cells = subjects.collapsed(cells if position else cells.groupby(subjects.codes).transform("first"))
+        decided.insert(position, heading, cells)
     return decided
 
 
@@ -107,10 +132,12 @@ def strongest_reasons(
     labels, rows = fit.labels, np.arange(len(frame))
     named = np.append(positions_of(decision.actions, labels), -1)[taken_actions(decision).codes]
     focus = np.where(named >= 0, named, np.nan_to_num(decision.prediction.proba.values).argmax(axis=1))
-    weights = fit.explain(frame).values[rows, :, focus]
+    by_row = scores_of(decision.prediction).shares.by_row is not None
+    weights = fit.explain(frame, class_prior=decision.prediction.class_prior if by_row else None).values[rows, :, focus]
     strength = np.nan_to_num(np.abs(weights)).round(9)  # Rounding error is no evidence, and settles no tie.
     order = np.argsort(-strength, axis=1, kind="stable")
     values, features = written[list(fit.features)].to_numpy(), fit.features
+    absent = frame[list(features)].isna().to_numpy()
 
     def reason(row: int, feature: int) -> str:
         weight, label = weights[row, feature], focus[row]
@@ -119,7 +146,8 @@ def strongest_reasons(
         if weight < 0 and len(labels) == 2:
             weight, label = -weight, 1 - label
         side = "for" if weight > 0 else "against"
-        return f"{features[feature]} = {values[row, feature]} ({abs(weight):.3g} {side} {labels[label]})"
+        cell = "is missing" if absent[row, feature] else f"= {values[row, feature]}"
+        return f"{features[feature]} {cell} ({abs(weight):.3g} {side} {labels[label]})"
 
     ranks = range(min(count, len(features)))
     return {f"reason_{rank + 1}": list(map(reason, rows.tolist(), order[:, rank].tolist())) for rank in ranks}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from .. import fit as learn
-from ..data import Column
+from ..data import Column, text_of
 from ..densities import Density
 from ..errors import InputError
 from ..fitting import Fit, record_of
@@ -15,9 +15,9 @@ from ..io import TableFile, open_table, typed_by_look
 from ..wording import listed
 from .arguments import class_prior_of, columns_of, density_of, model_file, pairs, reading_of
 from .messages import say, show
-from .options import FileOptions, FitOptions, given
+from .options import FileOptions, FitOptions, RowOptions, given
 from .outputs import require_free
-from .tables import describe_reading, roles_of
+from .tables import describe_reading, named_columns, roles_of
 
 _SAMPLING = ("estimate", "sampler", "draws", "tune", "chains")
 
@@ -27,12 +27,13 @@ def run_fit(
     target: str,
     output: Path,
     options: FitOptions,
+    rows: RowOptions,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
 ) -> None:
     require_free(output, data, model_file(options.model))
-    fit, _ = fit_to_file(data, target, options, class_prior, seed, file)
+    fit, _ = fit_to_file(data, target, options, rows, class_prior, seed, file)
     save_and_show(fit, output)
 
 
@@ -46,6 +47,7 @@ def fit_to_file(
     data: Path,
     target: str,
     options: FitOptions,
+    rows: RowOptions,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
@@ -59,23 +61,51 @@ def fit_to_file(
         chosen, dropped = columns_of(options.features, table, "--features"), columns_of(options.drop, table, "--drop")
         if target in chosen + dropped:
             raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
-        unwanted = {target, *dropped}
+        design = named_columns(rows, table)
+        unwanted = {target, *dropped, *(name for name in design.values() if name not in chosen)}
         names = [name for name in chosen or table.names if name not in unwanted]
         kinds = pairs(options.kind, "--kind", "region=categorical")
         kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
         density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
         # Two values may be numbers or words.
         types = {name: kind if kind == "categorical" else "numeric" for name, kind in kinds.items() if kind != "binary"}
-        others = also(table)
-        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *others])), types)
-    candidates = frame[[name for name in (*names, target) if name in frame]]
-    features = names if chosen else None
-    fit = learn(density, candidates, target, features=features, class_prior=shares, seed=seed, **sampling)
+        others, missing = also(table), _missing(options.missing, table)
+        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *design.values(), *others])), types)
+    candidates = frame[[name for name in dict.fromkeys([*names, target, *design.values()]) if name in frame]]
+    fit = learn(
+        density,
+        candidates,
+        target,
+        features=names if chosen else None,
+        groups=design.get("groups"),
+        weights=design.get("weights"),
+        labels=_labels(options.labels, frame[target]),
+        unlabelled=rows.unlabelled or "error",
+        missing=missing,
+        class_prior=shares,
+        seed=seed,
+        **sampling,
+    )
     columns = [*record_of(fit).layout.columns, Column(target, fit.labels)]
     roles = roles_of({column.name: column for column in columns}, fit)
+    roles |= {name: f"the {argument}" for argument, name in design.items()}
     describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}
     return Fit(replace(record_of(fit), reading=table.reading.to_json() | positions)), frame
+
+
+def _missing(texts: list[str] | None, table: TableFile) -> str | list[str]:
+    if texts in (None, ["informative"], ["ignorable"]):
+        return texts[0] if texts else "ignorable"
+    return columns_of(texts, table, "--missing")
+
+
+def _labels(texts: list[str] | None, target: pd.Series) -> list[str] | None:
+    """Repeated, or separated by commas. A label may itself hold a comma."""
+    if not texts:
+        return None
+    whole = set(map(text_of, target.dropna().unique()))
+    return [label.strip() for text in texts for label in ([text] if text in whole else text.split(","))]
 
 
 def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:

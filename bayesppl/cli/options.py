@@ -18,6 +18,15 @@ DeclaredModel = Annotated[
 ClassPrior = Annotated[
     list[str] | None, Option(metavar="LABEL=SHARE", help="Fix the label shares. Give one for every label.")
 ]
+RowClassPrior = Annotated[
+    list[str] | None,
+    Option(
+        "--class-prior",
+        metavar="LABEL=SHARE",
+        help="Fix the label shares. Give one for every label. LABEL=COLUMN gives each row a prior of its own.",
+    ),
+]
+Per = Annotated[str | None, Option(metavar="COLUMN", help="One answer for each value, from all of its rows.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same answers.")]
 
 
@@ -43,6 +52,19 @@ class FileOptions:
 
 
 @dataclass(frozen=True)
+class RowOptions:
+    """How labelled rows count: in a fit, a calibration or a report."""
+
+    groups: Annotated[
+        str | None, Option(metavar="COLUMN", help="Whose each labelled row is, such as a patient. A fit keeps this.")
+    ] = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="How many times each labelled row was seen.")] = None
+    unlabelled: Annotated[
+        Literal["error", "drop"] | None, Option(help="What to do with rows that have no label. By default error.")
+    ] = None
+
+
+@dataclass(frozen=True)
 class FitOptions:
     model: Annotated[
         str | None,
@@ -62,6 +84,13 @@ class FitOptions:
     kind: Annotated[
         list[str] | None,
         Option(metavar="COLUMN=KIND", help="numeric or categorical; for naive-bayes also its own, such as count."),
+    ] = None
+    labels: Annotated[
+        list[str] | None, Option("--labels", metavar="LABELS", help="All the labels, in order. By default sorted.")
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="informative | COLUMNS", help="Take a missing cell as evidence, in all columns or in these."),
     ] = None
     estimate: Annotated[
         Literal["posterior", "mle", "unbiased"] | None, Option(help="By default posterior; the others are plug-ins.")

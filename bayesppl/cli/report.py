@@ -8,9 +8,10 @@ from ..io import TableFile
 from .arguments import columns_of, model_file, saved_fit
 from .fit import fit_to_file
 from .messages import say
-from .options import FileOptions, FitOptions, RuleOptions, flags, given
+from .options import FileOptions, FitOptions, RowOptions, RuleOptions, flags, given
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
+from .scoring import Scoring
 from .tables import later_table
 
 #: As in `cross_validate`.
@@ -25,6 +26,7 @@ def run_report(
     by: list[str] | None,
     policy: RuleOptions,
     fitting: FitOptions,
+    rows: RowOptions,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
@@ -34,26 +36,26 @@ def run_report(
             "Give either --target COLUMN, to fit and cross-validate, or --fit FIT.nc, to judge a saved fit."
         )
     require_free(output, data, saved, model_file(fitting.model), *files_of(policy))
-    rule, groups = rule_of(policy), []
+    rule, by_columns = rule_of(policy), []
 
     def other_columns(table: TableFile) -> list[str]:
-        groups.extend(columns_of(by, table, "--by"))
-        return [*groups, *(table.find(name, "loss's column") for name in loss_columns(rule))]
+        by_columns.extend(columns_of(by, table, "--by"))
+        return [*by_columns, *(table.find(name, "loss's column") for name in loss_columns(rule))]
 
     if target is not None:
         if policy.calibrate is not None:
             raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
-        fit, frame = fit_to_file(data, target, fitting, class_prior, seed, file, other_columns)
-        report(fit, rule, frame, output, by=groups, folds=_FOLDS, seed=seed or 0)
+        fit, frame = fit_to_file(data, target, fitting, rows, class_prior, seed, file, other_columns)
+        report(fit, rule, frame, output, by=by_columns, folds=_FOLDS, seed=seed or 0)
     elif saved is not None:
         if unused := [name for name in given(fitting) if name != "model"]:
             raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
         fit = saved_fit(saved, fitting.model, class_prior)
-        rule = calibrated(rule, fit, policy, seed, file)
+        rule = calibrated(rule, fit, policy, rows, Scoring(), seed, file)
         with later_table(data, fit, file) as table:
             table.use_target()
             table.use_amounts(loss_columns(rule))
-            frame = table.whole(other_columns(table.file))
+            frame = table.whole([*other_columns(table.file), *table.design_columns(rows)])
         table.describe()
-        report(fit, rule, frame, output, by=groups, seed=seed or 0)
+        report(fit, rule, frame, output, by=by_columns, seed=seed or 0, **given(rows))
     say(f"Wrote the report to {output}")

@@ -7,11 +7,13 @@ from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject,
 from ..errors import InputError, UnsupportedError
 from ..fitting import Fit, record_of
 from ..notices import CalibrationWarning, Notice, notify
+from ..prediction import JOINED
 from ..wording import in_the_shell
 from .arguments import model_file, saved_fit, shares
 from .messages import say, show
-from .options import FileOptions, RuleOptions, flags, given
+from .options import FileOptions, RowOptions, RuleOptions, flags, given
 from .outputs import require_free
+from .scoring import Scoring
 from .tables import later_table
 
 
@@ -30,14 +32,18 @@ def run_rule(
     saved: Path,
     output: Path,
     model: str | None,
+    per: str | None,
     options: RuleOptions,
+    rows: RowOptions,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
 ) -> None:
     require_free(output, saved, model_file(model), *files_of(options))
-    rule = rule_of(options)
-    rule = calibrated(rule, saved_fit(saved, model, class_prior), options, seed, file, again=True)
+    require_calibration_rows(options, rows)
+    rule, scoring = rule_of(options), Scoring.of(per, class_prior)
+    fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
+    rule = calibrated(rule, fit, options, rows, scoring, seed, file, again=True)
     rule.save(output)
     show(rule)
     if class_prior:
@@ -91,13 +97,29 @@ def _read_loss(path: Path, encoding: str | None) -> Loss:
         return Loss.read(path, encoding=encoding or "utf-8")
 
 
+def require_calibration_rows(options: RuleOptions, rows: RowOptions) -> None:
+    if options.calibrate is None and given(rows):
+        raise InputError(
+            f"{flags(given(rows))} would say how the rows of --calibrate count, but there are none. For one answer for "
+            "each subject, use --per."
+        )
+
+
 def loss_columns(rule: Rule) -> tuple[str, ...]:
     loss = describe(rule).loss
     return () if loss is None else loss.columns
 
 
 def calibrated(
-    rule: Rule, fit: Fit, options: RuleOptions, seed: int | None, file: FileOptions, *, again: bool = False
+    rule: Rule,
+    fit: Fit,
+    options: RuleOptions,
+    rows: RowOptions,
+    scoring: Scoring,
+    seed: int | None,
+    file: FileOptions,
+    *,
+    again: bool = False,
 ) -> Rule:
     """The rule, checked against the fit and ready to decide. `again` replaces a saved rule's calibration."""
     losses_for(rule, fit.labels)
@@ -109,14 +131,18 @@ def calibrated(
             )
         return rule
     if options.calibrate is not None:
-        return _on_held_out_rows(rule, fit, options.calibrate, file, needs.truth)
+        return _on_held_out_rows(rule, fit, options.calibrate, rows, scoring, file, needs.truth)
     if earlier is not None and not again:
-        if earlier.fingerprint != record_of(fit).fingerprint:
+        if earlier.fingerprint.removesuffix(JOINED) != record_of(fit).fingerprint:
             raise InputError(
                 f"The rule {options.rule} was calibrated for another fit, so its promise does not hold for this one. "
                 f"Calibrate it again: bayesppl rule FIT.nc --rule {options.rule} --calibrate DATA -o NEW.json"
             )
         return rule
+    if scoring.per is not None:
+        raise InputError(
+            "The model simulates single rows, so with --per this rule needs held-out ones: --calibrate DATA."
+        )
     try:
         rule = rule.calibrate_from_model(fit, seed=seed or 0)
     except UnsupportedError as error:
@@ -125,13 +151,16 @@ def calibrated(
     return rule
 
 
-def _on_held_out_rows(rule: Rule, fit: Fit, path: Path, file: FileOptions, labelled: bool) -> Rule:
+def _on_held_out_rows(
+    rule: Rule, fit: Fit, path: Path, rows: RowOptions, scoring: Scoring, file: FileOptions, labelled: bool
+) -> Rule:
     with later_table(path, fit, file) as table:
         # A capacity can be set on unlabelled rows, such as the very list that is to be decided.
         if labelled or (record_of(fit).fixed_prior is not None and table.file.has(fit.target)):
             table.use_target()
         table.use_amounts(loss_columns(rule))
-        frame = table.whole()
-        rule = rule.calibrate(fit.predict(frame), frame.get(fit.target), data=frame)
+        frame = table.whole([*table.design_columns(rows), *scoring.columns_in(table)])
+        counting = {"unlabelled": record_of(fit).settings.unlabelled} | given(rows)
+        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), data=frame, **counting)
     table.describe()
     return rule

@@ -14,7 +14,7 @@ from ..io import Block, ColumnTyper, TableFile, one_spelling, open_table
 from ..wording import listed
 from .arguments import reading_of
 from .messages import say
-from .options import FileOptions
+from .options import FileOptions, RowOptions
 
 #: The columns that are described one by one: about a screen.
 _MOST_LINES = 60
@@ -37,9 +37,15 @@ class LaterTable:
     def use_target(self) -> None:
         self.use(Column(self._fit.target, self._fit.labels), "target")
 
-    def use_amounts(self, names: Sequence[str]) -> None:
+    def use_amounts(self, names: Sequence[str], purpose: str = "loss's column") -> None:
         for name in names:
-            self.use(Column(name), "loss's column")
+            self.use(Column(name), purpose)
+
+    def design_columns(self, rows: RowOptions) -> list[str]:
+        """The columns that the options name, and those of the fit's own groups and weights that the file has."""
+        own = record_of(self._fit).settings
+        followed = [name for name in (own.groups, own.weights) if name is not None and self.file.has(name)]
+        return [*named_columns(rows, self.file).values(), *map(self.file.find, followed)]
 
     def blocks(self, also: Sequence[str] = ()) -> Iterator[tuple[Block, pd.DataFrame]]:
         """Each block as it is written, with the columns `also`, and typed."""
@@ -49,8 +55,12 @@ class LaterTable:
 
     def whole(self, also: Sequence[str] = ()) -> pd.DataFrame:
         """All rows. The columns `also`, which the fit does not know, are typed by their look."""
-        also = [name for name in also if name not in self.columns]
-        block = self.file.whole([*self.columns, *also])
+        return self.whole_block(also)[1]
+
+    def whole_block(self, also: Sequence[str], written: Sequence[str] = ()) -> tuple[Block, pd.DataFrame]:
+        """All rows as they are written, with the further columns `written`; and typed, as `whole` gives them."""
+        also = [name for name in dict.fromkeys(also) if name not in self.columns]
+        block = self.file.whole(list(dict.fromkeys([*self.columns, *also, *written])))
         frame = self._typed(block)
         for column in self.columns.values():
             if column.categorical:  # New levels need one spelling too; the fit's own are settled.
@@ -58,7 +68,7 @@ class LaterTable:
                 frame.loc[new.index, column.name] = one_spelling(new, self.file.reading.case)
         others = self._typer.by_look(Block({name: block.columns[name] for name in also}, block.rows), {})
         self._typer.finish()
-        return frame.join(others)
+        return block, frame.join(others)
 
     def describe(self) -> None:
         roles = roles_of(self.columns, self._fit)
@@ -87,6 +97,12 @@ def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = 
         if absent := [name for name in names if name not in found]:
             raise InputError(f"The column {listed(absent)} is not in the table.")
         yield table
+
+
+def named_columns(rows: RowOptions, file: TableFile) -> dict[str, str]:
+    """The columns of --groups and --weights, by the name of the argument."""
+    named = {"groups": rows.groups, "weights": rows.weights}
+    return {argument: file.find(name, f"--{argument} column") for argument, name in named.items() if name is not None}
 
 
 def roles_of(columns: dict[str, Column], fit: Fit) -> dict[str, str]:

@@ -7,20 +7,26 @@ from ..wording import listed
 from .arguments import class_prior_of, model_file, saved_fit
 from .fit import save_and_show
 from .messages import say
-from .options import FileOptions
+from .options import FileOptions, RowOptions, given
 from .outputs import require_free
 from .tables import later_table
 
 
 def run_update(
-    saved: Path, data: Path, output: Path, model: str | None, class_prior: list[str] | None, file: FileOptions
+    saved: Path,
+    data: Path,
+    output: Path,
+    model: str | None,
+    rows: RowOptions,
+    class_prior: list[str] | None,
+    file: FileOptions,
 ) -> None:
     require_free(output, saved, data, model_file(model))
     fit = saved_fit(saved, model)
     with later_table(data, fit, file, learning=True) as table:
         table.use_target()
-        frame = table.whole()
-        updated = fit.update(frame, class_prior=class_prior_of(class_prior))
+        frame = table.whole(table.design_columns(rows))
+        updated = fit.update(frame, class_prior=class_prior_of(class_prior), **given(rows))
     table.describe()
     before, after = record_of(fit).layout, record_of(updated).layout
     levels = [(old.name, old.levels, new.levels) for old, new in zip(before.columns, after.columns, strict=True)]
