@@ -157,7 +157,7 @@ FAULTS = {
     "leak": Case(leak, lambda rng: leak(rng, 0), word="gives the label away"),
     "prevalence": Case(shifted, places=("training", "judged"), word="prevalence"),
     "group": Case(sites, lambda rng: sites(rng, (0.265, 0.265)), PLACES[1:], "site", _MEASURED, ("site",)),
-    "tails": Case(tails, word="tails", families=("Gaussian",)),
+    "tails": Case(tails, word="tails", families=("Gaussian", "NaiveBayes")),
 }
 SOUND = {
     "plain": Case(plain),

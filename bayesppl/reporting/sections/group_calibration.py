@@ -13,7 +13,7 @@ from ..chance import gap_in_errors, independent_rows, matters, sure_distance
 from ..context import ENOUGH_ROWS, ReportContext
 
 #: In standard errors. A group that is off must also differ so much from all rows together, or it is not to blame.
-_APART = 2.0
+_APART = 2.5
 #: The groups that the verdict gives figures for.
 _MOST_NAMED = 3
 

@@ -9,7 +9,7 @@ from scipy import special
 from ...data import FEW_NUMBERS, Column, Design, Rows, intraclass_correlation, subject_and_label
 from ...densities import Simulates, replicate, require
 from ...errors import UnsupportedError
-from ...fitting import affordable_draws
+from ...fitting import FitRecord, affordable_draws
 from ...wording import UNKNOWN, counted, cut_short, joined, name, percent, short
 from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table
 from ..chance import independent_training_rows
@@ -24,11 +24,14 @@ _DRAWN_BINS = 20
 #: A figure fails when it exceeds the simulated tables' median by so many of their standard deviations, which is high
 #: because many features are checked, and also by a margin that matters.
 _SURE_EXCESS = 4.5
-#: That margin for the gap, and as factors for the tails. Student's t passes the kurtosis's up to about 8 degrees of
-#: freedom, and a normal density that was fitted to a t with 3 passes the variance's.
+#: That margin for the gap, and as factors for the tails. Student's t passes the kurtosis's with 5 degrees of freedom
+#: or fewer, and a normal density that was fitted to a t with 3 passes the variance's.
 _LARGE_GAP = 0.05
-_HEAVY_TAILS = 4 / 3
+_HEAVY_TAILS = 5 / 4
 _TOO_WIDE = 5 / 3
+#: A normal score is capped where the training rows of its label end, since a fit may know nothing beyond, but within
+#: these bounds: the lower keeps tails visible in a small table, and the upper keeps one wild cell from deciding.
+_SCORE_CAPS = (2.5, 3.5)
 #: Fewer subjects cannot show how much subjects differ, and so what chance allows.
 _FEWEST_SUBJECTS = 10
 
@@ -101,8 +104,9 @@ def predictive(context: ReportContext) -> Section:
         tables = np.stack([rows.values, *_replicates(context, rows, rng)])
     except UnsupportedError:
         return section
+    caps = _score_caps(context.record)
     checks = [
-        _check(column, tables[:, present, at], rows.y[present], rows.design.take(present), rng).widened(slack)
+        _check(column, tables[:, present, at], rows.y[present], rows.design.take(present), caps, rng).widened(slack)
         for at, column in enumerate(layout.columns)
         if column.role == "feature" and (present := ~np.isnan(tables[:, :, at]).any(axis=0)).any()
     ]
@@ -115,8 +119,8 @@ def predictive(context: ReportContext) -> Section:
         f"{cut_short(min(8, len(checks)), len(checks), 'features', 'worst')}"
         f"{context.sample_note(rows.times_seen.sum())}"
         "The gap is the share of rows out of place, within each label. Tail weight is the kurtosis of their normal "
-        "scores under the model, about 3 if it is right. 95% of simulated tables stay below the figures by chance. "
-        "This checks single features, not how they depend on each other."
+        "scores under the model, a little under 3 if it is right. 95% of simulated tables stay below the figures by "
+        "chance. This checks single features, not how they depend on each other."
     )
     kept = "their labels" + ("" if rows.design.units is None else ", and how alike the rows that belong together are")
     header = ["Feature", "Gap", "By chance", "Tail weight", "By chance"]
@@ -141,6 +145,13 @@ def _slack(context: ReportContext, rows: Rows) -> float:
     of_rows = np.square(count if units is None else np.bincount(units, count)).sum() / count.sum() ** 2
     admitted = 1 / record.n_rows if record.posterior.n_draws else 0.0
     return float(np.sqrt((of_rows + 1 / independent_training_rows(record)) / (of_rows + admitted)))
+
+
+def _score_caps(record: FitRecord) -> np.ndarray:
+    if not record.n_rows:
+        return np.full(record.layout.n_labels, _SCORE_CAPS[1])
+    sizes = independent_training_rows(record) * record.label_counts / record.label_counts.sum()
+    return np.clip(-special.ndtri(1 / (sizes + 1)), *_SCORE_CAPS)
 
 
 def _conclude(context: ReportContext, section: Section, checks: list[_Check]) -> None:
@@ -195,15 +206,18 @@ def _replicates(context: ReportContext, rows: Rows, rng: np.random.Generator) ->
     ]
 
 
-def _check(column: Column, cells: np.ndarray, y: np.ndarray, design: Design, rng: np.random.Generator) -> _Check:
+def _check(
+    column: Column, cells: np.ndarray, y: np.ndarray, design: Design, caps: np.ndarray, rng: np.random.Generator
+) -> _Check:
     if _whole(cells):  # A smooth density is not at fault for missing the whole numbers.
         cells = np.round(cells)
     if design.units is not None:
         cells = _as_alike_as_the_real(column, cells, y, design, rng)
-    y, weight = np.unique_inverse(y).inverse_indices, design.headcount(len(y))
+    labels, y = np.unique_inverse(y)
+    weight = design.headcount(len(y))
     weight = weight / weight.sum()
     has_tails = not column.categorical and len(np.unique(cells[:10])) > FEW_NUMBERS
-    tails = _tails(cells, y, weight) if has_tails else None
+    tails = _tails(cells, y, weight, caps[labels]) if has_tails else None
     return _Check(column, cells, weight, _gaps(column, cells, y, weight), tails)
 
 
@@ -239,15 +253,15 @@ def _gaps(column: Column, cells: np.ndarray, y: np.ndarray, weight: np.ndarray) 
     return gaps.sum(axis=1)
 
 
-def _tails(cells: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Tails:
-    """A cell's score is its rank among the simulated cells of its label, so one wild cell counts for little."""
+def _tails(cells: np.ndarray, y: np.ndarray, weight: np.ndarray, caps: np.ndarray) -> _Tails:
+    """A cell's score is its rank among the simulated cells of its label, up to that label's cap."""
     scores = np.empty(cells.shape)
     for label in range(y.max() + 1):
         own = cells[:, y == label]
         rank = np.unique_inverse(own).inverse_indices
         counts = np.bincount(rank[1:].ravel(), minlength=rank.max() + 1)
         scores[:, y == label] = special.ndtri((counts.cumsum() - counts / 2 + 0.5) / (counts.sum() + 1))[rank]
-    squares = np.square(scores) + 1e-12
+    squares = np.square(np.minimum(np.abs(scores), caps[y])) + 1e-12
     variance = squares @ weight
     return _Tails(squares**2 @ weight / variance**2, variance)
 
