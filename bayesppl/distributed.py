@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from .data import as_frame, find_column
+from .data import as_frame, find_column, is_prior_by_row
 from .decisions import Rule
 from .errors import InputError, import_extra
 from .fitting import Fit
@@ -31,7 +31,8 @@ def decide(
         Of any family. Each worker process unpacks it, and compiles a declared density, once.
     rule : a rule, calibrated if it needs to be
     frame : Dask DataFrame
-    class_prior : mapping, optional
+    class_prior : mapping or pandas DataFrame, optional
+        A frame gives each row its own prior. It is matched by index, so the partitions' divisions must be known.
     keep : list of str
         Input columns to copy to the front of the result, such as an identifier.
     spread : bool
@@ -51,6 +52,11 @@ def decide(
     if not isinstance(frame, dataframe.DataFrame):
         raise InputError(
             f"frame is a {type(frame).__name__}, not a Dask DataFrame. Use rule.decide(fit.predict(frame))."
+        )
+    if is_prior_by_row(class_prior) and not (isinstance(class_prior, pd.DataFrame) and frame.known_divisions):
+        raise InputError(
+            "A prior for each row must be a pandas frame, and is matched by index. Partitions often number their rows "
+            "alike, so give the Dask frame an index with known divisions first: frame.set_index(...)."
         )
     settings = (rule, class_prior, [keep] if isinstance(keep, str) else list(keep), spread)
     # Deciding no rows gives the columns, and raises now what would otherwise fail in every task.

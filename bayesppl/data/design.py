@@ -12,7 +12,7 @@ from ..notices import Notice, notify
 from ..storage import Saved
 from ..wording import listed
 from .columns import numeric_cells
-from .frames import find_column
+from .frames import column_or_index
 from .labels import aligned, hash_values
 
 #: Past this total, float64 no longer counts single rows.
@@ -113,7 +113,7 @@ def per_row(values: Any, frame: pd.DataFrame | None, index: pd.Index, argument: 
     """An argument that names a column of `frame`, or gives a value for each row."""
     if np.ndim(values) == 0:
         assert frame is not None
-        values = frame[find_column(frame.columns, values, f"{argument} column")]
+        values = column_or_index(frame, values, f"{argument} column")
     cells = aligned(values, index, argument)
     if cells.ndim != 1:
         raise InputError(f"{argument} is a table; pass one column, or its name.")

@@ -105,6 +105,13 @@ def find_column(columns: pd.Index, name: Any, purpose: str = "column") -> str:
     return alike[0]
 
 
+def column_or_index(frame: pd.DataFrame, name: Any, purpose: str) -> pd.Series:
+    """The column called `name`, or else the level of the index."""
+    if name not in frame.columns and isinstance(name, str) and name in frame.index.names:
+        return pd.Series(frame.index.get_level_values(name), frame.index, name=name)
+    return frame[find_column(frame.columns, name, purpose)]
+
+
 def missing_patterns(missing: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Group the rows of a boolean (row, column) array: each distinct pattern, with the positions that have it."""
     if not missing.any():

@@ -75,8 +75,7 @@ class LikelySubjects(Doubt):
 
     def message(self) -> str:
         name = self.columns[0]
-        groups = f"data.index.get_level_values({name!r})" if self.role == "index" else repr(name)
-        remedy = spelled(f"groups={groups}", f"--groups {name}" if name.isidentifier() else f'--groups "{name}"')
+        remedy = spelled(f"groups={name!r}", f"--groups {name}" if name.isidentifier() else f'--groups "{name}"')
         use = {"feature": "It is used as a feature, and each", "unused": "It is left out, but each", "index": "Each"}
         return (
             f"{'The index' if self.role == 'index' else 'Column'} {name!r} looks like a subject: its values repeat, "

@@ -96,7 +96,8 @@ class Fit(Result):
         Parameters
         ----------
         data : pandas or Polars DataFrame, dict or array
-            It needs the fit's features and covariates, and may have other columns. An array holds just those, in order.
+            It needs the fit's features and covariates, and may have other columns. An array holds just those, in order,
+            or those and the fit's groups, weights and counters.
             A missing cell is integrated out. So is a level that training did not have, with a warning.
         class_prior : mapping or DataFrame, optional
             `{label: share}`, in place of the fit's own shares. A frame gives each row a prior of its own, such as its

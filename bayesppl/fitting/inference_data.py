@@ -1,5 +1,7 @@
 """A fit as ArviZ's groups."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import xarray as xr
 
@@ -7,12 +9,24 @@ from ..data import Layout, Rows, as_coordinate
 from ..densities import ScoresDraws, SimulatesPrior, lacks, parameter_count, parameters_of, replicate, require, trace_of
 from ..errors import require_memory
 from ..internals.arviz import arviz_ready
+from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import BLOCK_NUMBERS, blocks
 from ..progress import track
 from .record import FitRecord
 
 #: As in `pm.sample_prior_predictive`.
 _PRIOR_DRAWS = 500
+
+
+@dataclass(frozen=True)
+class RowsTakenAsIndependent(Notice):
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        return (
+            "This fit has groups or weights, but ArviZ takes each row of the log likelihood for one independent "
+            "observation, so az.loo and az.compare will mislead. Use bp.compare, with groups= or weights=."
+        )
 
 
 def posterior_tree(record: FitRecord) -> xr.DataTree:
@@ -51,6 +65,8 @@ def tree_with_rows(
     )
     tree["observed_data"] = _by_feature(rows.layout, rows.values, ("row",))
     if log_likelihood:
+        if record.n_subjects is not None or record.settings.weights is not None or not rows.design.plain:
+            notify(RowsTakenAsIndependent())
         pointwise = _own_label_log_density(record, rows).reshape(*shape, -1)
         tree["log_likelihood"] = _numbered(xr.Dataset({"features": (("chain", "draw", "row"), pointwise)}))
     if posterior_predictive:

@@ -113,8 +113,10 @@ class FitRecord:
         return sentences
 
     def frame_of(self, data: Any) -> pd.DataFrame:
-        """A user's new rows. An array's columns are the fit's, in order."""
-        return as_frame(data, names=self.layout.named("feature", "covariate"))
+        """A user's new rows. An array's columns are the fit's in order, with or without those that it left out."""
+        wider = self.settings.array_columns
+        as_trained = isinstance(data, np.ndarray | list) and np.asarray(data[:1], dtype=object).shape == (1, len(wider))
+        return as_frame(data, names=wider if as_trained else self.layout.named("feature", "covariate"))
 
     def _share_draws(self) -> np.ndarray:
         # A stream of its own, independent of the density's draws from the same seed.

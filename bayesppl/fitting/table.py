@@ -17,6 +17,7 @@ from ..data import (
     aligned,
     as_frame,
     by_position,
+    column_or_index,
     copies_among,
     distinct_labels,
     doubts_about,
@@ -82,6 +83,8 @@ class TableSettings:
     unlabelled: Annotated[str, Saved("unlabelled")] = "error"
     #: The features whose gaps are evidence.
     informative: Annotated[tuple[str, ...], Saved("informative", tuple)] = ()
+    #: The features in their places among groups, weights and counters, for an array that still has those.
+    array_columns: Annotated[tuple[str, ...], Saved("array_columns", tuple)] = ()
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class Screening:
     empty: tuple[str, ...] = ()
     #: The counters that were left out. A warning has named them, so they are only to be saved.
     doubts: tuple[Doubt, ...] = ()
+    #: The counters and subjects, which are numbers like any other in an array.
+    numbering: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -118,6 +123,7 @@ class Screening:
             names,
             tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY),
             tuple(LeftOutCounter(columns=(name,)) for name, reason in left_out.items() if reason is Unusable.COUNTER),
+            tuple(name for name, reason in left_out.items() if reason in (Unusable.COUNTER, Unusable.SUBJECT)),
         )
 
 
@@ -158,6 +164,9 @@ class LabelledTable:
         screening = Screening.of(density, frame, target, given, settings)
         layout = replace(layout_of(density, frame, target, screening.candidates, labels), empty=screening.empty)
         settings = replace(settings, informative=_informative_columns(given.missing, layout))
+        if others := {settings.groups, settings.weights, *screening.numbering} & set(frame.columns):
+            used = others.union(layout.named("feature", "covariate"))
+            settings = replace(settings, array_columns=tuple(name for name in frame.columns if name in used))
         return cls(frame, positions, len(whole), layout, screening.candidates, y, design, settings, screening.doubts)
 
     def rows(self) -> Rows:
@@ -197,12 +206,20 @@ def column_named_by(values: Any, frame: pd.DataFrame, target: str, argument: str
     if values is None:
         return None
     if np.ndim(values) == 0:
-        name = find_column(frame.columns, values, f"{argument} column")
+        name = str(column_or_index(frame, values, f"{argument} column").name)
     elif not (isinstance(values, pd.Series) and (name := str(values.name)) in frame and frame[name].equals(values)):
-        return None
+        # An amount may serve as a weight and as a feature, but a subject's name is never evidence.
+        return _column_holding(values, frame.drop(columns=target)) if argument == "groups" else None
     if name == target:
         raise InputError(f"{argument} is the target {target!r}. Name another column.")
     return name
+
+
+def _column_holding(groups: Any, frame: pd.DataFrame) -> str | None:
+    if np.shape(groups) != (len(frame),) or pd.isna(wanted := np.asarray(groups, dtype=object)).any():
+        return None
+    alike = (name for name, cell in frame.iloc[:1].astype(object).iloc[0].dropna().items() if cell == wanted[0])
+    return next((str(name) for name in alike if list(frame[name].dropna()) == list(wanted)), None)
 
 
 def _some(names: tuple[str, ...], target: str, why: str) -> tuple[str, ...]:
@@ -215,7 +232,11 @@ def layout_of(
     density: Density, frame: pd.DataFrame, target: str, candidates: Sequence[str], labels: tuple[Any, ...]
 ) -> Layout:
     columns = typed_columns(density, frame[list(candidates)], frame[target])
-    return Layout(columns, target, labels, str(frame[target].dtype))
+    dtype = str(frame[target].dtype)
+    # The argument `labels` may add one of another type than the rows have.
+    return Layout(
+        columns, target, labels, dtype if dtype == "category" or len(set(map(type, labels))) < 2 else "object"
+    )
 
 
 def _informative_columns(missing: str | Sequence[str], layout: Layout) -> tuple[str, ...]:

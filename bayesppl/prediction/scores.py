@@ -16,8 +16,8 @@ from ..data import (
     aligned,
     as_frame,
     by_position,
+    column_or_index,
     count_copies,
-    find_column,
     label_codes,
     rows_that_count,
 )
@@ -294,11 +294,11 @@ class Scores:
         if data is not None:
             frame = as_frame(data)
             with suppress(*(() if scored is None else (AbsentColumnError,))):
-                cells = frame[find_column(frame.columns, name, f"{argument} column")]
+                cells = column_or_index(frame, name, f"{argument} column")
                 return cells if isinstance(data, pd.DataFrame) else cells.to_numpy()
         if scored is None:
             raise AbsentColumnError(f"{argument} names the column {name!r}, so pass the rows too: data=...", name)
-        return scored[find_column(scored.columns, name, f"{argument} column")]
+        return column_or_index(scored, name, f"{argument} column")
 
     @cached_property
     def ess(self) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from ..data import (
     Design,
     Rows,
+    column_or_index,
     find_column,
     hash_rows,
     label_codes,
@@ -83,7 +84,7 @@ def _target_column(record: FitRecord, frame: pd.DataFrame) -> str:
 def _groups_column(record: FitRecord, frame: pd.DataFrame) -> str | None:
     if record.settings.groups is not None:
         with suppress(AbsentColumnError):
-            return find_column(frame.columns, record.settings.groups, "groups column")
+            return str(column_or_index(frame, record.settings.groups, "groups column").name)
     return None
 
 

@@ -126,11 +126,33 @@ def test_update_and_saving_follow_the_groups_in_any_order_of_rows(density, subje
 def test_groups_may_be_a_name_the_column_or_an_array(subjects):
     table, _ = subjects(20, 6, 0)
     named = bp.fit(bp.Gaussian(), table, "y", groups="SUBJECT").predict(table).proba
-    np.testing.assert_allclose(bp.fit(bp.Gaussian(), table, "y", groups=table["subject"]).predict(table).proba, named)
+    for groups in (table["subject"], list(table["subject"])):
+        np.testing.assert_allclose(bp.fit(bp.Gaussian(), table, "y", groups=groups).predict(table).proba, named)
+    indexed = table.set_index("subject")
+    fit = bp.fit(bp.Gaussian(), indexed[:60], "y", groups="subject").update(indexed[60:])
+    np.testing.assert_allclose(fit.predict(indexed).proba, named)
+    new = subjects(12, 3, 1)[0].set_index("subject")
+    assert "12 subjects" in repr(bp.evaluate(fit.predict(new), new["y"]))
+    assert len(bp.evaluate(fit.predict(new, per="subject"), new["y"])) == 12
     first = bp.fit(bp.Gaussian(), table[:60].drop(columns="subject"), "y", groups=table["subject"].to_numpy()[:60])
     np.testing.assert_allclose(first.update(table[60:], groups="subject").predict(table).proba, named)
     with pytest.raises(bp.InputError, match=r"update\(data, groups="):
         first.update(table[60:])
+
+
+def test_an_array_may_keep_the_columns_that_the_fit_left_out(subjects, tmp_path):
+    table, _ = subjects(20, 6, 0)
+    cells = table.assign(y=np.arange(120)).to_numpy()
+    with pytest.warns(bp.DataWarning, match="'x5' .a counter"):
+        bp.fit(bp.Gaussian(), cells, table["y"], groups=cells[:, 4]).save(tmp_path / "fit.nc")
+    expected, fit = (
+        bp.fit(bp.Gaussian(), table, "y", groups="subject").predict(table).proba,
+        bp.load(tmp_path / "fit.nc"),
+    )
+    for rows in (cells, cells.tolist(), cells[:, :4]):
+        np.testing.assert_allclose(fit.predict(rows).proba, expected)
+    with pytest.raises(bp.InputError, match="5 columns; expected 4"):
+        fit.predict(cells[:, :5])
 
 
 def test_bad_groups_are_refused(subjects):
@@ -160,3 +182,9 @@ def test_the_estimated_class_prior_counts_subjects(subjects):
     new, _ = subjects(300, np.tile([1, 9], 150), 1)
     estimate = fit.estimate_class_prior(new, prob=0.99)
     assert estimate.lower[1] < 0.5 < estimate.upper[1] < 0.7
+
+
+def test_arviz_is_not_left_to_take_a_subjects_rows_as_independent(subjects):
+    fit = bp.fit(bp.Gaussian(), subjects(20, 3, 0)[0], "y", groups="subject", **QUICK)
+    with pytest.warns(bp.ApproximationWarning, match="Use bp.compare"):
+        fit.to_arviz()

@@ -56,6 +56,9 @@ def test_the_order_must_list_every_label_once(grades):
     with pytest.warns(bp.DataWarning, match="No training row has the label 'extreme'"):
         fit = bp.fit(bp.Gaussian(), grades, "grade", labels=[*ORDER, "extreme"])
     assert fit.class_prior.sel(label="extreme") == pytest.approx(1 / 94)
+    with pytest.warns(bp.DataWarning, match="'other'"):
+        numbered = bp.fit(bp.Gaussian(), grades["x"].to_frame(), grades.index % 3, labels=[2, 1, 0, "other"])
+    assert set(numbered.simulate(2000, seed=0)["label"]) == {2, 1, 0, "other"}
 
 
 def test_each_row_gets_the_answer_of_its_own_prior(grades):
@@ -85,3 +88,15 @@ def test_each_row_gets_the_answer_of_its_own_prior(grades):
 def test_a_bad_table_of_priors_is_refused(prior, message, grades):
     with pytest.raises(bp.InputError, match=message):
         bp.fit(bp.Gaussian(), grades, "grade").predict(grades[:2], class_prior=prior)
+
+
+@pytest.mark.slow
+def test_dask_matches_priors_only_by_an_index_that_it_can_trust(grades):
+    import dask.dataframe as dd
+
+    fit, rows = bp.fit(bp.Gaussian(), grades, "grade"), dd.from_pandas(grades, 3)
+    priors = pd.DataFrame(np.random.default_rng(0).dirichlet([1, 1, 1], 90), columns=ORDER)
+    found = bp.distributed.decide(fit, bp.MinError(), rows, class_prior=priors, spread=False).compute()
+    np.testing.assert_allclose(found["p_low"], fit.predict(grades, class_prior=priors).proba.sel(label="low"))
+    with pytest.raises(bp.InputError, match="known divisions"):
+        bp.distributed.decide(fit, bp.MinError(), rows.reset_index(drop=True), class_prior=priors)

@@ -106,6 +106,11 @@ def write_variants(folder):
         "label-parents": (bp.BayesNet(edges=[("site", "state"), ("state", "u")]), {"features": ["u", "site"]}),
         "box": (bp.Parzen(bandwidth=2, kernel="box", scale=False), numeric),
         "auto": (bp.Auto(), {"features": ["v", "flag", "part", "unit"]}),
+        "grouped": (bp.Gaussian(), numeric | {"groups": "part", "missing": "informative", "labels": ["worn", "fine"]}),
+        "grouped-auto": (bp.Auto(), {"features": ["v", "flag"], "groups": "part", "unlabelled": "drop"}),
+        "grouped-knn": (bp.KNN(), numeric | {"groups": "part"}),
+        "weighted-parzen": (bp.Parzen(), numeric | {"weights": "grade"}),
+        "weighted-tan": (bp.TAN(), {"features": ["u", "site"], "weights": "cost"}),
     }
     fits = {name: bp.fit(density, rows, "state", **OPTIONS, **own) for name, (density, own) in settings.items()}
     fits["known"] = known_normals()
@@ -120,6 +125,9 @@ def write_variants(folder):
     }
     for name, rule in rules.items():
         rule.calibrate_from_model(fits["gaussian"]).save(folder / f"{name}.json")
+    later = rows.assign(u=rows["u"] + 0.01)
+    by_subject = bp.NeymanPearson("fine", alpha=0.2, delta=0.2)
+    by_subject.calibrate(fits["gaussian"].predict(later), later["state"], groups="part").save(folder / "subjects.json")
     bp.NeymanPearson("fine", alpha=0.1).calibrate_from_model(fits["known"]).save(folder / "for-known.rule")
 
     with chdir(folder):  # The shell saves how it read the file: no header, decimal commas, and a code for missing.
@@ -140,6 +148,9 @@ def figures_of(path):
     is_rule = path.suffix == ".json"
     prediction = load_fit(path.with_name("gaussian.nc") if is_rule else path).predict(rows)
     figures = (bp.load_rule(path) if is_rule else bp.MinError()).decide(prediction, rows).to_pandas()
+    if path.stem in ("grouped", "grouped-auto"):
+        joined = load_fit(path).predict(rows, per="site").log_likelihood_ratio
+        figures["joined"] = rows["site"].map(joined.to_series())
     if not is_rule:
         figures["log_density"] = prediction.log_density.sel(label="worn")
         with suppress(bp.UnsupportedError):

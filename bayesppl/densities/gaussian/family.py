@@ -36,7 +36,7 @@ class GaussianPrior:
     Parameters
     ----------
     mean : float or array
-        One number, one for each feature, or a row of them for each label in sorted order. A Series or dict is matched
+        One number, one for each feature, or a row of them for each label in order. A Series or dict is matched
         to the features by name, and anything else by position.
     mean_count : float
         κ₀, the number of rows that `mean` is worth.
