@@ -6,6 +6,7 @@ from ... import plot
 from ...evaluation import overall_reliability
 from ...wording import amount, counted, name, percent
 from ..blocks import Cell, Concern, Picture, Section, Table, with_interval
+from ..chance import independent_training_rows
 from ..charts import drawing
 from ..context import ENOUGH_ROWS, ReportContext
 
@@ -13,6 +14,8 @@ from ..context import ENOUGH_ROWS, ReportContext
 _SURE = 0.999
 _LARGE_GAP = 0.05
 _LEAST_SHARE = 0.02
+#: The most variance that is put down to the fit, against the judged rows' own. More would excuse a poor fit.
+_MOST_OF_FIT = 0.5
 #: Each label's area takes a sort of all the rows.
 _MOST_LABELS_FOR_AUC = 10
 
@@ -23,7 +26,10 @@ def probabilities(context: ReportContext) -> Section:
         return section
     bins = overall_reliability(outcome, _SURE).to_pandas().dropna()
     gap = (bins["observed"] - bins["predicted"]).abs()
-    surely = (bins["predicted"] < bins["lower"]) | (bins["predicted"] > bins["upper"])
+    reach = (bins["upper"] - bins["observed"]).where(
+        bins["predicted"] > bins["observed"], bins["observed"] - bins["lower"]
+    )
+    surely = gap > reach * _slack(context)
     off = surely & (gap > _LARGE_GAP) & (bins["share"] >= _LEAST_SHARE)
     if off.any():
         worst = bins.loc[(gap * bins["share"])[off].idxmax()]
@@ -52,6 +58,13 @@ def probabilities(context: ReportContext) -> Section:
         Table("Scores", ["", "This model", "Label shares alone"], rows, "The last column ignores every feature."),
     ]
     return section
+
+
+def _slack(context: ReportContext) -> float:
+    """A sound fit's probabilities are estimates too, which adds to the variance of a gap on new rows."""
+    if context.cross_validated or not context.record.n_rows:
+        return 1.0
+    return float(np.sqrt(1 + min(context.worth / independent_training_rows(context.record), _MOST_OF_FIT)))
 
 
 def _area_under_roc(context: ReportContext) -> float:
