@@ -92,9 +92,9 @@ def test_the_subject_is_named_and_not_its_attributes(panel, doubted):
 
 def test_the_remedy_for_a_named_index_works(panel):
     data = panel(30, 10, np.random.default_rng(0)).set_index("s")
-    with pytest.warns(bp.DataWarning, match=r"groups=data.index.groups='s'\('s'\)"):
+    with pytest.warns(bp.DataWarning, match="groups='s'"):
         bp.fit(bp.Gaussian(), data, "y")
-    bp.fit(bp.Gaussian(), data, "y", groups=data.index.groups='s'("s"))
+    bp.fit(bp.Gaussian(), data, "y", groups="s")
 
 
 def test_a_few_named_subjects_with_very_many_rows_are_found(panel, doubted):
