@@ -10,6 +10,9 @@ import xarray as xr
 from ..errors import AbsentColumnError, InputError
 from ..wording import listed
 
+#: The dtype that pandas 3 calls "str". Under that name, pandas 2 would turn a missing cell into the text "nan".
+TEXT = pd.StringDtype(na_value=np.nan)
+
 
 def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
     """A frame with text column names that later edits to `data` do not reach.

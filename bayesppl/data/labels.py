@@ -1,6 +1,7 @@
 """Labels and levels: their order, how a user's value is matched to one, and class priors over them."""
 
 import numbers
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,16 +16,26 @@ from ..wording import listed, spelled
 #: A target with over `MOST_LABELS` values is refused. One with over `_FEW_LABELS` is checked for being a measurement.
 MOST_LABELS = 1000
 _FEW_LABELS = 20
+#: A whole number with a plus sign or an empty fraction. Leading zeros make a code, which stays text.
+_WHOLE_NUMBER = re.compile(r"\+?(-?[1-9]\d*|0)(\.0+)?")
 
 
 def plain(value: Any) -> Any:
     """A value as a Python bool, int, float or str, which a saved file can hold."""
     value = value.item() if isinstance(value, np.bool_ | np.number | np.str_) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return value if isinstance(value, bool | int | float | str) else str(value)
 
 
 def text_of(value: Any) -> str:
-    """The spelling by which values are matched: 2, 2.0 and "2" are one value, and so are True and "TRUE"."""
+    """The spelling by which values are matched: 2, 2.0, "2" and "+2" are one value, and so are True and "TRUE"."""
+    text = _hashed_text(value)
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def _hashed_text(value: Any) -> str:
+    """Saved files hold hashes of this spelling, so it must not change."""
     value = plain(value)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -34,7 +45,7 @@ def text_of(value: Any) -> str:
 
 def hash_values(values: Iterable[Any]) -> np.ndarray:
     """A hash of each value's spelling."""
-    return pd.util.hash_array(np.array([text_of(value) for value in values], dtype=object))
+    return pd.util.hash_array(np.array([_hashed_text(value) for value in values], dtype=object))
 
 
 def in_order(values: Iterable[Any]) -> tuple[Any, ...]:

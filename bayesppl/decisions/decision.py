@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import as_coordinate, over_rows
+from ..data import TEXT, as_coordinate, over_rows
 from ..notices import Notice
 from ..prediction import Prediction, scores_of
 from ..results import Result
@@ -184,8 +184,8 @@ class Decision(Result):
         """
         table = self.prediction.to_pandas()
         text = all(isinstance(action, str) for action in self.actions)
-        table.insert(0, "action", pd.array(self.action.values, "str") if text else self.action.values.copy())
-        table.insert(1, "reason", pd.array(self.reason.values, "str"))
+        table.insert(0, "action", pd.array(self.action.values, TEXT) if text else self.action.values.copy())
+        table.insert(1, "reason", pd.array(self.reason.values, TEXT))
         table["risk"], table["margin"] = self._taken.own_risk, self.margin.values
         if spread and scores_of(self.prediction).has_draws:
             table["stability"], table["regret"] = self._taken.choice.stability_and_regret
