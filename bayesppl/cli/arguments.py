@@ -13,9 +13,11 @@ from ..data import prior_vector
 from ..densities import Density, family, shell_families
 from ..errors import InputError
 from ..fitting import Fit, load, record_of
-from ..io import Reading, TableFile, cleaned
+from ..io import Reading, Spellings, TableFile, cleaned
 from ..wording import listed
 from .options import FileOptions
+
+_SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 def pairs(texts: Sequence[str] | None, flag: str, example: str, *, split: Callable = str.rpartition) -> dict[str, str]:
@@ -64,12 +66,16 @@ def columns_of(texts: Sequence[str] | None, table: TableFile, flag: str) -> list
 
 
 def reading_of(file: FileOptions) -> Reading:
-    na = tuple(
-        (cleaned(name) or None, cleaned(text)) for name, _, text in (one.rpartition("=") for one in file.na or ())
-    )
     choices = asdict(file)
-    choices.update(na=na, sep="\t" if file.sep in ("tab", r"\t") else file.sep)
+    sep = _SEPARATOR_NAMES.get(file.sep or "", file.sep)
+    choices.update(na=_spellings(file.na), not_na=_spellings(file.not_na), sep=sep)
     return Reading(**choices)
+
+
+def _spellings(texts: Sequence[str] | None) -> Spellings:
+    return tuple(
+        (cleaned(name) or None, cleaned(text)) for name, _, text in (one.rpartition("=") for one in texts or ())
+    )
 
 
 def model_file(model: str | None) -> Path | None:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..data import positions_of
+from ..data import TEXT, positions_of
 from ..decisions import Decision, taken_actions
 from ..errors import InputError
 from ..fitting import Fit
-from ..io import Block
+from ..io import NOT_TEXT, Block
 from ..prediction import scores_of
 from ..progress import row_counter
 from .arguments import columns_of, model_file, saved_fit
@@ -53,7 +53,7 @@ def run_decide(
     output = None if output == Path("-") else output
     if output is not None:
         require_free(output, saved, data, model_file(model), *files_of(options))
-        if output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".pq"):
+        if output.suffix.lower() in NOT_TEXT:
             raise InputError(f"decide writes CSV, which {output} would not be taken for. End the name in .csv.")
     require_calibration_rows(options, rows)
     if per is not None and extras.reasons:
@@ -117,9 +117,9 @@ def _as_written(block: Block, name: str) -> pd.Series:
     cells = block.columns[name]
     try:
         texts = cells.cast(pa.large_string())
-    except pa.ArrowException:  # Parquet's lists, structures and bytes.
+    except pa.ArrowException:  # Parquet's lists and structures.
         texts = pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.large_string())
-    return pd.Series(texts, block.rows, "str")
+    return pd.Series(texts, block.rows, TEXT)
 
 
 def strongest_reasons(

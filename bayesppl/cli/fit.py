@@ -63,7 +63,8 @@ def fit_to_file(
             raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
         design = named_columns(rows, table)
         unwanted = {target, *dropped, *(name for name in design.values() if name not in chosen)}
-        names = [name for name in chosen or table.names if name not in unwanted]
+        offered = [name for name in table.names if name not in table.index_names]
+        names = [name for name in chosen or offered if name not in unwanted]
         kinds = pairs(options.kind, "--kind", "region=categorical")
         kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
         density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
@@ -105,7 +106,7 @@ def _labels(texts: list[str] | None, target: pd.Series) -> list[str] | None:
     if not texts:
         return None
     whole = set(map(text_of, target.dropna().unique()))
-    return [label.strip() for text in texts for label in ([text] if text in whole else text.split(","))]
+    return [label.strip() for text in texts for label in ([text] if text_of(text) in whole else text.split(","))]
 
 
 def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:

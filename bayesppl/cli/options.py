@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, xlsx or Parquet file.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A table: text, a workbook, Parquet, ARFF, SPSS, Stata or SAS.")]
 SavedFit = Annotated[Path, Argument(metavar="FIT.nc", help="A fit saved by fit or update.")]
 DeclaredModel = Annotated[
     str | None, Option("--model", metavar="FILE.py:FUNCTION", help="The declared density, if the fit used one.")
@@ -33,7 +33,8 @@ Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the s
 @dataclass(frozen=True)
 class FileOptions:
     sep: Annotated[
-        str | None, Option(metavar="CHAR", help='The separator, or "tab". By default it is found from the file.')
+        str | None,
+        Option(metavar="CHAR", help='The separator, "tab" or "space". By default it is found from the file.'),
     ] = None
     encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1252 or gbk. By default UTF-8.")] = None
     decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark. By default a point.")] = None
@@ -48,6 +49,9 @@ class FileOptions:
     ] = None
     na: Annotated[
         list[str] | None, Option(metavar="[COLUMN=]TEXT", help="What else means missing. Repeat it for more.")
+    ] = None
+    not_na: Annotated[
+        list[str] | None, Option(metavar="[COLUMN=]TEXT", help="What is a value although it looks missing, such as NA.")
     ] = None
 
 

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
-from ..data import Column
+from ..data import Column, text_of
 from ..errors import InputError
 from ..fitting import Fit, record_of
-from ..io import Block, ColumnTyper, TableFile, one_spelling, open_table
+from ..io import Block, ColumnTyper, Expected, TableFile, folded, one_spelling, open_table
 from ..wording import listed
 from .arguments import reading_of
 from .messages import say
@@ -87,9 +88,11 @@ def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = 
     """Open a file for a fit. Only `learning` needs the columns that serve in training alone."""
     columns = [column for column in record_of(fit).layout.columns if learning or column.role != "context"]
     reading, names = reading_of(options), [column.name for column in columns]
-    with open_table(path, reading, saved=record_of(fit).reading, expected=names) as file:
-        for name in filter(None, dict(reading.na)):
-            file.find(name, "--na column")
+    levels = {folded(text_of(level)) for level in chain(fit.labels, *(column.levels or () for column in columns))}
+    with open_table(path, reading, saved=record_of(fit).reading, expected=Expected(names, levels)) as file:
+        for flag, spellings in (("--na", reading.na), ("--not-na", reading.not_na)):
+            for name in filter(None, dict(spellings)):
+                file.find(name, f"{flag} column")
         table = LaterTable(path, file, fit)
         for column in columns:
             table.use(column)

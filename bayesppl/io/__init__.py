@@ -1,6 +1,8 @@
-"""From files to frames: CSV, TSV, xlsx and Parquet as people really save them."""
+"""From files to frames: text, workbooks, Parquet and statistics packages' files, as people really save them."""
 
+from .cells import cleaned, folded
 from .column_typer import ColumnTyper, one_spelling
-from .files import open_table, read_cells, typed_by_look
-from .reading import Reading, cleaned
+from .files import NOT_TEXT, open_table, read_cells, typed_by_look
+from .grid_file import Expected
+from .reading import Reading, Spellings
 from .table_file import Block, TableFile

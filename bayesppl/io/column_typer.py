@@ -11,12 +11,29 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..data import FEW_NUMBERS, Column, are_numbers, numeric_cells, text_of, unusable_columns
+from ..data import FEW_NUMBERS, TEXT, Column, are_numbers, numeric_cells, text_of, unusable_columns
 from ..errors import InputError
 from ..notices import Notice, notify
 from ..wording import listed, option, spelled
-from .reading import MISSING, PointWatch, as_floats, cleaned, folded, matches, other_marks, plain_numbers
-from .table_file import Block, TableFile, is_text
+from .cells import (
+    MOST_DIGITS,
+    bare_numbers,
+    characters,
+    cleaned,
+    folded,
+    is_among,
+    is_text,
+    lengths,
+    looks_numeric,
+    matches,
+    other_marks,
+    plain_numbers,
+    starts_with_letters,
+    without,
+)
+from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS, as_array, missing_among_numbers, missing_among_words
+from .reading import PointWatch
+from .table_file import Block, TableFile
 
 _TRUE, _FALSE = "(?i)^true$", "(?i)^false$"
 COLUMN_KINDS = ("numeric", "categorical", "text")
@@ -24,6 +41,11 @@ _DIGITS = r"[-+]?\d[\d.,' ]*"
 #: A number with a currency sign, a percent sign, or an accountant's minus.
 _DECORATED = rf"^(-?[$€£¥₹] ?{_DIGITS}|{_DIGITS}[\s\x{{a0}}]?[$€£¥₹%]|\([$€£¥₹]?{_DIGITS}\)|{_DIGITS}-)$"
 _WITH_UNIT = re.compile(rf"{_DIGITS}\s?([^\d\s]{{1,8}})")
+#: Numbers in any dress have a digit near their start, and no letter before it.
+_STARTS_AS_NUMBER = r"^\PL{0,4}\pN"
+_ONLY_MARKS = r"^[-+−]?[\pN\pZ.,'’．，]+([eE][-+]?\d+)?$"
+#: The distinct words that show whether they are numbers in some dress.
+_SAMPLE_WORDS = 1000
 
 
 @dataclass(frozen=True)
@@ -61,74 +83,130 @@ class ColumnTyper:
     def finish(self) -> None:
         self._points.conclude()
 
-    def _guessed(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> pd.Series:
+    def _guessed(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
+        """The column as an array, since a Series for each would take longer than reading a short file."""
         if not is_text(cells):
             stored = self._stored(name, cells, rows)
             if kind == "numeric":
-                return pd.Series(numeric_cells(stored, name), rows)
-            return stored if kind is None else stored.astype("category" if kind == "categorical" else "str")
-        cells = self._without_missing(name, cells)
-        present, values = cells.is_valid().to_numpy(zero_copy_only=False), as_floats(cells, self._reading)
-        if kind is None and present.any() and (matches(cells, _TRUE) | matches(cells, _FALSE))[present].all():
-            truths = pd.Series(matches(cells, _TRUE), rows)
-            return truths if present.all() else truths.astype("boolean").where(present)
-        if kind is None and _holds_numbers(cells.drop_null(), values[present], self._typed):
-            kind = "numeric"
-        if kind == "numeric":
-            self._require_numbers(name, cells, values, rows, None)
-            return self._narrowed(cells, values, rows)
-        if kind == "categorical" and not np.isnan(values[present]).any() and not matches(cells, r"^0\d|\d{16}").any():
-            whole = (values[present] % 1 == 0).all()
-            levels = np.unique(values[present]).astype(np.int64 if whole else float)
-            codes = np.where(present, np.searchsorted(levels, values), -1)
-            return pd.Series(pd.Categorical.from_codes(codes, levels), rows)
-        encoded = cells.dictionary_encode()
-        by_text = pa.array(map(cleaned, encoded.dictionary.to_pylist()), pa.large_string())
-        texts = pd.Series(by_text.take(encoded.indices), rows, "str", name)
-        if kind == "categorical" or (kind is None and not unusable_columns(texts.to_frame())):
-            texts = one_spelling(texts, self._reading.case)
-        return texts.astype("category") if kind == "categorical" else texts
+                return numeric_cells(stored, name)
+            if kind == "text":
+                return stored.astype(TEXT).where(stored.notna())
+            return stored if kind is None else stored.astype("category")
+        if kind == "numeric" or (kind is None and _may_hold_numbers(cells)):
+            numbers = self._as_numbers(name, cells, rows, declared=kind == "numeric")
+            if numbers is not None:
+                return numbers
+        if kind == "categorical" and (categories := self._as_numbered_levels(name, cells)) is not None:
+            return categories
+        return self._as_words(name, cells, rows, kind)
 
-    def _trained(self, name: str, cells: pa.Array, rows: np.ndarray, column: Column) -> pd.Series:
+    def _as_numbers(self, name: str, cells: pa.Array, rows: np.ndarray, *, declared: bool) -> np.ndarray | None:
+        """None if the cells are not meant as numbers."""
+        mark = self._reading.decimal_mark
+        values = None if self._reading.missing_in(name) else bare_numbers(cells, mark)
+        if values is None:
+            cells = self._without(missing_among_numbers(self._reading, name), name, cells)
+            values = bare_numbers(cells, mark)
+        if not declared and (cells.null_count == len(cells) or self._are_few_texts(name, cells)):
+            return None
+        if values is not None:
+            if not declared and _are_codes(cells):
+                return None
+            if values.dtype.kind == "f":
+                self._points.see(name, cells, rows)
+            return values
+        values = self._reading.floats(cells)
+        if not declared and not _holds_numbers(cells, values):
+            return None
+        self._require_numbers(name, cells, values, rows, None)
+        return self._narrowed(cells, values)
+
+    def _are_few_texts(self, name: str, cells: pa.Array) -> bool:
+        """A few numbers that the file stores as text are levels."""
+        return name in self._typed and pc.count_distinct(cells).as_py() <= FEW_NUMBERS
+
+    def _as_numbered_levels(self, name: str, cells: pa.Array) -> pd.Categorical | None:
+        """None unless all levels are numbers, which no leading zero or great length makes codes."""
+        missing = missing_among_numbers(self._reading, name).difference(self._reading.not_missing_in(name))
+        cells = self._without(missing, name, cells)
+        present, values = cells.is_valid().to_numpy(zero_copy_only=False), self._reading.floats(cells)
+        if np.isnan(values[present]).any() or matches(cells, r"^0\d|\d{16}").any():
+            return None
+        whole = (values[present] % 1 == 0).all()
+        levels = np.unique(values[present]).astype(np.int64 if whole else float)
+        return pd.Categorical.from_codes(np.where(present, np.searchsorted(levels, values), -1), levels)
+
+    def _as_words(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
+        encoded = cells.dictionary_encode()
+        distinct, missing = encoded.dictionary, missing_among_words(self._reading, name)
+        if kind == "categorical" and _are_numbers_and_errors(distinct, self._reading.floats(distinct), missing):
+            # Such a column is refused by default, and the message offers this kind as the way to keep those cells.
+            missing = missing.difference(SPREADSHEET_ERRORS).union(self._reading.missing_in(name))
+        words = self._without(missing, name, _composed(distinct))
+        if kind is None and words.null_count == len(words):
+            return np.full(len(cells), np.nan)
+        if kind is None and (truths := _as_truths(words, encoded.indices)) is not None:
+            return truths
+        texts = TEXT.__from_arrow__(cells if words is distinct else words.take(encoded.indices))
+        if kind == "text":
+            return texts
+        codes = self._dot_codes(name, words)
+        if codes or (self._reading.case != "keep" and _has_alike(words)):
+            column = pd.Series(texts, rows, name=name)
+            if kind == "categorical" or not unusable_columns(column.to_frame()):
+                if codes:
+                    raise _dot_code_error(name, codes, rows[(column == codes[0]).to_numpy()][0])
+                texts = one_spelling(column, self._reading.case).array
+        return pd.Categorical(texts) if kind == "categorical" else texts
+
+    def _trained(self, name: str, cells: pa.Array, rows: np.ndarray, column: Column) -> Any:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
         if not is_text(cells):
             return self._stored(name, cells, rows)
-        cells = self._without_missing(name, cells, column.levels or ())
+        cells = cells.cast(pa.large_string())
         if column.levels is None:
-            values = as_floats(cells, self._reading)
-            if column.integer and np.isnan(values).any():
+            cells = self._without(missing_among_numbers(self._reading, name), name, cells)
+            values = self._reading.floats(cells)
+            if column.integer and np.isnan(values).sum() > cells.null_count:
                 values = np.where(matches(cells, _TRUE), 1.0, np.where(matches(cells, _FALSE), 0.0, values))
             self._require_numbers(name, cells, values, rows, column)
-            return self._narrowed(cells, values, rows) if column.integer else pd.Series(values, rows)
-        encoded = cells.dictionary_encode()
-        texts, numbers = (
-            list(map(cleaned, encoded.dictionary.to_pylist())),
-            as_floats(encoded.dictionary, self._reading),
-        )
+            return self._narrowed(cells, values) if column.integer else values
+        missing = missing_among_words(self._reading, name, column.levels)
+        if all(looks_numeric(text_of(level)) for level in column.levels):
+            missing |= DOT_CODES.difference(self._reading.not_missing_in(name))
+        encoded = self._without(missing, name, cells).dictionary_encode()
+        if codes := [code for code in self._dot_codes(name, encoded.dictionary) if code not in column.levels]:
+            raise _dot_code_error(name, codes, rows[cells.index(codes[0]).as_py()])
+        texts, numbers = list(map(cleaned, encoded.dictionary.to_pylist())), self._reading.floats(encoded.dictionary)
         levels = as_levels(name, texts, numbers, column.levels, self._reading.case, self._reading.encoding)
-        codes = encoded.indices.fill_null(len(levels)).to_numpy()
-        return pd.Series(np.array([*levels, None], dtype=object)[codes], rows, object)
+        positions = encoded.indices.fill_null(len(levels)).to_numpy()
+        return pd.Series(np.array([*levels, None], dtype=object)[positions], rows, object)
 
-    def _without_missing(self, name: str, cells: pa.Array, levels: tuple[object, ...] = ()) -> pa.Array:
-        """Null where a cell is missing. A fit made in Python may have a real level such as "NA"."""
-        stated = pa.array(self._reading.missing_in(name), cells.type)
-        usual = pa.array([text for text in MISSING if text not in levels], cells.type)
-        missing = pc.is_in(cells, pa.concat_arrays([usual, stated])).to_numpy(zero_copy_only=False)
+    def _without(self, missing: frozenset[str], name: str, cells: pa.Array) -> pa.Array:
+        """Null where a cell is one of these texts, or a number that the user calls missing however it is written."""
+        found = is_among(cells, as_array(missing))
         if len(codes := self._missing_numbers(name)):
-            missing = missing | np.isin(as_floats(cells, self._reading), codes)
-        return pc.if_else(missing, None, cells)
+            found = found | np.isin(self._reading.floats(without(cells, found)), codes)
+        return without(cells, found)
 
     def _missing_numbers(self, name: str) -> np.ndarray:
-        codes = as_floats(pa.array(self._reading.missing_in(name), pa.large_string()), self._reading)
+        stated = self._reading.missing_in(name)
+        codes = self._reading.floats(pa.array(stated, pa.large_string())) if stated else np.zeros(0)
         return codes[~np.isnan(codes)]
 
+    def _dot_codes(self, name: str, words: pa.Array) -> list[str]:
+        found = words.filter(is_among(words, as_array(DOT_CODES))).to_pylist() if b"." in characters(words) else []
+        return [code for code in found if code not in self._reading.not_missing_in(name)]
+
     def _stored(self, name: str, cells: pa.Array, rows: np.ndarray) -> pd.Series:
-        """A Parquet column that is not plain text keeps its type."""
+        """A column that is not plain text keeps its type, and declared levels such as "NA" stay levels."""
         cells = cells.cast(pa.float64()) if pa.types.is_decimal(cells.type) else cells
         stored = cells.to_pandas().set_axis(rows).rename(name)
         if isinstance(stored.dtype, pd.CategoricalDtype):
-            return stored.cat.remove_categories(stored.cat.categories.intersection(self._reading.missing_in(name)))
+            missing, levels = missing_among_words(self._reading, name, MISSING - {"."}), stored.cat.categories
+            codes = self._missing_numbers(name).tolist()
+            return stored.cat.remove_categories([level for level in levels if level in missing or level in codes])
         return stored.mask(stored.isin(self._missing_numbers(name))) if stored.dtype.kind in "iuf" else stored
 
     def _require_numbers(
@@ -139,33 +217,91 @@ class ColumnTyper:
             raise stray_text_error(name, cells.filter(stray), rows[stray], settled=column is not None)
         self._points.see(name, cells, rows, whole=column is not None and column.integer)
 
-    def _narrowed(self, cells: pa.Array, values: np.ndarray, rows: np.ndarray) -> pd.Series:
+    def _narrowed(self, cells: pa.Array, values: np.ndarray) -> np.ndarray:
         """Integers where every cell is written as one, as pandas would have it."""
         if len(values) and (np.isfinite(values) & (values == np.round(values))).all():
-            plain = plain_numbers(cells, self._reading.decimal_mark, self._reading.thousands)
-            if matches(plain, r"^-?\d{1,18}$").all():
-                return pd.Series(plain.cast(pa.int64()).to_numpy(), rows)
-        return pd.Series(values, rows)
+            mark = self._reading.decimal_mark
+            if (numbers := bare_numbers(cells, mark)) is not None:
+                return numbers
+            plain = plain_numbers(cells, mark, self._reading.thousands)
+            if matches(plain, rf"^-?\d{{1,{MOST_DIGITS}}}$").all():
+                return plain.cast(pa.int64()).to_numpy()
+        return values
 
 
-def _holds_numbers(cells: pa.Array, values: np.ndarray, stored_as_text: bool) -> bool:
+def _may_hold_numbers(cells: pa.Array) -> bool:
+    """A quick test that spares most columns of words the search for numbers."""
+    return looks_numeric(next(iter(cells[:1].to_pylist()), None) or "") or not starts_with_letters(cells)
+
+
+def _holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
     """Whether the cells that are present are meant as numbers, even if some are not. `values` is NaN for those."""
-    if stored_as_text and 0 < len(pc.unique(cells)) <= FEW_NUMBERS:
-        return False
-    if not len(words := pc.unique(cells.filter(np.isnan(values)))):
+    numbers = values[~np.isnan(values)]
+    words = cells.filter(np.isnan(values)).drop_null()
+    if not len(words):
         return not _are_codes(cells)
-    if other_marks(words) or matches(words, _DECORATED).mean() > 0.9 or _share_a_unit(words):
+    words = words.filter(~is_among(words, as_array(SPREADSHEET_ERRORS)))
+    if not len(words):
+        return len(numbers) > 0
+    distinct = pc.unique(words[: 20 * _SAMPLE_WORDS])[:_SAMPLE_WORDS]
+    if matches(distinct, _STARTS_AS_NUMBER).mean() >= 0.9 and (
+        matches(distinct, _DECORATED).mean() > 0.9
+        or _share_a_unit(distinct)
+        or (matches(distinct, _ONLY_MARKS).mean() >= 0.9 and other_marks(distinct))
+    ):
         return True
-    return are_numbers(cells.filter(np.isnan(values)).to_pandas(), values[~np.isnan(values)])
+    return len(numbers) > 0 and are_numbers(words.to_pandas(), numbers)
+
+
+def _are_numbers_and_errors(distinct: pa.Array, values: np.ndarray, missing: frozenset[str]) -> bool:
+    return not np.isnan(values).all() and bool(is_among(distinct, as_array(missing))[np.isnan(values)].all())
 
 
 def _are_codes(cells: pa.Array) -> bool:
     """Digits that a number would spoil: too many for int64, or distinct and padded with zeros to one width."""
-    if len(cells) == 0 or not pc.all(pc.ascii_is_decimal(cells)).as_py():
+    sizes = lengths(cells)
+    longest = sizes.max()
+    of_one_width = longest >= 4 and np.count_nonzero(sizes == longest) + cells.null_count == len(cells)
+    if not (of_one_width or longest > MOST_DIGITS) or not characters(cells).isdigit():
         return False
-    shortest, longest = pc.min_max(pc.utf8_length(cells)).as_py().values()
-    padded = shortest == longest >= 4 and matches(cells, "^0").any()
-    return longest > 18 or (bool(padded) and len(pc.unique(cells)) == len(cells) > 2)
+    cells = cells.drop_null()
+    return longest > MOST_DIGITS or (
+        pc.any(pc.starts_with(cells, "0")).as_py() and len(pc.unique(cells)) == len(cells) > 2
+    )
+
+
+def _composed(words: pa.Array) -> pa.Array:
+    """With one spelling of each accent."""
+    return words if characters(words).isascii() else pa.array(map(cleaned, words.to_pylist()), pa.large_string())
+
+
+def _as_truths(words: pa.Array, positions: pa.Array) -> Any:
+    """The cells at these positions of `words` as truth values, if that is what all are."""
+    if lengths(words).max() > len("false") or not characters(words).lower().startswith((b"true", b"false")):
+        return None
+    if not {word.lower() for word in words.drop_null().to_pylist()} <= {"true", "false"}:
+        return None
+    truths = pc.equal(pc.ascii_lower(words), "true").take(positions)
+    return pd.BooleanDtype().__from_arrow__(truths) if truths.null_count else truths.to_numpy(zero_copy_only=False)
+
+
+def _has_alike(words: pa.Array) -> bool:
+    """Whether some of these distinct words may be spellings of one."""
+    text = characters(words)
+    if text.isascii() and b"." not in text and (text.islower() or text.isupper() or text.lower() == text.upper()):
+        return False
+    if text.isascii() and len(words) > _SAMPLE_WORDS:
+        return pc.count_distinct(pc.ascii_rtrim(pc.ascii_lower(words), ".")).as_py() + words.null_count < len(words)
+    present = words.drop_null().to_pylist()
+    return len(set(map(folded, present))) < len(present)
+
+
+def _dot_code_error(name: str, codes: Sequence[str], row: int) -> InputError:
+    others = f" Do the same for {listed(codes[1:], 26)}." if codes[1:] else ""
+    return InputError(
+        f"Column {name!r} holds {codes[0]!r} in row {row:,}, which is how Stata and SAS write a missing value. Pass "
+        f"{option('na', codes[0])} if it is one, or {option('not_na', codes[0])} if it is a level.{others}"
+    )
 
 
 def _share_a_unit(distinct: pa.Array) -> bool:
@@ -177,10 +313,12 @@ def stray_text_error(name: str, texts: pa.Array, rows: np.ndarray, *, settled: b
     """`texts` are a numeric column's cells that are no numbers. A `settled` column cannot be given another kind."""
     first = texts[0].as_py()
     more = f" (and text in {len(texts) - 1:,} more)" if len(texts) > 1 and not settled else ""
-    if advice := other_marks(pc.unique(texts)):
+    if advice := other_marks(pc.unique(texts)[:_SAMPLE_WORDS]):
         pass
     elif matches(texts[:1], _DECORATED)[0]:
         advice = "Save it as a plain number: no currency or percent sign, and any minus in front."
+    elif first in SPREADSHEET_ERRORS:
+        advice = f"That is an error of a spreadsheet: correct the cell, or make it missing with {option('na', first)}."
     elif matches(texts[:1], r"(?i)^[-+]?(inf|infinity|∞)$")[0]:
         advice = f"An infinite value cannot be used: correct it, or make it missing with {option('na', first)}."
     else:

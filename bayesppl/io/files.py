@@ -3,17 +3,27 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ..data import TEXT, plain
 from ..errors import InputError, require_choice
 from ..storage import PathLike
+from .cells import cleaned
 from .column_typer import COLUMN_KINDS, ColumnTyper
-from .grid_file import TOTAL_WORD, GridFile
-from .reading import TWO_WAY, Reading, cleaned
-from .table_file import ParquetFile, TableFile
+from .grid_file import Expected, GridFile
+from .headings import TOTAL_WORD
+from .parquet_file import PARQUET, ParquetFile
+from .reading import TWO_WAY, Reading, Spellings
+from .sheets import WORKBOOKS
+from .statistical_file import PACKAGES, StatisticalFile
+from .table_file import Block, TableFile
+
+#: The endings of the files that are not read as delimited text.
+NOT_TEXT = (*WORKBOOKS, *PARQUET, *PACKAGES, ".arff")
 
 
 def read_table(
@@ -30,18 +40,22 @@ def read_table(
     totals_row: bool | None = None,
     case: str | None = None,
     na: Any = None,
+    not_na: Any = None,
     kinds: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, xlsx or Parquet file. What could be read in two ways is an error that names the option to set.
+    """Read a table from a file. What could be read in two ways is an error that names the option to set.
 
     Title rows, empty rows, trailing separators and spaces round cells are left out.
 
     Parameters
     ----------
     path : path
-        Anything but `.xlsx`, `.xlsm`, `.parquet` and `.pq` is read as text.
+        A workbook (`.xlsx`, `.xlsm`, `.xls`, `.xlsb`, `.ods`), Parquet (`.parquet`, `.parq`, `.pq`, or a folder of
+        them) or `.arff`; or with the extra "stats", a file of SPSS (`.sav`, `.zsav`, `.por`), Stata (`.dta`) or SAS
+        (`.sas7bdat`, `.xpt`). Anything else is read as text.
     sep : str, optional
-        By default whichever of tab, semicolon, comma and bar fits the file.
+        By default whichever of tab, semicolon, comma, bar and space fits the file. A space stands for any run of
+        spaces and tabs.
     encoding : str, default UTF-8 with or without a byte-order mark
     decimal, thousands : str, optional
         The marks inside numbers: by default a decimal point and no thousands separator.
@@ -56,14 +70,17 @@ def read_table(
     case : {"merge", "keep"}, optional
         Whether values that differ only in letter case are one level.
     na : value, list, or mapping from a column to either, optional
-        What means missing, besides an empty cell, `?`, `NA`, `N/A`, `NaN` and `NULL`.
+        What means missing, besides an empty cell, `?`, `.`, `NA`, `N/A`, `NaN` and `NULL`.
+    not_na : value, list, or mapping from a column to either, optional
+        Which of the usual spellings of a missing cell are values, as `"NA"` is for Namibia.
     kinds : mapping, optional
-        `{column: "numeric" | "categorical" | "text"}`, where the cells would suggest otherwise.
+        `{column: "numeric" | "categorical" | "text"}`, where the cells would suggest otherwise. An index that is
+        given a kind becomes a column.
 
     Returns
     -------
     DataFrame
-        With typed columns, and rows numbered from 0.
+        With typed columns, and rows numbered from 0, unless the file has a named pandas index or R's row names.
 
     Raises
     ------
@@ -79,12 +96,6 @@ def read_table(
     ...     bp.read_table(path, decimal=",")["heat"].tolist()
     [71.5, nan]
     """
-    by_column = na if isinstance(na, Mapping) else {None: () if na is None else na}
-    spellings = tuple(
-        (name if name is None else str(name), cleaned(str(text)))
-        for name, texts in by_column.items()
-        for text in (texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts])
-    )
     reading = Reading(
         sep=sep,
         encoding=encoding,
@@ -96,24 +107,53 @@ def read_table(
         units_row=units_row,
         totals_row=totals_row,
         case=case,
-        na=spellings,
+        na=_spellings(na),
+        not_na=_spellings(not_na),
     )
     with open_table(path, reading) as table:
-        return typed_by_look(table, table.names, kinds or {}).reset_index(drop=True)
+        kinds = _settled_kinds(table, kinds or {})
+        block = table.whole(table.names)
+        names = [name for name in table.names if name not in table.index_names or name in kinds]
+        frame = _typed(table, block, names, kinds)
+        index = None if kinds.keys() & set(table.index_names) else table.row_names(block)
+        frame.index = pd.RangeIndex(len(frame)) if index is None else index
+        return frame
+
+
+def _spellings(given: Any) -> Spellings:
+    by_column = given if isinstance(given, Mapping) else {None: () if given is None else given}
+    return tuple(
+        (name if name is None else str(name), cleaned(str(plain(text))))
+        for name, texts in by_column.items()
+        for text in (texts if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts])
+    )
 
 
 def typed_by_look(table: TableFile, names: Sequence[str], kinds: Mapping[str, str]) -> pd.DataFrame:
     """These columns of the whole file, indexed by row number."""
+    kinds = _settled_kinds(table, kinds)
+    return _typed(table, table.whole(names), names, kinds)
+
+
+def _settled_kinds(table: TableFile, kinds: Mapping[str, str]) -> dict[str, str]:
+    """The kinds by the file's own names, once every column that an option names is known to be there."""
     for name, kind in kinds.items():
         require_choice(f"The kind of {name!r}", kind, COLUMN_KINDS)
-    for column, _ in table.reading.na:
+    for column, _ in (*table.reading.na, *table.reading.not_na):
         if column is not None:
             table.find(column, "column given a missing code")
     kinds = {table.find(str(name), "column given a kind"): kind for name, kind in kinds.items()}
+    if numeric := tuple(name for name, kind in kinds.items() if kind == "numeric"):
+        table.reading = replace(table.reading, numeric=numeric)
+    return kinds
+
+
+def _typed(table: TableFile, block: Block, names: Sequence[str], kinds: Mapping[str, str]) -> pd.DataFrame:
     typer = ColumnTyper(table)
-    frame = typer.by_look(table.whole(names), kinds)
+    frame = typer.by_look(Block({name: block.columns[name] for name in names}, block.rows), kinds)
     typer.finish()
-    return frame.drop(columns=[name for name in names if name.startswith("Unnamed: ") and frame[name].isna().all()])
+    empty = [name for name in names if name.startswith("Unnamed: ") and frame[name].isna().all()]
+    return frame.drop(columns=empty) if empty else frame
 
 
 def read_cells(path: PathLike, *, encoding: str = "utf-8", header_holds: str = "action") -> pd.DataFrame:
@@ -122,7 +162,7 @@ def read_cells(path: PathLike, *, encoding: str = "utf-8", header_holds: str = "
     The header is the first row that holds the word `header_holds`, which heads the names.
     """
     reading = Reading(encoding=encoding, header=True, units_row=False, totals_row=False)
-    with open_table(path, reading, expected=[header_holds]) as table:
+    with open_table(path, reading, expected=Expected([header_holds])) as table:
         key, block = table.find(header_holds), table.whole(table.names)
         texts = {
             name: ["" if cell is None else cleaned(str(cell)) for cell in cells.to_pylist()]
@@ -131,9 +171,10 @@ def read_cells(path: PathLike, *, encoding: str = "utf-8", header_holds: str = "
         if texts[key] and TOTAL_WORD.fullmatch(texts[key][-1]):
             raise InputError(f"The last row, {texts[key][-1]!r}, looks like a totals row. Delete it, or rename it.")
         amounts = {name: cells for name, cells in texts.items() if name != key and re.search(r"\d", "".join(cells))}
+        amounts = {name: cells for name, cells in amounts.items() if name not in table.index_names}
         if table.reading.sep == ";":
             amounts = _with_decimal_points(amounts)
-        return pd.DataFrame({key: texts[key]} | amounts, dtype="str")
+        return pd.DataFrame({key: texts[key]} | amounts, dtype=TEXT)
 
 
 def _with_decimal_points(amounts: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -149,24 +190,30 @@ def _with_decimal_points(amounts: dict[str, list[str]]) -> dict[str, list[str]]:
 
 @contextmanager
 def open_table(
-    path: PathLike, reading: Reading, *, saved: dict[str, Any] | None = None, expected: Sequence[str] = ()
+    path: PathLike, reading: Reading, *, saved: dict[str, Any] | None = None, expected: Expected | None = None
 ) -> Iterator[TableFile]:
-    """Open a table. `saved` is how a fit's training file was read, and `expected` are names that mark the header.
+    """Open a table. `saved` is how a fit's training file was read.
 
     Any `InputError` inside the block gets the file's name in front.
     """
-    file = Path(path).expanduser()
-    suffix = file.suffix.lower()
-    earlier = Reading.from_json(saved or {})
     try:
         with ExitStack() as stack:
-            if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip"):
-                raise InputError(f"{suffix} files are not read. Save or unpack it as CSV, TSV, xlsx or Parquet.")
-            if suffix in (".parquet", ".pq"):
-                yield ParquetFile(stack.enter_context(file.open("rb")), reading.after(earlier))
-            else:
-                yield GridFile(file, stack, reading.after(earlier), earlier, saved or {}, expected)
+            yield _opened(Path(path).expanduser(), stack, reading, saved or {}, expected or Expected())
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _opened(path: Path, stack: ExitStack, stated: Reading, saved: dict[str, Any], expected: Expected) -> TableFile:
+    suffix = path.suffix.lower()
+    reading = stated.after(Reading.from_json(saved)) if saved else stated
+    if suffix in (".numbers", ".gz", ".zip"):
+        raise InputError(f"{suffix} files are not read. Save or unpack it as CSV, TSV, xlsx or Parquet.")
+    if suffix in PARQUET or path.is_dir():
+        return ParquetFile(path, reading)
+    if suffix == ".arff":
+        return StatisticalFile.of_arff(path, reading)
+    if suffix in PACKAGES:
+        return StatisticalFile.of_package(path, reading, stated.encoding)
+    return GridFile(path, stack, reading, saved, expected)

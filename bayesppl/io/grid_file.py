@@ -1,140 +1,176 @@
-"""A text file or a worksheet as a table: telling its data from titles, the header, units and totals."""
+"""A text file or a worksheet as a table: its data, without titles, the header, units and totals."""
 
 import itertools
-import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..notices import Notice, notify
 from ..wording import listed, option
-from . import sources
-from .reading import MISSING, PADDING, Reading, as_floats, cleaned, folded, looks_numeric
-from .sources import HEAD_ROWS, Row
-from .table_file import Block, TableFile, trimmed
+from . import headings
+from .cells import PADDING, bare_numbers, cleaned, folded, lengths, trimmed
+from .reading import Reading
+from .sheets import WORKBOOKS, Sheet, read_sheet
+from .table_file import Block, TableFile, decoding
+from .text_file import HEAD_ROWS, SPACES, Row, Stretch, TextFile
 
-type RowTexts = Sequence[str]
-TOTAL_WORD = re.compile(
-    r"(grand |sub-?)?(totals?|totaal|totale|sum|summe|gesamt|average|mean|合计|总计|合計|總計|итого|합계)\s*:?", re.I
-)
+#: The rows that decide the header end early once they have this many cells, but not before the fewest rows.
+_HEAD_CELLS, _FEWEST_HEAD_ROWS = 500, 40
+#: What the column of R's row names is called, as in R's own data sets.
+_ROW_NAMES = "rownames"
 
 
-class Totals:
-    """The running sum of each numeric column, so that a file of any length can be checked."""
+@dataclass(frozen=True)
+class Expected:
+    """What a fit knows of a later file."""
 
-    def __init__(self, head: Sequence[Sequence[str]], reading: Reading) -> None:
-        self._head, self._reading = head, reading
-        self._numeric = {at for row in head[:20] for at, cell in enumerate(row) if looks_numeric(cell)}
-        self._sums: dict[int, float] = defaultdict(float)
-        self._terms: dict[int, int] = defaultdict(int)
+    #: They mark the header.
+    names: Sequence[str] = ()
+    #: A row that holds one of these, folded, is data.
+    levels: Collection[str] = ()
 
-    def add(self, columns: Sequence[pa.Array]) -> None:
-        for at in self._numeric.intersection(range(len(columns))):
-            values = np.nan_to_num(as_floats(columns[at], self._reading), posinf=0, neginf=0)
-            with np.errstate(over="ignore", invalid="ignore"):
-                self._sums[at] += float(values.sum())
-            self._terms[at] += int(np.count_nonzero(values))
 
-    def summed_up_by(self, last: Sequence[str]) -> bool:
-        """Whether the row is called a total, or else holds the sums and no text that an ordinary row has."""
-        values = as_floats(pa.array(last, pa.large_string()), self._reading)
-        texts = {at: cell for at, cell in enumerate(last) if cell not in MISSING and np.isnan(values[at])}
-        if any(at < len(row) and row[at] == cell for at, cell in texts.items() for row in self._head):
-            return False
-        if any(map(TOTAL_WORD.fullmatch, texts.values())):
-            return True
-        filled = np.flatnonzero(~np.isnan(values)).tolist()
-        sums = [
-            at for at in filled if self._terms[at] > 2 and np.isclose(values[at], self._sums[at], rtol=1e-4, atol=0)
-        ]
-        return len(sums) == len(filled) and len(sums) >= (2 if len(last) < 3 or texts else 1)
+@dataclass(frozen=True)
+class LeftoverHeading(Notice):
+    row: int
+    cells: tuple[str, ...]
+
+    def message(self) -> str:
+        return (
+            f"Row {self.row} holds only {listed(self.cells, 5)}, which looks like a further heading. It was left out."
+        )
 
 
 class GridFile(TableFile):
     """A text file or a worksheet, where any row might be a title, the header, units or totals."""
 
     def __init__(
-        self,
-        path: Path,
-        stack: ExitStack,
-        reading: Reading,
-        earlier: Reading,
-        saved: dict[str, Any],
-        expected: Sequence[str],
+        self, path: Path, stack: ExitStack, reading: Reading, saved: dict[str, Any], expected: Expected
     ) -> None:
-        self.reading, self._earlier, self.findings = reading, earlier, []
-        rows = self._open_sheet(path) if path.suffix.lower() in (".xlsx", ".xlsm") else self._open_text(path, stack)
-        rows = itertools.dropwhile(lambda row: row[0] <= (reading.skip_rows or 0) or not _filled(row[1]), rows)
-        head = list(itertools.islice(rows, HEAD_ROWS))
-        if not head:
-            raise InputError("It is empty." if not reading.skip_rows else "It has no rows below those skipped.")
-        filled = [(number, list(map(cleaned, cells))) for number, cells in head if _filled(cells)]
-        filled = self._below_units(self._below_header(filled, saved, expected))
-        self._sample = [cells for _, cells in filled]
-        lengths = Counter(map(len, self._sample))
+        self.reading, self._earlier, self.findings = reading, Reading.from_json(saved), []
+        self._source = self._open_sheet(path) if path.suffix.lower() in WORKBOOKS else self._open_text(path, stack)
+        #: The rows above the data that may recur in it, where files were joined.
+        self._headings: list[list[str]] = []
+        body = self._below_units(self._below_header(self._head(), saved, expected.names), expected.levels)
+        self._sample = [cells for _, cells in body]
+        usual = next(iter(Counter(map(len, self._sample)).most_common(1)), (0, 0))[0]
         #: A trailing separator may lengthen the header, the other rows or both, but a single longer row has shifted.
-        self._lengths = {len(self.names), *(length for length, _ in lengths.most_common(1))}
-        self._lengths = {length for length in self._lengths if length >= len(self.names)}
-        self._rows = itertools.chain((row for row in head if row[0] > self._last_skipped), rows)
+        self._usual_length = max(usual, len(self.names))
         self._require_distinct_names()
 
-    def _open_text(self, path: Path, stack: ExitStack) -> Iterator[Row]:
-        lines = stack.enter_context(closing(sources.text_lines(path, self.reading.encoding)))
-        skipped = self.reading.skip_rows or 0
-        head = list(itertools.islice(lines, skipped + HEAD_ROWS))
-        sep = self.reading.sep or sources.separator_of(head[skipped:], self._earlier.sep)
-        self._settle_dialect(sep)
-        self.findings += [f"separator {sep!r}", f"encoding {self.reading.encoding or 'UTF-8'}"]
-        return sources.text_rows(itertools.chain(head, lines), sep)
+    def _open_text(self, path: Path, stack: ExitStack) -> TextFile:
+        encoding = self.reading.encoding
+        with decoding(encoding):
+            file = stack.enter_context(path.open(encoding=encoding or "utf-8-sig", newline=""))
+        text = TextFile(file, encoding, self.reading.skip_rows or 0, self.reading.sep, self._earlier.sep)
+        self._settle_dialect(text.sep)
+        separator = "separated by spaces" if text.sep == SPACES else f"separator {text.sep!r}"
+        self.findings += [separator, f"encoding {encoding or 'UTF-8'}"]
+        return text
 
-    def _open_sheet(self, path: Path) -> Iterator[Row]:
+    def _open_sheet(self, path: Path) -> Sheet:
         self._settle_dialect(None)
-        rows, name, names = sources.sheet_rows(path, self.reading, self._earlier.sheet)
-        self.findings.append(f"sheet {name!r}")
-        if len(names) > 1:
-            self._hint = f" That is sheet {name!r} of {listed(names)}; choose one with {option('sheet', 'NAME')}."
-        return iter(rows)
+        sheet = read_sheet(path, self.reading, self._earlier.sheet)
+        self.findings.append(f"sheet {sheet.name!r}")
+        if len(sheet.names) > 1:
+            self._hint = (
+                f" That is sheet {sheet.name!r} of {listed(sheet.names)}; choose one with {option('sheet', 'NAME')}."
+            )
+        return sheet
 
     def _settle_dialect(self, sep: str | None) -> None:
         """A file with another separator than the training file's is another dialect, and owes its marks nothing."""
         self.reading = replace(self.reading, sep=sep)
-        if not self.reading.states_marks and sep == self._earlier.sep:
+        if not self.reading.states_marks and sep == self._earlier.sep and self._earlier.states_marks:
             self.reading = replace(self.reading, decimal=self._earlier.decimal, thousands=self._earlier.thousands)
         marks = {"decimal mark": self.reading.decimal, "thousands separator": self.reading.thousands}
         self.findings += [f"{name} {mark!r}" for name, mark in marks.items() if mark]
 
+    def _head(self) -> list[Row]:
+        """The first rows that are not empty."""
+        head, n_cells = [], 0
+        # Without a header, only the rows show how many columns there are.
+        enough = np.inf if False in (self.reading.header, self._earlier.header) else _HEAD_CELLS
+        for number, cells in self._source.rows if isinstance(self._source, Sheet) else self._source.head():
+            if number > (self.reading.skip_rows or 0) and any(cells := list(map(cleaned, cells))):
+                head.append((number, cells))
+                n_cells += len(cells) - cells.count("")
+                if len(head) == HEAD_ROWS or (n_cells >= enough and len(head) >= _FEWEST_HEAD_ROWS):
+                    break
+        if not head:
+            raise InputError("It is empty." if not self.reading.skip_rows else "It has no rows below those skipped.")
+        return head
+
     def _below_header(self, head: list[Row], saved: dict[str, Any], expected: Sequence[str]) -> list[Row]:
         rows, stated = [cells for _, cells in head], self.reading.header
-        named_at = None if stated is False else position_by_names(rows, expected)
-        at = position_below_titles(rows) if named_at is None else named_at
-        at = at if self.reading.skip_rows is None else 0
-        number, first = head[at]
+        named_at = None if stated is False else headings.position_by_names(rows, expected)
         if stated is False or (stated is None and named_at is None and self._earlier.header is False):
-            self._number_columns(rows[at:], saved)
-            self._header, self._last_skipped = None, number - 1
-            self.findings.append("no header" + (f", from row {number}" if at else ""))
-            return head[at:]
-        if stated is None and named_at is None and looks_like_data(first, rows[at + 1 :]):
+            return self._without_header(head, saved)
+        at = self._position_above_row_names(head)
+        if at is not None and named_at in (None, at):
+            rows[at] = [_ROW_NAMES, *rows[at]]
+            self.index_names = [_ROW_NAMES]
+            self.findings.append("row names in front")
+        elif self.reading.skip_rows is not None:
+            at = 0
+        else:
+            at = headings.position_below_titles(rows) if named_at is None else named_at
+        number, first = head[at][0], rows[at]
+        if stated is None and named_at is None and headings.looks_like_data(first, rows[at + 1 :]):
             raise InputError(
-                f"It seems to have no header: row {number} holds {listed(first, 5)}, like the rows below. Add column "
-                f"names, or pass {option('header', False)} to call them column1, column2 and so on. If that row does "
-                f"hold the names, pass {option('header', True)}."
+                f"It seems to have no header: row {number} holds {listed(head[at][1], 5)}, like the rows below. Add "
+                f"column names, or pass {option('header', False)} to call them column1, column2 and so on. If that row "
+                f"does hold the names, pass {option('header', True)}."
             )
-        width = min(len(first), _used_width(rows[at:]))
-        self._header = first[:width]
-        self.names = [name or f"Unnamed: {position}" for position, name in enumerate(self._header)]
+        self._headings.append(first if first[-1] else first[: _used_width(rows[at:])])
+        self.names = [name or f"Unnamed: {position}" for position, name in enumerate(self._headings[0])]
         self._last_skipped = number
         if number > 1:
             self.findings.append(f"header in row {number}")
         if len(self.names) == 1 and self.reading.sep:
             self._hint = f" If it has several columns, name their separator, as in {option('sep', ':')}."
         return head[at + 1 :]
+
+    def _position_above_row_names(self, head: list[Row]) -> int | None:
+        at = headings.position_above_row_names([cells for _, cells in head])
+        if at is None or isinstance(self._source, Sheet) or (at > 0 and self.reading.skip_rows is not None):
+            return None
+        if all(self._source.starts_with_quote(number) for number, _ in head[at : at + 2]):
+            return at
+        body = [cells for _, cells in head[at + 1 :] if len(cells) > 2]
+        if self.reading.sep != ",":
+            return at if body else None
+        # An unquoted comma in every row, as in 1,5 or Lee, Ann, would make the rows one cell longer too.
+        return at if all(row[0].isdecimal() for row in body) and any("." in row[1] for row in body) else None
+
+    def _without_header(self, head: list[Row], saved: dict[str, Any]) -> list[Row]:
+        rows = [cells for _, cells in head]
+        at = below = 0 if self.reading.skip_rows is not None else headings.position_below_titles(rows)
+        width = _used_width(rows[below:])
+        # A row of data with many gaps is as sparse as a title.
+        for position, (number, cells) in enumerate(head[:below]):
+            is_title = headings.is_title(cells, rows[below:], width)
+            if is_title is None:
+                raise InputError(
+                    f"Row {number} holds only {listed(filter(None, cells), 5)}. If it is a title, pass "
+                    f"{option('skip_rows', head[below][0] - 1)}; if it is data, {option('skip_rows', number - 1)}."
+                )
+            if not is_title:
+                at = position
+                break
+        self._number_columns(rows[at:], saved)
+        self._last_skipped = head[at][0] - 1
+        self.findings.append("no header" + (f", from row {head[at][0]}" if at else ""))
+        return head[at:]
 
     def _number_columns(self, rows: list[list[str]], saved: dict[str, Any]) -> None:
         """Without names only position tells columns apart, so a later file must be laid out as the first was."""
@@ -152,136 +188,172 @@ class GridFile(TableFile):
                     "included. Give the same columns in the same order, or add a header."
                 )
 
-    def _below_units(self, body: list[Row]) -> list[Row]:
+    def _below_units(self, body: list[Row], levels: Collection[str]) -> list[Row]:
         stated = self.reading.units_row
-        if not body or stated is False or self._header is None:
+        if not body or stated is False or not self._headings:
             return body
-        missing = [*MISSING, *(text for _, text in self.reading.na)]
+        missing = headings.NO_VALUE.union(text for _, text in self.reading.na)
+
+        def is_heading(rows: list[Row]) -> bool:
+            first, rest = rows[0][1], [cells for _, cells in rows[1:]]
+            return headings.looks_like_heading(first, rest, missing) and not any(folded(c) in levels for c in first)
+
         number, first = body[0]
-        if not stated and not looks_like_units(first, [cells for _, cells in body[1:]], missing):
+        if headings.looks_like_units(first, [cells for _, cells in body[1:]], missing):
+            doubt = f"{listed(filter(None, first), 5)} above columns of numbers. If it is a row of units"
+        elif is_heading(body):
+            doubt = f"only {listed(filter(None, first), 5)}, unlike the rows below. If it is a second heading or units"
+        elif stated:
+            doubt = ""
+        else:
             return body
         if not stated and not self._earlier.units_row:
             raise InputError(
-                f"Row {number} holds {listed(filter(None, first), 5)} above columns of numbers. If it is a row of "
-                f"units, pass {option('units_row', True)}; if it holds the column names, "
+                f"Row {number} holds {doubt}, pass {option('units_row', True)}; if it holds the column names, "
                 f"{option('skip_rows', number - 1)}; if it is data, {option('units_row', False)}."
             )
-        self._last_skipped = number
         self.findings.append(f"units in row {number} left out")
-        return body[1:]
+        left_out, body = body[:1], body[1:]
+        while body and is_heading(body):
+            notify(LeftoverHeading(body[0][0], tuple(filter(None, body[0][1]))))
+            left_out, body = [*left_out, body[0]], body[1:]
+        self._last_skipped = left_out[-1][0]
+        width = len(self.names)
+        self._headings += [cells[:width] for _, cells in left_out if doubt and len(cells) >= width]
+        return body
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        totals = Totals(self._sample[:-1], self.reading)
-        rows = filter(self._is_data, self._rows)
-        # The last row is always held back, because it may turn out to be the totals.
-        held = list(itertools.islice(rows, self._block_rows + 1))
-        while more := list(itertools.islice(rows, self._block_rows)):
-            columns = self._columns(held[:-1])
-            totals.add(columns)
-            yield self._block(columns, held[:-1], names)
-            held = [held[-1], *more]
-        columns = self._columns(held)
-        totals.add([column[:-1] for column in columns])
-        if held and self._is_totals(held[-1], totals):
-            columns, held = [column[:-1] for column in columns], held[:-1]
-        yield self._block(columns, held, names)
+        totals, size = headings.Totals(self._sample[:-1], self.reading), self._block_rows
+        held = _joined([], len(self.names))
+        for stretch in self._stretches():
+            held = _joined([held, stretch], len(self.names))
+            # The last row is always held back, because it may turn out to be the totals.
+            while len(held[1]) > size + 1:
+                columns, rows = _part(held, slice(size))
+                totals.add(columns)
+                yield self._block((columns, rows), names)
+                held = _part(held, slice(size, None))
+        yield self._block(self._above_totals(held, totals), names)
 
-    def _is_data(self, row: Row) -> bool:
-        """False for an empty row or a repeat of the header. A ragged row is an error."""
-        number, cells = row
+    def whole(self, names: Sequence[str]) -> Block:
+        totals = headings.Totals(self._sample[:-1], self.reading)
+        return self._block(self._above_totals(_joined(list(self._stretches()), len(self.names)), totals), names)
+
+    def row_names(self, block: Block) -> pd.Index | None:
+        if not self.index_names:
+            return None
+        cells = block.columns[_ROW_NAMES]
+        numbers = bare_numbers(cells, ".")
+        if numbers is not None and np.array_equal(numbers, np.arange(len(cells)) + 1):
+            return None  # R's way to give no names.
+        return pd.Index(cells.to_pandas() if numbers is None else numbers, name=_ROW_NAMES)
+
+    def _stretches(self) -> Iterator[Stretch]:
+        """The rows of data, in as many columns as the table has."""
+        parts: Iterable[Stretch | list[Row]]
+        if isinstance(self._source, Sheet):
+            parts = [[row for row in self._source.rows if row[0] > self._last_skipped]]
+        else:
+            parts = self._source.stretches(self._last_skipped, self._usual_length)
+        for part in parts:
+            columns, rows = self._in_columns(part) if isinstance(part, list) else part
+            columns = list(map(trimmed, columns))
+            for beyond in columns[len(self.names) :]:
+                for at in np.flatnonzero(lengths(beyond))[:1]:
+                    raise self._ragged(int(rows[at]), [cells[at].as_py() for cells in columns])
+            yield self._only_data((columns[: len(self.names)], rows))
+
+    def _in_columns(self, rows: list[Row]) -> Stretch:
+        width, kept = len(self.names), []
+        for number, cells in rows:
+            # A lone empty cell is how a single column writes a missing one.
+            if _filled(cells) or (width == 1 and cells == [""]):
+                if len(cells) != width and (len(cells) != self._usual_length or _filled(cells[width:])):
+                    if cells[:width] in self._headings and not _filled(cells[width:]):
+                        continue
+                    raise self._ragged(number, cells)
+                kept.append((number, cells))
+        flat = pa.array(itertools.chain.from_iterable(cells[:width] for _, cells in kept), pa.large_string())
+        numbers = np.array([number for number, _ in kept], dtype=np.int64)
+        return [flat.take(np.arange(at, len(flat), width)) for at in range(width)], numbers
+
+    def _ragged(self, number: int, cells: list[str]) -> InputError:
         width = len(self.names)
-        if not cells[0].strip(PADDING) and not _filled(cells):
-            return width == 1 and cells == [""]  # How a lone missing cell is written.
-        if len(cells) != width and (len(cells) not in self._lengths or _filled(cells[width:])):
-            cause = (
-                "A cell that holds the separator, as a decimal comma or a thousands separator may, needs quotes."
-                if len(cells) > width
-                else "Complete it if it is cut short, or delete it if it is a note or a totals row."
-            )
-            raise InputError(
-                f"Row {number:,} has {len(cells)} cells ({listed(cells, 4)}), but the table has {width} columns "
-                f"({listed(self.names, 4)}). {cause} If the columns are wrong, name the separator, as in "
-                f"{option('sep', ';')}, or skip title rows, as in {option('skip_rows', 1)}."
-            )
-        return cells[:width] != self._header if self._header and cells[0] == self._header[0] else True
+        cause = (
+            "A cell that holds the separator, as a decimal comma or a thousands separator may, needs quotes."
+            if len(cells) > width
+            else "Complete it if it is cut short, or delete it if it is a note or a totals row."
+        )
+        sep = ";"
+        if self.reading.sep == SPACES:
+            cause = "Among spaces, a cell that holds a space needs quotes, and a missing one is written ? or NA."
+        elif self.reading.sep == "\t" and "" in cells and sum(map(bool, cells)) == width:
+            cause, sep = "Several tabs in a row may stand for one.", SPACES
+        return InputError(
+            f"Row {number:,} has {len(cells)} cells ({listed(cells, 4)}), but the table has {width} columns "
+            f"({listed(self.names, 4)}). {cause} If the columns are wrong, name the separator, as in "
+            f"{option('sep', sep)}, or skip title rows, as in {option('skip_rows', 1)}."
+        )
 
-    def _is_totals(self, row: Row, totals: Totals) -> bool:
-        stated, cells = self.reading.totals_row, list(map(cleaned, row[1][: len(self.names)]))
-        if stated is False or not (stated or totals.summed_up_by(cells)):
-            return False
+    def _only_data(self, stretch: Stretch) -> Stretch:
+        """Without empty rows and repeats of the headings."""
+        columns, rows = stretch
+        unwanted = [*self._headings, *([[""] * len(columns)] if len(columns) > 1 else [])]
+        found = [at for cells in unwanted for at in _positions_of(cells, columns)]
+        if not found:
+            return stretch
+        kept = np.delete(np.arange(len(rows)), found)
+        return [cells.take(kept) for cells in columns], rows[kept]
+
+    def _above_totals(self, stretch: Stretch, totals: headings.Totals) -> Stretch:
+        (columns, rows), stated = stretch, self.reading.totals_row
+        if not len(rows) or stated is False:
+            return stretch
+        last, above = [cleaned(cells[-1].as_py()) for cells in columns], _part(stretch, slice(len(rows) - 1))
+        if not (stated or totals.summed_up_by(last, above[0])):
+            return stretch
         if not stated and not self._earlier.totals_row:
             raise InputError(
-                f"The last row, {row[0]:,}, looks like a totals row: it holds {listed(filter(None, cells), 5)}. Pass "
+                f"The last row, {rows[-1]:,}, looks like a totals row: it holds {listed(filter(None, last), 5)}. Pass "
                 f"{option('totals_row', True)} to leave it out, or {option('totals_row', False)} if it is data."
             )
-        self.findings.append(f"totals in row {row[0]:,} left out")
-        return True
+        self.findings.append(f"totals in row {rows[-1]:,} left out")
+        return above
 
-    def _columns(self, rows: list[Row]) -> list[pa.Array]:
-        width = len(self.names)
-        flat = list(itertools.chain.from_iterable(cells[:width] for _, cells in rows))
-        cells = trimmed(pa.array(flat, pa.large_string()))
-        return [cells.take(np.arange(at, len(flat), width)) for at in range(width)]
-
-    def _block(self, columns: list[pa.Array], rows: list[Row], names: Sequence[str]) -> Block:
-        named = dict(zip(self.names, columns, strict=True))
-        return Block({name: named[name] for name in names}, np.array([number for number, _ in rows], dtype=np.int64))
-
-
-def position_by_names(rows: Sequence[RowTexts], names: Collection[str]) -> int | None:
-    """The first row that holds the most of these names, if any row holds half."""
-    wanted = set(map(folded, names))
-    matches = [(len(wanted.intersection(map(folded, row))), sum(map(bool, row)) > 1) for row in rows]
-    best = max(matches)
-    return matches.index(best) if best[0] >= max(1, len(wanted) / 2) else None
+    def _block(self, stretch: Stretch, names: Sequence[str]) -> Block:
+        named, rows = dict(zip(self.names, stretch[0], strict=True)), stretch[1]
+        for at, numbers in self._source.uncalculated.items() if isinstance(self._source, Sheet) else ():
+            if at < len(self.names) and (name := self.names[at]) in names:
+                for position in np.flatnonzero(np.isin(rows, numbers))[:1]:
+                    raise InputError(
+                        f"In column {name!r}, row {rows[position]:,} has {named[name][position].as_py()[:80]!r}, a "
+                        "formula that was never calculated. Open the workbook in a spreadsheet, recalculate it and "
+                        "save it."
+                    )
+        return Block({name: named[name] for name in names}, rows)
 
 
-def position_below_titles(rows: Sequence[RowTexts]) -> int:
-    """The first row that is not a title: a row of few cells, which leaves columns of the table unnamed."""
-    uses = Counter(at for row in rows for at, cell in enumerate(row) if cell)
-    used = sorted(at for at, count in uses.items() if count >= len(rows) / 2)
-    for position, row in enumerate(rows):
-        filled = {at for at, cell in enumerate(row) if cell}
-        # An index column often has no name.
-        if filled.issuperset(used[1:]) or len(filled) > max(2, len(used) / 2):
-            # With data right below it, a row that names most columns was the header after all.
-            named_most = position > 0 and sum(map(bool, rows[position - 1])) > len(used) / 2
-            return position - 1 if named_most and looks_like_data(row, rows[position + 1 :]) else position
-    return 0
+def _positions_of(row: Sequence[str], columns: Sequence[pa.Array]) -> list[int]:
+    """Where the columns hold this very row. Lengths rule out nearly all rows, mostly in the first column."""
+    found = np.flatnonzero(lengths(columns[0]) == len(row[0].encode()))
+    for cell, cells in zip(row, columns, strict=True):
+        if len(found):
+            found = found[pc.equal(cells.take(found), cell).to_numpy(zero_copy_only=False)]
+    return found.tolist()
 
 
-def looks_like_data(first: RowTexts, rest: Sequence[RowTexts]) -> bool:
-    """Whether the first row resembles those below it, so that it cannot be their header."""
-    numeric, texts = _against_columns(first, [row for row in rest if row != first], MISSING)
-    if not all(map(looks_numeric, numeric)):
-        return False
-    counted = len(numeric) > 1 and all(re.fullmatch(r"\d{1,4}", cell) for cell in numeric)
-    counted = counted and all(int(b) - int(a) == 1 for a, b in itertools.pairwise(numeric))
-    named_by_number = counted and (numeric[0] == "0" or len(numeric[0]) == 4)  # 0, 1, 2, ... or years.
-    return texts.count(True) > 2 * texts.count(False) or (bool(numeric) and not named_by_number)
+def _joined(stretches: Sequence[Stretch], width: int) -> Stretch:
+    stretches = [stretch for stretch in stretches if len(stretch[1])]
+    if not stretches:
+        return [pa.array([], pa.large_string())] * width, np.zeros(0, dtype=np.int64)
+    if len(stretches) == 1:
+        return stretches[0]
+    columns = [pa.concat_arrays([columns[at] for columns, _ in stretches]) for at in range(width)]
+    return columns, np.concatenate([rows for _, rows in stretches])
 
 
-def looks_like_units(first: RowTexts, rest: Sequence[RowTexts], missing: Collection[str]) -> bool:
-    """Whether the first row has words above the numbers, and nothing in common with the other columns."""
-    numeric, texts = _against_columns(first, rest, missing)
-    return len(numeric) >= (2 if texts else 1) and not any(map(looks_numeric, numeric)) and not any(texts)
-
-
-def _against_columns(
-    first: RowTexts, rest: Sequence[RowTexts], missing: Collection[str]
-) -> tuple[list[str], list[bool | None]]:
-    """The first row's cells above numbers; and whether each other cell recurs in its column (None if no cell does)."""
-    numeric, recurs = [], []
-    for at, cell in enumerate(first):
-        below = [row[at] for row in rest if at < len(row) and row[at] not in missing]
-        if cell in missing or not below:
-            continue
-        if sum(map(looks_numeric, below)) > 0.9 * len(below):
-            numeric.append(cell)
-        else:
-            identifiers = len(set(below)) == len(below) >= 5
-            recurs.append(cell in below or (None if identifiers else False))
-    return numeric, recurs
+def _part(stretch: Stretch, where: slice) -> Stretch:
+    return [cells[where] for cells in stretch[0]], stretch[1][where]
 
 
 def _filled(cells: list[str]) -> bool:

@@ -1,27 +1,21 @@
-"""The choices that say how to read a file, and numbers written as text under them."""
+"""The choices that say how to read a file, and the watch for a point that they leave ambiguous."""
 
-import re
-import unicodedata
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import InputError, require_choice, require_count
 from ..notices import Notice, notify
 from ..wording import listed, option
+from .cells import as_floats, folded, matches
 
-#: "None" and "unknown" are not here: they are real levels in many tables.
-MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-#: Around a cell these mean nothing: spaces of every width, a byte-order mark, and the padding of fixed-width exports.
-PADDING = " \t\r\n\xa0\u2009\u202f\u3000\u200b\ufeff\0"
-_LOOSE_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?")
+#: Pairs of a column and a cell's text. A column of None stands for all.
+type Spellings = tuple[tuple[str | None, str], ...]
+
 #: One point before three digits: a fraction in London, and a whole number in Berlin.
 TWO_WAY = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-#: Each (decimal, thousands) pair in use.
-_MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +32,11 @@ class Reading:
     units_row: bool | None = None
     totals_row: bool | None = None
     case: str | None = None
-    #: Further spellings of a missing cell, as (column, text); a column of None stands for all.
-    na: tuple[tuple[str | None, str], ...] = ()
+    #: Further spellings of a missing cell, and usual ones that are values after all.
+    na: Spellings = ()
+    not_na: Spellings = ()
+    #: The columns that were declared numeric, so that a file's value labels give way to its codes.
+    numeric: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.sep is not None and (not isinstance(self.sep, str) or len(self.sep) != 1 or self.sep in '"\r\n'):
@@ -51,6 +48,11 @@ class Reading:
             raise InputError(f"decimal and thousands are both {self.decimal!r}; they must differ.")
         if self.skip_rows is not None:
             require_count("skip_rows", self.skip_rows, 0)
+        for pair in self.not_na:
+            if not pair[1]:
+                raise InputError("An empty cell is always missing, so not_na (--not-na) cannot name it.")
+            if _is_in(pair, self.na):
+                raise InputError(f"{option('na', pair[1])} contradicts {option('not_na', pair[1])}. Give only one.")
 
     @property
     def decimal_mark(self) -> str:
@@ -60,14 +62,28 @@ class Reading:
     def states_marks(self) -> bool:
         return self.decimal is not None or self.thousands is not None
 
+    def floats(self, cells: pa.Array) -> np.ndarray:
+        """NaN for a cell that is no number under these marks."""
+        return as_floats(cells, self.decimal_mark, self.thousands)
+
     def missing_in(self, column: str) -> list[str]:
-        """The user's own spellings of a missing cell in this column."""
-        return [text for name, text in self.na if name is None or folded(name) == folded(column)]
+        """The user's own spellings of a missing cell in this column. A choice for one column beats one for all."""
+        spared = self.not_missing_in(column, by_name=True)
+        return [text for name, text in self.na if name is None or folded(name) == folded(column) if text not in spared]
+
+    def not_missing_in(self, column: str, *, by_name: bool = False) -> list[str]:
+        """`by_name` leaves out what was chosen for all columns."""
+        return [text for name, text in self.not_na if (not by_name if name is None else folded(name) == folded(column))]
 
     def after(self, saved: Self) -> Self:
         """These choices, completed by those saved ones that hold whatever the file looks like."""
         return replace(
-            self, encoding=self.encoding or saved.encoding, case=self.case or saved.case, na=(*saved.na, *self.na)
+            self,
+            encoding=self.encoding or saved.encoding,
+            case=self.case or saved.case,
+            na=(*(pair for pair in saved.na if not _is_in(pair, self.not_na, covered=True)), *self.na),
+            not_na=(*(pair for pair in saved.not_na if not _is_in(pair, self.na, covered=True)), *self.not_na),
+            numeric=saved.numeric,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -76,70 +92,16 @@ class Reading:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         known = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
-        known["na"] = tuple(map(tuple, saved.get("na", ())))
+        known |= {name: tuple(map(tuple, saved.get(name, ()))) for name in ("na", "not_na")}
+        known["numeric"] = tuple(saved.get("numeric", ()))
         return cls(**known)
 
 
-def cleaned(cell: str) -> str:
-    """A cell without padding, and with one spelling of each accent."""
-    return unicodedata.normalize("NFC", cell.strip(PADDING))
-
-
-def folded(text: str) -> str:
-    """What spellings of one word share, whatever their letter case, letter width or final period."""
-    return unicodedata.normalize("NFKC", text).strip().casefold().removesuffix(".")
-
-
-def looks_numeric(cell: str) -> bool:
-    return _LOOSE_NUMBER.fullmatch(cell) is not None
-
-
-def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def plain_numbers(cells: pa.Array, decimal: str, thousands: str | None) -> pa.Array:
-    """Each number as Python would write it; null for any other cell."""
-    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
-        # Full-width digits, narrow and no-break spaces, and the typographer's minus and apostrophe.
-        cells = pc.utf8_normalize(cells, "NFKC")
-        cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), "’", "'")
-    # Indian grouping (12,34,567) has pairs before the last three digits.
-    grouped = "" if thousands is None else rf"|[1-9]\d{{0,2}}([{thousands}]\d{{2,3}})*[{thousands}]\d{{3}}"
-    pattern = rf"^[-+]?((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
-    cells = pc.if_else(pc.match_substring_regex(cells, pattern), cells, None)
-    if thousands is not None:
-        cells = pc.replace_substring(cells, thousands, "")
-    return pc.utf8_ltrim(cells if decimal == "." else pc.replace_substring(cells, decimal, "."), "+")
-
-
-def as_floats(cells: pa.Array, reading: Reading) -> np.ndarray:
-    """NaN for a cell that is no number."""
-    plain = plain_numbers(cells, reading.decimal_mark, reading.thousands)
-    return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def other_marks(cells: pa.Array) -> str | None:
-    """If other marks would make numbers of (nearly) all these cells: the cause, and the options that say so."""
-    unread = {marks: plain_numbers(cells, *marks).null_count for marks in _MARKS}
-    fewest = min(unread.values())
-    if fewest > len(cells) / 10:
-        return None
-    # A thousands mark that no cell needs is not worth a mention.
-    fitting = [marks for marks in _MARKS if unread[marks] == fewest]
-    fitting = [marks for marks in fitting if marks[1] is None or (marks[0], None) not in fitting]
-    fitting = [marks for marks in fitting if marks != (",", " ") or (".", " ") not in fitting]
-    return " ".join(_advice(*marks) for marks in fitting)
-
-
-def _advice(decimal: str, thousands: str | None) -> str:
-    mark = f"a decimal {'comma' if decimal == ',' else 'point'}"
-    if thousands is None:
-        return f"If it has {mark}, pass {option('decimal', decimal)}."
-    if decimal == ".":
-        return f"If it has a thousands separator, pass {option('thousands', thousands)}."
-    both = f"{option('decimal', decimal)} and {option('thousands', thousands)}"
-    return f"If it has {mark} and a thousands separator, pass {both}."
+def _is_in(pair: tuple[str | None, str], others: Spellings, *, covered: bool = False) -> bool:
+    """Whether `others` name the same text for the same column, or with `covered` for all columns."""
+    column, text = pair
+    columns = {name and folded(name) for name, other in others if other == text}
+    return (column and folded(column)) in columns or (covered and None in columns)
 
 
 @dataclass(frozen=True)
@@ -168,6 +130,9 @@ class PointWatch:
     def see(self, name: str, cells: pa.Array, rows: np.ndarray, *, whole: bool = False) -> None:
         """`whole` says that the column held only whole numbers in training."""
         if self.settled or not (self.semicolons or whole):
+            return
+        if (matches(cells[:100], r"\.") & ~matches(cells[:100], TWO_WAY)).any():  # Most files settle it at once.
+            self.settled = True
             return
         pointed, two_way = matches(cells, r"\."), matches(cells, TWO_WAY)
         self.settled = bool((pointed & ~two_way).any())

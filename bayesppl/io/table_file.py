@@ -2,22 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..data import find_column
 from ..errors import InputError
+from ..notices import Notice, notify
 from ..numerics import CACHED_NUMBERS
 from ..wording import listed, option
-from .reading import PADDING, Reading, cleaned
+from .cells import cleaned, is_text, trimmed
+from .reading import Reading
 
 #: The rows that are read at a time: enough to outweigh a call of `predict`, and few enough to keep memory flat.
 BLOCK_ROWS = 20_000
@@ -25,7 +25,7 @@ BLOCK_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    #: Text without padding; only Parquet has other types.
+    #: Text is `large_string`, without padding. Only a format that records types has others.
     columns: dict[str, pa.Array]
     #: Row numbers as a spreadsheet shows them.
     rows: np.ndarray
@@ -37,8 +37,10 @@ class TableFile(ABC):
     reading: Reading
     #: What was found out about the file, in phrases for people.
     findings: list[str]
-    #: The format records each column's type, so text is text on purpose.
-    typed = False
+    #: The columns whose type the file records, so that their text is text on purpose.
+    typed: Collection[str] = ()
+    #: Those of `names` that only name the rows: a pandas index, or R's row names. They are no evidence unless asked for.
+    index_names: Sequence[str] = ()
     _hint = ""
     _most_rows = BLOCK_ROWS
 
@@ -50,6 +52,10 @@ class TableFile(ABC):
         blocks = list(self.blocks(names))
         columns = {name: pa.chunked_array([b.columns[name] for b in blocks]).combine_chunks() for name in names}
         return Block(columns, np.concatenate([block.rows for block in blocks]))
+
+    def row_names(self, block: Block) -> pd.Index | None:
+        """The index of a frame of these rows, if the file gives them names that are worth keeping."""
+        return None
 
     def find(self, name: str, purpose: str = "column") -> str:
         try:
@@ -77,45 +83,56 @@ class TableFile(ABC):
             raise InputError(f"More than one column is named {listed(twice)}. Rename one.{above}")
 
 
-def is_text(cells: pa.Array) -> bool:
-    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+@dataclass(frozen=True)
+class UndecodedBytes(Notice):
+    row: int
+    encoding: str
+
+    def message(self) -> str:
+        return (
+            f"Column {listed(self.columns)} holds bytes that are not text in the encoding {self.encoding}, first in row "
+            f"{self.row:,}, so they are shown as escapes. If they are text, name its encoding, as in "
+            f"{option('encoding', 'cp1252')}."
+        )
 
 
-def trimmed(cells: pa.Array) -> pa.Array:
-    return pc.utf8_trim(cells.cast(pa.large_string()), PADDING) if is_text(cells) else cells
+def stored_block(columns: Mapping[str, pa.Array], rows: np.ndarray, encoding: str | None) -> Block:
+    """A block of a format that records types, with its bytes as text and its text without padding."""
+
+    def tidied(name: str, cells: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(cells.type) and _is_bytes(cells.dictionary):
+            return tidied(name, cells.dictionary_decode()).dictionary_encode()
+        if _is_bytes(cells):
+            cells = _decoded(name, cells, rows, encoding or "UTF-8")
+        return trimmed(cells) if is_text(cells) else cells
+
+    return Block({name: tidied(name, cells) for name, cells in columns.items()}, rows)
 
 
-class ParquetFile(TableFile):
-    typed = True
+def _is_bytes(cells: pa.Array) -> bool:
+    return cells.type in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(cells.type)
 
-    def __init__(self, file: Any, reading: Reading) -> None:
-        import pyarrow.parquet as pq
 
-        with _whole_parquet():
-            # With a buffer, even a file of one huge row group is read a page at a time.
-            self._file = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        stored = [name for name in self._file.schema_arrow.names if not name.startswith("__index_level_")]
-        if not stored:
-            raise InputError("It has no columns.")
-        self.names, self.reading, self.findings = list(map(cleaned, stored)), reading, ["Parquet"]
-        self._stored = dict(zip(self.names, stored, strict=True))
-        self._require_distinct_names()
-
-    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        stored, done = [self._stored[name] for name in names], 0
-        with _whole_parquet():
-            batches = self._file.iter_batches(self._block_rows, columns=stored, use_threads=False)
-            if not self._file.metadata.num_rows:
-                batches = [pa.RecordBatch.from_pylist([], self._file.schema_arrow)]
-            for batch in batches:
-                columns = {name: trimmed(batch.column(self._stored[name])) for name in names}
-                yield Block(columns, np.arange(done, done + len(batch)) + 1)
-                done += len(batch)
+def _decoded(name: str, cells: pa.Array, rows: np.ndarray, encoding: str) -> pa.Array:
+    encoded = cells.cast(pa.large_binary()).dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    with decoding(encoding):
+        texts = [cell.decode(encoding, "backslashreplace") for cell in distinct]
+    spoilt = (at for at, text in enumerate(texts) if "\\x" in text and text != distinct[at].decode(encoding, "ignore"))
+    if (first := next(spoilt, None)) is not None:
+        notify(UndecodedBytes(int(rows[encoded.indices.index(first).as_py()]), encoding, columns=(name,)))
+    return pa.array(texts, pa.large_string()).take(encoded.indices)
 
 
 @contextmanager
-def _whole_parquet() -> Iterator[None]:
+def decoding(encoding: str | None) -> Iterator[None]:
+    """Around the call that turns a file's bytes into text."""
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"It is not a whole Parquet file ({error}). Export it again.") from None
+    except UnicodeError:
+        raise InputError(
+            f"It is not text in the encoding {encoding or 'UTF-8'}. Save it as UTF-8, or name its encoding, as in "
+            f"{option('encoding', 'cp1252')}; others are gbk, shift_jis, utf-16 and utf-8."
+        ) from None
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Common ones are utf-8, cp1252, gbk and utf-16.") from None

@@ -1,0 +1,150 @@
+"""Columns of text as Arrow holds them, and the numbers that they spell."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..wording import option
+
+#: Around a cell these mean nothing: spaces of every width, a byte-order mark, and the padding of fixed-width exports.
+PADDING = " \t\r\n\xa0\u2009\u202f\u3000\u200b\ufeff\0"
+_LOOSE_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?")
+#: Each (decimal, thousands) pair in use.
+_MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
+#: Any number of this many digits fits in an int64.
+MOST_DIGITS = 18
+
+
+def cleaned(cell: str) -> str:
+    """A cell without padding, and with one spelling of each accent."""
+    return unicodedata.normalize("NFC", cell.strip(PADDING))
+
+
+def folded(text: str) -> str:
+    """What spellings of one word share, whatever their letter case, letter width or final period."""
+    return unicodedata.normalize("NFKC", text).strip().casefold().removesuffix(".")
+
+
+def looks_numeric(cell: str) -> bool:
+    return _LOOSE_NUMBER.fullmatch(cell) is not None
+
+
+def is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.large_string(), pa.string(), pa.string_view())
+
+
+def _offsets(cells: pa.Array) -> np.ndarray:
+    """Where each cell of a `large_string` array starts in its one buffer of characters, and where the last ends."""
+    return np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset)
+
+
+def lengths(cells: pa.Array) -> np.ndarray:
+    """In bytes."""
+    offsets = _offsets(cells)
+    return offsets[1:] - offsets[:-1]
+
+
+def characters(cells: pa.Array) -> bytes:
+    """All cells end to end. One look at these is many times quicker than a pattern for each cell."""
+    offsets, buffer = _offsets(cells), cells.buffers()[2]
+    return b"" if buffer is None else buffer[offsets[0] : offsets[-1]].to_pybytes()
+
+
+def starts_with_letters(cells: pa.Array) -> bool:
+    """Whether each cell is empty, or starts with a character of ASCII from "?" on, as the letters do."""
+    offsets = _offsets(cells)
+    starts = offsets[:-1][offsets[1:] > offsets[:-1]] - offsets[0]
+    return np.frombuffer(characters(cells), np.int8)[starts].min(initial=127) >= ord("?")
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Text as `large_string`, without padding."""
+    if cells.type != pa.large_string():
+        cells = cells.cast(pa.large_string())
+    # As signed bytes, spaces, control codes and all that is not ASCII come before "!".
+    may_be_padded = np.frombuffer(characters(cells), np.int8).min(initial=127) <= ord(" ")
+    return pc.utf8_trim(cells, PADDING) if may_be_padded else cells
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def is_among(cells: pa.Array, texts: pa.Array) -> np.ndarray:
+    return pc.is_in(cells, texts).to_numpy(zero_copy_only=False)
+
+
+def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
+    """Null in place of the unwanted cells."""
+    return cells.take(pa.array(np.arange(len(cells)), mask=unwanted)) if unwanted.any() else cells
+
+
+def bare_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
+    """The numbers, if all cells are null or written as programs write them. Integers stay so unless one is null."""
+    if cells.null_count == len(cells):
+        return None
+    text, sizes = characters(cells), lengths(cells)
+    # Arrow is slow to fail on many cells, so empty ones and dates are caught first.
+    first = text[: sizes[(sizes > 0).argmax()]].decode()
+    if not looks_numeric(first) or np.count_nonzero(sizes) + cells.null_count < len(cells):
+        return None
+    marks = text.translate(None, b"0123456789-")
+    if marks.translate(None, b"+eE" + decimal.encode()):
+        return None
+    whole = not marks.translate(None, b"+")
+    if whole and (marks or sizes.max() > MOST_DIGITS):
+        return None
+    try:
+        pointed = cells if whole or decimal == "." else pc.replace_substring(cells, decimal, ".")
+        numbers = pointed.cast(pa.int64() if whole else pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return numbers.to_numpy(zero_copy_only=False)
+
+
+def plain_numbers(cells: pa.Array, decimal: str, thousands: str | None) -> pa.Array:
+    """Each number as Python would write it; null for any other cell."""
+    if not characters(cells).isascii():
+        # Full-width digits, narrow and no-break spaces, and the typographer's minus and apostrophe.
+        cells = pc.utf8_normalize(cells, "NFKC")
+        cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), "’", "'")
+    # Indian grouping (12,34,567) has pairs before the last three digits.
+    grouped = "" if thousands is None else rf"|[1-9]\d{{0,2}}([{thousands}]\d{{2,3}})*[{thousands}]\d{{3}}"
+    pattern = rf"^[-+]?((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
+    cells = without(cells, ~matches(cells, pattern))
+    if thousands is not None:
+        cells = pc.replace_substring(cells, thousands, "")
+    return pc.utf8_ltrim(cells if decimal == "." else pc.replace_substring(cells, decimal, "."), "+")
+
+
+def as_floats(cells: pa.Array, decimal: str, thousands: str | None) -> np.ndarray:
+    """NaN for a cell that is no number."""
+    if (numbers := bare_numbers(cells, decimal)) is not None:
+        return numbers.astype(float, copy=False)
+    return plain_numbers(cells, decimal, thousands).cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def other_marks(cells: pa.Array) -> str | None:
+    """If other marks would make numbers of (nearly) all these cells: the cause, and the options that say so."""
+    unread = {marks: plain_numbers(cells, *marks).null_count for marks in _MARKS}
+    fewest = min(unread.values())
+    if fewest > len(cells) / 10:
+        return None
+    # A thousands mark that no cell needs is not worth a mention.
+    fitting = [marks for marks in _MARKS if unread[marks] == fewest]
+    fitting = [marks for marks in fitting if marks[1] is None or (marks[0], None) not in fitting]
+    fitting = [marks for marks in fitting if marks != (",", " ") or (".", " ") not in fitting]
+    return " ".join(_advice(*marks) for marks in fitting)
+
+
+def _advice(decimal: str, thousands: str | None) -> str:
+    mark = f"a decimal {'comma' if decimal == ',' else 'point'}"
+    if thousands is None:
+        return f"If it has {mark}, pass {option('decimal', decimal)}."
+    if decimal == ".":
+        return f"If it has a thousands separator, pass {option('thousands', thousands)}."
+    both = f"{option('decimal', decimal)} and {option('thousands', thousands)}"
+    return f"If it has {mark} and a thousands separator, pass {both}."
