@@ -2,7 +2,6 @@ import os
 
 # The suite runs a process on each core, where idle BLAS threads would only spin. This must precede NumPy.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import matplotlib
 import numpy as np

@@ -1,6 +1,7 @@
 """The array kernels that several packages share."""
 
 from .bayes_formula import log_mean_exp, log_of, posterior_proba
-from .compiling import BLOCK_NUMBERS, CACHED_NUMBERS, blocks, core_count, kernel, map_blocks, sweep, vectorised_kernel
+from .compiling import kernel, vectorised_kernel
 from .lanes import LANES, any_missing, lane_exp, lane_log, lane_log1p, load_lanes, log1p_in_place, scale_by_largest
 from .missing_cells import complete_residuals, factorise_block, incomplete_distances
+from .threads import BLOCK_NUMBERS, CACHED_NUMBERS, blocks, core_count, map_blocks, sweep

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from .compiling import kernel, map_blocks
+from .compiling import kernel
 from .lanes import lane_exp
+from .threads import map_blocks
 
 #: The rows in one thread's task, and those that are turned on their side together so that the loops vectorise.
 _BLOCK_ROWS = 65536
