@@ -24,6 +24,10 @@ class MissingCellError(InputError):
     """A missing cell that the density cannot integrate out."""
 
 
+class WriteError(InputError, OSError):
+    """The disk could not take a file."""
+
+
 class AbsentColumnError(InputError):
     """A column that was asked for is not in the table."""
 

@@ -227,16 +227,26 @@ class NeymanPearson(Rule):
             missed = seen * (scores > threshold)
             if subjects is not None:
                 missed = np.bincount(subjects, missed) / np.bincount(subjects, seen)
-            if self.delta is None:  # Conformal risk control: a new row or subject may be missed altogether.
-                return missed.sum() + 1 <= (size + 1) * self.alpha + 1e-9
-            if subjects is None:
-                return chance_of_rate_above(self.alpha, missed.sum(), size) <= self.delta
-            return chance_of_mean_above(self.alpha, missed) <= self.delta
+                if self.delta is not None:
+                    return chance_of_mean_above(self.alpha, missed) <= self.delta
+            return self._allows(missed.sum(), size)
 
         # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
         candidates = np.unique(scores)
         first = bisect.bisect_left(candidates, True, key=keeps_promise)
         return float(candidates[first]) if first < len(candidates) else None
+
+    def _allows(self, missed: float, size: float) -> bool:
+        """Whether the promise holds for a threshold that misses so many of `size` held-out rows."""
+        if self.delta is None:  # Conformal risk control: a new row or subject may be missed altogether.
+            return missed + 1 <= (size + 1) * self.alpha + 1e-9
+        return chance_of_rate_above(self.alpha, missed, size) <= self.delta
+
+    def _contradicts_calibration(self) -> bool:
+        if self._calibrated().source == "model":
+            return self.type1 > self.alpha + (self.delta or 0) + 1e-9
+        size = self._calibrated().figures["null_rows"]
+        return not self._allows(round(self.type1 * size), size)
 
     @property
     def _fewest_held_out(self) -> int:

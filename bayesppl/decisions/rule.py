@@ -6,6 +6,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,7 +17,7 @@ from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify
 from ..prediction import LabelledSample, Prediction, Scores, scores_of
 from ..results import Result
-from ..storage import RULE_FORMAT, PathLike, State, import_submodules, replacing
+from ..storage import RULE_FORMAT, PathLike, State, import_submodules, json_checksum, replacing
 from ..wording import listed, spelled
 from .calibration import Calibration, CalibrationRows, Simulation, Simulator
 from .decision import NO_ACTION, REASONS, Choice, Decision, conditional_risk, least_risky
@@ -236,6 +237,10 @@ class Rule(Result):
         """What calibration found, in plain sentences."""
         return []
 
+    def _contradicts_calibration(self) -> bool:
+        """Whether the figures plainly came from other arguments. Files of format 1 have no checksum to tell."""
+        return False
+
     def _doubts(self, scores: Scores) -> tuple[Notice, ...]:
         """Reasons why the promise may not hold for these rows."""
         return ()
@@ -329,18 +334,19 @@ def load_rule(path: PathLike) -> Rule:
     Raises
     ------
     InputError
-        If the file is missing, damaged, of another kind, or from a later release.
+        If the file is missing, damaged, of another kind or from a later release, or was edited after calibration.
     """
     try:
         saved = json.loads(Path(path).expanduser().read_bytes())
         RULE_FORMAT.require_readable(saved[RULE_FORMAT.key], path)
         import_submodules(__package__)
-        return _restored_rule(RULE_FORMAT.migrated(saved, saved[RULE_FORMAT.key]))
+        version = saved[RULE_FORMAT.key]
+        return _restored_rule(RULE_FORMAT.migrated(saved, version), path, has_checksum=version > 1)
     except OSError as error:
         raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not a whole saved rule: it is truncated, damaged or another kind of file ({error})."
         ) from None
@@ -351,14 +357,28 @@ def _rule_state(rule: Rule) -> State:
     writers: dict[str, Any] = {"loss": loss_state, "rule": _rule_state} | dict.fromkeys(rule._mappings, _pairs)
     names = inspect.signature(_RULES[rule._name]).parameters
     arguments = _converted({name: getattr(rule, name) for name in names}, writers)
-    return {"type": rule._name, "arguments": arguments, "calibration": rule._calibration and rule._calibration.state()}
+    state = {"type": rule._name, "arguments": arguments, "calibration": rule._calibration and rule._calibration.state()}
+    # Arguments that no calibration rests on may be edited by hand.
+    return state if rule._calibration is None else state | {"checksum": _checksum(state)}
 
 
-def _restored_rule(saved: State) -> Rule:
-    kind = _RULES[saved["type"]]
-    readers: dict[str, Any] = {"loss": restored_loss, "rule": _restored_rule} | dict.fromkeys(kind._mappings, dict)
-    calibration = saved["calibration"] and Calibration.restored(saved["calibration"])
-    return kind(**_converted(saved["arguments"], readers))._with(_calibration=calibration)
+def _checksum(state: State) -> str:
+    return json_checksum([state["type"], state["arguments"], state["calibration"]])
+
+
+def _restored_rule(saved: State, path: PathLike, *, has_checksum: bool) -> Rule:
+    kind, inner = _RULES[saved["type"]], partial(_restored_rule, path=path, has_checksum=has_checksum)
+    readers: dict[str, Any] = {"loss": restored_loss, "rule": inner} | dict.fromkeys(kind._mappings, dict)
+    rule = kind(**_converted(saved["arguments"], readers))
+    if saved["calibration"] is None:
+        return rule
+    rule = rule._with(_calibration=Calibration.restored(saved["calibration"]))
+    if saved.get("checksum") != _checksum(saved) if has_checksum else rule._contradicts_calibration():
+        raise InputError(
+            f"In {path}, the calibration does not belong to the arguments of {kind.__name__}: the file was edited or "
+            "damaged, so its promise would not hold. Make the rule with the arguments that you want, and calibrate it."
+        )
+    return rule
 
 
 def _converted(arguments: State, by_name: Mapping[str, Callable[[Any], Any]]) -> State:

@@ -1,10 +1,12 @@
 """The saved fit: one netCDF file with ArviZ's groups at the top and the rest in the group `bayesppl`."""
 
+import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import xarray as xr
 
@@ -24,13 +26,25 @@ from ..densities import (
     trace_of,
 )
 from ..errors import InputError
-from ..storage import FIT_FORMAT, Flattened, PathLike, from_state, replacing, state_of
+from ..storage import (
+    FIT_FORMAT,
+    Flattened,
+    PathLike,
+    dataset_checksum,
+    from_state,
+    replacing,
+    sealed,
+    state_of,
+    unsealed,
+)
 from .inference_data import posterior_tree
 from .record import FitRecord
 from .table import TableSettings
 
 #: Exact draws follow from the seed, so they are written only for ArviZ's sake, and only when they are this few.
 _MOST_EXACT_NUMBERS = 1_000_000
+#: The attribute that holds each group's checksum. Groups that are added later, as by ArviZ, need none.
+_CHECKSUMS = "bayesppl_checksums"
 
 
 def write_fit(record: FitRecord, path: PathLike) -> None:
@@ -65,8 +79,28 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
     groups = {"/": xr.Dataset(attrs={FIT_FORMAT.key: FIT_FORMAT.version}), "/bayesppl": xr.Dataset(arrays, attrs=about)}
     for place, tree in trees.items():
         groups |= {f"{place}/{name}": _storable(node.to_dataset()) for name, node in tree.children.items()}
+    # HDF5 never sees the disk: after a failed write it crashes the interpreter.
+    content = io.BytesIO(xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
+    checksums = _checksums(_opened(content.getvalue()))
+    with h5netcdf.File(content, "a") as file:
+        file.attrs[_CHECKSUMS] = json.dumps(checksums)
     with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(sealed(content.getvalue()))
+
+
+def _opened(content: bytes) -> xr.DataTree:
+    """From bytes, because given a path, xarray would reuse a handle to the file that was once there."""
+    with xr.open_datatree(io.BytesIO(content), engine="h5netcdf") as tree:
+        return tree.load()
+
+
+def _checksums(tree: xr.DataTree) -> dict[str, str]:
+    about = tree["bayesppl"].attrs
+    own = [int(tree.attrs[FIT_FORMAT.key]), int(about["arrays"]), about["outline"], about["trees"]]
+    return {
+        node.path: dataset_checksum(node.to_dataset(inherit=False), own if node.is_root else None)
+        for node in tree.subtree
+    }
 
 
 def _storable(group: xr.Dataset) -> xr.Dataset:
@@ -111,18 +145,24 @@ def _read_state(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     try:
-        tree = xr.load_datatree(path, engine="h5netcdf")
+        tree = _opened(unsealed(path.read_bytes()))
         version = tree.attrs.get(FIT_FORMAT.key)
         if version is None:
             raise InputError(f"{path} is a netCDF file, but not a fit saved by bayesppl.")
         FIT_FORMAT.require_readable(version, path)
+        if version != 1 or _CHECKSUMS in tree.attrs:
+            saved, found = json.loads(tree.attrs[_CHECKSUMS]), _checksums(tree)
+            if not ("/" in saved and saved.items() <= found.items()):
+                raise ValueError("its content does not match its checksum")
         own = tree["bayesppl"].to_dataset()
         arrays = [own[f"array{at}"].values if f"array{at}" in own else np.empty(0) for at in range(own.attrs["arrays"])]
         trees = [_groups_at(tree, place or "/") for place in json.loads(own.attrs["trees"])]
         return FIT_FORMAT.migrated(Flattened(json.loads(own.attrs["outline"]), arrays, trees).restored(), version)
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception as error:  # A damaged file raises whatever HDF5, xarray or JSON does.
         raise InputError(
             f"{path} is not a whole saved fit: it is truncated, damaged or another kind of file ({error}). "
             "Copy it again, or fit and save again."

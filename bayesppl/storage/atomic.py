@@ -1,5 +1,6 @@
 """Writing a file so that an interruption leaves the old one whole."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -7,9 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, WriteError
 
 type PathLike = str | os.PathLike[str]
+
+#: Only writing gives these, so they are not mistaken for the faults of a file that is being read meanwhile.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -32,5 +36,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if final.exists():
             shutil.copymode(final, scratch)
         scratch.replace(final)
+    except OSError as error:
+        if error.errno not in _NO_ROOM or isinstance(error, WriteError):
+            raise
+        kept = "The older file there is unchanged" if final.exists() else "Nothing was written"
+        failure = WriteError(f"Cannot write {path}: {os.strerror(error.errno)}. {kept}. Make room, or write elsewhere.")
+        failure.errno = error.errno
+        raise failure from None
     finally:
         scratch.unlink(missing_ok=True)

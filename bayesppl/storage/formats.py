@@ -44,14 +44,14 @@ class Format:
 
 
 def _fit_with_design(fit: State) -> State:
-    """Version 2 knows of groups, weights, informative gaps and the table's faults. Version 1 had none."""
+    """Version 2 has checksums, and knows of groups, weights, informative gaps and the table's faults."""
     rows = fit["rows"] and fit["rows"] | {"design": {}}
     learned = dict.fromkeys(["share_counts", "score_correlation", "gaps", "sketch_total"])
     return fit | learned | {"rows": rows, "table": {}, "doubts": [], "copies": 0}
 
 
 def _rule_with_row_total(rule: State) -> State:
-    """Version 2 adds up the hashes of the calibration rows. A `Reject` holds its rule as an argument."""
+    """Version 2 has a checksum, and adds up the calibration rows' hashes. A `Reject` holds its rule as an argument."""
     inner = {name: _rule_with_row_total(value) for name, value in rule["arguments"].items() if name == "rule"}
     calibration = rule["calibration"] and rule["calibration"] | {"row_total": None}
     return rule | {"arguments": rule["arguments"] | inner, "calibration": calibration}
