@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from .data import as_frame, find_column, is_prior_by_row
+from .data import TEXT, as_frame, find_column, is_prior_by_row
 from .decisions import Rule
 from .errors import InputError, import_extra
 from .fitting import Fit
@@ -41,7 +41,7 @@ def decide(
     Returns
     -------
     Dask DataFrame
-        Lazy, with the columns of `Decision.to_pandas`.
+        Lazy, with the columns of `Decision.to_pandas`. Actions of mixed types, such as 0, 1 and "reject", become text.
 
     Raises
     ------
@@ -80,7 +80,10 @@ def _unpack(packed: bytes) -> Any:
 
 def _decide(fit: Fit, rows: pd.DataFrame, rule: Rule, class_prior: Any, keep: list[str], spread: bool) -> pd.DataFrame:
     rows = as_frame(rows)
-    table = rule.decide(fit.predict(rows, class_prior=class_prior), rows).to_pandas(spread=spread)
+    decision = rule.decide(fit.predict(rows, class_prior=class_prior), rows)
+    table = decision.to_pandas(spread=spread)
+    if len(set(map(type, decision.actions))) > 1:  # A column of Parquet or of a database has one type.
+        table["action"] = table["action"].astype(TEXT)
     names = [find_column(rows.columns, name, "column to keep") for name in keep]
     if clashing := [name for name in names if name in table]:
         raise InputError(f"The result has its own column {listed(clashing)}. Rename the one to keep.")

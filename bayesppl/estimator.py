@@ -5,25 +5,39 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, assert_all_finite, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data import as_frame, in_order, plain, positions_of
+from .data import as_coordinate, as_frame, in_order, positions_of, unmasked
 from .decisions import Rule, checked_rule, taken_actions
-from .densities import Density, Options
+from .densities import Density, Options, takes_sparse
 from .densities.ensemble import Auto
-from .errors import InputError
-from .fitting import Fit, TableArguments, UnseenLabels, checked_options, diagnosed_fit, record_of, train_on_table
+from .errors import InputError, UnsupportedError
+from .fitting import (
+    Fit,
+    TableArguments,
+    UnseenLabels,
+    checked_options,
+    diagnosed_fit,
+    extend_by_sparse,
+    record_of,
+    train_on_table,
+)
 from .notices import noting
 from .prediction import Prediction, scores_of
 from .wording import listed
 
+type Table = pd.DataFrame | sparse.csr_array
+
 
 class BayesClassifier(ClassifierMixin, BaseEstimator):
-    """A scikit-learn classifier around `fit`. NaN is a missing cell, and a DataFrame may hold categories.
+    """A scikit-learn classifier around `fit`. A DataFrame may hold categories.
+
+    NaN and masked cells are missing. With `NaiveBayes`, `X` may be a sparse matrix.
 
     Parameters
     ----------
@@ -136,15 +150,21 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         started = hasattr(self, "fit_")
         frame, y = self._labelled(X, y, reset=not started)
         seen = _classes(y, sample_weight)
-        if classes is not None and len(unlisted := np.setdiff1d(seen, classes)):
+        classes = None if classes is None else np.unique(_labels(classes))
+        if classes is not None and len(unlisted := seen[positions_of(seen, classes.tolist()) < 0]):
             raise InputError(f"y holds {listed(unlisted)}, which classes does not list.")
         if not started:
-            return self._start(frame, y, seen if classes is None else np.unique(classes), sample_weight, groups)
-        if classes is not None and set(classes) != set(self.classes_):
+            return self._start(frame, y, seen if classes is None else classes, sample_weight, groups)
+        if classes is not None and not len(classes) == len(self.classes_) == len(in_order([*classes, *self.classes_])):
             raise InputError(f"classes is {listed(classes)}, but earlier calls had {listed(self.classes_)}.")
-        updated = self.fit_.update(
-            frame.assign(**{self.fit_.target: y}), weights=_by_position(sample_weight), groups=_by_position(groups)
-        )
+        weights, record = _by_position(sample_weight), record_of(self.fit_)
+        if not sparse.issparse(frame):
+            labelled = frame.assign(**{self.fit_.target: y})
+            updated = self.fit_.update(labelled, weights=weights, groups=_by_position(groups))
+        elif groups is None:
+            updated = diagnosed_fit(lambda: extend_by_sparse(record, frame, y, weights))
+        else:
+            raise UnsupportedError("groups need a dense table, not a sparse matrix. Use X.toarray().")
         return self._keep(updated, np.union1d(self.classes_, seen))
 
     def predict(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
@@ -217,6 +237,32 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             centred = scores.log_density - scores.log_density.max(axis=1, keepdims=True)
             return log_softmax(centred + scores.shares.log_prior, axis=1)[:, self._label_positions]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give the share of rows whose action is their label.
+
+        Parameters
+        ----------
+        X : DataFrame or array (row, feature)
+        y : array (row,)
+            Read as in `fit`, so that the spellings of one label are one.
+        sample_weight : array (row,), optional
+
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        """
+        actions, y = self.predict(X), self._truth(y)
+        check_consistent_length(actions, y, sample_weight)
+        labelled = ~pd.isna(y)
+        (taken, names), (true, labels) = (pd.factorize(one[labelled], use_na_sentinel=False) for one in (actions, y))
+        right = positions_of(names, labels.tolist())[taken] == true
+        return float(np.average(right, weights=None if sample_weight is None else np.asarray(sample_weight)[labelled]))
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep)
         if deep and isinstance(self.density, Density):
@@ -242,12 +288,13 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = isinstance(self.density, Density) and takes_sparse(self.density)
         return tags
 
     def _density(self) -> Density:
         return Auto() if self.density is None else self.density
 
-    def _start(self, frame: pd.DataFrame, y: np.ndarray, classes: np.ndarray, weights: Any, groups: Any) -> Self:
+    def _start(self, frame: Table, y: np.ndarray, classes: np.ndarray, weights: Any, groups: Any) -> Self:
         if len(classes) == 1:
             raise InputError(
                 f"y holds one class, {listed(classes)}. A classifier needs two; see partial_fit's classes."
@@ -257,9 +304,6 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             seed = int(check_random_state(seed).randint(2**31))
         given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
         options = checked_options(density, seed, given)
-        target = "label"
-        while target in frame.columns:
-            target += "_"
         # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
         table = TableArguments(
             features=self.features,
@@ -270,9 +314,13 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             missing=self.missing,
             keep_empty=True,
         )
-        labelled, self._columns_in = frame.assign(**{target: pd.Categorical(y)}), list(frame.columns)
+        names = list(frame.columns) if isinstance(frame, pd.DataFrame) else [f"x{at}" for at in range(frame.shape[1])]
+        self._columns_in, name = names, "label"
+        while name in names:
+            name += "_"
+        target = pd.Series(pd.Categorical(y), getattr(frame, "index", None), name=name)
         with noting(hold=UnseenLabels if self.labels is None else ()):  # Later calls of partial_fit bring their rows.
-            fit = diagnosed_fit(lambda: train_on_table(density, labelled, target, table, self.class_prior, options))
+            fit = diagnosed_fit(lambda: train_on_table(density, frame, target, table, self.class_prior, options))
         unseen = [
             label for label, at in zip(fit.labels, positions_of(fit.labels, classes.tolist()), strict=True) if at < 0
         ]
@@ -281,46 +329,72 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _keep(self, fit: Fit, classes: np.ndarray) -> Self:
         self.rule_ = checked_rule(self.rule).calibrate_from_model(fit, seed=record_of(fit).options.seed)
         self.fit_ = fit
-        self.classes_ = classes[[plain(label) in fit.labels for label in classes]]  # One spelling of each.
+        self.classes_ = np.unique(_labels(classes))
         self._label_positions = positions_of(self.classes_, fit.labels)
         return self
 
-    def _prediction(self, frame: pd.DataFrame, class_prior: Any, per: Any) -> Prediction:
-        if np.ndim(class_prior) == 2 and np.shape(class_prior)[0] == len(frame):
+    def _prediction(self, frame: Table, class_prior: Any, per: Any) -> Prediction:
+        if np.ndim(class_prior) == 2 and np.shape(class_prior)[0] == frame.shape[0]:
             named = hasattr(class_prior, "columns")
             class_prior = as_frame(class_prior, names=None if named else list(map(str, self.classes_)))
-            class_prior.index = frame.index
+            class_prior.index = getattr(frame, "index", pd.RangeIndex(frame.shape[0]))
         return self.fit_.predict(frame, class_prior=class_prior, per=_by_position(per))
 
-    def _labelled(self, X: Any, y: Any, reset: bool) -> tuple[pd.DataFrame, np.ndarray]:
-        y = column_or_1d(y, warn=True)
+    def _truth(self, y: Any) -> np.ndarray:
+        y = _labels(y)
         labelled = ~pd.isna(y)
         if self.unlabelled != "drop" and not labelled.all():
             raise InputError(
                 f"y contains NaN or None in {(~labelled).sum():,} of {len(y):,} rows. Label those rows, or leave them "
                 'out with unlabelled="drop".'
             )
-        assert_all_finite(y[labelled], input_name="y")
-        check_classification_targets(y[labelled])
+        return y
+
+    def _labelled(self, X: Any, y: Any, reset: bool) -> tuple[Table, np.ndarray]:
+        y = self._truth(y)
+        present = _typed(y[~pd.isna(y)])
+        assert_all_finite(present, input_name="y")
+        check_classification_targets(present)
         frame = self._frame(X, reset)
         check_consistent_length(frame, y)
         return frame, y
 
-    def _unlabelled(self, X: Any) -> pd.DataFrame:
+    def _unlabelled(self, X: Any) -> Table:
         check_is_fitted(self)
         return self._frame(X, reset=False)
 
-    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _frame(self, X: Any, reset: bool) -> Table:
+        if sparse.issparse(X):
+            return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
         if hasattr(X, "columns"):  # Left as it is, so that categories stay categories.
             frame = as_frame(validate_data(self, X, reset=reset, skip_check_array=True))
         else:
-            frame = as_frame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
+            frame = as_frame(validate_data(self, unmasked(X), reset=reset, ensure_all_finite="allow-nan"))
         return frame if reset else frame.set_axis(self._columns_in, axis="columns")
 
 
 def _by_position(values: Any) -> Any:
     """scikit-learn ignores an index. A column's name, and None, stay as they are."""
-    return values if values is None or isinstance(values, str) else np.asarray(values)
+    return values if values is None or isinstance(values, str) else np.asarray(unmasked(values))
+
+
+def _labels(y: Any) -> np.ndarray:
+    """A vector with one spelling of each label, as `bp.fit` reads them."""
+    dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [getattr(y, "dtype", None)]
+    if any(isinstance(dtype, pd.api.extensions.ExtensionDtype) for dtype in dtypes):
+        y = np.asarray(y.astype(object))  # scikit-learn would turn Int64 and boolean into floats.
+    y = column_or_1d(unmasked(y), warn=True)
+    if y.dtype.kind not in "OSU":
+        return y
+    codes, seen = pd.factorize(y.astype(object))
+    labels = in_order(seen)
+    spelled = np.array([*(labels[at] for at in positions_of(seen, labels)), None], dtype=object)[codes]
+    return spelled.astype(str) if y.dtype.kind in "SU" else _typed(spelled)
+
+
+def _typed(labels: np.ndarray) -> np.ndarray:
+    """Numbers and booleans leave an array of objects, in which scikit-learn cannot tell them from measurements."""
+    return as_coordinate(labels.tolist()) if labels.dtype == object and not pd.isna(labels).any() else labels
 
 
 def _classes(y: np.ndarray, weights: Any) -> np.ndarray:
@@ -328,4 +402,4 @@ def _classes(y: np.ndarray, weights: Any) -> np.ndarray:
     counts = ~pd.isna(y)
     if np.shape(weights := _by_position(weights)) == y.shape:
         counts &= weights != 0
-    return np.unique(y[counts])
+    return np.unique(_typed(y[counts]))

@@ -17,6 +17,7 @@ from bayesppl.distributed import decide
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning", "ignore::bayesppl.SamplingWarning"),
+    pytest.mark.filterwarnings("ignore:Whether a cell is missing"),  # It does depend on the label in `ROWS`.
 ]
 
 rng = np.random.default_rng(0)

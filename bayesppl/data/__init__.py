@@ -5,7 +5,7 @@ from .columns import FEW_NUMBERS, ROUNDING, Column, are_numbers, numeric_cells, 
 from .copies import copy_sets, count_copies
 from .design import Design, UnlabelledRows, per_row, rows_that_count, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt, copies_among
-from .frames import TEXT, as_frame, by_position, column_or_index, find_column, has_index, missing_patterns
+from .frames import TEXT, as_frame, by_position, column_or_index, find_column, has_index, missing_patterns, unmasked
 from .labels import (
     aligned,
     as_coordinate,
@@ -27,6 +27,7 @@ from .layout import Layout, Rows
 from .leaks import leaking_columns
 from .screening import Unusable, unusable_columns
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
+from .sparse import sparse_cells
 from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified
 from .subjects import (
     correlation_of_scores,

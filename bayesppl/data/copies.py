@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .layout import Rows
 from .sketch import NEGLIGIBLE, hash_rows, mix_column
@@ -25,6 +26,8 @@ def copy_sets(rows: Rows, hashes: np.ndarray | None = None) -> np.ndarray | None
 
     A frequency counts as that many equal rows. `hashes` are those of `hash_rows`, if they are at hand.
     """
+    if sparse.issparse(rows.values):  # Short documents are often equal, and these tests would make them dense.
+        return None
     if len(rows) > _SAMPLE_ROWS:
         hashes = hash_rows(rows) if hashes is None else hashes
         sample = rows.take(hashes < np.uint64(2**64 // len(rows) * _SAMPLE_ROWS))

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 from ..errors import AbsentColumnError, InputError
 from ..wording import listed
 
 #: The dtype that pandas 3 calls "str". Under that name, pandas 2 would turn a missing cell into the text "nan".
 TEXT = pd.StringDtype(na_value=np.nan)
+#: From pandas 3 on, an edit never reaches a shallow copy.
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -21,7 +24,7 @@ def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
     """
     library = type(data).__module__.partition(".")[0]
     if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=False)
+        frame = data.copy(deep=not _COPIES_ON_WRITE)
     elif library == "polars" and hasattr(data, "columns"):
         frame = _from_polars(data)
     elif isinstance(data, dict):
@@ -29,7 +32,12 @@ def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
     elif isinstance(data, list) and data and isinstance(data[0], dict):
         frame = pd.DataFrame(data)
     elif isinstance(data, np.ndarray | list):
-        frame = _from_array(data, names)
+        frame = _from_array(unmasked(data), names)
+    elif sparse.issparse(data):
+        raise InputError(
+            "A sparse matrix goes only to fit and predict, and to BayesClassifier, with bp.NaiveBayes. For anything "
+            "else make it dense: data.toarray()."
+        )
     else:
         hint = {
             "builtins": "Read a file with bp.read_table(path).",
@@ -57,6 +65,7 @@ def _from_polars(data: Any) -> pd.DataFrame:
 
 
 def _from_mapping(data: dict[Any, Any]) -> pd.DataFrame:
+    data = {name: unmasked(cells) for name, cells in data.items()}
     try:
         return pd.DataFrame([data] if all(np.ndim(cell) == 0 for cell in data.values()) else data)
     except ValueError as error:
@@ -75,7 +84,18 @@ def _from_array(data: np.ndarray | list[Any], names: Sequence[str] | None) -> pd
         names = [f"x{position}" for position in range(array.shape[1])]
     if len(names) != array.shape[1]:
         raise InputError(f"The array has {array.shape[1]} columns; expected {len(names)}: {listed(names)}.")
-    return pd.DataFrame(array, columns=list(names)).infer_objects()
+    return pd.DataFrame(array, columns=list(names), copy=True).infer_objects()
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array, or a list of masked rows, as a plain array with those cells missing. Anything else is kept."""
+    if isinstance(values, list) and any(isinstance(row, np.ma.MaskedArray) for row in values):
+        return [unmasked(row) for row in values]
+    if not isinstance(values, np.ma.MaskedArray) or values.dtype.names:  # pandas reads the masks of named fields.
+        return values
+    if not np.ma.is_masked(values):
+        return values.data[()]
+    return np.where(values.mask, np.nan, values.data if values.dtype.kind == "f" else values.data.astype(object))[()]
 
 
 def has_index(data: Any) -> bool:

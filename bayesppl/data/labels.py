@@ -12,6 +12,7 @@ import xarray as xr
 from ..errors import InputError
 from ..results import Estimate
 from ..wording import listed, spelled
+from .frames import unmasked
 
 #: A target with over `MOST_LABELS` values is refused. One with over `_FEW_LABELS` is checked for being a measurement.
 MOST_LABELS = 1000
@@ -144,7 +145,7 @@ def aligned(values: Any, index: pd.Index, what: str) -> Any:
     if isinstance(values, xr.DataArray):
         values = values.to_series() if values.dims == ("row",) and "row" in values.indexes else values.values
     if not isinstance(values, pd.Series | pd.DataFrame):
-        values = values.to_numpy() if hasattr(values, "to_numpy") else values
+        values = values.to_numpy() if hasattr(values, "to_numpy") else unmasked(values)
         if np.ndim(values) != 1 or len(values) != len(index):
             raise InputError(
                 f"{what} has shape {np.shape(values)}; it needs one value for each of {len(index):,} rows."

@@ -109,7 +109,8 @@ class Layout:
 @dataclass(frozen=True, eq=False)
 class Rows:
     layout: Layout
-    #: (row, column) float64; categorical cells are codes, and missing cells NaN.
+    #: (row, column) float64; categorical cells are codes, and missing cells NaN. It is a `csr_array` only for a family
+    #: that takes sparse matrices.
     values: np.ndarray
     #: Each row's position in `layout.labels`.
     y: np.ndarray

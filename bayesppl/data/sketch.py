@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..numerics import kernel, map_blocks
 from .labels import hash_values
@@ -54,6 +55,8 @@ def _total(hashes: np.ndarray, frequencies: np.ndarray | None) -> int:
 def hash_rows(rows: Rows) -> np.ndarray:
     """Hashes of labelled rows that do not change when labels or levels are added."""
     hashes = hash_values(rows.layout.labels)[rows.y]
+    if sparse.issparse(rows.values):
+        return hashes + _hash_stored_cells(rows.values)
     # The last hash is that of a missing cell.
     levels = [None if column.levels is None else hash_values([*column.levels, ""]) for column in rows.layout.columns]
 
@@ -69,6 +72,14 @@ def hash_rows(rows: Rows) -> np.ndarray:
 
     map_blocks(mix, len(rows), _BLOCK_ROWS)
     return hashes
+
+
+def _hash_stored_cells(cells: sparse.csr_array) -> np.ndarray:
+    """For each row, the sum of a hash of each stored cell and its column."""
+    hashes = pd.util.hash_array(cells.indices.astype(np.int64))
+    with np.errstate(over="ignore"):
+        mix_column(hashes, cells.data.astype(np.float32).view(np.uint32))
+    return np.diff(np.append(np.uint64(0), hashes.cumsum())[cells.indptr])
 
 
 def hash_scores(log_density: np.ndarray) -> np.ndarray:

@@ -38,6 +38,7 @@ from .families import (
     shell_families,
     statistics_of,
     supplying,
+    takes_sparse,
     typed_columns,
 )
 from .gaps import Gaps

@@ -131,6 +131,10 @@ class Density(ABC):
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
         return cls(**settings)
 
+    def _takes_sparse(self) -> bool:
+        """Whether its statistics and its posterior take a `csr_array` of numeric columns in place of an array."""
+        return False
+
     def _declared_parts(self) -> tuple["Density", ...]:
         """The user's own functions inside this density, which a file cannot hold."""
         return ()

@@ -44,6 +44,10 @@ def picks_its_columns(density: Density) -> bool:
     return density._declared_parts() == (density,)
 
 
+def takes_sparse(density: Density) -> bool:
+    return density._takes_sparse()
+
+
 def screened_out(
     density: Density, frame: pd.DataFrame, target: pd.Series | None = None, *, grouped: bool = False
 ) -> dict[str, Unusable]:

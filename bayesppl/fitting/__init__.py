@@ -4,6 +4,7 @@ from .diagnostics import LEAST_ESS, MOST_R_HAT, Diagnostics, SamplingProblems, s
 from .fit import Fit, diagnosed_fit, load, record_of
 from .record import FitRecord, train, training_overlap
 from .scoring import ScoredRows, affordable_draws, scored, weights_of_evidence
+from .sparse import extend_by_sparse
 from .table import LabelledTable, TableArguments, TableSettings, UnseenLabels, labelled_frame, layout_of
 from .training import checked_options, train_on_table
 from .updating import weights_column

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 from ..data import Rows, as_coordinate, as_frame, by_position, has_index, over_labels, over_rows
 from ..densities import Density, HasModel
@@ -23,6 +24,7 @@ from .record import FitRecord
 from .saved_file import read_fit, write_fit
 from .scoring import ScoredRows, checked_log_density, weights_of_evidence
 from .simulation import FitSimulation, simulated
+from .sparse import sparse_rows_to_score
 from .updating import extend
 
 if TYPE_CHECKING:
@@ -97,7 +99,7 @@ class Fit(Result):
         ----------
         data : pandas or Polars DataFrame, dict or array
             It needs the fit's features and covariates, and may have other columns. An array holds just those, in order,
-            or those and the fit's groups, weights and counters.
+            or those and the fit's groups, weights and counters. `NaiveBayes` also takes a SciPy sparse matrix.
             A missing cell is integrated out. So is a level that training did not have, with a warning.
         class_prior : mapping or DataFrame, optional
             `{label: share}`, in place of the fit's own shares. A frame gives each row a prior of its own, such as its
@@ -125,9 +127,9 @@ class Fit(Result):
         array([[0.25, 0.75],
                [0.5 , 0.5 ]])
         """
-        record, frame, subjects = self._record, self._record.frame_of(data), None
+        record, subjects = self._record, None
         with noting() as notices:
-            values = record.layout.encode(frame)
+            frame, values = _rows_to_score(record, data)
             source: ScoredRows | JoinedRows = ScoredRows(record, values, frame)
             if per is not None:
                 source = JoinedRows.of(record, values, frame, per if has_index(data) else by_position(per, len(frame)))
@@ -339,6 +341,13 @@ class Fit(Result):
         title = f"Fit of {record.density!r}" + (f" to {record.n_rows:,} rows" if record.n_rows else "")
         shown = table if record.n_rows else table[["class prior"]]
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
+
+
+def _rows_to_score(record: FitRecord, data: Any) -> tuple[pd.DataFrame, np.ndarray]:
+    if sparse.issparse(data):
+        return sparse_rows_to_score(record, data)
+    frame = record.frame_of(data)
+    return frame, record.layout.encode(frame)
 
 
 def record_of(fit: Any) -> FitRecord:

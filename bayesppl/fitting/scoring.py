@@ -65,7 +65,7 @@ class ScoredRows:
         return log_density_draws(self.record, self.values[rows], draws, unknown)
 
     def typicality(self) -> np.ndarray:
-        posterior, typicality = self.record.posterior, np.empty(len(self.values))
+        posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])
         for rows in track(blocks(len(typicality), posterior.affordable_rows), "Typicality", show=self.show_progress):
             typicality[rows] = require(posterior, RanksTypicality).typicality(self.values[rows]).max(axis=1)
         return typicality
@@ -92,7 +92,7 @@ def checked_log_density(
     record: FitRecord, values: np.ndarray, index: pd.Index | None = None, unknown: np.ndarray | None = None
 ) -> np.ndarray:
     """The posterior's log densities with any evidence of the gaps, refused if any is NaN or +inf."""
-    if len(values) == 0:
+    if values.shape[0] == 0:
         return np.empty((0, record.layout.n_labels))
     try:
         scores = record.posterior.log_density(values)

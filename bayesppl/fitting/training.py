@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..data import (
     Design,
@@ -36,6 +37,7 @@ from ..errors import InputError, UnsupportedError, import_extra, require_choice,
 from ..notices import notify
 from .fit import Fit, diagnosed_fit
 from .record import FitRecord, train
+from .sparse import train_on_sparse
 from .table import (
     LabelledTable,
     Screening,
@@ -77,7 +79,7 @@ def fit(
     ----------
     density : a built-in family such as `Gaussian()`, or a function under `@density`
     data : pandas, Polars or Dask DataFrame, or NumPy array
-        An array's columns are named x0, x1, ...
+        An array's columns are named x0, x1, ... `NaiveBayes` also takes a SciPy sparse matrix.
     target : str or array
         The column that holds the labels, or the labels themselves.
     features : list of str, optional
@@ -137,6 +139,8 @@ def fit(
 def train_on_table(
     density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options
 ) -> FitRecord:
+    if sparse.issparse(data):
+        return train_on_sparse(density, data, target, given, class_prior, options)
     table = LabelledTable.of(density, data, target, given)
     rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)
     return train(density, rows, options, fixed_prior, table.settings, table.doubts(rows))
@@ -211,6 +215,10 @@ def _train_on_partitions(
         )
     if not isinstance(target, str | int) or not isinstance(given.weights, str | int | None):
         raise InputError("With a Dask frame, target and weights must be the names of columns.")
+    # Partitions with categories of their own would lose that type when joined, and numbers become measurements.
+    categorical = [name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
+    if unknown := [name for name in categorical if not data[name].cat.known]:
+        data = data.categorize(unknown, index=False)
     columns = pd.DataFrame(columns=[str(name) for name in data.columns])
     target = find_column(columns.columns, target, "target")
     settings = TableSettings(None, column_named_by(given.weights, columns, target, "weights"), given.unlabelled)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..data import (
     Copies,
@@ -66,7 +67,12 @@ def extend(
     if filled := [name for name in layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))
     new = replace(layout.widened_by(frame).rows(frame), design=design)
-    wider = new.layout
+    return extend_by_rows(record, new, class_prior, doubts_about(frame, new, record.settings.informative))
+
+
+def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[Doubt]) -> FitRecord:
+    """The layout of `new` is at least as wide as the fit's, and `doubts` are its faults."""
+    layout, wider = record.layout, new.layout
     if wider.labels != layout.labels:
         require_classes(wider.target, wider.labels, record.n_rows + len(new), wider.label_dtype)
     fixed_prior = record.fixed_prior if class_prior is None else prior_vector(class_prior, wider.labels)
@@ -76,7 +82,6 @@ def extend(
             f"The rows add the label {listed(added)}, which the fixed class prior lacks. "
             f"{spelled('Pass class_prior to update', 'Pass --class-prior')}."
         )
-    doubts = doubts_about(frame, new, record.settings.informative)
     if record.rows is None:
         return _with_statistics_of(new, replace(record, fixed_prior=fixed_prior), doubts)
     rows = record.rows.followed_by(new)
@@ -119,7 +124,8 @@ def _with_statistics_of(new: Rows, record: FitRecord, doubts: list[Doubt]) -> Fi
     counts = new.times_seen.astype(np.result_type(new.times_seen, record.label_counts))
     counts[layout.label_positions(wider)] += record.label_counts
     copies, n_copies = copies_among(new, hashes), count_copies(new, hashes)
-    overlap = training_overlap(record, new.take(~np.isnan(new.values).all(axis=1)))
+    observed = new if sparse.issparse(new.values) else new.take(~np.isnan(new.values).all(axis=1))
+    overlap = training_overlap(record, observed)
     # Of the old rows only hashes are left. Where they repeat by chance, equal rows are ordinary.
     reused = overlap is not None and overlap.reused and overlap.by_chance < overlap.share
     if overlap is not None and reused and overlap.share * len(new) >= _FEWEST_COPIES:

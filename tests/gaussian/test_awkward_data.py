@@ -153,6 +153,7 @@ def test_intervals_after_incomplete_rows_cover(case):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Whether a cell is missing")
 @pytest.mark.parametrize("case", CASES)
 def test_a_column_that_one_label_never_shows_leaves_its_others_alone(case):
     rows, density = correlated(400, np.random.default_rng(7)), bp.Gaussian(covariance=case)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from ...data import Layout
 from ...errors import InputError, UnsupportedError
@@ -93,6 +93,10 @@ class Factor(Cached, ABC):
     def outside(self, cells: np.ndarray) -> np.ndarray:
         """Which observed cells break `support`."""
         return np.zeros(cells.shape, dtype=bool)
+
+    def takes_sparse(self, cells: sparse.csc_array) -> bool:
+        """Whether `log_density` and `log_density_given` take these cells as they are. Else they are made dense."""
+        return False
 
     def typicality(self, cells: np.ndarray) -> np.ndarray | None:
         """None where there is no closed form."""

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Annotated, Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from ...data import Layout, varies
 from ...errors import InputError
@@ -60,6 +60,9 @@ class Moments(Statistics):
 
     @classmethod
     def of(cls, values: np.ndarray, y: np.ndarray, n_labels: int, weights: np.ndarray | None = None) -> Self:
+        if sparse.issparse(values):
+            return cls._of_sparse(values, y, n_labels, np.ones(len(y)) if weights is None else weights)
+
         def summarise(rows: slice) -> Any:
             cells = columns_first(values[rows])
             sums, between = np.zeros((5, n_labels, len(cells))), np.zeros(len(cells), dtype=bool)
@@ -74,6 +77,33 @@ class Moments(Statistics):
 
         size = max(block_rows(values.shape[1]), 64 * n_labels)
         return reduce(cls.merged, map_blocks(summarise, max(1, len(y)), size))
+
+    @classmethod
+    def _of_sparse(cls, values: sparse.csr_array, y: np.ndarray, n_labels: int, weights: np.ndarray) -> Self:
+        """The stored cells are summed one by one, and each label's zeros in a column all at once."""
+        stored, width = values.tocoo(), values.shape[1]
+        (row, column), cells = stored.coords, stored.data
+        place, present = y[row] * width + column, ~np.isnan(cells)
+
+        def summed(terms: Any) -> np.ndarray:
+            return np.bincount(place, weights[row] * terms, n_labels * width).reshape(n_labels, width)
+
+        # The rows tell exactly whether there is a zero, where a difference of weights would leave rounding.
+        rows_stored = np.bincount(place, minlength=n_labels * width).reshape(n_labels, width)
+        has_zero = rows_stored < np.bincount(y, minlength=n_labels)[:, None]
+        zeros = np.where(has_zero, np.bincount(y, weights, n_labels)[:, None] - summed(1.0), 0.0)
+        count = zeros + summed(present)
+        mean = ratio(summed(np.nan_to_num(cells)), count)
+        step = np.nan_to_num(cells - mean.ravel()[place])
+        with np.errstate(over="ignore", invalid="ignore"):  # `varying` refuses such a column.
+            squares, cubes, fourths = (summed(step**power) + zeros * (-mean) ** power for power in (2, 3, 4))
+        zero = np.where(has_zero.any(axis=0), 0.0, np.nan)
+        lowest, highest = zero.copy(), zero.copy()
+        np.fmin.at(lowest, column, cells)
+        np.fmax.at(highest, column, cells)
+        between = (lowest < zero) & (zero < highest)
+        between[column[(lowest[column] < cells) & (cells < highest[column])]] = True
+        return cls(count, mean, squares, cubes, fourths, lowest, highest, between)
 
     def merged(self, other: Self) -> Self:
         """Each part's powers, moved to the joint mean by the binomial theorem, add up."""

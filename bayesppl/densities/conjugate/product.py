@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from ...data import Layout, Rows, as_coordinate
 from ...errors import InputError, require_memory
-from ...notices import Notice, notify
+from ...notices import Notice, notify, noting
 from ...numerics import BLOCK_NUMBERS, blocks, log_mean_exp, map_blocks
 from ...storage import State, from_state, state_of
 from ...wording import listed
@@ -198,7 +199,24 @@ class ProductPosterior(
                 values[rows, at] = np.nan
         return values
 
+    def _sparse_cells(self, values: sparse.csr_array) -> list[Any] | None:
+        """Each factor's (column, row) cells, if all factors take them without their being made dense."""
+        cells = [values[:, factor.columns].T for factor in self.factors]
+        return cells if all(one.takes_sparse(own) for one, own in zip(self.factors, cells, strict=True)) else None
+
+    def _sparse_log_density(self, values: sparse.csr_array) -> np.ndarray:
+        result = np.zeros((values.shape[0], self.layout.n_labels))
+        if self.trace is None and (by_factor := self._sparse_cells(values)) is not None:
+            return sum((one.log_density(cells).T for one, cells in zip(self.factors, by_factor, strict=True)), result)
+        with noting(hold=CellsOutsideKind) as notices:
+            for rows in _dense_blocks(values):
+                result[rows] = self.log_density(values[rows].toarray())
+        notify(*{notice.topic: notice for notice in notices}.values())
+        return result
+
     def log_density(self, values: np.ndarray) -> np.ndarray:
+        if sparse.issparse(values):
+            return self._sparse_log_density(values)
         values, result = self._supported(values, announce=True), np.zeros((len(values), self.layout.n_labels))
         if self.trace is not None:
             for rows in blocks(len(values), BLOCK_NUMBERS // (self.n_draws * self.layout.n_labels)):
@@ -215,22 +233,28 @@ class ProductPosterior(
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         require(self, ScoresDraws)
-        by_factor, batches = self._cells(self._supported(values)), self._draws.batches(draws)
-        result = np.zeros((len(draws), self.layout.n_labels, len(values)))
+        given: Any = values
+        by_factor = self._sparse_cells(given) if sparse.issparse(given) else self._cells(self._supported(given))
+        if by_factor is None:
+            return np.hstack([self.log_density_draws(given[rows].toarray(), draws) for rows in _dense_blocks(given)])
+        batches, result = self._draws.batches(draws), np.zeros((len(draws), self.layout.n_labels, values.shape[0]))
 
         def score(batch: slice) -> None:
             (places,) = batches[batch]
             parts = zip(self.factors, by_factor, self._draws.take(draws[places]), strict=True)
             result[places] = sum(factor.log_density_given(cells, theta) for factor, cells, theta in parts)
 
-        if len(values):
+        if values.shape[0]:
             map_blocks(score, len(batches), 1)
         return result.transpose(0, 2, 1)
 
     def typicality(self, values: np.ndarray) -> np.ndarray:
-        values = self._supported(values)
         if any(factor.given_total for factor in self.factors):
             raise lacks("takes each row's number of words as given, so it has no typicality. Use other kinds.")
+        given: Any = values
+        if sparse.issparse(given):
+            return np.vstack([self.typicality(given[rows].toarray()) for rows in _dense_blocks(given)])
+        values = self._supported(values)
         if len(self.factors) == 1 and self.trace is None:
             exact = self.factors[0].typicality(self._cells(values)[0])
             if exact is not None:
@@ -334,6 +358,11 @@ class ProductPosterior(
             for at, table in zip(factor.columns, factor.level_probabilities(theta), strict=True):
                 tables[at] = table
         return tables
+
+
+def _dense_blocks(values: sparse.csr_array) -> list[slice]:
+    """So few rows at a time that they can be made dense."""
+    return blocks(max(values.shape[0], 1), BLOCK_NUMBERS // values.shape[1])
 
 
 def unsupported_cells(name: str, cells: str, support: str) -> InputError:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Annotated
 
 import numpy as np
+from scipy import sparse
 
 from ...data import Layout, text_of
 from ...errors import InputError
@@ -25,6 +26,11 @@ def log_dirichlet(rng: np.random.Generator, concentration: np.ndarray, starts: n
     sizes = np.diff(starts, append=logs.shape[-1])
     logs -= np.maximum.reduceat(logs, starts, axis=-1).repeat(sizes, axis=-1)
     return logs - np.log(np.add.reduceat(np.exp(logs), starts, axis=-1)).repeat(sizes, axis=-1)
+
+
+def sparse_products(table: np.ndarray, cells: sparse.csc_array) -> np.ndarray:
+    """`table @ cells` for a (..., column) table. Only stored cells are multiplied, so 0 × −inf is 0."""
+    return (table.reshape(-1, table.shape[-1]) @ cells).reshape(*table.shape[:-1], cells.shape[1])
 
 
 def require_proper(concentration: np.ndarray) -> None:
@@ -76,11 +82,19 @@ class Categoricals(Factor):
     def outside(self, cells: np.ndarray) -> np.ndarray:
         return self.numeric[:, None] & (np.abs(np.abs(self._codes(cells) - 0.5) - 0.5) > _NEAR)
 
+    def takes_sparse(self, cells: sparse.csc_array) -> bool:
+        """Every column is 0 or one other value, and has a chance of being 0."""
+        from_zero = self.numeric.all() and not self.origin.any() and self._filled[:, ::2].all()
+        return bool(from_zero and (cells.data == self.step[cells.indices]).all())
+
     def log_density(self, cells: np.ndarray) -> np.ndarray:
         return self.log_density_given(cells, self._mean)[0]
 
     def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
         log_p = theta["log_p"]
+        if sparse.issparse(cells):  # Each stored cell turns one of the zeros into the other level.
+            absent, present = log_p[..., ::2], log_p[..., 1::2]
+            return absent.sum(axis=-1, keepdims=True) + sparse_products(present - absent, cells.astype(bool))
         table = np.zeros((log_p.shape[0] * log_p.shape[1], log_p.shape[2] + 1))
         table[:, :-1] = log_p.reshape(len(table), -1)
         out = np.zeros((len(table), cells.shape[1]))

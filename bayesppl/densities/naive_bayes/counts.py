@@ -1,17 +1,19 @@
 """Columns of counts: each a Poisson with a gamma rate, or all together one multinomial with Dirichlet shares."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from ...numerics import log_of
 from ...storage import Saved
+from ..capabilities import lacks
 from ..conjugate import Factor, Moments, Theta, no_leave_one_out, ratio
-from .categoricals import log_dirichlet, require_proper
+from .categoricals import log_dirichlet, require_proper, sparse_products
 
 COUNT_SUPPORT = "a whole number, 0 or more"
+WORD_SUPPORT = "0 or more"
 
 
 def not_counts(cells: np.ndarray) -> np.ndarray:
@@ -20,39 +22,40 @@ def not_counts(cells: np.ndarray) -> np.ndarray:
 
 def _log_ways(shape: np.ndarray, count: np.ndarray) -> np.ndarray:
     """log Γ(shape + count) − log Γ(shape) − log count!, through the beta function, which keeps its digits."""
-    some = np.maximum(count, 1)
+    some = np.where(count > 0, count, 1)
     return np.where(count > 0, -np.log(some) - special.betaln(shape, some), 0.0)
 
 
-def _sum_of_ways(shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _sum_of_ways(shapes: np.ndarray, counts: Any) -> np.ndarray:
     """`_log_ways` summed over columns, for (label, column) shapes and (column, row) counts. Zeros cost nothing."""
-    columns, rows = np.nonzero(counts > 0)
-    values, which = np.unique(counts[columns, rows], return_inverse=True)
-    pairs, pair = np.unique(columns * len(values) + which, return_inverse=True)
+    stored = sparse.coo_array(counts)
+    columns, rows = stored.coords
+    values, which = np.unique(stored.data, return_inverse=True)
+    pairs, pair = np.unique(columns.astype(np.int64) * len(values) + which, return_inverse=True)
     column, value = np.divmod(pairs, max(len(values), 1))
-    terms = _log_ways(shapes[:, column], values[value])
+    terms = (_log_ways(own[column], values[value]) for own in shapes)
     return np.array([np.bincount(rows, each[pair], counts.shape[1]) for each in terms], dtype=float)
 
 
-def _log_powers(log_base: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _log_powers(log_base: np.ndarray, counts: Any) -> np.ndarray:
     """Σ count × log base − log count! over columns, where 0 × log 0 is 0."""
+    if sparse.issparse(counts):
+        log_factorials = np.bincount(counts.tocoo().coords[1], special.gammaln(counts.data + 1), counts.shape[1])
+        return sparse_products(log_base, counts) - log_factorials
     impossible = np.isneginf(log_base)
     result = np.where(impossible, 0.0, log_base) @ counts - special.gammaln(counts + 1).sum(axis=0)
     return np.where(impossible @ (counts > 0), -np.inf, result) if impossible.any() else result
 
 
-@dataclass(frozen=True, eq=False)
-class _Counts(Factor):
-    @property
-    def support(self) -> str:
-        return COUNT_SUPPORT
-
-    def outside(self, cells: np.ndarray) -> np.ndarray:
-        return not_counts(cells)
+def _counts_and_mass(cells: Any, shares: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The cells with 0 where they are missing, and the sum of the (..., column) shares over each row's other cells."""
+    if sparse.issparse(cells):
+        return cells, shares.sum(axis=-1, keepdims=True)
+    return np.nan_to_num(cells), shares @ ~np.isnan(cells)
 
 
 @dataclass(frozen=True, eq=False)
-class Poissons(_Counts):
+class Poissons(Factor):
     """rate ~ Gamma(events, exposure), whose predictive is negative binomial. A plug-in's rate is their ratio."""
 
     #: (label, column).
@@ -60,6 +63,13 @@ class Poissons(_Counts):
     exposure: Annotated[np.ndarray, Saved("exposure")]
 
     name = "count"
+
+    @property
+    def support(self) -> str:
+        return COUNT_SUPPORT
+
+    def outside(self, cells: np.ndarray) -> np.ndarray:
+        return not_counts(cells)
 
     @classmethod
     def default_prior(cls, columns: np.ndarray, moments: Moments) -> Self:
@@ -121,8 +131,11 @@ class Poissons(_Counts):
 
 
 @dataclass(frozen=True, eq=False)
-class Multinomial(_Counts):
-    """One multinomial, given each row's total over its observed columns. The predictive is Dirichlet-multinomial."""
+class Multinomial(Factor):
+    """One multinomial, given each row's total over its observed columns. The predictive is Dirichlet-multinomial.
+
+    A fraction, as in tf-idf, counts as that part of a word: the word's probability is raised to that power.
+    """
 
     #: (label, column). A plug-in holds raw counts.
     concentration: Annotated[np.ndarray, Saved("concentration")]
@@ -131,9 +144,21 @@ class Multinomial(_Counts):
     length_variance: Annotated[float, Saved("length_variance")]
     #: No training row lacked only some of the cells.
     exact: Annotated[bool, Saved("exact")]
+    #: Some training cell was a fraction.
+    fractional: Annotated[bool, Saved("fractional")] = False
 
     name = "multinomial"
     given_total = True
+
+    @property
+    def support(self) -> str:
+        return WORD_SUPPORT
+
+    def outside(self, cells: np.ndarray) -> np.ndarray:
+        return cells < 0
+
+    def takes_sparse(self, cells: sparse.csc_array) -> bool:
+        return bool((cells.data > 0).all())
 
     @staticmethod
     def totals(moments: Moments) -> np.ndarray:
@@ -158,12 +183,11 @@ class Multinomial(_Counts):
     def log_density(self, cells: np.ndarray) -> np.ndarray:
         if self.plug_in:
             return self.log_density_given(cells, {"log_p": log_of(self.concentration)})
-        counts = np.nan_to_num(cells)
-        ways, mass = _sum_of_ways(self.concentration, counts), self.concentration @ ~np.isnan(cells)
-        return ways - _log_ways(np.where(mass > 0, mass, 1.0), counts.sum(axis=0))
+        counts, mass = _counts_and_mass(cells, self.concentration)
+        return _sum_of_ways(self.concentration, counts) - _log_ways(np.where(mass > 0, mass, 1.0), counts.sum(axis=0))
 
     def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
-        counts, mass = np.nan_to_num(cells), np.exp(theta["log_p"]) @ ~np.isnan(cells)
+        counts, mass = _counts_and_mass(cells, np.exp(theta["log_p"]))
         length = counts.sum(axis=0)
         normaliser = special.gammaln(length + 1) - length * np.log(np.where(mass > 0, mass, 1.0))
         return _log_powers(theta["log_p"], counts) + normaliser
@@ -195,6 +219,8 @@ class Multinomial(_Counts):
 
     def _documents(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Lengths are negative binomial, alike in every label, with the training rows' mean and variance."""
+        if self.fractional:
+            raise lacks("learned from fractions of words, and could simulate only whole ones. Use held-out rows.")
         scale = max(self.length_variance / self.length - 1, 1e-9)
         lengths = rng.poisson(rng.gamma(self.length / scale, scale, len(weights)))
         return rng.multinomial(lengths, weights / weights.sum(axis=1, keepdims=True))

@@ -46,8 +46,9 @@ class NaiveBayes(SummarisedDensity):
         The Dirichlet prior's count for each level and word; 1 is Laplace's correction. Plug-in estimates use none.
     kinds : mapping or str, optional
         A kind for some columns, or one for all: "normal", "categorical", "binary", "count" (Poisson), "lognormal"
-        (positive and skewed) or "multinomial" (word counts; all such columns form one multinomial). The rest are
-        inferred, and `fit.details["kinds"]` shows the outcome.
+        (positive and skewed) or "multinomial" (word counts or tf-idf; all such columns form one multinomial). The rest
+        are inferred, and `fit.details["kinds"]` shows the outcome. With "multinomial" or "binary", a sparse matrix
+        stays sparse.
 
     Raises
     ------
@@ -97,6 +98,10 @@ class NaiveBayes(SummarisedDensity):
             Column.of(cells, categorical=categorical.get(kind, False))
             for (_, cells), kind in zip(frame.items(), self._declared(tuple(frame.columns)), strict=True)
         )
+
+    def _takes_sparse(self) -> bool:
+        kinds = self.kinds.values() if isinstance(self.kinds, Mapping) else [self.kinds]
+        return not {"categorical", "lognormal"}.intersection(kinds)
 
     def _statistics(self, rows: Rows) -> NaiveStatistics:
         layout = rows.layout
@@ -155,6 +160,7 @@ class NaiveBayes(SummarisedDensity):
                     'evidence. Give that kind to every word\'s column, or use "count".'
                 )
             prior = Multinomial.prior(columns, moments, statistics.lengths, smoothing, plug_in)
+            prior = replace(prior, fractional=statistics.fractional)
         elif issubclass(factor, IndependentNormals):
             if plug_in:
                 return factor.estimated(columns, moments, layout, estimate), None

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ...data import Layout, Rows
 from ...storage import Saved
 from ...wording import listed
 from ..conjugate import Factor, FactorStatistics, Moments, nearest_whole, unsupported_cells
 from .categoricals import Categoricals
-from .counts import COUNT_SUPPORT, Multinomial, not_counts
+from .counts import COUNT_SUPPORT, WORD_SUPPORT, Multinomial, not_counts
 from .log_normals import POSITIVE_SUPPORT
 
 
@@ -28,12 +29,15 @@ class NaiveStatistics(FactorStatistics):
     starts: Annotated[np.ndarray, Saved("starts")]
     #: One column: each row's total over the multinomial columns.
     lengths: Annotated[Moments, Saved("lengths", Moments)]
+    #: Some multinomial cell is a fraction.
+    fractional: Annotated[bool, Saved("fractional")] = False
 
     @classmethod
     def of(cls, rows: Rows, declared: np.ndarray) -> Self:
         """`declared` is each column's kind, or "" where it is to be inferred."""
         values, y, weights, n_labels = rows.values, rows.y, rows.weights, rows.layout.n_labels
-        _require_support(rows, np.isin(declared, ("count", "multinomial")), not_counts, COUNT_SUPPORT)
+        _require_support(rows, declared == "count", not_counts, COUNT_SUPPORT)
+        _require_support(rows, declared == "multinomial", lambda cells: cells < 0, WORD_SUPPORT)
         _require_support(rows, declared == "lognormal", lambda cells: cells <= 0, POSITIVE_SUPPORT)
         starts = level_starts(rows.layout)
         level_counts, coded = np.zeros((n_labels, starts[-1])), np.array([c.categorical for c in rows.layout.columns])
@@ -47,13 +51,16 @@ class NaiveStatistics(FactorStatistics):
             values[:, coded] = np.nan
             values[:, declared == "lognormal"] = np.log(values[:, declared == "lognormal"])
         counted = slice(None if (declared == "multinomial").any() else 0)
-        totals = np.nansum(values[counted, declared == "multinomial"], axis=1, keepdims=True)
+        words = sparse.csr_array(values[counted][:, np.flatnonzero(declared == "multinomial")])
+        words.data = np.nan_to_num(words.data)
+        totals, fractional = words.sum(axis=1)[:, None], bool((words.data % 1).any())
         lengths = Moments.of(totals, y[counted], n_labels, None if weights is None else weights[counted])
-        return cls(Moments.of(values, y, n_labels, weights), level_counts, starts, lengths)
+        return cls(Moments.of(values, y, n_labels, weights), level_counts, starts, lengths, fractional)
 
     def merged(self, other: Self) -> Self:
         moments, lengths = self.moments.merged(other.moments), self.lengths.merged(other.lengths)
-        return type(self)(moments, self.level_counts + other.level_counts, self.starts, lengths)
+        level_counts = self.level_counts + other.level_counts
+        return type(self)(moments, level_counts, self.starts, lengths, self.fractional or other.fractional)
 
     def widened(self, layout: Layout, wider: Layout) -> Self:
         starts = level_starts(wider)
@@ -61,9 +68,8 @@ class NaiveStatistics(FactorStatistics):
         level_counts = np.zeros((wider.n_labels, starts[-1]))
         if places:
             level_counts[np.ix_(layout.label_positions(wider), np.concatenate(places))] = self.level_counts
-        return type(self)(
-            self.moments.widened(layout, wider), level_counts, starts, self.lengths.widened(layout, wider)
-        )
+        moments, lengths = self.moments.widened(layout, wider), self.lengths.widened(layout, wider)
+        return type(self)(moments, level_counts, starts, lengths, self.fractional)
 
     @property
     def categorical(self) -> list[int]:
@@ -86,9 +92,10 @@ class NaiveStatistics(FactorStatistics):
 
 
 def _require_support(rows: Rows, chosen: np.ndarray, outside: Any, support: str) -> None:
-    cells = rows.values[:, chosen]
-    bad = outside(cells)
-    if bad.any():
-        place = bad.any(axis=0).argmax()
-        name = rows.layout.names[np.flatnonzero(chosen)[place]]
-        raise unsupported_cells(name, listed(np.unique(cells[bad[:, place], place]), 3), support)
+    """In a sparse matrix only the stored cells are checked: its kinds all allow 0."""
+    given: Any = rows.values[:, np.flatnonzero(chosen)]
+    cells = given.data if sparse.issparse(given) else given
+    if (bad := outside(cells)).any():
+        places = given.indices[bad] if sparse.issparse(given) else np.nonzero(bad)[1]
+        name = rows.layout.names[np.flatnonzero(chosen)[places.min()]]
+        raise unsupported_cells(name, listed(np.unique(cells[bad][places == places.min()]), 3), support)
