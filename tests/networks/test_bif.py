@@ -80,12 +80,12 @@ def test_a_class_prior_replaces_the_marginal(asia):
 
 
 @pytest.mark.slow
-def test_a_saved_network_needs_neither_the_parser_nor_pymc(asia, tmp_path):
+def test_a_saved_network_does_not_need_pymc(asia, tmp_path):
     fit = bp.read_bif(asia, "lung")
     fit.save(tmp_path / "fit.nc")
     script = """
 import sys
-sys.modules["pyagrum"] = sys.modules["pymc"] = None
+sys.modules["pymc"] = None
 import bayesppl as bp
 fit = bp.load("fit.nc")
 print(fit.predict(dict.fromkeys(fit.features) | {"dysp": True}).proba.values[0, 1])
@@ -94,10 +94,48 @@ print(fit.predict(dict.fromkeys(fit.features) | {"dysp": True}).proba.values[0, 
     assert float(printed) == fit.predict(seen(fit, dysp=True)).proba.values[0, 1]
 
 
-def test_a_missing_parser_names_the_extra(asia, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyagrum", None)
-    with pytest.raises(ImportError, match=r"bayesppl\[bif\]"):
-        bp.read_bif(asia, "lung")
+def read(tmp_path, text, target="y", encoding="utf-8"):
+    (tmp_path / "net.bif").write_text(text, encoding=encoding)
+    return bp.read_bif(tmp_path / "net.bif", target)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [("<5", "5-12"), ("12+", ">=7.5"), ("Asy/Patchy", "Transp."), ("0.5", "1e3"), ("[0", "5]"), ("ü", "table")],
+    ids=str,
+)
+def test_levels_as_published_networks_write_them(tmp_path, levels):
+    low, high = levels
+    fit = read(
+        tmp_path,
+        f"network n {{}} variable x.1 {{ type discrete [ 2 ] {{ {low}, {high} }}; }}"
+        "variable y { type discrete [2] {a, b}; } probability (x.1) { table 0.25, 0.75; }"
+        f"probability (y | x.1) {{ ({high}) 0.123456789012, 0.876543210988; ({low}) 0.9, 0.1; }}",
+    )
+    found = fit.predict({"x.1": [low, high]}).proba.sel(label="a")
+    np.testing.assert_allclose(found, [0.9, 0.123456789012], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        'table 0.1 0.2 0.3 0.4 0.5 0.6 /* for b: */ 0.9 0.8 0.7 0.6 0.5 0.4; property "at (1; 2)";',
+        'default 0.6, 0.4; (a, c) .1, .9; (a, d) 2e-1, 8e-1; (a, "e f") 0.3, 0.7; (b, c) 0.4, 0.6; (b d) 0.5 0.5;',
+    ],
+    ids=["whole", "by line"],
+)
+def test_the_other_ways_to_write_a_table(tmp_path, entries):
+    text = f'// café\n{HEAD}variable "z" {{ type discrete[3] {{ "c" "d" "e f" }}; property position = (1, 2); }}\n{X}'
+    text += f'probability ("z") {{ table 0.2 0.3 0.5 ; }} probability ( "y" "x" "z" ) {{ {entries} }}'
+    found = read(tmp_path, text, encoding="cp1252").predict({"x": list("aaabbb"), "z": ["c", "d", "e f"] * 2})
+    np.testing.assert_allclose(found.proba.sel(label="a"), np.arange(1, 7) / 10)
+
+
+def test_a_table_past_the_limit_is_refused_before_it_is_built(tmp_path):
+    parents = [f"p{at}" for at in range(40)]
+    text = HEAD + "".join(f"variable {name} {{ type discrete [2] {{a, b}}; }}" for name in parents)
+    with pytest.raises(bp.InputError, match=r"'y' given 'p0'.*2,199,023,255,552 cells.*over the limit"):
+        read(tmp_path, text + f"probability (y | {', '.join(parents)}) {{ default 0.5, 0.5; }}")
 
 
 @pytest.mark.parametrize(
@@ -110,8 +148,28 @@ def test_a_missing_parser_names_the_extra(asia, monkeypatch):
         (HEAD + "probability (x | y) { table 1, 1, 0, 0; }\nprobability (y | x) { table 1, 1, 0, 0; }", "cycle"),
         (HEAD.replace("variable y", "variable z") + X, "node 'y'.*'x', 'z'"),
         (None, "There is no file"),
+        (HEAD + X + "probability (y | x) { (a) 0.5, 0.5; (a) 0.1, 0.9; }", "given twice. See line 5"),
+        (HEAD + X + "probability (y | x) { (c) 0.5, 0.5; }", "level 'c' was not found"),
+        (HEAD + X + "probability (y) { table 0.5, 0.25, 0.25; }", "needs 2 numbers here, but has 3"),
+        (HEAD + X + "probability (y) { table 0.5,", "the end of the file"),
+        (HEAD.replace("[2]", "[3]"), "must have 3 distinct levels"),
+        (HEAD.replace("a, b", "1, +1"), "spell one value"),
     ],
-    ids=["csv", "no table", "bad sum", "unknown parent", "cycle", "unknown target", "no file"],
+    ids=[
+        "csv",
+        "no table",
+        "bad sum",
+        "unknown parent",
+        "cycle",
+        "unknown target",
+        "no file",
+        "line twice",
+        "unknown level",
+        "long line",
+        "cut short",
+        "miscounted",
+        "one value",
+    ],
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, text, message):
     if text is not None:

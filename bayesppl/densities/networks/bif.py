@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 from ...data import Column, Layout, Rows, find_column, in_order
-from ...errors import InputError, UnsupportedError, import_extra
-from ...notices import ignoring_warnings
+from ...errors import InputError, UnsupportedError
 from ...storage import State
 from ...wording import listed
 from ..base import Density, Options, Posterior
+from .bif_syntax import Node
 from .coders import ConstantCoder, LevelCoder
 from .coding import Coding
 from .graphs import Graphs, normalised
@@ -21,14 +20,6 @@ from .network import Network
 
 #: Published tables are rounded, as in 0.33, 0.33, 0.33.
 _ROUNDING = 0.015
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    levels: tuple[str, ...]
-    parents: tuple[str, ...]
-    #: Over (parents..., level).
-    table: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -48,6 +39,9 @@ def known_network(nodes: Mapping[str, Node], target: str) -> Network:
     """The network, with one of its nodes as the label and all others as features."""
     target = find_column(pd.Index(list(nodes)), target, "node")
     features, labels = [name for name in nodes if name != target], in_order(nodes[target].levels)
+    for name, node in nodes.items():
+        if len(in_order(node.levels)) < len(node.levels):
+            raise InputError(f"Two levels of {name!r} spell one value: {listed(node.levels)}. Rename one of them.")
     if not features or len(labels) < 2:
         raise InputError(f"A decision needs a target with two or more levels and another node; {target!r} lacks that.")
     layout = Layout(tuple(Column(name, nodes[name].levels, declared=True) for name in features), target, labels)
@@ -77,26 +71,3 @@ def _require_probabilities(name: str, nodes: Mapping[str, Node]) -> None:
             f"The probabilities of {name!r}{' given ' if given else ''}{', '.join(given)} are "
             f"{listed(node.table[where])}; they must be at least 0 and sum to 1. Correct that line, or add it."
         )
-
-
-def read_nodes(path: Path) -> dict[str, Node]:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path.")
-    # pyAgrum's bindings raise deprecation warnings, and crash the interpreter where warnings are errors.
-    with ignoring_warnings():
-        gum = import_extra("pyagrum", "bif", "Reading a BIF file")
-        network = gum.BayesNet()
-        try:
-            network.loadBIF(str(path))
-        except Exception as error:  # Running out of memory arrives as a bare Exception.
-            first_problem = "\n".join(str(error).splitlines()[:3])
-            raise InputError(
-                f"{path} could not be read as a network in BIF. The parser says:\n{first_problem}"
-            ) from None
-        nodes = {}
-        for node in sorted(network.nodes()):
-            variable, table = network.variable(node), network.cpt(node)
-            # The parser keeps single precision. Its shortest decimal is what the file said, to about seven digits.
-            written = table.toarray().astype(np.float32).astype(str).astype(float)
-            nodes[variable.name()] = Node(tuple(variable.labels()), tuple(table.names[:0:-1]), written)
-    return nodes
