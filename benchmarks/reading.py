@@ -54,7 +54,8 @@ def compare(what: str, table: pd.DataFrame, path: Path, **writing: object) -> No
     ours, peer = least_seconds(jobs, repeats=int(np.clip(3e6 // table.size, 3, 30)))
     wall, cpu = ours / peer
     print(
-        f"{what}, {len(table):,} rows: {wall:.2f}x pandas' time ({1e3 * ours[0]:,.1f} ms against {1e3 * peer[0]:,.1f} ms), "
+        f"{what}, {len(table):,} rows: {wall:.2f}x pandas' time "
+        f"({1e3 * ours[0]:,.1f} ms against {1e3 * peer[0]:,.1f} ms), "
         f"{cpu:.2f}x its CPU time; target {_MOST_TIMES}x {'met' if wall <= _MOST_TIMES else 'MISSED'}",
         flush=True,
     )

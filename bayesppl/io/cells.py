@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +11,14 @@ import pyarrow.compute as pc
 
 from ..wording import option
 
+_TEXT = pa.large_string()
 #: Around a cell these mean nothing: spaces of every width, a byte-order mark, and the padding of fixed-width exports.
 PADDING = " \t\r\n\xa0\u2009\u202f\u3000\u200b\ufeff\0"
 _LOOSE_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?")
 #: Each (decimal, thousands) pair in use.
 _MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
+#: Python goes through this many cells in the time that a call to Arrow takes.
+_FEW_CELLS = 40
 #: Any number of this many digits fits in an int64.
 MOST_DIGITS = 18
 
@@ -33,7 +38,7 @@ def looks_numeric(cell: str) -> bool:
 
 
 def is_text(cells: pa.Array) -> bool:
-    return cells.type in (pa.large_string(), pa.string(), pa.string_view())
+    return cells.type == _TEXT or cells.type in (pa.string(), pa.string_view())
 
 
 def _offsets(cells: pa.Array) -> np.ndarray:
@@ -47,34 +52,51 @@ def lengths(cells: pa.Array) -> np.ndarray:
     return offsets[1:] - offsets[:-1]
 
 
-def characters(cells: pa.Array) -> bytes:
-    """All cells end to end. One look at these is many times quicker than a pattern for each cell."""
-    offsets, buffer = _offsets(cells), cells.buffers()[2]
-    return b"" if buffer is None else buffer[offsets[0] : offsets[-1]].to_pybytes()
-
-
-def starts_with_letters(cells: pa.Array) -> bool:
-    """Whether each cell is empty, or starts with a character of ASCII from "?" on, as the letters do."""
+def _codes(cells: pa.Array) -> np.ndarray:
+    """The bytes of all cells end to end. One look at these is many times quicker than a pattern for each cell."""
     offsets = _offsets(cells)
-    starts = offsets[:-1][offsets[1:] > offsets[:-1]] - offsets[0]
-    return np.frombuffer(characters(cells), np.int8)[starts].min(initial=127) >= ord("?")
+    return np.frombuffer(cells.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def characters(cells: pa.Array) -> bytes:
+    return _codes(cells).tobytes()
+
+
+def initials(cells: pa.Array) -> np.ndarray:
+    """Each cell's first byte, or 0 if it is empty."""
+    offsets, codes = _offsets(cells), np.frombuffer(cells.buffers()[2] or b"\0", np.uint8)
+    return codes.take(offsets[:-1], mode="clip") * (offsets[1:] > offsets[:-1])
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Text as `large_string`, without padding."""
-    if cells.type != pa.large_string():
-        cells = cells.cast(pa.large_string())
+    if cells.type != _TEXT:
+        cells = cells.cast(_TEXT)
     # As signed bytes, spaces, control codes and all that is not ASCII come before "!".
-    may_be_padded = np.frombuffer(characters(cells), np.int8).min(initial=127) <= ord(" ")
+    may_be_padded = _codes(cells).view(np.int8).min(initial=127) <= ord(" ")
     return pc.utf8_trim(cells, PADDING) if may_be_padded else cells
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+    found = pc.match_substring_regex(cells, pattern)
+    return (found.fill_null(False) if found.null_count else found).to_numpy(zero_copy_only=False)
 
 
-def is_among(cells: pa.Array, texts: pa.Array) -> np.ndarray:
-    return pc.is_in(cells, texts).to_numpy(zero_copy_only=False)
+def is_among(cells: pa.Array, texts: frozenset[str]) -> np.ndarray:
+    """Only the cells that start as one of the texts does are looked up, and most columns have none."""
+    if len(cells) <= _FEW_CELLS:
+        return np.array([cell in texts for cell in cells.to_pylist()], dtype=bool)
+    wanted, is_initial = _lookup(texts)
+    found = is_initial.take(initials(cells))
+    if len(at := np.flatnonzero(found)):
+        found[at] = pc.is_in(cells.take(at), wanted).to_numpy(zero_copy_only=False)
+    return found
+
+
+@lru_cache(maxsize=64)
+def _lookup(texts: frozenset[str]) -> tuple[pa.Array, np.ndarray]:
+    wanted = pa.array(list(texts), _TEXT)
+    return wanted, np.isin(np.arange(256), initials(wanted))
 
 
 def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
@@ -82,20 +104,39 @@ def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
     return cells.take(pa.array(np.arange(len(cells)), mask=unwanted)) if unwanted.any() else cells
 
 
+def number_type(cells: Sequence[str], decimal: str) -> pa.DataType | None:
+    """The type of a column that starts with these cells, if they leave no doubt that it holds plain numbers."""
+    text = " ".join(cells)
+    if not cells or text.strip(" 0123456789+-eE" + decimal) or not looks_numeric(cells[0]):
+        return None
+    if decimal in text:
+        return pa.float64()
+    # Distinct digits of one width may turn out to be codes, padded with zeros.
+    may_be_codes = len(cells[0]) >= 4 and len(set(map(len, cells))) == 1 and len(set(cells)) == len(cells)
+    return None if may_be_codes or re.search(r"[+eE]|\d-", text) else pa.int64()
+
+
+def are_ordinary(numbers: pa.Array) -> bool:
+    """Whether parsed numbers are all finite, and whole ones too short to be codes."""
+    values = np.asarray(numbers.drop_null() if numbers.null_count else numbers)
+    limit = 10**MOST_DIGITS if values.dtype.kind == "i" else np.inf
+    return bool(-limit < values.min() and values.max() < limit)
+
+
 def bare_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
     """The numbers, if all cells are null or written as programs write them. Integers stay so unless one is null."""
     if cells.null_count == len(cells):
         return None
-    text, sizes = characters(cells), lengths(cells)
+    offsets = _offsets(cells)
+    filled = offsets[1:] > offsets[:-1]
     # Arrow is slow to fail on many cells, so empty ones and dates are caught first.
-    first = text[: sizes[(sizes > 0).argmax()]].decode()
-    if not looks_numeric(first) or np.count_nonzero(sizes) + cells.null_count < len(cells):
+    if np.count_nonzero(filled) + cells.null_count < len(cells) or not looks_numeric(cells[filled.argmax()].as_py()):
         return None
-    marks = text.translate(None, b"0123456789-")
+    marks = characters(cells).translate(None, b"0123456789-")
     if marks.translate(None, b"+eE" + decimal.encode()):
         return None
     whole = not marks.translate(None, b"+")
-    if whole and (marks or sizes.max() > MOST_DIGITS):
+    if whole and (marks or lengths(cells).max() > MOST_DIGITS):
         return None
     try:
         pointed = cells if whole or decimal == "." else pc.replace_substring(cells, decimal, ".")

@@ -21,6 +21,7 @@ from .cells import (
     characters,
     cleaned,
     folded,
+    initials,
     is_among,
     is_text,
     lengths,
@@ -28,10 +29,9 @@ from .cells import (
     matches,
     other_marks,
     plain_numbers,
-    starts_with_letters,
     without,
 )
-from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS, as_array, missing_among_numbers, missing_among_words
+from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS, missing_among_numbers, missing_among_words
 from .reading import PointWatch
 from .table_file import Block, TableFile
 
@@ -39,11 +39,12 @@ _TRUE, _FALSE = "(?i)^true$", "(?i)^false$"
 COLUMN_KINDS = ("numeric", "categorical", "text")
 _DIGITS = r"[-+]?\d[\d.,' ]*"
 #: A number with a currency sign, a percent sign, or an accountant's minus.
-_DECORATED = rf"^(-?[$€£¥₹] ?{_DIGITS}|{_DIGITS}[\s\x{{a0}}]?[$€£¥₹%]|\([$€£¥₹]?{_DIGITS}\)|{_DIGITS}-)$"
+_DECORATED = re.compile(rf"-?[$€£¥₹] ?{_DIGITS}|{_DIGITS}\s?[$€£¥₹%]|\([$€£¥₹]?{_DIGITS}\)|{_DIGITS}-")
 _WITH_UNIT = re.compile(rf"{_DIGITS}\s?([^\d\s]{{1,8}})")
-#: Numbers in any dress have a digit near their start, and no letter before it.
-_STARTS_AS_NUMBER = r"^\PL{0,4}\pN"
-_ONLY_MARKS = r"^[-+−]?[\pN\pZ.,'’．，]+([eE][-+]?\d+)?$"
+#: The cells that show at a glance whether a column holds identifiers or dates.
+_GLANCE = 32
+#: Where they stand in it. Steps of the golden ratio keep in time with no pattern in the rows.
+_SPREAD = np.arange(_GLANCE) * 0.618034 % 1
 #: The distinct words that show whether they are numbers in some dress.
 _SAMPLE_WORDS = 1000
 
@@ -86,19 +87,25 @@ class ColumnTyper:
     def _guessed(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
         """The column as an array, since a Series for each would take longer than reading a short file."""
         if not is_text(cells):
+            if kind is None and cells.type in (pa.float64(), pa.int64()) and not self._reading.missing_in(name):
+                return cells.to_numpy(zero_copy_only=False)
             stored = self._stored(name, cells, rows)
             if kind == "numeric":
                 return numeric_cells(stored, name)
             if kind == "text":
                 return stored.astype(TEXT).where(stored.notna())
             return stored if kind is None else stored.astype("category")
-        if kind == "numeric" or (kind is None and _may_hold_numbers(cells)):
+        # Each distinct cell is looked at once, unless they are so varied that finding them would take longer.
+        starts_as_number = len(cells) > 0 and looks_numeric(cells[0].as_py() or "")
+        varied = kind is None and not starts_as_number and _are_varied_words(cells)
+        distinct = cells if varied or starts_as_number else pc.unique(cells)
+        if kind == "numeric" or (kind is None and not varied and (starts_as_number or _has_other_initials(distinct))):
             numbers = self._as_numbers(name, cells, rows, declared=kind == "numeric")
             if numbers is not None:
                 return numbers
         if kind == "categorical" and (categories := self._as_numbered_levels(name, cells)) is not None:
             return categories
-        return self._as_words(name, cells, rows, kind)
+        return self._as_words(name, cells, pc.unique(cells) if starts_as_number else distinct, rows, kind)
 
     def _as_numbers(self, name: str, cells: pa.Array, rows: np.ndarray, *, declared: bool) -> np.ndarray | None:
         """None if the cells are not meant as numbers."""
@@ -136,18 +143,21 @@ class ColumnTyper:
         levels = np.unique(values[present]).astype(np.int64 if whole else float)
         return pd.Categorical.from_codes(np.where(present, np.searchsorted(levels, values), -1), levels)
 
-    def _as_words(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
-        encoded = cells.dictionary_encode()
-        distinct, missing = encoded.dictionary, missing_among_words(self._reading, name)
+    def _as_words(self, name: str, cells: pa.Array, distinct: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
+        """`distinct` holds each of the cells at least once."""
+        missing = missing_among_words(self._reading, name)
         if kind == "categorical" and _are_numbers_and_errors(distinct, self._reading.floats(distinct), missing):
             # Such a column is refused by default, and the message offers this kind as the way to keep those cells.
             missing = missing.difference(SPREADSHEET_ERRORS).union(self._reading.missing_in(name))
         words = self._without(missing, name, _composed(distinct))
         if kind is None and words.null_count == len(words):
             return np.full(len(cells), np.nan)
-        if kind is None and (truths := _as_truths(words, encoded.indices)) is not None:
-            return truths
-        texts = TEXT.__from_arrow__(cells if words is distinct else words.take(encoded.indices))
+        if words is not distinct:
+            cells = words if distinct is cells else words.take(pc.index_in(cells, distinct))
+        if kind is None and _are_truths(words):
+            truths = pc.equal(pc.ascii_lower(cells), "true")
+            return pd.BooleanDtype().__from_arrow__(truths) if truths.null_count else np.asarray(truths)
+        texts = TEXT.__from_arrow__(cells)
         if kind == "text":
             return texts
         codes = self._dot_codes(name, words)
@@ -185,8 +195,8 @@ class ColumnTyper:
 
     def _without(self, missing: frozenset[str], name: str, cells: pa.Array) -> pa.Array:
         """Null where a cell is one of these texts, or a number that the user calls missing however it is written."""
-        found = is_among(cells, as_array(missing))
-        if len(codes := self._missing_numbers(name)):
+        found = is_among(cells, missing)
+        if self._reading.na and len(codes := self._missing_numbers(name)):
             found = found | np.isin(self._reading.floats(without(cells, found)), codes)
         return without(cells, found)
 
@@ -196,7 +206,7 @@ class ColumnTyper:
         return codes[~np.isnan(codes)]
 
     def _dot_codes(self, name: str, words: pa.Array) -> list[str]:
-        found = words.filter(is_among(words, as_array(DOT_CODES))).to_pylist() if b"." in characters(words) else []
+        found = words.filter(is_among(words, DOT_CODES)).to_pylist() if b"." in characters(words) else []
         return [code for code in found if code not in self._reading.not_missing_in(name)]
 
     def _stored(self, name: str, cells: pa.Array, rows: np.ndarray) -> pd.Series:
@@ -229,9 +239,23 @@ class ColumnTyper:
         return values
 
 
-def _may_hold_numbers(cells: pa.Array) -> bool:
-    """A quick test that spares most columns of words the search for numbers."""
-    return looks_numeric(next(iter(cells[:1].to_pylist()), None) or "") or not starts_with_letters(cells)
+def _has_other_initials(cells: pa.Array) -> bool:
+    """Whether any cell starts otherwise than a word or a missing cell does. The letters of ASCII come after "?"."""
+    first = initials(cells).view(np.int8)
+    return bool(((first < ord("?")) & (first != 0)).any())
+
+
+def _are_varied_words(cells: pa.Array) -> bool:
+    """Whether a glance shows many different words and no number, as among identifiers and dates."""
+    if len(cells) < _GLANCE or len(set(cells[:8].to_pylist())) < 6:
+        return False
+    sample = set(cells.take((_SPREAD * len(cells)).astype(np.int64)).to_pylist())
+    sample = sample.difference(DOT_CODES, SPREADSHEET_ERRORS, [None])
+    return len(sample) > 0.75 * _GLANCE and not any(
+        looks_numeric(word) or _DECORATED.fullmatch(word) or _WITH_UNIT.fullmatch(word)
+        for word in sample
+        if not word[:1].isalpha()
+    )
 
 
 def _holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
@@ -240,21 +264,20 @@ def _holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
     words = cells.filter(np.isnan(values)).drop_null()
     if not len(words):
         return not _are_codes(cells)
-    words = words.filter(~is_among(words, as_array(SPREADSHEET_ERRORS)))
+    words = words.filter(~is_among(words, SPREADSHEET_ERRORS))
     if not len(words):
         return len(numbers) > 0
     distinct = pc.unique(words[: 20 * _SAMPLE_WORDS])[:_SAMPLE_WORDS]
-    if matches(distinct, _STARTS_AS_NUMBER).mean() >= 0.9 and (
-        matches(distinct, _DECORATED).mean() > 0.9
-        or _share_a_unit(distinct)
-        or (matches(distinct, _ONLY_MARKS).mean() >= 0.9 and other_marks(distinct))
-    ):
+    texts = distinct.to_pylist()
+    if np.mean([bool(_DECORATED.fullmatch(text)) for text in texts]) > 0.9 or _share_a_unit(texts):
+        return True
+    if any(looks_numeric(folded(text).replace("’", "'")) for text in texts) and other_marks(distinct):
         return True
     return len(numbers) > 0 and are_numbers(words.to_pandas(), numbers)
 
 
 def _are_numbers_and_errors(distinct: pa.Array, values: np.ndarray, missing: frozenset[str]) -> bool:
-    return not np.isnan(values).all() and bool(is_among(distinct, as_array(missing))[np.isnan(values)].all())
+    return not np.isnan(values).all() and bool(is_among(distinct, missing)[np.isnan(values)].all())
 
 
 def _are_codes(cells: pa.Array) -> bool:
@@ -272,27 +295,25 @@ def _are_codes(cells: pa.Array) -> bool:
 
 def _composed(words: pa.Array) -> pa.Array:
     """With one spelling of each accent."""
-    return words if characters(words).isascii() else pa.array(map(cleaned, words.to_pylist()), pa.large_string())
+    if characters(words).isascii():
+        return words
+    return pa.array([word and cleaned(word) for word in words.to_pylist()], pa.large_string())
 
 
-def _as_truths(words: pa.Array, positions: pa.Array) -> Any:
-    """The cells at these positions of `words` as truth values, if that is what all are."""
-    if lengths(words).max() > len("false") or not characters(words).lower().startswith((b"true", b"false")):
-        return None
-    if not {word.lower() for word in words.drop_null().to_pylist()} <= {"true", "false"}:
-        return None
-    truths = pc.equal(pc.ascii_lower(words), "true").take(positions)
-    return pd.BooleanDtype().__from_arrow__(truths) if truths.null_count else truths.to_numpy(zero_copy_only=False)
+def _are_truths(words: pa.Array) -> bool:
+    if (words[0].as_py() or "true").lower() not in ("true", "false"):
+        return False
+    return all(word is None or word.lower() in ("true", "false") for word in words.to_pylist())
 
 
 def _has_alike(words: pa.Array) -> bool:
-    """Whether some of these distinct words may be spellings of one."""
+    """Whether some of these words may be spellings of one."""
     text = characters(words)
-    if text.isascii() and b"." not in text and (text.islower() or text.isupper() or text.lower() == text.upper()):
+    if text.isascii() and b"." not in text and text in (text.lower(), text.upper()):
         return False
     if text.isascii() and len(words) > _SAMPLE_WORDS:
-        return pc.count_distinct(pc.ascii_rtrim(pc.ascii_lower(words), ".")).as_py() + words.null_count < len(words)
-    present = words.drop_null().to_pylist()
+        return len(pc.unique(pc.ascii_rtrim(pc.ascii_lower(words), "."))) < len(pc.unique(words))
+    present = set(words.to_pylist()) - {None}
     return len(set(map(folded, present))) < len(present)
 
 
@@ -304,8 +325,8 @@ def _dot_code_error(name: str, codes: Sequence[str], row: int) -> InputError:
     )
 
 
-def _share_a_unit(distinct: pa.Array) -> bool:
-    found = [_WITH_UNIT.fullmatch(text) for text in distinct[:200].to_pylist()]
+def _share_a_unit(distinct: Sequence[str]) -> bool:
+    found = [_WITH_UNIT.fullmatch(text) for text in distinct[:200]]
     return len(found) > FEW_NUMBERS and all(found) and len({match[1] for match in found if match}) == 1
 
 
@@ -315,7 +336,7 @@ def stray_text_error(name: str, texts: pa.Array, rows: np.ndarray, *, settled: b
     more = f" (and text in {len(texts) - 1:,} more)" if len(texts) > 1 and not settled else ""
     if advice := other_marks(pc.unique(texts)[:_SAMPLE_WORDS]):
         pass
-    elif matches(texts[:1], _DECORATED)[0]:
+    elif _DECORATED.fullmatch(first):
         advice = "Save it as a plain number: no currency or percent sign, and any minus in front."
     elif first in SPREADSHEET_ERRORS:
         advice = f"That is an error of a spreadsheet: correct the cell, or make it missing with {option('na', first)}."

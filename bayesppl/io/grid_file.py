@@ -17,7 +17,19 @@ from ..errors import InputError
 from ..notices import Notice, notify
 from ..wording import listed, option
 from . import headings
-from .cells import PADDING, bare_numbers, cleaned, folded, lengths, trimmed
+from .cells import (
+    PADDING,
+    are_ordinary,
+    bare_numbers,
+    cleaned,
+    folded,
+    initials,
+    lengths,
+    looks_numeric,
+    number_type,
+    trimmed,
+)
+from .missing import MISSING
 from .reading import Reading
 from .sheets import WORKBOOKS, Sheet, read_sheet
 from .table_file import Block, TableFile, decoding
@@ -70,7 +82,7 @@ class GridFile(TableFile):
     def _open_text(self, path: Path, stack: ExitStack) -> TextFile:
         encoding = self.reading.encoding
         with decoding(encoding):
-            file = stack.enter_context(path.open(encoding=encoding or "utf-8-sig", newline=""))
+            file = stack.enter_context(path.open(encoding=encoding or "utf-8", newline=""))
         text = TextFile(file, encoding, self.reading.skip_rows or 0, self.reading.sep, self._earlier.sep)
         self._settle_dialect(text.sep)
         separator = "separated by spaces" if text.sep == SPACES else f"separator {text.sep!r}"
@@ -101,7 +113,7 @@ class GridFile(TableFile):
         # Without a header, only the rows show how many columns there are.
         enough = np.inf if False in (self.reading.header, self._earlier.header) else _HEAD_CELLS
         for number, cells in self._source.rows if isinstance(self._source, Sheet) else self._source.head():
-            if number > (self.reading.skip_rows or 0) and any(cells := list(map(cleaned, cells))):
+            if number > (self.reading.skip_rows or 0) and any(cells := _cleaned(cells)):
                 head.append((number, cells))
                 n_cells += len(cells) - cells.count("")
                 if len(head) == HEAD_ROWS or (n_cells >= enough and len(head) >= _FEWEST_HEAD_ROWS):
@@ -194,12 +206,19 @@ class GridFile(TableFile):
             return body
         missing = headings.NO_VALUE.union(text for _, text in self.reading.na)
 
+        # Where files were joined, the header and the rows below it recur.
+        joined = any(cells == self._headings[0] for _, cells in body[1:])
+
+        def first_and_rest(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
+            first, *rest = (cells for _, cells in rows)
+            return first, [row for row in rest if row not in (first, self._headings[0])] if joined else rest
+
         def is_heading(rows: list[Row]) -> bool:
-            first, rest = rows[0][1], [cells for _, cells in rows[1:]]
+            first, rest = first_and_rest(rows)
             return headings.looks_like_heading(first, rest, missing) and not any(folded(c) in levels for c in first)
 
         number, first = body[0]
-        if headings.looks_like_units(first, [cells for _, cells in body[1:]], missing):
+        if headings.looks_like_units(*first_and_rest(body), missing):
             doubt = f"{listed(filter(None, first), 5)} above columns of numbers. If it is a row of units"
         elif is_heading(body):
             doubt = f"only {listed(filter(None, first), 5)}, unlike the rows below. If it is a second heading or units"
@@ -235,9 +254,55 @@ class GridFile(TableFile):
                 held = _part(held, slice(size, None))
         yield self._block(self._above_totals(held, totals), names)
 
-    def whole(self, names: Sequence[str]) -> Block:
+    def whole(self, names: Sequence[str], *, by_look: Collection[str] = ()) -> Block:
+        if isinstance(self._source, TextFile) and self._source.can_rewind() and (types := self._number_types(by_look)):
+            if (stretch := self._converted(self._source, types)) is not None:
+                return self._block(stretch, names)
+            self._source.rewind()
         totals = headings.Totals(self._sample[:-1], self.reading)
         return self._block(self._above_totals(_joined(list(self._stretches()), len(self.names)), totals), names)
+
+    def _number_types(self, names: Collection[str]) -> dict[int, pa.DataType]:
+        """The positions of those columns that start as plain numbers, where no choice or doubt needs their text."""
+        reading, names = self.reading, set(names)
+        if reading.totals_row or (reading.sep == ";" and not reading.states_marks):
+            return {}
+        types = {
+            at: kind
+            for at, (name, cells) in enumerate(zip(self.names, zip(*self._sample, strict=False), strict=False))
+            if name in names and not (reading.missing_in(name) or reading.not_missing_in(name, by_name=True))
+            if (kind := number_type([cell for cell in cells if cell not in MISSING], reading.decimal_mark)) is not None
+        }
+        # A repeat of a heading must not pass for numbers.
+        is_plain = all(
+            any(row[at] not in MISSING and not looks_numeric(row[at]) for at in types) for row in self._headings
+        )
+        return types if is_plain else {}
+
+    def _converted(self, source: TextFile, types: dict[int, pa.DataType]) -> Stretch | None:
+        """None if the rows hold anything that only their text can settle or name."""
+        mark, width = self.reading.decimal_mark, len(self.names)
+        stretches = source.converted(self._last_skipped, self._usual_length, types, mark)
+        if not stretches:
+            return None
+        columns, rows = _joined(stretches, self._usual_length)
+        columns = [cells if at in types else trimmed(cells) for at, cells in enumerate(columns)]
+        if any(lengths(cells).any() for cells in columns[width:]) or not all(are_ordinary(columns[at]) for at in types):
+            return None
+        if all(columns[at].null_count for at in types):
+            empty = [
+                np.asarray(cells.is_null()) if at in types else lengths(cells) == 0 for at, cells in enumerate(columns)
+            ]
+            if np.all(empty, axis=0).any():
+                return None
+        ends = [cells[-1].as_py() for cells in columns[:width]]
+        last = [
+            "" if cell is None else cell if isinstance(cell, str) else str(cell).replace(".", mark) for cell in ends
+        ]
+        totals = headings.Totals(self._sample[:-1], self.reading)
+        if self.reading.totals_row is None and totals.summed_up_by(_cleaned(last), columns):
+            return None
+        return columns[:width], rows
 
     def row_names(self, block: Block) -> pd.Index | None:
         if not self.index_names:
@@ -309,8 +374,8 @@ class GridFile(TableFile):
         (columns, rows), stated = stretch, self.reading.totals_row
         if not len(rows) or stated is False:
             return stretch
-        last, above = [cleaned(cells[-1].as_py()) for cells in columns], _part(stretch, slice(len(rows) - 1))
-        if not (stated or totals.summed_up_by(last, above[0])):
+        last = _cleaned([cells[-1].as_py() for cells in columns])
+        if not (stated or totals.summed_up_by(last, columns)):
             return stretch
         if not stated and not self._earlier.totals_row:
             raise InputError(
@@ -318,7 +383,7 @@ class GridFile(TableFile):
                 f"{option('totals_row', True)} to leave it out, or {option('totals_row', False)} if it is data."
             )
         self.findings.append(f"totals in row {rows[-1]:,} left out")
-        return above
+        return _part(stretch, slice(len(rows) - 1))
 
     def _block(self, stretch: Stretch, names: Sequence[str]) -> Block:
         named, rows = dict(zip(self.names, stretch[0], strict=True)), stretch[1]
@@ -334,8 +399,8 @@ class GridFile(TableFile):
 
 
 def _positions_of(row: Sequence[str], columns: Sequence[pa.Array]) -> list[int]:
-    """Where the columns hold this very row. Lengths rule out nearly all rows, mostly in the first column."""
-    found = np.flatnonzero(lengths(columns[0]) == len(row[0].encode()))
+    """Where the columns hold this very row. The first byte rules out nearly all rows."""
+    found = np.flatnonzero(initials(columns[0]) == (row[0].encode() or b"\0")[0])
     for cell, cells in zip(row, columns, strict=True):
         if len(found):
             found = found[pc.equal(cells.take(found), cell).to_numpy(zero_copy_only=False)]
@@ -354,6 +419,10 @@ def _joined(stretches: Sequence[Stretch], width: int) -> Stretch:
 
 def _part(stretch: Stretch, where: slice) -> Stretch:
     return [cells[where] for cells in stretch[0]], stretch[1][where]
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    return [cell.strip(PADDING) for cell in cells] if "".join(cells).isascii() else list(map(cleaned, cells))
 
 
 def _filled(cells: list[str]) -> bool:

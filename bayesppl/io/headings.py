@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from .cells import folded, looks_numeric
+from .cells import folded, is_text, looks_numeric
 from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS
 from .reading import Reading
 
@@ -32,20 +32,20 @@ class Totals:
         for at, cells in enumerate(columns):
             self._add(at, cells)
 
-    def summed_up_by(self, last: RowTexts, above: Sequence[pa.Array]) -> bool:
+    def summed_up_by(self, last: RowTexts, columns: Sequence[pa.Array]) -> bool:
         """Whether the row is called a total, or else holds the sums and no text that an ordinary row has.
 
-        `above` are the cells that were not added yet. Most files are cleared without summing them.
+        `columns` are the rows that were not added yet, and end with it. Most files are cleared without summing them.
         """
-        values = self._reading.floats(pa.array(last, pa.large_string()))
-        texts = {at: cell for at, cell in enumerate(last) if cell not in NO_VALUE and np.isnan(values[at])}
-        if any(at < len(row) and row[at] == cell for at, cell in texts.items() for row in self._head):
+        texts = {at: cell for at, cell in enumerate(last) if cell not in NO_VALUE and not looks_numeric(cell)}
+        if any(at < len(row) and row[at] == cell for row in self._head for at, cell in texts.items()):
             return False
         if any(map(TOTAL_WORD.fullmatch, texts.values())):
             return True
+        values = self._reading.floats(pa.array(last, pa.large_string()))
         filled = np.flatnonzero(~np.isnan(values)).tolist()
         for at in filled:
-            self._add(at, above[at])
+            self._add(at, columns[at][:-1])
             if (
                 self._terms[at] <= 2
                 or not abs(float(values[at]) - self._sums[at]) <= 1e-4 * abs(self._sums[at]) < np.inf
@@ -55,7 +55,7 @@ class Totals:
 
     def _add(self, at: int, cells: pa.Array) -> None:
         if any(at < len(row) and looks_numeric(row[at]) for row in self._head[:20]):
-            values = self._reading.floats(cells)
+            values = self._reading.floats(cells) if is_text(cells) else np.asarray(cells, dtype=float)
             values = values[np.isfinite(values)]
             with np.errstate(over="ignore", invalid="ignore"):
                 self._sums[at] += float(values.sum())

@@ -2,9 +2,6 @@
 
 import string
 from collections.abc import Collection
-from functools import lru_cache
-
-import pyarrow as pa
 
 from .reading import Reading
 
@@ -30,12 +27,13 @@ SPREADSHEET_ERRORS = frozenset(
         *("#" * width for width in range(4, 21)),
     ]
 )
+_AMONG_WORDS = MISSING | SPREADSHEET_ERRORS
+_AMONG_NUMBERS = MISSING | DOT_CODES
 
 
 def missing_among_words(reading: Reading, column: str, levels: Collection[object] = ()) -> frozenset[str]:
     """A fit may have a real level such as "NA", which only the user's own `na` overrides."""
-    usual = (MISSING | SPREADSHEET_ERRORS).difference(reading.not_missing_in(column), levels)
-    return usual.union(reading.missing_in(column))
+    return _adjusted(_AMONG_WORDS, [*reading.not_missing_in(column), *levels], reading.missing_in(column))
 
 
 def missing_among_numbers(reading: Reading, column: str) -> frozenset[str]:
@@ -43,10 +41,8 @@ def missing_among_numbers(reading: Reading, column: str) -> frozenset[str]:
 
     Nor does a `not_na` for all columns count here, or it would turn numbers with gaps into words.
     """
-    usual = (MISSING | DOT_CODES).difference(reading.not_missing_in(column, by_name=True))
-    return usual.union(reading.missing_in(column))
+    return _adjusted(_AMONG_NUMBERS, reading.not_missing_in(column, by_name=True), reading.missing_in(column))
 
 
-@lru_cache(maxsize=64)
-def as_array(texts: frozenset[str]) -> pa.Array:
-    return pa.array(list(texts), pa.large_string())
+def _adjusted(usual: frozenset[str], spared: Collection[object], stated: Collection[str]) -> frozenset[str]:
+    return usual.difference(spared).union(stated) if spared or stated else usual

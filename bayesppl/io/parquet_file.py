@@ -101,8 +101,8 @@ class ParquetFile(TableFile):
         for part, own in zip(self._parts, columns, strict=True):
             if differing := sorted(own ^ columns[0]):
                 raise InputError(
-                    f"Only one of its files {listed(self._short(one) for one in (self._parts[0], part))} has the column "
-                    f"{listed(differing)}. Keep the files of one table in a folder of their own."
+                    f"Only one of its files {listed(self._short(one) for one in (self._parts[0], part))} has the "
+                    f"column {listed(differing)}. Keep the files of one table in a folder of their own."
                 )
         try:
             shared = pa.unify_schemas(schemas, promote_options="permissive")

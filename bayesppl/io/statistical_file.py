@@ -1,4 +1,4 @@
-"""The files of statistics packages, which declare each column's type: ARFF, SPSS, Stata and SAS. They are read whole."""
+"""ARFF and the files of SPSS, Stata and SAS, which declare each column's type. They are read whole."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

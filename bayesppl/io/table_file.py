@@ -25,7 +25,7 @@ BLOCK_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    #: Text is `large_string`, without padding. Only a format that records types has others.
+    #: Text is `large_string`, without padding. Other types are those that the file records, or see `whole`.
     columns: dict[str, pa.Array]
     #: Row numbers as a spreadsheet shows them.
     rows: np.ndarray
@@ -39,7 +39,7 @@ class TableFile(ABC):
     findings: list[str]
     #: The columns whose type the file records, so that their text is text on purpose.
     typed: Collection[str] = ()
-    #: Those of `names` that only name the rows: a pandas index, or R's row names. They are no evidence unless asked for.
+    #: Those of `names` that only name the rows, as a pandas index does. They are no evidence unless asked for.
     index_names: Sequence[str] = ()
     _hint = ""
     _most_rows = BLOCK_ROWS
@@ -48,7 +48,8 @@ class TableFile(ABC):
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         """At least one block, even of no rows. A file can be gone through once."""
 
-    def whole(self, names: Sequence[str]) -> Block:
+    def whole(self, names: Sequence[str], *, by_look: Collection[str] = ()) -> Block:
+        """The columns `by_look` are not needed as they are written, so they may arrive as numbers."""
         blocks = list(self.blocks(names))
         columns = {name: pa.chunked_array([b.columns[name] for b in blocks]).combine_chunks() for name in names}
         return Block(columns, np.concatenate([block.rows for block in blocks]))
@@ -90,8 +91,8 @@ class UndecodedBytes(Notice):
 
     def message(self) -> str:
         return (
-            f"Column {listed(self.columns)} holds bytes that are not text in the encoding {self.encoding}, first in row "
-            f"{self.row:,}, so they are shown as escapes. If they are text, name its encoding, as in "
+            f"Column {listed(self.columns)} holds bytes that are not text in the encoding {self.encoding}, first in "
+            f"row {self.row:,}, so they are shown as escapes. If they are text, name its encoding, as in "
             f"{option('encoding', 'cp1252')}."
         )
 

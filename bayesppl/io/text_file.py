@@ -8,7 +8,7 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
 import numpy as np
@@ -18,6 +18,7 @@ import pyarrow.csv
 
 from ..errors import InputError
 from .cells import lengths, looks_numeric
+from .missing import MISSING
 from .table_file import decoding
 
 type Row = tuple[int, list[str]]
@@ -48,9 +49,10 @@ class TextFile:
             #: The lines that `head` may need, and how many of them end with each row.
             self._lines = [first, *itertools.islice(file, skipped + HEAD_ROWS - 1)]
         self._ends = [0]
-        if any(line[:10].lower() == "@relation " for line in self._lines):
+        text = "".join(self._lines[skipped:])
+        if "@" in text and re.search(r"(?im)^@relation\s", text):
             raise InputError("It is an ARFF file. End its name in .arff to have it read as one.")
-        self.sep = sep or separator_of(self._lines[skipped:], preferred)
+        self.sep = sep or separator_of(text, preferred)
 
     def head(self) -> Iterator[Row]:
         """The rows from the top, for as long as they are wanted. `stretches` can go back to any of them."""
@@ -72,7 +74,7 @@ class TextFile:
     def stretches(self, after: int, width: int) -> Iterator[Stretch | list[Row]]:
         """The rows below row `after`: in columns where they are regular and have `width` cells, and else as lists."""
         text, number = "".join(self._lines[self._ends[after] :]), after + 1
-        while text := self._extended(text, min(max(_LEAST, _PER_COLUMN * width), _MOST)):
+        while text := self._extended(text, width):
             if (columns := _parsed(text, self.sep, width)) is not None:
                 n_rows = len(columns[0])
                 yield columns, np.arange(number, number + n_rows)
@@ -82,21 +84,48 @@ class TextFile:
                 yield rows
             text, number = "", number + n_rows
 
+    def converted(self, after: int, width: int, types: Mapping[int, pa.DataType], decimal: str) -> list[Stretch] | None:
+        """All rows below row `after`, with these columns parsed straight into numbers, which takes half the time.
+
+        None if any row is irregular, or any of those cells is neither missing nor a number. Then call `rewind`.
+        """
+        text, number, stretches = "".join(self._lines[self._ends[after] :]), after + 1, []
+        while text := self._extended(text, width):
+            # Arrow would take 0x10 for 16.
+            has_hex = pa.int64() in types.values() and any(x in text and f"0{x}" in text for x in "xX")
+            if has_hex or (columns := _parsed(text, self.sep, width, types, decimal)) is None:
+                return None
+            stretches.append((columns, np.arange(number, number + len(columns[0]))))
+            text, number = "", number + len(columns[0])
+        return stretches
+
+    def can_rewind(self) -> bool:
+        return self._file.seekable()
+
+    def rewind(self) -> None:
+        """Go back to the end of the head."""
+        self._file.seek(0)
+        for _ in self._lines:
+            self._file.readline()
+
     def _read_line(self) -> str:
         with decoding(self._encoding):
             line = self._file.readline()
         self._lines += [line] if line else []
         return line
 
-    def _extended(self, text: str, size: int) -> str:
-        """With about `size` more characters, up to the end of a line that is likely to end a row."""
+    def _extended(self, text: str, width: int) -> str:
+        """With a stretch more, up to the end of a line that is likely to end a row."""
+        size = min(max(_LEAST, _PER_COLUMN * width), _MOST)
         with decoding(self._encoding):
             pieces = [text, self._file.read(size), self._file.readline()]
+            at_end = not pieces[-1]
             quotes = sum(piece.count('"') for piece in pieces if '"' in piece)
             while quotes % 2 and len(pieces) < HEAD_ROWS:
                 pieces.append(self._file.readline())
                 quotes += pieces[-1].count('"')
-        return "".join(pieces)
+        text = "".join(pieces)
+        return text.rstrip("\r\n") if at_end and text.endswith(("\n\n", "\n\r\n")) else text
 
     def _one_by_one(self, text: str, first: int) -> list[Row]:
         """The rows that start in `text`. The last may go on in the file."""
@@ -135,7 +164,9 @@ class TextFile:
             ) from None
 
 
-def _parsed(text: str, sep: str, width: int) -> list[pa.Array] | None:
+def _parsed(
+    text: str, sep: str, width: int, types: Mapping[int, pa.DataType] | None = None, decimal: str = "."
+) -> list[pa.Array] | None:
     """The columns, if each row is empty or has `width` cells, and every quoted cell is in order."""
     # In a single column, Arrow cannot tell an empty row from an empty cell.
     if width == 1 or not sep.isascii():
@@ -145,19 +176,24 @@ def _parsed(text: str, sep: str, width: int) -> list[pa.Array] | None:
     content = text.encode(errors="replace")
     if '"' in text and not pc.match_substring_regex(pa.scalar(content, pa.large_binary()), _regular(sep)).as_py():
         return None
-    names = list(map(str, range(width)))
+    types = types or {}
+    named = {str(at): types.get(at, pa.large_string()) for at in range(width)}
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-            pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=True, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+            pyarrow.csv.ReadOptions(column_names=list(named), use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values='"' in text, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=named, null_values=list(MISSING), decimal_point=decimal, check_utf8=False
+            ),
         )
     except pa.ArrowInvalid:
         return None
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
     limit = csv.field_size_limit()
-    if len(content) > limit and any(lengths(cells).max() > limit for cells in columns):
+    if len(content) > limit and any(
+        lengths(cells).max() > limit for at, cells in enumerate(columns) if at not in types
+    ):
         return None
     return columns
 
@@ -185,12 +221,11 @@ def _single_spaced(text: str) -> str:
     return text.strip(" ")
 
 
-def separator_of(head: Sequence[str], preferred: str | None) -> str:
+def separator_of(text: str, preferred: str | None) -> str:
     """The separator that cuts the most rows into the same number of cells."""
-    text = "".join(head)
     if '"' in text:
         text = re.sub(r'"(?<![^\s,;|]")[^"]*(?:""[^"]*)*"', '"', text)
-    lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
+    lines = list(filter(str.strip, text.replace("\r", "\n").split("\n")))
     candidates = [sep for sep in dict.fromkeys((preferred or "") + _SEPARATORS) if sep != SPACES and sep in text]
     if len(candidates) > 1:
         candidates.sort(key=lambda sep: -_agreement(line.count(sep) + 1 for line in lines))
@@ -207,9 +242,9 @@ def _agreement(row_widths: Iterable[int]) -> int:
 def _is_spaced(lines: Sequence[str], other: str) -> bool:
     """Whether spaces separate the cells, and not `other`. A quoted cell stands in the lines as a lone mark."""
     lower = lines[len(lines) // 2 :]
-    if not lower or not re.search(r"\S\s+\S", lower[-1]):
+    if not lower or len(lower[-1].split()) < 2:
         return False
-    if other == "\t" and all(re.search(r"\d\.? {2,}[-+.\d]", line) for line in lower):
+    if other == "\t" and all(re.search(r"[\d.?] {2,}[-+.\d?]", line) for line in lower):
         pass  # Numbers are lined up with spaces, and a tab stands before the last column.
     elif other == "," and not any(re.search(r"(?<!\d),|,(?!\d)", line) for line in lines):
         if all("," in line for line in lines) and len({line.count(",") for line in lines}) == 1:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesppl as bp
-from bayesppl.io import table_file
+from bayesppl.io import table_file, text_file
 from bayesppl.io.files import read_cells
 
 LINES = [
@@ -30,6 +30,14 @@ TABLE = pd.DataFrame(
         "label": ["yes", "no", "yes", "no", "no"],
     }
 )
+SPACED = [[f'"{cell}"' if " " in cell else cell or "?" for cell in line.split(",")] for line in LINES]
+
+
+def as_r_writes(sep):
+    header, *rows = TABLE.set_axis(list("12345")).to_csv(sep=sep, quoting=csv.QUOTE_NONNUMERIC).splitlines()
+    return "\n".join([header[3:], *rows]).replace('""', "NA")
+
+
 SAME = {
     "clean": CLEAN,
     "semicolons": CLEAN.replace(",", ";"),
@@ -52,6 +60,15 @@ SAME = {
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "group names above": "Size,,Looks,\n" + CLEAN,
     "header repeated": "\n".join([*LINES[:3], LINES[0], *LINES[3:]]),
+    "runs of spaces": "\n".join("  " + "   ".join(line) + " " for line in SPACED),
+    "single spaces": "\r\n".join(" ".join(line) for line in SPACED),
+    "spaces and then a tab": "\n".join("   ".join(line[:3]) + "\t" + line[3] for line in SPACED),
+    "title above spaces": "Sales, monthly\n\n" + "\n".join(" ".join(line) for line in SPACED),
+    "point for missing": CLEAN.replace("\n,", "\n.,"),
+    "Stata's code": CLEAN.replace("\n,", "\n.z,"),
+    "SAS's code": CLEAN.replace("\n,", "\n._,"),
+    **{f"R with {sep!r}": as_r_writes(sep) for sep in " \t,;"},
+    "R without quotes": as_r_writes("\t").replace('"', ""),
     "typographic digits": CLEAN.replace("-3400", "−３４００"),
 }
 
@@ -68,6 +85,7 @@ MENDED = {
     "thousands space": (CLEAN.replace("1200", "1\u202f200"), "thousands separator", {"thousands": " "}),
     "units": ("\n".join([LINES[0], "cm,kg,,", *LINES[1:]]), "row of units", {"units_row": True}),
     "dashes for units": ("\n".join([LINES[0], "-,kg,-,-", *LINES[1:]]), "row of units", {"units_row": True}),
+    "leftover heading": ("\n".join([LINES[0], ",,,Kind", *LINES[1:]]), "Row 2 holds only 'Kind'", {"units_row": True}),
     "named totals": (CLEAN + "Total,-2166,,\n", "totals row", {"totals_row": True}),
     "bare totals": (CLEAN + "7.75,-2166,,\n", "totals row", {"totals_row": True}),
     "full row above": ("a,b,c,d\n" + CLEAN, "column names", {"skip_rows": 1}),
@@ -179,6 +197,128 @@ def test_written_rows_come_back_exactly(tmp_path, rows, sep, line_end):
     assert list(bp.read_table(tmp_path / "t.csv", decimal=".").itertuples(index=False, name=None)) == rows
 
 
+@pytest.mark.parametrize("first", ["4.1,,,", ",7,,", ",,red,", "?,,,", "4.1,,,\n,,,no"])
+def test_sparse_first_row_without_a_header_is_data(write, first):
+    table = bp.read_table(write("\n".join(["Sales,,,", first, *LINES[1:]])), header=False)
+    expected = pd.read_csv(io.StringIO("\n".join([first, *LINES[1:]])), header=None, na_values="?")
+    np.testing.assert_array_equal(table.iloc[:, :2], expected.iloc[:, :2])
+
+
+def test_sparse_first_row_that_may_be_a_title_is_refused(write):
+    rows = "".join(f"id{at},{at}.5,yes\n" for at in range(8))
+    assert len(bp.read_table(write("id99,,\n" + rows), header=False)) == 9
+    with pytest.raises(bp.InputError, match=r"Row 1 holds only 'Sales'.*--skip-rows 1.*--skip-rows 0"):
+        bp.read_table(write("Sales,,\n" + rows), header=False)
+    assert len(bp.read_table(write("Sales,,\n" + rows), header=False, skip_rows=0)) == 9
+
+
+@pytest.mark.parametrize("first", [",,,yes", ",,,YES", "NA,NA,NA,rare", ",3,,rare"])
+def test_sparse_first_row_below_the_header_is_data(write, first):
+    assert len(bp.read_table(write("\n".join([LINES[0], first, *LINES[1:]])), case="merge")) == 6
+
+
+def test_heading_below_the_units_is_left_out_with_a_notice_and_wherever_it_recurs(write):
+    top = [LINES[0], "cm,kg,,", ",,,Kind"]
+    with pytest.warns(bp.DataWarning, match="Row 3 holds only 'Kind'"):
+        table = bp.read_table(write("\n".join([*top, *LINES[1:3], *top, *LINES[3:]])), units_row=True)
+    pd.testing.assert_frame_equal(table, TABLE)
+
+
+def test_row_names_of_r_are_the_index(write):
+    table = bp.read_table(write('"mpg" "make"\n"Mazda RX4" 21 "a, b"\n"Valiant" 18.1 "c"\n'))
+    assert table.to_dict("index") == {"Mazda RX4": {"mpg": 21, "make": "a, b"}, "Valiant": {"mpg": 18.1, "make": "c"}}
+
+
+@pytest.mark.parametrize("pattern", ["{},5,a", "Lee{},Ann,a"])
+def test_a_stray_comma_in_every_row_is_no_row_name(write, pattern):
+    with pytest.raises(bp.InputError):
+        bp.read_table(write("\n".join(["x,label", *map(pattern.format, range(1, 30))])))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name\nAnn Lee\nBo Li\nCy Wu",
+        "full name\nAnn Lee\nBo Li",
+        "street\n1 Elm St\n2 Oak St\n3 Ash St",
+        "a b,c\nd e,f\ng h,i",
+    ],
+)
+def test_spaces_inside_cells_separate_nothing(write, text):
+    assert bp.read_table(write(text)).to_csv(index=False, lineterminator="\n") == text + "\n"
+
+
+def test_spaces_with_decimal_commas_and_without_a_header(write):
+    table = bp.read_table(write(" 1,5  2 a\n 3  4,25 b\n 5,5 6,5 a\n"), header=False, decimal=",")
+    assert table.values.tolist() == [[1.5, 2, "a"], [3, 4.25, "b"], [5.5, 6.5, "a"]]
+
+
+@pytest.fixture
+def short_stretches(monkeypatch):
+    monkeypatch.setattr(text_file, "_MOST", 50)
+
+
+LONG = ["x,n,word", *(f"{at}.5,{at % 7},w{at % 3}" for at in range(400))]
+
+
+@pytest.mark.usefixtures("short_stretches")
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1.5,2", "Row 303 has 2 cells"),
+        ('1.5,2,"w1', "Row 303 has a quotation mark"),
+        ("1.5,2," + "w" * 200_000, "Row 303 .* over 131,072 characters"),
+        ("inf,2,w1", "row 303 has 'inf'"),
+        ("1.5,0x10,w1", "row 303 has '0x10'"),
+    ],
+    ids=["short", "quote", "long", "infinite", "hexadecimal"],
+)
+def test_late_fault_is_named_by_its_row(write, line, message):
+    with pytest.raises(bp.InputError, match=message):
+        bp.read_table(write("\n".join([*LONG[:300], "", '1.5,2,"two\nlines"', line, *LONG[300:]])))
+
+
+@pytest.mark.usefixtures("short_stretches")
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(1, 400),
+            st.sampled_from(
+                [
+                    "",
+                    ",,",
+                    " ",
+                    LONG[0],
+                    "NA,NA,NA",
+                    ".a,.,w1",
+                    "1,2.5,w1",
+                    "+1,+2, w1 ",
+                    '1, "2" ,"a\n\n,b"',
+                    '1,2,5" w',
+                ]
+            ),
+        ),
+        max_size=3,
+    )
+)
+def test_parsing_in_bulk_equals_parsing_row_by_row(tmp_path, insertions):
+    lines = LONG.copy()
+    for at, line in insertions:
+        lines.insert(at + 1, line)
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    found = bp.read_table(tmp_path / "t.csv")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text_file, "_parsed", lambda *_: None)
+        pd.testing.assert_frame_equal(found, bp.read_table(tmp_path / "t.csv"), check_exact=True)
+    assert len(found) == 400 + sum(line.strip(" ,") not in ("", LONG[0]) for _, line in insertions)
+
+
+def test_table_can_be_edited(write):
+    table = bp.read_table(write(CLEAN))
+    table.loc[0] = [0.5, 1, "green", "no"]
+    assert table.loc[0].tolist() == [0.5, 1, "green", "no"]
+
+
 def test_loss_cells_stay_text(write):
     path = write("Costs;;\n\n Action ;NA;None\nNA; 0 ;0.6 * amount\nwait;;?\n")
     with pytest.raises(bp.InputError, match="'verb' is not in the table"):
@@ -193,6 +333,16 @@ def test_loss_cells_stay_text(write):
 def test_loss_file_with_decimal_commas_and_remarks(write):
     loss = bp.Loss.read(write("action;why;a;b\ngo;cheap;2,5;0,75 * amount\nstop;;1;0\n"))
     assert loss == bp.Loss({"go": {"a": 2.5, "b": {"amount": 0.75}}, "stop": {"a": 1, "b": 0}})
+
+
+@pytest.mark.parametrize("labels", [(1, -1), (1.0, -1.0), ("+1", "-1"), ("1", "-1.0")], ids=str)
+@pytest.mark.parametrize("headings", ["+1,-1", "1.0,-1.0", "1,-1"])
+def test_loss_headings_match_labels_however_the_number_is_written(write, labels, headings):
+    fit = bp.fit(bp.Gaussian(), pd.DataFrame({"x": np.arange(8.0), "y": labels * 4}), "y", draws=5)
+    prediction = fit.predict({"x": [np.nan]})
+    decision = bp.MinRisk(bp.Loss.read(write(f"action,{headings}\n+1,0,1\n-1,9,0\n"))).decide(prediction)
+    assert decision.action.values.tolist() == [labels[0]]
+    assert decision.to_pandas()["risk"][0] == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
