@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
-.PHONY: demo quick test lint docs bench
+.PHONY: demo quick test lowest lint docs bench
 
 demo: $(UV)
 	$(UV) run --no-dev --no-compile-bytecode bayesppl demo
@@ -12,6 +12,12 @@ quick: lint
 
 test: $(UV)
 	$(UV) run pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# The quick tests on the oldest versions that pyproject.toml allows, with compiled kernels of their own.
+lowest: $(UV)
+	$(UV) venv --quiet --clear --python 3.12 .lowest
+	$(UV) pip install --quiet --python .lowest --resolution lowest-direct --editable '.[dask,stats]' --group dev
+	NUMBA_CACHE_DIR=.lowest/numba .lowest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 lint: $(UV)
 	$(UV) run ruff check .

@@ -7,7 +7,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
 import bayesppl as bp
 
@@ -17,9 +17,10 @@ y = y.map(dict(enumerate(["setosa", "versicolor", "virginica"])))
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*rows are copies")  # One check repeats rows in place of weights.
-@parametrize_with_checks([bp.BayesClassifier(), bp.BayesClassifier(bp.Gaussian())])
-def test_scikit_learns_own_checks(estimator, check):
-    check(estimator)
+@pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
+@pytest.mark.parametrize("density", [None, bp.Gaussian(), bp.NaiveBayes()], ids=repr)
+def test_scikit_learns_own_checks(density):
+    check_estimator(bp.BayesClassifier(density))
 
 
 def test_feature_names_are_checked():

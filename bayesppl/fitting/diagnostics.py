@@ -112,8 +112,9 @@ def sampler_figures(diagnostics: Diagnostics) -> tuple[int, float]:
 def _divergences_and_bfmi(trace: xr.DataTree) -> tuple[int, float]:
     import arviz as az
 
+    stats = trace["sample_stats"]
     with ignoring_warnings():
-        return int(trace["sample_stats"]["diverging"].sum()), float(np.min(az.bfmi(trace)["energy"].values))
+        return int(stats["diverging"].sum()), float(np.min(az.bfmi(stats["energy"].values)))
 
 
 def _summarise(trace: xr.DataTree) -> pd.DataFrame:

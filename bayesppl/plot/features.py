@@ -215,7 +215,8 @@ def _fill_regions(ax: Axes, x: np.ndarray, y: np.ndarray, decision: Decision, ce
             _name_region(ax, x, y, inside, decision.actions[code])
         keys[positions[code]] = (Patch(facecolor=tint), decision.actions[code])
     if aside.any():
-        ax.contourf(x, y, aside[cell], [0.5, 1.5], colors="none", hatches=["////"]).set_hatchcolor(GREY)
+        hatched = ax.contourf(x, y, aside[cell], [0.5, 1.5], colors="none", hatches=["////"])
+        hatched.set(edgecolor=GREY, linewidth=0)  # Hatches take the colour of the edge.
         name = decision.actions[codes[aside][0]]
         keys["aside",] = (Patch(facecolor="none", edgecolor=GREY, hatch="////"), name)
     return keys

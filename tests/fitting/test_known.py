@@ -15,7 +15,7 @@ def fit():
     distributions = {
         "joint": pm.MvNormal.dist([0, 1], SCALE),
         "heavy": pm.MvStudentT.dist(nu=3, mu=[0, 1], scale=SCALE),
-        "parts": [pm.Gamma.dist(2, 3), pm.NormalMixture.dist([0.3, 0.7], [0, 2], [1, 1])],
+        "parts": [pm.Gamma.dist(2, np.float64(3)), pm.NormalMixture.dist([0.3, 0.7], [0, 2], [1, 1])],
     }
     return bp.known(distributions, ["u", "v"])
 

@@ -45,12 +45,12 @@ def test_other_files_are_named(saved, tmp_path):
 
 
 def test_an_interrupted_save_leaves_the_old_file_whole(saved, monkeypatch):
-    def interrupted(tree, path, **_):
-        path.write_bytes(b"half")
+    def interrupted(path, content):
+        path.write_text("half")
         raise KeyboardInterrupt
 
     before, fit = saved.read_bytes(), bp.load(saved)
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(type(saved), "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit.save(saved)
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])

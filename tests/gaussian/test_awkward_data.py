@@ -105,6 +105,7 @@ def test_the_prior_does_not_swamp_a_tight_label_or_stretch_distant_ones(case):
     np.testing.assert_allclose(np.diag(covariance[0, 0]), values[y == 0].var(axis=0), rtol=0.15)
 
 
+@pytest.mark.slow  # The peer needs scikit-learn 1.8, which `make lowest` lacks.
 def test_fewer_rows_than_columns_beats_shrinkage_qda():
     values, y = load_digits(return_X_y=True)
     proba = bp.fit(bp.Gaussian(), values[:300], y[:300]).predict(values[300:900]).proba

@@ -111,7 +111,7 @@ class KnownDistribution:
             again = self.from_state(state).log_density(probe[:, :-1])
         except (TypeError, ValueError, AttributeError):
             raise _unsavable(self.rv) from None
-        if not np.allclose(again, probe[:, -1], rtol=1e-12):
+        if not np.allclose(again, probe[:, -1], rtol=1e-6, atol=1e-6):  # PyTensor 3.0 holds 1 / 3 as a float32.
             raise _unsavable(self.rv)
         return state
 
