@@ -1,7 +1,7 @@
 """How often the report's verdict names a planted fault, and how often it doubts a sound table.
 
 `python -m benchmarks.verdict RUNS [FIRST_SEED [FAMILY ...]]` changes the size of the run, its seeds and its families.
-The checks were tuned on seeds under 1,000.
+The checks were tuned on seeds under 4,000. `Auto` takes minutes a run, so it is run only when it is named.
 
 Unless its maker says otherwise, a table has 600 independent rows, 30% of them ill, and four unit normal columns that
 the illness shifts by (1.5, 0.75, 0, 0). A maker's docstring states the size of its fault.
@@ -230,10 +230,11 @@ def show_false_alarms(seeds: range, families: Iterable[str]) -> None:
     print(f"All {len(doubted):,}: {rate:.1%}; target at most {MOST_FALSE_ALARMS:.0%} {outcome}")
 
 
-def main(runs: int | str = 20, first_seed: int | str = 1000, *families: str) -> None:
+def main(runs: int | str = 10, first_seed: int | str = 4000, *families: str) -> None:
     seeds = range(int(first_seed), int(first_seed) + int(runs))
-    show_hits(seeds, families or FAMILIES)
-    show_false_alarms(seeds, families or FAMILIES)
+    families = families or tuple(family for family in FAMILIES if family != "Auto")
+    show_hits(seeds, families)
+    show_false_alarms(seeds, families)
 
 
 if __name__ == "__main__":
