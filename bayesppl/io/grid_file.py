@@ -153,16 +153,11 @@ class GridFile(TableFile):
         return head[at + 1 :]
 
     def _position_above_row_names(self, head: list[Row]) -> int | None:
-        at = headings.position_above_row_names([cells for _, cells in head])
-        if at is None or isinstance(self._source, Sheet) or (at > 0 and self.reading.skip_rows is not None):
+        text, rows = self._source, [cells for _, cells in head]
+        if isinstance(text, Sheet):
             return None
-        if all(self._source.starts_with_quote(number) for number, _ in head[at : at + 2]):
-            return at
-        body = [cells for _, cells in head[at + 1 :] if len(cells) > 2]
-        if self.reading.sep != ",":
-            return at if body else None
-        # An unquoted comma in every row, as in 1,5 or Lee, Ann, would make the rows one cell longer too.
-        return at if all(row[0].isdecimal() for row in body) and any("." in row[1] for row in body) else None
+        at = headings.position_above_row_names(rows, text.sep, lambda at: text.starts_with_quote(head[at][0]))
+        return None if at and self.reading.skip_rows is not None else at
 
     def _without_header(self, head: list[Row], saved: dict[str, Any]) -> list[Row]:
         rows = [cells for _, cells in head]

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -88,8 +88,11 @@ def position_below_titles(rows: Sequence[RowTexts]) -> int:
     return 0
 
 
-def position_above_row_names(rows: Sequence[RowTexts]) -> int | None:
-    """The header that is one name short, as R writes it, if the rows below start with cells that could name them."""
+def position_above_row_names(rows: Sequence[RowTexts], sep: str, is_quoted: Callable[[int], bool]) -> int | None:
+    """The header that is one name short, as R writes it, if the rows below start with cells that could name them.
+
+    `is_quoted` says whether the row at a position starts with a quotation mark.
+    """
     [(length, _)] = Counter(map(len, reversed(rows))).most_common(1)
     start = next(at for at, row in enumerate(rows) if len(row) == length)
     if start == 0 or len(rows[start - 1]) != length - 1 or not all(rows[start - 1]):
@@ -101,25 +104,31 @@ def position_above_row_names(rows: Sequence[RowTexts]) -> int | None:
     if len(set(names)) < len(names) or not all(names) or any(looks_numeric(n) and not n.isdecimal() for n in names):
         return None
     # Otherwise the short row is a title, and the header stands below it.
-    is_data = names[0].isdecimal() or looks_like_data(body[0][1:], [row[1:] for row in body[1:]])
-    return start - 1 if is_data else None
+    first, *rest = (row[1:] for row in body)
+    if is_quoted(start - 1) and is_quoted(start):
+        is_data = not looks_like_units(first, rest, NO_VALUE) and (length > 2 or names[0].isdecimal())
+        return start - 1 if is_data or looks_like_data(first, rest) else None
+    if length == 2 or not (names[0].isdecimal() or looks_like_data(first, rest)):
+        return None
+    # An unquoted comma in every row, as in 1,5 or Lee, Ann, would make the rows one cell longer too.
+    counted = names == [str(number) for number in range(1, len(names) + 1)]
+    return start - 1 if sep != "," or (counted and not all(row[1].isdecimal() for row in body)) else None
 
 
 def is_title(row: RowTexts, rest: Sequence[RowTexts], width: int) -> bool | None:
     """Whether a sparse row above a table without a header is a title, and no row of data. None if it may be either."""
     if len(row) < width:
         return not all(cell in NO_VALUE or looks_numeric(cell) for cell in row)
-    verdicts = []
-    for cell, below, numeric in _above_columns(row, rest, NO_VALUE):
-        if numeric and not looks_numeric(cell):
-            return True
-        # An identifier does not recur, but the others have its digits and letters in the same places.
-        verdicts.append(numeric or _shape(cell) in map(_shape, below))
-    return False if all(verdicts) else None
+    cells = list(_above_columns(row, rest, NO_VALUE))
+    if above_numbers := [cell for cell, _, numeric in cells if numeric]:
+        return not all(map(looks_numeric, above_numbers))
+    return False if all(_is_like(cell, below) for cell, below, _ in cells) else None
 
 
-def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)
+def _is_like(cell: str, below: Sequence[str]) -> bool:
+    """Whether the cell recurs below, but for its digits: an identifier differs from the others only in those."""
+    shape, *others = (re.sub(r"\d+", "0", folded(text)) for text in (cell, *below))
+    return shape in others
 
 
 def looks_like_data(first: RowTexts, rest: Sequence[RowTexts]) -> bool:
@@ -153,7 +162,7 @@ def looks_like_heading(first: RowTexts, rest: Sequence[RowTexts], missing: Colle
     if all(first) or any(map(looks_numeric, first)) or any(cell and cell in NO_VALUE for cell in first):
         return False
     words = list(_above_columns(first, rest, missing))
-    if len(words) < sum(map(bool, first)) or any(folded(cell) in map(folded, below) for cell, below, _ in words):
+    if len(words) < sum(map(bool, first)) or any(_is_like(cell, below) for cell, below, _ in words):
         return False
     gaps = _above_columns(["" if cell else "gap" for cell in first], rest, missing)
     lacks = [numeric for _, _, numeric in gaps]

@@ -55,6 +55,8 @@ class StatisticalFile(TableFile):
         package, function = PACKAGES[path.suffix.lower()]
         read = getattr(import_extra("pyreadstat", "stats", f"Reading a file of {package}"), function)
         path.open("rb").close()  # Its errors tell a wrong path from a damaged file.
+        if function == "read_xport" and path.stat().st_size % 80:  # It has no count of rows, only records of 80 bytes.
+            raise InputError("It is not a whole SAS file: it ends in the middle of a record. Export it again.")
         try:
             with ignoring_warnings():
                 # Declared missing values, and .a to .z, arrive as missing.

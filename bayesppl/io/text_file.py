@@ -229,6 +229,8 @@ def separator_of(text: str, preferred: str | None) -> str:
     candidates = [sep for sep in dict.fromkeys((preferred or "") + _SEPARATORS) if sep != SPACES and sep in text]
     if len(candidates) > 1:
         candidates.sort(key=lambda sep: -_agreement(line.count(sep) + 1 for line in lines))
+    if not candidates and preferred == SPACES:
+        return SPACES
     best = candidates[0] if candidates else ","
     return SPACES if " " in text and _is_spaced(lines, best) else best
 
@@ -256,7 +258,7 @@ def _is_spaced(lines: Sequence[str], other: str) -> bool:
         return False
     # A single column of names such as Ann Lee has spaces too.
     has_quotes, has_numbers = '"' in rows[-1], any(map(looks_numeric, rows[-1]))
-    if len(rows[0]) == 1:
+    if len(rows[0]) == 1 and rows[0] != ['"']:
         # That word is a title only if names stand below it.
         return has_numbers and len(rows) > 2 and not any(map(looks_numeric, rows[1]))
     return has_quotes or has_numbers or len(rows[0]) == len(rows[-1]) > 2 or "  " in lines[-1].strip()

@@ -13,6 +13,7 @@ import xlsxwriter
 import xlwt
 
 import bayesppl as bp
+from bayesppl.data import TEXT
 
 TABLE = pd.DataFrame(
     {
@@ -21,7 +22,7 @@ TABLE = pd.DataFrame(
         "text": ["好", "None", "a, b"],
         "flag": [True, False, True],
     }
-)
+).astype({"text": TEXT})
 
 
 def workbook(path, **sheets):
@@ -174,6 +175,7 @@ def test_bytes_in_another_encoding(tmp_path):
 
 def test_folder_with_partitions(tmp_path):
     rows = pd.DataFrame({"x": [0.5, 1.5, 2.5, 3.5], "year": [9, 9, 10, 11], "town": ["a/b", "é f", None, "a/b"]})
+    rows = rows.astype({"town": TEXT})
     rows.to_parquet(tmp_path / "rows.parquet", partition_cols=["year", "town"])
     (tmp_path / "rows.parquet" / "_SUCCESS").touch()
     pd.testing.assert_frame_equal(bp.read_table(tmp_path / "rows.parquet").sort_values("x", ignore_index=True), rows)

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesppl as bp
+from bayesppl.data import TEXT
 from bayesppl.io import table_file, text_file
 from bayesppl.io.files import read_cells
 
@@ -29,7 +30,7 @@ TABLE = pd.DataFrame(
         "colour": ["red", "dark blue", "red", "None", "unknown"],
         "label": ["yes", "no", "yes", "no", "no"],
     }
-)
+).astype({"colour": TEXT, "label": TEXT})
 SPACED = [[f'"{cell}"' if " " in cell else cell or "?" for cell in line.split(",")] for line in LINES]
 
 
@@ -68,6 +69,7 @@ SAME = {
     "Stata's code": CLEAN.replace("\n,", "\n.z,"),
     "SAS's code": CLEAN.replace("\n,", "\n._,"),
     **{f"R with {sep!r}": as_r_writes(sep) for sep in " \t,;"},
+    "R without quotes and with commas": as_r_writes(",").replace('"', ""),
     "R without quotes": as_r_writes("\t").replace('"', ""),
     "typographic digits": CLEAN.replace("-3400", "−３４００"),
 }
@@ -197,7 +199,7 @@ def test_written_rows_come_back_exactly(tmp_path, rows, sep, line_end):
     assert list(bp.read_table(tmp_path / "t.csv", decimal=".").itertuples(index=False, name=None)) == rows
 
 
-@pytest.mark.parametrize("first", ["4.1,,,", ",7,,", ",,red,", "?,,,", "4.1,,,\n,,,no"])
+@pytest.mark.parametrize("first", ["4.1,,,", ",7,,", ",,red,", "4.1,,,rare", "?,,,", "4.1,,,\n,,,no"])
 def test_sparse_first_row_without_a_header_is_data(write, first):
     table = bp.read_table(write("\n".join(["Sales,,,", first, *LINES[1:]])), header=False)
     expected = pd.read_csv(io.StringIO("\n".join([first, *LINES[1:]])), header=None, na_values="?")
@@ -217,6 +219,10 @@ def test_sparse_first_row_below_the_header_is_data(write, first):
     assert len(bp.read_table(write("\n".join([LINES[0], first, *LINES[1:]])), case="merge")) == 6
 
 
+def test_first_row_with_only_an_identifier_is_data(write):
+    assert len(bp.read_table(write("patient,x\nP9,\nP10,1.5\nP10,2\nP11,3\n"))) == 4
+
+
 def test_heading_below_the_units_is_left_out_with_a_notice_and_wherever_it_recurs(write):
     top = [LINES[0], "cm,kg,,", ",,,Kind"]
     with pytest.warns(bp.DataWarning, match="Row 3 holds only 'Kind'"):
@@ -227,6 +233,13 @@ def test_heading_below_the_units_is_left_out_with_a_notice_and_wherever_it_recur
 def test_row_names_of_r_are_the_index(write):
     table = bp.read_table(write('"mpg" "make"\n"Mazda RX4" 21 "a, b"\n"Valiant" 18.1 "c"\n'))
     assert table.to_dict("index") == {"Mazda RX4": {"mpg": 21, "make": "a, b"}, "Valiant": {"mpg": 18.1, "make": "c"}}
+
+
+def test_row_names_of_r_beside_a_single_column_or_only_words(write):
+    assert bp.read_table(write('"x"\n"1" 5\n"2" 6\n')).to_dict("list") == {"x": [5, 6]}
+    words = bp.read_table(write('"a" "b"\n"r1" "u" "x"\n"r2" "v" "y"\n'))
+    assert words.to_dict("list") == {"a": ["u", "v"], "b": ["x", "y"]}
+    assert bp.read_table(write('"Sales"\n"a","b"\n"u","x"\n"v","y"\n')).to_dict("list") == words.to_dict("list")
 
 
 @pytest.mark.parametrize("pattern", ["{},5,a", "Lee{},Ann,a"])

@@ -8,6 +8,13 @@ import pyreadstat
 import pytest
 
 import bayesppl as bp
+from bayesppl.data import TEXT
+
+
+def frame(columns):
+    table = pd.DataFrame(columns)
+    return table.astype({name: TEXT for name in table if table[name].dtype == object})
+
 
 ARFF = r"""% A comment
 @RELATION 'the weather, 100%'
@@ -36,7 +43,7 @@ def test_arff(write):
         "play": pd.Categorical(["1", "0", "1"], ["1", "0"]),
     }
     for text in (ARFF, "\ufeff" + ARFF.replace("\n", "\r\n")):
-        pd.testing.assert_frame_equal(bp.read_table(write(text, "t.arff")), pd.DataFrame(expected))
+        pd.testing.assert_frame_equal(bp.read_table(write(text, "t.arff")), frame(expected))
 
 
 @pytest.mark.parametrize(
@@ -59,16 +66,17 @@ def test_arff_under_another_name(write):
         bp.read_table(write(ARFF))
 
 
-ROWS = pd.DataFrame({"X": [1.5, np.nan, 0], "N": [1, 0, 3], "WORD": ["a", None, "b c"]})
+ROWS = frame({"X": [1.5, np.nan, 0], "N": [1, 0, 3], "WORD": ["a", None, "b c"]})
 
 
 @pytest.mark.parametrize(("suffix", "writer"), [("sav", "sav"), ("por", "por"), ("dta", "dta"), ("xpt", "xport")])
-def test_each_package_gives_the_table_of_a_text_file(tmp_path, write, suffix, writer):
+def test_each_package_gives_the_table_of_a_text_file(tmp_path, suffix, writer):
     path = tmp_path / f"t.{suffix}"
     getattr(pyreadstat, f"write_{writer}")(ROWS, str(path))
     pd.testing.assert_frame_equal(bp.read_table(path), ROWS)
+    path.write_bytes(path.read_bytes()[:301])
     with pytest.raises(bp.InputError, match="not a whole"):
-        bp.read_table(write("a,b\n1,2\n", path.name))
+        bp.read_table(path)
     with pytest.raises(bp.InputError, match="Cannot read"):
         bp.read_table(path.with_stem("absent"))
 
@@ -86,7 +94,7 @@ def test_value_labels_and_declared_missing_values_of_spss(tmp_path):
         missing_ranges={"sex": [9], "age": [{"lo": 97, "hi": 999}], "town": ["x"]},
     )
     expected = {"sex": ["man", "woman", None, "man"], "age": [30, None, 41.5, None], "town": ["Ayr", None, "b", "Ayr"]}
-    pd.testing.assert_frame_equal(bp.read_table(tmp_path / "t.sav"), pd.DataFrame(expected))
+    pd.testing.assert_frame_equal(bp.read_table(tmp_path / "t.sav"), frame(expected))
 
 
 def test_label_among_numbers_is_never_taken_for_its_code_unasked(tmp_path):
@@ -106,7 +114,7 @@ def test_extended_missing_values_and_labels_of_stata(tmp_path):
         variable_value_labels={"vote": {0: "no", 1: "yes", "a": "absent"}},
         missing_user_values={"x": ["a", "z"], "vote": ["a"]},
     )
-    expected = pd.DataFrame({"x": [1.5, None, None], "vote": ["yes", "no", None]})
+    expected = frame({"x": [1.5, None, None], "vote": ["yes", "no", None]})
     pd.testing.assert_frame_equal(bp.read_table(tmp_path / "t.dta"), expected)
 
 
