@@ -6,6 +6,7 @@ cannot skip a space before one, so titles and any irregular stretch go row by ro
 
 import csv
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -74,7 +75,7 @@ class TextFile:
     def stretches(self, after: int, width: int) -> Iterator[Stretch | list[Row]]:
         """The rows below row `after`: in columns where they are regular and have `width` cells, and else as lists."""
         text, number = "".join(self._lines[self._ends[after] :]), after + 1
-        while text := self._extended(text, width):
+        while text := self._extended(text, min(max(_LEAST, _PER_COLUMN * width), _MOST)):
             if (columns := _parsed(text, self.sep, width)) is not None:
                 n_rows = len(columns[0])
                 yield columns, np.arange(number, number + n_rows)
@@ -90,7 +91,9 @@ class TextFile:
         None if any row is irregular, or any of those cells is neither missing nor a number. Then call `rewind`.
         """
         text, number, stretches = "".join(self._lines[self._ends[after] :]), after + 1, []
-        while text := self._extended(text, width):
+        # Python sets aside as much memory as is asked for, which a short file would pay for.
+        size = min(os.fstat(self._file.fileno()).st_size, _MOST)
+        while text := self._extended(text, size):
             # Arrow would take 0x10 for 16.
             has_hex = pa.int64() in types.values() and any(x in text and f"0{x}" in text for x in "xX")
             if has_hex or (columns := _parsed(text, self.sep, width, types, decimal)) is None:
@@ -114,9 +117,8 @@ class TextFile:
         self._lines += [line] if line else []
         return line
 
-    def _extended(self, text: str, width: int) -> str:
-        """With a stretch more, up to the end of a line that is likely to end a row."""
-        size = min(max(_LEAST, _PER_COLUMN * width), _MOST)
+    def _extended(self, text: str, size: int) -> str:
+        """With about `size` more characters, up to the end of a line that is likely to end a row."""
         with decoding(self._encoding):
             pieces = [text, self._file.read(size), self._file.readline()]
             at_end = not pieces[-1]
