@@ -72,7 +72,7 @@ def known(
 
 
 def read_bif(path: PathLike, target: str, *, class_prior: Any = None) -> Fit:
-    """Read a network with known tables from a BIF file. It needs the optional extra "bif".
+    """Read a network with known tables from a BIF file.
 
     Parameters
     ----------
