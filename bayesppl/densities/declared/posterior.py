@@ -57,9 +57,13 @@ class DeclaredPosterior(
 
     def __init__(self, density: DeclaredDensity, rows: Rows, trace: xr.DataTree, options: Options) -> None:
         self._density, self._rows, self._options = density, rows, options
-        self.layout, self.trace, self.draw_shape = rows.layout, trace, options.draw_shape
+        self.layout, self.trace = rows.layout, trace
+        chains, draws = (trace["posterior"].sizes[dim] for dim in ("chain", "draw"))
+        self.draw_shape = (chains, draws) if options.estimate == "posterior" else None
+        #: The values of θ that are averaged over. A point estimate has one, though it has no draws.
+        self._n_points = chains * draws
         # About 15 ns for each cell, label and draw.
-        cost = self.n_draws * self.layout.n_labels**2 * (len(self.layout.columns) + 1)
+        cost = self._n_points * self.layout.n_labels**2 * (len(self.layout.columns) + 1)
         self.affordable_rows = int(np.clip(5e8 / cost, 4000, 200_000))
 
     @classmethod
@@ -116,7 +120,7 @@ class DeclaredPosterior(
         return self._declaration.sampling_model(self.point(0))
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
-        return self._score(values, np.arange(self.n_draws), np.arange(self.layout.n_labels), average=True)[0]
+        return self._score(values, np.arange(self._n_points), np.arange(self.layout.n_labels), average=True)[0]
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         return self._score(values, draws, np.arange(self.layout.n_labels), average=False)
@@ -124,7 +128,7 @@ class DeclaredPosterior(
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         values, shares = self._covariate_rows
         values = values[rng.choice(len(values), len(y), p=shares)]
-        draws = rng.choice(self.spaced_draws(_SIMULATION_DRAWS), len(y)) if draw is None else np.full(len(y), draw)
+        draws = rng.choice(self._spaced_points(_SIMULATION_DRAWS), len(y)) if draw is None else np.full(len(y), draw)
         order = np.argsort(draws, kind="stable")
         used, starts = np.unique(draws[order], return_index=True)
         groups = zip(map(self.point, used), np.split(order, starts[1:]), strict=False)
@@ -200,6 +204,9 @@ class DeclaredPosterior(
     def point(self, draw: int) -> Point:
         return {name: draws[draw] for name, draws in self._draws.items()}
 
+    def _spaced_points(self, most: int) -> np.ndarray:
+        return self.spaced_draws(most) if self.n_draws else np.arange(self._n_points)
+
     @_built_once
     def _declaration(self) -> Declaration:
         return Declaration(self._density.function, self._rows)
@@ -213,7 +220,7 @@ class DeclaredPosterior(
     def _scorer(self) -> Scorer:
         declaration = self._declaration
         graph = declaration.one_label_graph(self.point(0)) or declaration.graph
-        theta = np.hstack([self._draws[name].reshape(self.n_draws, -1) for name in graph.parameters])
+        theta = np.hstack([self._draws[name].reshape(self._n_points, -1) for name in graph.parameters])
         return Scorer(graph, np.ascontiguousarray(theta, dtype=float), declaration.stand_ins)
 
     @_built_once
@@ -236,7 +243,7 @@ class DeclaredPosterior(
     @_built_once
     def _simulated_typicality(self) -> SimulatedTypicality:
         # Any fixed score ranks rows validly, so a few hundred draws stand in for all of them.
-        draws = self.spaced_draws(_TYPICALITY_DRAWS)
+        draws = self._spaced_points(_TYPICALITY_DRAWS)
 
         def score(values: np.ndarray, label: int) -> np.ndarray:
             return self._score(values, draws, np.array([label]), average=True)[0, :, 0]

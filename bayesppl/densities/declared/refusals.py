@@ -18,7 +18,8 @@ def check_structure(traced: TracedModel, one_row_more: TracedModel) -> None:
     _check_observations(traced)
     _check_parameters(traced, one_row_more)
     _check_columns(traced)
-    if traced.y not in value_ancestors(traced.model.observed_RVs, traced.model.free_RVs):
+    reads_y = traced.y in value_ancestors(traced.model.observed_RVs, traced.model.free_RVs)
+    if traced.layout.n_labels > 1 and not reads_y:
         raise InputError(
             "The density ignores y, so every label would get the same one. Give a parameter a value per label and "
             'index it:\n    mu = pm.Normal("mu", 0, 10, dims="label")\n    pm.Normal("a", mu[y], 1, observed=x["a"])'
