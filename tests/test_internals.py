@@ -25,8 +25,9 @@ def test_pytensor_operations_are_recognised():
     ours, x, y = internals("pytensor"), pt.dmatrix("x"), pt.lvector("y")
     assert ours.is_shape(x.shape)
     assert [ours.is_recast(v) for v in (x.astype("int64"), pt.specify_shape(x, (2, 2)), -x, x)] == [1, 1, 0, 0]
-    assert [ours.is_shift(v) for v in (y - 1, y + 1, y[:, None], y * 2, y)] == [1, 1, 1, 0, 0]
-    assert [ours.index_arrays(v) for v in (x[y], x[:, y], x + 1, x)] == [[y], [y], [], []]
+    assert [ours.is_product(v) for v in (x * 2, x @ x, x + 1, x)] == [1, 1, 0, 0]
+    indexed = (x[y], x[:, y], x[y, y], x[x > 0], x + 1, x)
+    assert [ours.indexed_axes(v) for v in indexed] == [{1: 0}, {1: 1}, {1: 0, 2: 1}, {}, {}, {}]
     assert {x, y} <= set(ours.ancestors([x[y]]))
     with pm.Model():
         data = pm.Data("data", [1.0])
@@ -39,6 +40,30 @@ def test_pytensor_with_op_replaced_reaches_pymcs_parameter_checks():
     logp = pm.logp(pm.Normal.dist(0, sigma), 1.0)
     marked = ours.with_op_replaced(logp, internals("pymc").CheckParameterValue, lambda logp, *_: logp + 100)
     assert marked.eval({sigma: 2}, mode="FAST_COMPILE") == pytest.approx(stats.norm(0, 2).logpdf(1) + 100)
+
+
+def test_pytensor_conjuncts_undo_pymcs_parameter_checks():
+    sigma = pt.dvector("sigma")
+    check = pm.logp(pm.Normal.dist(0, sigma), np.zeros(2)).owner
+    (condition,) = internals("pytensor").conjuncts(check.inputs[1])
+    assert condition.eval({sigma: [1, -1]}, mode="FAST_COMPILE").tolist() == [True, False]
+
+
+def test_pytensor_rebuilt_takes_an_input_of_another_length():
+    three, any_length = pt.tensor(shape=(3,)), pt.dvector()
+    (twice,) = internals("pytensor").rebuilt([2 * three], {three: any_length})
+    assert twice.eval({any_length: [1, 2]}, mode="FAST_COMPILE").tolist() == [2, 4]
+
+
+def test_pymc_distributions_are_recognised():
+    ours, normal, gamma = internals("pymc"), pm.Normal.dist(), pm.Gamma.dist(2, 4)
+    censored, mixture = pm.Censored.dist(normal, None, 1), pm.Mixture.dist([0.5, 0.5], [normal, gamma])
+    kinds = (normal, censored, mixture, pm.HurdleGamma.dist(0.5, 2, 1), pm.Mixture.dist([0.5, 0.5], [normal, censored]))
+    assert [ours.may_have_point_masses(rv) for rv in kinds] == [0, 1, 0, 1, 1]
+    assert [ours.is_censored(rv) for rv in kinds] == [0, 1, 0, 0, 0]
+    assert [len(ours.mixture_components(rv)) for rv in (normal, mixture)] == [0, 2]
+    assert (ours.default_transform(normal), ours.default_transform(gamma).name) == (None, "log")
+    assert ours.support_point(gamma).eval(mode="FAST_COMPILE") == 0.5
 
 
 def test_pytensor_numba_function_can_be_called_from_numba():

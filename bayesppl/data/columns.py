@@ -100,6 +100,9 @@ class Column:
             return numeric_cells(cells, self.name)
         codes, seen = factorized(cells)
         positions = positions_of(seen, self.levels)
+        if self.role == "covariate":
+            # A density may take a new level for a new group, so each gets a code of its own, past the known ones.
+            positions = np.where(positions < 0, self.n_levels + np.cumsum(positions < 0) - 1, positions)
         if (positions < 0).any():
             notify(UnknownLevels(tuple(seen[positions < 0]), self.levels, columns=(self.name,)))
         return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
@@ -109,6 +112,7 @@ class Column:
         if self.levels is None:
             whole = self.integer and not missing.any() and (values == np.round(values)).all()
             return values.astype(np.int64) if whole else values
+        missing = missing | (values >= self.n_levels)
         codes = np.where(missing, -1, values).astype(np.int64)
         if self.levels == (False, True) and isinstance(self.levels[0], bool) and not missing.any():
             return codes == 1

@@ -1,7 +1,8 @@
 """One answer for each subject, from all of its rows.
 
 If a subject's m rows have log likelihood ratios with correlation ρ, their sum over 1 + ρ (m − 1) is the log likelihood
-ratio of their mean. That is exact for normal scores, and an approximation for others.
+ratio of their mean. That is exact for normal scores, and an approximation for others. A declared density with
+an effect for each subject needs no such rule: it gives the joint density of a subject's rows itself.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import pandas as pd
 
 from ..data import Design, hash_values, per_row, subject_codes
 from ..densities import JoinsRows, require
+from ..densities.declared.interface import SharesEffects
 from ..errors import UnsupportedError
 from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
 from ..prediction import JOINED, Subjects
@@ -37,14 +39,18 @@ class JoinedRows:
 
     @classmethod
     def of(cls, record: FitRecord, values: np.ndarray, frame: pd.DataFrame, per: Any) -> Self:
-        require(record.posterior, JoinsRows)
-        if record.score_correlation is None:
+        if not isinstance(record.posterior, SharesEffects):
+            require(record.posterior, JoinsRows)
+        if not isinstance(record.posterior, SharesEffects) and record.score_correlation is None:
             raise UnsupportedError(
                 "This fit has not learned how alike one subject's rows are, so it cannot join them. Fit it with "
                 f"{spelled('groups=', '--groups')}, on subjects that have several rows."
             )
         cells = per_row(per, frame, frame.index, "per")
         codes, seen = subject_codes(cells, "per")
+        if isinstance(record.posterior, SharesEffects):
+            groups = None if record.n_subjects is None else record.settings.groups or "subject"
+            record.posterior.check_subjects(values, codes, groups)
         index = pd.Index(seen.to_numpy(), name=cells.name).infer_objects()
         return cls(record, values, frame, Subjects(index, codes, frame.index))
 
@@ -66,6 +72,12 @@ class JoinedRows:
 
     def log_density(self, of_rows: np.ndarray) -> np.ndarray:
         """Over (subject, label), from each row's own. The rows share θ, so they are joined under each draw."""
+        if isinstance(posterior := self.record.posterior, SharesEffects):
+            joined, several = np.empty((len(self._sizes), of_rows.shape[1])), np.flatnonzero(self._sizes > 1)
+            joined[self.subjects.codes] = of_rows
+            if len(several):
+                joined[several] = self._as_modelled(posterior, several, None)[0]
+            return joined
         n_subjects, n_labels = len(self._sizes), of_rows.shape[1]
         joined = np.zeros((n_subjects, n_labels))
         np.add.at(joined, self.subjects.codes, of_rows)
@@ -77,7 +89,10 @@ class JoinedRows:
         return joined
 
     def log_density_draws(self, rows: slice) -> np.ndarray:
-        return self._sums(np.arange(len(self._sizes))[rows], np.arange(self.n_draws), centred=False)
+        subjects, draws = np.arange(len(self._sizes))[rows], np.arange(self.n_draws)
+        if isinstance(self.record.posterior, SharesEffects):
+            return self._as_modelled(self.record.posterior, subjects, draws)
+        return self._sums(subjects, draws, centred=False)
 
     def typicality(self) -> np.ndarray:
         raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")
@@ -111,6 +126,16 @@ class JoinedRows:
     @cached_property
     def _rows_by_subject(self) -> list[np.ndarray]:
         return np.split(np.argsort(self.subjects.codes, kind="stable"), self._sizes.cumsum()[:-1])
+
+    def _as_modelled(self, posterior: SharesEffects, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
+        """The model says nothing of how alike a subject's gaps are, so they count as those of one row."""
+        values = self.values[np.concatenate([self._rows_by_subject[at] for at in subjects])]
+        sizes, gaps = self._sizes[subjects], self.record.gaps
+        scores = posterior.log_density_joined(values, np.arange(len(subjects)).repeat(sizes), draws)
+        if gaps is None:
+            return scores
+        evidence = gaps.log_density(values)[None] if draws is None else gaps.log_density_draws(values, draws)
+        return scores + np.add.reduceat(evidence, sizes.cumsum() - sizes, axis=1) / sizes[:, None]
 
     def _sums(self, subjects: np.ndarray, draws: np.ndarray, *, centred: bool) -> np.ndarray:
         """The tempered sums over (draw, subject, label). If `centred`, each row's density is taken over its mean."""

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..data import Design, Rows, share_of_known_subjects
 from ..densities import Posterior, RanksTypicality, ScoresDraws, parameter_count, require
+from ..densities.declared.interface import IndexOutOfRangeError
 from ..errors import InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_of
@@ -96,6 +97,8 @@ def checked_log_density(
         return np.empty((0, record.layout.n_labels))
     try:
         scores = record.posterior.log_density(values)
+    except IndexOutOfRangeError as error:
+        raise InputError(error.about(_row_name(index, error.position))) from None
     except UndefinedRowError as error:
         bad = error.position
     else:
@@ -106,11 +109,15 @@ def checked_log_density(
         list(record.layout.named("covariate") + record.layout.named("feature"))
     ]
     shown = ", ".join(f"{name} = {cell}" for name, cell in cells.iloc[:12].items())
-    where = "a simulated row" if index is None else f"row {listed(index[[bad]])}"
+    where = _row_name(index, bad)
     raise InputError(
         f"The density is undefined or infinite at {where} ({shown}). A cell there makes a parameter invalid, such as "
         "a negative rate, or lies on a pole. Correct the row or leave it out."
     )
+
+
+def _row_name(index: pd.Index | None, position: int) -> str:
+    return "a simulated row" if index is None else f"row {listed(index[[position]])}"
 
 
 def affordable_draws(posterior: Posterior, most: int) -> np.ndarray:

@@ -5,14 +5,22 @@ from functools import partial
 from typing import Any
 
 import pymc as pm
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import support_point as support_point
+from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.shape_utils import change_dist_size as change_dist_size
+from pymc.distributions.transforms import _default_transform
 from pymc.logprob.utils import CheckParameterValue as CheckParameterValue
 from pymc.pytensorf import compile as compile_with_updates
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pymc.pytensorf import rvs_in_graph as rvs_in_graph
 from pytensor.tensor.random.op import RandomVariable
 
-from .pytensor import Variable
+from .pytensor import Variable, rebuilt
+
+#: The parameters that NumPy's samplers take only as integers, by their places among a distribution's own.
+_COUNTS = {pm.Binomial: (0,), pm.BetaBinomial: (0,), pm.Multinomial: (0,), pm.HyperGeometric: (0, 1, 2)}
 
 
 def is_distribution(rv: Any) -> bool:
@@ -22,6 +30,27 @@ def is_distribution(rv: Any) -> bool:
 def distribution_parameters(rv: Variable) -> list[Variable]:
     """In the form that PyMC holds them, which may differ from the one that the user gave."""
     return rv.owner.op.dist_params(rv.owner)
+
+
+def default_transform(rv: Variable) -> Any:
+    """The map from its support to the real line; None if it needs none."""
+    return _default_transform(rv.owner.op, rv)
+
+
+def is_censored(rv: Variable) -> bool:
+    """If so, `owner.inputs` are the distribution and its lower and upper bounds."""
+    return isinstance(rv.owner.op, CensoredRV)
+
+
+def mixture_components(rv: Variable) -> list[Variable]:
+    """Several, or one with the components along its last axis; none if it is no mixture."""
+    return distribution_parameters(rv)[1:] if isinstance(rv.owner.op, MixtureRV) else []
+
+
+def may_have_point_masses(rv: Variable) -> bool:
+    """Whether a distribution over the real numbers may put mass on single values, as a censored one does."""
+    kinds = CensoredRV | _HurdleRV | CustomDistRV | CustomSymbolicDistRV | pm.DiracDelta
+    return isinstance(rv.owner.op, kinds) or any(map(may_have_point_masses, mixture_components(rv)))
 
 
 def own_distributions() -> dict[str, Any]:
@@ -43,8 +72,15 @@ def random_function(
     inputs: Sequence[Variable], rv: Variable, mode: str
 ) -> tuple[Callable[..., Any], Callable[[int], None]]:
     """A function that draws from `rv` afresh on each call, and another that seeds it."""
+    (rv,) = rebuilt([rv], {}, _with_whole_counts)
     function = compile_with_updates(list(inputs), rv, mode=mode, on_unused_input="ignore")
     return function, partial(reseed_rngs, find_rng_nodes([rv]))
+
+
+def _with_whole_counts(output: Variable, inputs: list[Variable]) -> list[Variable]:
+    places = next((places for kind, places in _COUNTS.items() if isinstance(output.owner.op, kind)), ())
+    # The generator and the size come first.
+    return [value.astype("int64") if at - 2 in places else value for at, value in enumerate(inputs)]
 
 
 def observed_value(model: pm.Model, rv: Variable) -> Variable:
@@ -52,8 +88,11 @@ def observed_value(model: pm.Model, rv: Variable) -> Variable:
 
 
 def forget(model: pm.Model, variable: Variable) -> None:
-    """Take an observed variable or a deterministic out of a model."""
-    (model.observed_RVs if variable in model.observed_RVs else model.deterministics).remove(variable)
+    """Take a random variable or a deterministic out of a model."""
+    next(kind for kind in (model.observed_RVs, model.free_RVs, model.deterministics) if variable in kind).remove(
+        variable
+    )
+    model.rvs_to_initial_values.pop(variable, None)
     del model.named_vars[variable.name]
     model.named_vars_to_dims.pop(variable.name, None)
     model.rvs_to_transforms.pop(variable, None)

@@ -1,6 +1,6 @@
 """PyTensor's internals: the classes of its operations, its rewriter, and the Numba function inside a compiled one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pytensor
@@ -8,9 +8,11 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import FunctionGraph, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors as ancestors
-from pytensor.scalar import Add, Cast, Sub
+from pytensor.graph.traversal import toposort
+from pytensor.scalar import Cast, Mul
 from pytensor.tensor import TensorType
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.math import All, Dot
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sharedvar import TensorSharedVariable as TensorSharedVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -32,20 +34,54 @@ def is_recast(variable: Variable) -> bool:
     return isinstance(_op(variable), SpecifyShape) or isinstance(getattr(_op(variable), "scalar_op", None), Cast)
 
 
-def is_shift(variable: Variable) -> bool:
-    """It is its inputs recast, reshaped, added or subtracted."""
-    return isinstance(_op(variable), DimShuffle) or isinstance(
-        getattr(_op(variable), "scalar_op", None), Add | Sub | Cast
-    )
-
-
 def is_shared_tensor(variable: Variable) -> bool:
     return isinstance(variable, SharedVariable) and isinstance(variable.type, TensorType)
 
 
-def index_arrays(variable: Variable) -> list[Variable]:
-    """The arrays that it was indexed with, as in `a[y]`; none for any other variable."""
-    return variable.owner.inputs[1:] if isinstance(_op(variable), AdvancedSubtensor) else []
+def is_product(variable: Variable) -> bool:
+    """It is its inputs multiplied, entry by entry or as matrices."""
+    op = _op(variable)
+    return isinstance(getattr(op, "scalar_op", None), Mul) or isinstance(getattr(op, "core_op", op), Dot)
+
+
+def indexed_axes(variable: Variable) -> dict[int, int]:
+    """For `a[i, :, j]`, the axis of `a` that each array of integers indexes, by its place in `owner.inputs`."""
+    if not isinstance(_op(variable), AdvancedSubtensor):
+        return {}
+    axes, axis = {}, 0
+    for entry in variable.owner.op.idx_list:
+        index = variable.owner.inputs[entry + 1] if isinstance(entry, int) else None
+        if index is not None and index.dtype != "bool":
+            axes[entry + 1] = axis
+        axis += index.ndim if index is not None and index.dtype == "bool" else 1
+    return axes
+
+
+def conjuncts(condition: Variable) -> list[Variable]:
+    """The arrays `a` and `b` behind `all([all(a), all(b)])`."""
+    if isinstance(_op(condition), MakeVector) or (isinstance(_op(condition), All) and condition.ndim == 0):
+        return [part for inner in condition.owner.inputs for part in conjuncts(inner)]
+    return [condition]
+
+
+def rebuilt(
+    outputs: Sequence[Variable],
+    replacements: Mapping[Variable, Variable],
+    amend: Callable[[Variable, list[Variable]], list[Variable]] | None = None,
+) -> list[Variable]:
+    """The graphs with these variables replaced, even by ones of another length, which `graph_replace` would refuse.
+
+    `amend(old output, new inputs)` may change the inputs of each operation.
+    """
+    new = dict(replacements)
+    for node in toposort(outputs, blockers=list(replacements)):
+        inputs = [new.get(variable, variable) for variable in node.inputs]
+        inputs = inputs if amend is None else amend(node.outputs[-1], inputs)
+        if any(now is not before for now, before in zip(inputs, node.inputs, strict=True)):
+            made = node.clone_with_new_inputs(inputs, strict=False).outputs
+            for before, now in zip(node.outputs, made, strict=True):
+                new.setdefault(before, now)
+    return [new.get(output, output) for output in outputs]
 
 
 def with_op_replaced(output: Variable, op: type, replacement: Callable[..., Variable]) -> Variable:

@@ -14,10 +14,11 @@ def fit_on_prior_draws():
 
     def prior_draws(model, options):
         draws, chains, seed = options.draws, options.chains, options.seed
-        drawn = pm.draw(model.free_RVs, draws=draws * chains, random_seed=seed, mode="FAST_COMPILE")
+        proper = [rv for rv in model.free_RVs if not isinstance(rv.owner.op, pm.Flat)]
+        drawn = pm.draw(proper, draws=draws * chains, random_seed=seed, mode="FAST_COMPILE")
         posterior = {
             rv.name: (("chain", "draw", *(f"{rv.name}{axis}" for axis in range(rv.ndim))), values[None])
-            for rv, values in zip(model.free_RVs, drawn, strict=True)
+            for rv, values in zip(proper, drawn, strict=True)
         }
         energy = np.random.default_rng(seed).normal(size=(1, draws))
         stats = {"diverging": (("chain", "draw"), energy > 99), "energy": (("chain", "draw"), energy)}

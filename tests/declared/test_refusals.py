@@ -22,11 +22,15 @@ WRONG = {
         "(?s)Potential 'extra'.*CustomDist",
     ),
     "potential on y": (lambda x, y, mu: (normal(mu[y], x["a"]), pm.Potential("extra", -mu[y])), "Potential 'extra'"),
-    "latent by shape": (lambda x, y, mu: normal(pm.Normal("z", mu[y]), x["a"]), "(?s)'z' is a latent.*NormalMixture"),
-    "latent by dims": (lambda x, y, mu: normal(mu[y] + pm.Normal("z", dims="row"), x["a"]), "'z' is a latent"),
-    "latent by length": (
-        lambda x, y, mu: normal(mu[y] + pm.Normal("z", shape=len(x.train)), x["a"]),
-        "'z' is a latent",
+    "potential on a latent": (
+        lambda x, y, mu: (normal(mu[y] + (z := pm.Normal("z", dims="row")), x["a"]), pm.Potential("extra", z.sum())),
+        "Potential 'extra'",
+    ),
+    "mean of a latent": (lambda x, y, mu: normal(mu[y] + pm.Normal("z", dims="row").mean(), x["a"]), "across rows"),
+    "improper latent": (lambda x, y, mu: normal(mu[y] + pm.Flat("z", dims="row"), x["a"]), "'z' cannot be.*improper"),
+    "prior from a latent": (
+        lambda x, y, mu: normal(mu[y] + pm.Normal("b", pm.Normal("z", dims="row")[0]), x["a"]),
+        "prior of 'b' depends",
     ),
     "mean of a covariate": (
         lambda x, y, mu: normal(mu[y] + x["h"] - x["h"].mean(), x["a"]),

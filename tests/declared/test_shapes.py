@@ -131,7 +131,6 @@ def test_a_missing_categorical_parent_is_summed_out(fit):
     ("cells", "message"),
     [
         ({"hours": np.nan}, "'hours' is missing"),
-        ({"c": np.nan}, "'c' is missing"),
         ({"hours": [1, 1, -1, 1], "count": 0}, r"row 2 \(hours = -1"),
         ({"count": 2.7}, "'count' as whole numbers"),
         ({"shift": -1}, "indexes with column 'shift'"),
@@ -159,10 +158,12 @@ def test_simulation_keeps_the_dependence_between_columns(fit):
     pd.testing.assert_frame_equal(rows, fit.simulate(4000, seed=0))
 
 
-def test_explain_leaves_out_what_cannot_be_integrated(fit):
-    with pytest.warns(bp.BayesWarning, match="cannot integrate out 'a', 'c'"):
-        weights = fit.explain(table(3, 6))
-    assert list(weights.feature[weights.isnull().any(["row", "label"])].values) == ["a", "c"]
+def test_a_missing_continuous_parent_is_integrated_out(fit):
+    rows, grid = table(2, 6), np.linspace(-9, 9, 901)
+    each = [univariate_terms(fit.idata.posterior, rows.iloc[[at] * len(grid)].assign(c=grid)) for at in range(2)]
+    expected = [averaged(special.logsumexp(sum(terms.values()), axis=1) + np.log(0.02)) for terms in each]
+    np.testing.assert_allclose(fit.predict(rows.assign(c=np.nan)).log_density, expected, atol=0.01)
+    assert fit.explain(rows).notnull().all()
 
 
 def holed(rows, seed):

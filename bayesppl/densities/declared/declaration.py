@@ -6,100 +6,30 @@ from functools import cached_property
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 from ...data import Rows
-from ...errors import InputError, MissingCellError
+from ...errors import InputError
 from ...internals.pymc import forget
-from ...internals.pytensor import Variable, ancestors, index_arrays, is_shift
-from ...notices import ignoring_warnings
+from ...notices import ignoring_warnings, notify
 from ...wording import listed
 from . import refusals
-from .row_graph import (
-    ObservedFactor,
-    Point,
-    RowGraph,
-    frozen_constants,
-    has_marginals,
-    logp_or_nan,
-    plain_function,
-    substitute,
-)
+from .cell_rules import CellRules, CellState
+from .factorising import factorised, require_within_limits
+from .groups import Groups
+from .indexing import IndexBounds
+from .interface import IndexOutOfRangeError
+from .latent_graph import LatentGraph
+from .likelihood import IntegratedLikelihood, forget_row_deterministics, observable_as_written, rewrite_factors
+from .row_graph import Point, RowGraph, logp_or_nan, plain_function
 from .tracing import Function, TracedModel, filled, integer_columns, trace, typical_cells
 
 #: To catch a function that works across rows, a few probe rows are scored singly and among `_MANY_ROWS` others.
 _PROBE_ROWS = 8
 _MANY_ROWS = 5000
-#: Each label's own copy of the graph adds compile time.
-_MOST_LABELS_APART = 12
-#: From this many rows on, the quicker gradient of a graph for each label repays compiling it.
-_ROWS_WORTH_SPLITTING = 5000
 #: A budget of time and memory: the rows that frequencies may add to the table that the function is shown.
 _MOST_REPEATS = 100_000
-
-
-class CellRules:
-    """Checks cells before a declared density sees them: PyMC would truncate, wrap round or return garbage."""
-
-    def __init__(self, graph: RowGraph, rows: Rows) -> None:
-        self._factors, self._columns = graph.factors, rows.layout.columns
-        numeric = {at for at, column in enumerate(self._columns) if not column.categorical}
-        self._ranges = {
-            at: (np.nanmin(rows.values[:, at]), np.nanmax(rows.values[:, at])) for at in _index_columns(graph) & numeric
-        }
-        whole = {at for factor in graph.factors if factor.whole for at in factor.source.columns}
-        whole |= {at for source in graph.cells if source.dtype == "int64" for at in source.columns}
-        self._whole = sorted(whole & numeric)
-
-    def check_values(self, values: np.ndarray) -> None:
-        for at in self._whole:
-            cells = values[:, at]
-            if (bad := (np.abs(cells - np.round(cells)) > 0) | (np.abs(cells) > 2**53)).any():
-                raise InputError(
-                    f"The density takes column {self._columns[at].name!r} as whole numbers, but it holds "
-                    f"{listed(cells[bad], 3)}. Correct those cells, or use a continuous distribution."
-                )
-        for at, (lowest, highest) in self._ranges.items():
-            cells = values[:, at]
-            if (bad := (cells < max(lowest, 0)) | (cells > highest)).any():
-                raise InputError(
-                    f"The density indexes with column {self._columns[at].name!r}, which holds {listed(cells[bad], 3)}, "
-                    f"outside {max(lowest, 0):g} to {highest:g}. Declare every level in a pandas Categorical."
-                )
-
-    def needed_but_missing(self, missing: np.ndarray) -> np.ndarray:
-        """The missing cells that a present cell of the same row is conditioned on."""
-        needed = np.zeros(missing.shape, dtype=bool)
-        for factor in self._factors:
-            needed[:, list(factor.parents)] |= ~missing[:, list(factor.source.columns)].all(axis=1, keepdims=True)
-        return needed & missing
-
-    def check_missing(self, missing: np.ndarray) -> None:
-        for at in np.flatnonzero((stuck := self.needed_but_missing(missing)).any(axis=0)):
-            children = [factor.name for factor in self._factors if at in factor.parents]
-            raise MissingCellError(
-                f"Column {self._columns[at].name!r} is missing in {stuck[:, at].sum():,} rows where {listed(children)} "
-                "is conditioned on it, so it cannot be integrated out. Fill it in, or leave those rows out."
-            )
-        for factor in self._factors:
-            if (rows := factor.partly_missing(missing)).any() and not has_marginals(factor.rv):
-                names = [self._columns[at].name for at in factor.source.columns if missing[rows, at].any()]
-                raise MissingCellError(
-                    f"Column {listed(names)} is missing in {rows.sum():,} rows where {factor.name!r} models it jointly "
-                    "with others. Only MvNormal and MvStudentT can integrate out part of a row; fill the cells in, or "
-                    "leave those rows out."
-                )
-
-
-def _index_columns(graph: RowGraph) -> set[int]:
-    """The columns that serve as indices, as they are or shifted."""
-    waiting = [index for step in ancestors([factor.rv for factor in graph.factors]) for index in index_arrays(step)]
-    found = set()
-    while waiting:
-        found.add(variable := waiting.pop())
-        if is_shift(variable):
-            waiting += variable.owner.inputs
-    return {at for source, cells in graph.cells.items() if cells in found for at in source.columns}
+#: Up to so many times the rows, sampling the unknowns of each repeat is quicker than a grid for each weighted row.
+_MOST_EXPANSION = 20
 
 
 def as_seen(rows: Rows) -> Rows:
@@ -114,37 +44,89 @@ def as_seen(rows: Rows) -> Rows:
     return Rows(rows.layout, rows.values[positions], rows.y[positions])
 
 
-def observable_as_written(rows: Rows) -> bool:
-    """Whether the function's own observed variables give the likelihood: no cell is missing and no row is weighted."""
-    once_each = rows.design.frequencies is None and (rows.weights is None or (rows.weights == 1).all())
-    return bool(once_each and not np.isnan(rows.values).any())
-
-
 class Declaration:
     def __init__(self, function: Function, rows: Rows) -> None:
         """Raises `InputError` for a function whose structure cannot give right probabilities."""
         self.function, self.rows = function, rows
         self._shown = as_seen(rows)
-        self._integers = integer_columns(function, rows)
-        self.traced = self.retrace()
-        longer = self._shown.take(np.append(np.arange(len(self._shown)), 0))
-        refusals.check_structure(self.traced, trace(function, longer, self._integers))
-        shapes = self.traced.model.eval_rv_shapes()
-        self.shapes = {rv.name: tuple(map(int, shapes[rv.name])) for rv in self.traced.model.free_RVs}
-        self.graph = RowGraph(self.traced, self.shapes)
+        try:
+            self._integers = integer_columns(function, rows)
+            traced = trace(function, self._shown, self._integers)
+            longer = trace(function, self._shown.take(np.append(np.arange(len(self._shown)), 0)), self._integers)
+        except (TypeError, ValueError, IndexError, NotImplementedError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise refusals.fails_on_symbols(error) from error
+        self._row_axes = refusals.row_axes(traced, longer)
+        self.traced = replace(traced, row_axes=self._row_axes)
+        refusals.check_structure(self.traced)
+        self._all_shapes = {name: tuple(map(int, shape)) for name, shape in traced.model.eval_rv_shapes().items()}
+        #: Those of the parameters, which a row's latent variables are not.
+        self.shapes = {rv.name: self._all_shapes[rv.name] for rv in self.traced.parameters}
+        self.graph = RowGraph(self.traced, self._all_shapes)
         self.stand_ins = typical_cells(rows.values)
+        self._latent_graphs: dict[tuple[frozenset[int], bool], LatentGraph] = {}
+        self._likelihood: IntegratedLikelihood | None = None
 
     def retrace(self, *, one_label: bool = False) -> TracedModel:
-        return trace(self.function, self._shown, self._integers, one_label=one_label)
+        return replace(trace(self.function, self._shown, self._integers, one_label=one_label), row_axes=self._row_axes)
 
     @cached_property
     def cell_rules(self) -> CellRules:
-        return CellRules(self.graph, self.rows)
+        return CellRules(self.graph, self.rows.layout)
+
+    @cached_property
+    def index_bounds(self) -> IndexBounds:
+        return IndexBounds(self.graph, self.rows.layout)
+
+    @cached_property
+    def seen_levels(self) -> dict[int, np.ndarray]:
+        """The covariates of whole numbers that an index is computed from, with the values that they had in training."""
+        whole = {at for source in self.graph.cells if source.dtype == "int64" for at in source.columns}
+        whole -= {at for factor in self.graph.factors for at in factor.source.columns}
+        indexing = {at for columns in self.index_bounds.columns for at in columns}
+        return {at: np.unique(self.rows.values[:, at]) for at in sorted(whole & indexing)}
+
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups(self.traced, self.graph, self._plain_graph, self._probes, self.trial_point())
+
+    def latent_graph(self, new: frozenset[int], opened: bool) -> LatentGraph:
+        """For rows that name new groups in these columns, and that may have `OPEN` cells."""
+        if (new, opened) not in self._latent_graphs:
+            effects, layout = self.groups.effects(new) if new else [], self.rows.layout
+            columns, chosen = self.cell_rules.open_columns if opened else set(), None
+            # A `y` of length 1 shares work between rows. Whatever goes wrong with it, the full length is still right.
+            with contextlib.suppress(Exception):
+                quick = LatentGraph(self.graph, layout, effects, columns, one_label=True)
+                chosen = (
+                    quick
+                    if quick.matches(self._plain_graph, self.trial_point(), self._probes.values, effects)
+                    else None
+                )
+            self._latent_graphs[new, opened] = chosen or LatentGraph(self.graph, layout, effects, columns)
+        return self._latent_graphs[new, opened]
+
+    def check_limits(self, point: Point, new: frozenset[int] = frozenset()) -> None:
+        """Refuse a model in which a complete row, with new groups in these columns, has too many unknowns."""
+        graph, probes = self.latent_graph(new, False) if new else self._plain_graph, self._probes
+        state = np.full(len(self.stand_ins), CellState.PRESENT, np.int8)
+        for label in np.unique(probes.y):
+            for _, parts in factorised(graph, [point], np.full(len(probes), label), probes.values, state):
+                for part in parts:
+                    require_within_limits([graph.coordinates[at] for at in part.coordinates], self.rows.layout)
 
     def check_training_rows(self) -> None:
         refusals.check_training_cells(self.traced, self.rows)
         self.cell_rules.check_values(self.rows.values)
-        self.cell_rules.check_missing(np.isnan(self.rows.values))
+        self.cell_rules.states(np.isnan(self.rows.values))
+        if self.index_bounds.columns:
+            try:
+                self.index_bounds.check(self.trial_point(), filled(self.rows.values, self.stand_ins), self.rows.y)
+            except IndexOutOfRangeError as error:
+                raise InputError(error.about(f"training row number {error.position + 1}")) from None
+            except (ValueError, AssertionError, IndexError):
+                return  # `check_rows_independent` meets the same failure, and says what it means.
 
     def check_rows_independent(self, point: Point) -> None:
         """Refuse a function under which a few rows score differently together and singly."""
@@ -152,27 +134,34 @@ class Declaration:
         many = replace(many, values=filled(many.values, self.stand_ins))
         try:
             # Among many rows too: a sum over a few may not reach a threshold that the whole table does.
-            batches = [
-                self.graph.evaluate(point, batch.y, batch.values) for batch in (probes, probes.followed_by(many))
-            ]
-            singly = [self.graph.evaluate(point, probes.y[[at]], probes.values[[at]]) for at in range(len(probes))]
+            batches = [self._terms(point, batch.y, batch.values) for batch in (probes, probes.followed_by(many))]
+            singly = [self._terms(point, probes.y[[at]], probes.values[[at]]) for at in range(len(probes))]
         except (ValueError, AssertionError, IndexError) as error:
-            if _fails(self.graph, point, replace(self._shown, values=filled(self._shown.values, self.stand_ins))):
+            try:
+                self._terms(point, self._shown.y, filled(self._shown.values, self.stand_ins))
+            except (ValueError, AssertionError, IndexError):
                 raise InputError(f"The density fails on its training rows: {str(error).splitlines()[0]}") from error
             raise refusals.across_rows("an observed variable", " (it needs the training length)") from error
-        for at, factor in enumerate(self.graph.factors):
-            alone = np.concatenate([terms[at] for terms in singly])
+        for name in singly[0]:
+            alone = np.concatenate([terms[name] for terms in singly])
             # An invalid parameter in one row makes the whole batch NaN, which says nothing about this question.
-            together = [terms[at][: len(probes)] for terms in batches if not np.isnan(terms[at]).any()]
+            together = [terms[name][: len(probes)] for terms in batches if not np.isnan(terms[name]).any()]
             if len(alone) != len(probes) or not all(_same(alone, found) for found in together):
-                raise refusals.across_rows(repr(factor.name))
+                raise refusals.across_rows(repr(name))
+        if self.graph.latents:
+            self.check_limits(point)
+
+    def check_training_integrals(self, point: Point) -> None:
+        """Warn if the grids in the latest `sampling_model` are too coarse at this point."""
+        if self._likelihood is not None:
+            notify(*self._likelihood.roughness(point))
 
     def one_label_graph(self, point: Point) -> RowGraph | None:
         """The graph for a `y` of length 1, which shares work between rows; None if the function does not broadcast."""
         probes = self._probes
         # Whatever goes wrong in the user's function here, the full-length graph is still right.
         with contextlib.suppress(Exception):
-            graph = RowGraph(self.retrace(one_label=True), self.shapes)
+            graph = RowGraph(self.retrace(one_label=True), self._all_shapes)
             for label in np.unique(probes.y):
                 expected = self.graph.evaluate(point, np.full(len(probes), label), probes.values)
                 found = graph.evaluate(point, label[None], probes.values)
@@ -181,25 +170,54 @@ class Declaration:
             return graph
         return None
 
-    def sampling_model(self, point: Point) -> pm.Model:
-        return for_sampling(self.retrace(), self.graph, self.one_label_graph(point), self.rows)
+    def sampling_model(self, point: Point, *, marginal: bool = False) -> pm.Model:
+        """The model with the training rows' likelihood. Besides the parameters, it may hold the rows' own unknowns.
+
+        With `marginal` it holds none. A point estimate needs that, since maximising over them too is no estimate.
+        """
+        traced, rows, latents = self.retrace(), self.rows, self.graph.latents
+        forget_row_deterministics(traced)
+        states = self.cell_rules.states(np.isnan(rows.values))
+        if not latents and not (states == CellState.OPEN).any():
+            rewrite_factors(traced.model, self.graph, self.one_label_graph(point), rows, np.zeros(len(rows), bool))
+            return traced.model
+        if not marginal and self._repeats_are_exact:
+            rows = self._shown
+            states = self.cell_rules.states(np.isnan(rows.values))
+        if not marginal and observable_as_written(rows) and all(rv.dtype.startswith("float") for rv in traced.latents):
+            return traced.model
+        self._likelihood = IntegratedLikelihood(
+            traced, self.graph, rows, states, self.cell_rules.open_columns, point, marginal=marginal
+        )
+        if latents:
+            for factor in self.graph.factors:
+                forget(traced.model, traced.model[factor.name])
+        else:
+            rewrite_factors(traced.model, self.graph, self.one_label_graph(point), rows, self._likelihood.rows)
+        self._likelihood.add_to(traced.model)
+        return traced.model
 
     def trial_point(self) -> Point:
         """Valid parameters without the zeros and symmetries of PyMC's starting point, which would hide faults."""
+        return self._trial_point
+
+    @cached_property
+    def _trial_point(self) -> Point:
         model, rng = self.traced.model, np.random.default_rng(0)
         with ignoring_warnings():  # PyTensor warns of a BLAS that only its C backend uses.
             start = model.initial_point(random_seed=0)
-        constrain = plain_function(model.value_vars, model.replace_rvs_by_values(model.free_RVs))
-        moved = [start[value.name] + rng.uniform(0.1, 0.5, start[value.name].shape) for value in model.value_vars]
+        free = [model.rvs_to_values[rv] for rv in self.traced.parameters]
+        constrain = plain_function(free, model.replace_rvs_by_values(self.traced.parameters))
+        moved = [start[value.name] + rng.uniform(0.1, 0.5, start[value.name].shape) for value in free]
         return dict(zip(self.shapes, constrain(*moved), strict=True))
 
     def impossible_training_rows(self, point: Point) -> str | None:
         """Name the training cells that have no density at this point."""
         rows, missing = self.rows, np.isnan(self.rows.values)
-        terms = self.graph.evaluate(point, rows.y, filled(rows.values, self.stand_ins))
-        for factor, logp in zip(self.graph.factors, terms, strict=True):
-            bad = np.flatnonzero((np.isinf(logp) & factor.present(missing)).reshape(len(rows), -1).any(axis=1))
-            if len(bad):
+        terms = self._terms(point, rows.y, filled(rows.values, self.stand_ins))
+        for factor in self.graph.factors:
+            logp, present = (part.reshape(len(rows), -1) for part in (terms[factor.name], factor.present(missing)))
+            if len(bad := np.flatnonzero((np.isinf(logp) & present).any(axis=1))):
                 names = listed(rows.layout.names[at] for at in factor.source.columns)
                 return (
                     f"Column {names} is impossible under {factor.name!r} in {len(bad):,} training rows, such as "
@@ -210,27 +228,35 @@ class Declaration:
 
     def signature(self, point: Point, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Every variable's log density, priors included, at one point, on these training rows under each label."""
-        model, n_labels = self.traced.model, self.rows.layout.n_labels
+        graph, n_labels = self.graph, self.rows.layout.n_labels
         values = np.repeat(filled(self.rows.values[positions], self.stand_ins), n_labels, axis=0)
-        terms = self.graph.evaluate(point, np.tile(np.arange(n_labels), len(positions)), values)
-        cuts = {rv: self.graph.parameters[rv.name] for rv in model.free_RVs}
-        cuts |= frozen_constants(
-            [*(parent for rv in model.free_RVs for parent in rv.owner.inputs), *model.potentials], {}
-        )
-        priors = [
-            logp_or_nan(substitute(rv, {old: new for old, new in cuts.items() if old is not rv}), cuts[rv])
-            for rv in model.free_RVs
-        ]
-        priors += [substitute(potential, cuts) for potential in model.potentials]
-        prior_terms = plain_function(list(self.graph.parameters.values()), priors)(
+        terms = self._terms(point, np.tile(np.arange(n_labels), len(positions)), values)
+        priors = {name: logp_or_nan(graph.prior(name), value) for name, value in graph.parameters.items()}
+        priors |= {potential.name: graph.prior(potential.name) for potential in self.traced.model.potentials}
+        found = plain_function(list(graph.parameters.values()), list(priors.values()))(
             *(point[name] for name in self.shapes)
         )
-        names = [
-            *(factor.name for factor in self.graph.factors),
-            *self.shapes,
-            *(term.name for term in model.potentials),
-        ]
-        return {name: np.asarray(term, dtype=float) for name, term in zip(names, [*terms, *prior_terms], strict=True)}
+        terms |= dict(zip(priors, found, strict=True))
+        return {name: np.asarray(term, dtype=float) for name, term in terms.items()}
+
+    def _terms(self, point: Point, y: np.ndarray, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Each variable's log density of complete rows. Latent variables take values that each row itself decides."""
+        if self.graph.latents:
+            return self._plain_graph.evaluate(point, y, values, self._plain_graph.trial_coordinates(y, values))[0]
+        names = [factor.name for factor in self.graph.factors]
+        return dict(zip(names, self.graph.evaluate(point, y, values), strict=True))
+
+    @cached_property
+    def _plain_graph(self) -> LatentGraph:
+        return LatentGraph(self.graph, self.rows.layout, marginal=False)
+
+    @property
+    def _repeats_are_exact(self) -> bool:
+        """Whether the rows that the function is shown are just the weighted ones, and not too many."""
+        weights, seen = self.rows.weights, self.rows.design.frequencies
+        if weights is None or seen is None or len(self._shown) > _MOST_EXPANSION * len(self.rows):
+            return False
+        return bool(np.array_equal(weights, np.round(seen)) and len(self._shown) == seen.sum())
 
     def probe_positions(self, spaced: int) -> np.ndarray:
         """Evenly spaced training rows, and the extremes of some columns."""
@@ -247,59 +273,3 @@ class Declaration:
 
 def _same(found: np.ndarray, expected: np.ndarray) -> bool:
     return found.shape == expected.shape and np.allclose(found, expected, rtol=1e-10, atol=1e-10, equal_nan=True)
-
-
-def _fails(graph: RowGraph, point: Point, rows: Rows) -> bool:
-    try:
-        graph.evaluate(point, rows.y, rows.values)
-    except (ValueError, AssertionError, IndexError):
-        return True
-    return False
-
-
-def for_sampling(traced: TracedModel, graph: RowGraph, one_label_graph: RowGraph | None, rows: Rows) -> pm.Model:
-    """Take over `traced.model`, and return it ready to sample: each row's log likelihood counts by its weight.
-
-    `chol[y]` costs rows × d³ in every gradient; summing the one-label graph over each label's rows costs labels × d³.
-    """
-    model, missing = traced.model, np.isnan(rows.values)
-    for variable in [variable for variable in model.deterministics if traced.touches_rows(variable)]:
-        forget(model, variable)  # A value per row and draw would swamp the trace.
-    if rows.layout.n_labels > _MOST_LABELS_APART:
-        one_label_graph = None
-    apart = [
-        one_label_graph is not None and (factor.joint or len(rows) >= _ROWS_WORTH_SPLITTING) for factor in graph.factors
-    ]
-    if observable_as_written(rows) and not any(apart):
-        return model
-    cells = filled(rows.values, typical_cells(rows.values))
-
-    def summed(
-        used: RowGraph, factor: ObservedFactor, chosen: np.ndarray, y: np.ndarray, marginal: bool = False
-    ) -> Variable:
-        present = ~missing[np.ix_(chosen, factor.source.columns)] if marginal else factor.present(missing[chosen])
-        replacements = {parameter: model[name] for name, parameter in used.parameters.items()}
-        replacements[used.y] = pt.constant(y)
-        replacements |= {variable: pt.constant(source.take(cells[chosen])) for source, variable in used.cells.items()}
-        logp = used.row_logp(factor, pt.constant(present), marginal=marginal)
-        if rows.weights is not None:
-            logp = logp * rows.weights[chosen]
-        return substitute(logp.sum(), replacements)
-
-    for at, factor in enumerate(graph.factors):
-        partly = factor.partly_missing(missing)
-        plain = ~partly & ~missing[:, list(factor.source.columns)].all(axis=1)
-        parts = [summed(graph, factor, partly, rows.y[partly], marginal=True)] if partly.any() else []
-        if apart[at]:
-            assert one_label_graph is not None
-            for label in np.unique(rows.y[plain]):
-                parts.append(
-                    summed(one_label_graph, one_label_graph.factors[at], plain & (rows.y == label), label[None])
-                )
-        elif plain.any():
-            parts.append(summed(graph, factor, plain, rows.y[plain]))
-        forget(model, model[factor.name])
-        total = pt.sum(parts) if parts else pt.constant(0.0)
-        # An invalid parameter is NaN in the row graph; to the sampler it is a point of no density.
-        pm.Potential(factor.name, pt.switch(pt.isnan(total), -np.inf, total), model=model)
-    return model

@@ -1,18 +1,16 @@
 """The posterior of a declared density: NUTS draws, scored and simulated through the model's own graph."""
 
-import threading
-from functools import cached_property
-from typing import Any, Protocol, Self
+from functools import cached_property, partial
+from typing import Protocol, Self
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
 from ...data import Rows
-from ...errors import InputError, MissingCellError, UndefinedRowError, require_memory
+from ...errors import InputError, require_memory
 from ...notices import ignoring_warnings
 from ...numerics import blocks
-from ...progress import track
 from ...storage import State
 from ...wording import listed
 from ..base import Options
@@ -20,9 +18,14 @@ from ..capabilities import HasIdentity, HasModel, KeepsCovariates, Sampled, Save
 from ..nuts import sample_nuts
 from ..scaling import weights_at
 from ..typicality import SimulatedTypicality, TypicalBySimulation
-from .declaration import Declaration, observable_as_written
-from .row_graph import MODE, Point
-from .scorer import BLOCK_ROWS, RowSimulator, Scorer
+from .cell_rules import CellState
+from .declaration import Declaration
+from .factorising import alike_rows
+from .interface import SharesEffects
+from .likelihood import observable_as_written
+from .predictive import Predictive, built_once
+from .row_graph import BUILDING, MODE, Point
+from .simulator import RowSimulator
 from .tracing import Function, filled
 
 #: The rows on which a saved fit records the function's log densities, so as to notice an edit.
@@ -31,8 +34,10 @@ _SIGNATURE_ROWS = 32
 _SIMULATION_DRAWS = 1000
 _TYPICALITY_DRAWS = 250
 _TYPICALITY_ROWS = 4000
-#: The limit on the combinations of levels that are summed out of one row, each of which is a pass over the draws.
-_MOST_COMBINATIONS = 10_000
+#: About how many times longer a row takes if it has a latent variable to integrate out.
+_INTEGRATION_COST = 8
+#: The simulated rows that share one draw of the new groups' effects.
+_ROWS_OF_NEW_GROUPS = 4
 
 
 class DeclaredDensity(Protocol):
@@ -40,31 +45,40 @@ class DeclaredDensity(Protocol):
     def function(self) -> Function: ...
 
 
-class _built_once[T](cached_property[T]):
-    """Threads that ask at the same time, as Dask's do, wait for one build. Graphs are not safe to build in parallel."""
-
-    _lock = threading.RLock()
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        with self._lock:
-            return super().__get__(instance, owner)
-
-
 class DeclaredPosterior(
-    TypicalBySimulation, ScoresDraws, KeepsCovariates, SimulatesPrior, HasModel, Sampled, Saveable, HasIdentity
+    TypicalBySimulation,
+    ScoresDraws,
+    SharesEffects,
+    KeepsCovariates,
+    SimulatesPrior,
+    HasModel,
+    Sampled,
+    Saveable,
+    HasIdentity,
 ):
     trace: xr.DataTree
 
-    def __init__(self, density: DeclaredDensity, rows: Rows, trace: xr.DataTree, options: Options) -> None:
+    def __init__(
+        self,
+        density: DeclaredDensity,
+        rows: Rows,
+        trace: xr.DataTree,
+        options: Options,
+        declaration: Declaration | None = None,
+    ) -> None:
+        """`declaration` is that of this density on these rows, if the caller has it already."""
         self._density, self._rows, self._options = density, rows, options
-        self.layout, self.trace = rows.layout, trace
+        if declaration is not None:
+            vars(self)["_declaration"] = declaration
+        self.layout, self.trace = rows.layout, _without_row_values(trace, self._declaration)
         chains, draws = (trace["posterior"].sizes[dim] for dim in ("chain", "draw"))
         self.draw_shape = (chains, draws) if options.estimate == "posterior" else None
         #: The values of θ that are averaged over. A point estimate has one, though it has no draws.
         self._n_points = chains * draws
         # About 15 ns for each cell, label and draw.
         cost = self._n_points * self.layout.n_labels**2 * (len(self.layout.columns) + 1)
-        self.affordable_rows = int(np.clip(5e8 / cost, 4000, 200_000))
+        slower = _INTEGRATION_COST if self._declaration.graph.latents else 1
+        self.affordable_rows = int(np.clip(5e8 / cost, 4000, 200_000)) // slower
 
     @classmethod
     def sampled(cls, density: DeclaredDensity, rows: Rows, options: Options) -> Self:
@@ -78,20 +92,20 @@ class DeclaredPosterior(
             trace = sample_nuts(declaration.sampling_model(point), options)
         except InputError as error:
             raise InputError(declaration.impossible_training_rows(point) or str(error)) from error
-        posterior = cls(density, rows, trace, options)
-        vars(posterior)["_declaration"] = declaration
+        posterior = cls(density, rows, trace, options, declaration)
         # Again where the rows are sure to have a density: at the trial point they may all have scored −inf.
         declaration.check_rows_independent(posterior.point(0))
+        declaration.check_training_integrals(posterior.point(0))
         return posterior
 
     @classmethod
     def restored(cls, density: DeclaredDensity, state: State, rows: Rows, options: Options) -> Self:
-        posterior = cls(density, rows, state["trace"], options)
         saved, drawn = state["signature"], state["trace"]["posterior"]
         try:
-            declaration = vars(posterior)["_declaration"] = Declaration(density.function, rows)
+            declaration = Declaration(density.function, rows)
         except (InputError, KeyError) as error:
             raise _edited(density, f"it does not run on the saved columns ({error})") from error
+        posterior = cls(density, rows, state["trace"], options, declaration)
         changed = [
             name for name, shape in declaration.shapes.items() if name not in drawn or drawn[name].shape[2:] != shape
         ]
@@ -120,18 +134,43 @@ class DeclaredPosterior(
         return self._declaration.sampling_model(self.point(0))
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
-        return self._score(values, np.arange(self._n_points), np.arange(self.layout.n_labels), average=True)[0]
+        return self._predictive.log_density(values, np.arange(self._n_points), average=True)[0]
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        return self._score(values, draws, np.arange(self.layout.n_labels), average=False)
+        return self._predictive.log_density(values, draws, average=False)
+
+    def check_subjects(self, values: np.ndarray, subjects: np.ndarray, groups: str | None) -> None:
+        self._predictive.check_subjects(values, subjects, groups)
+
+    def log_density_joined(self, values: np.ndarray, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
+        used = np.arange(self._n_points) if draws is None else draws
+        return self._predictive.joined(values, subjects, used, average=draws is None)
+
+    def typicality(self, values: np.ndarray) -> np.ndarray:
+        """A row of a new group is ranked among rows of new groups, which spread more widely than known ones."""
+        states, result = self._predictive.states(values), np.empty((len(values), self.layout.n_labels))
+        present = np.where(np.isin(states, (CellState.PRESENT, CellState.NEW)), np.nan_to_num(values), np.nan)
+        for rows in alike_rows(states == CellState.NEW) if len(values) else ():
+            new = frozenset(np.flatnonzero(states[rows[0]] == CellState.NEW).tolist())
+            result[rows] = self._typicality_among(new)(present[rows])
+        return result
 
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
+        return self._simulate(frozenset(), y, rng, draw)
+
+    def _simulate(
+        self, new: frozenset[int], y: np.ndarray, rng: np.random.Generator, draw: int | None = None
+    ) -> np.ndarray:
         values, shares = self._covariate_rows
         values = values[rng.choice(len(values), len(y), p=shares)]
         draws = rng.choice(self._spaced_points(_SIMULATION_DRAWS), len(y)) if draw is None else np.full(len(y), draw)
-        order = np.argsort(draws, kind="stable")
-        used, starts = np.unique(draws[order], return_index=True)
-        groups = zip(map(self.point, used), np.split(order, starts[1:]), strict=False)
+        # Rows that shared a new group would not be independent.
+        size = _ROWS_OF_NEW_GROUPS if new else max(len(y), 1)
+        groups = [
+            (self._simulator.with_new_groups(self.point(draws[rows[0]]), new, rng), rows[part])
+            for rows in (alike_rows(draws.astype(">i8")[:, None]) if len(y) else ())
+            for part in blocks(len(rows), size)
+        ]
         self._simulator.fill(values, y, groups, rng)
         return self._valid(values)
 
@@ -143,7 +182,7 @@ class DeclaredPosterior(
         if model.potentials:
             raise lacks("has a Potential in its prior, which forward draws would ignore. Use a distribution.")
         with ignoring_warnings():
-            drawn = pm.draw(model.free_RVs, draws=n_draws, random_seed=rng, mode=MODE)
+            drawn = pm.draw(self._declaration.traced.parameters, draws=n_draws, random_seed=rng, mode=MODE)
         prior = dict(zip(self._declaration.shapes, drawn, strict=True))
         values = [
             self._replicate(rows, {name: draws[at] for name, draws in prior.items()}, rng) for at in range(n_draws)
@@ -153,13 +192,32 @@ class DeclaredPosterior(
         return xr.Dataset(variables, posterior.coords), np.stack(values)
 
     def _replicate(self, rows: Rows, point: Point, rng: np.random.Generator) -> np.ndarray:
-        values = filled(rows.values, self._declaration.stand_ins)
-        self._simulator.fill(values, rows.y, [(point, np.arange(len(rows)))], rng)
-        return self._valid(values)
+        states = self._replicated_states(rows)
+        values, new = (
+            np.where(states == CellState.PRESENT, rows.values, self._declaration.stand_ins),
+            states == CellState.NEW,
+        )
+        groups = [
+            (self._simulator.with_new_groups(point, np.flatnonzero(new[own[0]]).tolist(), rng), own)
+            for own in alike_rows(np.where(new, rows.values, -1.0))
+        ]
+        self._simulator.fill(values, rows.y, groups, rng)
+        return self._valid(np.where(new, rows.values, values))
+
+    def _replicated_states(self, rows: Rows) -> np.ndarray:
+        """Rows are replicated once for each draw, so the latest are checked only once."""
+        checked, states = self._checked_rows
+        if checked is not rows:
+            vars(self)["_checked_rows"] = checked, states = rows, self._predictive.states(rows.values)
+        return states
 
     def _valid(self, values: np.ndarray) -> np.ndarray:
         for at, column in enumerate(self.layout.columns):
-            if column.categorical and ((values[:, at] < 0) | (values[:, at] >= column.n_levels)).any():
+            if (
+                column.role == "feature"
+                and column.categorical
+                and ((values[:, at] < 0) | (values[:, at] >= column.n_levels)).any()
+            ):
                 raise InputError(
                     f"The density draws values of column {column.name!r} beyond its {column.n_levels} levels. Size the "
                     f'distribution with dims="{column.name}_level", or declare every level in a pandas Categorical.'
@@ -168,64 +226,25 @@ class DeclaredPosterior(
                 values[:, at] = np.nan
         return values
 
-    def _score(self, values: np.ndarray, draws: np.ndarray, labels: np.ndarray, *, average: bool) -> np.ndarray:
-        self._declaration.cell_rules.check_values(values)
-        scores = np.empty((1 if average else len(draws), len(values), len(labels)))
-        for rows in track(blocks(len(values), BLOCK_ROWS), "Scoring", show=self._options.progress):
-            try:
-                scores[:, rows] = self._score_block(values[rows], draws, labels, average)
-            except UndefinedRowError as error:
-                raise UndefinedRowError(rows.start + error.position) from None
-        return scores
-
-    def _score_block(self, values: np.ndarray, draws: np.ndarray, labels: np.ndarray, average: bool) -> np.ndarray:
-        """A missing categorical feature that others are conditioned on is summed over its levels."""
-        rules, missing = self._declaration.cell_rules, np.isnan(values)
-        n_levels = np.array([column.n_levels * (column.role == "feature") for column in self.layout.columns])
-        summable = rules.needed_but_missing(missing) & (n_levels > 0)
-        if not summable.any():
-            rules.check_missing(missing)
-            return self._scorer.log_density(values, draws, labels, average=average)
-        if np.where(summable, n_levels, 1.0).prod(axis=1).max() > _MOST_COMBINATIONS:
-            names = listed(np.array(self.layout.names)[summable.any(axis=0)])
-            raise MissingCellError(f"Summing out {names} needs over {_MOST_COMBINATIONS:,} combinations. Fill some in.")
-        at = int(summable.any(axis=0).argmax())
-        scores = np.full((1 if average else len(draws), len(values), len(labels)), -np.inf)
-        for level in range(n_levels[at]):
-            rows = np.flatnonzero(summable[:, at] | (level == 0))
-            tried = values[rows]
-            tried[summable[rows, at], at] = level
-            try:
-                scores[:, rows] = np.logaddexp(scores[:, rows], self._score_block(tried, draws, labels, average))
-            except UndefinedRowError as error:
-                raise UndefinedRowError(int(rows[error.position])) from None
-        return scores
-
     def point(self, draw: int) -> Point:
-        return {name: draws[draw] for name, draws in self._draws.items()}
+        return self._predictive.point(draw)
 
     def _spaced_points(self, most: int) -> np.ndarray:
         return self.spaced_draws(most) if self.n_draws else np.arange(self._n_points)
 
-    @_built_once
+    @built_once
     def _declaration(self) -> Declaration:
         return Declaration(self._density.function, self._rows)
 
-    @cached_property
-    def _draws(self) -> dict[str, np.ndarray]:
-        posterior = self.trace["posterior"].to_dataset()
-        return {name: posterior[name].values.reshape(-1, *shape) for name, shape in self._declaration.shapes.items()}
+    @built_once
+    def _predictive(self) -> Predictive:
+        posterior, shapes = self.trace["posterior"].to_dataset(), self._declaration.shapes
+        draws = {name: posterior[name].values.reshape(-1, *shape) for name, shape in shapes.items()}
+        return Predictive(self._declaration, draws, progress=self._options.progress)
 
-    @_built_once
-    def _scorer(self) -> Scorer:
-        declaration = self._declaration
-        graph = declaration.one_label_graph(self.point(0)) or declaration.graph
-        theta = np.hstack([self._draws[name].reshape(self._n_points, -1) for name in graph.parameters])
-        return Scorer(graph, np.ascontiguousarray(theta, dtype=float), declaration.stand_ins)
-
-    @_built_once
+    @built_once
     def _simulator(self) -> RowSimulator:
-        return RowSimulator(self._declaration.graph)
+        return RowSimulator(self._declaration)
 
     @cached_property
     def _covariate_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -240,15 +259,39 @@ class DeclaredPosterior(
         shares = None if weights is None else weights / weights.sum()
         return filled(self._rows.values[usable], self._declaration.stand_ins), shares
 
-    @_built_once
-    def _simulated_typicality(self) -> SimulatedTypicality:
+    @cached_property
+    def _typicalities(self) -> dict[frozenset[int], SimulatedTypicality]:
+        return {}
+
+    @cached_property
+    def _checked_rows(self) -> tuple[Rows | None, np.ndarray]:
+        return None, np.empty(0)
+
+    def _typicality_among(self, new: frozenset[int]) -> SimulatedTypicality:
         # Any fixed score ranks rows validly, so a few hundred draws stand in for all of them.
-        draws = self._spaced_points(_TYPICALITY_DRAWS)
+        slower = _INTEGRATION_COST if new or self._declaration.graph.latents else 1
+        draws = self._spaced_points(_TYPICALITY_DRAWS // slower)
 
         def score(values: np.ndarray, label: int) -> np.ndarray:
-            return self._score(values, draws, np.array([label]), average=True)[0, :, 0]
+            return self._predictive.rank(values, new, draws, label)
 
-        return SimulatedTypicality(self.simulate, score, self.layout, _TYPICALITY_ROWS)
+        with BUILDING:
+            if new not in self._typicalities:
+                simulate = partial(self._simulate, new)
+                self._typicalities[new] = SimulatedTypicality(simulate, score, self.layout, _TYPICALITY_ROWS)
+        return self._typicalities[new]
+
+
+def _without_row_values(trace: xr.DataTree, declaration: Declaration) -> xr.DataTree:
+    """A new row has no use for the training rows' own unknowns, and they would swamp the saved file."""
+    traced, posterior = declaration.traced, trace["posterior"].to_dataset()
+    kept = {*declaration.shapes, *(one.name for one in traced.model.deterministics if not traced.touches_rows(one))}
+    if kept >= set(posterior.data_vars):
+        return trace
+    groups = {name: node.to_dataset() for name, node in trace.children.items()}
+    return xr.DataTree.from_dict(
+        groups | {"posterior": posterior[[name for name in posterior.data_vars if name in kept]]}
+    )
 
 
 def _differ(saved: np.ndarray, found: np.ndarray) -> bool:

@@ -1,7 +1,7 @@
-"""Scoring and simulating rows under many draws. The compiled row graph runs in a loop that releases the GIL."""
+"""Scoring rows under many draws. The compiled row graph runs in a loop that releases the GIL."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numba
@@ -11,12 +11,12 @@ import pytensor.tensor as pt
 from threadpoolctl import ThreadpoolController
 
 from ...data import missing_patterns
-from ...errors import UndefinedRowError, UnsupportedError
-from ...internals.pymc import random_function
+from ...errors import UndefinedRowError
 from ...internals.pytensor import Variable, ancestors, numba_function
 from ...notices import ignoring_warnings
 from ...numerics import log_mean_exp, map_blocks
-from .row_graph import MODE, ObservedFactor, Point, RowGraph, substitute
+from .indexing import with_guarded_indices
+from .row_graph import ObservedFactor, RowGraph, substitute
 from .tracing import filled
 
 #: One call's intermediate arrays stay in the processor's cache.
@@ -103,14 +103,21 @@ def _compile(graph: RowGraph, marginal: bool) -> Any:
         terms.append(
             _with_plain_log(term, factor) if isinstance(factor.rv.owner.op, pm.StudentT | pm.MvStudentT) else term
         )
-    sizes = [int(np.prod(parameter.type.shape)) for parameter in graph.parameters.values()]
-    theta, label = pt.tensor("theta", shape=(sum(sizes),)), pt.tensor("label", dtype="int64", shape=(1,))
-    n_rows = next(iter(graph.cells.values())).shape[0]
-    replacements = {graph.y: label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (n_rows,))}
-    for parameter, end, size in zip(graph.parameters.values(), np.cumsum(sizes), sizes, strict=True):
-        replacements[parameter] = theta[end - size : end].reshape(parameter.type.shape).astype(parameter.dtype)
-    total = substitute(pt.add(*terms) if len(terms) > 1 else terms[0], replacements)
-    return numba_function([theta, label, *graph.cells.values(), *masks], total)
+    theta, replacements = flat_parameters(graph.parameters)
+    label = pt.tensor("label", dtype="int64", shape=(1,))
+    replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.n_rows,))
+    (total,) = with_guarded_indices([pt.add(*terms) if len(terms) > 1 else terms[0]], graph.parameters.values())
+    return numba_function([theta, label, *graph.cells.values(), *masks], substitute(total, replacements))
+
+
+def flat_parameters(parameters: Mapping[str, Variable]) -> tuple[Variable, dict[Variable, Variable]]:
+    """One vector that holds them all, and each one as a part of it."""
+    sizes = [int(np.prod(parameter.type.shape)) for parameter in parameters.values()]
+    theta = pt.tensor("theta", shape=(sum(sizes),))
+    return theta, {
+        parameter: theta[end - size : end].reshape(parameter.type.shape).astype(parameter.dtype)
+        for parameter, end, size in zip(parameters.values(), np.cumsum(sizes), sizes, strict=True)
+    }
 
 
 def _with_plain_log(term: Variable, factor: ObservedFactor) -> Variable:
@@ -130,45 +137,3 @@ def _over_draws(row_logp: Any) -> Callable[..., None]:
                     scores[draw, slot, row] = logp[row]
 
     return loop
-
-
-class RandomFunction:
-    """A random variable as a function of its inputs, with NumPy's samplers and no compiling."""
-
-    def __init__(self, inputs: Sequence[Variable], rv: Variable, name: str) -> None:
-        with ignoring_warnings():
-            self._function, self._seed = random_function(inputs, rv, MODE)
-        self._name = name
-
-    def seed(self, rng: np.random.Generator) -> None:
-        self._seed(int(rng.integers(2**62)))
-
-    def __call__(self, *arguments: Any) -> np.ndarray:
-        try:
-            with np.errstate(all="ignore"):
-                return self._function(*arguments)
-        except NotImplementedError:
-            raise UnsupportedError(
-                f"{self._name!r} has a log density but no way to draw from it, so the density cannot simulate rows. "
-                "Give the CustomDist a dist= or random= function, or use held-out rows."
-            ) from None
-
-
-class RowSimulator:
-    def __init__(self, graph: RowGraph) -> None:
-        self._graph, self._lock = graph, threading.Lock()
-        self._functions = [RandomFunction(graph.inputs, factor.rv, factor.name) for factor in graph.factors]
-
-    def fill(
-        self, values: np.ndarray, y: np.ndarray, groups: Iterable[tuple[Point, np.ndarray]], rng: np.random.Generator
-    ) -> None:
-        """Overwrite the observed columns of each group of rows under its parameters, parents before children."""
-        with self._lock:
-            for function in self._functions:
-                function.seed(rng)
-            for point, rows in groups:
-                block = values[rows]
-                for factor, function in zip(self._graph.factors, self._functions, strict=True):
-                    drawn = function(*self._graph.arguments(point, y[rows], block))
-                    block[:, list(factor.source.columns)] = drawn.reshape(len(rows), -1)
-                values[rows] = block

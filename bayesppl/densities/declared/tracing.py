@@ -1,7 +1,8 @@
 """Running a user's `(x, y)` function on symbolic columns, and reading off what it declared."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ class _RowVariable(TensorSharedVariable):
     __hash__ = TensorSharedVariable.__hash__
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int | float | str | np.number):
+        # PyTensor's own rewrites compare variables with numbers, and they run whenever the function calls `eval`.
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if isinstance(other, int | float | str | np.number) and caller not in ("pytensor", "pymc"):
             raise InputError(
                 f"The density compares {self.name} with == or !=, which PyTensor does not apply row by row. Write "
                 f"pm.math.eq({self.name}, 1) or pm.math.neq; labels and categories are integer codes there."
@@ -89,6 +92,16 @@ class TracedModel:
     layout: Layout
     y: Variable
     sources: dict[ColumnRead, Variable]
+    #: The unobserved variables that have a value for each row, by name, with the axis that runs over the rows.
+    row_axes: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> list[Variable]:
+        return [rv for rv in self.model.free_RVs if rv.name not in self.row_axes]
+
+    @property
+    def latents(self) -> list[Variable]:
+        return [rv for rv in self.model.free_RVs if rv.name in self.row_axes]
 
     def columns_behind(self, variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[int]:
         """The columns whose cells these variables depend on."""
@@ -96,8 +109,8 @@ class TracedModel:
         return {at for source, variable in self.sources.items() if variable in found for at in source.columns}
 
     def touches_rows(self, variable: Variable) -> bool:
-        """Whether it depends on a column or on `y`, other than through a parameter's prior."""
-        rows = {self.y, *self.sources.values(), *self.model.observed_RVs}
+        """Whether it depends on a column, `y` or a row's latent variable, other than through a parameter's prior."""
+        rows = {self.y, *self.sources.values(), *self.model.observed_RVs, *self.latents}
         return bool(rows & value_ancestors([variable], self.model.free_RVs))
 
     def observed_source(self, rv: Variable) -> ColumnRead | None:
@@ -124,7 +137,7 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
         model.add_coord("row", length=len(rows))
         function(x, y)
     for variable in (y, *sources.values()):
-        variable.__class__ = TensorSharedVariable  # PyTensor's own rewrites compare variables with numbers.
+        variable.__class__ = TensorSharedVariable
     return TracedModel(model, layout, y, sources)
 
 

@@ -1,0 +1,287 @@
+"""Scoring rows that have unknowns: under each draw of θ, each part of a row's density is integrated over them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from scipy.cluster.hierarchy import DisjointSet
+
+from ...internals.pytensor import numba_function
+from ...notices import ApproximationWarning, Notice, ignoring_warnings
+from ...numerics import blocks, map_blocks
+from .cell_rules import CellState
+from .declaration import Declaration
+from .factorising import Part, alike_rows, factorised, require_within_limits
+from .latent_graph import Coordinate, LatentGraph
+from .quadrature import ACCURACY, CONTINUOUS, Effort, Integrand, LogIntegral, integrate, integrated_but_for
+from .row_graph import BUILDING, Point, substitute
+from .scorer import BLOCK_ROWS, flat_parameters
+
+#: The (draw, row) integrals in one thread's task.
+_BLOCK_PROBLEMS = 8192
+#: The rows of a subject that are evaluated at once, at every node of its rule.
+_SUBJECT_ROWS = 8
+#: The disagreement with the survey, in nats, that sends a row to the dense rules. Past three dimensions the survey is
+#: itself a sample, and shows only a gross error.
+_SUSPICIOUS, _GROSSLY_SUSPICIOUS = ACCURACY / 2, 0.1
+
+
+@dataclass(frozen=True)
+class RoughIntegrals(Notice):
+    count: int
+    worst: float
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        return (
+            f"Integrating out the unknowns of {self.count:,} rows or subjects left an error of up to {self.worst:.2g} "
+            f"nats, over the {ACCURACY} that is aimed for, so their probabilities are rough. This comes of a density "
+            "with jumps or many peaks in its latent variables. Use smoother distributions, or fewer latent variables."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """One part of the density of some rows, which are in the same state."""
+
+    graph: LatentGraph
+    state: np.ndarray
+    part: Part
+    #: Positions in the table.
+    rows: np.ndarray
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        return [self.graph.coordinates[at] for at in self.part.coordinates]
+
+
+#: A coordinate of one new group: the column, the group's code, the effect and the place in it.
+type _Effect = tuple[int, float, str, int]
+#: From draws, units and the effort to the integrand of each (draw, unit), in that order.
+type _Problem = Callable[[np.ndarray, np.ndarray, Effort], Integrand]
+
+
+class Integrator:
+    def __init__(self, declaration: Declaration, theta: np.ndarray, pilots: dict[int, Point]) -> None:
+        """`pilots` are a few fixed draws, on which the cheap rules are checked against dense ones."""
+        self._declaration, self._theta, self._pilots = declaration, theta, pilots
+        self._loops: dict[LatentGraph, Callable[..., None]] = {}
+
+    def log_density(
+        self, cells: np.ndarray, states: np.ndarray, draws: np.ndarray, label: int, *, checked: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each (draw, row) log density and its estimated error. `cells` hold stand-ins where they are not present."""
+        scores, errors = np.zeros((2, len(draws), len(cells)))
+        for piece in self._pieces(cells, states, label):
+
+            def problem(draws: np.ndarray, rows: np.ndarray, _: Effort, piece: _Piece = piece) -> Integrand:
+                return self._integrand(replace(piece, rows=rows), cells, draws, label)
+
+            value, error = self._integrated(problem, piece.coordinates, piece.coordinates, draws, piece.rows, checked)
+            scores[:, piece.rows] += value
+            errors[:, piece.rows] += error
+        return scores, errors
+
+    def joined(
+        self, cells: np.ndarray, states: np.ndarray, codes: np.ndarray, draws: np.ndarray, label: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each draw, the log density of one subject's rows, and its error. Equal `codes` name one new group."""
+        singles = [
+            replace(piece, rows=row) for piece in self._pieces(cells, states, label) for row in piece.rows[:, None]
+        ]
+        effects = [[_effect(one, codes[piece.rows[0]]) for one in piece.coordinates] for piece in singles]
+        uses = Counter(effect for own in effects for effect in own if effect is not None)
+        shared = [{at: one for at, one in enumerate(own) if one is not None and uses[one] > 1} for own in effects]
+        linked = DisjointSet(effect for effect, count in uses.items() if count > 1)
+        for own in shared:
+            for effect in own.values():
+                linked.merge(effect, next(iter(own.values())))
+        clusters = defaultdict(list)
+        for piece, own in zip(singles, shared, strict=True):
+            clusters[linked[next(iter(own.values()))] if own else None].append((piece, own))
+        found = [self._cluster(members, uses, cells, draws, label) for members in clusters.values()]
+        scores, errors = sum(found, np.zeros((2, len(draws), 1)))
+        return scores[:, 0], errors[:, 0]
+
+    def _cluster(
+        self,
+        members: list[tuple[_Piece, dict[int, _Effect]]],
+        uses: Counter[_Effect],
+        cells: np.ndarray,
+        draws: np.ndarray,
+        label: int,
+    ) -> np.ndarray:
+        """∫ p(shared effects) Π_rows ∫ p(row, its own unknowns | those effects)."""
+        outer = {effect: piece.coordinates[at] for piece, own in members for at, effect in own.items()}
+        alike = defaultdict(list)
+        for piece, own in members:
+            alike[piece.graph, piece.state.tobytes(), piece.part, tuple(own.items())].append((piece, own))
+        batches = [
+            (replace(same[0][0], rows=np.concatenate([piece.rows for piece, _ in same[some]])), same[0][1])
+            for same in alike.values()
+            for some in blocks(len(same), _SUBJECT_ROWS)
+        ]
+        inner = [[one for at, one in enumerate(piece.coordinates) if at not in own] for piece, own in batches]
+        every = [*outer.values(), *max(inner, key=len)]
+        require_within_limits(every, self._declaration.rows.layout)
+
+        def problem(draws: np.ndarray, _: np.ndarray, effort: Effort) -> Integrand:
+            def product(problems: np.ndarray, points: np.ndarray) -> LogIntegral:
+                value, error = np.zeros((2, *points.shape[:2]))
+                for piece, own in batches:
+                    # A shared effect's prior is split evenly among the rows that use it.
+                    shares = {piece.part.coordinates[at]: 1 / uses[effect] for at, effect in own.items()}
+                    supports, n_rows = [one.support for one in piece.coordinates], len(piece.rows)
+                    f = integrated_but_for(
+                        list(own), self._integrand(piece, cells, draws, label, shares), supports, effort
+                    )
+                    places = [list(outer).index(effect) for effect in own.values()]
+                    each = (problems[:, None] * n_rows + np.arange(n_rows)).ravel()
+                    found = f(each, points[..., places].repeat(n_rows, axis=0))
+                    value += found.value.reshape(len(problems), n_rows, -1).sum(axis=1)
+                    error += 0 if found.error is None else found.error.reshape(len(problems), n_rows, -1).sum(axis=1)
+                return LogIntegral(value, error)
+
+            return product
+
+        return self._integrated(problem, list(outer.values()), every, draws, np.zeros(1, np.int64), True)
+
+    def _pieces(self, cells: np.ndarray, states: np.ndarray, label: int) -> Iterator[_Piece]:
+        for rows in alike_rows(states):
+            state = states[rows[0]]
+            new = frozenset(np.flatnonzero(state == CellState.NEW).tolist())
+            with BUILDING:
+                graph = self._declaration.latent_graph(new, bool((state == CellState.OPEN).any()))
+                y = np.full(len(rows), label)
+                found = list(factorised(graph, list(self._pilots.values()), y, cells[rows], state))
+            for some, parts in found:
+                for part in parts:
+                    piece = _Piece(graph, state, part, rows[some])
+                    require_within_limits(piece.coordinates, self._declaration.rows.layout)
+                    yield piece
+
+    def _integrated(
+        self,
+        problem: _Problem,
+        coordinates: Sequence[Coordinate],
+        every: Sequence[Coordinate],
+        draws: np.ndarray,
+        units: np.ndarray,
+        checked: bool,
+    ) -> np.ndarray:
+        """The log integrals and their errors, as (2, draw, unit). `every` adds the integrand's own unknowns."""
+        supports = [one.support for one in coordinates]
+
+        def run(draws: np.ndarray, units: np.ndarray, effort: Effort) -> np.ndarray:
+            def task(some: slice) -> np.ndarray:
+                problems = np.arange((some.stop - some.start) * len(units))
+                found = integrate(problem(draws[some], units, effort), problems, supports, effort)
+                return np.reshape(found, (2, -1, len(units)))
+
+            size = min(_BLOCK_PROBLEMS // len(units), max(len(draws) // 4, 64))
+            return np.concatenate(map_blocks(task, len(draws), size), axis=1)
+
+        # Small rules that sit on one peak can agree with each other, and yet miss a second one.
+        suspicious = np.zeros(len(units), dtype=bool)
+        if checked and (dimensions := sum(one.support == CONTINUOUS for one in every)):
+            quick, survey = (
+                run(np.array(list(self._pilots)), units, effort)[0] for effort in (Effort.QUICK, Effort.SURVEY)
+            )
+            with np.errstate(invalid="ignore"):
+                suspicious = (np.abs(quick - survey) > (_SUSPICIOUS if dimensions <= 3 else _GROSSLY_SUSPICIOUS)).any(
+                    axis=0
+                )
+        found = np.empty((2, len(draws), len(units)))
+        for chosen, effort in ((~suspicious, Effort.QUICK), (suspicious, Effort.THOROUGH)):
+            if chosen.any():
+                found[:, :, chosen] = run(draws, units[chosen], effort)
+        return found
+
+    def _integrand(
+        self, piece: _Piece, cells: np.ndarray, draws: np.ndarray, label: int, shares: dict[int, float] | None = None
+    ) -> Integrand:
+        """Its problems are each draw's rows. The prior of a coordinate in `shares` counts by that share."""
+        graph, rows, loop = piece.graph, piece.rows, self._loop(piece.graph)
+        weights = np.zeros((1, len(graph.terms)))
+        for at in piece.part.terms:
+            weights[0, at] = min([(shares or {}).get(one, 1.0) for one in graph.terms[at].coordinates], default=1.0)
+        fixed = (np.array([label]), piece.state[None].copy(), weights, np.array(piece.part.coordinates, np.int64))
+
+        def evaluate(problems: np.ndarray, points: np.ndarray) -> LogIntegral:
+            scores = np.empty(points.shape[:2])
+            draw, row = np.divmod(problems, len(rows))
+            points = np.ascontiguousarray(points)
+            loop(self._theta, cells, draws[draw], rows[row], points, *fixed, len(graph.coordinates), scores)
+            return LogIntegral(scores)
+
+        return evaluate
+
+    def _loop(self, graph: LatentGraph) -> Callable[..., None]:
+        with BUILDING:
+            if graph not in self._loops:
+                with ignoring_warnings():
+                    self._loops[graph] = _over_points(_compile(graph))
+        return self._loops[graph]
+
+
+def _effect(coordinate: Coordinate, codes: np.ndarray) -> _Effect | None:
+    """None if it is the row's own, as the effect of a group without a name is."""
+    if coordinate.group is None or np.isnan(code := codes[coordinate.group]):
+        return None
+    return coordinate.group, float(code), coordinate.name, coordinate.place
+
+
+def _compile(graph: LatentGraph) -> Any:
+    """A Numba function of (flat parameters, a label of length 1, cells, their state, coordinates, weights)."""
+    theta, replacements = flat_parameters(graph.parameters)
+    label, weights = pt.tensor(dtype="int64", shape=(1,)), pt.tensor(shape=(1, len(graph.terms)))
+    replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.table.shape[0],))
+    total = substitute(graph.weighted(weights), replacements)
+    return numba_function([theta, label, graph.table, graph.state, graph.u, weights], total)
+
+
+def _over_points(log_joint: Any) -> Callable[..., None]:
+    @numba.njit(
+        "void(f8[:, ::1], f8[:, ::1], i8[::1], i8[::1], f8[:, :, ::1], i8[::1], i1[:, ::1], f8[:, ::1], i8[::1], i8,"
+        " f8[:, ::1])",
+        nogil=True,
+    )
+    def loop(
+        theta: np.ndarray,
+        cells: np.ndarray,
+        draws: np.ndarray,
+        rows: np.ndarray,
+        points: np.ndarray,
+        label: np.ndarray,
+        state: np.ndarray,
+        weights: np.ndarray,
+        places: np.ndarray,
+        n_coordinates: int,
+        scores: np.ndarray,
+    ) -> None:
+        start, n_nodes = 0, points.shape[1]
+        while start < len(draws):
+            # One call takes the points of as many problems as share a draw and fit in the cache.
+            stop = start + 1
+            while stop < len(draws) and draws[stop] == draws[start] and (stop - start) * n_nodes < BLOCK_ROWS:
+                stop += 1
+            n_points = (stop - start) * n_nodes
+            table, u = np.empty((n_points, cells.shape[1])), np.zeros((n_points, n_coordinates))
+            for problem in range(start, stop):
+                for node in range(n_nodes):
+                    at = (problem - start) * n_nodes + node
+                    for column in range(cells.shape[1]):
+                        table[at, column] = cells[rows[problem], column]
+                    for axis in range(len(places)):
+                        u[at, places[axis]] = points[problem, node, axis]
+            (logp,) = log_joint(theta[draws[start]], label, table, state, u, weights)
+            for problem in range(start, stop):
+                for node in range(n_nodes):
+                    scores[problem, node] = logp[(problem - start) * n_nodes + node]
+            start = stop
+
+    return loop
