@@ -8,7 +8,6 @@ from .decisions.minimax import Minimax as Minimax
 from .decisions.neyman_pearson import NeymanPearson as NeymanPearson
 from .decisions.reject import Reject as Reject
 from .decisions.rule import load_rule as load_rule
-from .densities.declared import density as density
 from .densities.ensemble import Auto as Auto
 from .densities.ensemble import Stack as Stack
 from .densities.gaussian import Gaussian as Gaussian
@@ -36,6 +35,7 @@ from .fitting.fit import load as load
 from .fitting.known_parameters import known as known
 from .fitting.known_parameters import read_bif as read_bif
 from .fitting.training import fit as fit
+from .fitting.user_density import density as density
 from .io.files import read_table as read_table
 from .notices import ApproximationWarning as ApproximationWarning
 from .notices import BayesWarning as BayesWarning

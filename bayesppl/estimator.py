@@ -31,7 +31,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         Its arguments can be searched as `density__<name>`.
     rule : default `MinError()`
         What `predict` follows. One that needs calibration is calibrated from the model after each fit.
-    class_prior, estimate, sampler, draws, tune, chains, progress
+    class_prior, estimate, sampler, draws, tune, chains, sample_kwargs, progress
         As for `fit`.
     random_state : int or RandomState, optional
     features, unlabelled, missing
@@ -64,6 +64,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         draws: int = 1000,
         tune: int = 1000,
         chains: int = 4,
+        sample_kwargs: Any = None,
         random_state: Any = None,
         progress: bool = False,
         features: Any = None,
@@ -79,6 +80,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.draws = draws
         self.tune = tune
         self.chains = chains
+        self.sample_kwargs = sample_kwargs
         self.random_state = random_state
         self.progress = progress
         self.features = features
@@ -256,7 +258,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
         given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
-        options = checked_options(density, seed, given)
+        options = checked_options(density, seed, dataclasses.replace(given, sample_kwargs=self.sample_kwargs))
         target = "label"
         while target in frame.columns:
             target += "_"

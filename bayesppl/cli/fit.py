@@ -83,6 +83,7 @@ def fit_to_file(
         unlabelled=rows.unlabelled or "error",
         missing=missing,
         class_prior=shares,
+        sample_kwargs=None if options.target_accept is None else {"target_accept": options.target_accept},
         seed=seed,
         **sampling,
     )

@@ -93,12 +93,16 @@ class FitOptions:
         Option(metavar="informative | COLUMNS", help="Take a missing cell as evidence, in all columns or in these."),
     ] = None
     estimate: Annotated[
-        Literal["posterior", "mle", "unbiased"] | None, Option(help="By default posterior; the others are plug-ins.")
+        Literal["posterior", "mle", "unbiased", "map"] | None,
+        Option(help="By default posterior; the others are plug-ins."),
     ] = None
     sampler: Annotated[Literal["auto", "nuts"] | None, Option(help="By default exact draws where they exist.")] = None
     draws: Annotated[int | None, Option(metavar="N", help="Draws in each chain. By default 1000.")] = None
     tune: Annotated[int | None, Option(metavar="N", help="Tuning steps of NUTS. By default 1000.")] = None
     chains: Annotated[int | None, Option(metavar="N", help="By default 4.")] = None
+    target_accept: Annotated[
+        float | None, Option(metavar="SHARE", help="Raise it, say to 0.95, if NUTS reports divergences.")
+    ] = None
 
 
 @dataclass(frozen=True)

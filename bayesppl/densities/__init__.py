@@ -4,6 +4,7 @@ from .base import Density, Options, Posterior, Statistics, SummarisedDensity
 from .capabilities import (
     DiscreteForm,
     GaussianForm,
+    HasLogPrior,
     HasModel,
     JoinsRows,
     ModelsLabel,
@@ -18,8 +19,10 @@ from .capabilities import (
     left_out_scores,
     parameter_count,
     parameters_of,
+    point_parameters,
     replicate,
     require,
+    require_density,
     trace_of,
     traces_to_judge,
 )
@@ -31,6 +34,7 @@ from .families import (
     learned_posterior,
     picks_its_columns,
     posterior_from,
+    require_refittable,
     require_supported,
     restored_density,
     restored_posterior,
@@ -39,5 +43,7 @@ from .families import (
     statistics_of,
     supplying,
     typed_columns,
+    with_draws,
 )
 from .gaps import Gaps
+from .nuts import checked_sample_kwargs

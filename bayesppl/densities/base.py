@@ -5,9 +5,9 @@ level's code. NaN is a missing cell, to be integrated out. A row's answer never 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,14 @@ from ..wording import listed, spelled
 @dataclass(frozen=True)
 class Options:
     estimate: Annotated[str, Saved("estimate")] = "posterior"
+    #: "auto", "nuts", or "given" where the draws were made elsewhere.
     sampler: Annotated[str, Saved("sampler")] = "auto"
     draws: Annotated[int, Saved("draws")] = 1000
     tune: Annotated[int, Saved("tune")] = 1000
     chains: Annotated[int, Saved("chains")] = 4
     seed: Annotated[int, Saved("seed")] = 0
     progress: Annotated[bool, Saved("progress")] = True
+    sample_kwargs: Annotated[dict[str, Any], Saved("sample_kwargs")] = field(default_factory=dict)
 
     @property
     def draw_shape(self) -> tuple[int, int] | None:
@@ -61,6 +63,12 @@ class Posterior(Cached, ABC):
     draw_shape: tuple[int, int] | None = None
     #: How many rows of each label can be simulated and scored in a few seconds. This is the most that any job needs.
     affordable_rows: int = 200_000
+    #: False if only P(label | x) is modelled. `log_density` then lacks log p(x), which all labels share.
+    has_density: bool = True
+    #: False if no cell of a row is modelled, so that seeing the row says nothing about θ.
+    weighs_draws: bool = True
+    #: What the draws are. Only those of a posterior can be reweighted to leave a row out.
+    kind_of_draws: Literal["posterior", "approximate", "bootstrap"] = "posterior"
 
     @abstractmethod
     def log_density(self, values: np.ndarray) -> np.ndarray:
@@ -106,6 +114,14 @@ class Density(ABC):
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         """Train. A label in the layout may have no rows, as in a fold."""
 
+    @property
+    def _point_estimates(self) -> tuple[str, ...]:
+        return ("mle", "unbiased") if self._has_plug_ins else ()
+
+    def _with_draws(self, idata: Any) -> "Density":
+        """A density whose training takes these draws."""
+        raise UnsupportedError(f"{self!r} makes its own draws. idata is for a function under @bp.density.")
+
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         """Undo `Saveable.state`. `rows` are the training rows, and empty if the posterior has statistics."""
         raise UnsupportedError(f"A fit of {self!r} cannot be loaded.")
@@ -125,7 +141,7 @@ class Density(ABC):
 
     def _settings(self) -> dict[str, Any]:
         """The arguments as JSON can hold them, under their public names, which no release may change."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {one.name: getattr(self, one.name) for one in fields(self)}
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:

@@ -66,8 +66,20 @@ class HasParameters(Protocol):
 
 
 @runtime_checkable
+class HasPointParameters(Protocol):
+    def point_parameters(self) -> xr.Dataset:
+        """The point estimate or the posterior mean, where the mean of the draws would be noisy, wrong or absent."""
+
+
+@runtime_checkable
+class HasLogPrior(Protocol):
+    def log_prior(self) -> xr.Dataset:
+        """The log prior density of each draw, as terms over (chain, draw)."""
+
+
+@runtime_checkable
 class Sampled(Protocol):
-    #: The groups `posterior` and `sample_stats`, if NUTS drew the posterior.
+    #: The group `posterior`, with `sample_stats` if NUTS drew it. A point estimate may be held as a single draw.
     trace: xr.DataTree | None
 
 
@@ -153,6 +165,11 @@ _WITHOUT: dict[type, str] = {
     DiscreteForm: "is not of independent discrete features. bp.NaiveBayes on categorical columns is.",
     Saveable: "cannot be saved. Fit it again where you need it.",
 }
+_NEED_DENSITY: dict[type, str] = {
+    Simulates: "simulation",
+    SimulatesPrior: "simulation",
+    RanksTypicality: "typicality",
+}
 
 
 def lacks(what: type | str) -> UnsupportedError:
@@ -160,7 +177,17 @@ def lacks(what: type | str) -> UnsupportedError:
     return UnsupportedError(f"This fit's density {what if isinstance(what, str) else _WITHOUT[what]}")
 
 
+def require_density(posterior: Posterior, what: str) -> None:
+    if not posterior.has_density:
+        raise lacks(
+            f"declares only P(label | x), with observed=y, and {what} needs a density of the features. Use held-out "
+            "rows, a density that observes the features, or bp.Stack([density]), which adds one."
+        )
+
+
 def require[T](posterior: Posterior, capability: type[T]) -> T:
+    if capability in _NEED_DENSITY:
+        require_density(posterior, _NEED_DENSITY[capability])
     if not isinstance(posterior, capability) or (capability is ScoresDraws and not posterior.n_draws):
         raise lacks(capability)
     return posterior
@@ -180,7 +207,7 @@ def left_out_scores(posterior: Posterior, rows: Rows) -> np.ndarray:
 
 
 def trace_of(posterior: Posterior) -> xr.DataTree | None:
-    return posterior.trace if isinstance(posterior, Sampled) else None
+    return posterior.trace if isinstance(posterior, Sampled) and posterior.n_draws else None
 
 
 def traces_to_judge(posterior: Posterior) -> dict[str, xr.DataTree]:
@@ -193,6 +220,14 @@ def parameters_of(posterior: Posterior) -> xr.Dataset:
     if isinstance(posterior, HasParameters):
         return posterior.parameters()
     return xr.Dataset() if (trace := trace_of(posterior)) is None else trace["posterior"].to_dataset()
+
+
+def point_parameters(posterior: Posterior) -> xr.Dataset:
+    if isinstance(posterior, HasPointParameters):
+        return posterior.point_parameters()
+    if isinstance(posterior, Sampled) and posterior.trace is not None:
+        return posterior.trace["posterior"].to_dataset().mean(["chain", "draw"])
+    return parameters.mean(["chain", "draw"]) if (parameters := parameters_of(posterior)) else parameters
 
 
 def parameter_count(posterior: Posterior) -> int:

@@ -28,11 +28,10 @@ def shell_families() -> list[str]:
 
 
 def require_supported(density: Density, estimate: str, sampler: str) -> None:
-    if estimate != "posterior" and not density._has_plug_ins:
-        raise UnsupportedError(
-            f"{density!r} has no {estimate!r} estimate; conjugate families such as bp.Gaussian and bp.NaiveBayes do. "
-            'Use estimate="posterior".'
-        )
+    if estimate != "posterior" and estimate not in density._point_estimates:
+        conjugate, declared = "conjugate families such as bp.Gaussian and bp.NaiveBayes", "functions under @bp.density"
+        others = {"unbiased": conjugate, "map": declared}.get(estimate, f"{conjugate}, and {declared},")
+        raise UnsupportedError(f'{density!r} has no {estimate!r} estimate; {others} do. Use estimate="posterior".')
     if sampler == "nuts" and estimate != "posterior":
         raise InputError(f'estimate={estimate!r} takes no draws, so sampler="nuts" does not apply. Drop one of them.')
     if sampler == "nuts" and not density._has_model:
@@ -62,7 +61,20 @@ def typed_columns(density: Density, frame: pd.DataFrame, target: pd.Series) -> t
 
 
 def learned_posterior(density: Density, rows: Rows, options: Options) -> Posterior:
+    require_refittable(options)
     return density._posterior(rows, options)
+
+
+def require_refittable(options: Options) -> None:
+    if options.sampler == "given":
+        raise UnsupportedError(
+            "This fit's draws were made elsewhere, so it cannot be fitted again to other rows. Sample "
+            "density.model(rows, target) and pass the new idata to bp.fit, or fit without idata."
+        )
+
+
+def with_draws(density: Density, idata: Any) -> Density:
+    return density._with_draws(idata)
 
 
 def statistics_of(density: SummarisedDensity, rows: Rows) -> Statistics:
@@ -91,9 +103,9 @@ def density_state(density: Density) -> State:
 
 
 def restored_density(saved: State) -> Density:
-    if saved["family"] != "declared":
+    if saved["family"] != "declared" and [one.name for one in _supplied.get([])[:1]] != [saved["family"]]:
         return family(saved["family"])._from_settings(saved["settings"])
-    if not _supplied.get([]):
+    if not _supplied.get([]) or _supplied.get()[0].name != saved["family"]:
         function = saved["settings"]["function"]
         raise InputError(
             f"This fit uses the declared density {function!r}, and a saved file holds no code. Pass it again: "

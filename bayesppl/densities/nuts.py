@@ -1,21 +1,86 @@
-"""NUTS on a PyMC model."""
+"""NUTS on a PyMC model, and the user's settings for it."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from ..data import as_coordinate, plain
-from ..errors import InputError
-from ..internals.arviz import arviz_ready
+from ..errors import InputError, require_count, require_share
+from ..internals.arviz import arviz_ready, tree_name
 from ..notices import ignoring_warnings
 from ..numerics import core_count
+from ..storage import Flattened
 from ..wording import listed
 from .base import Options
 
 if TYPE_CHECKING:
     import pymc as pm
+
+#: The arguments of `pm.sample` that `fit` does not set itself, and that a saved file can hold.
+_SAMPLE_KWARGS = (
+    *("target_accept", "max_treedepth", "nuts", "nuts_sampler", "init", "initvals", "jitter_max_retries", "n_init"),
+    *("cores", "blas_cores", "mp_ctx", "backend", "compile_kwargs"),
+)
+
+
+def checked_sample_kwargs(given: Any) -> dict[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not isinstance(given.get("nuts", {}), dict):
+        raise InputError(f'sample_kwargs is {given!r}; it must be a mapping such as {{"target_accept": 0.95}}.')
+    if unknown := [name for name in given if name not in _SAMPLE_KWARGS]:
+        raise InputError(
+            f"sample_kwargs names {listed(unknown)}, but takes only {listed(_SAMPLE_KWARGS, 20)}. Give draws, tune, "
+            "chains, seed and progress to fit itself. For anything else, sample density.model(...) and pass idata."
+        )
+    settings = given.get("nuts", {}) | dict(given)
+    if "target_accept" in settings:
+        require_share("target_accept", settings["target_accept"])
+    for name in {"max_treedepth", "cores"} & set(settings):
+        require_count(name, settings[name])
+    try:
+        json.dumps(Flattened.of(dict(given)).outline)
+    except TypeError as error:
+        raise InputError(
+            f"sample_kwargs is saved with the fit, so it takes numbers, text and arrays: {error}."
+        ) from None
+    return deepcopy(dict(given))
+
+
+def nutpie_settings(options: Options) -> dict[str, Any]:
+    """`sample_kwargs` for a family that calls nutpie without PyMC."""
+    given = dict(options.sample_kwargs)
+    nuts = given.pop("nuts", {})
+    if others := [name for name in given if name not in ("target_accept", "max_treedepth", "cores")]:
+        raise InputError(
+            f"sample_kwargs names {listed(others)}, but this family calls nutpie without PyMC. It takes "
+            "target_accept, max_treedepth, cores, and nutpie's own settings under nuts."
+        )
+    return {"maxdepth" if name == "max_treedepth" else name: value for name, value in (nuts | given).items()}
+
+
+def refused_settings(options: Options, error: Exception) -> Exception:
+    """What to raise for an error from a sampler, which may be about the user's settings."""
+    if not options.sample_kwargs:
+        return error
+    return InputError(f"The sampler failed with sample_kwargs={options.sample_kwargs!r}: {error}")
+
+
+def with_tree_names(model: "pm.Model") -> "pm.Model":
+    """Rename, in place, the dimensions that a sampler could not put in a DataTree."""
+    for dim in [dim for dim in model.coords if dim != tree_name(dim)]:
+        model.add_coord(tree_name(dim), model.coords.pop(dim), length=model.dim_lengths.pop(dim))
+    for name, dims in model.named_vars_to_dims.items():
+        model.named_vars_to_dims[name] = tuple(dim and tree_name(dim) for dim in dims)
+    return model
+
+
+def statistics_per_draw(stats: xr.Dataset) -> xr.Dataset:
+    return stats[[name for name, stat in stats.items() if stat.dims == ("chain", "draw") and stat.dtype.kind in "biuf"]]
 
 
 def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | None = None) -> xr.DataTree:
@@ -23,22 +88,29 @@ def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | 
     import pymc as pm
 
     draws, chains = options.draws, options.chains
+    # pm.sample edits the dictionaries that it is given.
+    settings: dict[str, Any] = {"nuts_sampler": "nutpie", "cores": min(chains, core_count())} | deepcopy(
+        options.sample_kwargs
+    )
+    if "max_treedepth" in settings:
+        settings.setdefault("nuts", {})["max_treedepth"] = settings.pop("max_treedepth")
     try:
         # Convergence is judged later, in words; the compilers' own warnings are nothing that a user can act on.
         with ignoring_warnings():
             trace = pm.sample(
-                model=model,
-                nuts_sampler="nutpie",
+                model=with_tree_names(model),
                 draws=draws,
                 tune=options.tune,
                 chains=chains,
-                cores=min(chains, core_count()),
                 random_seed=options.seed,
                 var_names=var_names,
                 progressbar=options.progress,
                 quiet=not options.progress,
                 compute_convergence_checks=False,
+                **settings,
             )
+    except (TypeError, ValueError, AttributeError, KeyError, ImportError, NotImplementedError) as error:
+        raise refused_settings(options, error) from error.__cause__
     except (RuntimeError, pm.exceptions.SamplingError) as error:
         raise InputError(
             f"Sampling could not start or go on: {_starting_problem(model) or error}. Check that every observed value "
@@ -50,11 +122,8 @@ def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | 
     # nutpie turns coordinates into text or integers; give them back in the user's own types.
     coords = {dim: at for dim, at in model.coords.items() if at is not None and dim in posterior.dims}
     own = {dim: as_coordinate(list(map(plain, at))) for dim, at in coords.items()}
-    stats = trace["sample_stats"].to_dataset()
-    per_draw = [name for name, stat in stats.items() if stat.dims == ("chain", "draw") and stat.dtype.kind in "biuf"]
-    return xr.DataTree.from_dict(
-        {"posterior": arviz_ready(posterior.assign_coords(own)), "sample_stats": stats[per_draw]}
-    )
+    stats = statistics_per_draw(trace["sample_stats"].to_dataset())
+    return xr.DataTree.from_dict({"posterior": arviz_ready(posterior.assign_coords(own)), "sample_stats": stats})
 
 
 def _starting_problem(model: "pm.Model") -> str | None:

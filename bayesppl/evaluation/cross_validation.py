@@ -82,7 +82,7 @@ def cross_validate(
     prob : float
         The probability that each interval holds.
     **fit_options
-        Passed to `fit`, such as `labels`, `unlabelled` and `missing`. `seed` also shuffles the folds, and is 0 by
+        Passed to `fit`, such as `labels`, `missing` and `sample_kwargs`. `seed` also shuffles the folds, and is 0 by
         default. Rates are reweighted to `class_prior`.
 
     Returns

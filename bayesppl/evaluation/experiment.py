@@ -53,6 +53,8 @@ class Experiment:
     def of(cls, density: Density, data: Any, target: Any, **fit_options: Any) -> Self:
         of_table, of_fit = ([field.name for field in fields(kind)] for kind in (TableArguments, Options))
         of_table.remove("keep_empty")  # It is the estimator's own.
+        if fit_options.pop("idata", None) is not None:
+            raise InputError("idata has seen every row, but each fold must be fitted without its own. Leave idata out.")
         for name in fit_options:
             require_choice("An option of fit", name, [*of_table, "class_prior", *of_fit])
         given = TableArguments(**{name: fit_options.pop(name) for name in of_table if name in fit_options})

@@ -1,6 +1,14 @@
 """Fits: training, diagnostics and the saved file."""
 
-from .diagnostics import LEAST_ESS, MOST_R_HAT, Diagnostics, SamplingProblems, sampler_figures, verdict_of
+from .diagnostics import (
+    LEAST_ESS,
+    MOST_R_HAT,
+    Diagnostics,
+    SamplingProblems,
+    has_sampler_checks,
+    sampler_figures,
+    verdict_of,
+)
 from .fit import Fit, diagnosed_fit, load, record_of
 from .record import FitRecord, train, training_overlap
 from .scoring import ScoredRows, affordable_draws, scored, weights_of_evidence

@@ -10,7 +10,7 @@ import xarray as xr
 from ..densities import parameter_count, traces_to_judge
 from ..notices import Notice, SamplingWarning, ignoring_warnings
 from ..results import Result
-from ..wording import listed
+from ..wording import listed, spelled
 from .inference_data import posterior_tree
 from .record import FitRecord
 
@@ -38,7 +38,7 @@ class Diagnostics(Result):
     Attributes
     ----------
     sampled : bool
-        NUTS was used. Exact draws and plug-in estimates have nothing to converge.
+        NUTS was used, or the draws were made elsewhere. Exact draws and plug-in estimates have nothing to converge.
     """
 
     sampled: bool
@@ -88,6 +88,11 @@ def verdict_of(diagnostics: Diagnostics) -> str:
     record = diagnostics._record
     if not diagnostics.ok:
         return _UNSOUND
+    if diagnostics.sampled and not has_sampler_checks(diagnostics):
+        return (
+            "The draws were made elsewhere and came without the statistics of NUTS, so it cannot be checked that they "
+            "cover the posterior. Those of ADVI or Pathfinder are often too narrow."
+        )
     if diagnostics.sampled:
         table = diagnostics.summary
         return (
@@ -103,6 +108,15 @@ def verdict_of(diagnostics: Diagnostics) -> str:
     return "The draws are independent, so there is no convergence to check."
 
 
+def has_sampler_checks(diagnostics: Diagnostics) -> bool:
+    """Whether it was sampled, and every part has the statistics of NUTS."""
+    return diagnostics.sampled and all(map(_is_hamiltonian, diagnostics._traces.values()))
+
+
+def _is_hamiltonian(trace: xr.DataTree) -> bool:
+    return "sample_stats" in trace.children and "diverging" in trace["sample_stats"].data_vars
+
+
 def sampler_figures(diagnostics: Diagnostics) -> tuple[int, float]:
     """The number of divergences and the lowest BFMI, over all the sampled parts."""
     divergences, bfmi = zip(*map(_divergences_and_bfmi, diagnostics._traces.values()), strict=True)
@@ -112,8 +126,10 @@ def sampler_figures(diagnostics: Diagnostics) -> tuple[int, float]:
 def _divergences_and_bfmi(trace: xr.DataTree) -> tuple[int, float]:
     import arviz as az
 
+    stats = trace["sample_stats"]
     with ignoring_warnings():
-        return int(trace["sample_stats"]["diverging"].sum()), float(np.min(az.bfmi(trace)["energy"].values))
+        bfmi = float(np.min(az.bfmi(trace)["energy"].values)) if "energy" in stats.data_vars else np.nan
+    return int(stats["diverging"].sum()), bfmi
 
 
 def _summarise(trace: xr.DataTree) -> pd.DataFrame:
@@ -131,7 +147,8 @@ def _mixing_problems(summary: pd.DataFrame, trace: xr.DataTree) -> list[str]:
     if varying.empty or sizes["draw"] < 4:
         return ["The chains never moved, or are too short to judge. Use more draws, and check the priors' scales."]
     problems = []
-    if sizes["chain"] < 2:
+    # An approximation such as ADVI gives one run of independent draws, and no statistics of a sampler.
+    if sizes["chain"] < 2 and "sample_stats" in trace.children and trace["sample_stats"].data_vars:
         problems.append("R-hat needs at least two chains to compare. Fit with chains=4.")
     r_hat = varying["r_hat"][varying["r_hat"] > MOST_R_HAT].sort_values(ascending=False)
     if len(r_hat):
@@ -151,12 +168,15 @@ def _mixing_problems(summary: pd.DataFrame, trace: xr.DataTree) -> list[str]:
 
 
 def _sampler_problems(trace: xr.DataTree) -> list[str]:
+    if not _is_hamiltonian(trace):
+        return []
     problems, (divergences, bfmi) = [], _divergences_and_bfmi(trace)
     if divergences:
+        setting = spelled('sample_kwargs={"target_accept": 0.95}', "--target-accept 0.95")
         problems.append(
             f"There were {divergences:,} divergences in {trace['sample_stats']['diverging'].size:,} draws, so part of "
-            "the posterior may be unexplored. Write hierarchical priors in non-centred form, tighten vague priors, or "
-            "raise tune."
+            f"the posterior may be unexplored. Take smaller steps with {setting} or higher, write hierarchical priors "
+            "in non-centred form, tighten vague priors, or raise tune."
         )
     if bfmi < _LEAST_BFMI:
         problems.append(

@@ -1,6 +1,6 @@
 """The `Fit`: what was learned, and the questions that can be put to it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from ..data import Rows, as_coordinate, as_frame, by_position, has_index, over_labels, over_rows
-from ..densities import Density, HasModel
+from ..densities import Density, HasModel, point_parameters, require_density
+from ..densities.declared.known import Known
 from ..errors import InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
-from .inference_data import posterior_tree, tree_with_rows
+from .inference_data import by_name, posterior_tree, tree_with_rows
 from .joining import JoinedRows
 from .prevalence import estimate_shares
 from .record import FitRecord
@@ -73,6 +74,11 @@ class Fit(Result):
     def details(self) -> dict[str, Any]:
         """What the family chose or learned, such as `bandwidth`, `k`, `kinds`, `edges` or `members`."""
         return self._record.posterior.details()
+
+    @property
+    def parameters(self) -> dict[str, xr.DataArray]:
+        """Each parameter's point estimate or posterior mean, with its coordinates. Empty if the family has none."""
+        return by_name(point_parameters(self._record.posterior))
 
     @cached_property
     def model(self) -> "pm.Model | None":
@@ -168,7 +174,7 @@ class Fit(Result):
         InputError
             If there are no rows, a column is absent, or a cell is invalid.
         UnsupportedError
-            If the parameters were given and not learned.
+            If the parameters were given and not learned, or the draws were made elsewhere.
         """
         return diagnosed_fit(lambda: extend(self._record, data, class_prior, groups, weights, unlabelled))
 
@@ -218,7 +224,10 @@ class Fit(Result):
         ------
         InputError
             As for `predict`.
+        UnsupportedError
+            If the fit declares only P(label | x), and so cannot integrate a feature out.
         """
+        require_density(self._record.posterior, "a weight of evidence")
         frame = self._record.frame_of(data)
         require_memory(
             len(frame) * len(self.features) * len(self.labels), "The weights", "Explain the rows in batches."
@@ -260,19 +269,21 @@ class Fit(Result):
         self,
         data: Any = None,
         *,
-        log_likelihood: bool = True,
+        log_likelihood: bool | str = True,
         posterior_predictive: bool = False,
         prior_predictive: bool = False,
         seed: int | None = None,
     ) -> xr.DataTree:
-        """`idata` with further groups, for `az.loo`, `az.compare` and the predictive plots.
+        """`idata` with further groups, for `az.loo`, `az.compare`, `az.psense_summary` and the predictive checks.
 
         Parameters
         ----------
         data : DataFrame, optional
             The training rows with their labels; needed when the fit keeps only sufficient statistics.
-        log_likelihood : bool
-            Add log p(row | its label, θ) for every draw and row.
+        log_likelihood : bool or "label"
+            Add log p(row | its label, θ) for every draw and row, and the log prior. "label" adds log P(label | row, θ)
+            instead, so that `az.compare` ranks fits by how well they classify; the observed and predicted values
+            are then the labels' positions. A fit with `observed=y` always gives that.
         posterior_predictive, prior_predictive : bool
             Add copies of the rows under each posterior draw, or 500 prior draws, with the labels and covariates kept.
         seed : int, optional
@@ -287,7 +298,8 @@ class Fit(Result):
         InputError
             If the fit keeps no training rows and none are given.
         UnsupportedError
-            For a plug-in estimate, or a group that the density cannot give.
+            For a plug-in estimate, or a group that the density cannot give, such as the log likelihood of the
+            bootstrap draws of `Parzen` and `KNN`.
         """
         rows: Rows | None = self._record.rows if data is None else self._record.layout.rows(as_frame(data))
         if rows is None or not len(rows):
@@ -307,8 +319,6 @@ class Fit(Result):
         ------
         InputError
             If the path cannot be written.
-        UnsupportedError
-            For a known distribution that only code can describe.
         """
         write_fit(self._record, path)
 
@@ -359,7 +369,7 @@ def diagnosed_fit(make_record: Callable[[], FitRecord]) -> Fit:
     return fit
 
 
-def load(path: PathLike, density: Density | Sequence[Density] | None = None) -> Fit:
+def load(path: PathLike, density: Density | Sequence[Density] | Mapping[Any, Any] | Fit | None = None) -> Fit:
     """Open a fit written by `Fit.save`. Loading runs no code from the file.
 
     Parameters
@@ -367,6 +377,7 @@ def load(path: PathLike, density: Density | Sequence[Density] | None = None) -> 
     path : path
     density : a function under `@density`, a `Stack`, or a list of such functions, optional
         A file holds no code, so declared densities are passed again. One that has since been edited is refused.
+        Where `known` was given a distribution that only code describes, such as a `CustomDist`, pass its mapping again.
 
     Returns
     -------
@@ -378,7 +389,11 @@ def load(path: PathLike, density: Density | Sequence[Density] | None = None) -> 
     InputError
         If the file is missing, damaged or from a later release, or a declared density is absent or edited.
     """
+    if isinstance(density, Fit):
+        density = record_of(density).density
+    elif isinstance(density, Mapping):
+        density = Known(density)
     given = () if density is None else density if isinstance(density, list | tuple) else (density,)
     if not all(isinstance(one, Density) for one in given):
-        raise InputError("density must be a function under @bp.density, as it was when the fit was made.")
+        raise InputError("density must be the fit's function under @bp.density, or the mapping given to bp.known.")
     return diagnosed_fit(lambda: read_fit(path, given))

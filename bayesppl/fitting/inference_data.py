@@ -1,18 +1,31 @@
 """A fit as ArviZ's groups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from ..data import Layout, Rows, as_coordinate
-from ..densities import ScoresDraws, SimulatesPrior, lacks, parameter_count, parameters_of, replicate, require, trace_of
-from ..errors import require_memory
-from ..internals.arviz import arviz_ready
+from ..densities import (
+    HasLogPrior,
+    ScoresDraws,
+    SimulatesPrior,
+    lacks,
+    parameter_count,
+    parameters_of,
+    replicate,
+    require,
+    trace_of,
+)
+from ..errors import InputError, require_memory
+from ..internals.arviz import arviz_ready, tree_name, with_aliases
 from ..notices import ApproximationWarning, Notice, notify
-from ..numerics import BLOCK_NUMBERS, blocks
+from ..numerics import BLOCK_NUMBERS, blocks, log_of
 from ..progress import track
 from .record import FitRecord
+from .scoring import log_density_draws
 
 #: As in `pm.sample_prior_predictive`.
 _PRIOR_DRAWS = 500
@@ -27,6 +40,24 @@ class RowsTakenAsIndependent(Notice):
             "This fit has groups or weights, but ArviZ takes each row of the log likelihood for one independent "
             "observation, so az.loo and az.compare will mislead. Use bp.compare, with groups= or weights=."
         )
+
+
+@dataclass(frozen=True)
+class DrawsOnlyApproximate(Notice):
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        return (
+            "A stack's draws only approximate a posterior, and reweighting them does not take a row out of its "
+            "members, so az.loo and az.compare may flatter it. Use bp.compare."
+        )
+
+
+def by_name(parameters: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Copies, with the labels' dimension under its own name."""
+    if "label_" in parameters.dims:
+        parameters = parameters.drop_vars("label").rename(label_="label")
+    return {str(name): values.copy() for name, values in parameters.data_vars.items()}
 
 
 def posterior_tree(record: FitRecord) -> xr.DataTree:
@@ -52,24 +83,40 @@ def posterior_tree(record: FitRecord) -> xr.DataTree:
 def tree_with_rows(
     record: FitRecord,
     rows: Rows,
-    log_likelihood: bool,
+    log_likelihood: bool | str,
     posterior_predictive: bool,
     prior_predictive: bool,
     rng: np.random.Generator,
 ) -> xr.DataTree:
+    if isinstance(log_likelihood, str) and log_likelihood != "label":
+        raise InputError(f'log_likelihood is {log_likelihood!r}; it must be True, False or "label".')
     posterior, tree = record.posterior, posterior_tree(record)
+    of_label = log_likelihood == "label" or not posterior.has_density
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
-    width = log_likelihood + posterior_predictive * len(rows.layout.columns)
+    width = bool(log_likelihood) + posterior_predictive * (1 if of_label else len(rows.layout.columns))
     require_memory(
         posterior.n_draws * len(rows) * width, "A value for every draw and row", "Pass a sample of the rows."
     )
-    tree["observed_data"] = _by_feature(rows.layout, rows.values, ("row",))
+    observed = _numbered(xr.Dataset({"label": ("row", rows.y)})) if of_label else xr.Dataset()
+    if prior_predictive or not of_label:
+        observed = observed.merge(_by_feature(rows.layout, rows.values, ("row",)), compat="override")
+    tree["observed_data"] = observed
     if log_likelihood:
-        if record.n_subjects is not None or record.settings.weights is not None or not rows.design.plain:
-            notify(RowsTakenAsIndependent())
-        pointwise = _own_label_log_density(record, rows).reshape(*shape, -1)
-        tree["log_likelihood"] = _numbered(xr.Dataset({"features": (("chain", "draw", "row"), pointwise)}))
-    if posterior_predictive:
+        _check_reweighting(record, rows)
+        own = _per_draw(record, rows, of_label, lambda scores, y: scores[:, np.arange(len(y)), y])
+        pointwise = _pointwise("label" if of_label else "features", own, shape)
+        # A row is left out whole, so its weights serve each of its features.
+        aliases = list(map(str, observed.data_vars)) if posterior_predictive and not of_label else []
+        tree["log_likelihood"] = with_aliases(pointwise, aliases)
+        if isinstance(posterior, HasLogPrior) and (log_prior := posterior.log_prior()):
+            tree["log_prior"] = _numbered(log_prior)
+    if posterior_predictive and of_label:
+        # The largest of the log probabilities plus Gumbel noise is a draw from them.
+        labels = _per_draw(
+            record, rows, True, lambda scores, _: (scores + rng.gumbel(size=scores.shape)).argmax(axis=2)
+        )
+        tree["posterior_predictive"] = _pointwise("label", labels.astype(np.int64), shape)
+    elif posterior_predictive:
         steps = track(range(posterior.n_draws), "Posterior predictive", show=record.options.progress)
         values = np.stack([replicate(posterior, rows, rng, draw) for draw in steps])
         tree["posterior_predictive"] = _by_feature(
@@ -83,14 +130,39 @@ def tree_with_rows(
     return tree
 
 
-def _own_label_log_density(record: FitRecord, rows: Rows) -> np.ndarray:
-    draws = np.arange(record.posterior.n_draws)
-    pointwise = np.empty((len(draws), len(rows)))
+def _check_reweighting(record: FitRecord, rows: Rows) -> None:
+    """ArviZ leaves a row out by weighting each draw with 1 / its likelihood."""
+    if record.posterior.kind_of_draws == "bootstrap":
+        raise lacks(
+            "has bootstrap draws, which are no posterior, so az.loo and az.compare would flatter it. Use bp.compare or "
+            "bp.cross_validate. For the other groups, pass log_likelihood=False."
+        )
+    if record.posterior.kind_of_draws == "approximate":
+        notify(DrawsOnlyApproximate())
+    if record.n_subjects is not None or record.settings.weights is not None or not rows.design.plain:
+        notify(RowsTakenAsIndependent())
+
+
+def _per_draw(
+    record: FitRecord, rows: Rows, of_label: bool, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A (draw, row) figure of the rows' labels and their (draw, row, label) log P(label | x, θ) or log densities."""
+    draws, shares = np.arange(record.posterior.n_draws), record.shares
+    log_shares = log_of(shares.mean[None] if shares.draws is None else shares.draws())[:, None]
+    figures = np.empty((len(draws), len(rows)))
     parts = blocks(len(rows), BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels))
-    for part in track(parts, "Log likelihood", show=record.options.progress):
-        every_label = require(record.posterior, ScoresDraws).log_density_draws(rows.values[part], draws)
-        pointwise[:, part] = np.take_along_axis(every_label, rows.y[None, part, None], axis=2)[..., 0]
-    return pointwise
+    for part in track(parts, "Scoring under each draw", show=record.options.progress):
+        if of_label:
+            with np.errstate(invalid="ignore"):
+                scores = special.log_softmax(log_density_draws(record, rows.values[part], draws) + log_shares, axis=2)
+        else:
+            scores = require(record.posterior, ScoresDraws).log_density_draws(rows.values[part], draws)
+        figures[:, part] = figure(scores, rows.y[part])
+    return figures
+
+
+def _pointwise(name: str, figures: np.ndarray, shape: tuple[int, int]) -> xr.Dataset:
+    return _numbered(xr.Dataset({name: (("chain", "draw", "row"), figures.reshape(*shape, -1))}))
 
 
 def _by_feature(layout: Layout, values: np.ndarray, dims: tuple[str, ...]) -> xr.Dataset:
@@ -98,9 +170,9 @@ def _by_feature(layout: Layout, values: np.ndarray, dims: tuple[str, ...]) -> xr
     for at, column in enumerate(layout.columns):
         cells = values[..., at]
         if column.role == "feature":
-            # ArviZ picks discrete plots by dtype. A DataTree takes "/" for a path and keeps its dimensions' names.
+            # ArviZ picks discrete plots by dtype. A DataTree keeps its dimensions' names.
             whole = (column.categorical or column.integer) and (cells == np.round(cells)).all()
-            name = f"{column.name}_" if column.name in ("chain", "draw", "row") else column.name.replace("/", "∕")
+            name = f"{column.name}_" if column.name in ("chain", "draw", "row") else tree_name(column.name)
             variables[name] = (dims, cells.astype(np.int64) if whole else cells)
     return _numbered(xr.Dataset(variables))
 

@@ -68,7 +68,7 @@ def known(
     columns = tuple(Column(name, integer=not continuous) for name, continuous in zip(names, kinds[0], strict=True))
     layout = Layout(columns, str(target), labels, str(as_coordinate(labels).dtype))
     prior = np.full(len(labels), 1 / len(labels)) if class_prior is None else prior_vector(class_prior, labels)
-    return _given(Known(), KnownPosterior(layout, by_label), prior)
+    return _given(Known(given), KnownPosterior(layout, by_label), prior)
 
 
 def read_bif(path: PathLike, target: str, *, class_prior: Any = None) -> Fit:

@@ -1,7 +1,7 @@
 """From a table to a `Fit`, in memory or over the partitions of a Dask frame."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
@@ -28,9 +28,11 @@ from ..densities import (
     Options,
     Statistics,
     SummarisedDensity,
+    checked_sample_kwargs,
     posterior_from,
     require_supported,
     statistics_of,
+    with_draws,
 )
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
 from ..notices import notify
@@ -68,6 +70,8 @@ def fit(
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
+    sample_kwargs: Mapping[str, Any] | None = None,
+    idata: Any = None,
     seed: int | None = None,
     progress: bool = True,
 ) -> Fit:
@@ -97,12 +101,18 @@ def fit(
         and a list from the gaps of those features.
     class_prior : mapping, optional
         Fixes the label shares. Otherwise they are learned, under a Dirichlet(1) prior.
-    estimate : {"posterior", "mle", "unbiased"}
-        The last two are plug-ins for conjugate families, and have no draws.
+    estimate : {"posterior", "mle", "unbiased", "map"}
+        The last three are plug-ins, and have no draws. Conjugate families have "mle" and "unbiased". Declared
+        densities have "mle", which ignores the priors, and "map", the mode of the posterior.
     sampler : {"auto", "nuts"}
         "auto" takes exact draws where the model is conjugate, and otherwise uses NUTS.
     draws, tune, chains : int
         Draws and NUTS tuning steps for each chain, and the number of chains.
+    sample_kwargs : mapping, optional
+        Further arguments of `pm.sample`, such as `{"target_accept": 0.95}`, wherever NUTS is used. The fit keeps them.
+    idata : DataTree, optional
+        For a declared density, draws of `density.model(data, target)` that were made elsewhere, such as by `pm.sample`,
+        ADVI or Pathfinder. Nothing is sampled, and the fit cannot be updated.
     seed : int, optional
     progress : bool
         Show a bar while sampling, and later while scoring, when these are slow.
@@ -115,7 +125,8 @@ def fit(
     Raises
     ------
     InputError
-        If the target is no label, a cell or a weight is invalid, or the job is over a limit.
+        If the target is no label, a cell or a weight is invalid, the job is over a limit, `idata` is not of this
+        model, or a point estimate does not exist.
     UnsupportedError
         If the family lacks the estimate or the sampler, or cannot fit a Dask frame.
 
@@ -126,11 +137,15 @@ def fit(
     >>> fit.labels
     (0, 1, 2)
     """
-    options = checked_options(density, seed, Options(estimate, sampler, draws, tune, chains, progress=progress))
+    settings = checked_sample_kwargs(sample_kwargs)
+    asked = Options(estimate, sampler, draws, tune, chains, progress=progress, sample_kwargs=settings)
+    options = checked_options(density, seed, asked)
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
     given = TableArguments(
         features=features, groups=groups, weights=weights, labels=labels, unlabelled=unlabelled, missing=missing
     )
+    if idata is not None:
+        return diagnosed_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
     return diagnosed_fit(lambda: learn(density, data, target, given, class_prior, options))
 
 
@@ -142,13 +157,28 @@ def train_on_table(
     return train(density, rows, options, fixed_prior, table.settings, table.doubts(rows))
 
 
+def _with_given_draws(
+    density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options, idata: Any
+) -> FitRecord:
+    drawn = with_draws(density, idata)
+    if (options.estimate, options.sampler, options.sample_kwargs) != ("posterior", "auto", {}):
+        raise InputError("With idata nothing is sampled or estimated. Leave out estimate, sampler and sample_kwargs.")
+    table = LabelledTable.of(density, data, target, given)
+    rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)
+    record = train(drawn, rows, options, fixed_prior, table.settings, table.doubts(rows))
+    assert record.posterior.draw_shape is not None
+    chains, draws = record.posterior.draw_shape
+    options = replace(options, sampler="given", chains=chains, draws=draws, tune=0)
+    return replace(record, density=density, options=options, gaps=record.gaps and replace(record.gaps, options=options))
+
+
 def checked_options(density: Any, seed: int | None, given: Options) -> Options:
     if not isinstance(density, Density):
         if isinstance(density, type) and issubclass(density, Density):
             raise InputError(f"density is the class {density.__name__}; call it: bp.{density.__name__}().")
         hint = "Put @bp.density above the function." if callable(density) else "The order is (density, data, target)."
         raise InputError(f"density is a {type(density).__name__}, not a density such as bp.Gaussian(). {hint}")
-    require_choice("estimate", given.estimate, ("posterior", "mle", "unbiased"))
+    require_choice("estimate", given.estimate, ("posterior", "mle", "unbiased", "map"))
     require_choice("sampler", given.sampler, ("auto", "nuts"))
     # An unseeded fit still records a seed, so that its answers repeat.
     counts = {"draws": given.draws, "tune": given.tune, "chains": given.chains}
@@ -157,6 +187,7 @@ def checked_options(density: Any, seed: int | None, given: Options) -> Options:
         require_count(name, count, 1 if name in ("draws", "chains") else 0)
     require_supported(density, given.estimate, given.sampler)
     draws, tune, chains, seed = map(int, counts.values())
+    given = replace(given, sample_kwargs=checked_sample_kwargs(given.sample_kwargs))
     return replace(given, draws=draws, tune=tune, chains=chains, seed=seed, progress=bool(given.progress))
 
 

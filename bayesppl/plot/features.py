@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from ..data import positions_of
 from ..decisions import Decision, Rule, describe, taken_actions
+from ..densities import require_density
 from ..errors import require_share
 from ..fitting import Fit, ScoredRows, affordable_draws, record_of
 from ..wording import short
@@ -64,8 +65,11 @@ def class_densities(
     ------
     InputError
         If the feature is unknown, or `data` is needed and not given.
+    UnsupportedError
+        If the fit declares only P(label | x).
     """
     require_share("prob", prob)
+    require_density(record_of(fit).posterior, "this picture")
     view = FeatureSlice(fit, rule, None if feature is None else [feature], 1, data)
     (span,) = view.spans
     posterior, levels = view.record.posterior, span.column.levels

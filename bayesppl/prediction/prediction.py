@@ -161,6 +161,11 @@ class Prediction(Result):
     def log_density(self) -> xr.DataArray:
         """log p(x | label, D) over (row, label). After `from_proba`, it is known only up to a constant per row."""
         self._require_known_prior()
+        if (source := self._scores.source) is not None and not source.record.posterior.has_density:
+            raise UnsupportedError(
+                "This fit declares only P(label | x), with observed=y, so it has no density of the features. Use proba "
+                "or log_likelihood_ratio."
+            )
         return over_rows(self._scores.log_density, self._scores.index, "log_density", label=self.labels)
 
     @property
@@ -176,7 +181,8 @@ class Prediction(Result):
         """log p(x | second label) − log p(x | first label) over `row`, for two labels."""
         if len(self.labels) != 2:
             raise InputError(f"A likelihood ratio needs two labels, not {len(self.labels)}. Use log_density.")
-        first, second = self.log_density.values.T
+        self._require_known_prior()
+        first, second = self._scores.log_density.T
         with np.errstate(invalid="ignore"):
             return over_rows(second - first, self._scores.index, "log_likelihood_ratio")
 

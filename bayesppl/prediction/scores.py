@@ -95,8 +95,18 @@ class LabelledSample(NamedTuple):
     design: Design
 
 
+class Modelled(Protocol):
+    """How much of a row its fit models, as `Posterior` says it."""
+
+    has_density: bool
+    weighs_draws: bool
+
+
 class Training(Protocol):
-    """What a prediction knows of its fit's rows."""
+    """What a prediction knows of its fit and that fit's rows."""
+
+    @property
+    def posterior(self) -> Modelled: ...
 
     @property
     def layout(self) -> Layout: ...
@@ -154,6 +164,8 @@ class DrawBlock:
     log_density: np.ndarray
     #: Over (draw or 1, row or 1, label).
     log_prior: np.ndarray
+    #: False where p(x) does not depend on θ.
+    weighted: bool = True
 
     @cached_property
     def _normalised(self) -> tuple[np.ndarray, np.ndarray]:
@@ -174,7 +186,7 @@ class DrawBlock:
     @property
     def weight(self) -> np.ndarray:
         """p(x | θ) as (draw, row), normalised: seeing the row is itself evidence about θ."""
-        return self._normalised[1]
+        return self._normalised[1] if self.weighted else self.even_weight
 
     @cached_property
     def even_weight(self) -> np.ndarray:
@@ -323,9 +335,8 @@ class Scores:
         log_prior = shares.log_prior[None] if shares.draws is None else log_of(shares.draws())[:, None]
         size = _DRAW_BLOCK_NUMBERS // (source.n_draws * len(self.labels))
         for rows in track(blocks(len(ess), size), description, show=source.show_progress):
-            block = DrawBlock(
-                rows, source.log_density_draws(rows), log_prior if shares.by_row is None else log_prior[:, rows]
-            )
+            own_prior = log_prior if shares.by_row is None else log_prior[:, rows]
+            block = DrawBlock(rows, source.log_density_draws(rows), own_prior, source.record.posterior.weighs_draws)
             ess[rows] = block.ess
             yield block
         if vars(self).setdefault("ess", ess) is ess:

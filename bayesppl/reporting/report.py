@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data import as_frame, by_position, find_column, has_index
 from ..decisions import Rule, Tone, checked_rule
+from ..densities import require_refittable
 from ..errors import InputError, UnsupportedError, require_count
 from ..evaluation import MOST_KEPT_FITS
 from ..fitting import Fit, FitRecord, record_of
@@ -86,7 +87,7 @@ def report(
         If the rows lack their labels, the rule cannot decide them, or the path cannot be written; or if `folds`
         needs groups or weights that the fit got as arrays for other rows.
     UnsupportedError
-        If `folds` is given for a fit with known parameters.
+        If `folds` is given for a fit with known parameters, or with draws that were made elsewhere.
     """
     record, rule, frame = record_of(fit), checked_rule(rule), as_frame(data)
     require_count("seed", seed, 0)
@@ -116,6 +117,7 @@ def _check_folds(record: FitRecord, folds: int) -> None:
     require_count("folds", folds, 2)
     if folds > MOST_KEPT_FITS:
         raise InputError(f"folds is {folds:,}, but a report takes at most {MOST_KEPT_FITS}. Five or ten are usual.")
+    require_refittable(record.options)
     if not record.n_rows:
         raise UnsupportedError(
             "Known parameters cannot be fitted again, so there is nothing to cross-validate. Leave folds out."

@@ -15,7 +15,7 @@ from scipy import special
 
 from ..data import find_column, over_rows
 from ..decisions import LabelLosses, Loss, as_loss, conditional_risk, least_risky, rows_of
-from ..densities import Posterior, Simulates, require
+from ..densities import Posterior, Simulates, require, require_density
 from ..errors import InputError, UnsupportedError, require_memory
 from ..fitting import Fit, FitRecord, ScoredRows, record_of
 from ..notices import ApproximationWarning, Notice, notify, noting
@@ -92,8 +92,11 @@ def value_of_information(
     ------
     InputError
         If `costs` names an unknown feature or is negative, or the loss does not match the labels.
+    UnsupportedError
+        If the fit declares only P(label | x).
     """
     record = record_of(fit)
+    require_density(record.posterior, "the value of a measurement")
     frame = record.frame_of(data)
     prices = _prices(costs, fit.features)
     require_memory(len(frame) * len(prices), "The values", "Work through the rows in batches.")

@@ -31,6 +31,7 @@ def test_independent_draws_and_a_constant_pass():
         ({"mu": 0 * NOISE}, "never moved"),
         ({"mu": NOISE[:1]}, "two chains"),
         ({"diverging": NOISE > 3}, f"{(NOISE > 3).sum()} divergences"),
+        ({"diverging": NOISE > 3}, 'sample_kwargs={"target_accept": 0.95}'),
         ({"energy": NOISE.cumsum(axis=1)}, "BFMI"),
     ],
 )

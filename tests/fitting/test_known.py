@@ -44,8 +44,9 @@ def test_known_parameters_leave_no_doubt(fit):
 def test_saving_keeps_the_distributions(fit, tmp_path):
     fit.save(tmp_path / "known.nc")
     np.testing.assert_allclose(bp.load(tmp_path / "known.nc").predict(ROWS).proba, fit.predict(ROWS).proba, rtol=1e-14)
-    with pytest.raises(bp.UnsupportedError, match="cannot be saved"):
-        bp.known(dict.fromkeys("ab", pm.Truncated.dist(pm.Gamma.dist(2, 1), 0, 2)), "u").save(tmp_path / "known.nc")
+    bp.known(dict.fromkeys("ab", pm.Truncated.dist(pm.Gamma.dist(2, 1), 0, 2)), "u").save(tmp_path / "known.nc")
+    with pytest.raises(bp.InputError, match="holds no code"):
+        bp.load(tmp_path / "known.nc")
 
 
 def test_simulated_typicality_matches_the_tail():

@@ -1,5 +1,6 @@
 """Conjugate factors, and the posterior that is their product: what `Gaussian` and `NaiveBayes` are made of."""
 
+from .beliefs import log_dirichlet_density
 from .factor import (
     EllipticalFactor,
     Factor,

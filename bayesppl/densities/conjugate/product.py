@@ -18,8 +18,10 @@ from ..base import Options, Posterior, Statistics
 from ..capabilities import (
     DiscreteForm,
     GaussianForm,
+    HasLogPrior,
     HasModel,
     HasParameters,
+    HasPointParameters,
     JoinsRows,
     LeavesOneOut,
     Sampled,
@@ -33,6 +35,7 @@ from ..capabilities import (
 from ..draw_cache import DrawCache
 from ..nuts import sample_nuts
 from ..typicality import TypicalBySimulation
+from .beliefs import log_prior_of, point_parameters_of
 from .factor import Factor, Theta
 from .moments import block_rows, columns_first
 
@@ -113,6 +116,8 @@ class ProductPosterior(
     SimulatesPrior,
     HasModel,
     HasParameters,
+    HasPointParameters,
+    HasLogPrior,
     Sampled,
     LeavesOneOut,
     JoinsRows,
@@ -280,6 +285,27 @@ class ProductPosterior(
         if self.trace is not None:
             return self.trace["posterior"].to_dataset().drop_vars("label").rename(label_="label")
         return xr.Dataset() if self.draw_shape is None else self._dataset(self._draws, self.draw_shape)
+
+    def point_parameters(self) -> xr.Dataset:
+        if self.trace is not None:
+            return self.parameters().mean(["chain", "draw"])
+        variables = {
+            name: (factor.dims[name], values[0])
+            for factor in self.factors
+            for name, values in point_parameters_of(factor).items()
+        }
+        return xr.Dataset(variables, self._coords())
+
+    def log_prior(self) -> xr.Dataset:
+        assert self.draw_shape is not None
+        draws, terms = np.arange(self.n_draws), np.empty((len(self.priors), self.n_draws))
+        with np.errstate(invalid="ignore"):
+            for batch in self._draws.batches(draws) if self.priors else ():
+                terms[:, batch] = list(map(log_prior_of, self.priors, self._draws.take(draws[batch])))
+        if not np.isfinite(terms).all():  # The prior is improper, as with no smoothing.
+            return xr.Dataset()
+        by_factor = zip(self.priors, terms.reshape(-1, *self.draw_shape), strict=True)
+        return xr.Dataset({" and ".join(prior.dims): (("chain", "draw"), term) for prior, term in by_factor})
 
     def _dataset(self, draws: FactorDraws, shape: tuple[int, int]) -> xr.Dataset:
         variables = {

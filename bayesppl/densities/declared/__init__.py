@@ -1,4 +1,4 @@
 """`@density` and `known`: densities written in PyMC, and the only code that rewrites graphs."""
 
-from .family import density
+from .family import Declared
 from .known import Known

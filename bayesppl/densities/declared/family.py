@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import cloudpickle
 import numpy as np
@@ -15,41 +15,10 @@ from ...notices import Notice, noting
 from ...storage import State
 from ..base import Density, Options, Posterior
 
+if TYPE_CHECKING:
+    import pymc as pm
 
-def density(function: Callable[[Any, Any], Any]) -> "Declared":
-    """Declare each label's density as a function `(x, y)` that runs inside a `pm.Model`.
-
-    `y` is each row's label index, and parameters take `dims="label"`. `x["a"]` is a symbolic column and `x[["a", "b"]]`
-    a matrix. A categorical column holds integer codes and has the coordinate `"<column>_level"`. `x.train` is the
-    training frame, for scaling priors. A column that is read but never observed is a covariate.
-
-    Parameters
-    ----------
-    function : callable
-
-    Returns
-    -------
-    density
-        For `fit`, which refuses a function that would give wrong probabilities and shows how to rewrite it.
-
-    Raises
-    ------
-    InputError
-        If `function` is not callable.
-
-    Examples
-    --------
-    >>> import pymc as pm
-    >>> @bp.density
-    ... def pumps(x, y):
-    ...     rate = pm.Gamma("rate", 2, 1, dims="label")
-    ...     pm.Poisson("alarms", rate[y] * x["hours"], observed=x["alarms"])
-    """
-    if isinstance(function, Declared):
-        return function
-    if not callable(function):
-        raise InputError(f"@bp.density wraps a function of (x, y), not a {type(function).__name__}.")
-    return Declared(function)
+    from .inference import Inference
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,19 +30,23 @@ class Declared(Density):
     _screens_columns: ClassVar[bool] = False
     _in_the_shell: ClassVar[bool] = False
 
+    @property
+    def _point_estimates(self) -> tuple[str, ...]:
+        return ("mle", "map")
+
     def _columns(self, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
         """The columns that the function reads. It first sees all, then only those, as it will after loading."""
-        from .declaration import Declaration
+        from .inference import Inference
 
         labels, y = distinct_labels(target)
         with noting(hold=Notice):  # Most of these columns are never read.
             typed, faults = _typed_columns(frame)
 
-        def declare(names: Collection[str]) -> Declaration:
+        def declare(names: Collection[str]) -> "Inference":
             chosen = [typed[name] for name in typed if name in names]
             layout = Layout(tuple(column for column, _ in chosen), str(target.name), labels, str(target.dtype))
             values = np.column_stack([cells for _, cells in chosen]) if chosen else np.empty((len(y), 0))
-            return Declaration(self.function, Rows(layout, values, y))
+            return Inference.of(self, Rows(layout, values, y))
 
         def runs(names: Collection[str], failure: Any = (KeyError, AttributeError, InputError)) -> bool:
             try:
@@ -84,31 +57,46 @@ class Declared(Density):
 
         usable, absence = [name for name in typed if name not in faults], (AbsentColumnError, KeyError)
         try:
-            first = declare(usable)
+            inference = declare(usable)
         except absence as error:
             # If it wanted a faulty column, that fault is the thing to report.
             wanted = [error.column] if isinstance(error, AbsentColumnError) else []
             if not wanted and faults and runs(typed, absence):
                 wanted = _fewest_needed(partial(runs, failure=absence), usable, list(faults))
             raise next((faults[name] for name in faults if name in wanted), error) from None
+        first = inference.declaration
         names, factors = first.rows.layout.names, first.graph.factors
         roles: dict[str, Any] = {names[at]: "context" for source in first.traced.sources for at in source.columns}
-        roles |= {names[at]: "covariate" for factor in factors for at in factor.parents}
+        # With observed=y, what is conditioned on is the evidence.
+        conditioned_on = "feature" if inference.observes_label else "covariate"
+        roles |= {names[at]: conditioned_on for factor in factors for at in factor.parents}
         roles |= {names[at]: "feature" for factor in factors for at in factor.source.columns}
+        if inference.observes_label:
+            del roles[names[-1]]
+            # A group is no trait of the row, and as a covariate it may have new levels.
+            roles |= {name: "covariate" for name in inference.pooled_groups() if roles.get(name) == "feature"}
+            if set(roles.values()) <= {"context"}:
+                raise InputError(
+                    "The density observes y but reads no column, so every row would get the same answer. Add one:\n"
+                    '    pm.Bernoulli("outcome", logit_p=intercept + slope * x["a"], observed=y)'
+                )
         # It may also read columns through x.train.
         others = [name for name in usable if name not in roles]
         roles |= dict.fromkeys(_fewest_needed(runs, list(roles), others), "context")
         return tuple(replace(typed[name][0], role=roles[name]) for name in typed if name in roles)
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
-        from .posterior import DeclaredPosterior
+        from .inference import Inference
 
-        return DeclaredPosterior.sampled(self, rows, options)
+        return Inference.of(self, rows).posterior(options)
+
+    def _with_draws(self, idata: Any) -> Density:
+        return _WithGivenDraws(self, idata)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        from .posterior import DeclaredPosterior
+        from .inference import restored
 
-        return DeclaredPosterior.restored(self, state, rows, options)
+        return restored(self, state, rows, options)
 
     def _settings(self) -> dict[str, Any]:
         return {"function": repr(self)}
@@ -121,14 +109,33 @@ class Declared(Density):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The decorator took the function's name, so plain pickling cannot find it again.
-        return _unpickled, (cloudpickle.dumps(self.function),)
+        return _unpickled, (type(self), cloudpickle.dumps(self.function))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Declared":
         return self
 
 
-def _unpickled(function: bytes) -> Declared:
-    return Declared(cloudpickle.loads(function))
+@dataclass(frozen=True, eq=False)
+class _WithGivenDraws(Density):
+    """It trains once and is never kept, so no later fit can mistake the draws for those of its own rows."""
+
+    density: Declared
+    idata: Any
+
+    def _posterior(self, rows: Rows, options: Options) -> Posterior:
+        from .inference import Inference
+
+        return Inference.of(self.density, rows).posterior(options, self.idata)
+
+
+def declared_model(density: Declared, rows: Rows) -> "pm.Model":
+    from .inference import Inference
+
+    return Inference.of(density, rows).model()
+
+
+def _unpickled(kind: type[Declared], function: bytes) -> Declared:
+    return kind(cloudpickle.loads(function))
 
 
 def _typed_columns(frame: pd.DataFrame) -> tuple[dict[str, tuple[Column, np.ndarray]], dict[str, InputError]]:

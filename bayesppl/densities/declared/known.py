@@ -1,17 +1,20 @@
 """Class densities whose parameters are known."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+import xarray as xr
 from scipy import linalg, special
 
-from ...data import Layout, Rows
-from ...errors import UnsupportedError
+from ...data import Layout, Rows, as_coordinate, positions_of
+from ...errors import InputError, UnsupportedError
 from ...numerics import blocks
 from ...storage import State
+from ...wording import listed
 from ..base import Density, Options, Posterior
-from ..capabilities import DiscreteForm, GaussianForm, HasIdentity, Saveable, ScoresDraws, lacks
+from ..capabilities import DiscreteForm, GaussianForm, HasIdentity, HasPointParameters, Saveable, ScoresDraws, lacks
 from ..conjugate import columns_first
 from ..gaussian import distances, whitener_of
 from ..typicality import TypicalBySimulation
@@ -23,8 +26,11 @@ if TYPE_CHECKING:
 _BLOCK_ROWS = 65536
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Known(Density):
+    #: The user's mapping from labels to distributions. A loaded fit has it only if it was passed again.
+    distributions: Mapping[Any, Any] | None = None
+
     name: ClassVar[str] = "known"
     _in_the_shell: ClassVar[bool] = False
 
@@ -32,17 +38,46 @@ class Known(Density):
         raise UnsupportedError("Known parameters have nothing to learn. Use a family such as bp.Gaussian.")
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        from .known_distribution import KnownDistribution
+        from .known_distribution import KnownDistribution, known_parts
 
-        return KnownPosterior(
-            rows.layout, [list(map(KnownDistribution.from_state, parts)) for parts in state["labels"]]
-        )
+        layout, saved = rows.layout, state["labels"]
+        if self.distributions is None:
+            if any("distribution" not in part for parts in saved for part in parts):
+                raise InputError(
+                    "This fit has a known distribution that only code describes, and a saved file holds no code. Pass "
+                    "the mapping that bp.known was given: bp.load(path, density={label: distribution, ...})."
+                )
+            return KnownPosterior(layout, [list(map(KnownDistribution.from_state, parts)) for parts in saved])
+        given, places = list(self.distributions.values()), positions_of(layout.labels, list(self.distributions))
+        if sorted(places) != list(range(len(given))):
+            raise InputError(f"density has the labels {listed(self.distributions)}, not {listed(layout.labels)}.")
+        by_label = [
+            known_parts(label, given[at], layout.names) for label, at in zip(layout.labels, places, strict=True)
+        ]
+        for label, parts, states in zip(layout.labels, by_label, saved, strict=True):
+            if len(parts) != len(states) or not all(map(KnownDistribution.matches, parts, states)):
+                raise InputError(
+                    f"The distribution of {label!r} is not the one that this fit was saved with: it differs in its log "
+                    "density. Pass the original, or call bp.known again."
+                )
+        return KnownPosterior(layout, by_label)
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _declared_parts(self) -> tuple[Density, ...]:
+        return () if self.distributions is None else (self,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()  # The posterior holds the distributions.
 
     def __repr__(self) -> str:
         return "known densities"
 
 
-class KnownPosterior(TypicalBySimulation, ScoresDraws, GaussianForm, DiscreteForm, Saveable, HasIdentity):
+class KnownPosterior(
+    TypicalBySimulation, ScoresDraws, GaussianForm, DiscreteForm, HasPointParameters, Saveable, HasIdentity
+):
     """For each label, independent distributions that cover the columns from left to right."""
 
     affordable_rows = 1_000_000
@@ -96,14 +131,24 @@ class KnownPosterior(TypicalBySimulation, ScoresDraws, GaussianForm, DiscreteFor
             for tables in zip(*by_label, strict=True)
         ]
 
+    def point_parameters(self) -> xr.Dataset:
+        """Only normal distributions have parameters in common, over labels and features."""
+        try:
+            (means,), (covariances,) = self.gaussians(None)
+        except UnsupportedError:
+            return xr.Dataset()
+        dims, names = ("label", "feature", "other_feature"), as_coordinate(self.layout.names)
+        coords = dict(zip(dims, (as_coordinate(self.layout.labels), names, names), strict=True))
+        return xr.Dataset({"mu": (dims[:2], means), "covariance": (dims, covariances)}, coords)
+
     def state(self) -> State:
         return {"labels": [[part.state() for part in parts] for parts in self._by_label]}
 
     def identity(self) -> State:
-        try:
-            return self.state()
-        except UnsupportedError:
-            return {"probes": [[part.probe() for part in parts] for parts in self._by_label]}
+        state = self.state()
+        if all("distribution" in part for parts in state["labels"] for part in parts):
+            return state
+        return {"probes": [[part.probe() for part in parts] for parts in self._by_label]}
 
 
 def _per_draw(figure: np.ndarray, draws: np.ndarray | None) -> np.ndarray:

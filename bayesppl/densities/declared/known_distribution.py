@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,7 +23,10 @@ from ...internals.pymc import (
 from ...internals.pytensor import Variable
 from ...wording import listed
 from .row_graph import has_marginals, logp_or_nan, marginal_logp, plain_function
-from .scorer import RandomFunction
+from .simulator import RandomFunction
+
+#: A budget: so many sizes leave 4% between neighbours.
+_GRID_SIZES = 1000
 
 
 class KnownDistribution:
@@ -100,20 +104,40 @@ class KnownDistribution:
             return list(np.exp(self._plain(grid)[0]).reshape(n_values, -1).T)
 
     def probe(self) -> np.ndarray:
-        """The log densities of some seeded draws, which tell this distribution from another."""
-        rows = self.draw(16, np.random.default_rng(0))
+        """Some rows, and in a last column their log densities, which tell this distribution from another."""
+        try:
+            rows = self.draw(16, np.random.default_rng(0))
+        except UnsupportedError:
+            rows = self._grid()
         return np.column_stack([rows, self.log_density(rows)])
 
     def state(self) -> dict[str, Any]:
+        """Its description, or where only code could give one, enough log densities to know it again."""
         probe = self.probe()
-        try:
+        with suppress(TypeError, ValueError, AttributeError):
             state = {"names": self.names, "distribution": _describe(self.rv)}
-            again = self.from_state(state).log_density(probe[:, :-1])
-        except (TypeError, ValueError, AttributeError):
-            raise _unsavable(self.rv) from None
-        if not np.allclose(again, probe[:, -1], rtol=1e-12):
-            raise _unsavable(self.rv)
-        return state
+            if np.allclose(self.from_state(state).log_density(probe[:, :-1]), probe[:, -1], rtol=1e-12):
+                return state
+        rows = np.unique(np.vstack([probe[:, :-1], self._grid()]), axis=0)
+        return {"names": self.names, "rows": rows, "log_density": self.log_density(rows), "dtype": self.rv.dtype}
+
+    def matches(self, state: dict[str, Any]) -> bool:
+        """Whether it is the distribution that was saved."""
+        if "distribution" in state:
+            saved = self.from_state(state)
+            rows, expected, dtype = saved.probe()[:, :-1], saved.probe()[:, -1], saved.rv.dtype
+        else:
+            rows, expected, dtype = state["rows"], state["log_density"], state["dtype"]
+        if tuple(state["names"]) != self.names or dtype != self.rv.dtype:
+            return False
+        return np.allclose(self.log_density(rows), expected, rtol=1e-8, atol=1e-8, equal_nan=True)
+
+    def _grid(self) -> np.ndarray:
+        """Rows of either sign and every size, since nothing says where a bare log density has its mass."""
+        sizes = np.append(np.geomspace(1e-9, 1e9, _GRID_SIZES), np.arange(20))
+        slopes = np.random.default_rng(0).uniform(0.5, 1, (len(sizes), len(self.names)))
+        rows = np.vstack([sizes[:, None] * slopes, -sizes[:, None] * slopes])
+        return rows if self.rv.dtype.startswith("float") else np.unique(rows.round(), axis=0)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -157,7 +181,7 @@ def _describe(rv: Variable) -> dict[str, Any]:
     op = rv.owner.op
     name = distribution_name(rv)
     if name is None:
-        raise _unsavable(rv)
+        raise TypeError("It is none of PyMC's own distributions.")
     parameters = [
         _describe(parameter) if is_distribution(parameter) else _constant(parameter)
         for parameter in distribution_parameters(rv)
@@ -168,13 +192,6 @@ def _describe(rv: Variable) -> dict[str, Any]:
 def _rebuild(saved: dict[str, Any]) -> Variable:
     parameters = [_rebuild(one) if isinstance(one, dict) else pt.constant(one) for one in saved["parameters"]]
     return distribution(saved["name"], parameters, saved["size"] or None)
-
-
-def _unsavable(rv: Variable) -> UnsupportedError:
-    return UnsupportedError(
-        f"A known {type(rv.owner.op).__name__} cannot be saved without its code. Call bp.known again where you need "
-        "it; a calibrated rule will still accept it."
-    )
 
 
 def known_parts(label: Any, given: Any, names: tuple[str, ...]) -> list[KnownDistribution]:

@@ -49,6 +49,7 @@ class Member(Cached, ABC):
     #: The positions of the stack's columns that it reads.
     columns: np.ndarray
     affordable_rows: int = 200_000
+    has_bootstrap_draws: bool = False
 
     @abstractmethod
     def log_density(self, cells: GriddedRows) -> np.ndarray:
@@ -97,6 +98,7 @@ class FamilyMember(Member):
     def __post_init__(self) -> None:
         self.columns = _places(self.posterior.layout, self.outer)
         self.affordable_rows = self.posterior.affordable_rows
+        self.has_bootstrap_draws = self.posterior.kind_of_draws == "bootstrap"
 
     @classmethod
     def trained(
@@ -105,6 +107,8 @@ class FamilyMember(Member):
         rows = training.rows
         own = _own_rows(replace(rows.layout, columns=columns), rows)
         posterior = learned_posterior(density, own, options)
+        if not posterior.has_density and not rows.layout.named("feature"):
+            raise InputError(f"{density!r} reads only groups, but a stack needs a feature. Fit it alone, or add one.")
         scores, how = held_out_scores(posterior, own, training, lambda part: learned_posterior(density, part, options))
         return cls(name, how, posterior, rows.layout), scores
 

@@ -60,6 +60,8 @@ class StackPosterior(
 
     def __post_init__(self) -> None:
         self.draw_shape = self.options.draw_shape
+        bootstrapped = any(member.has_bootstrap_draws for member in self.members)
+        self.kind_of_draws = "bootstrap" if bootstrapped else "approximate"
         # A simulated row costs the scoring of its proposals as well as its own.
         seconds_per_row = (1 + _PROPOSALS_PER_ROW) * (2e-5 + 5e-7 * len(self.grid.columns) * self.layout.n_labels)
         own = 3 / (seconds_per_row * self.layout.n_labels)

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 import xarray as xr
+from scipy import optimize
 
 from ...data import Rows
 from ...numerics import factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
@@ -88,6 +89,19 @@ def in_units(free: xr.Dataset, components: Components, scaling: Scaling, form: M
     if form.parts > 1:
         found["weight"] = _over_draws(components.weight, free, *form.dims)
     return xr.Dataset(found).merge(free)
+
+
+def aligned_components(drawn: xr.Dataset) -> xr.Dataset:
+    """Components swap places between draws, so a plain mean would blend them. Match each draw's to the first draw's."""
+    mu, sigma = drawn["mu"].values, drawn["sigma"].values
+    order = np.empty(mu.shape[:4], dtype=np.int64)
+    for at in np.ndindex(mu.shape[:3]):
+        centre, spread = mu[0, 0, at[2], :, None], sigma[0, 0, at[2], :, None]
+        # The Kullback–Leibler divergence between the marginal normals, less what every matching shares.
+        cost = ((mu[at] - centre) ** 2 + sigma[at] ** 2) / spread**2
+        order[at] = optimize.linear_sum_assignment(cost.sum(axis=2))[1]
+    places = xr.DataArray(order, dims=drawn["mu"].dims[:4])
+    return drawn.drop_vars("component").isel(component=places).assign_coords(component=drawn["component"].values)
 
 
 def to_judge(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
+from scipy import stats
 
 from ...data import Rows, missing_patterns
 from ...errors import require_choice, require_count
@@ -14,11 +15,21 @@ from ...internals.arviz import arviz_ready
 from ...numerics import BLOCK_NUMBERS, blocks, sweep
 from ...storage import State, from_state, state_of
 from ..base import Density, Options, Posterior
-from ..capabilities import ChoosesDiagnostics, HasModel, HasParameters, JoinsRows, Sampled, Saveable, ScoresDraws
+from ..capabilities import (
+    ChoosesDiagnostics,
+    HasLogPrior,
+    HasModel,
+    HasParameters,
+    HasPointParameters,
+    JoinsRows,
+    Sampled,
+    Saveable,
+    ScoresDraws,
+)
 from ..scaling import Scaling
 from ..typicality import SimulatedTypicality, TypicalBySimulation
-from .components import Components, in_units, log_sum, to_judge
-from .model import MixtureForm, MixturePrior, coordinates, declare_mixture
+from .components import Components, aligned_components, in_units, log_sum, to_judge
+from .model import MixtureForm, MixturePrior, coordinates, declare_mixture, free_variables
 from .sampling import LogPosterior, sample_log_posterior
 
 if TYPE_CHECKING:
@@ -41,12 +52,12 @@ class MixtureFamily(Density):
         values = scaling.standardised(rows.values)
         form.require_feasible(values, rows.layout.n_labels, options)
         prior = MixturePrior.of(values, rows.y, rows.layout.n_labels, form, rows.weights)
-        free, stats = sample_log_posterior(
+        free, statistics = sample_log_posterior(
             LogPosterior(prior.snapped(values, rows.y), rows.y, prior, form, rows.weights), form, options
         )
         drawn = in_units(free, Components.of(free, prior, form), scaling, form)
         drawn = arviz_ready(drawn.assign_coords(coordinates(rows.layout, scaling, form)))
-        trace = xr.DataTree.from_dict({"posterior": drawn, "sample_stats": stats})
+        trace = xr.DataTree.from_dict({"posterior": drawn, "sample_stats": statistics})
         return MixturePosterior(rows, options, form, scaling, prior, trace)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
@@ -55,7 +66,16 @@ class MixtureFamily(Density):
 
 
 class MixturePosterior(
-    TypicalBySimulation, ScoresDraws, HasModel, HasParameters, Sampled, ChoosesDiagnostics, JoinsRows, Saveable
+    TypicalBySimulation,
+    ScoresDraws,
+    HasModel,
+    HasParameters,
+    HasPointParameters,
+    HasLogPrior,
+    Sampled,
+    ChoosesDiagnostics,
+    JoinsRows,
+    Saveable,
 ):
     trace: xr.DataTree
 
@@ -124,6 +144,18 @@ class MixturePosterior(
 
     def parameters(self) -> xr.Dataset:
         return self.trace["posterior"].to_dataset()
+
+    def point_parameters(self) -> xr.Dataset:
+        drawn = self.parameters().drop_vars(free_variables(self.prior, self.form))
+        return (aligned_components(drawn) if self.form.parts > 1 else drawn).mean(["chain", "draw"])
+
+    def log_prior(self) -> xr.Dataset:
+        terms = {}
+        for name, free in free_variables(self.prior, self.form).items():
+            prior = stats.gamma(free.alpha, scale=free.scale) if free.alpha.any() else stats.norm(0, free.scale)
+            logp = prior.logpdf(self.trace["posterior"][name].values)
+            terms[name] = (("chain", "draw"), logp.reshape(*logp.shape[:2], -1).sum(axis=2))
+        return xr.Dataset(terms)
 
     @property
     def parameter_count(self) -> int:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from ...data import as_coordinate
 from ...errors import require_memory
-from ...internals.arviz import arviz_ready
+from ...internals.arviz import arviz_ready, tree_name
 from ..base import Options
 from ..nuts import sample_nuts
 from .graphs import Graphs
@@ -33,8 +33,7 @@ class NamedTable:
 
 def named_tables(graphs: Graphs, cells: np.ndarray) -> Iterator[NamedTable]:
     """The table of each node that varies. `cells` holds them all along its last axis."""
-    # A DataTree takes "/" for a path.
-    names = [name.replace("/", "∕") for name in graphs.names]
+    names = [tree_name(name) for name in graphs.names]
     dims = [*(f"{name}_level" for name in names[:-1]), "label"]
     levels = [
         as_coordinate(column.levels) if column.levels and size > 1 else np.arange(size)

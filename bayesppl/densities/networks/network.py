@@ -14,8 +14,10 @@ from ...storage import State
 from ...wording import listed
 from ..base import Options, Posterior
 from ..capabilities import (
+    HasLogPrior,
     HasModel,
     HasParameters,
+    HasPointParameters,
     JoinsRows,
     LeavesOneOut,
     ModelsLabel,
@@ -26,6 +28,7 @@ from ..capabilities import (
     lacks,
     require,
 )
+from ..conjugate import log_dirichlet_density
 from ..draw_cache import DrawCache
 from ..typicality import TypicalBySimulation
 from .coding import CodedRows, Coding
@@ -48,7 +51,7 @@ _MOST_KEPT = 2**27
 _SMALL_SHAPE = 0.05
 
 
-class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, Saveable):
+class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, HasPointParameters, Saveable):
     """Known tables, which are their own single draw. `LearnedNetwork` adds uncertainty.
 
     A row's probability is a sum of products that take at most one cell from each distribution. The distributions are
@@ -114,6 +117,9 @@ class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, Save
         for batch in self._batches(len(draws)):
             cells[batch] = self.drawn_tables(draws[batch]).T
         return as_dataset(self.graphs, cells.reshape(*self.draw_shape, -1))
+
+    def point_parameters(self) -> xr.Dataset:
+        return as_dataset(self.graphs, self.tables[None, None]).isel(chain=0, draw=0)
 
     @property
     def parameter_count(self) -> int:
@@ -224,7 +230,7 @@ def sample_forward(
                 codes[row, node] = level
 
 
-class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, LeavesOneOut, JoinsRows):
+class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, LeavesOneOut, JoinsRows):
     """Every distribution is Dirichlet(counts + smoothing); a plug-in takes the raw frequencies."""
 
     def __init__(
@@ -288,6 +294,18 @@ class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, LeavesOneOut, J
         cells = np.stack([self._dirichlet(prior, rng) for _ in range(n_draws)])
         values = np.stack([self._simulate_from(tables, rows.y, rng) for tables in cells])
         return as_dataset(self.graphs, cells[None]), values
+
+    def log_prior(self) -> xr.Dataset:
+        assert self.draw_shape is not None
+        if not self.smoothing:
+            return xr.Dataset()
+        draws, alpha = np.arange(self.n_draws), np.full(self.graphs.n_cells, float(self.smoothing))
+        sums = np.bincount(self.distributions, alpha)
+        terms = [
+            log_dirichlet_density(log_of(self.drawn_tables(draws[batch]).T), alpha, sums[sums > 0])
+            for batch in self._batches(len(draws))
+        ]
+        return xr.Dataset({"tables": (("chain", "draw"), np.concatenate(terms).reshape(self.draw_shape))})
 
     def model(self) -> "pm.Model | None":
         return declare_tables(self.graphs, self.counts, self.smoothing)

@@ -34,6 +34,8 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
     Subclasses score standardised queries. `left_out` then names, for each, a row of `sample` whose unit to ignore.
     """
 
+    kind_of_draws = "bootstrap"
+
     def __init__(self, rows: Rows, options: Options, scaling: Scaling, most_groups: int | None = None) -> None:
         self.layout, self.draw_shape = rows.layout, options.draw_shape
         self.rows, self.options, self.scaling = rows, options, scaling

@@ -34,6 +34,8 @@ _MOST_DRAWN = 200_000_000
 
 def influence(context: ReportContext) -> Section:
     section, fit = Section("Each feature's influence"), context.fit
+    if not context.record.posterior.has_density:
+        return section
     most = min(context.affordable_rows, _MOST_WEIGHTS / len(fit.labels)) / len(fit.features)
     sample = context.sample(np.clip(most, 30, 1000))
     weights = pd.concat([weights_of(part) for part in context.parts(sample)])
@@ -93,10 +95,14 @@ def least_certain(context: ReportContext) -> Section:
     if drawn:
         _stability(context, section)
     rows = {position: row for part in context.parts(closest) for position, row in _cases(context, part, drawn)}
-    header = ["Row", "True label", "Action", "Most probable", *(["Stability"] if drawn else []), "Strongest reasons"]
-    note = "Reasons are weights of evidence in nats: + speaks for the most probable label, and − against it."
+    header, note = ["Row", "True label", "Action", "Most probable", *(["Stability"] if drawn else [])], ""
+    wordy: tuple[int, ...] = (1, 2, 3)
+    if context.record.posterior.has_density:
+        wordy = (*wordy, len(header))
+        header.append("Strongest reasons")
+        note = "Reasons are weights of evidence in nats: + speaks for the most probable label, and − against it."
     caption = "The rows closest to another action"
-    section.blocks.append(Table(caption, header, [rows[at] for at in closest], note, wordy=(1, 2, 3, len(header) - 1)))
+    section.blocks.append(Table(caption, header, [rows[at] for at in closest], note, wordy=wordy))
     return section
 
 
@@ -140,7 +146,8 @@ def _stability(context: ReportContext, section: Section) -> None:
 
 
 def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[int, list[str | Cell]]]:
-    prediction, proba, weights = part.prediction, part.prediction.proba.values, weights_of(part)
+    prediction, proba = part.prediction, part.prediction.proba.values
+    weights = weights_of(part) if context.record.posterior.has_density else None
     cases: list[tuple[int, list[str | Cell]]] = []
     if drawn:
         bounds = prediction.interval(PROB).values
@@ -148,15 +155,18 @@ def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[in
     for at, position in enumerate(part.positions):
         top = int(proba[at].argmax())
         interval = " to ".join(percent(bound) for bound in bounds[at, top]) if drawn else ""
-        row = weights.loc[position].dropna()
-        reasons = [
-            f"{_reason(context, position, feature)} " + f"({row[feature]:+.2f})".replace("-", "−")
-            for feature in row[row.abs() >= 0.005].abs().nlargest(_REASONS).index
-        ]
+        reasons = [] if weights is None else [_reasons(context, position, weights.loc[position].dropna())]
         likeliest = Cell(f"{name(prediction.labels[top])}: {percent(proba[at, top])}", interval)
         steadiness = [f"{stability[at]:.0%}"] if drawn else []
-        cases.append((position, [*context.described(position), likeliest, *steadiness, "\n".join(reasons)]))
+        cases.append((position, [*context.described(position), likeliest, *steadiness, *reasons]))
     return cases
+
+
+def _reasons(context: ReportContext, position: int, weights: pd.Series) -> str:
+    return "\n".join(
+        f"{_reason(context, position, feature)} " + f"({weights[feature]:+.2f})".replace("-", "−")
+        for feature in weights[weights.abs() >= 0.005].abs().nlargest(_REASONS).index
+    )
 
 
 def _reason(context: ReportContext, position: int, feature: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ... import plot
-from ...fitting import LEAST_ESS, MOST_R_HAT, Diagnostics, record_of, sampler_figures, verdict_of
+from ...fitting import LEAST_ESS, MOST_R_HAT, Diagnostics, has_sampler_checks, record_of, sampler_figures, verdict_of
 from ...wording import UNKNOWN, amount, cut_short, joined, name, short
 from ..blocks import MOST_LISTED, Cell, Concern, Facts, Paragraph, Picture, Section, Table
 from ..charts import drawing
@@ -28,7 +28,10 @@ def model(context: ReportContext) -> Section:
     if record.posterior.n_draws > 1:
         facts.append(("Posterior draws", "{:,} chains of {:,}".format(*record.posterior.draw_shape or ())))
     section.blocks += [Facts(facts + _sampler_facts(diagnostics))]
-    if diagnostics.ok:
+    if diagnostics.ok and diagnostics.sampled and not has_sampler_checks(diagnostics):
+        section.blocks.append(Paragraph(verdict_of(diagnostics), "caution"))
+        section.concerns.append(Concern("caution", "sampling", verdict_of(diagnostics)))
+    elif diagnostics.ok:
         section.blocks.append(Paragraph(verdict_of(diagnostics), "good" if diagnostics.sampled else None))
         section.passed += ["the sampling passed ArviZ's checks"] if diagnostics.sampled else []
     else:
@@ -56,7 +59,7 @@ def _shown(value: Any) -> str:
 
 
 def _sampler_facts(diagnostics: Diagnostics) -> list[tuple[str, str]]:
-    if not diagnostics.sampled:
+    if not has_sampler_checks(diagnostics):
         return []
     divergences, bfmi = sampler_figures(diagnostics)
     return [("Divergences", f"{divergences:,}"), ("Lowest BFMI", amount(bfmi))]

@@ -1,0 +1,70 @@
+"""A declared model as a function of its parameters' values: their log prior, and a trace that holds them."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.model.transform.conditioning import remove_value_transforms
+
+from ...data import as_coordinate, plain
+from ...internals.arviz import arviz_ready
+from ...internals.pytensor import Variable
+from ...notices import ignoring_warnings
+from .declaration import Declaration
+from .row_graph import Point, plain_function
+
+#: Each parameter's values over (chain, draw, ...).
+type Draws = Mapping[str, np.ndarray]
+
+
+def log_terms(model: pm.Model, names: Sequence[str]) -> Callable[[Point], list[np.ndarray]]:
+    """The log densities of these variables, with no Jacobian. A variable that a point lacks stays at its start."""
+    with ignoring_warnings():
+        untransformed = remove_value_transforms(model)
+        terms = untransformed.logp([untransformed[name] for name in names], sum=False)
+        start = untransformed.initial_point(random_seed=0)
+    inputs = untransformed.value_vars
+    evaluate = plain_function(inputs, terms)
+    return lambda point: evaluate(*(point.get(value.name, start[value.name]) for value in inputs))
+
+
+def log_prior_draws(declaration: Declaration, draws: Draws) -> dict[str, np.ndarray]:
+    """The log density of each parameter and each Potential of the prior, summed to (chain, draw)."""
+    traced = declaration.retrace()
+    names = [*declaration.shapes, *(term.name for term in traced.model.potentials)]
+    terms = log_terms(traced.model, names)
+    return _over_draws(lambda point: [np.sum(term) for term in terms(point)], names, draws)
+
+
+def derived_variables(declaration: Declaration) -> list[Variable]:
+    """The Deterministics that a trace keeps."""
+    traced = declaration.traced
+    return [variable for variable in traced.model.deterministics if not traced.touches_rows(variable)]
+
+
+def posterior_group(declaration: Declaration, draws: Draws) -> xr.Dataset:
+    """The draws under the model's dimensions and coordinates, with the Deterministics that they lack."""
+    model = declaration.traced.model
+    if lacking := [variable for variable in derived_variables(declaration) if variable.name not in draws]:
+        derive = plain_function([model[name] for name in declaration.shapes], lacking)
+        names = [variable.name for variable in lacking]
+        draws = {**draws, **_over_draws(lambda point: derive(*map(point.get, declaration.shapes)), names, draws)}
+    group = xr.Dataset({name: (("chain", "draw", *dims_of(model, name)), values) for name, values in draws.items()})
+    own = {dim: model.coords.get(dim) or range(size) for dim, size in group.sizes.items()}
+    return arviz_ready(group.assign_coords({dim: as_coordinate(list(map(plain, at))) for dim, at in own.items()}))
+
+
+def dims_of(model: pm.Model, name: str) -> list[str]:
+    """As ArviZ names them."""
+    declared = model.named_vars_to_dims.get(name) or [None] * model[name].ndim
+    return [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
+
+
+def _over_draws(
+    function: Callable[[Point], Sequence[np.ndarray]], names: Sequence[str], draws: Draws
+) -> dict[str, np.ndarray]:
+    shape = next(iter(draws.values())).shape[:2]
+    found = [function({name: np.asarray(values[at]) for name, values in draws.items()}) for at in np.ndindex(shape)]
+    by_name = zip(names, zip(*found, strict=True), strict=True)
+    return {name: np.reshape(values, (*shape, *np.shape(values[0]))) for name, values in by_name}
