@@ -11,7 +11,7 @@ from pytensor.graph.traversal import ancestors as ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import Cast, Mul
 from pytensor.tensor import TensorType
-from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All, Dot
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sharedvar import TensorSharedVariable as TensorSharedVariable
@@ -59,7 +59,9 @@ def indexed_axes(variable: Variable) -> dict[int, int]:
 
 def conjuncts(condition: Variable) -> list[Variable]:
     """The arrays `a` and `b` behind `all([all(a), all(b)])`."""
-    if isinstance(_op(condition), MakeVector) or (isinstance(_op(condition), All) and condition.ndim == 0):
+    if isinstance(_op(condition), MakeVector | ScalarFromTensor) or (
+        isinstance(_op(condition), All) and condition.ndim == 0
+    ):
         return [part for inner in condition.owner.inputs for part in conjuncts(inner)]
     return [condition]
 
@@ -87,7 +89,7 @@ def rebuilt(
 def with_op_replaced(output: Variable, op: type, replacement: Callable[..., Variable]) -> Variable:
     """A copy of the graph, with `replacement(*inputs)` wherever that operation stood."""
     graph = FunctionGraph(outputs=[output], clone=True, copy_inputs=False, copy_orphans=False)
-    in2out(node_rewriter([op])(lambda _, node: [replacement(*node.inputs)])).rewrite(graph)
+    in2out(node_rewriter([op])(lambda _, node: [replacement(*node.inputs)]), failure_callback=None).rewrite(graph)
     return graph.outputs[0]
 
 

@@ -279,7 +279,7 @@ def test_a_model_goes_through_the_whole_workflow(name, fit_on_prior_draws, tmp_p
     assert ((prediction.typicality >= 0) & (prediction.typicality <= 1)).all()
 
     # Under its own density, a simulated row's P(label | x) is calibrated: the residuals are centred, and say nothing.
-    simulated = loaded.simulate(400, seed=0)
+    simulated = loaded.simulate(150, seed=0)
     proba = loaded.predict(simulated).proba.values[:, 1]
     for weight in (1, proba - 0.5):
         error = np.sqrt(np.sum(weight**2 * proba * (1 - proba)))

@@ -58,7 +58,7 @@ class Declaration:
                 raise
             raise refusals.fails_on_symbols(error) from error
         self._row_axes = refusals.row_axes(traced, longer)
-        self.traced = replace(traced, row_axes=self._row_axes)
+        self.traced = self.retrace() if self._row_axes else traced
         refusals.check_structure(self.traced)
         self._all_shapes = {name: tuple(map(int, shape)) for name, shape in traced.model.eval_rv_shapes().items()}
         #: Those of the parameters, which a row's latent variables are not.
@@ -69,7 +69,7 @@ class Declaration:
         self._likelihood: IntegratedLikelihood | None = None
 
     def retrace(self, *, one_label: bool = False) -> TracedModel:
-        return replace(trace(self.function, self._shown, self._integers, one_label=one_label), row_axes=self._row_axes)
+        return trace(self.function, self._shown, self._integers, self._row_axes, one_label=one_label)
 
     @cached_property
     def cell_rules(self) -> CellRules:

@@ -86,11 +86,8 @@ class IndexBounds:
         if self._graph.latents:
             return np.ones(len(y), dtype=bool)
         arguments = self._graph.arguments(point, y, values)
-        totals = [
-            sum(term.reshape(len(y), -1).sum(axis=1) for term in self._terms(*arguments, entry))
-            for entry in _REDIRECTIONS
-        ]
-        return ~np.isfinite(totals).all(axis=0) | (np.array(totals) != totals[0]).any(axis=0)
+        totals = np.array([np.column_stack(self._terms(*arguments, entry)).sum(axis=1) for entry in _REDIRECTIONS])
+        return ~np.isfinite(totals).all(axis=0) | (totals != totals[0]).any(axis=0)
 
     def _error(
         self, row: int, columns: list[int], values: np.ndarray, index: np.ndarray, size: int

@@ -74,7 +74,10 @@ class Integrator:
     def log_density(
         self, cells: np.ndarray, states: np.ndarray, draws: np.ndarray, label: int, *, checked: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each (draw, row) log density and its estimated error. `cells` hold stand-ins where they are not present."""
+        """Each (draw, row) log density and its estimated error. `cells` hold stand-ins where they are not present.
+
+        Unless `checked`, it is a quick approximation with no estimate of its error.
+        """
         scores, errors = np.zeros((2, len(draws), len(cells)))
         for piece in self._pieces(cells, states, label):
 
@@ -143,7 +146,7 @@ class Integrator:
                     each = (problems[:, None] * n_rows + np.arange(n_rows)).ravel()
                     found = f(each, points[..., places].repeat(n_rows, axis=0))
                     value += found.value.reshape(len(problems), n_rows, -1).sum(axis=1)
-                    error += 0 if found.error is None else found.error.reshape(len(problems), n_rows, -1).sum(axis=1)
+                    error += found.error.reshape(len(problems), n_rows, -1).sum(axis=1) if found.error.ndim else 0
                 return LogIntegral(value, error)
 
             return product
@@ -185,9 +188,11 @@ class Integrator:
             size = min(_BLOCK_PROBLEMS // len(units), max(len(draws) // 4, 64))
             return np.concatenate(map_blocks(task, len(draws), size), axis=1)
 
+        if not checked:
+            return run(draws, units, Effort.ROUGH)
         # Small rules that sit on one peak can agree with each other, and yet miss a second one.
         suspicious = np.zeros(len(units), dtype=bool)
-        if checked and (dimensions := sum(one.support == CONTINUOUS for one in every)):
+        if dimensions := sum(one.support == CONTINUOUS for one in every):
             quick, survey = (
                 run(np.array(list(self._pilots)), units, effort)[0] for effort in (Effort.QUICK, Effort.SURVEY)
             )

@@ -223,7 +223,7 @@ class IntegratedLikelihood:
             np.zeros((len(rows), len(self._whole.coordinates))),
             np.zeros((len(rows), len(self._whole.terms))),
         )
-        places, spans, taken = np.full(fixed.shape, -1), [], 0
+        places, spans, taken = np.full(fixed.shape, -1), list[slice](), 0
         for one, (nodes, _) in zip(integrals, rules, strict=True):
             start = spans[-1].stop if spans else 0
             spans.append(span := slice(start, start + len(one.rows) * len(nodes)))
@@ -265,7 +265,7 @@ class IntegratedLikelihood:
         return np.array(list(itertools.product(*axes)), dtype=float), log_weight
 
     def _count_reach(self, column: int | None) -> int:
-        """The range of the count's own column; for a latent count, twice that of the counts that are observed."""
+        """The range of the count's own column; for a latent count, four times that of the counts that are observed."""
         if column is not None:
             return int(max(_LEAST_COUNT_REACH, np.ptp(self._cells[:, column])))
         counts = [
@@ -274,12 +274,12 @@ class IntegratedLikelihood:
             if rv.dtype.startswith("int") and (source := self._traced.observed_source(rv))
             for at in source.columns
         ]
-        return int(2 * np.abs(self._cells[:, counts]).max(initial=_LEAST_COUNT_REACH))
+        return int(4 * np.abs(self._cells[:, counts]).max(initial=_LEAST_COUNT_REACH))
 
 
 def _samplable(traced: TracedModel, states: np.ndarray) -> list[str]:
     """The latent variables that NUTS can sample as they were declared: their priors read no other kind of unknown."""
-    holed, kept = set(np.flatnonzero((states != CellState.PRESENT).any(axis=0))), []
+    holed, kept = set(np.flatnonzero((states != CellState.PRESENT).any(axis=0))), list[Variable]()
     for rv in traced.latents:
         parents = value_ancestors(rv.owner.inputs, traced.model.basic_RVs)
         others = {*traced.latents, *traced.model.observed_RVs} - set(kept)

@@ -83,7 +83,7 @@ class Predictive:
                 for at, rows in unseen.items():
                     if (rows := rows & needed[:, at]).any():
                         new[rows, at] = self._are_new(at, values[rows, at])
-                for at in np.flatnonzero((foreign & needed & ~new).any(axis=0)):
+                for at in np.flatnonzero((foreign & needed & ~new).any(axis=0)).tolist():
                     why = declaration.groups.population(at).obstacle if at in unseen else None
                     raise declaration.groups.refusal([at], why or "no parameter has a value for each level")
             states = declaration.cell_rules.states(missing | foreign, new)
@@ -186,7 +186,7 @@ class Predictive:
         return np.ascontiguousarray(np.where(states == CellState.PRESENT, values, self._declaration.stand_ins))
 
     def _notify_of_groups(self, values: np.ndarray, states: np.ndarray) -> None:
-        for at in np.flatnonzero((new := states == CellState.NEW).any(axis=0)):
+        for at in np.flatnonzero((new := states == CellState.NEW).any(axis=0)).tolist():
             codes, name = values[new[:, at], at], self._layout.names[at]
             if count := int(np.isnan(codes).sum()):
                 notify(UnnamedGroups(count, columns=(name,)))

@@ -23,7 +23,7 @@ ACCURACY, _AGREEMENT = 0.01, 0.002
 _HERMITE_ORDERS = {1: (5, 9), 2: (3, 5, 9), 3: (3, 5, 8), 4: (3, 5), 5: (3, 4), 6: (3, 4)}
 #: The dense rules: nodes on each axis, or past three dimensions Sobol points in all. No grid is nested in the next,
 #: since nested ones can agree exactly across a jump. The one at `_SURVEY` is fine enough to notice a second peak.
-_DENSE_ORDERS = {1: (41, 87, 181, 383, 797, 1667, 3467), 2: (29, 47, 73, 113, 181), 3: (25, 33, 45)}
+_DENSE_ORDERS = {1: (41, 87, 181, 383, 797, 1667, 3467, 7207, 15013), 2: (29, 47, 73, 113, 181), 3: (25, 33, 45)}
 _SOBOL_POINTS = (4096, 16384, 65536)
 _SURVEY = {1: 3, 2: 2}
 MOST_DIMENSIONS = max(_HERMITE_ORDERS)
@@ -42,8 +42,8 @@ _BLOCK_POINTS = 65536
 
 class LogIntegral(NamedTuple):
     value: np.ndarray
-    #: An estimate of the error in `value`; None if there is none.
-    error: np.ndarray | None = None
+    #: An estimate of the error in `value`. It is a scalar 0 where nothing was approximated.
+    error: np.ndarray = np.zeros(())
 
 
 #: From problems, in rising order, and their (problem, node, coordinate) points to the log integrand at each.
@@ -53,6 +53,8 @@ type Nodes = Callable[[slice], tuple[np.ndarray, np.ndarray]]
 
 
 class Effort(Enum):
+    #: Use one small rule, where any fixed score will do.
+    ROUGH = auto()
     #: Start with the smallest rules.
     QUICK = auto()
     #: Use one dense rule, which spans the prior, to check those.
@@ -90,7 +92,7 @@ def integrated_but_for(outer: Sequence[int], f: Integrand, supports: Sequence[in
             return f(owners[cases], whole)
 
         value, error = integrate(conditional, np.arange(len(owners)), [supports[at] for at in inner], effort)
-        return LogIntegral(value.reshape(shape), None if error is None else error.reshape(shape))
+        return LogIntegral(value.reshape(shape), error.reshape(shape))
 
     return marginal
 
@@ -107,7 +109,7 @@ def _weighted_sum(
         top = np.nan_to_num(values.max(axis=1), neginf=0.0)
         mass = np.exp(values - top[:, None])
         total[part] = top + np.log(sums := mass.sum(axis=1))
-        if errors is not None:
+        if errors.ndim:
             inherited[part] = np.nan_to_num((mass * errors).sum(axis=1) / sums)
     return total, inherited
 
@@ -247,8 +249,9 @@ type _Rule = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def _rules(d: int, effort: Effort) -> list[tuple[int, _Rule]]:
     dense: list[tuple[int, _Rule]] = [(order**d, partial(_sinh_rule, order)) for order in _DENSE_ORDERS.get(d, ())]
     dense = dense or [(size, partial(_fixed, _sobol_rule, size)) for size in _SOBOL_POINTS]
-    if effort is Effort.QUICK:
-        return [*((order**d, partial(_fixed, _hermite_rule, order)) for order in _HERMITE_ORDERS[d]), *dense]
+    small: list[tuple[int, _Rule]] = [(order**d, partial(_fixed, _hermite_rule, order)) for order in _HERMITE_ORDERS[d]]
+    if effort in (Effort.ROUGH, Effort.QUICK):
+        return small[1:2] if effort is Effort.ROUGH else small + dense
     return dense[_SURVEY.get(d, 0) :][: 1 if effort is Effort.SURVEY else None]
 
 

@@ -193,7 +193,8 @@ def across_rows(name: str, detail: str = "") -> InputError:
         "the call. Take summaries from the training frame, which is fixed, and columns from x:\n"
         '    centre = x.train["h"].mean()  # not x["h"].mean()\n'
         '    pm.Normal("a", mu[y] + slope * (x["h"] - centre), 1, observed=x["a"])\n'
-        f"A basis that was computed from x.train holds only the training rows. For a spline, write:\n{_SPLINE}"
+        "An exact Gaussian process, or a basis computed from x.train, holds only the training rows. Use pm.gp.HSGP, or "
+        f"for a spline:\n{_SPLINE}"
     )
 
 

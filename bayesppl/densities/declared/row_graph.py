@@ -21,7 +21,7 @@ from ...internals.pymc import (
     observed_value,
     rvs_in_graph,
 )
-from ...internals.pytensor import Variable, ancestors, conjuncts, is_shared_tensor, rebuilt, with_op_replaced
+from ...internals.pytensor import Variable, ancestors, conjuncts, is_shared_tensor, with_op_replaced
 from ...notices import ignoring_warnings
 from .refusals import across_rows, censoring_flags, flagged_bounds, parent_columns, why_not_integrable
 from .tracing import ColumnRead, TracedModel, value_ancestors
@@ -111,9 +111,7 @@ class RowGraph:
             cuts[rv] = pt.tensor(rv.name, dtype=rv.dtype, shape=shape)
 
         def loose(rv: Variable) -> Variable:
-            others = {old: new for old, new in cuts.items() if old is not rv}
-            # A latent variable may have been declared with the training length.
-            return rebuilt([rv], others)[0] if traced.latents else substitute(rv, others)
+            return substitute(rv, {old: new for old, new in cuts.items() if old is not rv})
 
         self.latents: list[LatentVariable] = []
         for rv in traced.latents:
@@ -124,7 +122,8 @@ class RowGraph:
         factors = [self._factor(traced, rv, loose(rv), source) for rv, source in sources.items()]
         parents = {factor.name: factor.parents for factor in factors}
         parents |= {rv.name: frozenset(parent_columns(traced, rv)) for rv in traced.latents}
-        parts: dict[str, ObservedFactor | LatentVariable] = {part.name: part for part in (*factors, *self.latents)}
+        parts: dict[str, ObservedFactor | LatentVariable] = {factor.name: factor for factor in factors}
+        parts |= {latent.name: latent for latent in self.latents}
         needs = {
             name: [factor.name for factor in factors if parents[name] & set(factor.source.columns)]
             + [latent.name for latent in self.latents if latent.value in value_ancestors([part.rv])]

@@ -1,8 +1,9 @@
 """Running a user's `(x, y)` function on symbolic columns, and reading off what it declared."""
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytensor.tensor as pt
 
 from ...data import Layout, Rows, find_column
 from ...errors import InputError
-from ...internals.pymc import observed_value
+from ...internals.pymc import change_dist_size, observed_value
 from ...internals.pytensor import TensorSharedVariable, Variable, is_recast, is_shape
 from ...notices import ignoring_warnings
 from ...wording import listed
@@ -93,7 +94,7 @@ class TracedModel:
     y: Variable
     sources: dict[ColumnRead, Variable]
     #: The unobserved variables that have a value for each row, by name, with the axis that runs over the rows.
-    row_axes: Mapping[str, int] = field(default_factory=dict)
+    row_axes: Mapping[str, int]
 
     @property
     def parameters(self) -> list[Variable]:
@@ -121,7 +122,14 @@ class TracedModel:
         return next((source for source, variable in self.sources.items() if variable is value), None)
 
 
-def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one_label: bool = False) -> TracedModel:
+def trace(
+    function: Function,
+    rows: Rows,
+    integers: Collection[int] = (),
+    row_axes: Mapping[str, int] | None = None,
+    *,
+    one_label: bool = False,
+) -> TracedModel:
     """Declare the model on these rows. With `one_label`, `y` has length 1 and broadcasts over them."""
     layout = rows.layout
     levels = {f"{column.name}_level": column.levels for column in layout.columns if column.levels}
@@ -135,10 +143,29 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
         ignoring_warnings(UserWarning, "PyTensor could not link to a BLAS"),  # Only its C backend needs one.
     ):
         model.add_coord("row", length=len(rows))
-        function(x, y)
+        with _any_length(model, row_axes or {}):
+            function(x, y)
     for variable in (y, *sources.values()):
         variable.__class__ = TensorSharedVariable
-    return TracedModel(model, layout, y, sources)
+    return TracedModel(model, layout, y, sources, row_axes or {})
+
+
+@contextmanager
+def _any_length(model: pm.Model, row_axes: Mapping[str, int]) -> Iterator[None]:
+    """Size each latent variable by the dimension "row". A fixed length would be built into all that uses it."""
+    register = model.register_rv
+
+    def resized(rv: Variable, name: str, *arguments: Any, **options: Any) -> Variable:
+        if (axis := row_axes.get(model.name_for(name))) is not None and rv.type.shape[axis] is not None:
+            size = [rv.type.shape[at] or rv.shape[at] for at in range(rv.ndim - rv.owner.op.ndim_supp)]
+            rv = change_dist_size(rv, [*size[:axis], model.dim_lengths["row"], *size[axis + 1 :]])
+        return register(rv, name, *arguments, **options)
+
+    model.register_rv = resized
+    try:
+        yield
+    finally:
+        del model.register_rv
 
 
 def integer_columns(function: Function, rows: Rows) -> frozenset[int]:
