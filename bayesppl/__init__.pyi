@@ -31,9 +31,9 @@ from .evaluation.cross_validation import cross_validate as cross_validate
 from .evaluation.evaluation import Evaluation as Evaluation
 from .evaluation.evaluation import evaluate as evaluate
 from .fitting.fit import Fit as Fit
-from .fitting.fit import load as load
 from .fitting.known_parameters import known as known
 from .fitting.known_parameters import read_bif as read_bif
+from .fitting.loading import load as load
 from .fitting.training import fit as fit
 from .fitting.user_density import density as density
 from .io.files import read_table as read_table

@@ -9,7 +9,8 @@ from .diagnostics import (
     sampler_figures,
     verdict_of,
 )
-from .fit import Fit, diagnosed_fit, load, record_of
+from .fit import Fit, diagnosed_fit, record_of
+from .loading import load
 from .record import FitRecord, train, training_overlap
 from .scoring import ScoredRows, affordable_draws, scored, weights_of_evidence
 from .table import LabelledTable, TableArguments, TableSettings, UnseenLabels, labelled_frame, layout_of

@@ -1,6 +1,6 @@
 """The `Fit`: what was learned, and the questions that can be put to it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ..data import Rows, as_coordinate, as_frame, by_position, has_index, over_labels, over_rows
-from ..densities import Density, HasModel, point_parameters, require_density
-from ..densities.declared.known import Known
+from ..densities import HasModel, point_parameters, require_density
 from ..errors import InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
@@ -21,7 +20,7 @@ from .inference_data import by_name, posterior_tree, tree_with_rows
 from .joining import JoinedRows
 from .prevalence import estimate_shares
 from .record import FitRecord
-from .saved_file import read_fit, write_fit
+from .saved_file import write_fit
 from .scoring import ScoredRows, checked_log_density, weights_of_evidence
 from .simulation import FitSimulation, simulated
 from .updating import extend
@@ -367,33 +366,3 @@ def diagnosed_fit(make_record: Callable[[], FitRecord]) -> Fit:
     fit = Fit(record, notices=notices)
     vars(fit)["diagnostics"] = diagnostics
     return fit
-
-
-def load(path: PathLike, density: Density | Sequence[Density] | Mapping[Any, Any] | Fit | None = None) -> Fit:
-    """Open a fit written by `Fit.save`. Loading runs no code from the file.
-
-    Parameters
-    ----------
-    path : path
-    density : a function under `@density`, a `Stack`, or a list of such functions, optional
-        A file holds no code, so declared densities are passed again. One that has since been edited is refused.
-        Where `known` was given a distribution that only code describes, such as a `CustomDist`, pass its mapping again.
-
-    Returns
-    -------
-    Fit
-        It gives the answers that it gave when it was saved.
-
-    Raises
-    ------
-    InputError
-        If the file is missing, damaged or from a later release, or a declared density is absent or edited.
-    """
-    if isinstance(density, Fit):
-        density = record_of(density).density
-    elif isinstance(density, Mapping):
-        density = Known(density)
-    given = () if density is None else density if isinstance(density, list | tuple) else (density,)
-    if not all(isinstance(one, Density) for one in given):
-        raise InputError("density must be the fit's function under @bp.density, or the mapping given to bp.known.")
-    return diagnosed_fit(lambda: read_fit(path, given))

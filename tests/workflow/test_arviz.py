@@ -35,7 +35,7 @@ def test_one_tree_serves_loo_its_pit_and_the_sensitivity_to_the_prior(two_clouds
 def test_the_log_prior_of_a_declared_density_includes_its_potentials(alarms, as_idata):
     @bp.density
     def counts(x, y):
-        rate = pm.Gamma("rate", 200, 100, dims="label")
+        rate = pm.Gamma("rate", 200, 100, dims="label", initval=[1, 3])
         pm.Potential("alike", -((rate[0] - rate[1]) ** 2))
         pm.Poisson("alarms", rate[y], observed=x["alarms"])
 

@@ -98,7 +98,7 @@ def test_it_is_saved_and_pickled_and_an_edit_is_refused(fit, patients, tmp_path)
     fit.save(tmp_path / "fit.nc")
     for again in (bp.load(tmp_path / "fit.nc", density=logistic), pickle.loads(pickle.dumps(fit))):
         np.testing.assert_array_equal(again.predict(new).proba, fit.predict(new).proba)
-    with pytest.raises(bp.InputError, match="differs in 'label'"):
+    with pytest.raises(bp.InputError, match="differs in 'label_value'"):
         bp.load(tmp_path / "fit.nc", density=probit)
 
 
@@ -121,7 +121,7 @@ def test_softmax_by_maximum_likelihood_is_that_of_scikit_learn():
     y = rng.integers(3, size=200)
     rows = pd.DataFrame({"u": rng.normal(y), "kind": np.array(list("abc"))[y]})
     fit = bp.fit(softmax, rows, "kind", estimate="mle")
-    peer = LogisticRegression(C=np.inf, tol=1e-10, max_iter=1000).fit(rows[["u"]], rows["kind"])
+    peer = LogisticRegression(alpha=0, tol=1e-10, max_iter=1000).fit(rows[["u"]], rows["kind"])
     np.testing.assert_allclose(fit.predict(rows).proba, peer.predict_proba(rows[["u"]]), atol=1e-5)
     np.testing.assert_allclose(fit.parameters["b"].sel(label=["a", "b", "c"]), peer.coef_[:, 0], atol=1e-4)
 
@@ -159,7 +159,7 @@ def test_a_function_may_observe_features_as_well(alarms, as_idata):
 )
 def test_a_distribution_that_is_not_over_the_labels_is_refused(observe):
     rows = pd.DataFrame({"u": np.linspace(0, 1, 30), "kind": list("abc") * 10})
-    with pytest.raises(bp.InputError, match="do not add up to 1 over the 3 labels"):
+    with pytest.raises(bp.InputError, match="no distribution over the 3 labels"):
         bp.fit(bp.density(lambda x, y: observe(pm.Normal("b") * x["u"], y)), rows, "kind")
 
 

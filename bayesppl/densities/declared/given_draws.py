@@ -62,6 +62,8 @@ def given_trace(declaration: Declaration, idata: Any) -> xr.DataTree:
     _check_label_order(declaration, ordered, draws)
     _check_observations(declaration, _group(idata, "observed_data"))
     known = {*model.named_vars, *(value.name for value in model.value_vars)}
+    if not known.issuperset(posterior.data_vars):  # The model that is sampled may add unknowns for missing cells.
+        known.update(declaration.sampling_model(declaration.trial_point()).named_vars)
     if foreign := tuple(str(name) for name in posterior.data_vars if name not in known):
         notify(ForeignVariables(foreign))
     groups = {"posterior": posterior_group(declaration, draws)}
@@ -98,7 +100,7 @@ def _in_model_order(model: pm.Model, drawn: xr.DataArray) -> np.ndarray:
     values = np.array(drawn.values, dtype=model[name].dtype, order="C")
     for axis, dim in enumerate(dims_of(model, name), 2):
         wanted, given = model.coords.get(dim), list(drawn[drawn.dims[axis]].values)
-        if wanted is None or list(map(str, given)) == list(map(str, wanted)):
+        if wanted is None or drawn.dims[axis] not in drawn.coords or list(map(str, given)) == list(map(str, wanted)):
             continue
         positions, numbered = positions_of(wanted, given), given == list(range(len(given)))
         if len(set(positions) - {-1}) == len(wanted) and (drawn.dims[axis] == tree_name(dim) or not numbered):

@@ -137,7 +137,14 @@ class KnownDistribution:
         sizes = np.append(np.geomspace(1e-9, 1e9, _GRID_SIZES), np.arange(20))
         slopes = np.random.default_rng(0).uniform(0.5, 1, (len(sizes), len(self.names)))
         rows = np.vstack([sizes[:, None] * slopes, -sizes[:, None] * slopes])
-        return rows if self.rv.dtype.startswith("float") else np.unique(rows.round(), axis=0)
+        rows = rows if self.rv.dtype.startswith("float") else np.unique(rows.round(), axis=0)
+        while len(rows) > 1:
+            try:
+                self.log_density(rows)
+                break
+            except IndexError:  # It looks its value up in a table, so keep the rows nearer to zero.
+                rows = rows[np.argsort(np.abs(rows).max(axis=1), kind="stable")[: len(rows) * 9 // 10]]
+        return rows
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:

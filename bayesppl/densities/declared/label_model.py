@@ -13,7 +13,7 @@ import xarray as xr
 
 from ...data import Layout, Rows
 from ...errors import InputError, UndefinedRowError
-from ...notices import ignoring_warnings
+from ...notices import Notice, ignoring_warnings, notify, noting
 from ...storage import State
 from ...wording import listed
 from ..base import Posterior
@@ -47,14 +47,19 @@ class LabelPosterior(Posterior, ScoresDraws, ModelsLabel, HasModel, HasLogPrior,
         scores = np.zeros((1 if draws is None else len(draws), len(values), self.layout.n_labels))
         # A row of which nothing is known keeps the class prior.
         known = np.flatnonzero(~np.isnan(values).all(axis=1))
-        for label, share in enumerate(self.shares if len(known) else ()):
-            cells = np.column_stack([values[known], np.full(len(known), label)])
-            try:
-                own = self.joint.log_density(cells) if draws is None else self.joint.log_density_draws(cells, draws)
-            except UndefinedRowError as error:
-                raise UndefinedRowError(int(known[error.position])) from None
-            scores[:, known, label] = own[..., 0] - np.log(share)
+        try:
+            with noting(hold=Notice) as notices:
+                for label, share in enumerate(self.shares if len(known) else ()):
+                    cells = np.column_stack([values[known], np.full(len(known), label)])
+                    scores[:, known, label] = self._log_joint(cells, draws) - np.log(share)
+        except UndefinedRowError as error:
+            error.position = int(known[error.position])
+            raise
+        notify(*{notice.topic: notice for notice in notices}.values())  # Each label gave the same ones.
         return scores
+
+    def _log_joint(self, cells: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
+        return (self.joint.log_density(cells) if draws is None else self.joint.log_density_draws(cells, draws))[..., 0]
 
     def label_shares(self) -> np.ndarray:
         return self.shares
@@ -98,9 +103,10 @@ def check_label_distribution(declaration: Declaration, labels: tuple[object, ...
         start = model.initial_point(random_seed=0)
     total_at = plain_function(model.value_vars, model.replace_rvs_by_values([pt.add(*each)]))
     (total,) = total_at(*(start[value.name] for value in model.value_vars))
-    if (np.abs(total - 1) > 1e-6).any():
+    too_many = isinstance(rv.owner.op, pm.Bernoulli) and len(labels) > 2
+    if too_many or (np.abs(total - 1) > 1e-6).any():
         raise InputError(
-            f"{rv.name!r} observes y, but its probabilities do not add up to 1 over the {len(labels)} labels "
+            f"{rv.name!r} observes y, but is no distribution over the {len(labels)} labels "
             f"({listed(labels)}), which y numbers from 0. Write one of:\n"
             '    pm.Bernoulli("outcome", logit_p=score, observed=y)  # two labels; p is that of the second\n'
             '    pm.Categorical("outcome", logit_p=scores, observed=y)  # a column of scores for each label'

@@ -19,7 +19,12 @@ type Draws = Mapping[str, np.ndarray]
 
 
 def log_terms(model: pm.Model, names: Sequence[str]) -> Callable[[Point], list[np.ndarray]]:
-    """The log densities of these variables, with no Jacobian. A variable that a point lacks stays at its start."""
+    """The log densities of these variables, with no Jacobian. A variable that a point lacks stays at its start.
+
+    The model is used up: PyMC cannot copy one that has initial values.
+    """
+    for rv in model.free_RVs:
+        model.set_initval(rv, None)
     with ignoring_warnings():
         untransformed = remove_value_transforms(model)
         terms = untransformed.logp([untransformed[name] for name in names], sum=False)

@@ -56,10 +56,10 @@ def point_estimate(declaration: Declaration, trial: Point, estimate: str) -> Poi
         try:
             value, *parts = compiled(*split(flat))
         except (np.linalg.LinAlgError, ZeroDivisionError):
-            return np.inf, np.zeros(len(flat))
+            return np.inf, np.full(len(flat), np.nan)
         gradient = np.concatenate([np.ravel(part) for part in parts])
         valid = np.isfinite(value) and np.isfinite(gradient).all()
-        return (float(value), gradient) if valid else (np.inf, np.zeros(len(flat)))
+        return (float(value), gradient) if valid else (np.inf, np.full(len(flat), np.nan))
 
     first = np.concatenate([np.ravel(start[value.name]) for value in inputs])
     if loss(first)[0] == np.inf:
@@ -70,7 +70,8 @@ def point_estimate(declaration: Declaration, trial: Point, estimate: str) -> Poi
         )
     names, rng = [rv.name for rv in model.free_RVs], np.random.default_rng(0)
     with np.errstate(all="ignore"), ignoring_warnings(RuntimeWarning):
-        best, scale = _newton(loss, optimize.minimize(loss, first, jac=True, method="L-BFGS-B").x)
+        rough = optimize.minimize(loss, first, jac=True, method="L-BFGS-B").x
+        best, scale = _newton(loss, rough if loss(rough)[0] < np.inf else first)
         # Where the density has a pole, the search ends on a slope, or where the floats run out.
         pole = ~(np.abs(loss(best)[1]) * scale < 0.1) | (scale < 1e-13 * np.abs(best))
         if pole.any():
