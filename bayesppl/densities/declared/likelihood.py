@@ -188,7 +188,8 @@ class IntegratedLikelihood:
         for name in self._traced.row_axes.keys() - self._given.keys():
             forget(model, model[name])
         count = sum(len(one.rows) * len(one.sampled) for one in self._integrals)
-        sampled = pm.Flat("row_unknowns", shape=count, model=model) if count else pt.zeros(0)
+        with model:
+            sampled = pm.Flat("row_unknowns", shape=count) if count else pt.zeros(0)
         logps = self._log_integrals(self._graph, self._integrals, sampled, 1, lambda name: model[name])
         weights = np.concatenate([self._weights[one.rows] for one in self._integrals])
         add_potential(model, "rows_with_unknowns", (logps * weights).sum())

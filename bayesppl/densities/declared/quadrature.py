@@ -20,7 +20,7 @@ CONTINUOUS, INTEGERS = 0, -1
 #: In nats: the accuracy that is promised, and how closely two successive rules must agree.
 ACCURACY, _AGREEMENT = 0.01, 0.002
 #: By dimension, the nodes on each axis of the Gauss–Hermite rules, which are tried first.
-_HERMITE_ORDERS = {1: (5, 9), 2: (3, 5, 9), 3: (3, 5, 8), 4: (3, 5), 5: (3, 4), 6: (3, 4)}
+_HERMITE_ORDERS = {1: (5, 9, 16), 2: (3, 5, 9), 3: (3, 5, 8), 4: (3, 5), 5: (3, 4), 6: (3, 4)}
 #: The dense rules: nodes on each axis, or past three dimensions Sobol points in all. No grid is nested in the next,
 #: since nested ones can agree exactly across a jump. The one at `_SURVEY` is fine enough to notice a second peak.
 _DENSE_ORDERS = {1: (41, 87, 181, 383, 797, 1667, 3467, 7207, 15013), 2: (29, 47, 73, 113, 181), 3: (25, 33, 45)}
@@ -144,21 +144,22 @@ def _over_reals(f: Integrand, problems: np.ndarray, d: int, effort: Effort) -> L
     centre, height = _start(f, problems, d)
     total, error = height.copy(), np.zeros(len(problems))
     active = np.flatnonzero(np.isfinite(height))
-    axes = np.zeros((len(problems), d, d))
-    centre[active], axes[active] = _peak(f, problems[active], centre[active])
+    axes, cut_off = np.zeros((len(problems), d, d)), np.zeros(len(problems), dtype=bool)
+    centre[active], axes[active], cut_off[active] = _peak(f, problems[active], centre[active])
     change = np.zeros(len(problems))
     for step, (n_nodes, rule) in enumerate(_rules(d, effort)):
         if not len(active):
             break
         nodes = partial(_placed, rule, centre[active], axes[active])
         value, inherited = _weighted_sum(f, problems[active], n_nodes, nodes, strict=False)
-        # After a large change, close agreement may be chance.
         latest = np.nan_to_num(np.abs(value - total[active]), nan=1.0, posinf=1.0) if step else 0.0
-        own = np.maximum(latest, change[active] / 8)
+        # Agreement may be chance, between the first two rules or after a large change.
+        own = 10 * latest if step == 1 else np.maximum(latest, change[active] / 8)
         total[active], error[active], change[active] = value, own + inherited, latest
         if step:
             active = active[own > _AGREEMENT]
-    return LogIntegral(total, error)
+    # Along a jump in several dimensions the rules converge erratically, so their agreement proves little.
+    return LogIntegral(total, np.where(cut_off & (d > 1), np.maximum(error, 2 * ACCURACY), error))
 
 
 def _start(f: Integrand, problems: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray]:
@@ -167,7 +168,7 @@ def _start(f: Integrand, problems: np.ndarray, d: int) -> tuple[np.ndarray, np.n
     height = f(problems, centre[:, None]).value[:, 0]
     height = np.where(height < np.inf, height, np.nan)
     if len(lost := np.flatnonzero(~np.isfinite(height))):
-        scan = 2 * np.sinh(5 * (2 * _sobol(d, 512) - 1))
+        scan = _scan(d)
         for part in blocks(len(lost), _BLOCK_POINTS // len(scan)):
             some = lost[part]
             values = _defined(f(problems[some], np.tile(scan, (len(some), 1, 1))).value)
@@ -176,10 +177,17 @@ def _start(f: Integrand, problems: np.ndarray, d: int) -> tuple[np.ndarray, np.n
     return centre, height
 
 
-def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method. It gives each peak's place, and its principal axes, one standard deviation long, as rows.
+@cache
+def _scan(d: int) -> np.ndarray:
+    """Points far out into the prior's tails, and in several dimensions many more across its bulk."""
+    wide = 2 * np.sinh(5 * (2 * _sobol(d, 512) - 1))
+    return wide if d == 1 else np.vstack([wide, 3 * special.ndtri(_sobol(d, 2048))])
 
-    The differences are taken over a good part of the peak's width, so a kink does not mislead them.
+
+def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each peak's place, its principal axes as rows one standard deviation long, and whether it lies by an edge.
+
+    It is Newton's method. The differences are taken over a good part of the peak's width, so a kink does not mislead them.
     """
     n, d = centre.shape
     axes, edges, active = np.tile(np.eye(d), (n, 1, 1)), np.zeros(n), np.arange(n)
@@ -209,7 +217,7 @@ def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.nd
     if d > 1:
         turn, widths, directions = np.linalg.svd(axes)
         axes = widths[..., None] * directions
-    return centre, axes
+    return centre, axes, edges >= _MOST_EDGES
 
 
 def _along(steps: np.ndarray, axes: np.ndarray) -> np.ndarray:
