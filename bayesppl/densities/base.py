@@ -5,7 +5,8 @@ level's code. NaN is a missing cell, to be integrated out. A row's answer never 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from copy import deepcopy
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -19,6 +20,13 @@ from ..wording import listed, spelled
 
 
 @dataclass(frozen=True)
+class SampleKwargs:
+    """The user's arguments for `pm.sample`, once they are checked."""
+
+    arguments: Annotated[dict[str, Any], Saved("arguments")]
+
+
+@dataclass(frozen=True)
 class Options:
     estimate: Annotated[str, Saved("estimate")] = "posterior"
     #: "auto", "nuts", or "given" where the draws were made elsewhere.
@@ -28,7 +36,12 @@ class Options:
     chains: Annotated[int, Saved("chains")] = 4
     seed: Annotated[int, Saved("seed")] = 0
     progress: Annotated[bool, Saved("progress")] = True
-    sample_kwargs: Annotated[dict[str, Any], Saved("sample_kwargs")] = field(default_factory=dict)
+    sample_kwargs: Annotated[SampleKwargs | None, Saved("sample_kwargs", SampleKwargs)] = None
+
+    @property
+    def sampler_arguments(self) -> dict[str, Any]:
+        """A copy, since `pm.sample` edits the dictionaries that it is given."""
+        return {} if self.sample_kwargs is None else deepcopy(self.sample_kwargs.arguments)
 
     @property
     def draw_shape(self) -> tuple[int, int] | None:

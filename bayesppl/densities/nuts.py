@@ -15,7 +15,7 @@ from ..notices import ignoring_warnings
 from ..numerics import core_count
 from ..storage import Flattened
 from ..wording import listed
-from .base import Options
+from .base import Options, SampleKwargs
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -27,9 +27,9 @@ _SAMPLE_KWARGS = (
 )
 
 
-def checked_sample_kwargs(given: Any) -> dict[str, Any]:
-    if given is None:
-        return {}
+def checked_sample_kwargs(given: Any) -> SampleKwargs | None:
+    if given is None or isinstance(given, SampleKwargs):
+        return given
     if not isinstance(given, Mapping) or not isinstance(given.get("nuts", {}), dict):
         raise InputError(f'sample_kwargs is {given!r}; it must be a mapping such as {{"target_accept": 0.95}}.')
     if unknown := [name for name in given if name not in _SAMPLE_KWARGS]:
@@ -48,12 +48,12 @@ def checked_sample_kwargs(given: Any) -> dict[str, Any]:
         raise InputError(
             f"sample_kwargs is saved with the fit, so it takes numbers, text and arrays: {error}."
         ) from None
-    return deepcopy(dict(given))
+    return SampleKwargs(deepcopy(dict(given))) if given else None
 
 
 def nutpie_settings(options: Options) -> dict[str, Any]:
     """`sample_kwargs` for a family that calls nutpie without PyMC."""
-    given = dict(options.sample_kwargs)
+    given = options.sampler_arguments
     nuts = given.pop("nuts", {})
     if others := [name for name in given if name not in ("target_accept", "max_treedepth", "cores")]:
         raise InputError(
@@ -67,7 +67,7 @@ def refused_settings(options: Options, error: Exception) -> Exception:
     """What to raise for an error from a sampler, which may be about the user's settings."""
     if not options.sample_kwargs:
         return error
-    return InputError(f"The sampler failed with sample_kwargs={options.sample_kwargs!r}: {error}")
+    return InputError(f"The sampler failed with sample_kwargs={options.sampler_arguments!r}: {error}")
 
 
 def with_tree_names(model: "pm.Model") -> "pm.Model":
@@ -88,10 +88,10 @@ def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | 
     import pymc as pm
 
     draws, chains = options.draws, options.chains
-    # pm.sample edits the dictionaries that it is given.
-    settings: dict[str, Any] = {"nuts_sampler": "nutpie", "cores": min(chains, core_count())} | deepcopy(
-        options.sample_kwargs
-    )
+    settings: dict[str, Any] = {
+        "nuts_sampler": "nutpie",
+        "cores": min(chains, core_count()),
+    } | options.sampler_arguments
     if "max_treedepth" in settings:
         settings.setdefault("nuts", {})["max_treedepth"] = settings.pop("max_treedepth")
     try:

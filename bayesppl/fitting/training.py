@@ -161,7 +161,7 @@ def _with_given_draws(
     density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options, idata: Any
 ) -> FitRecord:
     drawn = with_draws(density, idata)
-    if (options.estimate, options.sampler, options.sample_kwargs) != ("posterior", "auto", {}):
+    if (options.estimate, options.sampler, options.sample_kwargs) != ("posterior", "auto", None):
         raise InputError("With idata nothing is sampled or estimated. Leave out estimate, sampler and sample_kwargs.")
     table = LabelledTable.of(density, data, target, given)
     rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)

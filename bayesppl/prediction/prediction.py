@@ -161,7 +161,7 @@ class Prediction(Result):
     def log_density(self) -> xr.DataArray:
         """log p(x | label, D) over (row, label). After `from_proba`, it is known only up to a constant per row."""
         self._require_known_prior()
-        if (source := self._scores.source) is not None and not source.record.posterior.has_density:
+        if (modelled := self._scores.modelled) is not None and not modelled.has_density:
             raise UnsupportedError(
                 "This fit declares only P(label | x), with observed=y, so it has no density of the features. Use proba "
                 "or log_likelihood_ratio."

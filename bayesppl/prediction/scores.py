@@ -256,6 +256,12 @@ class Scores:
         return LIKELIHOODS if self.shares.known else BARE_PROBABILITIES
 
     @property
+    def modelled(self) -> Modelled | None:
+        """None if no fit is behind the scores."""
+        record: Training | None = getattr(self.source, "record", None)
+        return None if record is None else record.posterior
+
+    @property
     def has_draws(self) -> bool:
         return self.source is not None and self.source.n_draws > 0
 
@@ -333,10 +339,11 @@ class Scores:
                 'probabilities lack. Use bp.fit with estimate="posterior", and a family that has draws.'
             )
         log_prior = shares.log_prior[None] if shares.draws is None else log_of(shares.draws())[:, None]
+        weighted = self.modelled is None or self.modelled.weighs_draws
         size = _DRAW_BLOCK_NUMBERS // (source.n_draws * len(self.labels))
         for rows in track(blocks(len(ess), size), description, show=source.show_progress):
             own_prior = log_prior if shares.by_row is None else log_prior[:, rows]
-            block = DrawBlock(rows, source.log_density_draws(rows), own_prior, source.record.posterior.weighs_draws)
+            block = DrawBlock(rows, source.log_density_draws(rows), own_prior, weighted)
             ess[rows] = block.ess
             yield block
         if vars(self).setdefault("ess", ess) is ess:

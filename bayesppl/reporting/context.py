@@ -274,6 +274,7 @@ def _by_folds(record: FitRecord, rule: Rule, table: JudgedTable, folds: int, see
     prior = None if record.fixed_prior is None else dict(zip(layout.labels, record.fixed_prior, strict=True))
     options.update(seed=seed, features=layout.names, class_prior=prior, groups=table.groups, weights=table.weights)
     options.update(labels=list(layout.labels), missing=list(record.settings.informative))
+    options.update(sample_kwargs=record.options.sampler_arguments)
     return cross_validate(record.density, table.frame, table.target, rule, folds=folds, prob=PROB, **options)
 
 

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesppl as bp
+from bayesppl.reporting.context import ReportContext
 
 pytestmark = pytest.mark.slow
 
@@ -113,6 +114,8 @@ def test_the_samplers_settings_reach_every_fold_and_outlast_saving(two_clouds, t
     folds[0].fit.save(tmp_path / "fit.nc")
     updated = bp.load(tmp_path / "fit.nc").update(two_clouds.iloc[folds[0].test])
     assert [*(depth(fold.fit) for fold in folds), depth(updated)] == [1, 1, 1]
+    context = ReportContext.of(updated, bp.MinError(), two_clouds, 2, 0)
+    assert [depth(fold.fit) for fold in context.folds] == [1, 1]
     with pytest.raises(bp.InputError, match="failed with sample_kwargs"):
         bp.fit(bp.StudentT(), two_clouds, "state", sample_kwargs={"nuts": {"no_such_setting": 1}})
 
