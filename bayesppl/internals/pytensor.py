@@ -5,7 +5,7 @@ from typing import Any
 
 import pytensor
 from pytensor.compile import SharedVariable
-from pytensor.graph import FunctionGraph, node_rewriter
+from pytensor.graph import Constant, FunctionGraph, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors as ancestors
 from pytensor.graph.traversal import toposort
@@ -98,5 +98,8 @@ def numba_function(inputs: Sequence[Variable], output: Variable) -> Any:
 
     log(1 + z) is compiled as it is written, and not turned into the slower log1p.
     """
+    # A random variable that is there only for its shape is rewritten away, but its generator would stay an input.
+    shared = [variable for variable in ancestors([output]) if isinstance(variable, SharedVariable)]
+    (output,) = rebuilt([output], {variable: Constant(variable.type, variable.get_value()) for variable in shared})
     mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p")
     return pytensor.function(list(inputs), output, mode=mode, on_unused_input="ignore").vm.jit_fn

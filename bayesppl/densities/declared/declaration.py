@@ -57,6 +57,10 @@ class Declaration:
             if isinstance(error, InputError):
                 raise
             raise refusals.fails_on_symbols(error) from error
+        except KeyError as error:
+            if "_level" not in str(error):
+                raise
+            raise refusals.no_levels(error) from error
         self._row_axes = refusals.row_axes(traced, longer)
         self.traced = self.retrace() if self._row_axes else traced
         refusals.check_structure(self.traced)

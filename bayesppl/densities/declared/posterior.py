@@ -269,8 +269,7 @@ class DeclaredPosterior(
 
     def _typicality_among(self, new: frozenset[int]) -> SimulatedTypicality:
         # Any fixed score ranks rows validly, so a few hundred draws stand in for all of them.
-        slower = _INTEGRATION_COST if new or self._declaration.graph.latents else 1
-        draws = self._spaced_points(_TYPICALITY_DRAWS // slower)
+        draws = self._spaced_points(_TYPICALITY_DRAWS // (2 if new or self._declaration.graph.latents else 1))
 
         def score(values: np.ndarray, label: int) -> np.ndarray:
             return self._predictive.rank(values, new, draws, label)

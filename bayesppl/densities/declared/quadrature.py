@@ -154,7 +154,7 @@ def _over_reals(f: Integrand, problems: np.ndarray, d: int, effort: Effort) -> L
         value, inherited = _weighted_sum(f, problems[active], n_nodes, nodes, strict=False)
         latest = np.nan_to_num(np.abs(value - total[active]), nan=1.0, posinf=1.0) if step else 0.0
         # Agreement may be chance, between the first two rules or after a large change.
-        own = 10 * latest if step == 1 else np.maximum(latest, change[active] / 8)
+        own = 100 * latest if step == 1 else np.maximum(latest, change[active] / 8)
         total[active], error[active], change[active] = value, own + inherited, latest
         if step:
             active = active[own > _AGREEMENT]

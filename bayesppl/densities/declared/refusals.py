@@ -198,6 +198,13 @@ def across_rows(name: str, detail: str = "") -> InputError:
     )
 
 
+def no_levels(error: KeyError) -> InputError:
+    return InputError(
+        f"The density fails with KeyError: {error}. Only a column of categories has a coordinate of levels. If its "
+        'levels are numbers, declare them:\n    table["site"] = table["site"].astype("category")'
+    )
+
+
 def fails_on_symbols(error: Exception) -> InputError:
     return InputError(
         f"The density fails with {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}\nx[...] and y are "
