@@ -8,7 +8,6 @@ from .decisions.minimax import Minimax as Minimax
 from .decisions.neyman_pearson import NeymanPearson as NeymanPearson
 from .decisions.reject import Reject as Reject
 from .decisions.rule import load_rule as load_rule
-from .densities.declared import density as density
 from .densities.ensemble import Auto as Auto
 from .densities.ensemble import Stack as Stack
 from .densities.gaussian import Gaussian as Gaussian
@@ -32,10 +31,11 @@ from .evaluation.cross_validation import cross_validate as cross_validate
 from .evaluation.evaluation import Evaluation as Evaluation
 from .evaluation.evaluation import evaluate as evaluate
 from .fitting.fit import Fit as Fit
-from .fitting.fit import load as load
 from .fitting.known_parameters import known as known
 from .fitting.known_parameters import read_bif as read_bif
+from .fitting.loading import load as load
 from .fitting.training import fit as fit
+from .fitting.user_density import density as density
 from .io.files import read_table as read_table
 from .notices import ApproximationWarning as ApproximationWarning
 from .notices import BayesWarning as BayesWarning

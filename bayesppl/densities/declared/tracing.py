@@ -1,6 +1,8 @@
 """Running a user's `(x, y)` function on symbolic columns, and reading off what it declared."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ import pytensor.tensor as pt
 
 from ...data import Layout, Rows, find_column
 from ...errors import InputError
-from ...internals.pymc import observed_value
+from ...internals.pymc import change_dist_size, observed_value
 from ...internals.pytensor import TensorSharedVariable, Variable, is_recast, is_shape
 from ...notices import ignoring_warnings
 from ...wording import listed
@@ -43,7 +45,9 @@ class _RowVariable(TensorSharedVariable):
     __hash__ = TensorSharedVariable.__hash__
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int | float | str | np.number):
+        # PyTensor's own rewrites compare variables with numbers, and they run whenever the function calls `eval`.
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if isinstance(other, int | float | str | np.number) and caller not in ("pytensor", "pymc"):
             raise InputError(
                 f"The density compares {self.name} with == or !=, which PyTensor does not apply row by row. Write "
                 f"pm.math.eq({self.name}, 1) or pm.math.neq; labels and categories are integer codes there."
@@ -89,6 +93,16 @@ class TracedModel:
     layout: Layout
     y: Variable
     sources: dict[ColumnRead, Variable]
+    #: The unobserved variables that have a value for each row, by name, with the axis that runs over the rows.
+    row_axes: Mapping[str, int]
+
+    @property
+    def parameters(self) -> list[Variable]:
+        return [rv for rv in self.model.free_RVs if rv.name not in self.row_axes]
+
+    @property
+    def latents(self) -> list[Variable]:
+        return [rv for rv in self.model.free_RVs if rv.name in self.row_axes]
 
     def columns_behind(self, variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[int]:
         """The columns whose cells these variables depend on."""
@@ -96,8 +110,8 @@ class TracedModel:
         return {at for source, variable in self.sources.items() if variable in found for at in source.columns}
 
     def touches_rows(self, variable: Variable) -> bool:
-        """Whether it depends on a column or on `y`, other than through a parameter's prior."""
-        rows = {self.y, *self.sources.values(), *self.model.observed_RVs}
+        """Whether it depends on a column, `y` or a row's latent variable, other than through a parameter's prior."""
+        rows = {self.y, *self.sources.values(), *self.model.observed_RVs, *self.latents}
         return bool(rows & value_ancestors([variable], self.model.free_RVs))
 
     def observed_source(self, rv: Variable) -> ColumnRead | None:
@@ -108,7 +122,14 @@ class TracedModel:
         return next((source for source, variable in self.sources.items() if variable is value), None)
 
 
-def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one_label: bool = False) -> TracedModel:
+def trace(
+    function: Function,
+    rows: Rows,
+    integers: Collection[int] = (),
+    row_axes: Mapping[str, int] | None = None,
+    *,
+    one_label: bool = False,
+) -> TracedModel:
     """Declare the model on these rows. With `one_label`, `y` has length 1 and broadcasts over them."""
     layout = rows.layout
     levels = {f"{column.name}_level": column.levels for column in layout.columns if column.levels}
@@ -122,10 +143,29 @@ def trace(function: Function, rows: Rows, integers: Collection[int] = (), *, one
         ignoring_warnings(UserWarning, "PyTensor could not link to a BLAS"),  # Only its C backend needs one.
     ):
         model.add_coord("row", length=len(rows))
-        function(x, y)
+        with _any_length(model, row_axes or {}):
+            function(x, y)
     for variable in (y, *sources.values()):
-        variable.__class__ = TensorSharedVariable  # PyTensor's own rewrites compare variables with numbers.
-    return TracedModel(model, layout, y, sources)
+        variable.__class__ = TensorSharedVariable
+    return TracedModel(model, layout, y, sources, row_axes or {})
+
+
+@contextmanager
+def _any_length(model: pm.Model, row_axes: Mapping[str, int]) -> Iterator[None]:
+    """Size each latent variable by the dimension "row". A fixed length would be built into all that uses it."""
+    register = model.register_rv
+
+    def resized(rv: Variable, name: str, *arguments: Any, **options: Any) -> Variable:
+        if (axis := row_axes.get(model.name_for(name))) is not None and rv.type.shape[axis] is not None:
+            size = [rv.type.shape[at] or rv.shape[at] for at in range(rv.ndim - rv.owner.op.ndim_supp)]
+            rv = change_dist_size(rv, [*size[:axis], model.dim_lengths["row"], *size[axis + 1 :]])
+        return register(rv, name, *arguments, **options)
+
+    model.register_rv = resized
+    try:
+        yield
+    finally:
+        del model.register_rv
 
 
 def integer_columns(function: Function, rows: Rows) -> frozenset[int]:
