@@ -47,6 +47,21 @@ class UndefinedRowError(InputError):
         return f"The density is undefined at row number {self.position + 1}: a cell there makes a parameter invalid."
 
 
+class IndexOutOfRangeError(UndefinedRowError):
+    """A row whose cells compute an index that its array does not have."""
+
+    def __init__(self, position: int, reason: str = "") -> None:
+        super().__init__(position)
+        #: A sentence with `{row}` where the row's name belongs.
+        self.reason = reason
+
+    def about(self, row: str) -> str:
+        return self.reason.replace("{row}", row)
+
+    def __str__(self) -> str:
+        return self.about(f"row number {self.position + 1}")
+
+
 def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise InputError(f"{name} is {value!r}; it must be one of {listed(choices, most=20)}.")

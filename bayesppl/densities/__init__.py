@@ -11,6 +11,7 @@ from .capabilities import (
     RanksTypicality,
     Saveable,
     ScoresDraws,
+    SharesEffects,
     Simulates,
     SimulatesPrior,
     Summarised,

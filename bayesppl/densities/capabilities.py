@@ -66,6 +66,20 @@ class HasParameters(Protocol):
 
 
 @runtime_checkable
+class SharesEffects(Protocol):
+    """For `predict(per=...)`, where the model itself says what the rows of a subject have in common."""
+
+    def check_subjects(self, values: np.ndarray, subjects: np.ndarray, groups: str | None) -> None:
+        """Raise or warn if the model says nothing of these subjects. `groups` is the fit's own column of them."""
+
+    def log_density_joined(self, values: np.ndarray, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
+        """log p(a subject's rows | label, θ) as (draw, subject, label). `subjects` holds each row's, from 0.
+
+        If `draws` is None, it is the log of the mean over all, as (1, subject, label).
+        """
+
+
+@runtime_checkable
 class HasPointParameters(Protocol):
     def point_parameters(self) -> xr.Dataset:
         """The point estimate or the posterior mean, where the mean of the draws would be noisy, wrong or absent."""

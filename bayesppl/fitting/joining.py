@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Design, hash_values, per_row, subject_codes
-from ..densities import JoinsRows, require
-from ..densities.declared.interface import SharesEffects
+from ..densities import JoinsRows, SharesEffects, require
 from ..errors import UnsupportedError
 from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
 from ..prediction import JOINED, Subjects

@@ -7,8 +7,7 @@ import pandas as pd
 
 from ..data import Design, Rows, share_of_known_subjects
 from ..densities import Posterior, RanksTypicality, ScoresDraws, parameter_count, require
-from ..densities.declared.interface import IndexOutOfRangeError
-from ..errors import InputError, MissingCellError, UndefinedRowError
+from ..errors import IndexOutOfRangeError, InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_of
 from ..prediction import Prediction

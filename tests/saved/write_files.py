@@ -32,6 +32,13 @@ def declared(x, y):
     pm.Normal("u", pm.Normal("mu", 0, 2, dims="label")[y], 1, observed=x["u"])
 
 
+@bp.density
+def regression(x, y):
+    """It observes the label, and has a latent variable in each row."""
+    noise = pm.Normal("noise", dims="row")
+    pm.Bernoulli("worn", logit_p=pm.Normal("slope") * x["u"] + noise, observed=y)
+
+
 def table(n):
     rng, worn = np.random.default_rng(0), np.arange(n) % 2
     rows = pd.DataFrame(rng.normal(size=(n, 2)).round(2) + worn[:, None], columns=["u", "v"])
@@ -110,6 +117,7 @@ def write_variants(folder):
         "grouped-auto": (bp.Auto(), {"features": ["v", "flag"], "groups": "part", "unlabelled": "drop"}),
         "grouped-knn": (bp.KNN(), numeric | {"groups": "part"}),
         "weighted-parzen": (bp.Parzen(), numeric | {"weights": "grade"}),
+        "regression": (regression, {"sample_kwargs": {"target_accept": 0.9}}),
         "weighted-tan": (bp.TAN(), {"features": ["u", "site"], "weights": "cost"}),
     }
     fits = {name: bp.fit(density, rows, "state", **OPTIONS, **own) for name, (density, own) in settings.items()}
@@ -139,7 +147,7 @@ def write_variants(folder):
 
 
 def load_fit(path):
-    return bp.load(path, declared if path.stem == "declared" else None)
+    return bp.load(path, {"declared": declared, "regression": regression}.get(path.stem))
 
 
 def figures_of(path):
@@ -152,7 +160,8 @@ def figures_of(path):
         joined = load_fit(path).predict(rows, per="site").log_likelihood_ratio
         figures["joined"] = rows["site"].map(joined.to_series())
     if not is_rule:
-        figures["log_density"] = prediction.log_density.sel(label="worn")
+        with suppress(bp.UnsupportedError):
+            figures["log_density"] = prediction.log_density.sel(label="worn")
         with suppress(bp.UnsupportedError):
             figures[["lower", "upper"]] = prediction.interval().sel(label="worn").values
         with suppress(bp.UnsupportedError):

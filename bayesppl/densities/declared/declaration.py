@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 from ...data import Rows
-from ...errors import InputError
+from ...errors import IndexOutOfRangeError, InputError
 from ...internals.pymc import forget
 from ...notices import ignoring_warnings, notify
 from ...wording import listed
@@ -17,7 +17,6 @@ from .cell_rules import CellRules, CellState
 from .factorising import factorised, require_within_limits
 from .groups import Groups
 from .indexing import IndexBounds
-from .interface import IndexOutOfRangeError
 from .latent_graph import LatentGraph
 from .likelihood import IntegratedLikelihood, forget_row_deterministics, observable_as_written, rewrite_factors
 from .row_graph import Point, RowGraph, logp_or_nan, plain_function

@@ -7,9 +7,9 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ...data import Layout
+from ...errors import IndexOutOfRangeError
 from ...internals.pytensor import Variable, indexed_axes, rebuilt
 from ...wording import listed
-from .interface import IndexOutOfRangeError
 from .row_graph import Point, RowGraph, plain_function
 from .tracing import value_ancestors
 

@@ -14,14 +14,23 @@ from ...numerics import blocks
 from ...storage import State
 from ...wording import listed
 from ..base import Options
-from ..capabilities import HasIdentity, HasModel, KeepsCovariates, Sampled, Saveable, ScoresDraws, SimulatesPrior, lacks
+from ..capabilities import (
+    HasIdentity,
+    HasModel,
+    KeepsCovariates,
+    Sampled,
+    Saveable,
+    ScoresDraws,
+    SharesEffects,
+    SimulatesPrior,
+    lacks,
+)
 from ..nuts import sample_nuts
 from ..scaling import weights_at
 from ..typicality import SimulatedTypicality, TypicalBySimulation
 from .cell_rules import CellState
 from .declaration import Declaration
 from .factorising import alike_rows
-from .interface import SharesEffects
 from .likelihood import observable_as_written
 from .predictive import Predictive, built_once
 from .row_graph import BUILDING, MODE, Point
