@@ -63,6 +63,8 @@ def test_pymc_distributions_are_recognised():
     assert [ours.is_censored(rv) for rv in kinds] == [0, 1, 0, 0, 0]
     assert [len(ours.mixture_components(rv)) for rv in (normal, mixture)] == [0, 2]
     assert (ours.default_transform(normal), ours.default_transform(gamma).name) == (None, "log")
+    assert isinstance(ours.without_inflation(pm.ZeroInflatedPoisson.dist(0.5, 3)).owner.op, pm.Poisson)
+    assert ours.without_inflation(mixture) is mixture
     assert ours.support_point(gamma).eval(mode="FAST_COMPILE") == 0.5
 
 

@@ -47,6 +47,13 @@ def mixture_components(rv: Variable) -> list[Variable]:
     return distribution_parameters(rv)[1:] if isinstance(rv.owner.op, MixtureRV) else []
 
 
+def without_inflation(rv: Variable) -> Variable:
+    """The plain count inside a zero-inflated one; any other distribution as it is."""
+    components = mixture_components(rv)
+    inflated = len(components) == 2 and isinstance(components[0].owner.op, pm.DiracDelta)
+    return components[1] if inflated else rv
+
+
 def may_have_point_masses(rv: Variable) -> bool:
     """Whether a distribution over the real numbers may put mass on single values, as a censored one does."""
     kinds = CensoredRV | _HurdleRV | CustomDistRV | CustomSymbolicDistRV | pm.DiracDelta

@@ -181,7 +181,7 @@ def categorical_regime_with_a_latent(x, y):
     pm.Normal("a", level, 0.2, observed=x["a"])
 
 
-@shape(lambda p, k, r: stats.poisson.logpmf(r.n, 0.2 * np.exp(3 + p.mu[k])))
+@shape(lambda p, k, r: stats.poisson.logpmf(r.n, 0.2 * np.exp(3 + p.mu[k])), 1e-5, n=[0, 1, 3, 17, 30, 90])
 def latent_count(x, y):
     present = pm.Poisson("present", pm.math.exp(3 + means()[y]), dims="row")
     pm.Binomial("n", present, 0.2, observed=x["n"])
@@ -255,7 +255,7 @@ def missing_part_of_a_vector(x, y):
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_a_model_goes_through_the_whole_workflow(name, fit_on_prior_draws, tmp_path):
+def test_a_model_goes_through_the_whole_workflow(name, fit_on_prior_draws, tmp_path, caplog):
     case, rows = SHAPES[name], table(6, 1).assign(**SHAPES[name].cells)
     density = bp.density(case.function)
     fit = fit_on_prior_draws(density, TRAIN, "kind", draws=10)
@@ -284,6 +284,7 @@ def test_a_model_goes_through_the_whole_workflow(name, fit_on_prior_draws, tmp_p
     for weight in (1, proba - 0.5):
         error = np.sqrt(np.sum(weight**2 * proba * (1 - proba)))
         assert abs(np.sum(weight * (simulated["kind"] - proba))) <= 4 * error + 1e-9
+    assert not caplog.records  # PyTensor logs a failed rewrite, and goes on.
 
 
 def observed(x, y, term):

@@ -229,6 +229,19 @@ def test_effects_with_a_fixed_prior_warn_of_a_new_level_and_refuse_a_gap(fit_on_
         fit.predict({"site": [None], "a": [0.0]})
 
 
+def test_a_missing_count_is_summed_over_its_bulk_and_its_spike_at_zero(fit_on_prior_draws):
+    @bp.density
+    def inflated(x, y):
+        n = pm.ZeroInflatedPoisson("n", 0.5, 1000, observed=x["n"])
+        pm.Normal("a", means()[y] + n / 1000, 0.5, observed=x["a"])
+
+    fit, counts = fit_on_prior_draws(inflated, ROWS, "kind", draws=2), np.arange(1500)
+    chances = 0.5 * (counts == 0) + 0.5 * stats.poisson.pmf(counts, 1000)
+    expected = stats.norm.pdf(0.2, fit.idata.posterior["mu"].values[0, :, :, None] + counts / 1000, 0.5) @ chances
+    found = fit.predict({"n": [np.nan], "a": [0.2]}).log_density[0]
+    np.testing.assert_allclose(found, np.log(expected.mean(axis=0)), atol=1e-5)
+
+
 def test_an_integral_that_does_not_settle_warns(fit_on_prior_draws):
     @bp.density
     def rippled(x, y):

@@ -32,7 +32,11 @@ class CellRules:
         self._modelled_by = {at: factor for factor in graph.factors for at in factor.source.columns}
         parents = {at for factor in graph.factors for at in factor.parents}
         #: The columns whose missing cells can be `OPEN`.
-        self.open_columns = {at for at, own in self._modelled_by.items() if at in parents and not own.obstacle}
+        self.open_columns = {
+            at
+            for at, own in self._modelled_by.items()
+            if at in parents and (not own.obstacle or (at not in numeric and not own.joint))
+        }
 
     def check_values(self, values: np.ndarray) -> None:
         for at in self._whole:

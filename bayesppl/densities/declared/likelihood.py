@@ -43,8 +43,9 @@ class RoughLikelihood(Notice):
     def message(self) -> str:
         return (
             f"In training, the unknowns of {self.count:,} rows were integrated out on a fixed grid that errs by up to "
-            f"{self.worst:.2g} nats, so the parameters may be off. Fit the posterior without weights or groups, or use "
-            "a distribution that includes the latent variable, such as pm.NegativeBinomial or pm.StudentT."
+            f"{self.worst:.2g} nats, so the parameters may be off. Use a distribution that includes the latent "
+            "variable, such as pm.NegativeBinomial or pm.StudentT. A continuous one needs no grid in the posterior of "
+            "rows without weights or groups."
         )
 
 

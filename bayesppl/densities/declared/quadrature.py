@@ -185,7 +185,7 @@ def _scan(d: int) -> np.ndarray:
 
 
 def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each peak's place, its principal axes as rows one standard deviation long, and whether it lies by an edge.
+    """Each peak's place, its principal axes as rows one deviation long, and whether it lies by an edge.
 
     It is Newton's method. The differences are taken over a good part of the peak's width, so a kink does not mislead them.
     """

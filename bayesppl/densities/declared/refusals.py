@@ -8,7 +8,13 @@ import pymc as pm
 
 from ...data import Rows
 from ...errors import InputError
-from ...internals.pymc import default_transform, is_censored, may_have_point_masses
+from ...internals.pymc import (
+    default_transform,
+    is_censored,
+    may_have_point_masses,
+    mixture_components,
+    without_inflation,
+)
 from ...internals.pytensor import Variable
 from ...wording import listed
 from .tracing import TracedModel, names_of, value_ancestors
@@ -113,6 +119,8 @@ def why_not_integrable(rv: Variable, model: pm.Model) -> str | None:
         return "its prior is improper"
     if continuous and may_have_point_masses(rv):
         return "it is censored, a hurdle or a CustomDist, and so may put mass on single values"
+    if not continuous and (mixture_components(bulk := without_inflation(rv)) or may_have_point_masses(bulk)):
+        return "it is a count that may have peaks far apart, such as a mixture or a CustomDist"
     if op.ndim_supp > continuous:
         return "it is a matrix, or a vector of counts"
     if transform is not None and type(transform) is not type(default_transform(rv)):

@@ -6,7 +6,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ...internals.pymc import default_transform, distribution_parameters, mixture_components, support_point
+from ...internals.pymc import (
+    default_transform,
+    distribution_parameters,
+    mixture_components,
+    support_point,
+    without_inflation,
+)
 from ...internals.pytensor import Variable
 from .quadrature import CONTINUOUS, INTEGERS
 
@@ -73,10 +79,11 @@ def standardised_cells(rv: Variable, u: Variable) -> Standardised:
 
 def _count(rv: Variable, offset: Variable) -> Standardised:
     """Counted from a typical value, but with 0 first, since a zero-inflated count has a second peak there."""
-    centre = support_point(rv)
-    value = pt.switch(pt.eq(offset, 0), 0, pt.switch(pt.eq(centre + offset, 0), centre, centre + offset))
+    centre = support_point(without_inflation(rv))
+    value = pt.switch(pt.eq(offset, 0), 0, centre + offset - (offset > 0))
+    counted_before = pt.eq(value, 0) & pt.neq(offset, 0)
     # What is conditioned on it must not see a value that it cannot take, such as a negative one.
-    impossible = pt.isinf(pm.logp(rv, value, warn_rvs=False))
+    impossible = counted_before | pt.isinf(pm.logp(rv, value, warn_rvs=False))
     return Standardised(pt.switch(impossible, centre, value).astype(rv.dtype), pt.switch(impossible, -np.inf, 0.0))
 
 
