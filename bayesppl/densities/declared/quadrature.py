@@ -187,7 +187,7 @@ def _scan(d: int) -> np.ndarray:
 def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each peak's place, its principal axes as rows one deviation long, and whether it lies by an edge.
 
-    It is Newton's method. The differences are taken over a good part of the peak's width, so a kink does not mislead them.
+    It is Newton's method, with differences over a good part of the peak's width, so that a kink does not mislead it.
     """
     n, d = centre.shape
     axes, edges, active = np.tile(np.eye(d), (n, 1, 1)), np.zeros(n), np.arange(n)
