@@ -57,7 +57,7 @@ def hash_rows(rows: Rows) -> np.ndarray:
     hashes = hash_values(rows.layout.labels)[rows.y]
     if sparse.issparse(rows.values):
         return hashes + _hash_stored_cells(rows.values)
-    # The last hash is that of a missing cell.
+    # The last hash is that of a missing cell, and of a level that training did not have.
     levels = [None if column.levels is None else hash_values([*column.levels, ""]) for column in rows.layout.columns]
 
     def mix(block: slice) -> None:
@@ -67,7 +67,7 @@ def hash_rows(rows: Rows) -> np.ndarray:
                 with np.errstate(over="ignore"):
                     patterns = cells.astype(np.float32).view(np.uint32)
             else:
-                patterns = level_hashes[np.nan_to_num(cells, nan=-1).astype(np.int64)]
+                patterns = level_hashes[np.fmin(cells, len(level_hashes) - 1).astype(np.int64)]
             mix_column(hashes[block], patterns)
 
     map_blocks(mix, len(rows), _BLOCK_ROWS)

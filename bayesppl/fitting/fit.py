@@ -105,13 +105,15 @@ class Fit(Result):
         data : pandas or Polars DataFrame, dict or array
             It needs the fit's features and covariates, and may have other columns. An array holds just those, in order,
             or those and the fit's groups, weights and counters. `NaiveBayes` also takes a SciPy sparse matrix.
-            A missing cell is integrated out. So is a level that training did not have, with a warning.
+            A missing cell is integrated out. So is a level that training did not have, with a warning. In a declared
+            density with effects by group, a new group's effects are integrated over their population.
         class_prior : mapping or DataFrame, optional
             `{label: share}`, in place of the fit's own shares. A frame gives each row a prior of its own, such as its
             site's prevalence, in one column per label. It is matched by index.
         per : str or array, optional
             Give one answer for each value, such as a patient, from all of its rows. It takes those rows to have one
-            label, and allows for how alike they are, which a fit with `groups` has learned.
+            label, and allows for how alike they are, which a fit with `groups` has learned. Under a declared density
+            the rows share their groups' effects.
 
         Returns
         -------

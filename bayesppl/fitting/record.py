@@ -100,11 +100,15 @@ class FitRecord:
         settings, sentences = self.settings, []
         if self.rows is not None and self.n_subjects is not None:
             whose = "" if settings.groups is None else f" in {settings.groups}"
-            worth = self.rows.label_counts.sum()
-            sentences.append(
-                f"Groups: {self.n_subjects:,}{whose}. With a correlation of {self.rows.design.correlation:.2f} within "
-                f"a group, the rows are worth {worth:,.0f} independent ones."
-            )
+            sentence = f"Groups: {self.n_subjects:,}{whose}."
+            if settings.groups in self.layout.named("covariate"):
+                sentence += " The density models them itself."
+            elif self.posterior.has_density:
+                sentence += (
+                    f" With a correlation of {self.rows.design.correlation:.2f} within a group, the rows are worth "
+                    f"{self.rows.label_counts.sum():,.0f} independent ones."
+                )
+            sentences.append(sentence)
         if settings.weights is not None:
             sentences.append(f"Weights: {settings.weights}.")
         if self.gaps is not None:

@@ -152,7 +152,10 @@ class FeatureSlice:
         held = [int(at) for at in np.flatnonzero(~np.isnan(probe)) if at not in shown]
         self._held_columns = [columns[at] for at in held]
         for at, column in zip(held, self._held_columns, strict=True):
-            self._held[column.name] = f"{probe[at]:.4g}" if column.levels is None else column.levels[int(probe[at])]
+            if column.levels is None:
+                self._held[column.name] = f"{probe[at]:.4g}"
+            else:
+                self._held[column.name] = (*column.levels, "a new level")[min(int(probe[at]), column.n_levels)]
         return probe
 
     def _typical_or_nan(self, at: int) -> float:

@@ -169,7 +169,8 @@ class Predictive:
                     present = np.where(states[rows] == CellState.PRESENT, values[rows], np.nan)
                     scores[:, rows] = self._scorer.log_density(present, draws, labels, average=average)
             except UndefinedRowError as error:
-                raise UndefinedRowError(int(rows[error.position])) from None
+                error.position = int(rows[error.position])
+                raise
         return scores, errors
 
     def _integrate(

@@ -1,6 +1,6 @@
 """Running a user's `(x, y)` function on symbolic columns, and reading off what it declared."""
 
-import sys
+import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class _RowVariable(TensorSharedVariable):
 
     def __eq__(self, other: object) -> bool:
         # PyTensor's own rewrites compare variables with numbers, and they run whenever the function calls `eval`.
-        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        caller = inspect.currentframe().f_back.f_globals.get("__name__", "").partition(".")[0]  # type: ignore[union-attr]
         if isinstance(other, int | float | str | np.number) and caller not in ("pytensor", "pymc"):
             raise InputError(
                 f"The density compares {self.name} with == or !=, which PyTensor does not apply row by row. Write "

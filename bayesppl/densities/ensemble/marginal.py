@@ -106,7 +106,7 @@ class MarginalDensity:
             slopes = np.diff(embedding.heights, append=0.0).take(knot) / steps.take(knot)
             joint += np.log(np.where(np.isnan(along), 1.0, slopes.clip(min=1e-300))).sum(axis=1, keepdims=True)
         for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
-            seen = ~np.isnan(cells.values[:, at])
+            seen = cells.values[:, at] < len(table)  # Neither missing nor a new group.
             own = 0 if y is None else y[seen, None] == np.arange(len(self.shares))
             counts = table[cells.values[seen, at].astype(np.int64)] - own
             joint[seen] += np.log(_level_shares(counts, table.sum(axis=0) - own, len(table)))

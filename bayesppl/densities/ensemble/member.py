@@ -158,7 +158,12 @@ def _recoded(values: np.ndarray, outer: Layout, inner: Layout) -> np.ndarray:
     for cells, place, own in zip(recoded.T, places, inner.columns, strict=True):
         levels, seen = outer.columns[place].levels, ~np.isnan(cells)
         if own.levels == levels:
+            if levels is not None and own.role != "covariate":  # Only a covariate's new level is a new group.
+                cells[cells >= len(levels)] = np.nan
             continue
+        if levels is not None:
+            seen &= cells < len(levels)
+            cells[~seen] = np.nan
         if levels is None:
             codes = pd.Index(np.array(own.levels, dtype=float)).get_indexer(pd.Index(cells))
             cells[:] = np.where(codes < 0, np.nan, codes)

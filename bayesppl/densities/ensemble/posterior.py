@@ -120,7 +120,8 @@ class StackPosterior(
             try:
                 scores[rows] = self._log_density(cells, self._pooled_scores(cells)[2])
             except UndefinedRowError as error:
-                raise UndefinedRowError(rows.start + error.position) from None
+                error.position += rows.start
+                raise
         return scores
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
