@@ -17,7 +17,7 @@ test: $(UV)
 lowest: $(UV)
 	$(UV) venv --quiet --clear --python 3.12 .lowest
 	$(UV) pip install --quiet --python .lowest --resolution lowest-direct --editable '.[dask,stats]' --group dev
-	NUMBA_CACHE_DIR=.lowest/numba .lowest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+	NUMBA_CACHE_DIR="$(CURDIR)/.lowest/numba" .lowest/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 lint: $(UV)
 	$(UV) run ruff check .

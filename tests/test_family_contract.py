@@ -210,6 +210,15 @@ def test_a_saved_fit_opens_in_arviz_and_serves_its_rule(name, tmp_path):
 
 
 @exact_family
+def test_any_column_name_saves(name, tmp_path):
+    names = {"u": "own/rent", "v": "label", "w": "比率: ", "state": "a/b"}
+    fit = bp.fit(EXACT[name](), table(60, 0).rename(columns=names), "a/b", draws=20, seed=0)
+    fit.save(tmp_path / "fit.nc")
+    rows = QUERY.rename(columns=names)
+    np.testing.assert_array_equal(proba(bp.load(tmp_path / "fit.nc"), rows), proba(fit, rows))
+
+
+@exact_family
 def test_update_equals_one_fit(name, tmp_path):
     later = with_holes(pd.concat([table(20, 5), table(15, 6).assign(state="broken", w=lambda rows: rows.w + 3)]), 7)
     only_new = table(10, 8).assign(state="absent")

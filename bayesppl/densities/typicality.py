@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..data import Layout, missing_patterns
+from ..notices import Notice, noting
 from .base import Posterior
 from .capabilities import RanksTypicality, Simulates
 
@@ -45,7 +46,8 @@ class SimulatedTypicality:
     def _score_references(self, pattern: bytes) -> list[np.ndarray]:
         missing = np.frombuffer(pattern, dtype=bool)
         references = self._references[:, :_ROWS_PER_PATTERN] if missing.any() else self._references
-        return [np.sort(self._score(np.where(missing, np.nan, rows), label)) for label, rows in enumerate(references)]
+        with noting(hold=Notice):  # These rows are not the user's, whose own have given the same notices.
+            return [np.sort(self._score(np.where(missing, np.nan, rows), k)) for k, rows in enumerate(references)]
 
 
 class TypicalBySimulation(Posterior, Simulates, RanksTypicality):

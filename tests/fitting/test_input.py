@@ -37,7 +37,7 @@ def fit(data=ROWS, target="y", density=None, **options):
         ({"class_prior": {"a": 1.0}}, "lacks the label 'b'"),
         ({"class_prior": {"a": 0.5, "c": 0.5}}, "names 'c'"),
         ({"class_prior": {"a": 1.5, "b": -0.5}}, "between 0 and 1"),
-        ({"estimate": "map"}, "'posterior', 'mle', 'unbiased'"),
+        ({"estimate": "median"}, "'posterior', 'mle'"),
         ({"draws": 0}, "draws is 0"),
         ({"density": bp.Gaussian}, r"bp.Gaussian\(\)"),
         ({"density": lambda x, y: None}, "@bp.density"),
