@@ -145,9 +145,10 @@ def test_demo(shell):
 
 def test_examples_in_the_manual(shell):
     page = (Path(__file__).parents[2] / "docs" / "files-and-command-line.md").read_text(encoding="utf-8")
+    session = {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page, re.S):
         if language == "python":
-            exec(block, {})
+            exec(block, session)
             continue
         for line in block.replace("\\\n", " ").splitlines():
             shell.ok(line.partition("  #")[0].removeprefix("bayesppl "))
