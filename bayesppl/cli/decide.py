@@ -75,7 +75,8 @@ def run_decide(
                 decision = rule.decide(scoring.predict(fit, frame), frame)
                 decided = _decided(fit, decision, table, block, frame, keep, extras)
                 write_rows(decided, destination, header=position == 0)
-                actions.update(decided["action"].astype(object).fillna("no action").value_counts().to_dict())
+                for action, n in decided["action"].value_counts(dropna=False).items():
+                    actions["no action" if pd.isna(action) else action] += n
                 count(len(decided))
         table.describe()
     shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())

@@ -145,9 +145,11 @@ class KnownPosterior(
         return {"labels": [[part.state() for part in parts] for parts in self._by_label]}
 
     def identity(self) -> State:
+        from .known_distribution import widened
+
         state = self.state()
         if all("distribution" in part for parts in state["labels"] for part in parts):
-            return state
+            return widened(state)
         return {"probes": [[part.probe() for part in parts] for parts in self._by_label]}
 
 

@@ -191,17 +191,21 @@ def _describe(rv: Variable) -> dict[str, Any]:
     if name is None:
         raise TypeError("It is none of PyMC's own distributions.")
     parameters = [
-        _describe(parameter) if is_distribution(parameter) else _widened(_constant(parameter))
+        _describe(parameter) if is_distribution(parameter) else _constant(parameter)
         for parameter in distribution_parameters(rv)
     ]
     return {"name": name, "parameters": parameters, "size": _constant(rv.shape)[: rv.ndim - op.ndim_supp].tolist()}
 
 
-def _widened(value: np.ndarray) -> np.ndarray:
+def widened(state: Any) -> Any:
     """PyTensor 3.0 narrows a Python number to the least type that holds it, which must not change a fingerprint."""
-    return (
-        value.astype({"i": np.int64, "f": np.float64}.get(value.dtype.kind, value.dtype)) if value.size == 1 else value
-    )
+    if isinstance(state, dict):
+        return {name: widened(part) for name, part in state.items()}
+    if isinstance(state, list):
+        return list(map(widened, state))
+    if isinstance(state, np.ndarray) and state.size == 1:
+        return state.astype({"i": np.int64, "f": np.float64}.get(state.dtype.kind, state.dtype))
+    return state
 
 
 def _rebuild(saved: dict[str, Any]) -> Variable:
