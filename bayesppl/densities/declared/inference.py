@@ -73,7 +73,7 @@ class Inference:
         joint: DeclaredPosterior
         if idata is None and options.estimate == "posterior":
             self._check_label()
-            joint = _PosteriorWithPrior.sampled(self.adapter, self.declaration.rows, options)
+            joint = _PosteriorWithPrior.sampled(self.adapter, self.declaration, options)
         else:
             trial = self._checked_point()
             if idata is None:
@@ -81,9 +81,9 @@ class Inference:
             else:
                 trace = given_trace(self.declaration, idata)
             joint = self._holding(trace, options)
-            # Again where the rows are sure to have a density: at the trial point they may all have scored −inf.
-            self.declaration.check_rows_independent(joint.point(0))
-            self.declaration.check_training_integrals(joint.point(0))
+        # Again where the rows are sure to have a density: at the trial point they may all have scored −inf.
+        self.declaration.check_rows_independent(joint.point(0))
+        self.declaration.check_training_integrals(joint.point(0))
         if not self.observes_label:
             return joint
         return LabelPosterior(self.rows.layout, joint, training_shares(self.rows, self.declaration.rows))

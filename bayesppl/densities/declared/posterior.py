@@ -90,8 +90,7 @@ class DeclaredPosterior(
         self.affordable_rows = int(np.clip(5e8 / cost, 4000, 200_000)) // slower
 
     @classmethod
-    def sampled(cls, density: DeclaredDensity, rows: Rows, options: Options) -> Self:
-        declaration = Declaration(density.function, rows)
+    def sampled(cls, density: DeclaredDensity, declaration: Declaration, options: Options) -> Self:
         declaration.check_training_rows()
         size = sum(int(np.prod(shape)) for shape in declaration.shapes.values())
         require_memory(3 * size * options.chains * options.draws, "The draws", "Use fewer parameters or draws.")
@@ -101,11 +100,7 @@ class DeclaredPosterior(
             trace = sample_nuts(declaration.sampling_model(point), options)
         except InputError as error:
             raise InputError(declaration.impossible_training_rows(point) or str(error)) from error
-        posterior = cls(density, rows, trace, options, declaration)
-        # Again where the rows are sure to have a density: at the trial point they may all have scored −inf.
-        declaration.check_rows_independent(posterior.point(0))
-        declaration.check_training_integrals(posterior.point(0))
-        return posterior
+        return cls(density, declaration.rows, trace, options, declaration)
 
     @classmethod
     def restored(cls, density: DeclaredDensity, state: State, rows: Rows, options: Options) -> Self:
