@@ -5,7 +5,17 @@ from .columns import FEW_NUMBERS, ROUNDING, Column, are_numbers, numeric_cells, 
 from .copies import copy_sets, count_copies
 from .design import Design, UnlabelledRows, per_row, rows_that_count, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt, copies_among
-from .frames import TEXT, as_frame, by_position, column_or_index, find_column, has_index, missing_patterns, unmasked
+from .frames import (
+    TEXT,
+    alike_rows,
+    as_frame,
+    by_position,
+    column_or_index,
+    find_column,
+    has_index,
+    missing_patterns,
+    unmasked,
+)
 from .labels import (
     aligned,
     as_coordinate,

@@ -135,11 +135,15 @@ def column_or_index(frame: pd.DataFrame, name: Any, purpose: str) -> pd.Series:
     return frame[find_column(frame.columns, name, purpose)]
 
 
+def alike_rows(table: np.ndarray) -> list[np.ndarray]:
+    """The positions of each set of equal rows, in the order of their bytes."""
+    packed = np.ascontiguousarray(table.reshape(len(table), -1))
+    _, kind, sizes = np.unique(packed.view(f"V{packed[:1].nbytes}").ravel(), return_inverse=True, return_counts=True)
+    return np.split(np.argsort(kind, kind="stable"), sizes.cumsum()[:-1])
+
+
 def missing_patterns(missing: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Group the rows of a boolean (row, column) array: each distinct pattern, with the positions that have it."""
     if not missing.any():
         return [(np.zeros(missing.shape[1], dtype=bool), np.arange(len(missing)))] if len(missing) else []
-    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
-    _, group, sizes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True, return_counts=True)
-    groups = np.split(np.argsort(group, kind="stable"), np.cumsum(sizes)[:-1])
-    return [(missing[rows[0]], rows) for rows in groups]
+    return [(missing[rows[0]], rows) for rows in alike_rows(np.packbits(missing, axis=1))]

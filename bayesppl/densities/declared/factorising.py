@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from ...data import Layout
+from ...data import Layout, alike_rows
 from ...errors import MissingCellError
 from ...numerics import blocks
 from ...wording import listed
@@ -35,13 +35,6 @@ class Part:
 
     coordinates: tuple[int, ...]
     terms: tuple[int, ...]
-
-
-def alike_rows(table: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of each set of equal rows."""
-    packed = np.ascontiguousarray(table.reshape(len(table), -1))
-    kinds = np.unique(packed.view(f"V{packed[:1].nbytes}").ravel(), return_inverse=True)[1]
-    yield from np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum()[:-1])
 
 
 def factorised(

@@ -10,12 +10,13 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.cluster.hierarchy import DisjointSet
 
+from ...data import alike_rows
 from ...internals.pytensor import numba_function
 from ...notices import ApproximationWarning, Notice, ignoring_warnings
 from ...numerics import blocks, map_blocks
 from .cell_rules import CellState
 from .declaration import Declaration
-from .factorising import Part, alike_rows, factorised, require_within_limits
+from .factorising import Part, factorised, require_within_limits
 from .latent_graph import Coordinate, LatentGraph
 from .quadrature import ACCURACY, CONTINUOUS, Effort, Integrand, LogIntegral, integrate, integrated_but_for
 from .row_graph import BUILDING, Point, substitute

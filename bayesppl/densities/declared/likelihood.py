@@ -9,14 +9,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ...data import Rows
+from ...data import Rows, alike_rows
 from ...errors import InputError
 from ...internals.pymc import forget
 from ...internals.pytensor import Variable
 from ...notices import ApproximationWarning, Notice
 from ...wording import listed
 from .cell_rules import CellState
-from .factorising import Part, alike_rows, factorised, require_within_limits
+from .factorising import Part, factorised, require_within_limits
 from .latent_graph import LatentGraph
 from .quadrature import ACCURACY, CONTINUOUS, INTEGERS
 from .refusals import parent_columns

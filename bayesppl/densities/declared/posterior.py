@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ...data import Rows
+from ...data import Rows, alike_rows
 from ...errors import InputError, require_memory
 from ...notices import ignoring_warnings
 from ...numerics import blocks
@@ -30,7 +30,6 @@ from ..scaling import weights_at
 from ..typicality import SimulatedTypicality, TypicalBySimulation
 from .cell_rules import CellState
 from .declaration import Declaration
-from .factorising import alike_rows
 from .likelihood import observable_as_written
 from .predictive import Predictive, built_once
 from .row_graph import BUILDING, MODE, Point

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...data import alike_rows
 from ...errors import UndefinedRowError, UnsupportedError
 from ...notices import Notice, notify
 from ...numerics import BLOCK_NUMBERS, blocks, log_mean_exp
@@ -14,7 +15,7 @@ from ...progress import track
 from ...wording import listed
 from .cell_rules import CellState
 from .declaration import Declaration
-from .factorising import TooManyUnknownsError, alike_rows
+from .factorising import TooManyUnknownsError
 from .groups import UnnamedGroups, UnpooledLevels
 from .integrator import Integrator, RoughIntegrals
 from .quadrature import ACCURACY
@@ -123,7 +124,7 @@ class Predictive:
     def joined(self, values: np.ndarray, subjects: np.ndarray, draws: np.ndarray, *, average: bool) -> np.ndarray:
         """As `log_density`, over subjects. Their rows share θ, and the effects of any new group that they have."""
         states, labels = self.states(values), np.arange(self._layout.n_labels)
-        members = list(alike_rows(subjects[:, None]))
+        members = alike_rows(subjects[:, None])
         scores, errors = np.empty((1 if average else len(draws), len(members), len(labels))), np.zeros(len(members))
         for rows in track(members, "Joining rows", show=self._progress):
             subject, sharing = subjects[rows[0]], (states[rows] == CellState.NEW).any(axis=1)
