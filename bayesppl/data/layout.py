@@ -138,6 +138,11 @@ class Rows:
     def take(self, positions: np.ndarray | slice) -> Self:
         return replace(self, values=self.values[positions], y=self.y[positions], design=self.design.take(positions))
 
+    def without_context(self) -> Self:
+        """As new rows are encoded: with gaps in the columns that serve only in training."""
+        context = [column.role == "context" for column in self.layout.columns]
+        return replace(self, values=np.where(context, np.nan, self.values))
+
     def followed_by(self, later: Self) -> Self:
         """These rows and then `later`, whose layout is at least as wide. Both have groups, or neither has."""
         values = np.array(self.values)

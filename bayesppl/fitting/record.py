@@ -157,8 +157,7 @@ def train(
     keeps_rows = grouped or bool(settings.informative)
     if keeps_rows or not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
-    if settings.groups not in rows.layout.named("covariate"):  # Else the density itself models the subjects.
-        rows = with_correlation(rows)
+    rows = discounted(rows, settings)
     gaps = Gaps.learned(rows, settings.informative, options) if settings.informative else None
     posterior, hashes = learned_posterior(density, rows, options), hash_rows(rows)
     return FitRecord(
@@ -178,6 +177,11 @@ def train(
     )
 
 
+def discounted(rows: Rows, settings: TableSettings) -> Rows:
+    """With the correlation of a subject's rows, unless the density itself models the subjects."""
+    return rows if settings.groups in rows.layout.named("covariate") else with_correlation(rows)
+
+
 def _score_correlation(posterior: Posterior, gaps: Gaps | None, rows: Rows) -> float | None:
     """None if it cannot be learned, or would not be used."""
     assert rows.design.subjects is not None
@@ -195,7 +199,7 @@ def training_overlap(record: FitRecord, rows: Rows) -> Overlap | None:
     sketch = record.sketch
     context = np.array([column.role == "context" for column in record.layout.columns])
     if context.any() and record.rows is not None and np.isnan(rows.values[:, context]).all():
-        hidden = replace(record.rows, values=np.where(context, np.nan, record.rows.values))  # As in judged rows.
+        hidden = record.rows.without_context()
         sketch = RowSketch.of(hash_rows(hidden), hidden.design.frequencies)
     n_originals = max(record.n_rows - record.n_copies, 1)
     return Overlap.of("training", sketch, n_originals, hash_rows(rows), rows.design.frequencies)

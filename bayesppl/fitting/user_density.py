@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..data import with_correlation
 from ..densities.declared.family import Declared, declared_model
 from ..errors import InputError
+from .record import discounted
 from .table import LabelledTable, TableArguments
 
 if TYPE_CHECKING:
@@ -45,8 +45,7 @@ class UserDensity(Declared):
         """
         given = TableArguments(features=features, groups=groups, weights=weights, labels=labels, unlabelled=unlabelled)
         table = LabelledTable.of(self, data, target, given)
-        models_subjects = table.settings.groups in table.layout.named("covariate")
-        return declared_model(self, table.rows() if models_subjects else with_correlation(table.rows()))
+        return declared_model(self, discounted(table.rows(), table.settings))
 
 
 def density(function: Callable[[Any, Any], Any]) -> UserDensity:

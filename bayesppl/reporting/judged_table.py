@@ -103,7 +103,5 @@ def _require_training_labels(record: FitRecord, y: np.ndarray) -> None:
 
 def _is_training_table(record: FitRecord, rows: Rows) -> bool:
     assert record.rows is not None
-    # Judged rows leave out the columns that serve only in training.
-    context = np.array([column.role == "context" for column in record.layout.columns])
-    trained = Rows(record.layout, np.where(context, np.nan, record.rows.values), record.rows.y)
+    trained = record.rows.without_context()
     return len(trained) == len(rows) and np.array_equal(hash_rows(trained), hash_rows(rows))
