@@ -1,7 +1,8 @@
 """From frames to typed rows: columns, labels, groups, weights and splits."""
 
+from .absence import informative_gaps
 from .checks import doubts_about
-from .columns import FEW_NUMBERS, ROUNDING, Column, are_numbers, numeric_cells, varies
+from .columns import FEW_NUMBERS, ROUNDING, Column, are_numbers, negligible_step, numeric_cells, real_steps, varies
 from .copies import copy_sets, count_copies
 from .design import Design, UnlabelledRows, per_row, rows_that_count, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt, copies_among

@@ -13,8 +13,8 @@ from ..storage import Saved
 from ..wording import listed
 from .labels import as_coordinate, in_order, plain, positions_of
 
-#: Numbers this close, relative to their size, differ only by the rounding of a few operations.
-ROUNDING = 4 * np.finfo(float).eps
+#: Numbers this close, relative to their size, differ only by the rounding of some arithmetic, such as a short sum.
+ROUNDING = 16 * np.finfo(float).eps
 #: Up to this many distinct whole numbers may be levels. Twelve admits months and rating scales.
 FEW_NUMBERS = 12
 #: Up to this many distinct words among a frame's numbers are slips, to be corrected. More may be meant.
@@ -145,6 +145,17 @@ def numeric_cells(cells: pd.Series, name: str) -> np.ndarray:
 def varies(lowest: Any, highest: Any) -> Any:
     """Whether a column with these extremes holds more than one value. 0.3 and 0.1 + 0.2 differ only by rounding."""
     return highest / 2 - lowest / 2 > ROUNDING / 2 * np.maximum(np.abs(lowest), np.abs(highest))
+
+
+def negligible_step(cells: np.ndarray) -> float:
+    """0.1 + 0.2 − 0.3 differs from 0 only by rounding, which nothing but the column's other values can tell."""
+    distinct = np.unique(cells)
+    return float(ROUNDING * (distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4]))
+
+
+def real_steps(ascending: np.ndarray) -> np.ndarray:
+    """Which of a column's sorted cells differ from the next by more than rounding."""
+    return varies(ascending[:-1], ascending[1:]) & (np.diff(ascending) > negligible_step(ascending))
 
 
 def factorized(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from ..data import ROUNDING, varies
+from ..data import ROUNDING, negligible_step, varies
 from ..storage import Saved
 
 #: Standardised cells stop here, so that sums of their squares stay finite.
@@ -43,7 +43,7 @@ class Scaling:
             centre[at] = weighted_median(cells, own) if robust else np.average(cells, weights=own)
             gaps = np.abs(cells - centre[at])
             if scale and robust:  # Zeros would shrink it to nothing.
-                off = gaps > ROUNDING * abs(centre[at])
+                off = gaps > max(ROUNDING * abs(centre[at]), negligible_step(cells))
                 spread[at] = weighted_median(gaps[off], weights_at(own, off)) / NORMAL_MEDIAN_DEVIATION
             elif scale:
                 spread[at] = gaps.max() * np.sqrt(np.average(np.square(gaps / gaps.max()), weights=own))

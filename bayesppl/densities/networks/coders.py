@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy.special import xlogy
 
-from ...data import Column, varies
+from ...data import Column, real_steps, varies
 from ...storage import Saved
 from ..scaling import total_weight, weights_at
 
@@ -169,7 +169,7 @@ def learn_coder(
     if column.categorical and varies(cells.min(), cells.max()):
         return LevelCoder(column.n_levels)
     ranked = np.sort(cells)
-    if not len(before_gap := np.flatnonzero(varies(ranked[:-1], ranked[1:]))):
+    if not len(before_gap := np.flatnonzero(real_steps(ranked))):
         return ConstantCoder(float(ranked[0]))
     counts = repeats = np.diff(before_gap, prepend=-1, append=len(ranked) - 1)
     n_rows, order = total_weight(weights, len(cells)), None
