@@ -15,3 +15,4 @@ from .factor import (
 from .moments import Moments, block_rows, columns_first, grouped, nearest_whole, ratio, relabelled
 from .normals import LEAST_SHARE_LEFT, IndependentNormals, SphericalNormals
 from .product import FactorStatistics, ProductPosterior, unsupported_cells
+from .wide_tables import flatters_leave_one_out, strength_of_means

@@ -5,7 +5,7 @@ NaN for missing; log densities are (label, row).
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -28,6 +28,8 @@ class Factor(Cached, ABC):
     #: Positions in the layout.
     columns: Annotated[np.ndarray, Saved("columns")]
     plug_in: Annotated[bool, Saved("plug_in")]
+    #: For a prior, as in `LeavesOneOut`.
+    tuned_on_labels: Annotated[bool, Saved("tuned_on_labels")] = field(default=False, kw_only=True)
 
     #: The factor in saved files.
     name: ClassVar[str]

@@ -27,6 +27,7 @@ from .factor import (
     student_constant,
 )
 from .moments import Moments, ratio
+from .wide_tables import flatters_leave_one_out, strength_of_means, strength_of_variances
 
 #: The default prior's pooled variance counts as this many rows.
 _STRENGTH = 2.0
@@ -72,10 +73,13 @@ class IndependentNormals(Factor):
     @classmethod
     def default_prior(cls, columns: np.ndarray, moments: Moments) -> Self:
         target = moments.pooled_variance() * moments.narrowing()
+        squared_offsets = moments.offset**2 / target
+        of_means, of_variances = strength_of_means(moments, squared_offsets), strength_of_variances(moments)
         # Wide enough to reach the farthest label, so that the mean's prior adds under one row's worth of variance.
-        mean_count = 1 / (1 + (moments.offset**2 / target).max(axis=0))
-        scale = _STRENGTH * target * np.average(moments.heaviness(), axis=0, weights=moments.count)
-        return cls.prior(columns, len(moments.mean), moments.centre, mean_count, scale, _STRENGTH + 2)
+        mean_count = 1 / (1 + squared_offsets.max(axis=0)) + of_means
+        scale = target * (_STRENGTH * np.average(moments.heaviness(), axis=0, weights=moments.count) + of_variances)
+        prior = cls.prior(columns, len(moments.mean), moments.centre, mean_count, scale, _STRENGTH + of_variances + 2)
+        return replace(prior, tuned_on_labels=flatters_leave_one_out(moments, of_means, of_variances))
 
     def updated(self, moments: Moments) -> Self:
         count, step = self.mean_count + moments.count, moments.mean - self.mean
@@ -220,8 +224,10 @@ class SphericalNormals(EllipticalFactor, IndependentNormals):
     @classmethod
     def default_prior(cls, columns: np.ndarray, moments: Moments) -> Self:
         variance = moments.pooled_variance().mean()
-        mean_count = 1 / (1 + (moments.offset**2).max() / variance)
-        return cls.prior(columns, len(moments.mean), moments.centre, mean_count, _STRENGTH * variance, _STRENGTH + 2)
+        of_means = strength_of_means(moments, moments.offset**2 / variance)
+        mean_count = 1 / (1 + (moments.offset**2).max() / variance) + of_means
+        prior = cls.prior(columns, len(moments.mean), moments.centre, mean_count, _STRENGTH * variance, _STRENGTH + 2)
+        return replace(prior, tuned_on_labels=flatters_leave_one_out(moments, of_means))
 
     @staticmethod
     def _pooled(by_label_and_column: np.ndarray) -> np.ndarray:

@@ -141,6 +141,7 @@ class ProductPosterior(
 
     def __post_init__(self) -> None:
         self.draw_shape = self.options.draw_shape
+        self.tuned_on_labels = any(prior.tuned_on_labels for prior in self.priors)
         work = (self.parameter_count + 1) * self.layout.n_labels * (1 if self.trace is None else self.n_draws)
         self.affordable_rows = int(np.clip(_AFFORDABLE_WORK / work, 1000, Posterior.affordable_rows))
 

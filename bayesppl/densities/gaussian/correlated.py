@@ -43,7 +43,7 @@ class CorrelatedNormals(EllipticalFactor):
     #: (group, column, column) and (group,).
     scale: Annotated[np.ndarray, Saved("scale")]
     dof: Annotated[np.ndarray, Saved("dof")]
-    #: A default prior's scale holds the labels' own pooled scatter, with each column times this (group, column) factor.
+    #: A default prior's scale holds the other labels' scatter, with each column times this (group, column) factor.
     borrowed: Annotated[np.ndarray | None, Saved("borrowed")] = None
     #: No training row was incomplete.
     exact: Annotated[bool, Saved("exact")] = True
@@ -53,11 +53,17 @@ class CorrelatedNormals(EllipticalFactor):
 
     @classmethod
     def prior(
-        cls, columns: np.ndarray, like: Scatter, mean: np.ndarray, mean_count: float, scale: np.ndarray, dof: float
+        cls,
+        columns: np.ndarray,
+        like: Scatter,
+        mean: np.ndarray,
+        mean_count: float,
+        scale: np.ndarray,
+        dof: np.ndarray | float,
     ) -> Self:
         """A prior shaped `like` the rows' moments."""
         means, counts = (np.full(like.mean.shape, part, dtype=float) for part in (mean, mean_count))
-        scales, dofs = np.full(like.scatter.shape, scale, dtype=float), np.full(len(like.scatter), float(dof))
+        scales, dofs = np.full(like.scatter.shape, scale, dtype=float), np.full(len(like.scatter), dof, dtype=float)
         return cls(columns, False, means, counts, scales, dofs)
 
     def updated(self, rows: Scatter) -> Self:
@@ -133,7 +139,7 @@ class CorrelatedNormals(EllipticalFactor):
             group, own = label % len(self.scale), (y == label)[:, None]
             inside = own | (len(self.scale) == 1)
             target = np.where(own, stretch * residual, rows - mean)
-            vectors = [loan * borrowed[label], inside * np.sqrt(stretch) * residual, target]
+            vectors = [~own * loan * borrowed[label], inside * np.sqrt(stretch) * residual, target]
             *removed, white = np.nan_to_num(vectors) @ self.inverse_root[group].T
             squared, log_det, full_rank = downdated(removed, white)
             if not full_rank:
@@ -196,7 +202,6 @@ class CorrelatedNormals(EllipticalFactor):
         }
 
     def declare(self, summary: tuple[Scatter, IncompleteRows]) -> None:
-
         declare_correlated(self, *summary)
 
 
@@ -206,9 +211,9 @@ def declare_correlated(prior: CorrelatedNormals, complete: Scatter, incomplete: 
     import pytensor.tensor as pt
 
     n_groups, width = prior.scale.shape[:2]
-    dof = prior.dof[0]
-    unit = prior.root / np.sqrt(dof)
-    per_unit = prior.inverse_root * np.sqrt(dof)
+    dof = prior.dof[:, None]
+    unit = prior.root / np.sqrt(dof[..., None])
+    per_unit = prior.inverse_root * np.sqrt(dof[..., None])
 
     # pm.Wishart rounds its degrees of freedom down, so the precision WᵀW is built from Bartlett's decomposition.
     chi_square = pm.ChiSquared("bartlett_diagonal", dof - width + 1 + np.arange(width), shape=(n_groups, width))
@@ -216,7 +221,7 @@ def declare_correlated(prior: CorrelatedNormals, complete: Scatter, incomplete: 
     if width > 1:
         below, beside = np.tril_indices(width, -1)
         whitener = whitener[:, below, beside].set(pm.Normal("bartlett_below", shape=(n_groups, len(below))))
-    whitener = whitener / np.sqrt(dof)
+    whitener = whitener / np.sqrt(dof[..., None])
     root = pt.linalg.solve_triangular(whitener, np.eye(width), lower=True, b_ndim=2)
     by_label = whitener if n_groups > 1 else pt.broadcast_to(whitener, (len(prior.mean), width, width))
     # pm.MvNormal would put the triangular inverse into the gradient, which is slow to compile and to run.

@@ -15,7 +15,7 @@ from ...data import Layout
 from ...notices import ApproximationWarning, Notice, notify
 from ...numerics import complete_residuals
 from ...wording import listed
-from ..conjugate import Moments, ratio, singular
+from ..conjugate import Moments, flatters_leave_one_out, ratio, singular, strength_of_means
 from .correlated import CorrelatedNormals, whitener_of
 from .statistics import IncompleteRows, Scatter, outer_sums
 
@@ -112,14 +112,14 @@ def completed(prior: CorrelatedNormals, complete: Scatter, incomplete: Incomplet
         return posterior.mean, posterior.scale / (_strength(prior) + rows.by_group(rows.count))[:, None, None]
 
     squares = complete.by_group(moments.squares) + np.einsum("gii->gi", prior.scale)
-    variance = squares / (complete.by_group(moments.count) + _strength(prior))
+    variance = squares / (complete.by_group(moments.count) + _strength(prior)[:, None])
     guess = _first_guess(moments, prior.mean, variance)
     return expectation_maximisation(complete, incomplete, guess, maximise, _POSTERIOR_TOLERANCE)[0]
 
 
-def _strength(prior: CorrelatedNormals) -> float:
-    """How many rows the prior counts as in the posterior mean of Σ."""
-    return max(prior.dof[0] - len(prior.columns) - 1, 1.0)
+def _strength(prior: CorrelatedNormals) -> np.ndarray:
+    """How many rows the prior counts as in the posterior mean of each group's Σ."""
+    return np.maximum(prior.dof - len(prior.columns) - 1, 1.0)
 
 
 def correlated_posterior(
@@ -211,12 +211,20 @@ def _pooling_penalty(dofs: np.ndarray, to_diagonal: float, width: int) -> np.nda
 
 
 def _reaching_prior(
-    columns: np.ndarray, like: Scatter, moments: Moments, targets: np.ndarray, strength: float, covariances: np.ndarray
+    columns: np.ndarray,
+    like: Scatter,
+    moments: Moments,
+    scales: np.ndarray,
+    strengths: np.ndarray | float,
+    covariances: np.ndarray,
 ) -> CorrelatedNormals:
+    """`scales` are the targets times their `strengths`, and the labels' distances are measured by `covariances`."""
+    squared_offsets = np.square(np.matvec(whitener_of(covariances), moments.offset))
+    of_means = strength_of_means(moments, squared_offsets)
     # Wide enough to reach the farthest label, so that the mean's prior adds under one row's worth of covariance.
-    farthest = np.square(whitener_of(covariances) @ moments.offset[..., None]).sum(axis=1).max()
-    dof = strength + len(columns) + 1
-    return CorrelatedNormals.prior(columns, like, moments.centre, 1 / (1 + farthest), strength * targets, dof)
+    mean_count = 1 / (1 + squared_offsets.sum(axis=1).max()) + of_means
+    prior = CorrelatedNormals.prior(columns, like, moments.centre, mean_count, scales, strengths + len(columns) + 1)
+    return replace(prior, tuned_on_labels=flatters_leave_one_out(moments, of_means))
 
 
 def default_prior(
@@ -228,7 +236,9 @@ def default_prior(
     narrowed = widths[:, :, None] * widths[:, None, :]
     rows = complete
     if len(incomplete.y):
-        first = _reaching_prior(columns, complete, moments, diagonal * narrowed, len(columns), diagonal * narrowed)
+        first = _reaching_prior(
+            columns, complete, moments, len(columns) * diagonal * narrowed, len(columns), diagonal * narrowed
+        )
         rows = completed(first, complete, incomplete, moments)
     # Filled-in cells are no evidence, so each scatter is scaled back to the rows that it rests on.
     share = effective_counts(complete, incomplete) / np.maximum(rows.by_group(rows.count), 1)
@@ -240,15 +250,18 @@ def default_prior(
     pooled_rows = float(dofs.sum() + to_diagonal)
     pooled = (scatters.sum(axis=0) + to_diagonal * diagonal) / pooled_rows
     if shared:
-        return _reaching_prior(columns, rows, moments, diagonal, to_diagonal, pooled), {
-            "shrinkage_to_diagonal": to_diagonal
-        }
+        prior = _reaching_prior(columns, rows, moments, to_diagonal * diagonal, to_diagonal, pooled)
+        return prior, {"shrinkage_to_diagonal": to_diagonal}
     # The evidence assumes normal rows. Heavy tails make a label's scatter noisier, and also make noise in it cost more.
     heaviness = float(np.average(moments.heaviness(), weights=moments.count))
     to_pooled = _posterior_strength(
         scatters, dofs, pooled * narrowed, _pooling_penalty(dofs, to_diagonal, len(columns))
     )
     to_pooled = min(heaviness**2 * to_pooled, pooled_rows)
-    prior = _reaching_prior(columns, rows, moments, pooled * narrowed, to_pooled, pooled * narrowed)
-    borrowed = widths * np.sqrt(to_pooled / pooled_rows)
+    # A label's own rows are in the pooled covariance too. Left in its target, they would count twice and narrow its
+    # posterior. So it borrows the other rows alone, each at the share of a row that gives the same posterior mean.
+    lent = to_pooled / (to_pooled + pooled_rows)
+    others = (pooled * pooled_rows - scatters) * narrowed
+    prior = _reaching_prior(columns, rows, moments, lent * others, lent * (pooled_rows - dofs), pooled * narrowed)
+    borrowed = widths * np.sqrt(lent)
     return replace(prior, borrowed=borrowed), {"shrinkage_to_pooled": to_pooled, "shrinkage_to_diagonal": to_diagonal}
