@@ -7,6 +7,8 @@ from .capabilities import (
     HasLogPrior,
     HasModel,
     JoinsRows,
+    KeepsHeldOutScores,
+    LeavesOneOut,
     ModelsLabel,
     RanksTypicality,
     Saveable,

@@ -125,6 +125,12 @@ class LeavesOneOut(Protocol):
 
 
 @runtime_checkable
+class KeepsHeldOutScores(Protocol):
+    def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values of training rows, and the (row, label) log densities that each had when it was held out."""
+
+
+@runtime_checkable
 class JoinsRows(Protocol):
     """For `predict(per=...)`."""
 

@@ -11,7 +11,7 @@ from bayesppl.densities.ensemble.pool import JudgingRows, Pool
 
 
 def pooled(scores, y, presence):
-    return Pool.of(scores, JudgingRows(y, presence, np.ones(len(y)), np.arange(len(y))))
+    return Pool.of(scores, JudgingRows(y, presence, np.ones(len(y)), np.arange(len(y)), np.zeros(scores.shape[1:])))
 
 
 def evidence(n, rng):

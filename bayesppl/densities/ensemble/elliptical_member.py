@@ -119,7 +119,7 @@ class Ellipses:
         return np.linalg.inv(self.whiteners)
 
     @cached_property
-    def _precisions(self) -> np.ndarray:
+    def precisions(self) -> np.ndarray:
         return self.whiteners @ self.whiteners.mT
 
     @property
@@ -195,7 +195,7 @@ class Ellipses:
                     residuals = block[gappy, None] - self.means[labels]
                     if y is not None:
                         residuals = np.hstack([residuals, (block[gappy] - self.means[y[rows][gappy]])[:, None]])
-                    flat, precision = residuals.reshape(-1, len(whitener)), self._precisions[group]
+                    flat, precision = residuals.reshape(-1, len(whitener)), self.precisions[group]
                     added = complete_residuals(flat, np.zeros(len(flat)), precision, np.empty((0, 0)))
                     log_determinant[gappy] += added[:: residuals.shape[1]]
                     white[gappy] = (flat @ whitener).reshape(residuals.shape)

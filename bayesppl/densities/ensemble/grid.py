@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
-from ...data import Rows, varies
+from ...data import Rows, real_steps, varies
 from ...storage import Saved
 from .polya_trees import MOST_BINS
 
@@ -106,9 +106,12 @@ def bin_counts(cells: GriddedRows, y: np.ndarray, weights: np.ndarray, n_labels:
     return counts[:, 1:]
 
 
-def relevance(counts: np.ndarray, unordered: np.ndarray) -> np.ndarray:
-    """Each column's mutual information with the label, less what chance would give, and never quite zero."""
-    information = np.zeros(len(counts))
+def relevance(counts: np.ndarray, unordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mutual information with the label, and the chance of so much in a column of noise (the G-test).
+
+    The information is less what chance would give on average, and never quite zero.
+    """
+    information, p_value = np.zeros((2, len(counts)))
     for slot, table in enumerate(counts):
         if not unordered[slot]:
             eighth = (8 * mid_ranks(table.sum(axis=1))).astype(np.int64).clip(max=7)
@@ -116,8 +119,10 @@ def relevance(counts: np.ndarray, unordered: np.ndarray) -> np.ndarray:
         by_bin, by_label = table.sum(axis=1), table.sum(axis=0)
         entropy = special.entr(by_bin).sum() + special.entr(by_label).sum() - special.entr(table.sum())
         chance = (np.count_nonzero(by_bin) - 1) * (np.count_nonzero(by_label) - 1) / 2
-        information[slot] = (max(entropy - special.entr(table).sum() - chance, 0.0) + 0.1) / table.sum()
-    return information
+        nats = max(entropy - special.entr(table).sum(), 0.0)
+        information[slot] = (max(nats - chance, 0.0) + 0.1) / table.sum()
+        p_value[slot] = special.chdtrc(max(2 * chance, 1), 2 * nats)
+    return information, p_value
 
 
 def mid_ranks(counts: np.ndarray) -> np.ndarray:
@@ -146,9 +151,9 @@ def _numeric_knots(cells: np.ndarray) -> np.ndarray:
         by_rank = np.linspace(0, len(cells) - 1, _QUANTILE_KNOTS + 2).astype(np.int64)
         by_value = np.searchsorted(cells, low + (high - low) * (np.arange(_EVEN_KNOTS) + _BETWEEN) / _EVEN_KNOTS)
         knots = np.unique(cells[np.concatenate([by_rank, by_value])])
-    # Values such as 0.1 + 0.2 and 0.3 are one value.
     middle_half = cells[3 * len(cells) // 4] - cells[len(cells) // 4]
-    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * middle_half]
+    apart = real_steps(knots) & (np.diff(knots) > 1e-9 * middle_half)
+    knots = knots[np.append(True, apart)] if apart.any() else knots[[0, -1]]
     reach = knots[-1] - knots[0]
     return np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
 

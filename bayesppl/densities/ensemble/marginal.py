@@ -1,7 +1,7 @@
 """p(x), whatever the label: the factor that turns a pool's probabilities back into class densities.
 
 It cancels from every probability, and serves typicality, simulation and the value of information. It is a mixture over
-the labels, each a Student-t on the numeric columns' normal scores with independent categorical columns.
+the labels, or their clusters, each a Student-t on the numeric columns' normal scores with independent categorical ones.
 """
 
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from .elliptical_member import (
     restored_blocks,
 )
 from .grid import Grid, GriddedRows, normal_scores
-from .training_rows import TrainingRows
+from .training_rows import Clusters, TrainingRows
 
 #: Just enough shrinkage to keep each label's covariance invertible. It changes no probability.
 _RECIPE = EllipticalRecipe("marginal", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
@@ -36,6 +36,8 @@ _TAILS = (3.0, 5.0, 8.0, 15.0, 40.0, 200.0)
 _SCALES = 2 ** np.arange(-3, 1.1, 0.25)
 #: A column with this many rows for each distinct value is simulated on those values alone.
 _REPEATS = 10
+#: They are few, because where the labels look alike their shares would drift far to make up a trifle.
+_BALANCING_STEPS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +53,14 @@ class MarginalDensity:
     #: Over the grid's columns: whether cells are whole numbers, and whether they keep to the knots.
     whole: Annotated[np.ndarray, Saved("whole")]
     repeating: Annotated[np.ndarray, Saved("repeating")]
+    #: Each component's label. Fits of the first release have one component for each label, and none of this.
+    labels: Annotated[np.ndarray | None, Saved("labels")] = None
 
     @classmethod
-    def of(cls, training: TrainingRows, shares: np.ndarray) -> Self:
+    def of(cls, clusters: Clusters, label_shares: np.ndarray) -> Self:
+        training, labels = clusters
+        counts = np.bincount(training.y, training.weights, len(labels)) + 0.5
+        shares = label_shares[labels] * counts / np.bincount(labels, counts)[labels]
         rows, grid, y, judged = training.rows, training.cells.grid, training.y, training.judged
         fitted, tails = [], []
         if not grid.unordered.all():
@@ -67,7 +74,7 @@ class MarginalDensity:
         whole = ~(cells % 1 > 0).any(axis=0)
         distinct = np.array([len(np.unique(column[~np.isnan(column)])) for column in cells.T])
         repeating = (distinct <= grid.sizes - 2) & (_REPEATS * distinct <= len(y))
-        return cls(shares, fitted, np.reshape(tails, (-1, 2)), levels, constants, whole, repeating)
+        return cls(shares, fitted, np.reshape(tails, (-1, 2)), levels, constants, whole, repeating, labels)
 
     @classmethod
     def restored(cls, state: State) -> Self:
@@ -75,6 +82,22 @@ class MarginalDensity:
 
     def state(self) -> State:
         return state_of(self) | {"blocks": block_states(self.blocks)}
+
+    @property
+    def component_labels(self) -> np.ndarray:
+        return np.arange(len(self.shares)) if self.labels is None else self.labels
+
+    def balanced(self, proposals: "Proposals", proba: np.ndarray, label_shares: np.ndarray) -> Self:
+        """With shares under which the mean of the proposals' P(label | x) is `label_shares`.
+
+        Each class density then integrates to 1.
+        """
+        member_of = np.eye(len(self.shares))[proposals.components]
+        mean_proba, shares = member_of.T @ proba / member_of.sum(axis=0)[:, None], self.shares
+        for _ in range(_BALANCING_STEPS):
+            shares = shares * (label_shares / (shares @ mean_proba).clip(min=label_shares / 2))[self.component_labels]
+            shares /= shares.sum()
+        return replace(self, shares=shares)
 
     def held_out_log_density(self, training: TrainingRows, values: np.ndarray) -> np.ndarray:
         """Of the judged rows' `values`, which may hide some cells, without what those rows' units taught."""
@@ -173,13 +196,19 @@ class Proposals:
     values: np.ndarray
     #: With these weights, the rows are a sample of the marginal density.
     weights: np.ndarray
+    #: The component of that density that made each.
+    components: np.ndarray
 
     @classmethod
     def of(cls, marginal: MarginalDensity, grid: Grid, y: np.ndarray, size: int, rng: np.random.Generator) -> Self:
         """About `size` rows, half of them from near the labels wanted in `y`, which may be rare."""
-        wanted = np.bincount(y, minlength=len(marginal.shares)) / len(y)
-        counts = np.ceil(size * (marginal.shares + wanted) / 2).astype(np.int64)
-        return cls(marginal.simulate(grid, counts, rng), np.repeat(marginal.shares / counts, counts))
+        labels, shares = marginal.component_labels, marginal.shares
+        wanted = np.bincount(y, minlength=labels[-1] + 1) / len(y)
+        counts = np.ceil(size * (shares + wanted[labels] * (shares / np.bincount(labels, shares)[labels])) / 2).astype(
+            np.int64
+        )
+        components = np.repeat(np.arange(len(counts)), counts)
+        return cls(marginal.simulate(grid, counts, rng), (shares / counts)[components], components)
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from ...data import Column, Layout, Rows, positions_of
 from ...errors import InputError, UnsupportedError
 from ...internals.arviz import psis_log_weights
 from ...numerics import BLOCK_NUMBERS, blocks
-from ...storage import State
+from ...storage import Saved, State, state_of
 from ...wording import listed
 from ..base import Cached, Density, Options, Posterior
 from ..capabilities import (
@@ -30,7 +30,7 @@ from ..capabilities import (
 )
 from ..families import learned_posterior, restored_posterior, screened_out, typed_columns
 from .grid import GriddedRows
-from .training_rows import TrainingRows
+from .training_rows import Clusters, TrainingRows
 
 #: How many of its own posterior draws a member contributes.
 MEMBER_DRAWS = 48
@@ -67,6 +67,41 @@ class Member(Cached, ABC):
 
     def traces_to_judge(self) -> dict[str, xr.DataTree]:
         return {}
+
+    def clusters(self, training: TrainingRows) -> Clusters | None:
+        """None unless it divides some label's rows."""
+        return None
+
+
+@dataclass(eq=False)
+class FoldedMember(Member):
+    """A model for each fold of the rows, which never saw that fold. The member is their mean."""
+
+    name: Annotated[str, Saved("name")]
+    columns: Annotated[np.ndarray, Saved("columns")]
+    seed: Annotated[list[int], Saved("seed")]
+
+    held_out = "folds"
+
+    @abstractmethod
+    def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
+        """(fold, row, label)."""
+
+    def log_density(self, cells: GriddedRows) -> np.ndarray:
+        return self.scores_by_fold(cells).mean(axis=0)
+
+    def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
+        """Normal draws with the jackknife's covariance."""
+        scores = self.scores_by_fold(cells)
+        mix = np.random.default_rng(self.seed).standard_normal((MEMBER_DRAWS, len(scores)))
+        return np.tensordot(mix * np.sqrt(1 - 1 / len(scores)), scores - scores.mean(axis=0), 1)
+
+    def held_out_scores(self, training: TrainingRows, folds: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        scores = self.scores_by_fold(training.cells.take(training.judged))
+        return scores[np.argmax([tested for _, tested in folds], axis=0), np.arange(scores.shape[1])]
+
+    def state(self) -> State:
+        return state_of(self)
 
 
 #: A member, and its held-out (row, label) log densities for the judged rows.

@@ -17,7 +17,7 @@ _TREES_PER_LOG = 8
 
 
 @kernel
-def _goes_left(mask: np.uint64, at: int) -> bool:
+def in_mask(mask: np.uint64, at: int) -> bool:
     return bool((mask >> np.uint64(at)) & np.uint64(1))
 
 
@@ -106,7 +106,7 @@ def grow(
             used = 0
             for cell in range(MOST_BINS):
                 order[used] = cell
-                used += _goes_left(seen, cell)
+                used += in_mask(seen, cell)
             for slot_ in range(used):
                 for k in range(n_labels):
                     table[order[slot_], -1] += table[order[slot_], k]
@@ -145,14 +145,14 @@ def grow(
         for i in range(start, stop):
             cell = bins[column[node], rows[i]]
             if cell >= 0:
-                side = 1 - _goes_left(mask[node], cell)
+                side = 1 - in_mask(mask[node], cell)
                 sides[side, y[rows[i]]] += 1
                 sides[side, -1] += 1
         middle = start
         for i in range(start, stop):
             cell, k = bins[column[node], rows[i]], y[rows[i]]
             if cell >= 0:
-                leftward = _goes_left(mask[node], cell)
+                leftward = in_mask(mask[node], cell)
             else:  # A draw from the branch shares of the row's own label.
                 share = (sides[0, k] + sides[0, -1] / (sides[0, -1] + sides[1, -1])) / (sides[0, k] + sides[1, k] + 1)
                 leftward = rng.random() < share
@@ -183,8 +183,8 @@ def reference_shares(column: np.ndarray, mask: np.ndarray, child: np.ndarray, bi
             below = above
         left = whole = 0.0
         for cell in range(MOST_BINS):
-            mass = bin_mass[column[node], cell] * _goes_left(inside, cell)
-            left += mass * _goes_left(mask[node], cell)
+            mass = bin_mass[column[node], cell] * in_mask(inside, cell)
+            left += mass * in_mask(mask[node], cell)
             whole += mass
         share[node] = left / whole
     return share
@@ -258,7 +258,7 @@ def add_log_densities(
                 if column[node] >= 0 and weight >= _LEAST_BRANCH:
                     cell = bins[row, column[node]]
                     if cell >= 0:
-                        node = root + child[node] + 1 - _goes_left(mask[node], cell)
+                        node = root + child[node] + 1 - in_mask(mask[node], cell)
                         continue
                     if not branched:
                         mixed[:], branched = 0.0, True
@@ -304,6 +304,6 @@ def recount(
         node = 0
         while column[node] >= 0:
             cell = bins[row, column[node]]
-            node = child[node] + 1 - (_goes_left(mask[node], cell) if cell >= 0 else rng.random() < share[node])
+            node = child[node] + 1 - (in_mask(mask[node], cell) if cell >= 0 else rng.random() < share[node])
             for copy in range(weights.shape[1]):
                 counts[node, copy, y[row]] += weights[row, copy]

@@ -8,12 +8,11 @@ import numpy as np
 from scipy import linalg, special
 
 from ...data import subject_and_label
-from ...numerics import blocks, log_of
 from ...storage import Saved
-from .member import MEMBER_DRAWS
+from .training_rows import TrainingRows
 
-#: The weights have independent Gamma priors, which make their sum Gamma(2, 2), of mean 1. Offsets are Normal(0, 1).
-_FREE = (2.0, 2.0)
+#: The weights have independent Gamma priors, which make their sum Gamma(2, 1). Offsets are Normal(0, 1).
+_FREE = (2.0, 1.0)
 #: A few dozen subjects say little about the weights, and following them costs more than it gains. So with groups the
 #: weights stay nearly even, unless freeing them gains `_WORTH_FREEING` nats. Both were tuned on simulated subjects with
 #: no, weak, moderate and strong signals.
@@ -27,8 +26,10 @@ _DECISIVE = 3.0
 _RULED_OUT = -700.0
 #: The grid over the overall scale, in standard deviations. It reaches further on the cautious side.
 _SCALE_STEPS = np.arange(-6.0, 4.0)
-#: Labels × rows × draws in one block, to stay in the cache.
-_LOGIT_NUMBERS = 200_000
+#: The logit at which `bend` is half of it, and the prior's spread of the factor on that. Both were chosen for the
+#: coverage of simulated truths, on other seeds than those of benchmarks/calibration.py.
+_HALF_BENT = 4.5
+_BEND_PRIOR = 1.2
 
 
 def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
@@ -37,6 +38,20 @@ def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         ratios = np.where(np.isneginf(top), 0.0, scores - top)
     return reach * np.arcsinh(np.maximum(ratios, _RULED_OUT) / reach)
+
+
+def presence_of(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """How far each row's observed columns can repeat each other's evidence: exactly 1 for all of them, and 0 for none.
+
+    With e the evidence of each observed column, it is 1.1 Σe − Σe² / Σe, over the same figure for a complete row.
+    Σe − Σe² / Σe is the evidence in the columns other than one that is picked in proportion to its own. The extra tenth
+    keeps the measure steady where one column has nearly all the evidence.
+    """
+    seen = ~np.isnan(values) & (evidence > 0)
+    total, squares = (np.append(seen @ power, power.sum()) for power in (evidence, evidence**2))
+    repetition = (1.1 * total - squares / total.clip(min=1e-300)).clip(min=0)
+    complete = (seen == (evidence > 0)).all(axis=1) & evidence.any()
+    return np.where(complete, 1.0, repetition[:-1] / max(repetition[-1], 1e-300))
 
 
 class JudgingRows(NamedTuple):
@@ -48,6 +63,21 @@ class JudgingRows(NamedTuple):
     #: How many independent rows each is worth, and the codes of those that were held out together.
     worth: np.ndarray
     units: np.ndarray
+    #: As in `TrainingRows`.
+    gap_scores: np.ndarray
+
+    @classmethod
+    def of(cls, training: TrainingRows) -> Self:
+        at = training.judged
+        presence = presence_of(training.rows.values[at], training.evidence)
+        return cls(training.y[at], presence, training.weights[at], training.units[at], training.gap_scores[at])
+
+
+def _able_to_judge(scores: np.ndarray, judged: JudgingRows) -> tuple[np.ndarray, JudgingRows]:
+    """Without its only row or subject a label has no density, so those rows cannot judge the members."""
+    first_of_unit = np.unique(subject_and_label(judged.units, judged.y), return_index=True)[1]
+    rows = np.bincount(judged.y[first_of_unit])[judged.y] > 1
+    return scores[:, rows], JudgingRows(*(part[rows] for part in judged))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,16 +94,16 @@ class Pool:
     #: The posterior of a factor on all the coefficients, as points and their probabilities.
     scales: Annotated[np.ndarray, Saved("scales")]
     scale_shares: Annotated[np.ndarray, Saved("scale_shares")]
+    #: How far the pool's form may be wrong in its tails: the spread of a factor on `bend`. It serves the draws alone.
+    #: Fits of the first release have none, and keep the draws that they had.
+    bend_spread: Annotated[float | None, Saved("bend_spread")] = None
 
     @classmethod
     def of(cls, scores: np.ndarray, judged: JudgingRows, *, grouped: bool = False) -> Self:
         """Fit to held-out (member, row, label) log densities."""
         n_members, n_labels = len(scores), scores.shape[2]
         counts = np.bincount(judged.y, judged.worth, n_labels)
-        # Without its only row or subject a label has no density, so those rows cannot judge the members.
-        first_of_unit = np.unique(subject_and_label(judged.units, judged.y), return_index=True)[1]
-        rows = np.bincount(judged.y[first_of_unit])[judged.y] > 1
-        scores, judged = scores[:, rows], JudgingRows(*(part[rows] for part in judged))
+        scores, judged = _able_to_judge(scores, judged)
         start = np.concatenate([np.full(n_members, 0.5 / max(n_members, 1)), np.zeros(n_labels)])
         shares = (counts + 1) / (counts + 1).sum()
         pool = cls(start, np.eye(len(start)), shares, _REACHES[0], 1.0, *np.ones((2, 1)))
@@ -91,6 +121,27 @@ class Pool:
             return free
         return replace(even, precision=free.precision)  # Even weights are a safe guess, and no better known.
 
+    def with_bend(self, scores: np.ndarray, judged: JudgingRows) -> Self:
+        """One Newton step gives the posterior of the factor, once the overall scale has done what it can.
+
+        The spread is the root of its mean square, since the pool's own answer takes the factor for 0.
+        """
+        scores, judged = _able_to_judge(scores, judged)
+        terms = self.terms(scores, judged.presence)
+        proba = np.exp(self.log_proba(terms, judged.presence, judged.gap_scores))
+        directions = np.stack([self.bend(terms, judged.presence), self._logits(terms, judged.presence)])
+        directions -= np.vecdot(directions, proba)[..., None]
+        slopes = directions[:, np.arange(len(proba)), judged.y] @ judged.worth
+        information = np.einsum("ark,brk,rk->ab", directions, directions, judged.worth[:, None] * proba)
+        covariance = np.linalg.inv(information + np.diag([_BEND_PRIOR**-2, 1.0]))
+        return replace(self, bend_spread=float(np.sqrt((covariance[0] @ slopes) ** 2 + covariance[0, 0])))
+
+    def bend(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
+        """Over (row, label): next to nothing for a close call, and the whole logit far into the tails."""
+        logits = self._logits(terms, presence)
+        logits -= logits.max(axis=1, keepdims=True)
+        return logits - logits / (1 + np.square(np.square(logits / _HALF_BENT)))
+
     def _finished(self, scores: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> Self:
         """With its temperature, the weights that suit it where cells are missing, and the posterior of its scale."""
         pool = replace(self, temperature=1 / self.weights.sum() if len(scores) else 1.0)
@@ -99,7 +150,7 @@ class Pool:
         return pool._with_scales(pool.terms(scores, judged.presence), judged, prior)
 
     def _log_likelihood(self, scores: np.ndarray, judged: JudgingRows) -> float:
-        log_proba = self.log_proba(self.terms(scores, judged.presence), judged.presence)
+        log_proba = self.log_proba(self.terms(scores, judged.presence), judged.presence, judged.gap_scores)
         return float(log_proba[np.arange(len(judged.y)), judged.y] @ judged.worth)
 
     @property
@@ -128,12 +179,13 @@ class Pool:
         log_proba = special.log_softmax(log_ratios(scores, _REACHES[-1]) + np.log(self.shares), axis=2)
         return -log_proba[:, np.arange(len(judged.y)), judged.y] @ judged.worth / judged.worth.sum()
 
-    def log_proba(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
+    def log_proba(self, terms: np.ndarray, presence: np.ndarray, gap_scores: np.ndarray | float = 0.0) -> np.ndarray:
         """log P(label | x) under the pool's own shares, as (row, label)."""
         logits = self._logits(terms, presence)
         # Averaging over the scale keeps a few separable rows from buying certainty.
         pairs = zip(self.scales, np.log(self.scale_shares), strict=True)
-        return reduce(np.logaddexp, (log_share + self._normalised(scale * logits) for scale, log_share in pairs))
+        each = (log_share + self._normalised(scale * logits + gap_scores) for scale, log_share in pairs)
+        return reduce(np.logaddexp, each)
 
     def _logits(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
         return np.tensordot(self.weights, terms, 1) + presence[:, None] * self.coefficients[len(terms) :]
@@ -145,11 +197,12 @@ class Pool:
 
     def _with_scales(self, terms: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> Self:
         """The exact posterior along the ray through the coefficients, on a grid of Laplace's standard deviations."""
-        (y, presence, worth, _), (shape, rate) = judged, prior
+        (y, presence, worth, _, gap_scores), (shape, rate) = judged, prior
         logits, offsets = self._logits(terms, presence), self.coefficients[len(terms) :]
         spread = 1 / np.sqrt(max(self.coefficients @ self.precision @ self.coefficients, shape))
         scales = np.exp(spread * _SCALE_STEPS)
-        fits = np.array([self._normalised(scale * logits)[np.arange(len(y)), y] @ worth for scale in scales])
+        own = (np.arange(len(y)), y)
+        fits = np.array([self._normalised(scale * logits + gap_scores)[own] @ worth for scale in scales])
         log_prior = shape * np.log(scales) - rate * self.weights.sum() * scales - offsets @ offsets * scales**2 / 2
         return replace(self, scales=scales, scale_shares=special.softmax(fits + log_prior).clip(min=1e-300))
 
@@ -171,7 +224,7 @@ class Pool:
 
     def _optimised(self, scores: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> tuple[Self, float]:
         """Newton's method on a convex loss: the mode of the posterior over log weights, which keeps all positive."""
-        y, presence, worth, _ = judged
+        y, presence, worth, _, gap_scores = judged
         terms, own = self.terms(scores, presence), (np.arange(len(y)), y)
         n_members, n_labels = len(terms), len(self.shares)
         terms -= terms[:, *own][..., None]
@@ -181,7 +234,7 @@ class Pool:
 
         def loss_at(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
             weights, offsets = np.split(coefficients, [n_members])
-            log_proba = replace(self, coefficients=coefficients).log_proba(terms, presence)
+            log_proba = replace(self, coefficients=coefficients).log_proba(terms, presence, gap_scores)
             penalty = rate * weights.sum() - shape * np.log(weights).sum() + offsets @ offsets / 2
             return penalty - log_proba[own] @ worth, np.exp(log_proba)
 
@@ -207,77 +260,3 @@ class Pool:
                 step /= 2
             at, (loss, proba) = at + step, tried
         return replace(self, coefficients=at, precision=np.ascontiguousarray(precision)), loss
-
-
-@dataclass(frozen=True, eq=False)
-class DrawTerms:
-    """All that the draws need to know about some rows."""
-
-    #: (label, row, term): the members' terms, their draws' deviations, the offset's factor, and 1.
-    terms: np.ndarray
-    #: (row, label): added to a draw's log P(label | x), it gives that draw's log density.
-    to_density: np.ndarray
-    #: (row, label): the part of that which differs between labels, apart from their shares.
-    to_mean: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        rest = (np.concatenate([getattr(part, name) for part in parts]) for name in ("to_density", "to_mean"))
-        return cls(np.concatenate([part.terms for part in parts], axis=1), *rest)
-
-
-class PoolDraws:
-    """A draw takes its own weights and offsets, and a normal mix of the members' few draws, with their covariance.
-
-    It moves P(label | x) alone, never p(x), so no draw outweighs the others merely because a density is large.
-    """
-
-    def __init__(self, pool: Pool, overlap: np.ndarray, n_draws: int, seed: int) -> None:
-        """`overlap` is the (member, member) evidence in the columns that both read."""
-        rng = np.random.default_rng([seed, 0x57AC])
-        self.coefficients = pool.draws(n_draws, rng)
-        weights, offsets = np.split(self.coefficients, [len(pool.weights)], axis=1)
-        mix = rng.standard_normal((n_draws, MEMBER_DRAWS)) / np.sqrt(MEMBER_DRAWS - 1)
-        by_label = zip(offsets.T, np.log(pool.shares), strict=True)
-        #: (label, term, draw).
-        self._factors = np.stack([np.vstack([weights.T, mix.T, own, np.full(n_draws, log)]) for own, log in by_label])
-        # Members' draws are independent, but their errors are not: they learned from the same cells. These weights
-        # give the variance that the sum would have if they erred together as far as their columns overlap.
-        size = np.sqrt(np.diag(overlap)) + 1e-150
-        self.member_weights = np.sqrt(pool.weights * (overlap / np.outer(size, size) @ pool.weights))
-
-    def terms(
-        self, terms: np.ndarray, moved: np.ndarray, presence: np.ndarray, log_proba: np.ndarray, log_density: np.ndarray
-    ) -> DrawTerms:
-        """From the (member, row, label) terms, the (draw, row, label) deviations, and the averaged answers.
-
-        The held-out rows calibrated the averaged answer, so the draws are scaled to have exactly that mean.
-        """
-        ones = np.ones((1, *log_proba.shape))
-        stacked = np.concatenate([terms, moved - moved.mean(axis=0), presence[:, None] * ones, ones]).T.copy()
-        log_mean = np.empty(log_proba.shape)
-        for rows in blocks(len(presence), _LOGIT_NUMBERS // self._factors[:, 0].size):
-            proba = _exponentials(stacked[:, rows] @ self._factors)
-            log_mean[rows] = log_of(np.einsum("krs,rs->rk", proba, 1 / proba.sum(axis=0)) / proba.shape[2])
-        return DrawTerms(stacked, log_density - log_mean, log_proba - log_mean)
-
-    def log_density(self, known: DrawTerms, draws: np.ndarray) -> np.ndarray:
-        return self._shifted(known.terms, known.to_density, draws)
-
-    def log_proba(self, known: DrawTerms, draws: np.ndarray) -> np.ndarray:
-        return self._shifted(known.terms, known.to_mean, draws)
-
-    def _shifted(self, terms: np.ndarray, shift: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        factors = self._factors.take(draws, axis=2)
-        scores = np.empty((len(factors), len(shift), len(draws)))
-        for rows in blocks(len(shift), _LOGIT_NUMBERS // max(1, factors[:, 0].size)):
-            logits = terms[:, rows] @ factors
-            total = _exponentials(logits).sum(axis=0)
-            scores[:, rows] = logits - np.log(total) + shift[rows].T[..., None]
-        return scores.T
-
-
-def _exponentials(logits: np.ndarray) -> np.ndarray:
-    """Of logits over (label, ...), which are first lowered in place to a largest of 0, and kept clear of underflow."""
-    logits -= logits.max(axis=0)
-    return np.exp(np.maximum(logits, -600.0, out=logits))

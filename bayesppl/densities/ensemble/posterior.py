@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -16,14 +16,24 @@ from ...numerics import CACHED_NUMBERS, blocks
 from ...progress import track
 from ...storage import Saved, State, from_state, state_of
 from ..base import Options
-from ..capabilities import ChoosesDiagnostics, HasIdentity, HasParameters, JoinsRows, Saveable, ScoresDraws
+from ..capabilities import (
+    ChoosesDiagnostics,
+    HasIdentity,
+    HasParameters,
+    JoinsRows,
+    KeepsHeldOutScores,
+    Saveable,
+    ScoresDraws,
+    lacks,
+)
 from ..draw_cache import DrawCache
 from ..typicality import SimulatedTypicality, TypicalBySimulation, tail_share
-from .grid import Grid, GriddedRows, relevance
+from .grid import Grid, GriddedRows
 from .marginal import MarginalDensity, Proposals
 from .member import MEMBER_DRAWS, Member, Trained
-from .pool import DrawTerms, JudgingRows, Pool, PoolDraws
-from .training_rows import TrainingRows
+from .pool import JudgingRows, Pool, presence_of
+from .pool_draws import DrawTerms, PoolDraws
+from .training_rows import Clusters, TrainingRows
 
 #: Budgets of memory: the rows that are scored, and that are simulated, at a time.
 _BLOCK_ROWS = 8192
@@ -34,11 +44,22 @@ _FEWEST_PROPOSALS = 2000
 #: Budgets for the proposals that are scored once and resampled under each draw: their rows, and their numbers.
 _RESERVOIR_ROWS = 10_000
 _RESERVOIR_NUMBERS = 20_000_000
+#: The fewest and the most proposals that measure the mass of each class density.
+_BALANCING_ROWS = (1000, 3000)
+#: p(x) takes its clusters from a member with over this weight.
+_LEADING_WEIGHT = 1 / 3
 
 
 @dataclass(eq=False)
 class StackPosterior(
-    TypicalBySimulation, ScoresDraws, HasParameters, ChoosesDiagnostics, JoinsRows, Saveable, HasIdentity
+    TypicalBySimulation,
+    ScoresDraws,
+    HasParameters,
+    ChoosesDiagnostics,
+    JoinsRows,
+    KeepsHeldOutScores,
+    Saveable,
+    HasIdentity,
 ):
     layout: Layout
     options: Options
@@ -53,8 +74,9 @@ class StackPosterior(
     n_rows: Annotated[int, Saved("n_rows")]
     #: For each label, the sorted held-out log densities of its complete training rows.
     held_out: Annotated[list[np.ndarray], Saved("held_out")]
-    #: What a saved fit must hold of the training rows, beyond the fit's own.
-    training_state: State = field(default_factory=dict)
+    training: TrainingRows
+    #: The held-out (row, label) log densities of the judged rows. Fits of the first release lack them.
+    judged_scores: Annotated[np.ndarray | None, Saved("judged_scores")] = None
     #: Of one subject's held-out scores. The fit saves it.
     held_out_correlation: float = np.nan
 
@@ -69,24 +91,27 @@ class StackPosterior(
         self.affordable_rows = int(max(1000, min(own, theirs / (1 + _PROPOSALS_PER_ROW))))
 
     @classmethod
-    def pooled(cls, trained: list[Trained], training: TrainingRows, options: Options) -> Self:
-        layout, grid, y = training.rows.layout, training.cells.grid, training.y[training.judged]
-        evidence = np.zeros(len(layout.columns))
-        evidence[grid.columns] = relevance(training.bin_counts, grid.unordered)
-        evidence *= [column.role == "feature" for column in layout.columns]
+    def pooled(cls, trained: list[Trained], training: TrainingRows, options: Options, *, balance: bool = False) -> Self:
+        """`balance` makes the class densities integrate to 1. It needs members that score any row, and quickly."""
+        layout, grid, evidence = training.rows.layout, training.cells.grid, training.evidence
+        judged = JudgingRows.of(training)
+        y, presence = judged.y, judged.presence
         scores = np.reshape([own for _, own in trained], (len(trained), len(y), layout.n_labels))
-        presence = _presence(training.rows.values[training.judged], evidence)
-        judged = JudgingRows(y, presence, training.weights[training.judged], training.units[training.judged])
-        pool = Pool.of(scores, judged, grouped=training.rows.design.groups is not None)
-        members, marginal = [member for member, _ in trained], MarginalDensity.of(training, pool.shares)
+        pool = Pool.of(scores, judged, grouped=training.rows.design.groups is not None).with_bend(scores, judged)
+        members = [member for member, _ in trained]
+        clusters = _clusters(members, pool, training)
+        marginal = MarginalDensity.of(clusters, pool.shares)
         losses, n_rows = pool.log_losses(scores, judged), max(1, round(training.weights.sum()))
-        posterior = cls(layout, options, grid, members, pool, marginal, evidence, losses, n_rows, [], training.state())
+        posterior = cls(layout, options, grid, members, pool, marginal, evidence, losses, n_rows, [], training)
+        if balance:
+            posterior.marginal = posterior._balanced_marginal()
         log_proba = pool.log_proba(pool.terms(scores, presence), presence)
-        held_out = posterior._log_density(training.cells.take(training.judged), log_proba, training)
+        held_out = posterior._log_density(training.cells.take(training.judged), log_proba, clusters.training)
         if training.rows.design.groups is not None:
             design = training.rows.design.take(training.judged)
             posterior.held_out_correlation = correlation_of_scores(log_proba, y, design)
         posterior.held_out = [np.sort(held_out[(y == k) & (presence == 1), k]) for k in range(layout.n_labels)]
+        posterior.judged_scores = held_out
         return posterior
 
     @classmethod
@@ -100,7 +125,7 @@ class StackPosterior(
             members=members,
             pool=from_state(Pool, state["pool"]),
             marginal=MarginalDensity.restored(state["backdrop"]),
-            training_state=training.state(),
+            training=training,
         )
 
     def state(self) -> State:
@@ -111,7 +136,7 @@ class StackPosterior(
 
     def _own_state(self) -> State:
         parts = {"grid": state_of(self.grid), "pool": state_of(self.pool), "backdrop": self.marginal.state()}
-        return parts | state_of(self) | self.training_state
+        return parts | state_of(self) | self.training.state()
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scores = np.empty((len(values), self.layout.n_labels))
@@ -130,12 +155,17 @@ class StackPosterior(
             return np.empty((len(draws), 0, self.layout.n_labels))
         return self._draws.log_density(self._remembered(self._draw_terms, values), draws)
 
+    def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.judged_scores is None:
+            raise lacks("was saved without its held-out scores. Fit it again.")
+        return self.training.rows.values[self.training.judged], self.judged_scores
+
     def score_correlation(self, rows: Rows) -> float:
         return self.held_out_correlation
 
     def typicality(self, values: np.ndarray) -> np.ndarray:
         """Real rows are less tidy than simulated ones, so a complete row takes the larger of its ranks among both."""
-        scores, complete = self._remembered(self.log_density, values), _presence(values, self.evidence) == 1
+        scores, complete = self._remembered(self.log_density, values), presence_of(values, self.evidence) == 1
         ranks = self._simulated_typicality(values)
         for k, own in enumerate(self.held_out):
             if len(own):
@@ -153,11 +183,7 @@ class StackPosterior(
         for rows in blocks(len(y), _SIMULATED_ROWS):
             size = max(_FEWEST_PROPOSALS, _PROPOSALS_PER_ROW * len(y[rows]))
             proposals = Proposals.of(self.marginal, self.grid, y[rows], size, rng)
-            parts = [
-                self._pooled_scores(GriddedRows(proposals.values[part], self.grid))
-                for part in self._blocks(len(proposals), 1)
-            ]
-            values[rows] = proposals.resampled(y[rows], np.concatenate([part[2] for part in parts]), rng)
+            values[rows] = proposals.resampled(y[rows], self._log_proba(proposals.values), rng)
         return values
 
     def parameters(self) -> xr.Dataset:
@@ -189,7 +215,7 @@ class StackPosterior(
     @property
     def _term_count(self) -> int:
         """How many numbers the draws keep for one row."""
-        return self.layout.n_labels * (len(self.members) + MEMBER_DRAWS + 4)
+        return self.layout.n_labels * (len(self.members) + MEMBER_DRAWS + 5)
 
     def _blocks(self, n_rows: int, copies: int) -> list[slice]:
         width = max(len(self.layout.columns), copies * self.layout.n_labels)
@@ -199,11 +225,20 @@ class StackPosterior(
         """The members' (member, row, label) terms, each row's presence, and the pool's log P(label | x)."""
         shape = (len(self.members), len(cells), self.layout.n_labels)
         scores = np.reshape([member.log_density(cells) for member in self.members], shape)
-        presence = _presence(cells.values, self.evidence)
+        presence = presence_of(cells.values, self.evidence)
         scores[:, presence == 0] = 0.0
         terms = self.pool.terms(scores, presence)
         ruled_out = np.isneginf(scores).all(axis=0) & bool(self.members)
         return terms, presence, np.where(ruled_out, -np.inf, self.pool.log_proba(terms, presence))
+
+    def _log_proba(self, values: np.ndarray) -> np.ndarray:
+        parts = (GriddedRows(values[rows], self.grid) for rows in self._blocks(len(values), 1))
+        return np.concatenate([self._pooled_scores(cells)[2] for cells in parts])
+
+    def _balanced_marginal(self) -> MarginalDensity:
+        labels, size = np.arange(self.layout.n_labels), int(np.clip(2 * self.n_rows, *_BALANCING_ROWS))
+        proposals = Proposals.of(self.marginal, self.grid, labels, size, np.random.default_rng(0))
+        return self.marginal.balanced(proposals, np.exp(self._log_proba(proposals.values)), self.pool.shares)
 
     def _log_density(
         self, cells: GriddedRows, log_proba: np.ndarray, held_out_of: TrainingRows | None = None
@@ -217,17 +252,17 @@ class StackPosterior(
         if self.layout.named("covariate"):
             marginal -= log_marginal(GriddedRows(np.where(self.evidence > 0, np.nan, cells.values), self.grid))
         scores = marginal[:, None] + log_proba - np.log(self.pool.shares)
-        return np.where(_presence(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
+        return np.where(presence_of(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
 
     def _draw_terms(self, values: np.ndarray) -> DrawTerms:
         parts = []
         for rows in self._blocks(len(values), MEMBER_DRAWS):
             cells = GriddedRows(values[rows], self.grid)
             terms, presence, log_proba = self._pooled_scores(cells)
-            moved = np.zeros((MEMBER_DRAWS, *log_proba.shape))
-            for member, own, weight in zip(self.members, terms, self._draws.member_weights, strict=True):
+            moved = np.zeros((len(terms), MEMBER_DRAWS, *log_proba.shape))
+            for at, member in enumerate(self.members):
                 if (drawn := member.log_density_draws(cells)) is not None:
-                    moved += weight * self.pool.moved_terms(own, drawn, presence)
+                    moved[at] = self.pool.moved_terms(terms[at], drawn, presence)
             parts.append(self._draws.terms(terms, moved, presence, log_proba, self._log_density(cells, log_proba)))
         return DrawTerms.joined(parts)
 
@@ -236,7 +271,7 @@ class StackPosterior(
         read = np.zeros((len(self.members), len(self.layout.columns)))
         for own, member in zip(read, self.members, strict=True):
             own[member.columns] = 1.0
-        return PoolDraws(self.pool, (read * self.evidence) @ read.T, self.n_draws, self.options.seed)
+        return PoolDraws(self.pool, (read * self.evidence) @ read.T, self.n_rows, self.n_draws, self.options.seed)
 
     def _remembered[T](self, work: Callable[[np.ndarray], T], values: np.ndarray) -> T:
         """Callers that go draw by draw, or label by label, ask about the same rows each time."""
@@ -262,15 +297,8 @@ class StackPosterior(
         return proposals, self._draw_terms(proposals.values)
 
 
-def _presence(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """How far each row's observed columns can repeat each other's evidence: exactly 1 for all of them, and 0 for none.
-
-    With e the evidence of each observed column, it is 1.1 Σe − Σe² / Σe, over the same figure for a complete row.
-    Σe − Σe² / Σe is the evidence in the columns other than one that is picked in proportion to its own. The extra tenth
-    keeps the measure steady where one column has nearly all the evidence.
-    """
-    seen = ~np.isnan(values) & (evidence > 0)
-    total, squares = (np.append(seen @ power, power.sum()) for power in (evidence, evidence**2))
-    repetition = (1.1 * total - squares / total.clip(min=1e-300)).clip(min=0)
-    complete = (seen == (evidence > 0)).all(axis=1) & evidence.any()
-    return np.where(complete, 1.0, repetition[:-1] / max(repetition[-1], 1e-300))
+def _clusters(members: list[Member], pool: Pool, training: TrainingRows) -> Clusters:
+    """Without a leading member's clusters, a missing cell would not give the marginal of the pool's class densities."""
+    leading = (member for member, weight in zip(members, pool.weights, strict=True) if weight > _LEADING_WEIGHT)
+    found = filter(None, (member.clusters(training) for member in leading))
+    return next(found, Clusters(training, np.arange(training.n_labels)))

@@ -3,18 +3,24 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from ...data import Design, Layout, Rows, separated, stratified
+from ...data import Design, Layout, Rows, informative_gaps, separated, stratified
 from ...storage import State, from_state, state_of
-from .grid import Grid, GriddedRows, bin_counts
+from ..base import Options
+from ..gaps import Gaps
+from .grid import Grid, GriddedRows, bin_counts, relevance
 
 #: Budgets of time: the held-out rows, and rows × labels, that the pool's few weights are fitted to.
 _MOST_JUDGED = 20_000
 _MOST_JUDGED_SCORES = 1_000_000
+#: The chance that any column of a table of noise passes for clear evidence.
+_FALSE_ALARM = 0.05
+#: A budget of time: the columns whose gaps are allowed for, the clearest first.
+_MOST_GAPPY = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +90,38 @@ class TrainingRows:
         """Over the grid's (column, bin, label)."""
         return bin_counts(self.cells, self.y, self.weights, self.n_labels)
 
+    @cached_property
+    def _relevance(self) -> tuple[np.ndarray, np.ndarray]:
+        return relevance(self.bin_counts, self.cells.grid.unordered)
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """Over the layout's columns: each one's information about the label; 0 for all but features that vary."""
+        columns = self.rows.layout.columns
+        evidence = np.zeros(len(columns))
+        evidence[self.cells.grid.columns] = self._relevance[0]
+        return evidence * [column.role == "feature" for column in columns]
+
+    @cached_property
+    def clear_evidence(self) -> np.ndarray:
+        """Over the grid's columns, and 0 unless it is beyond chance.
+
+        So a member may favour columns by it, and still not flatter its held-out scores on a wide table of noise.
+        """
+        information, p_value = self._relevance
+        return np.where(p_value < _FALSE_ALARM / len(p_value), information, 0.0)
+
+    @cached_property
+    def gap_scores(self) -> np.ndarray:
+        """log P(the row's gaps | label) as (row, label), for the columns that some labels lack more often than others.
+
+        Whatever is fitted to the labels starts from these. Otherwise it would learn to read the gaps, and then take any
+        value in such a column for evidence.
+        """
+        names = [name for doubt in informative_gaps(self.rows, ()) for name in doubt.columns]
+        gaps = Gaps.learned(self.rows, tuple(names[:_MOST_GAPPY]), Options()) if names else None
+        return np.zeros((len(self.y), self.n_labels)) if gaps is None else gaps.log_density(self.rows.values)
+
     def folds(self, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each fold, a mask of the rows to learn from, and one over the judged rows of those to score."""
         fold_of = stratified(self.y, n_folds, self.rows.design.units, 0).fold_of
@@ -96,6 +134,18 @@ class TrainingRows:
         folds = list(self.folds(n_folds))
         scores = np.concatenate([score(learned, self.judged[tested]) for learned, tested in folds])
         return scores[np.argsort(np.concatenate([np.flatnonzero(tested) for _, tested in folds]))]
+
+
+class Clusters(NamedTuple):
+    #: The training rows, each with its cluster in place of its label.
+    training: TrainingRows
+    #: Each cluster's label.
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, training: TrainingRows, cluster: np.ndarray, labels: np.ndarray) -> Self:
+        layout = replace(training.rows.layout, labels=tuple(range(len(labels))))
+        return cls(replace(training, rows=replace(training.rows, layout=layout, y=cluster)), labels)
 
 
 def without_surplus(frequencies: np.ndarray) -> np.ndarray:
