@@ -112,7 +112,8 @@ class Rule(Result):
         Parameters
         ----------
         prediction : Prediction
-            Of rows that the fit did not train on.
+            Of rows that the fit did not train on. `max_share` also takes the training rows, and then uses the fit's
+            held-out scores for them.
         truth : Series or array, optional
             Their labels: by index if a Series, else by position. Only `max_share` can do without them.
         data : DataFrame, optional
@@ -148,7 +149,10 @@ class Rule(Result):
         if truth is None and needs.truth:
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
         rows = CalibrationRows.held_out(scores, sample, self._description.loss, data)
-        figures = self._figures(rows) | _faults_of(scores, sample, needs)
+        as_if_new = rows
+        if not needs.truth and scores.source is not None:  # Held-out scores give no guarantee of an error rate.
+            as_if_new = replace(rows, log_density=scores.source.as_if_new(sample.positions, rows.log_density))
+        figures = self._figures(as_if_new) | _faults_of(scores, sample, needs)
         return self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:

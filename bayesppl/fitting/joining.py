@@ -16,11 +16,13 @@ import pandas as pd
 from ..data import Design, hash_values, per_row, subject_codes
 from ..densities import JoinsRows, SharesEffects, require
 from ..errors import UnsupportedError
+from ..notices import notify
 from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
 from ..prediction import JOINED, Subjects
 from ..progress import track
 from ..wording import spelled
-from .record import FitRecord
+from .held_out import NoHeldOutScores
+from .record import TELLING_SHARE, FitRecord
 from .scoring import ScoredRows, log_density_draws
 
 #: A budget of time: the draws of θ that a subject's answer is averaged over.
@@ -95,6 +97,13 @@ class JoinedRows:
 
     def typicality(self) -> np.ndarray:
         raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")
+
+    def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """No fit holds joined scores of its training subjects, so this can only warn of them."""
+        share = self.share_of_training_subjects(positions, np.zeros(len(positions), np.int64), Design())
+        if share >= TELLING_SHARE:
+            notify(NoHeldOutScores(share))
+        return log_density
 
     def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
         return self._as_rows(positions, y, ScoredRows.share_trained_on)

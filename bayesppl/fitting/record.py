@@ -41,6 +41,9 @@ from ..storage import Flattened, state_of
 from ..wording import joined
 from .table import TableSettings
 
+#: Real tables hold a few duplicated records, which say nothing about how the rows were split.
+TELLING_SHARE = 0.2
+
 
 @dataclass(frozen=True, eq=False)
 class FitRecord:

@@ -13,10 +13,9 @@ from ..numerics import blocks, log_of
 from ..prediction import Prediction
 from ..progress import track
 from ..wording import listed
-from .record import FitRecord, training_overlap
+from .held_out import scores_as_if_new
+from .record import TELLING_SHARE, FitRecord, training_overlap
 
-#: Real tables hold a few duplicated records, which say nothing about how the rows were split.
-_TELLING_SHARE = 0.2
 #: Draws × parameters that can be made in a second or so.
 _MOST_PARAMETERS_DRAWN = 10_000_000
 _FEWEST_DRAWS = 50
@@ -70,9 +69,12 @@ class ScoredRows:
             typicality[rows] = require(posterior, RanksTypicality).typicality(self.values[rows]).max(axis=1)
         return typicality
 
+    def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        return scores_as_if_new(self.record, self.values[positions], log_density)
+
     def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
         overlap = training_overlap(self.record, Rows(self.record.layout, self.values[positions], y, design))
-        return overlap.share if overlap is not None and overlap.reused and overlap.share >= _TELLING_SHARE else 0.0
+        return overlap.share if overlap is not None and overlap.reused and overlap.share >= TELLING_SHARE else 0.0
 
     def share_of_training_subjects(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
         if self.record.rows is None or design.groups is None:

@@ -150,6 +150,9 @@ class DrawSource(Protocol):
 
     def typicality(self) -> np.ndarray: ...
 
+    def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """The `log_density` of these rows, with held-out scores for any that the fit trained on, where it has them."""
+
     def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
         """The share of these rows, with these labels, that the fit trained on; 0 if repeats are few or by chance."""
 
