@@ -29,7 +29,7 @@ docs: $(UV)
 	$(UV) run python docs/build_api.py
 
 bench: $(UV)
-	$(UV) run python -m benchmarks
+	$(UV) run --group bench python -m benchmarks
 
 .tools/bin/uv:
 	$(PYTHON) -m venv .tools

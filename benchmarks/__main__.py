@@ -8,7 +8,7 @@ from pathlib import Path
 NAMES = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name not in ("__main__", "timing")
+    if module.name not in ("__main__", "peers", "tables", "timing", "truths")
 ]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -204,9 +204,8 @@ class Proposals:
         """About `size` rows, half of them from near the labels wanted in `y`, which may be rare."""
         labels, shares = marginal.component_labels, marginal.shares
         wanted = np.bincount(y, minlength=labels[-1] + 1) / len(y)
-        counts = np.ceil(size * (shares + wanted[labels] * (shares / np.bincount(labels, shares)[labels])) / 2).astype(
-            np.int64
-        )
+        within_label = shares / np.bincount(labels, shares)[labels]
+        counts = np.ceil(size * (shares + wanted[labels] * within_label) / 2).astype(np.int64)
         components = np.repeat(np.arange(len(counts)), counts)
         return cls(marginal.simulate(grid, counts, rng), (shares / counts)[components], components)
 

@@ -75,7 +75,7 @@ class Member(Cached, ABC):
 
 @dataclass(eq=False)
 class FoldedMember(Member):
-    """A model for each fold of the rows, which never saw that fold. The member is their mean."""
+    """A model for each fold of the rows, which never saw that fold. The member is the mean of their log densities."""
 
     name: Annotated[str, Saved("name")]
     columns: Annotated[np.ndarray, Saved("columns")]

@@ -67,10 +67,8 @@ class MixtureMember(FoldedMember):
         counts, log_shares, means, covariances = (np.concatenate(part, axis=1) for part in zip(*fitted, strict=True))
         whiteners = np.ascontiguousarray(whitener_of(np.concatenate(covariances)).mT)
         components = Ellipses(np.concatenate(means), counts.ravel(), whiteners, counts.ravel(), 0.0)
-        sizes, columns = (
-            np.array([own.counts.shape[1] for own in fitted]),
-            cells.grid.columns[np.unique(embedding.source)],
-        )
+        sizes = np.array([own.counts.shape[1] for own in fitted])
+        columns = cells.grid.columns[np.unique(embedding.source)]
         member = cls("Gaussian mixtures", columns, seed, embedding, components, log_shares, sizes)
         return member, member.held_out_scores(training, folds)
 
@@ -93,10 +91,6 @@ class MixtureMember(FoldedMember):
             joint = np.where(labels == training.y[rows, None], self._joint(training.cells.take(rows))[0].T, -np.inf)
             cluster[rows] = (joint + rng.gumbel(size=joint.shape)).argmax(axis=1)
         return Clusters.of(training, cluster, labels)
-
-    def log_density(self, cells: GriddedRows) -> np.ndarray:
-        """The mean of the densities, so that a cluster which one fold's model missed is not ruled out."""
-        return np.logaddexp.reduce(self.scores_by_fold(cells), axis=0)
 
 
 def _telling_coordinates(training: TrainingRows) -> Embedding:

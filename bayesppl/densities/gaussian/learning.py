@@ -236,9 +236,8 @@ def default_prior(
     narrowed = widths[:, :, None] * widths[:, None, :]
     rows = complete
     if len(incomplete.y):
-        first = _reaching_prior(
-            columns, complete, moments, len(columns) * diagonal * narrowed, len(columns), diagonal * narrowed
-        )
+        targets = diagonal * narrowed
+        first = _reaching_prior(columns, complete, moments, len(columns) * targets, len(columns), targets)
         rows = completed(first, complete, incomplete, moments)
     # Filled-in cells are no evidence, so each scatter is scaled back to the rows that it rests on.
     share = effective_counts(complete, incomplete) / np.maximum(rows.by_group(rows.count), 1)
