@@ -52,7 +52,8 @@ def test_neither_saving_nor_the_order_of_rows_moves_the_surcharge(auto, tmp_path
 def test_new_rows_keep_their_own_scores(auto):
     fit, _, new = auto
     prediction = fit.predict(new[:1000])
-    assert share_inspected(RULE.calibrate(prediction), prediction) == pytest.approx(0.1, abs=0.001)
+    # With k rows above it a new row passes the threshold with probability (k + 1) / 1001, so k is 99.
+    assert share_inspected(RULE.calibrate(prediction), prediction) == pytest.approx(0.099)
 
 
 def test_rows_that_share_a_pattern_keep_the_score_that_new_rows_will_get():

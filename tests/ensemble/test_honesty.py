@@ -126,4 +126,5 @@ def test_a_missing_cell_gives_nearly_the_marginal_of_the_whole_pool(on_a_grid):
     marginal = mass.sum(axis=1)
     found = model.predict(pd.DataFrame({"a": axis, "b": np.nan})).proba.values[:, 1]
     gaps = np.abs(found - marginal[:, 1] / marginal.sum(axis=1))
-    assert np.average(gaps, weights=marginal.sum(axis=1)) < 0.025
+    # No more than the sampling error of the marginal itself: ten parameters from 2,000 rows.
+    assert np.average(gaps, weights=marginal.sum(axis=1)) < 0.5 * np.sqrt(10 / 2000)

@@ -1,6 +1,7 @@
 """What the default prior makes of wide tables, and whether its intervals for a covariance cover."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
@@ -39,8 +40,9 @@ def test_leave_one_out_on_wide_noise_is_what_new_rows_give(case):
 def test_a_wide_fit_in_two_steps_or_in_other_units_is_the_same():
     (rows, y), density = wide(40, 100, 2, shift=0.1), bp.Gaussian(covariance="shared")
     expected, units = bp.fit(density, rows, y).predict(rows).proba, np.geomspace(0.01, 100, 100)
-    in_steps = bp.fit(density, rows[:10] * units, y[:10]).update(rows[10:] * units, y[10:])
-    np.testing.assert_allclose(in_steps.predict(rows * units).proba, expected, atol=1e-7)
+    table = pd.DataFrame(rows * units).add_prefix("x").assign(y=y)
+    in_steps = bp.fit(density, table[:10], "y").update(table[10:])
+    np.testing.assert_allclose(in_steps.predict(table).proba, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize(("n_labels", "n_rows"), [(2, 100), (2, 2000), (5, 250)])
