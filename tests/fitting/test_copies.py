@@ -49,6 +49,7 @@ def test_auto_counts_a_few_patterns_in_full():
         return np.diff(prediction.interval().values[0, 0]).item()
 
     assert width(160) == pytest.approx(width(10) / 4, rel=0.3)
+    assert width(640) == pytest.approx(width(10) / 8, rel=0.3)
 
 
 @pytest.mark.slow

@@ -93,8 +93,14 @@ def test_the_sum_of_the_weights_is_the_amount_of_evidence(density, total, blobs)
     table = blobs(100, 2, 0)
     prediction = bp.fit(density, table, "y", weights=np.full(100, total / 100), **QUICK).predict(table)
     assert np.isfinite(prediction.proba).all()
-    width = np.diff(prediction.interval().values[:, 0]).mean()
-    assert width > 0.25 if total == 1 else width < 0.25
+    unweighted = bp.fit(density, table, "y", **QUICK).predict(table)
+    width, plain = (np.diff(own.interval().values[:, 0]).mean() for own in (prediction, unweighted))
+    if total == 1:
+        assert width > 2 * plain
+    elif isinstance(density, bp.Auto):  # It takes such rows for copies.
+        assert width == pytest.approx(plain, rel=0.1)
+    else:
+        assert width < plain / 1000
 
 
 def test_a_row_of_weight_zero_is_not_there():

@@ -11,6 +11,7 @@ import bayesppl as bp
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")]  # In ArviZ itself.
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # One row lies 3.8 deviations out, with k near 0.7.
 def test_loo_of_the_label_is_the_exact_leave_one_out_log_loss(two_clouds):
     fits = {name: bp.fit(bp.Gaussian(), two_clouds, "state", features=[name], seed=0) for name in "vu"}
     trees = {name: fit.to_arviz(two_clouds, log_likelihood="label") for name, fit in fits.items()}

@@ -97,6 +97,8 @@ class Pool:
     #: How far the pool's form may be wrong in its tails: the spread of a factor on `bend`. It serves the draws alone.
     #: Fits of the first release have none, and keep the draws that they had.
     bend_spread: Annotated[float | None, Saved("bend_spread")] = None
+    #: The part of the bend that a draw undoes, since it would change the scale by more than the held-out rows allow.
+    bend_as_scale: Annotated[float, Saved("bend_as_scale")] = 0.0
 
     @classmethod
     def of(cls, scores: np.ndarray, judged: JudgingRows, *, grouped: bool = False) -> Self:
@@ -134,7 +136,12 @@ class Pool:
         slopes = directions[:, np.arange(len(proba)), judged.y] @ judged.worth
         information = np.einsum("ark,brk,rk->ab", directions, directions, judged.worth[:, None] * proba)
         covariance = np.linalg.inv(information + np.diag([_BEND_PRIOR**-2, 1.0]))
-        return replace(self, bend_spread=float(np.sqrt((covariance[0] @ slopes) ** 2 + covariance[0, 0])))
+        spread = np.sqrt((covariance[0] @ slopes) ** 2 + covariance[0, 0])
+        # Where all logits are of one size, as with a few patterns, no number of rows tells a bend from a scale. So
+        # the bend may move the scale by half its standard error, and no more.
+        allowed = 0.5 / np.sqrt(information[1, 1] + 1) / np.sinh(spread)
+        as_scale = np.clip(-covariance[0, 1] / covariance[0, 0] - allowed, 0, 1)
+        return replace(self, bend_spread=float(spread), bend_as_scale=float(as_scale))
 
     def bend(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
         """Over (row, label): next to nothing for a close call, and the whole logit far into the tails."""

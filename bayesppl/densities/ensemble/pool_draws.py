@@ -49,6 +49,8 @@ class PoolDraws:
         if pool.bend_spread is not None:
             bends = np.expm1(pool.bend_spread * rng.standard_normal(n_draws))  # Above −1, so no logit changes its sign.
             weights = weights + _shifts_of_trust(pool.weights, n_rows, rng.standard_normal(weights.shape))
+            scales = 1 + pool.bend_as_scale * bends
+            weights, offsets, bends = weights / scales[:, None], offsets / scales[:, None], bends / scales
         shared, by_label = [weights.T, mix.T, bends], zip(offsets.T, np.log(pool.shares), strict=True)
         #: (label, term, draw).
         self._factors = np.stack([np.vstack([*shared, own, np.full(n_draws, log)]) for own, log in by_label])
