@@ -5,6 +5,7 @@
 """
 
 import sys
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -85,6 +86,7 @@ def show(what: str, figure: float, most: float) -> None:
 
 
 def main(german: Path | None = None) -> None:
+    warnings.simplefilter("ignore", bp.DataWarning)
     cost()  # First, so that compiling is in no table's time.
     accuracy()
     if german is not None:
