@@ -79,7 +79,8 @@ def test_the_model_comes_close_to_the_true_probabilities(name, tmp_path):
         tmp_path / "rows.csv", index=False
     )
     model = f"{MODELS / name}.py:{name}"
-    options = ["--target", "kind", "--model", model, "--seed", "1", "--draws", "300", "--tune", "400", "--chains", "2"]
+    draws = "1000" if name == "correlated" else "300"  # Its sizes trade off against its factor, so it mixes slowly.
+    options = ["--target", "kind", "--model", model, "--seed", "1", "--draws", draws, "--tune", "400", "--chains", "2"]
     result = CliRunner().invoke(app, ["fit", str(tmp_path / "rows.csv"), *options, "-o", str(tmp_path / "fit.nc")])
     assert result.exit_code == 0, result.output
     fit = bp.load(tmp_path / "fit.nc", density=runpy.run_path(f"{MODELS / name}.py")[name])
