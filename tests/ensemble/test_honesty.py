@@ -128,3 +128,13 @@ def test_a_missing_cell_gives_nearly_the_marginal_of_the_whole_pool(on_a_grid):
     gaps = np.abs(found - marginal[:, 1] / marginal.sum(axis=1))
     # No more than the sampling error of the marginal itself: ten parameters from 2,000 rows.
     assert np.average(gaps, weights=marginal.sum(axis=1)) < 0.5 * np.sqrt(10 / 2000)
+
+
+def test_a_rating_is_simulated_with_the_shares_that_it_has():
+    rng, shares = np.random.default_rng(4), np.array([[0.2, 0.35, 0.1, 0.35], [0.05, 0.25, 0.1, 0.6]])
+    rows, y = sample(NORMALS, 2000, rng)
+    ratings = np.choose(y, [rng.choice([0, 1, 2, 7], 2000, p=own) for own in shares])
+    simulated = fit(rows.assign(site=rng.choice(list("pq"), 2000), rating=ratings), y).simulate(4000, seed=0)
+    found = simulated["rating"].value_counts(normalize=True).sort_index()
+    assert list(found.index) == [0, 1, 2, 7]
+    np.testing.assert_allclose(found, shares.mean(axis=0), atol=3 * 0.5 * np.sqrt(1 / 2000 + 2 / 4000))

@@ -36,6 +36,8 @@ _TAILS = (3.0, 5.0, 8.0, 15.0, 40.0, 200.0)
 _SCALES = 2 ** np.arange(-3, 1.1, 0.25)
 #: A column with this many rows for each distinct value is simulated on those values alone.
 _REPEATS = 10
+#: The fewest and the most simulated rows that place the cuts between those values.
+_CUTTING_ROWS = (1000, 4000)
 #: They are few, because where the labels look alike their shares would drift far to make up a trifle.
 _BALANCING_STEPS = 10
 
@@ -55,6 +57,8 @@ class MarginalDensity:
     repeating: Annotated[np.ndarray, Saved("repeating")]
     #: Each component's label. Fits of the first release have one component for each label, and none of this.
     labels: Annotated[np.ndarray | None, Saved("labels")] = None
+    #: Laid out like the grid's knots: up to where a simulated cell becomes that knot. The first release cut halfway.
+    cuts: Annotated[np.ndarray | None, Saved("cuts")] = None
 
     @classmethod
     def of(cls, clusters: Clusters, label_shares: np.ndarray) -> Self:
@@ -74,7 +78,18 @@ class MarginalDensity:
         whole = ~(cells % 1 > 0).any(axis=0)
         distinct = np.array([len(np.unique(column[~np.isnan(column)])) for column in cells.T])
         repeating = (distinct <= grid.sizes - 2) & (_REPEATS * distinct <= len(y))
-        return cls(shares, fitted, np.reshape(tails, (-1, 2)), levels, constants, whole, repeating, labels)
+        marginal = cls(shares, fitted, np.reshape(tails, (-1, 2)), levels, constants, whole, repeating, labels)
+        return marginal._with_cuts(training) if (repeating & ~grid.unordered).any() else marginal
+
+    def _with_cuts(self, training: TrainingRows) -> Self:
+        """Each value of a column of few, such as a rating, is then simulated as often as it was seen."""
+        grid, size = training.cells.grid, np.clip(2 * len(training.y), *_CUTTING_ROWS)
+        smooth = self._smooth_rows(grid, np.ceil(size * self.shares).astype(np.int64), np.random.default_rng(0))
+        cuts = [np.zeros(len(knots)) for knots in grid.split_knots]
+        for slot in np.flatnonzero(self.repeating & ~grid.unordered):
+            up_to = np.cumsum(training.bin_counts[slot, : len(cuts[slot])].sum(axis=1))
+            cuts[slot] = np.quantile(smooth[:, grid.columns[slot]], up_to / up_to[-1])
+        return replace(self, cuts=np.concatenate(cuts))
 
     @classmethod
     def restored(cls, state: State) -> Self:
@@ -137,6 +152,17 @@ class MarginalDensity:
 
     def simulate(self, grid: Grid, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """So many rows from each component, in order."""
+        values = self._smooth_rows(grid, counts, rng)
+        for slot in np.flatnonzero(~grid.unordered).tolist():
+            values[:, grid.columns[slot]] = self._like_training(values[:, grid.columns[slot]], grid, slot)
+        for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
+            shares = _level_shares(table, table.sum(axis=0), len(table))
+            drawn = [rng.choice(len(table), count, p=own) for own, count in zip(shares.T, counts, strict=True)]
+            values[:, at] = np.concatenate(drawn)
+        return values
+
+    def _smooth_rows(self, grid: Grid, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Only the numeric columns are drawn, and none is rounded."""
         values = np.tile(self.constants, (counts.sum(), 1))
         for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
             each = zip(ellipses.means, ellipses.roots, ellipses.counts, counts, strict=True)
@@ -145,18 +171,15 @@ class MarginalDensity:
             )
             for slot, heights, own in zip(embedding.source, embedding.heights, points.T, strict=True):
                 knots = grid.split_knots[slot]
-                cells = np.interp(own, heights[: len(knots)], knots)
-                values[:, grid.columns[slot]] = self._like_training(cells, slot, knots[1:-1])
-        for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
-            shares = _level_shares(table, table.sum(axis=0), len(table))
-            drawn = [rng.choice(len(table), count, p=own) for own, count in zip(shares.T, counts, strict=True)]
-            values[:, at] = np.concatenate(drawn)
+                values[:, grid.columns[slot]] = np.interp(own, heights[: len(knots)], knots)
         return values
 
-    def _like_training(self, cells: np.ndarray, slot: int, seen: np.ndarray) -> np.ndarray:
+    def _like_training(self, cells: np.ndarray, grid: Grid, slot: int) -> np.ndarray:
         """Keep counts whole and amounts positive, as members may require."""
+        seen, end = grid.split_knots[slot][1:-1], grid.ends[slot]
         if self.repeating[slot]:
-            return seen[np.searchsorted((seen[1:] + seen[:-1]) / 2, cells)]
+            cuts = (seen[1:] + seen[:-1]) / 2 if self.cuts is None else self.cuts[end - len(seen) - 1 : end - 2]
+            return seen[np.searchsorted(cuts, cells)]
         if self.whole[slot]:
             cells = np.round(cells)
         return np.where(cells <= 0, seen[0], cells) if seen[0] >= 0 else cells
