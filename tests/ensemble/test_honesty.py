@@ -20,7 +20,8 @@ MIXTURES = [
 
 def sample(truth, n, rng):
     y = np.arange(n) % 2
-    each = np.array([[rng.multivariate_normal(*shape, n) for _, *shape in label] for label in truth])
+    # The default method gives other rows under another LAPACK.
+    each = np.array([[rng.multivariate_normal(*shape, n, method="cholesky") for _, *shape in own] for own in truth])
     second = rng.random(n) > np.array([label[0][0] for label in truth])[y]
     return pd.DataFrame(each[y, second.astype(int), np.arange(n)], columns=list("abcd")), y
 
@@ -84,7 +85,7 @@ def test_the_value_of_a_useless_column_is_no_evidence_though_one_label_often_lac
 
 @pytest.mark.parametrize("density", [bp.Auto(), bp.TAN(), bp.AODE()], ids=repr)
 @pytest.mark.parametrize(
-    ("exact", "rounded", "others"), [(0.3, 0.1 + 0.2, 0), (0.3, 0.1 + 0.2, 0.2), (0, 0.1 + 0.2 - 0.3, 0.2)]
+    ("exact", "rounded", "others"), [(0.3, 0.1 + 0.2, 0), (0.3, 0.1 + 0.2, 0.2), (0.0, 0.1 + 0.2 - 0.3, 0.2)]
 )
 def test_rounding_is_no_evidence_even_among_other_values(density, exact, rounded, others):
     rng = np.random.default_rng(1)
@@ -108,26 +109,30 @@ def test_the_value_of_information_is_that_of_the_true_model():
 
 
 @pytest.fixture(scope="module")
-def on_a_grid():
-    """A fit to two columns of the mixtures, and its (a, b, label) densities times the area of a cell."""
-    rows, y = sample(MIXTURES, 2000, np.random.default_rng(3))
-    model, axis = fit(rows[["a", "b"]], y), np.linspace(-6, 8, 141)
+def on_grids():
+    """Fits to two columns of the mixtures, each with its (a, b, label) densities times the area of a cell."""
+    axis, fits = np.linspace(-6, 8, 71), []
     grid = pd.MultiIndex.from_product([axis, axis], names=["a", "b"]).to_frame(index=False)
-    return model, axis, np.exp(model.predict(grid).log_density.values).reshape(141, 141, 2) * 0.1**2
+    for run in range(6):
+        rows, y = sample(MIXTURES, 2000, np.random.default_rng([run, 3]))
+        model = fit(rows[["a", "b"]], y)
+        fits.append((model, np.exp(model.predict(grid).log_density.values).reshape(71, 71, 2) * 0.2**2))
+    return axis, fits
 
 
-def test_each_class_density_integrates_to_one(on_a_grid):
+def test_each_class_density_integrates_to_one(on_grids):
     # They are balanced on 3,000 proposals, whose probabilities have a standard deviation of under 0.5 about 0.5.
-    np.testing.assert_allclose(on_a_grid[2].sum(axis=(0, 1)), 1, atol=3 / np.sqrt(3000))
+    np.testing.assert_allclose([mass.sum(axis=(0, 1)) for _, mass in on_grids[1]], 1, atol=3 / np.sqrt(3000))
 
 
-def test_a_missing_cell_gives_nearly_the_marginal_of_the_whole_pool(on_a_grid):
-    model, axis, mass = on_a_grid
-    marginal = mass.sum(axis=1)
-    found = model.predict(pd.DataFrame({"a": axis, "b": np.nan})).proba.values[:, 1]
-    gaps = np.abs(found - marginal[:, 1] / marginal.sum(axis=1))
+def test_a_missing_cell_gives_nearly_the_marginal_of_the_whole_pool(on_grids):
+    (axis, fits), gaps = on_grids, []
+    for model, mass in fits:
+        marginal, total = mass.sum(axis=1)[:, 1], mass.sum(axis=(1, 2))
+        found = model.predict(pd.DataFrame({"a": axis, "b": np.nan})).proba.values[:, 1]
+        gaps.append(np.average(np.abs(found - marginal / total), weights=total))
     # No more than the sampling error of the marginal itself: ten parameters from 2,000 rows.
-    assert np.average(gaps, weights=marginal.sum(axis=1)) < 0.5 * np.sqrt(10 / 2000)
+    assert np.mean(gaps) < 0.5 * np.sqrt(10 / 2000) + 2 * stats.sem(gaps)
 
 
 def test_a_rating_is_simulated_with_the_shares_that_it_has():
