@@ -2,7 +2,7 @@
 
 from .bounds import exact_rate
 from .calibration import Calibration, SimulatedRows
-from .decision import NO_ACTION, REASONS, Decision, conditional_risk, least_risky, of_action, rows_of, taken_actions
+from .decision import NO_ACTION, REASONS, Decision, taken_actions
 from .description import CalibrationNeeds, Description, JudgedRows, Tone
 from .loss import LabelLosses, Loss, Terms, as_loss
 from .min_error import MinError, checked_rule
@@ -10,4 +10,5 @@ from .min_risk import MinRisk, OtherClassPrior
 from .minimax import Minimax, MinimaxGame
 from .neyman_pearson import NeymanPearson
 from .reject import Reject
+from .risk import conditional_risk, least_risky, of_action, rows_of
 from .rule import Rule, describe, distance_to_another_action, load_rule, losses_for, what_if

@@ -1,6 +1,5 @@
 """What a rule decided for each row, at what risk, and how surely."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +12,8 @@ from ..data import TEXT, as_coordinate, over_rows
 from ..notices import Notice
 from ..prediction import Prediction, scores_of
 from ..results import Result
-
-#: Risks this close, relative to their size, are tied: rounding must not decide between equal actions.
-TIE = 1e-12
-#: (proba, log density, loss table) → each row's action position. The first two are (..., row, label).
-type Chooser = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+from .risk import conditional_risk, of_action
+from .stability import BayesAction, Chooser, StabilityTally
 
 #: Why a row got its action, and how a report says so of the rows that were set aside.
 REASONS = {
@@ -31,33 +27,6 @@ REASONS = {
 NO_ACTION = -1
 
 
-def conditional_risk(proba: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """R(action | x) = Σ loss(action, label) P(label | x), from (..., row, label) and (row or 1, action, label)."""
-    risk = _expected(proba, table)
-    if (table < 0).any():  # Gains and losses that cancel leave only rounding, which must not break a tie at zero.
-        risk[np.abs(risk) <= TIE * _expected(proba, np.abs(table))] = 0.0
-    return risk
-
-
-def _expected(proba: np.ndarray, table: np.ndarray) -> np.ndarray:
-    # einsum sums each row in a fixed order; BLAS would let the last bits depend on the batch.
-    return np.einsum("...rk,rak->...ra", proba, np.broadcast_to(table, (proba.shape[-2], *table.shape[1:])))
-
-
-def least_risky(risk: np.ndarray) -> np.ndarray:
-    """The first action whose risk is the least."""
-    least = risk.min(axis=-1, keepdims=True)
-    return (risk <= least + TIE * np.abs(least)).argmax(axis=-1)
-
-
-def of_action(risk: np.ndarray, action: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(risk, np.broadcast_to(action, risk.shape[:-1])[..., None], axis=-1)[..., 0]
-
-
-def rows_of(table: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
-    return table if len(table) == 1 else table[rows]
-
-
 @dataclass(frozen=True, eq=False)
 class Choice:
     """What the rule inside any `Reject` chose."""
@@ -66,7 +35,10 @@ class Choice:
     actions: tuple[Any, ...]
     table: np.ndarray
     choose: Chooser
+    bayes_action: BayesAction | None
     notices: tuple[Notice, ...]
+    #: An action rests on the stability, so no row stops early.
+    all_draws: bool = False
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -77,17 +49,10 @@ class Choice:
 
     @cached_property
     def stability_and_regret(self) -> tuple[np.ndarray, np.ndarray]:
-        stability, regret = np.full((2, len(self.codes)), np.nan)
-        for block in scores_of(self.prediction).draw_blocks("Stability and regret"):
-            table, taken = rows_of(self.table, block.rows), self.codes[block.rows]
-            knowing = self.choose(block.proba, block.log_density, table)
-            risk = conditional_risk(block.proba, table)
-            stability[block.rows] = block.cautious_mean(knowing == taken, np.minimum).clip(max=1)
-            # A rule that does not minimise risk can lose by knowing θ, which then saves nothing.
-            saving = block.cautious_mean(of_action(risk, taken) - of_action(risk, knowing), np.maximum)
-            regret[block.rows] = saving.clip(min=0)
-        stability[self.codes == NO_ACTION] = regret[self.codes == NO_ACTION] = np.nan
-        return stability, regret
+        figures = np.empty((2, len(self.codes)))
+        tally = StabilityTally(figures, self.codes, self.table, self.choose, self.bayes_action)
+        scores_of(self.prediction).add_up_draws(tally, "Stability and regret", all_draws=self.all_draws)
+        return figures[0], figures[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +140,7 @@ class Decision(Result):
         Parameters
         ----------
         spread : bool
-            False leaves out stability and regret, which score every row under every draw. So does a fit without draws.
+            False leaves out stability and regret, which score each row under many draws. So does a fit without draws.
 
         Returns
         -------

@@ -8,6 +8,7 @@ from .description import Description
 from .loss import Loss
 from .min_risk import MinRisk
 from .rule import Rule, describe
+from .stability import BayesAction
 
 
 class MinError(Rule):
@@ -20,6 +21,9 @@ class MinError(Rule):
 
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         return -proba
+
+    def _as_bayes_action(self) -> BayesAction:
+        return BayesAction()
 
     def _variant(self, loss: Loss | None) -> Rule:
         return self if loss is None else MinRisk(loss)

@@ -14,10 +14,11 @@ from ..numerics import posterior_proba
 from ..prediction import LabelShares, Scores
 from ..wording import listed, with_shares
 from .calibration import CalibrationRows
-from .decision import conditional_risk
 from .description import CalibrationNeeds, Description
 from .loss import Loss, as_loss
+from .risk import conditional_risk
 from .rule import Rule
+from .stability import BayesAction
 
 #: Rounds of raising surcharges, after which the limits are taken to be out of reach.
 _MOST_ROUNDS = 500
@@ -118,6 +119,9 @@ class MinRisk(Rule):
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         risk = conditional_risk(proba, table)
         return risk + self._calibrated().figures["surcharge"] if self.max_share else risk
+
+    def _as_bayes_action(self) -> BayesAction:
+        return BayesAction(surcharge=np.array(self._calibrated().figures["surcharge"]) if self.max_share else 0.0)
 
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
         assert self.max_share is not None

@@ -17,10 +17,11 @@ from ..numerics import kernel, posterior_proba
 from ..results import bracketed, span
 from ..wording import listed, name, with_shares
 from .calibration import CalibrationRows
-from .decision import conditional_risk
 from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck
 from .loss import Loss, as_loss
+from .risk import conditional_risk
 from .rule import Rule
+from .stability import BayesAction
 
 #: With fewer held-out rows or subjects of a label, the rule would balance noise. It was set by judgement.
 _FEWEST_HELD_OUT = 10
@@ -110,6 +111,9 @@ class Minimax(Rule):
         log_prior = np.array(self._calibrated().figures["deciding_log_prior"])
         guarded = posterior_proba(log_density.reshape(-1, len(log_prior)), log_prior).reshape(log_density.shape)
         return conditional_risk(guarded, table)
+
+    def _as_bayes_action(self) -> BayesAction:
+        return BayesAction(np.array(self._calibrated().figures["deciding_log_prior"]))
 
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
         if absent := [label for at, label in enumerate(rows.labels) if not (rows.y == at).any()]:

@@ -22,6 +22,7 @@ from .description import (
     Tone,
 )
 from .rule import Rule
+from .stability import BayesAction
 
 #: The same row can score differently in the last bits; one tied with the threshold must stay with the null.
 _ROUNDING = 1e-10
@@ -199,6 +200,13 @@ class NeymanPearson(Rule):
         null = self._null_position(self._calibrated().labels)
         return np.where(_exceeds(_score(log_density, null), self.log_threshold), 1 - null, null)
 
+    def _as_bayes_action(self) -> BayesAction | None:
+        """A threshold on the likelihood ratio is the most probable label, under prior odds of that threshold."""
+        if not math.isfinite(self.log_threshold):
+            return None
+        is_null = np.arange(2) == self._null_position(self._calibrated().labels)
+        return BayesAction(is_null * _past_rounding(self.log_threshold))
+
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         return np.abs(_score(log_density, self._null_position(self._calibrated().labels)) - self.log_threshold)
 
@@ -283,4 +291,8 @@ def _score(log_density: np.ndarray, null: int) -> np.ndarray:
 
 
 def _exceeds(score: np.ndarray, threshold: float) -> np.ndarray:
-    return score > (threshold + _ROUNDING * (1 + abs(threshold)) if math.isfinite(threshold) else threshold)
+    return score > _past_rounding(threshold)
+
+
+def _past_rounding(threshold: float) -> float:
+    return threshold + _ROUNDING * (1 + abs(threshold)) if math.isfinite(threshold) else threshold

@@ -12,10 +12,11 @@ from ..errors import InputError, require_share
 from ..prediction import Prediction, scores_of
 from ..wording import spelled
 from .calibration import Simulator
-from .decision import NO_ACTION, REASONS, TIE, Decision, taken_actions
+from .decision import NO_ACTION, REASONS, Decision, taken_actions
 from .description import Description
 from .loss import Loss
 from .min_error import MinError
+from .risk import TIE
 from .rule import Rule, describe, distance_to_another_action, what_if
 
 
@@ -30,7 +31,7 @@ class Reject(Rule):
     min_proba : float, optional
         Triggers when no label is this probable.
     min_stability : float, optional
-        Triggers when a smaller share of the posterior draws agrees with the action.
+        Triggers when a smaller share of the posterior draws agrees with the action. Every draw is then used.
     min_typicality : float, optional
         Triggers for a row unlike every label; it sets aside at most this share of ordinary rows.
     action : default "reject"
@@ -80,6 +81,10 @@ class Reject(Rule):
     def decide(self, prediction: Prediction, data: Any = None) -> Decision:
         inner = self.rule.decide(prediction, data)
         taken = taken_actions(inner)
+        if self.min_stability is not None:
+            choice = replace(taken.choice, all_draws=True)
+            inner = Decision(choice, inner.actions, taken.table, taken.codes, taken.reasons)
+            taken = taken_actions(inner)
         reasons = taken.reasons.copy()
         for name, triggered in self._triggers(inner).items():
             reasons[triggered & (reasons == 0)] = [*REASONS].index(name)

@@ -20,9 +20,11 @@ from ..results import Result
 from ..storage import RULE_FORMAT, PathLike, State, import_submodules, json_checksum, replacing
 from ..wording import listed, spelled
 from .calibration import Calibration, CalibrationRows, Simulation, Simulator
-from .decision import NO_ACTION, REASONS, Choice, Decision, conditional_risk, least_risky
+from .decision import NO_ACTION, REASONS, Choice, Decision
 from .description import CalibrationNeeds, Description
 from .loss import LabelLosses, Loss, loss_state, restored_loss
+from .risk import conditional_risk, least_risky
+from .stability import BayesAction
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Rule(Result):
         losses = LabelLosses(own.loss, scores.labels)
         table, notices = losses.table(scores.by_row(data, losses.columns), scores.index), self._doubts(scores)
         notify(*notices)
-        choice = Choice(prediction, losses.actions, table, self._choose, notices)
+        choice = Choice(prediction, losses.actions, table, self._choose, self._as_bayes_action(), notices)
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
         return Decision(choice, choice.actions, table, choice.codes, reasons)
 
@@ -219,6 +221,10 @@ class Rule(Result):
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         """What the rule minimises, as (..., row, action)."""
         return conditional_risk(proba, table)
+
+    def _as_bayes_action(self) -> BayesAction | None:
+        """The same choice as `_choose`, if it can be put so. Stability is then several times quicker."""
+        return None
 
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         least = np.partition(self._risks(proba, log_density, table), 1, axis=1)

@@ -1,6 +1,6 @@
 """Class-conditional densities: a small contract, its optional capabilities, and a package for each kind of family."""
 
-from .base import Density, Options, Posterior, Statistics, SummarisedDensity
+from .base import Density, Options, Posterior, Statistics, SummarisedDensity, spread_order
 from .capabilities import (
     DiscreteForm,
     GaussianForm,
@@ -10,6 +10,7 @@ from .capabilities import (
     KeepsHeldOutScores,
     LeavesOneOut,
     ModelsLabel,
+    PreparesDraws,
     RanksTypicality,
     Saveable,
     ScoresDraws,

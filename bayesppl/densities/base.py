@@ -82,6 +82,8 @@ class Posterior(Cached, ABC):
     weighs_draws: bool = True
     #: What the draws are. Only those of a posterior can be reweighted to leave a row out.
     kind_of_draws: Literal["posterior", "approximate", "bootstrap"] = "posterior"
+    #: True if no chain made the draws, so that the first few stand for all.
+    independent_draws: bool = False
 
     @abstractmethod
     def log_density(self, values: np.ndarray) -> np.ndarray:
@@ -98,6 +100,16 @@ class Posterior(Cached, ABC):
     def spaced_draws(self, most: int) -> np.ndarray:
         """The positions of at most so many draws, evenly spaced."""
         return np.linspace(0, self.n_draws, min(most, self.n_draws), endpoint=False).astype(np.int64)
+
+    @property
+    def draw_order(self) -> np.ndarray:
+        """The order in which intervals, stability and regret take the draws."""
+        return np.arange(self.n_draws) if self.independent_draws else spread_order(self.n_draws)
+
+
+def spread_order(n_draws: int) -> np.ndarray:
+    """By multiples of the golden ratio, so that the first few, however many, are spread evenly over the chains."""
+    return np.argsort(np.arange(n_draws) * (np.sqrt(5) - 1) / 2 % 1, kind="stable")
 
 
 @dataclass(frozen=True)

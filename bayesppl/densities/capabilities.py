@@ -4,6 +4,7 @@ A family inherits the protocols that it implements. Callers ask with `require`, 
 and reports leave the figure out. `draws` are always positions, chain by chain, and a position is always the same θ.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
@@ -23,7 +24,18 @@ class ScoresDraws(Protocol):
     """For intervals, stability and regret. It goes with `Posterior.draw_shape`."""
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """log p(x | label, θ) as (draw, row, label)."""
+        """log p(x | label, θ) as (draw, row, label). A view of a (row, label, draw) array is spared a copy."""
+
+
+@runtime_checkable
+class PreparesDraws(Protocol):
+    """For quicker intervals, stability and regret, which ask about the same rows again at each stage of the draws."""
+
+    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+        """Do once what needs no draws. None leaves these rows to `log_density_draws`.
+
+        The result gives the same as that from positions among the rows, and draws, up to a term of each row's own.
+        """
 
 
 @runtime_checkable

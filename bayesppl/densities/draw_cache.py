@@ -15,12 +15,13 @@ class DrawCache[T]:
         self._kept: dict[Hashable, T] = {}
         self._latest: dict[Hashable, T] = {}
 
-    def get(self, key: Hashable, make: Callable[[], T], numbers: float = math.inf) -> T:
+    def get(self, key: Hashable, make: Callable[[], T], numbers: float | Callable[[T], float] = math.inf) -> T:
         """The value of `make()`, which holds so many numbers. It must be the same whenever it is made."""
         value = self._kept.get(key, self._latest.get(key))
         if value is None:
             value = make()
             self._latest = {key: value}
-            if numbers <= self._room:
-                self._kept[key], self._room = value, self._room - numbers
+            size = numbers(value) if callable(numbers) else numbers
+            if size <= self._room and key not in self._kept:  # Another thread may have made it meanwhile.
+                self._kept[key], self._room = value, self._room - size
         return value

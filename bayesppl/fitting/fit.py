@@ -97,7 +97,7 @@ class Fit(Result):
         """Whether the sampling can be trusted: `ok`, `problems` and `summary`."""
         return Diagnostics(self._record)
 
-    def predict(self, data: Any, *, class_prior: Any = None, per: Any = None) -> Prediction:
+    def predict(self, data: Any, *, class_prior: Any = None, per: Any = None, all_draws: bool = False) -> Prediction:
         """Give each row's posterior-predictive probability of each label.
 
         Parameters
@@ -114,6 +114,9 @@ class Fit(Result):
             Give one answer for each value, such as a patient, from all of its rows. It takes those rows to have one
             label, and allows for how alike they are, which a fit with `groups` has learned. Under a declared density
             the rows share their groups' effects.
+        all_draws : bool
+            Use every draw for intervals, stability and regret. By default a row takes draws until those figures are
+            close to their values under all: within 0.02, and regret within 0.005 of the range of the losses.
 
         Returns
         -------
@@ -144,7 +147,7 @@ class Fit(Result):
             if isinstance(source, JoinedRows):
                 subjects, index, log_density = source.subjects, source.subjects.index, source.log_density(log_density)
         parts = (index, self.labels, log_density, record.shares, source, has_index(data))
-        prediction = Prediction(*parts, notices=notices, subjects=subjects)
+        prediction = Prediction(*parts, notices=notices, subjects=subjects, all_draws=bool(all_draws))
         return prediction if class_prior is None else prediction.with_class_prior(class_prior)
 
     def update(

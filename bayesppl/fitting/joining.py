@@ -18,7 +18,7 @@ from ..densities import JoinsRows, SharesEffects, require
 from ..errors import UnsupportedError
 from ..notices import notify
 from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
-from ..prediction import JOINED, Subjects
+from ..prediction import JOINED, DrawScorer, Subjects
 from ..progress import track
 from ..wording import spelled
 from .held_out import NoHeldOutScores
@@ -89,11 +89,21 @@ class JoinedRows:
             joined[several[part]] += log_mean_exp(self._sums(several[part], draws, centred=True))
         return joined
 
-    def log_density_draws(self, rows: slice) -> np.ndarray:
-        subjects, draws = np.arange(len(self._sizes))[rows], np.arange(self.n_draws)
-        if isinstance(self.record.posterior, SharesEffects):
-            return self._as_modelled(self.record.posterior, subjects, draws)
-        return self._sums(subjects, draws, centred=False)
+    @property
+    def affordable_rows(self) -> int:
+        return self.record.posterior.affordable_rows
+
+    @property
+    def draw_order(self) -> np.ndarray:
+        return self.record.posterior.draw_order
+
+    def scorer(self, rows: slice) -> DrawScorer:
+        def score(some: np.ndarray, draws: np.ndarray) -> np.ndarray:
+            if isinstance(self.record.posterior, SharesEffects):
+                return self._as_modelled(self.record.posterior, rows.start + some, draws)
+            return self._sums(rows.start + some, draws, centred=False)
+
+        return DrawScorer(score)
 
     def typicality(self) -> np.ndarray:
         raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")

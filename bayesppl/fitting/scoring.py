@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ..data import Design, Rows, share_of_known_subjects
-from ..densities import Posterior, RanksTypicality, ScoresDraws, parameter_count, require
+from ..densities import Posterior, PreparesDraws, RanksTypicality, ScoresDraws, parameter_count, require, spread_order
 from ..errors import IndexOutOfRangeError, InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_of
-from ..prediction import Prediction
+from ..prediction import DrawScorer, Prediction
 from ..progress import track
 from ..wording import listed
 from .held_out import scores_as_if_new
@@ -58,10 +58,27 @@ class ScoredRows:
     def show_progress(self) -> bool:
         return self.record.options.progress and self.some_draws is None
 
-    def log_density_draws(self, rows: slice) -> np.ndarray:
-        draws = np.arange(self.n_draws) if self.some_draws is None else self.some_draws
-        unknown = None if self.unknown is None else self.unknown[rows]
-        return log_density_draws(self.record, self.values[rows], draws, unknown)
+    @property
+    def affordable_rows(self) -> int:
+        return self.record.posterior.affordable_rows
+
+    @property
+    def draw_order(self) -> np.ndarray:
+        return self.record.posterior.draw_order if self.some_draws is None else spread_order(self.n_draws)
+
+    def scorer(self, rows: slice) -> DrawScorer:
+        posterior, gaps, values = self.record.posterior, self.record.gaps, self.values[rows]
+        prepared = posterior.prepared(values) if isinstance(posterior, PreparesDraws) else None
+
+        def score(some: np.ndarray, draws: np.ndarray) -> np.ndarray:
+            draws = draws if self.some_draws is None else self.some_draws[draws]
+            unknown = None if self.unknown is None else self.unknown[rows][some]
+            if prepared is None:
+                return log_density_draws(self.record, values[some], draws, unknown)
+            scores = prepared(some, draws)
+            return scores if gaps is None else scores + gaps.log_density_draws(values[some], draws, unknown)
+
+        return DrawScorer(score, prepared is not None)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])

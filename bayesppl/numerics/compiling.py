@@ -25,6 +25,11 @@ def vectorised_kernel(function: Callable[..., Any]) -> Any:
     return _compile(function, fastmath=_REORDERING)
 
 
+def fused_kernel(function: Callable[..., Any]) -> Any:
+    """Like `kernel`, but a product and a sum may be one instruction. The order of the arithmetic stays as written."""
+    return _compile(function, fastmath={"contract"})
+
+
 def _compile(function: Callable[..., Any], fastmath: bool | set[str]) -> Any:
     options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     # Numba names its cache files after this, and by itself watches only the kernel's own file.

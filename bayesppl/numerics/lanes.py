@@ -41,20 +41,25 @@ def lane_log(x: float) -> float:
 
 
 @vectorised_kernel
+def largest(values: np.ndarray) -> float:
+    # With the sign folded, doubles sort as integers, and an integer maximum vectorises.
+    bits, most = values.view(np.int64), np.int64(-(2**63))
+    for i in range(len(bits)):
+        most = max(most, bits[i] ^ ((bits[i] >> 63) & (2**63 - 1)))
+    return np.int64(most ^ ((most >> 63) & (2**63 - 1))).view(np.float64)
+
+
+@vectorised_kernel
 def scale_by_largest(terms: np.ndarray) -> np.ndarray:
     """Replace each row of log terms by exp(term − the row's largest), and return the largest."""
-    largest = np.empty(len(terms))
+    tops = np.empty(len(terms))
     for at in range(len(terms)):
         row = terms[at]
-        # With the sign folded, doubles sort as integers, and an integer maximum vectorises.
-        bits, most = row.view(np.int64), np.int64(-(2**63))
-        for i in range(len(bits)):
-            most = max(most, bits[i] ^ ((bits[i] >> 63) & (2**63 - 1)))
-        largest[at] = np.int64(most ^ ((most >> 63) & (2**63 - 1))).view(np.float64)
-        top = largest[at] if largest[at] > -np.inf else 0.0
+        tops[at] = largest(row)
+        top = tops[at] if tops[at] > -np.inf else 0.0
         for i in range(len(row)):
             row[i] = lane_exp(row[i] - top)
-    return largest
+    return tops
 
 
 def any_missing(cells: np.ndarray) -> bool:

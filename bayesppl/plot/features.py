@@ -15,7 +15,7 @@ from ..data import positions_of
 from ..decisions import Decision, Rule, describe, taken_actions
 from ..densities import require_density
 from ..errors import require_share
-from ..fitting import Fit, ScoredRows, affordable_draws, record_of
+from ..fitting import Fit, affordable_draws, log_density_draws, record_of
 from ..wording import short
 from .feature_slice import FeatureSlice
 from .style import GREY, INK, axes_or_new, colour, finish, line_style, marker
@@ -78,8 +78,8 @@ def class_densities(
     decision = view.decide(values)
     density, band, codes = np.exp(decision.prediction.log_density.values), None, taken_actions(decision).codes
     if posterior.n_draws > 1:
-        scored = ScoredRows(view.record, values, None, affordable_draws(posterior, _BAND_DRAWS), np.isnan(values))
-        drawn = np.exp(scored.log_density_draws(slice(None)))
+        draws = affordable_draws(posterior, _BAND_DRAWS)
+        drawn = np.exp(log_density_draws(view.record, values, draws, np.isnan(values)))
         band = np.quantile(drawn, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
 
     ax = axes_or_new(ax)

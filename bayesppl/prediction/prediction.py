@@ -1,7 +1,7 @@
 """Class probabilities by Bayes' formula, and how sure they are."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..notices import Notice
 from ..numerics import log_of
 from ..results import Result
 from ..wording import listed, with_shares
+from .intervals import tally_intervals
 from .scores import DrawSource, LabelShares, Scores
 from .subjects import Subjects
 
@@ -53,8 +54,9 @@ class Prediction(Result):
         *,
         notices: Iterable[Notice] = (),
         subjects: Subjects | None = None,
+        all_draws: bool = False,
     ) -> None:
-        scores = Scores(index, labels, log_density, shares, source, indexed, subjects)
+        scores = Scores(index, labels, log_density, shares, source, indexed, subjects, all_draws)
         self._set(labels=labels, _scores=scores, _notices=tuple(notices))
 
     @classmethod
@@ -145,7 +147,7 @@ class Prediction(Result):
         self._require_known_prior()
         own = self._scores
         parts = (own.index, own.labels, own.log_density, _stated_shares(class_prior, own), own.source, own.indexed)
-        return type(self)(*parts, notices=self._notices, subjects=own.subjects)
+        return type(self)(*parts, notices=self._notices, subjects=own.subjects, all_draws=own.all_draws)
 
     @property
     def notices(self) -> tuple[Notice, ...]:
@@ -193,9 +195,10 @@ class Prediction(Result):
             return over_rows(np.exp(self.log_likelihood_ratio.values), self._scores.index, "likelihood_ratio")
 
     def interval(self, prob: float = 0.9) -> xr.DataArray:
-        """Equal-tailed posterior intervals of the probabilities. This scores every row under every draw.
+        """Equal-tailed posterior intervals of the probabilities.
 
         Each draw is weighted by p(x | θ). Where few draws carry the weight, the unweighted interval is covered too.
+        A row takes draws until its ends are within 0.02 of those under all, unless `predict` was given `all_draws`.
 
         Parameters
         ----------
@@ -215,13 +218,12 @@ class Prediction(Result):
         """
         require_share("prob", prob)
         bounds = np.empty((len(self), len(self.labels), 2))
-        for block in self._scores.draw_blocks("Intervals"):
-            bounds[block.rows] = block.interval(prob)
+        self._scores.gather_draws(partial(tally_intervals, bounds, prob), "Intervals")
         return over_rows(bounds, self._scores.index, "interval", label=self.labels, ci_bound=("lower", "upper"))
 
     @property
     def ess(self) -> xr.DataArray:
-        """The effective number of draws behind each `row`: 1 / Σw², for weights w in proportion to p(x | θ)."""
+        """Over `row`, the effective number among all draws: 1 / Σw², for weights w in proportion to p(x | θ)."""
         return over_rows(self._scores.ess, self._scores.index, "ess")
 
     @cached_property

@@ -1,6 +1,6 @@
 """The arrays behind a prediction, and how its probabilities vary over the posterior."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,15 +23,12 @@ from ..data import (
 )
 from ..errors import AbsentColumnError, InputError, UnsupportedError
 from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify
-from ..numerics import blocks, log_of, posterior_proba
-from ..progress import track
+from ..numerics import log_of, posterior_proba
 from ..wording import listed
+from .draw_weights import fewest_effective
+from .spread import Draws, EffectiveSizes, RunningTally, Stages, WholeTally
 from .subjects import Subjects
 
-#: Draws × rows × labels in one block: a few such arrays take about 100 MB.
-_DRAW_BLOCK_NUMBERS = 2_000_000
-#: With an effective size under this (or a tenth of all draws), a 5% quantile would rest on five draws or fewer.
-_FEW_DRAWS = 100
 #: What a calibration is tied to where there is no fit. Saved rules hold these words, so they must not change.
 LIKELIHOODS, BARE_PROBABILITIES = "likelihoods", "probabilities without a prior"
 #: What follows the fingerprint of a fit whose rows were joined by `per=`.
@@ -116,7 +113,7 @@ class Training(Protocol):
         """None without groups."""
 
 
-class DrawSource(Protocol):
+class DrawSource(Draws, Protocol):
     """The rows of a prediction, ready to be scored again under each posterior draw."""
 
     @property
@@ -126,9 +123,6 @@ class DrawSource(Protocol):
     @property
     def n_draws(self) -> int:
         """Zero for a plug-in estimate."""
-
-    @property
-    def show_progress(self) -> bool: ...
 
     @property
     def frame(self) -> pd.DataFrame | None:
@@ -145,9 +139,6 @@ class DrawSource(Protocol):
     def groups_column(self) -> str | None:
         """The column that told the fit's subjects apart."""
 
-    def log_density_draws(self, rows: slice) -> np.ndarray:
-        """log p(x | label, θ) as (draw, row, label)."""
-
     def typicality(self) -> np.ndarray: ...
 
     def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
@@ -158,79 +149,6 @@ class DrawSource(Protocol):
 
     def share_of_training_subjects(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
         """The share of these rows' subjects that the fit trained on."""
-
-
-@dataclass(frozen=True, eq=False)
-class DrawBlock:
-    rows: slice
-    #: log p(x | label, θ) as (draw, row, label).
-    log_density: np.ndarray
-    #: Over (draw or 1, row or 1, label).
-    log_prior: np.ndarray
-    #: False where p(x) does not depend on θ.
-    weighted: bool = True
-
-    @cached_property
-    def _normalised(self) -> tuple[np.ndarray, np.ndarray]:
-        joint = np.moveaxis(self.log_density + self.log_prior, 2, 0).copy()
-        top = joint.max(axis=0)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            joint = np.exp(joint - top)
-            total = joint.sum(axis=0)
-            log_evidence = np.where(np.isneginf(top), -np.inf, top + np.log(total))
-            weight = np.exp(log_evidence - log_evidence.max(axis=0))
-            return np.moveaxis(joint / total, 0, 2), weight / weight.sum(axis=0)
-
-    @property
-    def proba(self) -> np.ndarray:
-        """P(label | x, θ) as (draw, row, label); NaN under a draw that rules the row out."""
-        return self._normalised[0]
-
-    @property
-    def weight(self) -> np.ndarray:
-        """p(x | θ) as (draw, row), normalised: seeing the row is itself evidence about θ."""
-        return self._normalised[1] if self.weighted else self.even_weight
-
-    @cached_property
-    def even_weight(self) -> np.ndarray:
-        possible = ~np.isnan(self.proba[..., 0])
-        with np.errstate(invalid="ignore"):
-            return possible / possible.sum(axis=0)
-
-    @cached_property
-    def ess(self) -> np.ndarray:
-        return 1 / np.square(self.weight).sum(axis=0)
-
-    @cached_property
-    def few_draws(self) -> np.ndarray:
-        """The rows whose weighted figures rest on too few draws to stand alone."""
-        return _too_few(self.ess, len(self.weight))
-
-    def cautious_mean(self, per_draw: np.ndarray, pick: np.ufunc) -> np.ndarray:
-        """The weighted mean of a (draw, row) figure; where few draws carry a row, `pick` of it and the plain mean."""
-        per_draw = np.where(self.even_weight > 0, per_draw, 0.0)
-        weighted = (self.weight * per_draw).sum(axis=0)
-        return np.where(self.few_draws, pick(weighted, (self.even_weight * per_draw).sum(axis=0)), weighted)
-
-    def interval(self, prob: float) -> np.ndarray:
-        """Equal-tailed intervals of the class probabilities, as (row, label, bound)."""
-        proba = np.ascontiguousarray(np.moveaxis(self.proba, 0, 2))
-        order = np.argsort(proba, axis=2)
-        ranked = np.take_along_axis(proba, order, axis=2)
-        bounds = _quantiles(ranked, order, self.weight, prob)
-        few = self.few_draws
-        even = _quantiles(ranked[few], order[few], self.even_weight[:, few], prob)
-        bounds[few, :, 0] = np.minimum(bounds[few, :, 0], even[..., 0])
-        bounds[few, :, 1] = np.maximum(bounds[few, :, 1], even[..., 1])
-        return bounds
-
-
-def _quantiles(ranked: np.ndarray, order: np.ndarray, weight: np.ndarray, prob: float) -> np.ndarray:
-    mass = np.take_along_axis(weight.T[:, None, :], order, axis=2).cumsum(axis=2)
-    # The slack keeps rounding in the running sum from moving a quantile that falls exactly on a draw.
-    lower = (mass < (1 - prob) / 2 - 1e-12).sum(axis=2)
-    upper = (mass < (1 + prob) / 2 - 1e-12).sum(axis=2)
-    return np.take_along_axis(ranked, np.stack([lower, upper], axis=2).clip(max=ranked.shape[2] - 1), axis=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +164,8 @@ class Scores:
     indexed: bool
     #: Where `per=` joined the rows, so that `index` holds subjects.
     subjects: Subjects | None = None
+    #: No row stops before the last draw.
+    all_draws: bool = False
 
     @cached_property
     def proba(self) -> np.ndarray:
@@ -323,35 +243,36 @@ class Scores:
 
     @cached_property
     def ess(self) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(block.ess for block in self.draw_blocks("Effective draws"))])
+        return self._noting_far_rows(self._stages("Effective draws", True).added_up(EffectiveSizes()))
 
     @property
     def far_rows(self) -> tuple[FarRows, ...]:
         """The notice of rows that few draws carry, if a pass over the draws has found any."""
-        if "ess" not in vars(self) or self.source is None:
-            return ()
-        far = self.index[_too_few(self.ess, self.source.n_draws)]
-        return (FarRows(len(far), len(self.index), far[0]),) if len(far) else ()
+        return tuple(vars(self).get("_far_rows", ()))
 
-    def draw_blocks(self, description: str) -> Iterator[DrawBlock]:
-        """Score the rows under every draw, a block at a time. The first pass also finds `ess` and `far_rows`."""
-        source, shares, ess = self.source, self.shares, np.empty(len(self.index))
+    def add_up_draws(self, tally: RunningTally, description: str, *, all_draws: bool = False) -> None:
+        self._noting_far_rows(self._stages(description, all_draws or self.all_draws).added_up(tally))
+
+    def gather_draws(self, tally: WholeTally, description: str) -> None:
+        self._noting_far_rows(self._stages(description, self.all_draws).afresh(tally))
+
+    def _stages(self, description: str, all_draws: bool) -> Stages:
+        source, shares = self.source, self.shares
         if source is None or not source.n_draws:
             raise UnsupportedError(
                 "Intervals, stability and regret need posterior draws, which plug-in estimates and other classifiers' "
                 'probabilities lack. Use bp.fit with estimate="posterior", and a family that has draws.'
             )
-        log_prior = shares.log_prior[None] if shares.draws is None else log_of(shares.draws())[:, None]
+        stated = shares.mean[None] if shares.by_row is None else shares.by_row
+        prior = stated[..., None] if shares.draws is None else shares.draws().T[None]
         weighted = self.modelled is None or self.modelled.weighs_draws
-        size = _DRAW_BLOCK_NUMBERS // (source.n_draws * len(self.labels))
-        for rows in track(blocks(len(ess), size), description, show=source.show_progress):
-            own_prior = log_prior if shares.by_row is None else log_prior[:, rows]
-            block = DrawBlock(rows, source.log_density_draws(rows), own_prior, weighted)
-            ess[rows] = block.ess
-            yield block
-        if vars(self).setdefault("ess", ess) is ess:
-            notify(*self.far_rows)
+        return Stages(source, len(self.index), prior, weighted, all_draws, description)
 
-
-def _too_few(ess: np.ndarray, n_draws: int) -> np.ndarray:
-    return ess < min(_FEW_DRAWS, n_draws / 10)
+    def _noting_far_rows(self, ess: np.ndarray) -> np.ndarray:
+        """A row that few draws carry goes on to the last draw, so any pass finds `far_rows`. The first warns."""
+        assert self.source is not None
+        far = self.index[ess < fewest_effective(self.source.n_draws)]
+        found = [FarRows(len(far), len(self.index), far[0])] if len(far) else []
+        if vars(self).setdefault("_far_rows", found) is found:
+            notify(*found)
+        return ess

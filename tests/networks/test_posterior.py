@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesppl as bp
-from bayesppl.densities.networks import network
+from bayesppl.densities.networks import learned
 
 EDGES = [("wind/speed", "y"), ("y", "label"), ("wind/speed", "label")]
 
@@ -125,7 +125,7 @@ def test_draws_are_the_same_kept_remade_or_loaded(awkward, density, tmp_path, mo
     fit = bp.fit(density, awkward, "y", draws=100)
     expected = fit.predict(awkward).interval()
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(network, "_MOST_KEPT", 0)
+    monkeypatch.setattr(learned, "_MOST_KEPT", 0)
     loaded = bp.load(tmp_path / "fit.nc")
     xr.testing.assert_equal(loaded.predict(awkward).interval(), expected)
     pd.testing.assert_frame_equal(loaded.simulate(50, seed=1), fit.simulate(50, seed=1))

@@ -75,6 +75,18 @@ class Factor(Cached, ABC):
     def size(self) -> int:
         """How many numbers one draw holds."""
 
+    def suits_lanes(self, cells: np.ndarray) -> np.ndarray:
+        """Which rows `add_draws` takes. It is the quick way to score a row under very many draws."""
+        return np.ones(cells.shape[1], dtype=bool)
+
+    def in_lanes(self, theta: Theta) -> np.ndarray:
+        """A chunk of draws, as `add_draws` reads them."""
+        raise NotImplementedError
+
+    def add_draws(self, cells: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray) -> None:
+        """Add `log_density_given` to the (row, label, draw) `out` from the draw `start`, up to a term of the row's."""
+        raise NotImplementedError
+
     def coords(self, layout: Layout) -> dict[str, list[str]]:
         names = layout.names
         dims = {dim for dims in self.dims.values() for dim in dims} - {"label"}

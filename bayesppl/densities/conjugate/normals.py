@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from ...data import Layout
-from ...numerics import LANES, lane_log1p, load_lanes, vectorised_kernel
+from ...numerics import LANES, add_products, any_missing, in_lanes, kernel, lane_log1p, load_lanes, vectorised_kernel
 from ...storage import Saved
 from .factor import (
     EllipticalFactor,
@@ -169,6 +169,16 @@ class IndependentNormals(Factor):
     def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
         return _normal(cells, theta["mu"], theta["sigma"] ** 2)
 
+    def in_lanes(self, theta: Theta) -> np.ndarray:
+        """The coefficients of 1, z and z², where z is a cell less the posterior mean; then of its being missing."""
+        precision, shift = np.broadcast_arrays(theta["sigma"] ** -2, theta["mu"] - self.mean)
+        constant = (np.log(precision / (2 * np.pi)) - precision * shift**2) / 2
+        return in_lanes(np.dstack([constant.sum(axis=2), precision * shift, -precision / 2, -constant]))
+
+    def add_draws(self, cells: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray) -> None:
+        mean = np.array(self.mean, order="C")
+        _add_normals(np.ascontiguousarray(cells.T), mean, any_missing(cells), lanes, start, out)
+
     def simulate_given(self, y: np.ndarray, rng: np.random.Generator, theta: Theta) -> np.ndarray:
         sigma = np.broadcast_to(theta["sigma"][0], self.mean.shape)
         return theta["mu"][0, y] + sigma[y] * rng.standard_normal((len(y), len(self.columns)))
@@ -262,6 +272,22 @@ class SphericalNormals(EllipticalFactor, IndependentNormals):
 
     def published(self, theta: Theta) -> Theta:
         return {"mu": theta["mu"], "sigma": theta["sigma"][:, 0, 0]}
+
+
+@kernel
+def _add_normals(
+    rows: np.ndarray, mean: np.ndarray, gaps: bool, lanes: np.ndarray, start: int, out: np.ndarray
+) -> None:
+    width = rows.shape[1]
+    terms = np.ones((len(rows), 1 + (2 + gaps) * width))
+    for label in range(len(mean)):
+        for row in range(len(rows)):
+            for column in range(width):
+                step = rows[row, column] - mean[label, column]
+                if gaps:
+                    terms[row, 1 + 2 * width + column], step = (0.0, step) if step == step else (1.0, 0.0)
+                terms[row, 1 + column], terms[row, 1 + width + column] = step, step * step
+        add_products(terms, lanes, label, start, out)
 
 
 @vectorised_kernel

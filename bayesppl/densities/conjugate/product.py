@@ -1,8 +1,9 @@
 """The posterior that is a product of conjugate factors. Columns in no factor are constant, and are ignored."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import sparse
 from ...data import Layout, Rows, as_coordinate
 from ...errors import InputError, require_memory
 from ...notices import Notice, notify, noting
-from ...numerics import BLOCK_NUMBERS, blocks, log_mean_exp, map_blocks
+from ...numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_mean_exp, map_blocks
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..base import Options, Posterior, Statistics
@@ -25,6 +26,7 @@ from ..capabilities import (
     HasPointParameters,
     JoinsRows,
     LeavesOneOut,
+    PreparesDraws,
     Sampled,
     Saveable,
     ScoresDraws,
@@ -33,10 +35,10 @@ from ..capabilities import (
     lacks,
     require,
 )
-from ..draw_cache import DrawCache
 from ..nuts import sample_nuts
 from ..typicality import TypicalBySimulation
 from .beliefs import log_prior_of, point_parameters_of
+from .draws import FactorDraws
 from .factor import Factor, Theta
 from .moments import block_rows, columns_first
 
@@ -45,12 +47,8 @@ if TYPE_CHECKING:
 
 #: Rows × parameters × labels that take a few seconds.
 _AFFORDABLE_WORK = 1e9
-# These two decide which random numbers a position gets, so saved fits depend on them.
-_BATCH_NUMBERS = 250_000
-_LARGEST_BATCH = 250
-
-#: Draws past this many numbers (320 MB) are made again from their seeds whenever they are needed.
-_KEPT_NUMBERS = 40_000_000
+#: A chunk of draws may take this many numbers (128 MB) side by side. Wider tables go a few draws at a time.
+_MOST_IN_LANES = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -66,44 +64,6 @@ class CellsOutsideKind(Notice):
         )
 
 
-class FactorDraws:
-    """Every factor's parameters by position, in batches of consecutive ones: from NUTS's trace, or else exact."""
-
-    def __init__(self, factors: list[Factor], n_draws: int, seed: int, trace: xr.DataTree | None = None) -> None:
-        self._factors, self._n_draws, self._seed = factors, n_draws, seed
-        drawn = {} if trace is None else trace["posterior"].data_vars
-        self._sampled = {name: drawn[name].values.reshape(n_draws, *drawn[name].shape[2:]) for name in drawn}
-        size = max(1, sum(factor.size for factor in factors))
-        self._batch_size = min(max(1, _BATCH_NUMBERS // size), _LARGEST_BATCH)
-        self._batch_numbers, self._cache = size * self._batch_size, DrawCache[list[Theta]](_KEPT_NUMBERS)
-
-    def _make(self, batch: int) -> list[Theta]:
-        if self._sampled:
-            span = slice(batch * self._batch_size, (batch + 1) * self._batch_size)
-            return [one.unpublished({name: self._sampled[name][span] for name in one.dims}) for one in self._factors]
-        # Each batch has its own random stream, so it is the same every time.
-        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(0xD7A3, batch)))
-        return [factor.draw(rng, min(self._batch_size, self._n_draws)) for factor in self._factors]
-
-    def batches(self, draws: np.ndarray) -> list[np.ndarray]:
-        """The places in `draws`, split wherever they pass to another batch."""
-        return np.split(np.arange(len(draws)), np.flatnonzero(np.diff(draws // self._batch_size)) + 1)
-
-    def take(self, draws: np.ndarray) -> list[Theta]:
-        """Each factor's parameters at these positions."""
-        parts = []
-        for places in self.batches(draws):
-            batch, within = np.divmod(draws[places], self._batch_size)
-            thetas = self._cache.get(int(batch[0]), partial(self._make, int(batch[0])), self._batch_numbers)
-            parts.append([{name: drawn[within] for name, drawn in theta.items()} for theta in thetas])
-        if len(parts) == 1:
-            return parts[0]
-        return [
-            {name: np.concatenate([theta[name] for theta in thetas]) for name in thetas[0]}
-            for thetas in zip(*parts, strict=True)
-        ]
-
-
 class FactorStatistics(Statistics):
     @abstractmethod
     def summary_for(self, factor: Factor) -> Any:
@@ -114,6 +74,7 @@ class FactorStatistics(Statistics):
 class ProductPosterior(
     TypicalBySimulation,
     ScoresDraws,
+    PreparesDraws,
     SimulatesPrior,
     HasModel,
     HasParameters,
@@ -140,7 +101,7 @@ class ProductPosterior(
     trace: xr.DataTree | None = None
 
     def __post_init__(self) -> None:
-        self.draw_shape = self.options.draw_shape
+        self.draw_shape, self.independent_draws = self.options.draw_shape, self.trace is None
         self.tuned_on_labels = any(prior.tuned_on_labels for prior in self.priors)
         work = (self.parameter_count + 1) * self.layout.n_labels * (1 if self.trace is None else self.n_draws)
         self.affordable_rows = int(np.clip(_AFFORDABLE_WORK / work, 1000, Posterior.affordable_rows))
@@ -243,16 +204,41 @@ class ProductPosterior(
         by_factor = self._sparse_cells(given) if sparse.issparse(given) else self._cells(self._supported(given))
         if by_factor is None:
             return np.hstack([self.log_density_draws(given[rows].toarray(), draws) for rows in _dense_blocks(given)])
-        batches, result = self._draws.batches(draws), np.zeros((len(draws), self.layout.n_labels, values.shape[0]))
+        batches, result = self._draws.batches(draws), np.empty((values.shape[0], self.layout.n_labels, len(draws)))
 
         def score(batch: slice) -> None:
             (places,) = batches[batch]
             parts = zip(self.factors, by_factor, self._draws.take(draws[places]), strict=True)
-            result[places] = sum(factor.log_density_given(cells, theta) for factor, cells, theta in parts)
+            terms = [factor.log_density_given(cells, theta) for factor, cells, theta in parts]
+            result[..., places[0] : places[-1] + 1] = reduce(np.add, terms).T if terms else 0.0
 
-        if values.shape[0]:
+        if result.size:
             map_blocks(score, len(batches), 1)
-        return result.transpose(0, 2, 1)
+        return result.transpose(2, 0, 1)
+
+    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+        if sparse.issparse(values) or self.parameter_count * DRAW_LANES > _MOST_IN_LANES or not self.factors:
+            return None
+        by_factor = self._cells(self._supported(values))
+        suited = np.all([one.suits_lanes(cells) for one, cells in zip(self.factors, by_factor, strict=True)], axis=0)
+
+        def in_lanes(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+            out = np.zeros((len(rows), self.layout.n_labels, len(draws)))
+            own = [cells.take(rows, axis=1) for cells in by_factor]
+            for chunk in blocks(len(draws) if len(rows) else 0, DRAW_LANES):
+                for factor, cells, lanes in zip(self.factors, own, self._draws.in_lanes(draws[chunk]), strict=True):
+                    factor.add_draws(cells, lanes, chunk.start, out)
+            return out.transpose(2, 0, 1)
+
+        def score(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+            if (quick := suited[rows]).all():
+                return in_lanes(rows, draws)
+            out = np.empty((len(rows), self.layout.n_labels, len(draws))).transpose(2, 0, 1)
+            out[:, quick] = in_lanes(rows[quick], draws)
+            out[:, ~quick] = self.log_density_draws(values[rows[~quick]], draws)
+            return out
+
+        return score if suited.any() else None
 
     def typicality(self, values: np.ndarray) -> np.ndarray:
         if any(factor.given_total for factor in self.factors):

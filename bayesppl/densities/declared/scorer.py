@@ -8,13 +8,12 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from threadpoolctl import ThreadpoolController
 
 from ...data import missing_patterns
 from ...errors import UndefinedRowError
 from ...internals.pytensor import Variable, ancestors, numba_function
 from ...notices import ignoring_warnings
-from ...numerics import log_mean_exp, map_blocks
+from ...numerics import log_mean_exp, map_blocks, one_blas_thread
 from .indexing import with_guarded_indices
 from .row_graph import ObservedFactor, RowGraph, substitute
 from .tracing import filled
@@ -32,14 +31,13 @@ class Scorer:
     def __init__(self, graph: RowGraph, theta: np.ndarray, stand_ins: np.ndarray) -> None:
         self._graph, self._theta, self._stand_ins = graph, theta, stand_ins
         self._loops: dict[bool, Callable[..., None]] = {}
-        self._pools = ThreadpoolController()
 
     def log_density(self, values: np.ndarray, draws: np.ndarray, labels: np.ndarray, *, average: bool) -> np.ndarray:
         """A block of rows as (draw, row, label), or with `average` the log of the mean as (1, row, label)."""
         joint = [at for factor in self._graph.factors if factor.marginalises for at in factor.source.columns]
         missing = np.isnan(values)
         scores = np.empty((1 if average else len(draws), len(values), len(labels)))
-        with self._pools.limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             # Each pattern of missing cells has its own marginal covariance.
             for _, rows in missing_patterns(missing[:, joint]):
                 scores[:, rows] = self._checked(values, rows, self._theta[draws], labels, average)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ...data import subject_and_label
+from ...numerics import lane_log, vectorised_kernel
 from ...storage import Saved
 from .training_rows import TrainingRows
 
@@ -38,6 +39,37 @@ def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         ratios = np.where(np.isneginf(top), 0.0, scores - top)
     return reach * np.arcsinh(np.maximum(ratios, _RULED_OUT) / reach)
+
+
+@vectorised_kernel
+def _move_terms(
+    ratios: np.ndarray, drawn: np.ndarray, reach: float, tempering: np.ndarray, moved: np.ndarray, sizes: np.ndarray
+) -> None:
+    """`log_ratios` under each draw, which is too slow in NumPy."""
+    n_rows, n_labels, n_draws = drawn.shape
+    top = np.empty(n_draws)
+    for row in range(n_rows):
+        top[:] = -np.inf
+        for label in range(n_labels):
+            source, own, total = drawn[row, label], moved[row, label], 0.0
+            for draw in range(n_draws):
+                own[draw] = source[draw] if source[draw] > -np.inf else _RULED_OUT
+                total += own[draw]
+            mean, ratio = total / n_draws, ratios[row, label]
+            for draw in range(n_draws):
+                own[draw] += ratio - mean
+                top[draw] = own[draw] if own[draw] > top[draw] else top[draw]
+        squares, factor = 0.0, -reach * tempering[row]
+        for label in range(n_labels):
+            own, total = moved[row, label], 0.0
+            for draw in range(n_draws):
+                below = min(top[draw] - own[draw], -_RULED_OUT) / reach
+                own[draw] = factor * lane_log(below + np.sqrt(1 + below * below))
+                total += own[draw]
+            for draw in range(n_draws):
+                own[draw] -= total / n_draws
+                squares += own[draw] * own[draw]
+        sizes[row] = np.sqrt(squares)
 
 
 def presence_of(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -172,11 +204,17 @@ class Pool:
         """
         return log_ratios(scores, self.reach) * self._tempering(presence)
 
-    def moved_terms(self, terms: np.ndarray, drawn: np.ndarray, presence: np.ndarray) -> np.ndarray:
-        """One member's terms under each of its (draw, row, label) log densities, given its averaged `terms`."""
-        drawn = np.where(np.isneginf(drawn), _RULED_OUT, drawn)
-        ratios = self.reach * np.sinh(terms / (self.reach * self._tempering(presence)))
-        return self.terms(ratios + drawn - drawn.mean(axis=0), presence) * (presence > 0)[:, None]
+    def move_terms(
+        self, terms: np.ndarray, drawn: np.ndarray, presence: np.ndarray, moved: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        """How one member's (draw, row, label) log densities move its averaged `terms`.
+
+        It fills `moved` over (row, label, draw), about a mean of 0, and `sizes` with each row's root sum of squares.
+        """
+        tempering = self._tempering(presence)
+        ratios = self.reach * np.sinh(terms / (self.reach * tempering))
+        by_row = np.require(drawn.transpose(1, 2, 0), float, "CW")
+        _move_terms(ratios, by_row, self.reach, tempering[:, 0] * (presence > 0), moved, sizes)
 
     def _tempering(self, presence: np.ndarray) -> np.ndarray:
         return self.temperature / (1 + presence[:, None] * (self.temperature - 1))

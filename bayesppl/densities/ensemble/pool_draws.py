@@ -5,12 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from ...numerics import blocks, log_of
+from ...numerics import DRAW_LANES, add_products, blocks, in_lanes, lane_exp, lane_log, vectorised_kernel
 from .member import MEMBER_DRAWS
 from .pool import Pool
 
-#: Labels × rows × draws in one block, to stay in the cache.
-_LOGIT_NUMBERS = 200_000
+#: The rows that go through all the draws together, few enough that their logits stay in the cache.
+_AVERAGED_ROWS = 32
+#: No label falls more than this below the likeliest, which keeps every probability clear of underflow.
+_LOWEST_LOGIT = -600.0
 #: With this many training rows, draws differ as much as the members do; with n, by √(this / n) of that. It was chosen
 #: for the coverage of simulated truths, on other seeds than those of benchmarks/calibration.py.
 _UNDECIDED_ROWS = 40
@@ -22,15 +24,17 @@ class DrawTerms:
 
     #: (label, row, term): the members' terms, their draws' deviations, the bend, the offset's factor, and 1.
     terms: np.ndarray
-    #: (row, label): added to a draw's log P(label | x), it gives that draw's log density.
-    to_density: np.ndarray
-    #: (row, label): the part of that which differs between labels, apart from their shares.
+    #: (row, label): added to a draw's log P(label | x), it gives the draws the pool's own answer as their mean.
     to_mean: np.ndarray
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        rest = (np.concatenate([getattr(part, name) for part in parts]) for name in ("to_density", "to_mean"))
-        return cls(np.concatenate([part.terms for part in parts], axis=1), *rest)
+        return cls(
+            np.concatenate([part.terms for part in parts], axis=1), np.concatenate([part.to_mean for part in parts])
+        )
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.terms.take(rows, axis=1), self.to_mean[rows])
 
 
 class PoolDraws:
@@ -52,54 +56,56 @@ class PoolDraws:
             scales = 1 + pool.bend_as_scale * bends
             weights, offsets, bends = weights / scales[:, None], offsets / scales[:, None], bends / scales
         shared, by_label = [weights.T, mix.T, bends], zip(offsets.T, np.log(pool.shares), strict=True)
-        #: (label, term, draw).
-        self._factors = np.stack([np.vstack([*shared, own, np.full(n_draws, log)]) for own, log in by_label])
+        #: (draw, label, term).
+        self._factors = np.stack([np.vstack([*shared, own, np.full(n_draws, log)]).T for own, log in by_label], axis=1)
+        self._lanes = [in_lanes(self._factors[chunk]) for chunk in blocks(n_draws, DRAW_LANES)]
         size = np.sqrt(np.diag(overlap)) + 1e-150
         self._correlation = overlap / np.outer(size, size)
 
-    def _joint_deviations(self, moved: np.ndarray) -> np.ndarray:
-        """The sum of the members' (member, draw, row, label) deviations, under the pool's weights.
+    def terms(
+        self, terms: np.ndarray, drawn: list[np.ndarray | None], presence: np.ndarray, log_proba: np.ndarray
+    ) -> DrawTerms:
+        """From the members' (member, row, label) terms, their `log_density_draws`, and the averaged answers.
+
+        The held-out rows calibrated the averaged answer, so the draws are scaled to have exactly that mean.
+        """
+        stacked, n_members = np.ones((*log_proba.T.shape, self._factors.shape[2])), len(terms)
+        stacked[..., :n_members] = terms.T
+        stacked[..., n_members:-3] = self._joint_deviations(terms, drawn, presence).transpose(1, 0, 2)
+        stacked[..., -3], stacked[..., -2] = self._pool.bend(terms, presence).T, presence
+        total, n_draws = np.zeros(log_proba.shape), len(self._factors)
+        for lanes, chunk in zip(self._lanes, blocks(n_draws, DRAW_LANES), strict=True):
+            _add_probabilities(stacked, lanes, chunk.stop - chunk.start, total)
+        return DrawTerms(stacked, log_proba - np.log(total / n_draws))
+
+    def _joint_deviations(self, terms: np.ndarray, drawn: list[np.ndarray | None], presence: np.ndarray) -> np.ndarray:
+        """The sum of the members' (row, label, draw) deviations, under the pool's weights.
 
         Members' draws are independent, but their errors are not: they learned from the same cells. So the sum is given
         the variance that it would have if they erred together, as far as their columns overlap.
         """
-        moved -= moved.mean(axis=1, keepdims=True)
-        sizes = np.sqrt(np.einsum("mdrk,mdrk->mr", moved, moved)) + 1e-12
-        if self._pool.bend_spread is None:  # The first release took all members for equally unsure.
-            sizes[:] = 1.0
+        moved, sizes = np.zeros((*terms.shape, MEMBER_DRAWS)), np.zeros(terms.shape[:2])
+        for at, own in enumerate(drawn):
+            if own is not None:
+                self._pool.move_terms(terms[at], own, presence, moved[at], sizes[at])
+        # The first release took all members for equally unsure.
+        sizes = np.ones(sizes.shape) if self._pool.bend_spread is None else sizes + 1e-12
         weights = self._pool.weights[:, None]
-        return np.einsum("mr,mdrk->drk", np.sqrt(weights / sizes * (self._correlation @ (weights * sizes))), moved)
-
-    def terms(
-        self, terms: np.ndarray, moved: np.ndarray, presence: np.ndarray, log_proba: np.ndarray, log_density: np.ndarray
-    ) -> DrawTerms:
-        """From the (member, row, label) terms, the (member, draw, row, label) deviations, and the averaged answers.
-
-        The held-out rows calibrated the averaged answer, so the draws are scaled to have exactly that mean.
-        """
-        ones = np.ones((1, *log_proba.shape))
-        bend = self._pool.bend(terms, presence)[None]
-        stacked = np.concatenate([terms, self._joint_deviations(moved), bend, presence[:, None] * ones, ones]).T.copy()
-        log_mean = np.empty(log_proba.shape)
-        for rows in blocks(len(presence), _LOGIT_NUMBERS // self._factors[:, 0].size):
-            proba = _exponentials(stacked[:, rows] @ self._factors)
-            log_mean[rows] = log_of(np.einsum("krs,rs->rk", proba, 1 / proba.sum(axis=0)) / proba.shape[2])
-        return DrawTerms(stacked, log_density - log_mean, log_proba - log_mean)
-
-    def log_density(self, known: DrawTerms, draws: np.ndarray) -> np.ndarray:
-        return self._shifted(known.terms, known.to_density, draws)
+        return np.einsum("mr,mrkd->rkd", np.sqrt(weights / sizes * (self._correlation @ (weights * sizes))), moved)
 
     def log_proba(self, known: DrawTerms, draws: np.ndarray) -> np.ndarray:
-        return self._shifted(known.terms, known.to_mean, draws)
-
-    def _shifted(self, terms: np.ndarray, shift: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        factors = self._factors.take(draws, axis=2)
-        scores = np.empty((len(factors), len(shift), len(draws)))
-        for rows in blocks(len(shift), _LOGIT_NUMBERS // max(1, factors[:, 0].size)):
-            logits = terms[:, rows] @ factors
-            total = _exponentials(logits).sum(axis=0)
-            scores[:, rows] = logits - np.log(total) + shift[rows].T[..., None]
-        return scores.T
+        """As (draw, row, label). A draw's do not quite sum to 1."""
+        scores = np.zeros((*known.to_mean.shape, len(draws)))
+        for chunk in blocks(len(draws), DRAW_LANES):
+            own = draws[chunk]
+            whole = (
+                np.array_equal(own, np.arange(len(self._factors))[own[0] :][:DRAW_LANES]) and not own[0] % DRAW_LANES
+            )
+            lanes = self._lanes[own[0] // DRAW_LANES] if whole else in_lanes(self._factors[own])
+            for label, terms in enumerate(known.terms):
+                add_products(terms, lanes, label, chunk.start, scores)
+        _shifted_log_softmax(scores, known.to_mean)
+        return scores.transpose(2, 0, 1)
 
 
 def _shifts_of_trust(weights: np.ndarray, n_rows: int, noise: np.ndarray) -> np.ndarray:
@@ -112,7 +118,53 @@ def _shifts_of_trust(weights: np.ndarray, n_rows: int, noise: np.ndarray) -> np.
     return shifts - shifts.sum(axis=1, keepdims=True) * shares
 
 
-def _exponentials(logits: np.ndarray) -> np.ndarray:
-    """Of logits over (label, ...), which are first lowered in place to a largest of 0, and kept clear of underflow."""
-    logits -= logits.max(axis=0)
-    return np.exp(np.maximum(logits, -600.0, out=logits))
+@vectorised_kernel
+def _add_probabilities(terms: np.ndarray, lanes: np.ndarray, width: int, total: np.ndarray) -> None:
+    """Add the probabilities under one chunk of draws to the (row, label) `total`."""
+    n_labels, n_rows = terms.shape[:2]
+    logits, powers = np.empty((_AVERAGED_ROWS, n_labels, width)), np.empty((n_labels, width))
+    top, scale = np.empty(width), np.empty(width)
+    for first in range(0, n_rows, _AVERAGED_ROWS):
+        logits[:] = 0.0
+        for label in range(n_labels):
+            add_products(terms[label, first : first + _AVERAGED_ROWS], lanes, label, 0, logits)
+        for row in range(min(_AVERAGED_ROWS, n_rows - first)):
+            _exponentials(logits[row], powers, top, scale)
+            for draw in range(width):
+                scale[draw] = 1 / scale[draw]
+            for label in range(n_labels):
+                own, mass = powers[label], 0.0
+                for draw in range(width):
+                    mass += own[draw] * scale[draw]
+                total[first + row, label] += mass
+
+
+@vectorised_kernel
+def _shifted_log_softmax(logits: np.ndarray, shift: np.ndarray) -> None:
+    """In place, over the labels of (row, label, draw), plus the (row, label) `shift`."""
+    n_rows, n_labels, width = logits.shape
+    powers, top, total = np.empty((n_labels, width)), np.empty(width), np.empty(width)
+    for row in range(n_rows):
+        _exponentials(logits[row], powers, top, total)
+        for draw in range(width):
+            total[draw] = lane_log(total[draw])
+        for label in range(n_labels):
+            own, extra = logits[row, label], shift[row, label]
+            for draw in range(width):
+                own[draw] = max(own[draw] - top[draw], _LOWEST_LOGIT) - total[draw] + extra
+
+
+@vectorised_kernel
+def _exponentials(logits: np.ndarray, powers: np.ndarray, top: np.ndarray, total: np.ndarray) -> None:
+    """Of (label, draw) logits, less each draw's `top`. `total` is their sum over the labels."""
+    for draw in range(len(top)):
+        top[draw], total[draw] = -np.inf, 0.0
+    for label in range(len(logits)):
+        own = logits[label]
+        for draw in range(len(top)):
+            top[draw] = own[draw] if own[draw] > top[draw] else top[draw]
+    for label in range(len(logits)):
+        own, power = logits[label], powers[label]
+        for draw in range(len(top)):
+            power[draw] = lane_exp(max(own[draw] - top[draw], _LOWEST_LOGIT))
+            total[draw] += power[draw]

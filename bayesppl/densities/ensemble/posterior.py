@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -12,7 +12,7 @@ import xarray as xr
 
 from ...data import Layout, Rows, as_coordinate, correlation_of_scores
 from ...errors import UndefinedRowError, require_memory
-from ...numerics import CACHED_NUMBERS, blocks
+from ...numerics import CACHED_NUMBERS, blocks, share_rows
 from ...progress import track
 from ...storage import Saved, State, from_state, state_of
 from ..base import Options
@@ -22,6 +22,7 @@ from ..capabilities import (
     HasParameters,
     JoinsRows,
     KeepsHeldOutScores,
+    PreparesDraws,
     Saveable,
     ScoresDraws,
     lacks,
@@ -36,8 +37,10 @@ from .pool_draws import DrawTerms, PoolDraws
 from .training_rows import Clusters, TrainingRows
 
 #: Budgets of memory: the rows that are scored, and that are simulated, at a time.
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 2048
 _SIMULATED_ROWS = 30_000
+#: The rows in one step of the progress bar.
+_STEP_ROWS = 16 * _BLOCK_ROWS
 #: Simulation makes this many proposals for each row, and at least `_FEWEST_PROPOSALS`, so that few rows repeat.
 _PROPOSALS_PER_ROW = 3
 _FEWEST_PROPOSALS = 2000
@@ -54,6 +57,7 @@ _LEADING_WEIGHT = 1 / 3
 class StackPosterior(
     TypicalBySimulation,
     ScoresDraws,
+    PreparesDraws,
     HasParameters,
     ChoosesDiagnostics,
     JoinsRows,
@@ -81,7 +85,7 @@ class StackPosterior(
     held_out_correlation: float = np.nan
 
     def __post_init__(self) -> None:
-        self.draw_shape = self.options.draw_shape
+        self.draw_shape, self.independent_draws = self.options.draw_shape, True
         bootstrapped = any(member.has_bootstrap_draws for member in self.members)
         self.kind_of_draws = "bootstrap" if bootstrapped else "approximate"
         # A simulated row costs the scoring of its proposals as well as its own.
@@ -139,21 +143,24 @@ class StackPosterior(
         return parts | state_of(self) | self.training.state()
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
+        def score(cells: GriddedRows) -> np.ndarray:
+            return self._log_density(cells, self._pooled_scores(cells)[2])
+
         scores = np.empty((len(values), self.layout.n_labels))
-        for rows in track(self._blocks(len(values), 1), "Scoring", show=self.options.progress):
-            cells = GriddedRows(values[rows], self.grid)
-            try:
-                scores[rows] = self._log_density(cells, self._pooled_scores(cells)[2])
-            except UndefinedRowError as error:
-                error.position += rows.start
-                raise
+        for rows in track(blocks(len(values), _STEP_ROWS), "Scoring", show=self.options.progress):
+            scores[rows] = np.concatenate(self._each_block(score, values, rows, 1))
         return scores
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         require_memory(2 * len(values) * self._term_count, "A stack's draws for these rows", "Pass a sample of them.")
         if not len(values):
             return np.empty((len(draws), 0, self.layout.n_labels))
-        return self._draws.log_density(self._remembered(self._draw_terms, values), draws)
+        return self._draws.log_proba(self._remembered(self._density_terms, values), draws)
+
+    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        terms = self._draw_terms(values)
+        known = replace(terms, to_mean=terms.to_mean - np.log(self.pool.shares))
+        return lambda rows, draws: self._draws.log_proba(known.take(rows), draws)
 
     def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
         if self.judged_scores is None:
@@ -217,9 +224,19 @@ class StackPosterior(
         """How many numbers the draws keep for one row."""
         return self.layout.n_labels * (len(self.members) + MEMBER_DRAWS + 5)
 
-    def _blocks(self, n_rows: int, copies: int) -> list[slice]:
+    def _each_block[T](self, work: Callable[[GriddedRows], T], values: np.ndarray, rows: slice, copies: int) -> list[T]:
+        """`work` on the blocks of these rows, on every core. It holds `copies` numbers for each row and label."""
+        own = values[rows]
+
+        def task(part: slice) -> T:
+            try:
+                return work(GriddedRows(own[part], self.grid))
+            except UndefinedRowError as error:
+                error.position += (rows.start or 0) + part.start
+                raise
+
         width = max(len(self.layout.columns), copies * self.layout.n_labels)
-        return blocks(n_rows, min(_BLOCK_ROWS, CACHED_NUMBERS // width))
+        return share_rows(task, len(own), min(_BLOCK_ROWS, CACHED_NUMBERS // width))
 
     def _pooled_scores(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The members' (member, row, label) terms, each row's presence, and the pool's log P(label | x)."""
@@ -232,8 +249,7 @@ class StackPosterior(
         return terms, presence, np.where(ruled_out, -np.inf, self.pool.log_proba(terms, presence))
 
     def _log_proba(self, values: np.ndarray) -> np.ndarray:
-        parts = (GriddedRows(values[rows], self.grid) for rows in self._blocks(len(values), 1))
-        return np.concatenate([self._pooled_scores(cells)[2] for cells in parts])
+        return np.concatenate(self._each_block(lambda cells: self._pooled_scores(cells)[2], values, slice(None), 1))
 
     def _balanced_marginal(self) -> MarginalDensity:
         labels, size = np.arange(self.layout.n_labels), int(np.clip(2 * self.n_rows, *_BALANCING_ROWS))
@@ -255,16 +271,23 @@ class StackPosterior(
         return np.where(presence_of(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
 
     def _draw_terms(self, values: np.ndarray) -> DrawTerms:
-        parts = []
-        for rows in self._blocks(len(values), MEMBER_DRAWS):
-            cells = GriddedRows(values[rows], self.grid)
+        def of_block(cells: GriddedRows) -> DrawTerms:
             terms, presence, log_proba = self._pooled_scores(cells)
-            moved = np.zeros((len(terms), MEMBER_DRAWS, *log_proba.shape))
-            for at, member in enumerate(self.members):
-                if (drawn := member.log_density_draws(cells)) is not None:
-                    moved[at] = self.pool.moved_terms(terms[at], drawn, presence)
-            parts.append(self._draws.terms(terms, moved, presence, log_proba, self._log_density(cells, log_proba)))
-        return DrawTerms.joined(parts)
+            return draws.terms(terms, [member.log_density_draws(cells) for member in self.members], presence, log_proba)
+
+        draws = self._draws
+        return DrawTerms.joined(self._each_block(of_block, values, slice(None), 4 * MEMBER_DRAWS))
+
+    def _density_terms(self, values: np.ndarray) -> DrawTerms:
+        """With these, the draws' `log_proba` are log densities."""
+        terms = self._draw_terms(values)
+        return replace(
+            terms, to_mean=terms.to_mean + np.concatenate(self._each_block(self._to_density, values, slice(None), 1))
+        )
+
+    def _to_density(self, cells: GriddedRows) -> np.ndarray:
+        shares = np.log(self.pool.shares)
+        return self._log_density(cells, np.tile(shares, (len(cells), 1))) - shares
 
     @cached_property
     def _draws(self) -> PoolDraws:

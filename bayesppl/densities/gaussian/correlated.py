@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from ...errors import require_memory
+from ...numerics import in_lanes
 from ...storage import Saved
 from ..conjugate import (
     EllipticalFactor,
@@ -16,7 +17,7 @@ from ..conjugate import (
     normal_log_density,
     radial_log_density,
 )
-from .mahalanobis import distances, downdated, inverted
+from .mahalanobis import add_quadratics, distances, downdated, inverted
 from .statistics import IncompleteRows, Scatter, outer_sums
 
 
@@ -168,6 +169,24 @@ class CorrelatedNormals(EllipticalFactor):
         whiteners = theta["whitener"].reshape(-1, len(cells), len(cells))
         squared, log_det = distances(cells, theta["mu"].reshape(len(whiteners), -1, len(cells)), whiteners)
         return normal_log_density(squared, log_det, count_observed(cells)).reshape(*theta["mu"].shape[:2], -1)
+
+    def suits_lanes(self, cells: np.ndarray) -> np.ndarray:
+        return ~np.isnan(cells).any(axis=0)
+
+    def in_lanes(self, theta: Theta) -> np.ndarray:
+        """The coefficients of the terms of `add_quadratics`. In white coordinates they lose no digits to each other."""
+        relative, width = theta["whitener"] @ self.root, len(self.columns)
+        precision, shift = relative.mT @ relative, np.matvec(self.inverse_root, theta["mu"] - self.mean)
+        linear, (left, right) = np.matvec(precision, shift), np.triu_indices(width)
+        log_scale = np.log(np.einsum("...ii->...i", theta["whitener"])).sum(axis=2) - width / 2 * np.log(2 * np.pi)
+        pairs = precision[..., left, right] * np.where(left == right, -0.5, -1.0)
+        pairs = np.broadcast_to(pairs, (*shift.shape[:2], len(left)))
+        return in_lanes(np.dstack([log_scale - np.vecdot(linear, shift) / 2, linear, pairs]))
+
+    def add_draws(self, cells: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray) -> None:
+        add_quadratics(
+            np.ascontiguousarray(cells.T), np.array(self.mean, order="C"), self.inverse_root, lanes, start, out
+        )
 
     def simulate_given(self, y: np.ndarray, rng: np.random.Generator, theta: Theta) -> np.ndarray:
         noise = rng.standard_normal((len(y), len(self.columns)))

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...numerics import LANES, any_missing, incomplete_distances, load_lanes, vectorised_kernel
+from ...numerics import LANES, add_products, any_missing, incomplete_distances, load_lanes, vectorised_kernel
 from ..conjugate import LEAST_SHARE_LEFT
 
 #: The columns that the inner loop is unrolled for.
 _TILE = 4
+#: The rows whose quadratic terms are held at once, to stay in the cache.
+_QUADRATIC_ROWS = 16
 
 
 def distances(cells: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +82,34 @@ def _complete_distances(
                 target = out[group, member, start:]
                 for lane in range(width):
                     target[lane] = total[lane]
+
+
+@vectorised_kernel
+def add_quadratics(
+    rows: np.ndarray, means: np.ndarray, whiteners: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray
+) -> None:
+    """`add_products` for each label, with the terms 1, z and z_i z_j (i ≤ j) of each complete row's whitened z."""
+    width = rows.shape[1]
+    terms, residual = np.ones((_QUADRATIC_ROWS, (width + 1) * (width + 2) // 2)), np.empty(width)
+    for label in range(len(means)):
+        whitener = whiteners[label % len(whiteners)]
+        for first in range(0, len(rows), _QUADRATIC_ROWS):
+            height = min(_QUADRATIC_ROWS, len(rows) - first)
+            for row in range(height):
+                for i in range(width):
+                    residual[i] = rows[first + row, i] - means[label, i]
+                white, at = terms[row, 1:], 1 + width
+                for i in range(width):
+                    total = 0.0
+                    for j in range(i + 1):
+                        total += whitener[i, j] * residual[j]
+                    white[i] = total
+                for i in range(width):
+                    own, later, target = white[i], white[i:], terms[row, at:]
+                    for j in range(width - i):
+                        target[j] = own * later[j]
+                    at += width - i
+            add_products(terms[:height], lanes, label, start, out[first:])
 
 
 def downdated(removed: Sequence[np.ndarray], target: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ...data import Layout, text_of
 from ...errors import InputError
-from ...numerics import kernel, log_of
+from ...numerics import add_entries, in_lanes, kernel, log_of
 from ...storage import Saved
 from ..conjugate import Factor, Theta, no_leave_one_out
 
@@ -100,6 +100,12 @@ class Categoricals(Factor):
         out = np.zeros((len(table), cells.shape[1]))
         table_sums(self._places(cells), table, out)
         return out.reshape(*log_p.shape[:2], -1)
+
+    def in_lanes(self, theta: Theta) -> np.ndarray:
+        return in_lanes(np.pad(theta["log_p"], ((0, 0), (0, 0), (0, 1))))
+
+    def add_draws(self, cells: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray) -> None:
+        add_entries(np.ascontiguousarray(self._places(cells).T), lanes, start, out)
 
     def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Factor | None) -> np.ndarray:
         result, observed = self.log_density(cells), ~np.isnan(cells)

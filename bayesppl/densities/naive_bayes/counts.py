@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from ...numerics import log_of
+from ...numerics import add_products, in_lanes, log_of
 from ...storage import Saved
 from ..capabilities import lacks
 from ..conjugate import Factor, Moments, Theta, no_leave_one_out, ratio
@@ -94,6 +94,14 @@ class Poissons(Factor):
     def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
         return _log_powers(log_of(theta["rate"]), np.nan_to_num(cells)) - theta["rate"] @ ~np.isnan(cells)
 
+    def in_lanes(self, theta: Theta) -> np.ndarray:
+        return in_lanes(np.concatenate([np.log(theta["rate"]), -theta["rate"]], axis=2))
+
+    def add_draws(self, cells: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray) -> None:
+        terms = np.ascontiguousarray(np.vstack([np.nan_to_num(cells), ~np.isnan(cells)]).T)
+        for label in range(len(lanes)):
+            add_products(terms, lanes, label, start, out)
+
     def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Factor | None) -> np.ndarray:
         result, counts, observed = self.log_density(cells), np.nan_to_num(cells.T), ~np.isnan(cells.T)
         events, exposure = self.events[y] - counts, self.exposure[y] - observed
@@ -159,6 +167,9 @@ class Multinomial(Factor):
 
     def takes_sparse(self, cells: sparse.csc_array) -> bool:
         return bool((cells.data > 0).all())
+
+    def suits_lanes(self, cells: np.ndarray) -> np.ndarray:
+        return np.zeros(cells.shape[1], dtype=bool)
 
     @staticmethod
     def totals(moments: Moments) -> np.ndarray:

@@ -36,6 +36,9 @@ class LogNormals(IndependentNormals):
     def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
         return super().log_density_given(np.log(cells), theta) + _log_slope(cells)
 
+    def add_draws(self, cells: np.ndarray, lanes: tuple[np.ndarray, np.ndarray], start: int, out: np.ndarray) -> None:
+        super().add_draws(np.log(cells), lanes, start, out)
+
     def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Self | None) -> np.ndarray:
         return super().leave_one_out(np.log(cells), y, prior) + _log_slope(cells)
 

@@ -23,12 +23,21 @@ _BLOCK_PRODUCTS = 2_000_000
 _HUGE = 2.0**256
 #: A message over more nodes has over 2³² entries, which no limit admits.
 _WIDEST = 32
+#: The `slots` of tables that hold every cell.
+WHOLE = np.empty(0, np.int64)
 
 
-def log_joint(graphs: Graphs, tables: np.ndarray, codes: np.ndarray, chosen: Sequence[int] | None = None) -> np.ndarray:
+def log_joint(
+    graphs: Graphs,
+    tables: np.ndarray,
+    codes: np.ndarray,
+    chosen: Sequence[int] | None = None,
+    slots: np.ndarray = WHOLE,
+) -> np.ndarray:
     """The log of the product of the tables, summed over missing nodes and averaged over the `chosen` graphs.
 
-    `tables` is (cell, draw), and the result (row, label, draw).
+    `tables` is (cell, draw), and the result (row, label, draw). If it holds only the cells that the rows read, `slots`
+    says where each cell is.
     """
     chosen = range(len(graphs)) if chosen is None else chosen
     result = np.empty((len(codes), graphs.layout.n_labels, tables.shape[1]))
@@ -37,24 +46,26 @@ def log_joint(graphs: Graphs, tables: np.ndarray, codes: np.ndarray, chosen: Seq
     by_pattern = np.concatenate([rows for _, rows in missing_patterns(codes < 0)])
 
     def score(part: slice) -> None:
-        result[by_pattern[part]] = _log_joint(graphs, tables, codes[by_pattern[part]], chosen)
+        result[by_pattern[part]] = _log_joint(graphs, tables, codes[by_pattern[part]], chosen, slots)
 
     map_blocks(score, len(codes), max(16, _BLOCK_PRODUCTS // (len(chosen) * codes.shape[1] * result[0].size)))
     return result
 
 
-def _log_joint(graphs: Graphs, tables: np.ndarray, codes: np.ndarray, chosen: Sequence[int]) -> np.ndarray:
+def _log_joint(
+    graphs: Graphs, tables: np.ndarray, codes: np.ndarray, chosen: Sequence[int], slots: np.ndarray
+) -> np.ndarray:
     n_labels, n_draws = graphs.layout.n_labels, tables.shape[1]
     mantissas, exponents = np.zeros((2, len(codes), n_labels * n_draws))
     most = (MEMORY_LIMIT_BYTES / 8 if n_draws == 1 else _COMFORTABLE_NUMBERS) / (2 * n_labels * n_draws)
     flat = tables.ravel()
     for at in chosen:
         arrays = graphs.scope[at], graphs.stride[at], graphs.offset[at], graphs.labelled[at], graphs.order[at]
-        row = add_joint(codes, graphs.sizes, *arrays, flat, n_draws, most, mantissas, exponents)
+        row = add_joint(codes, graphs.sizes, *arrays, flat, slots, n_draws, most, mantissas, exponents)
         if row >= 0:
             elimination_order(graphs, at, codes[row] < 0)  # It refuses unless one draw at a time would fit.
             halves = np.array_split(tables, 2, axis=1)
-            return np.concatenate([_log_joint(graphs, half, codes, chosen) for half in halves], axis=2)
+            return np.concatenate([_log_joint(graphs, half, codes, chosen, slots) for half in halves], axis=2)
     scores = log_of(mantissas / len(chosen)) + exponents * np.log(TINY)
     return scores.reshape(len(codes), n_labels, n_draws)
 
@@ -76,6 +87,19 @@ def elimination_order(graphs: Graphs, graph: int, missing: np.ndarray) -> np.nda
 
 
 @kernel
+def needed_nodes(missing: np.ndarray, scope: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """A missing node with nothing observed below it sums to 1, and does not matter."""
+    needed = np.empty(len(missing), np.bool_)
+    for node in range(len(missing)):
+        needed[node] = not missing[node]
+    for at in range(len(order) - 1, -1, -1):
+        if needed[order[at]]:
+            for place in range(scope.shape[1]):
+                needed[scope[order[at], place]] = True
+    return needed
+
+
+@kernel
 def plan_elimination(
     missing: np.ndarray, sizes: np.ndarray, scope: np.ndarray, order: np.ndarray, most: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -85,13 +109,7 @@ def plan_elimination(
     and where that message ends. The last step gathers everything, unless the plan stops at the step that passes `most`.
     """
     label = len(sizes) - 1
-    needed = np.empty(len(sizes), np.bool_)
-    for node in range(len(sizes)):
-        needed[node] = not missing[node]
-    for at in range(len(order) - 1, -1, -1):  # A missing node with nothing observed below it sums to 1.
-        if needed[order[at]]:
-            for place in range(scope.shape[1]):
-                needed[scope[order[at], place]] = True
+    needed = needed_nodes(missing, scope, order)
     slot, hidden, count = np.empty(len(sizes), np.int64), np.empty(len(sizes), np.int64), 0
     for node in range(len(sizes)):
         if needed[node] and missing[node]:
@@ -191,6 +209,7 @@ def add_joint(
     labelled: np.ndarray,
     order: np.ndarray,
     tables: np.ndarray,
+    slots: np.ndarray,
     n_draws: int,
     most: float,
     mantissas: np.ndarray,
@@ -253,7 +272,7 @@ def add_joint(
                             cell = offset[factor]
                             for place in range(scope.shape[1]):
                                 cell += state[scope[factor, place]] * stride[factor, place]
-                            start, done = np.uint64(cell) * draws, np.uint64(0)
+                            start, done = np.uint64(slots[cell] if len(slots) else cell) * draws, np.uint64(0)
                             run = lanes if labelled[factor] else draws
                             while done < lanes:  # A table without the label serves every label in turn.
                                 for lane in range(run):

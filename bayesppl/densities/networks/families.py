@@ -16,8 +16,8 @@ from ...storage import State
 from ..base import Density, Options, Posterior
 from .coding import CodedRows, Coding, log_likelihood_gains
 from .graphs import Graphs
+from .learned import LearnedNetwork
 from .model import sample_tables
-from .network import LearnedNetwork
 
 #: The numbers that describe one table, besides its cells.
 _TABLE_OVERHEAD = 20

@@ -1,57 +1,48 @@
 """A network's posterior, with tables that are known or learned: scoring and simulating rows."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from ...data import Rows
 from ...errors import require_memory
-from ...numerics import BLOCK_NUMBERS, blocks, kernel, log_of
+from ...numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, kernel
 from ...storage import State
 from ...wording import listed
-from ..base import Options, Posterior
+from ..base import Posterior
 from ..capabilities import (
-    HasLogPrior,
-    HasModel,
     HasParameters,
     HasPointParameters,
-    JoinsRows,
-    LeavesOneOut,
     ModelsLabel,
-    Sampled,
+    PreparesDraws,
     Saveable,
     ScoresDraws,
-    SimulatesPrior,
-    lacks,
     require,
 )
-from ..conjugate import log_dirichlet_density
-from ..draw_cache import DrawCache
 from ..typicality import TypicalBySimulation
-from .coding import CodedRows, Coding
-from .elimination import elimination_order, log_joint
-from .graphs import TINY, Graphs, normalised
-from .model import as_dataset, cells_of_trace, declare_tables
+from .coding import Coding
+from .complete_rows import put_log_joint
+from .elimination import WHOLE, elimination_order, log_joint
+from .graphs import Graphs
+from .model import as_dataset
 
 if TYPE_CHECKING:
-    import pymc as pm
+    pass
 
-#: Draws are scored a batch at a time, few enough that their tables stay near the processor.
-_BATCH_DRAWS, _BATCH_CELLS = 128, 2**23
+#: The cells × draws in one batch (256 MB).
+_BATCH_CELLS = 2**25
 #: The multiplications that take a few seconds.
 _AFFORDABLE_PRODUCTS = 500_000_000
 #: The nodes of a table's axes, in increasing order, and the table.
 type NodeTable = tuple[list[int], np.ndarray]
-#: Draws past this many numbers (1 GiB) are made again from their seeds whenever they are needed.
-_MOST_KEPT = 2**27
-#: Below this shape a gamma variate may underflow to zero.
-_SMALL_SHAPE = 0.05
 
 
-class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, HasPointParameters, Saveable):
+class Network(
+    TypicalBySimulation, ScoresDraws, PreparesDraws, ModelsLabel, HasParameters, HasPointParameters, Saveable
+):
     """Known tables, which are their own single draw. `LearnedNetwork` adds uncertainty.
 
     A row's probability is a sum of products that take at most one cell from each distribution. The distributions are
@@ -64,24 +55,37 @@ class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, HasP
         products = graphs.offset.size * self.layout.n_labels**2
         self.affordable_rows = int(np.clip(_AFFORDABLE_PRODUCTS // products, 1000, Posterior.affordable_rows))
 
-    def drawn_tables(self, draws: np.ndarray) -> np.ndarray:
-        """(cell, draw)."""
+    def drawn_tables(self, draws: np.ndarray, some_cells: np.ndarray | None = None) -> np.ndarray:
+        """(cell, draw). Only a network that draws cell by cell is ever given a mask of `some_cells`."""
         return np.repeat(self.tables[:, None], len(draws), axis=1)
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scores = np.empty((len(values), self.layout.n_labels))
         for rows in blocks(len(values), BLOCK_NUMBERS // (values.shape[1] + self.layout.n_labels)):
-            given_label = self._log_given_label(self.tables[:, None], self.coding.encode(values[rows]))
-            scores[rows] = given_label[..., 0] + self.coding.log_shape(values[rows])[:, None]
+            codes = self.coding.encode(values[rows])
+            joint = log_joint(self.graphs, self.tables[:, None], codes)
+            self._condition_on_label(joint, self.tables[:, None], codes)
+            scores[rows] = joint[..., 0] + self.coding.log_shape(values[rows])[:, None]
         return scores
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         require(self, ScoresDraws)
-        codes, scores = self.coding.encode(values), np.empty((len(values), self.layout.n_labels, len(draws)))
-        for batch in self._batches(len(draws)):
-            scores[..., batch] = self._log_given_label(self.drawn_tables(draws[batch]), codes)
-        scores += self.coding.log_shape(values)[:, None, None]
-        return np.moveaxis(scores, 2, 0)
+        return self._coded_draws(self.coding.encode(values), draws) + self.coding.log_shape(values)[:, None]
+
+    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+        codes = self.coding.encode(values)
+        return lambda rows, draws: self._coded_draws(codes[rows], draws)
+
+    def _coded_draws(self, codes: np.ndarray, draws: np.ndarray, some_cells: np.ndarray | None = None) -> np.ndarray:
+        """log P(codes | label, θ) as (draw, row, label). The mask `some_cells` may say which cells are enough."""
+        scores = np.empty((len(codes), self.layout.n_labels, len(draws)))
+        slots = WHOLE if some_cells is None else some_cells.cumsum() - 1
+        for batch in self._batches(len(draws), self.graphs.n_cells if some_cells is None else slots[-1] + 1):
+            tables, own = self.drawn_tables(draws[batch], some_cells), scores[..., batch]
+            if (left := put_log_joint(self.graphs, tables, slots, codes, batch.start, scores)).any():
+                own[left] = log_joint(self.graphs, tables, codes[left], slots=slots)
+            self._condition_on_label(own, tables, codes, slots)
+        return scores.transpose(2, 0, 1)
 
     def simulate(self, y: np.ndarray, rng: np.random.Generator, draw: int | None = None) -> np.ndarray:
         if draw is None:
@@ -132,26 +136,25 @@ class Network(TypicalBySimulation, ScoresDraws, ModelsLabel, HasParameters, HasP
     def state(self) -> State:
         return {"coding": self.coding.state(), "graphs": self.graphs.state(), "tables": self.tables}
 
-    def _log_given_label(self, tables: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """log P(codes | label) as (row, label, draw)."""
-        joint = log_joint(self.graphs, tables, codes)
-        if not self.graphs.has_label_table:
-            return joint
-        marginal = self._log_marginal(tables)
-        scores = joint - np.where(np.isneginf(marginal), 0.0, marginal)  # A label that never occurs explains no row.
-        scores[(codes[:, self.graphs.sizes > 1] < 0).all(axis=1)] = 0.0
-        return scores
+    def _condition_on_label(
+        self, joint: np.ndarray, tables: np.ndarray, codes: np.ndarray, slots: np.ndarray = WHOLE
+    ) -> None:
+        """Turn the (row, label, draw) log product of the tables into log P(codes | label)."""
+        if self.graphs.has_label_table:
+            marginal = self._log_marginal(tables, slots)
+            joint -= np.where(np.isneginf(marginal), 0.0, marginal)  # A label that never occurs explains no row.
+            joint[(codes[:, self.graphs.sizes > 1] < 0).all(axis=1)] = 0.0
 
-    def _log_marginal(self, tables: np.ndarray) -> np.ndarray:
+    def _log_marginal(self, tables: np.ndarray, slots: np.ndarray = WHOLE) -> np.ndarray:
         """log P(label) as (label, draw)."""
         nothing = np.where(self.graphs.sizes > 1, -1, 0).astype(np.int32)
-        return log_joint(self.graphs, tables, nothing[None])[0]
+        return log_joint(self.graphs, tables, nothing[None], slots=slots)[0]
 
     def _simulate_from(self, tables: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.coding.decode(sample_codes(self.graphs, tables, y, rng), rng)
 
-    def _batches(self, n_draws: int) -> list[slice]:
-        return blocks(n_draws, min(_BATCH_DRAWS, _BATCH_CELLS // self.graphs.n_cells))
+    def _batches(self, n_draws: int, n_cells: int | None = None) -> list[slice]:
+        return blocks(n_draws, min(DRAW_LANES, _BATCH_CELLS // (n_cells or self.graphs.n_cells)))
 
 
 def sample_codes(graphs: Graphs, tables: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -228,120 +231,3 @@ def sample_forward(
                     level += 1
                     mass += tables[cell + level * stride[graph, node, 0]]
                 codes[row, node] = level
-
-
-class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, LeavesOneOut, JoinsRows):
-    """Every distribution is Dirichlet(counts + smoothing); a plug-in takes the raw frequencies."""
-
-    def __init__(
-        self,
-        coding: Coding,
-        graphs: Graphs,
-        rows: Rows,
-        options: Options,
-        counts: np.ndarray,
-        smoothing: float,
-        trace: xr.DataTree | None,
-        learned_edges: bool,
-    ) -> None:
-        self.rows, self.seed, self.counts, self.smoothing, self.trace = rows, options.seed, counts, smoothing, trace
-        self.weights = counts + (float(smoothing) if options.estimate == "posterior" else 0.0)
-        self.distributions = graphs.distributions()
-        mean = self.weights if trace is None else cells_of_trace(graphs, trace).mean(axis=0)
-        super().__init__(coding, graphs, normalised(mean, self.distributions))
-        self.draw_shape, self.tuned_on_labels = options.draw_shape, learned_edges or coding.has_chosen_cuts
-
-    def label_shares(self) -> np.ndarray | None:
-        """None with groups: the weights say what rows tell about the features, not how common their labels are."""
-        return super().label_shares() if self.rows.design.groups is None else None
-
-    def drawn_tables(self, draws: np.ndarray) -> np.ndarray:
-        if self.trace is not None:
-            return np.ascontiguousarray(self._sampled[draws].T)
-        key = tuple(draws.tolist())
-
-        def make() -> np.ndarray:
-            streams = (np.random.default_rng([self.seed, 0x7AB1E, draw]) for draw in key)
-            return np.stack([self._dirichlet(self.weights, rng) for rng in streams], axis=1)
-
-        # Single draws are not worth the room.
-        return self._cache.get(key, make, len(key) * len(self.weights) if len(key) > 1 else math.inf)
-
-    @cached_property
-    def _cache(self) -> DrawCache[np.ndarray]:
-        return DrawCache(_MOST_KEPT)
-
-    @cached_property
-    def _sampled(self) -> np.ndarray:
-        assert self.trace is not None
-        return np.maximum(cells_of_trace(self.graphs, self.trace), TINY)
-
-    def _dirichlet(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.smoothing >= _SMALL_SHAPE:
-            gammas = rng.standard_gamma(weights)
-        else:  # Gamma(a) is Gamma(a + 1) · U^(1/a), whose logarithm is safe.
-            logs = np.log(rng.standard_gamma(weights + 1)) - rng.standard_exponential(len(weights)) / weights
-            top = np.full(len(logs), -np.inf)
-            np.maximum.at(top, self.distributions, logs)
-            gammas = np.exp(logs - top[self.distributions])
-        gammas /= np.bincount(self.distributions, gammas)[self.distributions]
-        return np.maximum(gammas, TINY, out=gammas)
-
-    def replicate_from_prior(self, rows: Rows, rng: np.random.Generator, n_draws: int) -> tuple[xr.Dataset, np.ndarray]:
-        require(self, ScoresDraws)
-        require_memory(n_draws * self.graphs.n_cells, "The prior draws", "Use fewer columns, levels or bins.")
-        prior = np.full(self.graphs.n_cells, float(self.smoothing))
-        cells = np.stack([self._dirichlet(prior, rng) for _ in range(n_draws)])
-        values = np.stack([self._simulate_from(tables, rows.y, rng) for tables in cells])
-        return as_dataset(self.graphs, cells[None]), values
-
-    def log_prior(self) -> xr.Dataset:
-        assert self.draw_shape is not None
-        if not self.smoothing:
-            return xr.Dataset()
-        draws, alpha = np.arange(self.n_draws), np.full(self.graphs.n_cells, float(self.smoothing))
-        sums = np.bincount(self.distributions, alpha)
-        terms = [
-            log_dirichlet_density(log_of(self.drawn_tables(draws[batch]).T), alpha, sums[sums > 0])
-            for batch in self._batches(len(draws))
-        ]
-        return xr.Dataset({"tables": (("chain", "draw"), np.concatenate(terms).reshape(self.draw_shape))})
-
-    def model(self) -> "pm.Model | None":
-        return declare_tables(self.graphs, self.counts, self.smoothing)
-
-    def leave_one_out(self, rows: Rows) -> np.ndarray:
-        """The structure and the bins stay those of all rows.
-
-        A row was counted only in the tables whose nodes it has, and those are plain factors of its density whatever
-        else is missing. So leaving it out multiplies that density by one ratio for each of them.
-        """
-        graphs = self.graphs
-        if graphs.has_label_table:
-            raise lacks("has no closed-form leave-one-out, because its target has parents. Use folds.")
-        coded, tables = CodedRows.of(rows, self.coding), normalised(self.weights, self.distributions)
-        log_ratio = np.append(self._log_ratio_without_one(tables), 0.0)
-        total = np.full((len(rows), self.layout.n_labels), -np.inf)
-        for graph in range(len(graphs)):
-            scores, labelled = log_joint(graphs, tables[:, None], coded.codes, [graph])[..., 0], graphs.labelled[graph]
-            for part, cells in graphs.row_cells(graph, coded.codes, coded.y):
-                ratios, block = log_ratio[cells], scores[part]
-                block += ratios.sum(axis=1, where=~labelled, keepdims=True)
-                block[np.arange(len(block)), coded.y[part]] += ratios.sum(axis=1, where=labelled)
-            total = np.logaddexp(total, scores)
-        return total - np.log(len(graphs)) + self.coding.log_shape(rows.values)[:, None]
-
-    def _log_ratio_without_one(self, tables: np.ndarray) -> np.ndarray:
-        """For each cell that has a row, the change in its log probability when that row is taken away."""
-        seen = np.flatnonzero(self.counts)
-        rows, levels = (np.bincount(self.distributions, each)[self.distributions[seen]] for each in (self.counts, None))
-        prior = self.smoothing if self.n_draws else 0.0
-        rest = rows - 1 + levels * prior
-        share = np.divide(self.counts[seen] - 1 + prior, rest, out=1 / levels, where=rest > 0)
-        log_ratio = np.zeros(len(tables))
-        log_ratio[seen] = log_of(share) - np.log(tables[seen])
-        return log_ratio
-
-    def state(self) -> State:
-        learned = {"counts": self.counts, "smoothing": self.smoothing, "trace": self.trace}
-        return {"coding": self.coding.state(), "graphs": self.graphs.state(), "learned": learned}
