@@ -7,7 +7,6 @@ import numpy as np
 
 from ..numerics import vectorised_kernel
 from ..prediction import (
-    STANDARD_ERRORS,
     DrawBlock,
     DrawSums,
     add_figure,
@@ -21,6 +20,8 @@ from .risk import TIE, rows_of
 #: How far stability may be from its value under all draws; and regret, as a share of the range of the row's losses.
 _STABILITY_TOLERANCE = 0.02
 _REGRET_TOLERANCE = 0.005
+#: A tolerance spans so many standard errors. 99% takes 2.6, but rows share their draws and so may err together.
+_STANDARD_ERRORS = 2.8
 
 #: (proba, log density, loss table) → each row's action position. The first two are (..., row, label).
 type Chooser = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -70,8 +71,10 @@ class StabilityTally:
         regret = np.where(few, np.maximum(regret, plain_regret), regret).clip(min=0)
         self.figures[:, rows] = np.where(decided, [stability, regret], np.nan)
         allowed = np.square(_REGRET_TOLERANCE * np.ptp(rows_of(self.table, rows), axis=(1, 2))).clip(min=1e-300)
-        of_stability = variance_of_share(stability, sandwich, sums.ess, count) / _STABILITY_TOLERANCE**2
-        return np.where(decided, count * STANDARD_ERRORS**2 * np.maximum(of_stability, variance / allowed), 0.0)
+        # A few dissenting draws understate their own variance, so it is taken half a tolerance nearer to one half.
+        nearer = np.where(plain_stability < 1, _STABILITY_TOLERANCE / 2, 0.0) * np.sign(0.5 - stability)
+        of_stability = variance_of_share(stability + nearer, sandwich, sums.ess, count) / _STABILITY_TOLERANCE**2
+        return np.where(decided, count * _STANDARD_ERRORS**2 * np.maximum(of_stability, variance / allowed), 0.0)
 
 
 @vectorised_kernel

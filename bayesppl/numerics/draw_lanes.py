@@ -13,7 +13,7 @@ _TILE = 4
 def in_lanes(coefficients: np.ndarray) -> np.ndarray:
     """At most `DRAW_LANES` draws over (draw, label, term), as the padded (label, term, lane) that the kernels read."""
     n_draws, n_labels, n_terms = coefficients.shape
-    lanes = np.zeros((n_labels, n_terms + -n_terms % _TILE, DRAW_LANES))
+    lanes = np.zeros((n_labels, n_terms + -n_terms % _TILE, DRAW_LANES), coefficients.dtype)
     lanes[:, :n_terms, :n_draws] = coefficients.transpose(1, 2, 0)
     return lanes
 
@@ -26,7 +26,7 @@ def add_products(terms: np.ndarray, lanes: np.ndarray, label: int, start: int, o
     its neighbours.
     """
     flat, width = lanes[label].reshape(-1), min(DRAW_LANES, out.shape[2] - start)
-    tile, sums = np.zeros((_TILE, lanes.shape[1])), np.empty(_TILE * DRAW_LANES)
+    tile, sums = np.zeros((_TILE, lanes.shape[1]), lanes.dtype), np.empty(_TILE * DRAW_LANES, lanes.dtype)
     for first in range(0, len(terms), _TILE):
         height = min(_TILE, len(terms) - first)
         for row in range(height):

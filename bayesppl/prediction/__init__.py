@@ -3,5 +3,5 @@
 from .draw_weights import DrawSums, add_figure, normalise_draws, variance_of_share, weigh_draws, weigh_rows
 from .prediction import Prediction, scores_of
 from .scores import BARE_PROBABILITIES, JOINED, LIKELIHOODS, FarRows, KnownSubjects, LabelledSample, LabelShares, Scores
-from .spread import STANDARD_ERRORS, DrawBlock, DrawScorer
+from .spread import DrawBlock, DrawScorer
 from .subjects import Subjects

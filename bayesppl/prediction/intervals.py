@@ -4,10 +4,12 @@ import numpy as np
 
 from ..numerics import kernel, vectorised_kernel
 from .draw_weights import DrawSums, variance_of_share, weigh_draws
-from .spread import STANDARD_ERRORS, DrawBlock
+from .spread import DrawBlock
 
 #: How far an end may be from its value under all draws.
 _TOLERANCE = 0.02
+#: It spans so many standard errors on the worse side of the worst end, and usually more, since the stages double.
+_STANDARD_ERRORS = 2.4
 #: The effective draws beyond each end. They keep the coverage, also of probabilities far below the tolerance.
 _DRAWS_IN_A_TAIL = 6.0
 #: It keeps rounding in a sum of weights from moving a quantile that falls exactly on a draw.
@@ -75,7 +77,7 @@ def _draws_needed(values: np.ndarray, weight: np.ndarray, ess: float, level: flo
             between = (share + level) / 2
             scaled = sandwich * between * (1 - between) / (level * (1 - level))
             variance = variance_of_share(between, scaled, ess, len(values))
-            needed = max(needed, len(values) * variance * (STANDARD_ERRORS / (share - level)) ** 2)
+            needed = max(needed, len(values) * variance * (_STANDARD_ERRORS / (share - level)) ** 2)
     return needed
 
 

@@ -16,8 +16,6 @@ from .draw_weights import DrawSums, fewest_effective, weigh_rows
 
 #: The draws that a stage adds. Fewer would miss a 2% share of dissenting draws more than once in a hundred.
 _STAGE = DRAW_LANES
-#: A tolerance spans so many standard errors. 99% takes 2.6, but rows share their draws and so may err together.
-STANDARD_ERRORS = 3.0
 #: A row stops early only with an effective size of an eighth of its draws, or with enough to stand alone.
 _EFFECTIVE_SHARE = 1 / 8
 #: The rows × labels that go through the stages together, so that the few which reach a late stage still fill a task.

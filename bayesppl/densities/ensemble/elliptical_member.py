@@ -8,11 +8,13 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
-from ...numerics import CACHED_NUMBERS, blocks, complete_residuals
+from ...numerics import CACHED_NUMBERS, blocks, complete_residuals, kernel
 from ...storage import Saved, State, from_state, state_of
+from ..conjugate import columns_first
 from ..gaussian import (
     MeansAndCovariances,
     Scatter,
+    distances,
     downdated,
     expectation_maximisation,
     split_by_completeness,
@@ -128,50 +130,57 @@ class Ellipses:
 
     def distances(self, points: np.ndarray, y: np.ndarray | None = None) -> Distances:
         """From each label. With `y`, each point is a training row, and is left out of the means and covariances."""
-        square, log_determinant = np.empty((2, len(points), len(self.means)))
         dimension = (~np.isnan(points)).sum(axis=1, keepdims=True).astype(float)
+        if y is None:
+            means = self.means.reshape(len(self.whiteners), -1, points.shape[1])
+            by_group = distances(columns_first(points), means, self._lower_whiteners)
+            square, log_determinant = (part.reshape(-1, part.shape[2]).T for part in by_group)
+            counts = self.counts
+        else:
+            square, log_determinant = self._left_out(points, y, dimension)
+            counts = self.counts - (y[:, None] == np.arange(len(self.means)))
+        widening = 1 + 1 / np.maximum(counts, 0.5)  # The predictive is wider by the uncertainty of the mean.
+        return Distances(square / widening, log_determinant + dimension * np.log(widening), dimension)
+
+    @cached_property
+    def _lower_whiteners(self) -> np.ndarray:
+        return np.ascontiguousarray(self.whiteners.mT)
+
+    def _left_out(self, points: np.ndarray, y: np.ndarray, dimension: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Without its row, a scatter matrix loses a multiple of that row's residual."""
+        square, log_determinant = np.empty((2, len(points), len(self.means)))
         for rows, labels, white, own_determinant in self._whitened(points, y):
-            group = labels.start
-            counts, strength = self.counts[labels], self.strengths[group]
-            log_determinant[rows, labels] = own_determinant[:, None]
-            if y is None:
-                square[rows, labels] = np.einsum("rkd,rkd->rk", white, white)
-            else:
-                # Without its row, a scatter matrix loses a multiple of that row's residual.
-                white, residual = white[:, :-1], white[:, -1:]
-                own = y[rows, None] == np.arange(len(self.means))[labels]
-                stretch = (self.counts / np.maximum(self.counts - 1, 1))[y[rows], None]
-                lost = stretch * (self.pooled_share + (0 if self.shared else own)) / strength
-                left_out, log_kept, _ = downdated([np.sqrt(lost)[..., None] * residual], white)
-                fewer = 1 - (1 if self.shared else own) / max(strength, 2.0)
-                square[rows, labels] = left_out * np.where(own, stretch**2, 1.0) * fewer
-                log_determinant[rows, labels] += log_kept - dimension[rows] * np.log(fewer)
-                counts = counts - own
-            # The predictive is wider by the uncertainty of the mean.
-            widening = 1 + 1 / np.maximum(counts, 0.5)
-            square[rows, labels] /= widening
-            log_determinant[rows, labels] += dimension[rows] * np.log(widening)
-        return Distances(square, log_determinant, dimension)
+            strength, white, residual = self.strengths[labels.start], white[:, :-1], white[:, -1:]
+            own = y[rows, None] == np.arange(len(self.means))[labels]
+            stretch = (self.counts / np.maximum(self.counts - 1, 1))[y[rows], None]
+            lost = stretch * (self.pooled_share + (0 if self.shared else own)) / strength
+            left_out, log_kept, _ = downdated([np.sqrt(lost)[..., None] * residual], white)
+            fewer = 1 - (1 if self.shared else own) / max(strength, 2.0)
+            square[rows, labels] = left_out * np.where(own, stretch**2, 1.0) * fewer
+            log_determinant[rows, labels] = own_determinant[:, None] + (log_kept - dimension[rows] * np.log(fewer))
+        return square, log_determinant
 
-    def deviations(self, points: np.ndarray, tail: float, noise: np.ndarray) -> np.ndarray:
-        """How posterior draws of the means and covariances move the log density, to first order: (draw, row, label).
+    def scaled_noise(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For `add_deviations`, from standard normals over (label, coordinate, 3, draw): e/√n, a/√(2n) and b side by
+        side, and the mean of the product of the last two for one coordinate.
 
-        `noise` is standard normal, over (label, coordinate, 3, draw). For a whitened residual u, a mean's draw adds
-        u·e/√n, and a covariance's adds a term of variance |u|⁴/2n, for which (u·a)(u·b)/√(2n) has the right moments.
+        For a whitened residual u, a mean's draw adds u·e/√n to the log density. A covariance's adds a term of variance
+        |u|⁴/2n, for which (u·a)(u·b)/√(2n) has the right moments.
         """
-        n_draws = noise.shape[-1]
-        moved = np.empty((len(points), len(self.means), n_draws))
-        dimension = (~np.isnan(points)).sum(axis=1, keepdims=True)
+        group = np.arange(len(noise)) % len(self.whiteners)
+        of_mean = noise[:, :, 0] / np.sqrt(np.maximum(self.counts, 1.0))[:, None, None]
+        first, second = noise[group, :, 1] / np.sqrt(2 * self.strengths[group])[:, None, None], noise[group, :, 2]
+        return np.dstack([of_mean, first, second]), (first * second).mean(axis=1)
+
+    def add_deviations(
+        self, points: np.ndarray, tail: float, noise: tuple[np.ndarray, np.ndarray], moved: np.ndarray
+    ) -> None:
+        """Add how draws of the means and covariances move the log density, to first order, to (row, label, draw)."""
+        dimension = (~np.isnan(points)).sum(axis=1).astype(float)
         for rows, labels, white, _ in self._whitened(points, None):
-            for slot, k in enumerate(range(len(self.means))[labels]):
-                own, group = white[:, slot], labels.start
-                pull = (tail + dimension[rows]) / (tail + np.square(own).sum(axis=1, keepdims=True))
-                first, second = noise[group, :, 1], noise[group, :, 2]
-                trace = (first * second).sum(axis=0) * dimension[rows] / len(first)
-                by_mean = pull * (own @ noise[k, :, 0]) / np.sqrt(max(self.counts[k], 1.0))
-                by_covariance = (pull * (own @ first) * (own @ second) - trace) / np.sqrt(2 * self.strengths[group])
-                moved[rows, k] = by_mean + by_covariance
-        return moved.transpose(2, 0, 1)
+            along = white.transpose(1, 0, 2) @ noise[0][labels]
+            pull = (tail + dimension[rows, None]) / (tail + np.vecdot(white, white))
+            _add_deviations(along, pull, noise[1][labels], dimension[rows], labels.start, moved[rows])
 
     def _whitened(
         self, points: np.ndarray, y: np.ndarray | None
@@ -200,6 +209,20 @@ class Ellipses:
                     log_determinant[gappy] += added[:: residuals.shape[1]]
                     white[gappy] = (flat @ whitener).reshape(residuals.shape)
                 yield rows, labels, white, log_determinant
+
+
+@kernel
+def _add_deviations(
+    along: np.ndarray, pull: np.ndarray, trace: np.ndarray, dimension: np.ndarray, first_label: int, moved: np.ndarray
+) -> None:
+    n_draws = moved.shape[2]
+    for label in range(len(along)):
+        for row in range(len(moved)):
+            own, target = along[label, row], moved[row, first_label + label]
+            first, second, weight, size = own[n_draws:], own[2 * n_draws :], pull[row, label], dimension[row]
+            for draw in range(n_draws):
+                both = own[draw] + first[draw] * second[draw]
+                target[draw] += weight * both - trace[label, draw] * size
 
 
 @dataclass(frozen=True)
@@ -245,15 +268,15 @@ class EllipticalMember(Member):
         return np.sum(list(scores), axis=0)
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
-        moved = np.zeros((MEMBER_DRAWS, len(cells), len(self.blocks[0][1].means)))
+        moved = np.zeros((len(cells), len(self.blocks[0][1].means), MEMBER_DRAWS))
         for (embedding, ellipses), noise in zip(self.blocks, self._noise, strict=True):
-            moved += ellipses.deviations(embedding(cells), self.tail, noise)
-        return moved
+            ellipses.add_deviations(embedding(cells), self.tail, noise, moved)
+        return moved.transpose(2, 0, 1)
 
     @cached_property
-    def _noise(self) -> list[np.ndarray]:
+    def _noise(self) -> list[tuple[np.ndarray, np.ndarray]]:
         rng = np.random.default_rng(self.seed)
-        return [rng.standard_normal((*ellipses.means.shape, 3, MEMBER_DRAWS)) for _, ellipses in self.blocks]
+        return [own.scaled_noise(rng.standard_normal((*own.means.shape, 3, MEMBER_DRAWS))) for _, own in self.blocks]
 
 
 def fitted_blocks(

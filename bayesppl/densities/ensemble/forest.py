@@ -31,6 +31,8 @@ _PRIOR_ROWS = 0.5
 _REDRAWN_TREES = 16
 _REDRAWN_ROWS = 10_000
 _SCORED_ROWS = 1024
+#: The running products of one task, which every tree goes over, stay in the cache.
+_SCORED_NUMBERS = 30_000
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Trees:
             )
             total[rows] /= own.sum(axis=0)[:, None]
 
-        map_blocks(score, len(bins), _SCORED_ROWS)
+        map_blocks(score, len(bins), min(_SCORED_ROWS, _SCORED_NUMBERS // total.shape[1]))
         return total
 
 
@@ -149,7 +151,7 @@ class Forest(Member):
         return self.trees.mean_log_density(cells.bins)
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
-        return self._redrawn.mean_log_density(cells.bins).reshape(len(cells), MEMBER_DRAWS, -1).transpose(1, 0, 2)
+        return self._redrawn.mean_log_density(cells.bins).reshape(len(cells), -1, MEMBER_DRAWS).transpose(2, 0, 1)
 
     @cached_property
     def _redrawn(self) -> Trees:
@@ -191,4 +193,4 @@ def _densities(
     child: np.ndarray, share: np.ndarray, counts: np.ndarray, prior: np.ndarray, doubt: float | None
 ) -> np.ndarray:
     densities = polya_trees.node_densities(child, share, counts, prior, -np.inf if doubt is None else doubt)
-    return densities.reshape(len(child), -1)
+    return densities.mT.reshape(len(child), -1)

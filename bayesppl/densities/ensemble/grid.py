@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from ...data import Rows, real_steps, varies
+from ...numerics import kernel
 from ...storage import Saved
 from .polya_trees import MOST_BINS
 
@@ -183,8 +184,9 @@ class Embedding:
 
     def __call__(self, cells: GriddedRows) -> np.ndarray:
         """(row, coordinate), with NaN where the column is missing."""
-        knot, beyond = self.segments(cells)
-        return self.heights.take(knot) + beyond * np.diff(self.heights, append=0.0).take(knot)
+        points = np.empty((len(cells), len(self.source)))
+        _interpolate(cells.positions, cells.grid.sizes, self.source, self.heights, points)
+        return points
 
     def segments(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray]:
         """Where in the flattened heights each coordinate's segment starts, and how far along it the cell is."""
@@ -193,6 +195,17 @@ class Embedding:
         knot = np.fmin(np.fmax(positions, 0), cells.grid.sizes[first:last] - 2).astype(np.int64)
         starts = MOST_BINS * np.arange(len(self.source))
         return knot.take(self.source - first, axis=1) + starts, (positions - knot).take(self.source - first, axis=1)
+
+
+@kernel
+def _interpolate(
+    positions: np.ndarray, sizes: np.ndarray, source: np.ndarray, heights: np.ndarray, points: np.ndarray
+) -> None:
+    for row in range(len(points)):
+        for at in range(len(source)):
+            position = positions[row, source[at]]
+            knot = int(min(position if position > 0 else 0.0, sizes[source[at]] - 2))
+            points[row, at] = heights[at, knot] + (position - knot) * (heights[at, knot + 1] - heights[at, knot])
 
 
 def as_measured(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:

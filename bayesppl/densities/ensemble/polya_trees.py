@@ -6,7 +6,7 @@ of the bins that go left, and the left `child`, whose sibling follows it. A bin 
 
 import numpy as np
 
-from ...numerics import kernel
+from ...numerics import kernel, lane_log
 
 #: One for each bit of a mask.
 MOST_BINS = 64
@@ -247,44 +247,75 @@ def add_log_densities(
     """
     width = density.shape[1]
     product, mixed = np.ones((len(bins), width)), np.empty(width)
+    reached, moving = np.empty(len(bins), np.uint32), np.empty(len(bins), np.uint32)
     waiting, weights = np.empty(64, np.int64), np.empty(64)
     for tree in range(len(roots)):
         root = roots[tree]
+        _descend(bins, column[root:], mask[root:], child[root:], use[tree], reached, moving)
         for row in range(len(bins)):
             if not use[tree, row]:
                 continue
-            node, weight, n_waiting, branched = root, 1.0, 0, False
+            node, weight, n_waiting = root + reached[row], 1.0, 0
+            if column[node] < 0:
+                for j in range(width):
+                    product[row, j] *= density[np.uint64(node), j]
+                continue
+            mixed[:] = 0.0
             while True:
                 if column[node] >= 0 and weight >= _LEAST_BRANCH:
                     cell = bins[row, column[node]]
                     if cell >= 0:
                         node = root + child[node] + 1 - in_mask(mask[node], cell)
                         continue
-                    if not branched:
-                        mixed[:], branched = 0.0, True
                     # The lighter branch goes first, so at most log2(1 / _LEAST_BRANCH) + 1 wait.
                     lighter = 1 if share[node] > 0.5 else 0
                     part = 1.0 - share[node] if lighter else 1.0 * share[node]
                     waiting[n_waiting], weights[n_waiting] = root + child[node] + 1 - lighter, weight * (1 - part)
                     node, weight, n_waiting = root + child[node] + lighter, weight * part, n_waiting + 1
                     continue
-                if not branched:
-                    for j in range(width):
-                        product[row, j] *= density[node, j]
-                    break
                 for j in range(width):
                     mixed[j] += weight * density[node, j]
                 if n_waiting == 0:
-                    for j in range(width):
-                        product[row, j] *= mixed[j]
                     break
                 n_waiting -= 1
                 node, weight = waiting[n_waiting], weights[n_waiting]
+            for j in range(width):
+                product[row, j] *= mixed[j]
         if (tree + 1) % _TREES_PER_LOG == 0 or tree + 1 == len(roots):
-            for row in range(len(bins)):
-                for j in range(width):
-                    total[row, j] += np.log(product[row, j])
-                    product[row, j] = 1.0
+            sums, products = total.reshape(-1), product.reshape(-1)
+            for at in range(len(sums)):
+                sums[at] += lane_log(products[at])
+                products[at] = 1.0
+
+
+@kernel
+def _descend(
+    bins: np.ndarray,
+    column: np.ndarray,
+    mask: np.ndarray,
+    child: np.ndarray,
+    use: np.ndarray,
+    reached: np.ndarray,
+    moving: np.ndarray,
+) -> None:
+    """Take each row down to a leaf, or to its first missing cell.
+
+    All rows step together and without branches, since the processor cannot foresee where one row's path ends.
+    """
+    count = np.uint64(0)
+    for row in range(len(bins)):
+        reached[row], moving[count] = 0, row
+        count += np.uint64(use[row] & (column[0] >= 0))
+    while count:
+        still = np.uint64(0)
+        for at in range(count):
+            own = moving[at]
+            node = reached[own]
+            cell = bins[own, np.uint32(column[node])]
+            below = np.uint32(child[node] + 1 - in_mask(mask[node], cell & (MOST_BINS - 1)))
+            reached[own], moving[still] = below if cell >= 0 else node, own
+            still += np.uint64((cell >= 0) & (column[below] >= 0))
+        count = still
 
 
 @kernel

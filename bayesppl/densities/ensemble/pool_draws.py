@@ -1,6 +1,7 @@
 """Draws of a pool's probabilities: what its weights, its members and its own form leave in doubt."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,7 +23,8 @@ _UNDECIDED_ROWS = 40
 class DrawTerms:
     """All that the draws need to know about some rows."""
 
-    #: (label, row, term): the members' terms, their draws' deviations, the bend, the offset's factor, and 1.
+    #: Over (label but the first, row, term): the members' terms, their draws' deviations and the bend, all less the
+    #: first label's; then the offset's factor, and 1.
     terms: np.ndarray
     #: (row, label): added to a draw's log P(label | x), it gives the draws the pool's own answer as their mean.
     to_mean: np.ndarray
@@ -56,27 +58,43 @@ class PoolDraws:
             scales = 1 + pool.bend_as_scale * bends
             weights, offsets, bends = weights / scales[:, None], offsets / scales[:, None], bends / scales
         shared, by_label = [weights.T, mix.T, bends], zip(offsets.T, np.log(pool.shares), strict=True)
-        #: (draw, label, term).
-        self._factors = np.stack([np.vstack([*shared, own, np.full(n_draws, log)]).T for own, log in by_label], axis=1)
+        factors = np.stack([np.vstack([*shared, own, np.full(n_draws, log)]).T for own, log in by_label], axis=1)
+        factors[..., -2:] -= factors[:, :1, -2:].copy()
+        #: (draw, label, term). Logits are taken against the first label's, which then needs no products.
+        self._factors = factors[:, 1:]
         self._lanes = [in_lanes(self._factors[chunk]) for chunk in blocks(n_draws, DRAW_LANES)]
         size = np.sqrt(np.diag(overlap)) + 1e-150
         self._correlation = overlap / np.outer(size, size)
 
     def terms(
-        self, terms: np.ndarray, drawn: list[np.ndarray | None], presence: np.ndarray, log_proba: np.ndarray
+        self,
+        terms: np.ndarray,
+        drawn: list[np.ndarray | None],
+        presence: np.ndarray,
+        log_proba: np.ndarray,
+        *,
+        rough: bool,
     ) -> DrawTerms:
         """From the members' (member, row, label) terms, their `log_density_draws`, and the averaged answers.
 
-        The held-out rows calibrated the averaged answer, so the draws are scaled to have exactly that mean.
+        The held-out rows calibrated the averaged answer, so the draws are scaled to have that mean. That takes every
+        draw, and most of the time. With many draws, `rough` does it in single precision, to about six digits.
         """
         stacked, n_members = np.ones((*log_proba.T.shape, self._factors.shape[2])), len(terms)
         stacked[..., :n_members] = terms.T
         stacked[..., n_members:-3] = self._joint_deviations(terms, drawn, presence).transpose(1, 0, 2)
         stacked[..., -3], stacked[..., -2] = self._pool.bend(terms, presence).T, presence
+        stacked[1:, :, :-2] -= stacked[0, :, :-2]
         total, n_draws = np.zeros(log_proba.shape), len(self._factors)
-        for lanes, chunk in zip(self._lanes, blocks(n_draws, DRAW_LANES), strict=True):
-            _add_probabilities(stacked, lanes, chunk.stop - chunk.start, total)
-        return DrawTerms(stacked, log_proba - np.log(total / n_draws))
+        all_lanes = self._single_lanes if rough and n_draws > DRAW_LANES else self._lanes
+        own = stacked[1:].astype(all_lanes[0].dtype)
+        for lanes, chunk in zip(all_lanes, blocks(n_draws, DRAW_LANES), strict=True):
+            _add_probabilities(own, lanes, chunk.stop - chunk.start, total)
+        return DrawTerms(stacked[1:], log_proba - np.log(total / n_draws))
+
+    @cached_property
+    def _single_lanes(self) -> list[np.ndarray]:
+        return [lanes.astype(np.float32) for lanes in self._lanes]
 
     def _joint_deviations(self, terms: np.ndarray, drawn: list[np.ndarray | None], presence: np.ndarray) -> np.ndarray:
         """The sum of the members' (row, label, draw) deviations, under the pool's weights.
@@ -95,17 +113,18 @@ class PoolDraws:
 
     def log_proba(self, known: DrawTerms, draws: np.ndarray) -> np.ndarray:
         """As (draw, row, label). A draw's do not quite sum to 1."""
-        scores = np.zeros((*known.to_mean.shape, len(draws)))
+        logits, scores = np.zeros((*known.terms.shape[1::-1], len(draws))), np.empty((*known.to_mean.shape, len(draws)))
         for chunk in blocks(len(draws), DRAW_LANES):
-            own = draws[chunk]
-            whole = (
-                np.array_equal(own, np.arange(len(self._factors))[own[0] :][:DRAW_LANES]) and not own[0] % DRAW_LANES
-            )
-            lanes = self._lanes[own[0] // DRAW_LANES] if whole else in_lanes(self._factors[own])
+            lanes = self._lanes_of(draws[chunk])
             for label, terms in enumerate(known.terms):
-                add_products(terms, lanes, label, chunk.start, scores)
-        _shifted_log_softmax(scores, known.to_mean)
+                add_products(terms, lanes, label, chunk.start, logits)
+        _shifted_log_softmax(logits, known.to_mean, scores)
         return scores.transpose(2, 0, 1)
+
+    def _lanes_of(self, draws: np.ndarray) -> np.ndarray:
+        if draws[0] % DRAW_LANES or (np.diff(draws) != 1).any():
+            return in_lanes(self._factors[draws])
+        return self._lanes[draws[0] // DRAW_LANES]
 
 
 def _shifts_of_trust(weights: np.ndarray, n_rows: int, noise: np.ndarray) -> np.ndarray:
@@ -121,50 +140,51 @@ def _shifts_of_trust(weights: np.ndarray, n_rows: int, noise: np.ndarray) -> np.
 @vectorised_kernel
 def _add_probabilities(terms: np.ndarray, lanes: np.ndarray, width: int, total: np.ndarray) -> None:
     """Add the probabilities under one chunk of draws to the (row, label) `total`."""
-    n_labels, n_rows = terms.shape[:2]
-    logits, powers = np.empty((_AVERAGED_ROWS, n_labels, width)), np.empty((n_labels, width))
+    n_others, n_rows = terms.shape[:2]
+    logits, powers = np.empty((_AVERAGED_ROWS, n_others, width), lanes.dtype), np.empty((n_others + 1, width))
     top, scale = np.empty(width), np.empty(width)
     for first in range(0, n_rows, _AVERAGED_ROWS):
-        logits[:] = 0.0
-        for label in range(n_labels):
+        logits.reshape(-1)[:] = 0.0
+        for label in range(n_others):
             add_products(terms[label, first : first + _AVERAGED_ROWS], lanes, label, 0, logits)
         for row in range(min(_AVERAGED_ROWS, n_rows - first)):
             _exponentials(logits[row], powers, top, scale)
             for draw in range(width):
                 scale[draw] = 1 / scale[draw]
-            for label in range(n_labels):
-                own, mass = powers[label], 0.0
+            for label in range(n_others + 1):
+                mass = 0.0
                 for draw in range(width):
-                    mass += own[draw] * scale[draw]
+                    mass += powers[label, draw] * scale[draw]
                 total[first + row, label] += mass
 
 
 @vectorised_kernel
-def _shifted_log_softmax(logits: np.ndarray, shift: np.ndarray) -> None:
-    """In place, over the labels of (row, label, draw), plus the (row, label) `shift`."""
-    n_rows, n_labels, width = logits.shape
+def _shifted_log_softmax(logits: np.ndarray, shift: np.ndarray, out: np.ndarray) -> None:
+    """Over the labels of (row, label, draw), plus the (row, label) `shift`. `logits` lacks the first label's 0."""
+    n_rows, n_labels, width = out.shape
     powers, top, total = np.empty((n_labels, width)), np.empty(width), np.empty(width)
     for row in range(n_rows):
         _exponentials(logits[row], powers, top, total)
         for draw in range(width):
             total[draw] = lane_log(total[draw])
         for label in range(n_labels):
-            own, extra = logits[row, label], shift[row, label]
+            own, counts, extra = logits[row, max(label - 1, 0)], 1.0 if label else 0.0, shift[row, label]
             for draw in range(width):
-                own[draw] = max(own[draw] - top[draw], _LOWEST_LOGIT) - total[draw] + extra
+                out[row, label, draw] = max(counts * own[draw] - top[draw], _LOWEST_LOGIT) - total[draw] + extra
 
 
 @vectorised_kernel
 def _exponentials(logits: np.ndarray, powers: np.ndarray, top: np.ndarray, total: np.ndarray) -> None:
-    """Of (label, draw) logits, less each draw's `top`. `total` is their sum over the labels."""
+    """Of 0 and the (label, draw) logits, less each draw's `top`. `total` is their sum over the labels."""
     for draw in range(len(top)):
-        top[draw], total[draw] = -np.inf, 0.0
+        top[draw] = 0.0
     for label in range(len(logits)):
-        own = logits[label]
         for draw in range(len(top)):
-            top[draw] = own[draw] if own[draw] > top[draw] else top[draw]
+            top[draw] = logits[label, draw] if logits[label, draw] > top[draw] else top[draw]
+    for draw in range(len(top)):
+        total[draw] = powers[0, draw] = lane_exp(max(-top[draw], _LOWEST_LOGIT))
     for label in range(len(logits)):
-        own, power = logits[label], powers[label]
         for draw in range(len(top)):
-            power[draw] = lane_exp(max(own[draw] - top[draw], _LOWEST_LOGIT))
-            total[draw] += power[draw]
+            power = lane_exp(max(logits[label, draw] - top[draw], _LOWEST_LOGIT))
+            powers[label + 1, draw] = power
+            total[draw] += power

@@ -158,7 +158,7 @@ class StackPosterior(
         return self._draws.log_proba(self._remembered(self._density_terms, values), draws)
 
     def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        terms = self._draw_terms(values)
+        terms = self._draw_terms(values, rough=True)
         known = replace(terms, to_mean=terms.to_mean - np.log(self.pool.shares))
         return lambda rows, draws: self._draws.log_proba(known.take(rows), draws)
 
@@ -270,20 +270,19 @@ class StackPosterior(
         scores = marginal[:, None] + log_proba - np.log(self.pool.shares)
         return np.where(presence_of(cells.values, self.evidence)[:, None] > 0, scores, 0.0)
 
-    def _draw_terms(self, values: np.ndarray) -> DrawTerms:
+    def _draw_terms(self, values: np.ndarray, *, rough: bool = False) -> DrawTerms:
         def of_block(cells: GriddedRows) -> DrawTerms:
             terms, presence, log_proba = self._pooled_scores(cells)
-            return draws.terms(terms, [member.log_density_draws(cells) for member in self.members], presence, log_proba)
+            drawn = [member.log_density_draws(cells) for member in self.members]
+            return draws.terms(terms, drawn, presence, log_proba, rough=rough)
 
         draws = self._draws
         return DrawTerms.joined(self._each_block(of_block, values, slice(None), 4 * MEMBER_DRAWS))
 
     def _density_terms(self, values: np.ndarray) -> DrawTerms:
         """With these, the draws' `log_proba` are log densities."""
-        terms = self._draw_terms(values)
-        return replace(
-            terms, to_mean=terms.to_mean + np.concatenate(self._each_block(self._to_density, values, slice(None), 1))
-        )
+        terms, parts = self._draw_terms(values), self._each_block(self._to_density, values, slice(None), 1)
+        return replace(terms, to_mean=terms.to_mean + np.concatenate(parts))
 
     def _to_density(self, cells: GriddedRows) -> np.ndarray:
         shares = np.log(self.pool.shares)
