@@ -21,7 +21,14 @@ _unpacking = threading.Lock()
 
 
 def decide(
-    fit: Fit, rule: Rule, frame: Any, *, class_prior: Any = None, keep: Sequence[str] = (), spread: bool = True
+    fit: Fit,
+    rule: Rule,
+    frame: Any,
+    *,
+    class_prior: Any = None,
+    keep: Sequence[str] = (),
+    spread: bool = True,
+    all_draws: bool = False,
 ) -> Any:
     """Decide each partition of a Dask DataFrame, with the result of deciding all rows in memory.
 
@@ -36,7 +43,9 @@ def decide(
     keep : list of str
         Input columns to copy to the front of the result, such as an identifier.
     spread : bool
-        False skips stability and regret, which score every row under every draw.
+        False skips stability and regret, which score every row under many draws.
+    all_draws : bool
+        As for `Fit.predict`.
 
     Returns
     -------
@@ -58,7 +67,7 @@ def decide(
             "A prior for each row must be a pandas frame, and is matched by index. Partitions often number their rows "
             "alike, so give the Dask frame an index with known divisions first: frame.set_index(...)."
         )
-    settings = (rule, class_prior, [keep] if isinstance(keep, str) else list(keep), spread)
+    settings = (rule, class_prior, [keep] if isinstance(keep, str) else list(keep), spread, all_draws)
     # Deciding no rows gives the columns, and raises now what would otherwise fail in every task.
     meta = _decide(fit, frame._meta, *settings)
     packed = import_extra("dask", "dask", "bayesppl.distributed").delayed(pickle.dumps((fit, settings)), pure=True)
@@ -78,9 +87,11 @@ def _unpack(packed: bytes) -> Any:
     return pickle.loads(packed)
 
 
-def _decide(fit: Fit, rows: pd.DataFrame, rule: Rule, class_prior: Any, keep: list[str], spread: bool) -> pd.DataFrame:
+def _decide(
+    fit: Fit, rows: pd.DataFrame, rule: Rule, class_prior: Any, keep: list[str], spread: bool, all_draws: bool
+) -> pd.DataFrame:
     rows = as_frame(rows)
-    decision = rule.decide(fit.predict(rows, class_prior=class_prior), rows)
+    decision = rule.decide(fit.predict(rows, class_prior=class_prior, all_draws=all_draws), rows)
     table = decision.to_pandas(spread=spread)
     if len(set(map(type, decision.actions))) > 1:  # A column of Parquet or of a database has one type.
         table["action"] = table["action"].astype(TEXT)

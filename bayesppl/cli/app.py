@@ -133,7 +133,7 @@ def decide(
     saved: SavedFit,
     data: Data,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE.csv", help="By default standard output.")
+        Path | None, Option("-o", "--output", metavar="FILE", help="A .csv or .parquet. By default standard output.")
     ] = None,
     model: DeclaredModel = None,
     keep: Annotated[
@@ -142,7 +142,10 @@ def decide(
     reasons: Annotated[
         int, Option(metavar="N", min=0, help="Add each row's N strongest weights of evidence.", show_default=False)
     ] = 0,
-    spread: Annotated[bool, Option(help="Stability and regret, which score each row under every draw.")] = True,
+    spread: Annotated[bool, Option(help="Stability and regret, which score each row under many draws.")] = True,
+    all_draws: Annotated[
+        bool, Option("--all-draws", help="Use every draw for those, and do not stop once they are close enough.")
+    ] = False,
     per: Per = None,
     policy: RuleOptions,
     rows: RowOptions,
@@ -150,14 +153,14 @@ def decide(
     seed: Seed = None,
     file: FileOptions,
 ) -> None:
-    """Choose an action for each row and write CSV.
+    """Choose an action for each row and write CSV or Parquet.
 
     Without rule options the action is the most probable label. DATA may be of any length, unless --per is given.
     """
     with plain_messages(model):
         from .decide import Extras, run_decide
 
-        extras = Extras(keep or [], reasons, spread)
+        extras = Extras(keep or [], reasons, spread, all_draws)
         run_decide(saved, data, output, model, extras, per, policy, rows, class_prior, seed, file)
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,8 @@ from ..progress import row_counter
 from .arguments import columns_of, model_file, saved_fit
 from .messages import say
 from .options import FileOptions, RowOptions, RuleOptions
-from .outputs import csv_destination, require_free, write_rows
+from .outputs import require_free
+from .row_writers import is_parquet, row_writer
 from .rule import calibrated, files_of, loss_columns, require_calibration_rows, rule_of
 from .scoring import Scoring
 from .tables import LaterTable, later_table
@@ -35,6 +37,7 @@ class Extras:
     keep: list[str]
     reasons: int
     spread: bool
+    all_draws: bool
 
 
 def run_decide(
@@ -53,13 +56,17 @@ def run_decide(
     output = None if output == Path("-") else output
     if output is not None:
         require_free(output, saved, data, model_file(model), *files_of(options))
-        if output.suffix.lower() in NOT_TEXT:
-            raise InputError(f"decide writes CSV, which {output} would not be taken for. End the name in .csv.")
+        if output.suffix.lower() in NOT_TEXT and not is_parquet(output):
+            raise InputError(
+                f"decide writes CSV or Parquet, which {output} would not be taken for. End the name in .csv or "
+                ".parquet."
+            )
     require_calibration_rows(options, rows)
     if per is not None and extras.reasons:
         raise InputError("--reasons weighs the cells of single rows, so it cannot go with --per.")
     actions: Counter[object] = Counter()
-    with csv_destination(output) as destination:
+    keep_types = is_parquet(data) and is_parquet(output)
+    with row_writer(output) as write:
         rule, scoring = rule_of(options), Scoring.of(per, class_prior)
         fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
         rule = calibrated(rule, fit, options, rows, scoring, seed, file)
@@ -69,14 +76,12 @@ def run_decide(
             joining = scoring.columns_in(table)
             keep = list(dict.fromkeys([*joining, *columns_of(extras.keep, table.file, "--keep")]))
             # A subject's rows may stand anywhere in the file.
-            for position, (block, frame) in enumerate(
-                [table.whole_block(joining, keep)] if per else table.blocks(keep)
-            ):
-                decision = rule.decide(scoring.predict(fit, frame), frame)
-                decided = _decided(fit, decision, table, block, frame, keep, extras)
-                write_rows(decided, destination, header=position == 0)
-                for action, n in decided["action"].value_counts(dropna=False).items():
-                    actions["no action" if pd.isna(action) else action] += n
+            for block, frame in [table.whole_block(joining, keep)] if per else table.blocks(keep):
+                decision = rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws), frame)
+                write(decided := _decided(fit, decision, table, block, frame, keep, extras, keep_types))
+                names = (*decision.actions, "no action")
+                codes, counts = np.unique_counts(taken_actions(decision).codes)
+                actions.update({names[code]: int(n) for code, n in zip(codes, counts, strict=True)})
                 count(len(decided))
         table.describe()
     shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())
@@ -95,23 +100,36 @@ def _decided(
     frame: pd.DataFrame,
     keep: Sequence[str],
     extras: Extras,
+    keep_types: bool,
 ) -> pd.DataFrame:
     decided = decision.to_pandas(spread=extras.spread)
-    # A row without an action must not turn the whole block's labels into floats.
-    decided["action"] = pd.Series(decision.action.values, decided.index, object)
+    decided["action"] = _actions(decision)
     if extras.reasons:
         written = pd.DataFrame({column.name: _as_written(block, name) for name, column in table.columns.items()})
-        decided = decided.assign(**strongest_reasons(fit, frame, written, decision, extras.reasons))
+        reasons = strongest_reasons(fit, frame, written, decision, extras.reasons)
+        decided = decided.assign(**{name: pd.array(cells, TEXT) for name, cells in reasons.items()})
     for position, name in enumerate(keep):
         heading = name
         while heading in decided:
             heading = f"input_{heading}"
-        cells = _as_written(block, name).rename(name)
+        cells = (_as_typed if keep_types else _as_written)(block, name).rename(name)
         if (subjects := scores_of(decision.prediction).subjects) is not None:
             # One subject's name may be written in several ways, as 7 and 7.0 are.
             cells = subjects.collapsed(cells if position else cells.groupby(subjects.codes).transform("first"))
         decided.insert(position, heading, cells)
     return decided
+
+
+def _actions(decision: Decision) -> Any:
+    """Of one type in every block, whether or not a row has no action. Actions of mixed types become text."""
+    kinds = set(map(type, decision.actions))
+    dtype = {int: "Int64", float: "Float64", bool: "boolean"}.get(kinds.pop()) if len(kinds) == 1 else None
+    names = pd.array(decision.actions, dtype) if dtype else pd.array(list(map(str, decision.actions)), TEXT)
+    return names.take(taken_actions(decision).codes, allow_fill=True)
+
+
+def _as_typed(block: Block, name: str) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowExtensionArray(block.columns[name]), block.rows)
 
 
 def _as_written(block: Block, name: str) -> pd.Series:

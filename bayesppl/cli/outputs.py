@@ -1,7 +1,6 @@
 """Where results go: never over an input, and never in part."""
 
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -10,13 +9,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
-import pandas as pd
-
 from ..errors import InputError
 from ..storage import replacing
-
-#: A spreadsheet takes a cell that starts like this for a formula, unless it is a number or a bare sign.
-_FORMULA = re.compile(r"\s*(?![-+][\d.,]*$|[-+][\d.]+[eE][-+]?\d+$)[=+\-@]|[\t\r]")
 
 
 def require_free(output: Path, *inputs: Path | None) -> None:
@@ -45,17 +39,3 @@ def csv_destination(output: Path | None) -> Iterator[TextIO]:
         sys.stdout.flush()
         shutil.copyfileobj(spool.buffer, sys.stdout.buffer)  # type: ignore[type-var]
         sys.stdout.buffer.flush()
-
-
-def write_rows(table: pd.DataFrame, file: TextIO, *, header: bool) -> None:
-    safe = table.copy(deep=False)
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        distinct = table[name].dropna().unique().tolist()
-        if changed := {cell: _inert(cell) for cell in distinct if _inert(cell) is not cell}:
-            safe[name] = table[name].map(lambda cell, changed=changed: changed.get(cell, cell))
-    safe.to_csv(file, index=False, header=header and list(map(_inert, table.columns)), lineterminator="\n")
-
-
-def _inert(cell: object) -> object:
-    """An apostrophe in front keeps text from becoming a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -29,8 +29,8 @@ class Scoring:
         table.use_amounts(list((self.prior_columns or {}).values()), "--class-prior column")
         return [] if self.per is None else [table.file.find(self.per, "--per column")]
 
-    def predict(self, fit: Fit, frame: pd.DataFrame) -> Prediction:
-        return fit.predict(frame, class_prior=self._prior(fit, frame), per=self.per)
+    def predict(self, fit: Fit, frame: pd.DataFrame, *, all_draws: bool = False) -> Prediction:
+        return fit.predict(frame, class_prior=self._prior(fit, frame), per=self.per, all_draws=all_draws)
 
     def _prior(self, fit: Fit, frame: pd.DataFrame) -> pd.DataFrame | None:
         if self.prior_columns is None:

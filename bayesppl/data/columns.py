@@ -1,6 +1,8 @@
 """Typed columns: numeric or categorical."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -106,6 +108,19 @@ class Column:
         if (positions < 0).any():
             notify(UnknownLevels(tuple(seen[positions < 0]), self.levels, columns=(self.name,)))
         return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
+
+    def encode_plain(self, cell: Any) -> float | None:
+        """One cell, if it is NaN, a finite number, or one of the levels in that level's own type."""
+        kind = type(cell)
+        if kind is float and math.isnan(cell):
+            return cell
+        if self.levels is None:
+            return cell if kind in (float, int) and abs(cell) < 1e300 else None
+        return self._codes.get((kind, cell)) if kind in (str, int, float, bool) else None
+
+    @cached_property
+    def _codes(self) -> dict[tuple[type, Any], int]:
+        return {(type(level), level): code for code, level in enumerate(self.levels or ())}
 
     def decode(self, values: np.ndarray) -> Any:
         missing = np.isnan(values)

@@ -45,8 +45,9 @@ def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
             "dask": "Score a Dask frame with bayesppl.distributed.decide.",
         }.get(library, "")
         raise InputError(f"Expected a pandas or Polars frame or a NumPy array, not a {type(data).__name__}. {hint}")
-    frame.columns = pd.Index([str(name) for name in frame.columns], dtype=object)
-    if frame.columns.has_duplicates:
+    texts = [str(name) for name in frame.columns.tolist()]
+    frame.columns = pd.Index(np.array(texts, dtype=object), dtype=object, copy=False)
+    if len(set(texts)) < len(texts):
         raise InputError(
             f"More than one column is named {listed(frame.columns[frame.columns.duplicated()])}. Rename one."
         )

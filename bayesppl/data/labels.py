@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ..errors import InputError
+from ..internals.xarray import indexed_array
 from ..results import Estimate
 from ..wording import listed, spelled
 from .frames import unmasked
@@ -208,5 +209,5 @@ def over_rows(values: np.ndarray, index: pd.Index, name: str, **other_dims: Sequ
     """A read-only array whose `row` dimension keeps the input's index."""
     values = values.view()
     values.flags.writeable = False
-    coords = {"row": index.to_flat_index().rename("row")} | {dim: as_coordinate(at) for dim, at in other_dims.items()}
-    return xr.DataArray(values, coords=coords, dims=list(coords), name=name)
+    coords = {"row": index.to_flat_index()} | {dim: as_coordinate(at) for dim, at in other_dims.items()}
+    return indexed_array(values, coords, name)

@@ -15,6 +15,9 @@ from .design import Design
 from .frames import find_column
 from .labels import as_coordinate, distinct_labels, in_order, label_codes, positions_of
 
+#: Up to this many rows are quicker to encode cell by cell.
+_FEW_ROWS = 8
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -39,6 +42,8 @@ class Layout:
 
     def encode(self, frame: pd.DataFrame, *, training: bool = False) -> np.ndarray:
         """A float64 (row, column) array in either memory order. It may be a read-only view of the frame."""
+        if len(frame) <= _FEW_ROWS and not training and (values := self._encode_plain(frame)) is not None:
+            return values
         wanted = self.columns if training else [column for column in self.columns if column.role != "context"]
         found = {column.name: find_column(frame.columns, column.name) for column in wanted}
         if len(set(found.values())) < len(found):
@@ -55,6 +60,21 @@ class Layout:
         for position, column in enumerate(self.columns):
             values[:, position] = column.encode(frame[found[column.name]]) if column.name in found else np.nan
         return values
+
+    def _encode_plain(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """For a few rows, where each call of pandas costs more than scoring. None unless names and cells are exact."""
+        places, rows = {name: at for at, name in enumerate(frame.columns.tolist())}, frame.to_numpy(object).tolist()
+        values = np.full((len(rows), len(self.columns)), np.nan)
+        for position, column in enumerate(self.columns):
+            if column.role == "context":
+                continue
+            if (place := places.get(column.name)) is None:
+                return None
+            for at, row in enumerate(rows):
+                if (code := column.encode_plain(row[place])) is None:
+                    return None
+                values[at, position] = code
+        return values if rows else None
 
     def decode(self, values: np.ndarray, y: np.ndarray | None = None) -> pd.DataFrame:
         frame = pd.DataFrame({column.name: column.decode(values[:, at]) for at, column in enumerate(self.columns)})

@@ -148,9 +148,11 @@ class Decision(Result):
             Under the input's index: action, reason, `p_<label>`, the action's risk, margin, stability and regret.
         """
         table = self.prediction.to_pandas()
-        text = all(isinstance(action, str) for action in self.actions)
-        table.insert(0, "action", pd.array(self.action.values, TEXT) if text else self.action.values.copy())
-        table.insert(1, "reason", pd.array(self.reason.values, TEXT))
+        if all(isinstance(action, str) for action in self.actions):
+            table.insert(0, "action", pd.array(self.actions, TEXT).take(self._taken.codes, allow_fill=True))
+        else:
+            table.insert(0, "action", self.action.values.copy())
+        table.insert(1, "reason", pd.array([*REASONS], TEXT).take(self._taken.reasons))
         table["risk"], table["margin"] = self._taken.own_risk, self.margin.values
         if spread and scores_of(self.prediction).has_draws:
             table["stability"], table["regret"] = self._taken.choice.stability_and_regret

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class FitRecord:
     def _prior_counts(self) -> np.ndarray:
         return self.label_counts if self.share_counts is None else self.share_counts
 
-    @property
+    @cached_property
     def shares(self) -> LabelShares:
         if self.fixed_prior is not None:
             return LabelShares(self.fixed_prior, fixed=True)
@@ -96,7 +96,8 @@ class FitRecord:
         counts = self._prior_counts
         if self.options.estimate != "posterior":
             return LabelShares(counts / counts.sum())
-        return LabelShares((counts + 1) / (counts + 1).sum(), self._share_draws)
+        draws = partial(_share_draws, counts + 1, self.posterior.n_draws, self.options.seed)
+        return LabelShares((counts + 1) / (counts + 1).sum(), draws)
 
     def design_in_words(self) -> list[str]:
         """What the fit made of groups, weights and gaps, a sentence each."""
@@ -125,11 +126,6 @@ class FitRecord:
         as_trained = isinstance(data, np.ndarray | list) and np.asarray(data[:1], dtype=object).shape == (1, len(wider))
         return as_frame(data, names=wider if as_trained else self.layout.named("feature", "covariate"))
 
-    def _share_draws(self) -> np.ndarray:
-        # A stream of its own, independent of the density's draws from the same seed.
-        rng = np.random.default_rng([self.options.seed, 0x5A4E])
-        return rng.dirichlet(self._prior_counts + 1, self.posterior.n_draws)
-
     @cached_property
     def fingerprint(self) -> str:
         if self.saved_fingerprint is not None:
@@ -145,6 +141,11 @@ class FitRecord:
         for array in [*flat.arrays, *draws]:
             digest.update(array.tobytes())
         return digest.hexdigest()[:32]
+
+
+def _share_draws(concentration: np.ndarray, n_draws: int, seed: int) -> np.ndarray:
+    # A stream of its own, independent of the density's draws from the same seed.
+    return np.random.default_rng([seed, 0x5A4E]).dirichlet(concentration, n_draws)
 
 
 def train(

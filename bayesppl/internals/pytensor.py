@@ -3,21 +3,27 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pytensor
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, FunctionGraph, node_rewriter
+from pytensor.graph import Apply, Constant, FunctionGraph, Op, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors as ancestors
 from pytensor.graph.traversal import toposort
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.scalar import Cast, Mul
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import All, Dot
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sharedvar import TensorSharedVariable as TensorSharedVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 type Variable = Any
+
+#: Among PyTensor's rewrites: after those for numerical stability, and before operations are fused into loops.
+_BEFORE_FUSION = 48.0
 
 
 def _op(variable: Variable) -> Any:
@@ -93,13 +99,53 @@ def with_op_replaced(output: Variable, op: type, replacement: Callable[..., Vari
     return graph.outputs[0]
 
 
-def numba_function(inputs: Sequence[Variable], output: Variable) -> Any:
+class _ArrayKernel(Op):
+    """An entry-by-entry operation that a Numba kernel does from one flat array into another."""
+
+    __props__ = ("kernel",)
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel = kernel
+
+    def make_node(self, values: Variable) -> Apply:
+        return Apply(self, [values], [values.type()])
+
+    def infer_shape(self, *arguments: Any) -> Any:
+        return arguments[-1]
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.empty(inputs[0].shape)
+        self.kernel(inputs[0].flatten(), outputs[0][0].reshape(-1))
+
+
+@register_funcify_and_cache_key(_ArrayKernel)
+def _compiled_array_kernel(op: _ArrayKernel, **_: Any) -> tuple[Any, str]:
+    kernel = op.kernel
+
+    @numba_njit
+    def apply(values: np.ndarray) -> np.ndarray:
+        out = np.empty(values.shape)
+        kernel(np.ascontiguousarray(values).reshape(-1), out.reshape(-1))
+        return out
+
+    return apply, kernel.py_func.__qualname__  # It holds a hash of the kernel's code.
+
+
+def numba_function(inputs: Sequence[Variable], output: Variable, kernels: Mapping[str, Any] | None = None) -> Any:
     """The bare Numba function, which returns a tuple. Its Python wrapper holds the GIL and cannot be shared.
 
-    log(1 + z) is compiled as it is written, and not turned into the slower log1p.
+    log(1 + z) is compiled as it is written, and not turned into the slower log1p. `kernels` stand in for the
+    operations that they are named after, on arrays whose length is not fixed.
     """
+
+    @node_rewriter([Elemwise])
+    def use_kernel(_: Any, node: Apply) -> list[Variable] | None:
+        kernel, values = (kernels or {}).get(getattr(node.op.scalar_op, "name", "")), node.inputs[0]
+        suits = kernel is not None and values.dtype == "float64" and None in values.type.shape
+        return [_ArrayKernel(kernel)(values)] if suits else None
+
     # A random variable that is there only for its shape is rewritten away, but its generator would stay an input.
     shared = [variable for variable in ancestors([output]) if isinstance(variable, SharedVariable)]
     (output,) = rebuilt([output], {variable: Constant(variable.type, variable.get_value()) for variable in shared})
-    mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p")
+    mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p").register((in2out(use_kernel), _BEFORE_FUSION))
     return pytensor.function(list(inputs), output, mode=mode, on_unused_input="ignore").vm.jit_fn

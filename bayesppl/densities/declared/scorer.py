@@ -15,6 +15,7 @@ from ...internals.pytensor import Variable, ancestors, numba_function
 from ...notices import ignoring_warnings
 from ...numerics import log_mean_exp, map_blocks, one_blas_thread
 from .indexing import with_guarded_indices
+from .quick_functions import QUICK_FUNCTIONS
 from .row_graph import ObservedFactor, RowGraph, substitute
 from .tracing import filled
 
@@ -105,7 +106,8 @@ def _compile(graph: RowGraph, marginal: bool) -> Any:
     label = pt.tensor("label", dtype="int64", shape=(1,))
     replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.n_rows,))
     (total,) = with_guarded_indices([pt.add(*terms) if len(terms) > 1 else terms[0]], graph.parameters.values())
-    return numba_function([theta, label, *graph.cells.values(), *masks], substitute(total, replacements))
+    inputs = [theta, label, *graph.cells.values(), *masks]
+    return numba_function(inputs, substitute(total, replacements), QUICK_FUNCTIONS)
 
 
 def flat_parameters(parameters: Mapping[str, Variable]) -> tuple[Variable, dict[Variable, Variable]]:

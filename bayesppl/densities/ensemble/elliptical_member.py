@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
-from ...numerics import CACHED_NUMBERS, blocks, complete_residuals, kernel
+from ...numerics import CACHED_NUMBERS, any_missing, blocks, complete_residuals, kernel
 from ...storage import Saved, State, from_state, state_of
 from ..conjugate import columns_first
 from ..gaussian import (
@@ -132,15 +132,25 @@ class Ellipses:
         """From each label. With `y`, each point is a training row, and is left out of the means and covariances."""
         dimension = (~np.isnan(points)).sum(axis=1, keepdims=True).astype(float)
         if y is None:
-            means = self.means.reshape(len(self.whiteners), -1, points.shape[1])
-            by_group = distances(columns_first(points), means, self._lower_whiteners)
-            square, log_determinant = (part.reshape(-1, part.shape[2]).T for part in by_group)
+            square, log_determinant = self._of_new_rows(points)
             counts = self.counts
         else:
             square, log_determinant = self._left_out(points, y, dimension)
             counts = self.counts - (y[:, None] == np.arange(len(self.means)))
         widening = 1 + 1 / np.maximum(counts, 0.5)  # The predictive is wider by the uncertainty of the mean.
         return Distances(square / widening, log_determinant + dimension * np.log(widening), dimension)
+
+    def _of_new_rows(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means = self.means.reshape(len(self.whiteners), -1, points.shape[1])
+        if len(points) == 1 and not any_missing(points):  # The kernel would fill all its lanes for the one row.
+            white = (points[0] - means) @ self.whiteners
+            return np.vecdot(white, white).reshape(1, -1), self._log_determinants
+        square, log_determinant = distances(columns_first(points), means, self._lower_whiteners)
+        return square.reshape(len(self.means), len(points)).T, log_determinant[:, 0].T
+
+    @cached_property
+    def _log_determinants(self) -> np.ndarray:
+        return -2 * np.log(np.einsum("gii->gi", self.whiteners)).sum(axis=1)[None]
 
     @cached_property
     def _lower_whiteners(self) -> np.ndarray:

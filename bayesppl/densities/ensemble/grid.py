@@ -44,14 +44,7 @@ class GriddedRows:
         """Each cell of the grid's columns as a fractional knot number, extrapolated past the ends; NaN if missing."""
         grid = self.grid
         positions = np.empty((len(self), len(grid.columns)))
-        for slot, (at, knots) in enumerate(zip(grid.columns, grid.split_knots, strict=True)):
-            cells = self.values[:, at]
-            if grid.unordered[slot]:
-                positions[:, slot] = np.interp(cells, np.arange(len(knots)), knots)
-            else:
-                inside = np.clip(cells, knots[0], knots[-1])
-                beyond = np.clip((cells - inside) / (knots[1] - knots[0]), -1e50, 1e50)
-                positions[:, slot] = np.interp(inside, knots, np.arange(len(knots))) + beyond
+        _locate(self.values.take(grid.columns, axis=1), grid.knots, grid.ends, grid.unordered, positions)
         return positions
 
     @cached_property
@@ -87,6 +80,14 @@ class Grid:
         unordered = np.array([rows.layout.columns[at].categorical for at in kept], dtype=bool)
         ends = np.cumsum([len(own) for own in knots], dtype=np.int64)
         return cls(np.array(kept, dtype=np.int64), unordered, np.concatenate([np.empty(0), *knots]), ends)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """(column, knot): how far the next knot of a numeric column is; 1 elsewhere."""
+        steps = np.ones((len(self.columns), MOST_BINS))
+        for slot in np.flatnonzero(~self.unordered):
+            steps[slot, : self.sizes[slot] - 1] = np.diff(self.split_knots[slot])
+        return steps
 
     @cached_property
     def split_knots(self) -> list[np.ndarray]:
@@ -195,6 +196,24 @@ class Embedding:
         knot = np.fmin(np.fmax(positions, 0), cells.grid.sizes[first:last] - 2).astype(np.int64)
         starts = MOST_BINS * np.arange(len(self.source))
         return knot.take(self.source - first, axis=1) + starts, (positions - knot).take(self.source - first, axis=1)
+
+
+@kernel
+def _locate(cells: np.ndarray, knots: np.ndarray, ends: np.ndarray, unordered: np.ndarray, out: np.ndarray) -> None:
+    for slot in range(len(ends)):
+        own = knots[ends[slot - 1] if slot else 0 : ends[slot]]
+        for row in range(len(cells)):
+            cell = cells[row, slot]
+            if cell != cell:
+                out[row, slot] = np.nan
+            elif unordered[slot]:
+                out[row, slot] = own[int(min(max(cell, 0), len(own) - 1))]
+            else:
+                inside, low = min(max(cell, own[0]), own[-1]), 0
+                for knot in range(1, len(own) - 1):
+                    low += own[knot] <= inside
+                along = low + (inside - own[low]) / (own[low + 1] - own[low])
+                out[row, slot] = along + min(max((cell - inside) / (own[1] - own[0]), -1e50), 1e50)
 
 
 @kernel

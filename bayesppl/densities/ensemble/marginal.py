@@ -10,10 +10,10 @@ from itertools import product
 from typing import Annotated, Self
 
 import numpy as np
-from scipy import special
 
 from ...data import Rows
 from ...errors import UnsupportedError
+from ...numerics import log_mean_exp
 from ...storage import Saved, State, from_state, state_of
 from .elliptical_member import (
     Distances,
@@ -138,17 +138,14 @@ class MarginalDensity:
         for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
             joint += ellipses.distances(embedding(cells), y).log_density(tail, scale)
             knot, along = embedding.segments(cells)
-            steps = np.ones(embedding.heights.shape)
-            for own, slot in zip(steps, embedding.source, strict=True):
-                own[: grid.sizes[slot] - 1] = np.diff(grid.split_knots[slot])
-            slopes = np.diff(embedding.heights, append=0.0).take(knot) / steps.take(knot)
+            slopes = np.diff(embedding.heights, append=0.0).take(knot) / grid.steps[embedding.source].take(knot)
             joint += np.log(np.where(np.isnan(along), 1.0, slopes.clip(min=1e-300))).sum(axis=1, keepdims=True)
         for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
             seen = cells.values[:, at] < len(table)  # Neither missing nor a new group.
             own = 0 if y is None else y[seen, None] == np.arange(len(self.shares))
             counts = table[cells.values[seen, at].astype(np.int64)] - own
             joint[seen] += np.log(_level_shares(counts, table.sum(axis=0) - own, len(table)))
-        return special.logsumexp(joint, axis=1)
+        return log_mean_exp(joint.T) + np.log(joint.shape[1])
 
     def simulate(self, grid: Grid, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """So many rows from each component, in order."""

@@ -1,14 +1,13 @@
 """The log-linear pool: P(label | x) ∝ share · exp(offset + Σ weight · the member's log likelihood ratio)."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, special
 
 from ...data import subject_and_label
-from ...numerics import lane_log, vectorised_kernel
+from ...numerics import any_missing, lane_log, log_mean_exp, vectorised_kernel
 from ...storage import Saved
 from .training_rows import TrainingRows
 
@@ -79,6 +78,8 @@ def presence_of(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     Σe − Σe² / Σe is the evidence in the columns other than one that is picked in proportion to its own. The extra tenth
     keeps the measure steady where one column has nearly all the evidence.
     """
+    if not any_missing(values):
+        return np.full(len(values), float(evidence.any()))
     seen = ~np.isnan(values) & (evidence > 0)
     total, squares = (np.append(seen @ power, power.sum()) for power in (evidence, evidence**2))
     repetition = (1.1 * total - squares / total.clip(min=1e-300)).clip(min=0)
@@ -228,9 +229,11 @@ class Pool:
         """log P(label | x) under the pool's own shares, as (row, label)."""
         logits = self._logits(terms, presence)
         # Averaging over the scale keeps a few separable rows from buying certainty.
-        pairs = zip(self.scales, np.log(self.scale_shares), strict=True)
-        each = (log_share + self._normalised(scale * logits + gap_scores) for scale, log_share in pairs)
-        return reduce(np.logaddexp, each)
+        if len(self.scales) == 1:
+            return self._normalised(self.scales[0] * logits + gap_scores)
+        each = self._normalised((self.scales[:, None, None] * logits + gap_scores).reshape(-1, logits.shape[1]))
+        log_weights = np.log(len(self.scales) * self.scale_shares)[:, None, None]
+        return log_mean_exp(each.reshape(len(self.scales), *logits.shape) + log_weights)
 
     def _logits(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
         return np.tensordot(self.weights, terms, 1) + presence[:, None] * self.coefficients[len(terms) :]

@@ -29,8 +29,10 @@ def distances(cells: np.ndarray, means: np.ndarray, whiteners: np.ndarray) -> tu
     log_det = -2 * np.log(np.einsum("gii->gi", whiteners)).sum(axis=1)[:, None, None]
     incomplete = np.flatnonzero(np.isnan(cells).any(axis=0) if any_missing(cells) else [])
     if len(incomplete) < cells.shape[1]:
-        spare = -len(cells) % _TILE
-        tiled = np.pad(whiteners, ((0, 0), (0, spare), (0, spare))) if spare else whiteners
+        tiled, spare = whiteners, -len(cells) % _TILE
+        if spare:
+            tiled = np.zeros((len(whiteners), len(cells) + spare, len(cells) + spare))
+            tiled[:, :-spare, :-spare] = whiteners
         _complete_distances(cells, means, tiled, (means - means[:, :1]) @ tiled[..., : len(cells)].mT, squared)
     if len(incomplete):
         log_det = np.repeat(log_det, cells.shape[1], axis=2)

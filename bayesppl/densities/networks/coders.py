@@ -8,6 +8,7 @@ weights throughout, so with groups it takes subjects, not repeated rows, to earn
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class LevelCoder:
     size: Annotated[int, Saved("size")]
 
     def encode(self, cells: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(cells), -1, cells)
+        return np.fmax(cells, 0)
 
     def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return codes
@@ -72,12 +73,12 @@ class Bins:
     def size(self) -> int:
         return int(self.bin_of_piece[-1]) + 1
 
-    @property
+    @cached_property
     def edges(self) -> np.ndarray:
         return self.boundaries[np.diff(self.bin_of_piece) > 0]
 
     def encode(self, cells: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(cells), -1, np.searchsorted(self.edges, cells))
+        return self.edges.searchsorted(cells)
 
     def _draw_pieces(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # Each bin's shares sum to 1, so bin b covers the running sum from b to b + 1.
@@ -111,21 +112,31 @@ class Histogram(Bins):
     #: The density is then a probability of whole numbers.
     integer: Annotated[bool, Saved("integer")]
 
-    @property
+    @cached_property
     def _knots(self) -> np.ndarray:
         return np.floor(self.boundaries) + 0.5 if self.integer else self.boundaries
 
-    @property
+    @cached_property
     def _widths(self) -> np.ndarray:
         """Of each piece; for a tail, its scale."""
         inner = np.maximum(np.diff(self._knots), np.spacing(np.abs(self._knots[1:])))
         return np.concatenate([_TAIL_WIDTHS * inner[:1], inner, _TAIL_WIDTHS * inner[-1:]])
 
+    @cached_property
+    def _log_heights(self) -> np.ndarray:
+        return np.log(self.share) - np.log(self._widths)
+
+    @cached_property
+    def _is_tail(self) -> np.ndarray:
+        return np.arange(len(self.share)) % len(self.boundaries) == 0
+
     def log_shape(self, cells: np.ndarray) -> np.ndarray:
         """log p(cell | its bin)."""
-        piece, knots, widths = np.searchsorted(self.boundaries, cells), self._knots, self._widths
-        shape = (np.log(self.share) - np.log(widths))[piece]
-        out = np.flatnonzero((cells <= self.boundaries[0]) | (cells > self.boundaries[-1]))
+        piece, knots, widths = self.boundaries.searchsorted(cells), self._knots, self._widths
+        shape = self._log_heights[piece]
+        (out,) = self._is_tail[piece].nonzero()
+        if not len(out):
+            return shape
         excess, scale = np.maximum(knots[0] - cells[out], cells[out] - knots[-1]), widths[piece[out]]
         if self.integer:
             nearer = np.maximum(excess - 0.5, 0)

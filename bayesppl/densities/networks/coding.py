@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,11 +10,11 @@ from scipy.special import xlogy
 
 from ...data import Layout, Rows
 from ...errors import require_memory
-from ...numerics import BLOCK_NUMBERS, kernel, map_blocks
+from ...numerics import BLOCK_NUMBERS, any_missing, kernel, map_blocks
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..scaling import total_weight
-from .coders import CODERS, Atoms, Coder, Histogram, learn_coder
+from .coders import CODERS, Atoms, Coder, ConstantCoder, Histogram, learn_coder
 
 #: A parent starves a child if, in a label with at least `_FEWEST_ROWS` of the child's cells, the two are seen together
 #: in under `_LEAST_SHARE` of those rows and in fewer than `_ENOUGH_ROWS`.
@@ -33,7 +34,7 @@ class Coding:
     def sizes(self) -> np.ndarray:
         return np.array([coder.size for coder in self.coders], dtype=np.int64)
 
-    @property
+    @cached_property
     def binned(self) -> dict[int, Atoms | Histogram]:
         return {at: coder for at, coder in enumerate(self.coders) if isinstance(coder, Atoms | Histogram)}
 
@@ -45,16 +46,22 @@ class Coding:
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Codes as (row, node), −1 where missing. The last node is the label's, and always 0."""
         codes = np.zeros((len(self.coders) + 1, len(values)), dtype=np.int32)
+        by_column = np.ascontiguousarray(values.T)
         for at, coder in enumerate(self.coders):
-            codes[at] = coder.encode(np.ascontiguousarray(values[:, at]))
+            codes[at] = coder.encode(by_column[at])
+        codes[:-1][np.isnan(by_column) & self._can_be_missing] = -1
         return np.ascontiguousarray(codes.T)
+
+    @cached_property
+    def _can_be_missing(self) -> np.ndarray:
+        return np.array([not isinstance(coder, ConstantCoder) for coder in self.coders], dtype=bool)[:, None]
 
     def log_shape(self, values: np.ndarray) -> np.ndarray:
         """log p(row | its codes), which all labels share."""
-        total = np.zeros(len(values))
+        total, gaps = np.zeros(len(values)), any_missing(values)
         for at, coder in self.binned.items():
             cells = np.ascontiguousarray(values[:, at])
-            total += np.where(np.isnan(cells), 0.0, coder.log_shape(cells))
+            total += np.where(np.isnan(cells), 0.0, coder.log_shape(cells)) if gaps else coder.log_shape(cells)
         return total
 
     def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
