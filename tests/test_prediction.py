@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import bayesppl as bp
-from bayesppl.prediction.scores import LabelShares
+from bayesppl.prediction import DrawScorer, LabelShares
 
 PROBA = pd.DataFrame({"b": [0.2, 0.5], "a": [0.8, 0.5]}, index=["p", "q"])
 
@@ -16,7 +16,11 @@ PROBA = pd.DataFrame({"b": [0.2, 0.5], "a": [0.8, 0.5]}, index=["p", "q"])
 def from_draws(log_density):
     """A prediction with equal shares from (draw, row, label) log densities."""
     source = SimpleNamespace(
-        n_draws=len(log_density), show_progress=False, log_density_draws=lambda rows: log_density[:, rows]
+        n_draws=len(log_density),
+        draw_order=np.arange(len(log_density)),
+        affordable_rows=1000,
+        show_progress=False,
+        scorer=lambda block: DrawScorer(lambda rows, draws: log_density[:, block][:, rows][draws]),
     )
     mean = special.logsumexp(log_density, axis=0) - np.log(len(log_density))
     return bp.Prediction(pd.RangeIndex(len(mean)), ("a", "b"), mean, LabelShares(np.array([0.5, 0.5])), source)

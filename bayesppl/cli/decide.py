@@ -78,11 +78,11 @@ def run_decide(
             # A subject's rows may stand anywhere in the file.
             for block, frame in [table.whole_block(joining, keep)] if per else table.blocks(keep):
                 decision = rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws), frame)
-                write(decided := _decided(fit, decision, table, block, frame, keep, extras, keep_types))
+                write(_decided(fit, decision, table, block, frame, keep, extras, keep_types))
                 names = (*decision.actions, "no action")
                 codes, counts = np.unique_counts(taken_actions(decision).codes)
                 actions.update({names[code]: int(n) for code, n in zip(codes, counts, strict=True)})
-                count(len(decided))
+                count(len(decision))
         table.describe()
     shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())
     say(

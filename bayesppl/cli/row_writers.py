@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..io import PARQUET
-from ..numerics import map_blocks
+from ..numerics import core_count
 from ..storage import replacing
 from .outputs import csv_destination
 
@@ -31,10 +32,22 @@ def is_parquet(path: Path | None) -> bool:
 def row_writer(output: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Its rows reach `output`, or standard output, only if the block succeeds. Each column must keep its type."""
     with ExitStack() as stack:
+        write: Callable[[pd.DataFrame], None]
         if output is not None and is_parquet(output):
-            yield _ParquetWriter(stack.enter_context(replacing(output)), stack)
+            write = _ParquetWriter(stack.enter_context(replacing(output)), stack.enter_context(ExitStack()))
         else:
-            yield _CsvWriter(stack.enter_context(csv_destination(output)))
+            write = _CsvWriter(stack.enter_context(csv_destination(output)))
+        # One block is written while the next is read, which keeps only one core busy.
+        thread = stack.enter_context(ThreadPoolExecutor(1))
+        pending = thread.submit(lambda: None)
+
+        def write_behind(rows: pd.DataFrame) -> None:
+            nonlocal pending
+            pending.result()
+            pending = thread.submit(write, rows)
+
+        yield write_behind if core_count() > 1 else write
+        pending.result()
 
 
 class _ParquetWriter:
@@ -59,8 +72,7 @@ class _CsvWriter:
         if not self._started:
             self._started = True
             self._write([_text_cells(pa.array([name], pa.string())) for name in rows])
-        columns = [rows[name] for name in rows]
-        self._write(map_blocks(lambda at: _cells(columns[at.start]), len(columns), 1))
+        self._write([_cells(rows[name]) for name in rows])
 
     def _write(self, columns: list[pa.Array]) -> None:
         lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace").to_pylist()

@@ -182,7 +182,7 @@ def test_intervals_hold_their_values_whatever_the_row_order(n, seed, reweight):
 
 def test_evaluating_scores_no_draws_and_the_result_is_immutable(two_clouds, monkeypatch):
     prediction = bp.fit(bp.Gaussian(), two_clouds, "state", seed=0).predict(two_clouds)
-    monkeypatch.setattr("bayesppl.prediction.Scores.draw_blocks", None)
+    monkeypatch.setattr("bayesppl.prediction.Scores._stages", None)
     result = bp.evaluate(prediction, two_clouds["state"].sort_index())
     assert "Evaluation of 300 rows" in repr(result)
     assert pickle.loads(pickle.dumps(result)).error == result.error

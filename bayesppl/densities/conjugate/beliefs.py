@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+import scipy  # It loads scipy.stats, which is slow to import, only once that is used.
+from scipy import special
 
 from ...numerics import log_of
 from ...storage import state_of
@@ -40,7 +41,7 @@ def log_prior_of(prior: Factor, theta: Theta) -> np.ndarray:
 
     match prior.name:
         case "count":
-            return total(stats.gamma.logpdf(theta["rate"], held["events"], scale=1 / held["exposure"]))
+            return total(scipy.stats.gamma.logpdf(theta["rate"], held["events"], scale=1 / held["exposure"]))
         case "levels" | "multinomial":
             alpha = held["concentration"]
             sizes = held.get("sizes", np.array(alpha.shape[1:]))
@@ -52,11 +53,11 @@ def log_prior_of(prior: Factor, theta: Theta) -> np.ndarray:
             trace = ((whitener @ held["scale"]) * whitener).sum(axis=(-2, -1))
             constant = dof / 2 * np.linalg.slogdet(held["scale"] / 2).logabsdet - special.multigammaln(dof / 2, width)
             white = np.matvec(whitener, (theta["mu"] - held["mean"]) * np.sqrt(count))
-            of_mean = (stats.norm.logpdf(white) + np.log(count) / 2).sum(axis=-1) + log_det / 2
+            of_mean = (scipy.stats.norm.logpdf(white) + np.log(count) / 2).sum(axis=-1) + log_det / 2
             return total(constant + (dof + width + 1) / 2 * log_det - trace / 2, of_mean)
     sigma = theta["sigma"]
-    of_mean = stats.norm.logpdf(theta["mu"], held["mean"], sigma / np.sqrt(held["mean_count"]))
-    return total(stats.invgamma.logpdf(sigma**2, held["dof"] / 2, scale=held["scale"] / 2), of_mean)
+    of_mean = scipy.stats.norm.logpdf(theta["mu"], held["mean"], sigma / np.sqrt(held["mean_count"]))
+    return total(scipy.stats.invgamma.logpdf(sigma**2, held["dof"] / 2, scale=held["scale"] / 2), of_mean)
 
 
 def log_dirichlet_density(log_p: np.ndarray, alpha: np.ndarray, sums: np.ndarray) -> np.ndarray:

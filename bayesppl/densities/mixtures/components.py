@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # It loads scipy.optimize, which is slow to import, only once that is used.
 import xarray as xr
-from scipy import optimize
 
 from ...data import Rows
 from ...numerics import factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
@@ -99,7 +99,7 @@ def aligned_components(drawn: xr.Dataset) -> xr.Dataset:
         centre, spread = mu[0, 0, at[2], :, None], sigma[0, 0, at[2], :, None]
         # The Kullback–Leibler divergence between the marginal normals, less what every matching shares.
         cost = ((mu[at] - centre) ** 2 + sigma[at] ** 2) / spread**2
-        order[at] = optimize.linear_sum_assignment(cost.sum(axis=2))[1]
+        order[at] = scipy.optimize.linear_sum_assignment(cost.sum(axis=2))[1]
     places = xr.DataArray(order, dims=drawn["mu"].dims[:4])
     return drawn.drop_vars("component").isel(component=places).assign_coords(component=drawn["component"].values)
 

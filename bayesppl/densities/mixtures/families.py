@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy  # It loads scipy.stats, which is slow to import, only once that is used.
 import xarray as xr
-from scipy import stats
 
 from ...data import Rows, missing_patterns
 from ...errors import require_choice, require_count
@@ -152,7 +152,9 @@ class MixturePosterior(
     def log_prior(self) -> xr.Dataset:
         terms = {}
         for name, free in free_variables(self.prior, self.form).items():
-            prior = stats.gamma(free.alpha, scale=free.scale) if free.alpha.any() else stats.norm(0, free.scale)
+            prior = (
+                scipy.stats.gamma(free.alpha, scale=free.scale) if free.alpha.any() else scipy.stats.norm(0, free.scale)
+            )
             logp = prior.logpdf(self.trace["posterior"][name].values)
             terms[name] = (("chain", "draw"), logp.reshape(*logp.shape[:2], -1).sum(axis=2))
         return xr.Dataset(terms)
