@@ -7,6 +7,7 @@ import importlib
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -130,3 +131,28 @@ def test_nutpie_model_of_samples_a_python_function():
     model = internals("nutpie").model_of(lambda x: (-0.5 * (x - 3) @ (x - 3), 3 - x), 2, lambda seed: np.zeros(2))
     points = nutpie.sample(model, draws=500, tune=200, chains=1, seed=1, progress_bar=False)["posterior"]["point"]
     np.testing.assert_allclose(points.mean(("chain", "draw")), 3, atol=0.25)
+
+
+def test_kernels_stand_in_for_pytensors_functions_on_every_kind_of_number():
+    from bayesppl.densities.declared.quick_functions import QUICK_FUNCTIONS
+
+    x, usual = pt.dmatrix("x"), np.random.default_rng(0).lognormal(0, 2, 50)
+    values = np.append(usual, [0, -0.5, -1, -3, 1e-320, 1e-10, 705, -720, 1e308, np.inf, -np.inf, np.nan]).reshape(
+        2, -1
+    )
+    for name in QUICK_FUNCTIONS:
+        (found,) = internals("pytensor").numba_function([x], getattr(pt, name)(x.T), QUICK_FUNCTIONS)(values)
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(found, getattr(np, name)(values.T), rtol=1e-12)
+    (swapped,) = internals("pytensor").numba_function([x], pt.exp(x), {"exp": QUICK_FUNCTIONS["log"]})(usual[None])
+    np.testing.assert_allclose(swapped[0], np.log(usual))
+
+
+@pytest.mark.parametrize("rows", [pd.RangeIndex(2), pd.Index(["a", "a"]), pd.date_range("2026", periods=2, tz="UTC")])
+@pytest.mark.parametrize("labels", [np.array([True, False]), np.array([3, 1]), np.array(["x", 1], dtype=object)])
+def test_an_indexed_array_is_what_xarray_would_make(rows, labels):
+    found = internals("xarray").indexed_array(np.eye(2), {"row": rows, "label": labels}, "name")
+    expected = xr.DataArray(np.eye(2), {"row": rows, "label": labels}, ["row", "label"], "name")
+    xr.testing.assert_identical(found, expected)
+    assert [found[dim].dtype for dim in found.dims] == [expected[dim].dtype for dim in found.dims]
+    assert found.sel(label=labels[1]).values.tolist() == [0, 1]

@@ -138,7 +138,7 @@ def _select(values: np.ndarray, weight: np.ndarray, level: float, mass: float, w
             size += np.uint64(sign * value < sign * pivot)
         if size == 0:  # Rounding left a little weight unaccounted for.
             return pivot
-        values, weight, count = kept, kept_weight, np.int64(size)
+        values, weight, count = kept, kept_weight, len(kept[:size])
 
 
 @vectorised_kernel

@@ -156,7 +156,7 @@ class Stages:
         def task(part: slice) -> T:
             rows, scores = start + due[part], scorer.score(due[part], draws).transpose(1, 2, 0)
             log_prior = np.ascontiguousarray(log_of(prior[rows])) if shared is None else shared
-            return work(DrawBlock(rows, np.require(scores, float, "CW"), log_prior, self.weighted), part)
+            return work(DrawBlock(rows, np.require(scores, float, ["C", "W"]), log_prior, self.weighted), part)
 
         per_row = len(draws) * self.prior.shape[1]
         cached = max(_TASK_ROWS, CACHED_NUMBERS // per_row) if scorer.prepared else len(due)

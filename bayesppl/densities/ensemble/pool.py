@@ -214,7 +214,7 @@ class Pool:
         """
         tempering = self._tempering(presence)
         ratios = self.reach * np.sinh(terms / (self.reach * tempering))
-        by_row = np.require(drawn.transpose(1, 2, 0), float, "CW")
+        by_row = np.require(drawn.transpose(1, 2, 0), float, ["C", "W"])
         _move_terms(ratios, by_row, self.reach, tempering[:, 0] * (presence > 0), moved, sizes)
 
     def _tempering(self, presence: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ class LogNormals(IndependentNormals):
     def log_density_given(self, cells: np.ndarray, theta: Theta) -> np.ndarray:
         return super().log_density_given(np.log(cells), theta) + _log_slope(cells)
 
-    def add_draws(self, cells: np.ndarray, lanes: tuple[np.ndarray, np.ndarray], start: int, out: np.ndarray) -> None:
+    def add_draws(self, cells: np.ndarray, lanes: np.ndarray, start: int, out: np.ndarray) -> None:
         super().add_draws(np.log(cells), lanes, start, out)
 
     def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Self | None) -> np.ndarray:
