@@ -61,6 +61,13 @@ def test_fitting_and_deciding_equal_memory_whatever_the_partitions(client, densi
     pd.testing.assert_frame_equal(decide(whole, RULE, partitioned(*cuts)).compute(), in_memory(whole))
 
 
+@pytest.mark.parametrize("every", [False, True])
+def test_partitions_stop_at_the_same_draws_as_memory(client, every):
+    fit = bp.fit(bp.NaiveBayes(), ROWS, "state", seed=1)
+    expected = RULE.decide(fit.predict(ROWS, all_draws=every), ROWS).to_pandas()
+    pd.testing.assert_frame_equal(decide(fit, RULE, partitioned(1, 250), all_draws=every).compute(), expected)
+
+
 def test_a_family_that_keeps_its_rows_decides_but_does_not_fit(client):
     with pytest.raises(bp.UnsupportedError, match="sample"):
         bp.fit(bp.Auto(), partitioned(), "state")

@@ -29,6 +29,7 @@ from .capabilities import (
     require_density,
     trace_of,
     traces_to_judge,
+    unprepared,
 )
 from .families import (
     declared_parts,

@@ -4,7 +4,6 @@ A family inherits the protocols that it implements. Callers ask with `require`, 
 and reports leave the figure out. `draws` are always positions, chain by chain, and a position is always the same θ.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,6 +11,7 @@ import xarray as xr
 
 from ..data import Rows, correlation_of_scores
 from ..errors import UnsupportedError
+from ..prediction import DrawScorer
 from ..storage import State
 from .base import Posterior, Statistics
 
@@ -31,11 +31,8 @@ class ScoresDraws(Protocol):
 class PreparesDraws(Protocol):
     """For quicker intervals, stability and regret, which ask about the same rows again at each stage of the draws."""
 
-    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-        """Do once what needs no draws. None leaves these rows to `log_density_draws`.
-
-        The result gives the same as that from positions among the rows, and draws, up to a term of each row's own.
-        """
+    def prepared(self, values: np.ndarray) -> DrawScorer:
+        """Do once what needs no draws, and give what scores some of these rows under some draws."""
 
 
 @runtime_checkable
@@ -223,6 +220,11 @@ def require[T](posterior: Posterior, capability: type[T]) -> T:
     if not isinstance(posterior, capability) or (capability is ScoresDraws and not posterior.n_draws):
         raise lacks(capability)
     return posterior
+
+
+def unprepared(posterior: Posterior, values: np.ndarray) -> DrawScorer:
+    scores = require(posterior, ScoresDraws)
+    return DrawScorer(lambda rows, draws: scores.log_density_draws(values[rows], draws))
 
 
 def replicate(posterior: Posterior, rows: Rows, rng: np.random.Generator, draw: int) -> np.ndarray:

@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 
 from ..data import Design, Rows, share_of_known_subjects
-from ..densities import Posterior, PreparesDraws, RanksTypicality, ScoresDraws, parameter_count, require, spread_order
+from ..densities import (
+    Posterior,
+    PreparesDraws,
+    RanksTypicality,
+    ScoresDraws,
+    parameter_count,
+    require,
+    spread_order,
+    unprepared,
+)
 from ..errors import IndexOutOfRangeError, InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_of
@@ -68,17 +77,16 @@ class ScoredRows:
 
     def scorer(self, rows: slice) -> DrawScorer:
         posterior, gaps, values = self.record.posterior, self.record.gaps, self.values[rows]
-        prepared = posterior.prepared(values) if isinstance(posterior, PreparesDraws) else None
+        own = posterior.prepared(values) if isinstance(posterior, PreparesDraws) else unprepared(posterior, values)
 
         def score(some: np.ndarray, draws: np.ndarray) -> np.ndarray:
             draws = draws if self.some_draws is None else self.some_draws[draws]
+            if gaps is None:
+                return own.score(some, draws)
             unknown = None if self.unknown is None else self.unknown[rows][some]
-            if prepared is None:
-                return log_density_draws(self.record, values[some], draws, unknown)
-            scores = prepared(some, draws)
-            return scores if gaps is None else scores + gaps.log_density_draws(values[some], draws, unknown)
+            return own.score(some, draws) + gaps.log_density_draws(values[some], draws, unknown)
 
-        return DrawScorer(score, prepared is not None)
+        return own._replace(score=score)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..numerics import lane_exp, largest, vectorised_kernel
+from ..numerics import kernel, lane_exp, largest, vectorised_kernel
 
 #: With an effective size under this (or a tenth of all draws), a 5% quantile would rest on five draws or fewer.
 _FEW_DRAWS = 100
@@ -105,8 +105,9 @@ def weigh_draws(
     add_figure(even, weight, even, sums[0])
 
 
-@vectorised_kernel
+@kernel
 def add_figure(values: np.ndarray, weight: np.ndarray, even: np.ndarray, sums: np.ndarray) -> None:
+    """In a fixed order. Reordered sums differ in the last bit between a fresh kernel and a cached one."""
     weighted = twice_weighted = squared = plain = 0.0
     for draw in range(len(values)):
         own = weight[draw] * values[draw]

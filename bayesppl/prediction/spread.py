@@ -28,7 +28,7 @@ class DrawScorer(NamedTuple):
     #: From positions of rows and of draws to log p(x | label, θ) over (draw, row, label), up to a term of the row's.
     score: Callable[[np.ndarray, np.ndarray], np.ndarray]
     #: A call costs so little by itself that its scores may as well be few enough to stay in the cache.
-    prepared: bool = False
+    cheap_calls: bool = False
 
 
 class Draws(Protocol):
@@ -159,7 +159,7 @@ class Stages:
             return work(DrawBlock(rows, np.require(scores, float, ["C", "W"]), log_prior, self.weighted), part)
 
         per_row = len(draws) * self.prior.shape[1]
-        cached = max(_TASK_ROWS, CACHED_NUMBERS // per_row) if scorer.prepared else len(due)
+        cached = max(_TASK_ROWS, CACHED_NUMBERS // per_row) if scorer.cheap_calls else len(due)
         return share_rows(task, len(due), min(cached, BLOCK_NUMBERS // per_row))
 
 

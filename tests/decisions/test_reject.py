@@ -44,7 +44,7 @@ def test_min_typicality_sets_aside_far_rows_and_few_others(two_normals):
 
 def test_min_stability_sets_aside_what_the_draws_disagree_on():
     rows = pd.DataFrame({"x": [-3.0, -2, -1, -2.5, 3, 2, 1, 2.5], "y": [*"aaaabbbb"]})
-    prediction = bp.fit(bp.Gaussian(), rows, "y", seed=0).predict({"x": [-2.0, 0.05]})
+    prediction = bp.fit(bp.Gaussian(), rows, "y", seed=0).predict({"x": [-2.0, 0.05]}, all_draws=True)
     decision = bp.Reject(min_stability=0.9).decide(prediction)
     assert list(decision.reason.values) == ["rule", "min_stability"]
     np.testing.assert_array_equal(decision.stability, bp.MinError().decide(prediction).stability)

@@ -72,8 +72,9 @@ def test_first_order_draws_vary_as_the_normal_wishart_posterior_does():
         stats.multivariate_normal(rng.multivariate_normal(ellipses.means[0], drawn / 1000), drawn).logpdf(query[0])
         for drawn in stats.invwishart(1000, 1000 * covariance).rvs(1000, rng)
     ]
-    found = ellipses.deviations(query, 1e6, rng.standard_normal((3, 3, 3, 20_000)))[:, 0, 0]
-    assert found.std() == pytest.approx(np.std(exact), rel=4 / np.sqrt(2 * 1000))
+    found = np.zeros((1, 3, 20_000))
+    ellipses.add_deviations(query, 1e6, ellipses.scaled_noise(rng.standard_normal((3, 3, 3, 20_000))), found)
+    assert found[0, 0].std() == pytest.approx(np.std(exact), rel=4 / np.sqrt(2 * 1000))
 
 
 @pytest.mark.parametrize(

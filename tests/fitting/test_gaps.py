@@ -61,7 +61,9 @@ def test_the_interval_is_that_of_two_beta_rates():
     rng, prior = np.random.default_rng(0), 65.5 / 35.5
     skipped = [stats.beta(gaps + 1, 50 - gaps + prior).rvs(100_000, rng) for gaps in (30, 5)]
     exact = np.quantile(skipped[0] / sum(skipped), [0.05, 0.95], weights=sum(skipped), method="inverted_cdf")
-    np.testing.assert_allclose(fit.predict({"test": [np.nan]}).interval().values[0, 0], exact, atol=0.008)
+    np.testing.assert_allclose(
+        fit.predict({"test": [np.nan]}, all_draws=True).interval().values[0, 0], exact, atol=0.008
+    )
 
 
 def test_tests_that_are_ordered_together_count_once():

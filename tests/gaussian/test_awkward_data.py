@@ -185,7 +185,7 @@ def test_statistics_of_incomplete_rows_stop_growing():
 def test_draws_beyond_the_memory_budget_are_made_again_alike(monkeypatch):
     wine = load_wine(as_frame=True).frame
     expected = bp.fit(bp.Gaussian(), wine, "target", seed=3).idata["posterior"]["covariance"]
-    monkeypatch.setattr("bayesppl.densities.conjugate.product._KEPT_NUMBERS", 0)
+    monkeypatch.setattr("bayesppl.densities.conjugate.draws._KEPT_NUMBERS", 0)
     posterior = bp.fit(bp.Gaussian(), wine, "target", seed=3)._record.posterior
     np.testing.assert_array_equal(posterior.gaussians(np.array([3999, 0, 3999]))[1][2], expected[-1, -1])
 

@@ -35,7 +35,7 @@ def fit(patients, as_idata):
 
 def test_probabilities_intervals_and_stability_are_those_of_equally_weighted_draws(fit, patients):
     new = patients(20, 1)
-    prediction, drawn = fit.predict(new), by_draw(new)
+    prediction, drawn = fit.predict(new, all_draws=True), by_draw(new)
     np.testing.assert_allclose(prediction.proba.sel(label="sick"), drawn.mean(axis=0), rtol=1e-10)
     bounds = np.quantile(drawn, [0.05, 0.95], axis=0, method="inverted_cdf").T
     np.testing.assert_allclose(prediction.interval().sel(label="sick"), bounds, atol=2e-3)

@@ -1,7 +1,6 @@
 """The posterior that is a product of conjugate factors. Columns in no factor are constant, and are ignored."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +13,7 @@ from ...data import Layout, Rows, as_coordinate
 from ...errors import InputError, require_memory
 from ...notices import Notice, notify, noting
 from ...numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_mean_exp, map_blocks
+from ...prediction import DrawScorer
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..base import Options, Posterior, Statistics
@@ -34,6 +34,7 @@ from ..capabilities import (
     Summarised,
     lacks,
     require,
+    unprepared,
 )
 from ..nuts import sample_nuts
 from ..typicality import TypicalBySimulation
@@ -216,9 +217,9 @@ class ProductPosterior(
             map_blocks(score, len(batches), 1)
         return result.transpose(2, 0, 1)
 
-    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+    def prepared(self, values: np.ndarray) -> DrawScorer:
         if sparse.issparse(values) or self.parameter_count * DRAW_LANES > _MOST_IN_LANES or not self.factors:
-            return None
+            return unprepared(self, values)
         by_factor = self._cells(self._supported(values))
         suited = np.all([one.suits_lanes(cells) for one, cells in zip(self.factors, by_factor, strict=True)], axis=0)
 
@@ -238,7 +239,7 @@ class ProductPosterior(
             out[:, ~quick] = self.log_density_draws(values[rows[~quick]], draws)
             return out
 
-        return score if suited.any() else None
+        return DrawScorer(score, cheap_calls=bool(suited.any()))
 
     def typicality(self, values: np.ndarray) -> np.ndarray:
         if any(factor.given_total for factor in self.factors):

@@ -13,6 +13,7 @@ import xarray as xr
 from ...data import Layout, Rows, as_coordinate, correlation_of_scores
 from ...errors import UndefinedRowError, require_memory
 from ...numerics import CACHED_NUMBERS, blocks, share_rows
+from ...prediction import DrawScorer
 from ...progress import track
 from ...storage import Saved, State, from_state, state_of
 from ..base import Options
@@ -157,10 +158,10 @@ class StackPosterior(
             return np.empty((len(draws), 0, self.layout.n_labels))
         return self._draws.log_proba(self._remembered(self._density_terms, values), draws)
 
-    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def prepared(self, values: np.ndarray) -> DrawScorer:
         terms = self._draw_terms(values, rough=True)
         known = replace(terms, to_mean=terms.to_mean - np.log(self.pool.shares))
-        return lambda rows, draws: self._draws.log_proba(known.take(rows), draws)
+        return DrawScorer(lambda rows, draws: self._draws.log_proba(known.take(rows), draws), cheap_calls=True)
 
     def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
         if self.judged_scores is None:

@@ -1,7 +1,6 @@
 """A network whose tables are learned from counts, and their Dirichlet draws."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ import xarray as xr
 from ...data import Rows
 from ...errors import require_memory
 from ...numerics import log_of
+from ...prediction import DrawScorer
 from ...storage import State
 from ..base import Options
 from ..capabilities import (
@@ -73,22 +73,14 @@ class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, Le
         """None with groups: the weights say what rows tell about the features, not how common their labels are."""
         return super().label_shares() if self.rows.design.groups is None else None
 
-    def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        if not self._draws_only_cells_of(values):
-            return super().log_density_draws(values, draws)
+    def prepared(self, values: np.ndarray) -> DrawScorer:
+        all_kept = self.graphs.n_cells * self.n_draws <= _MOST_KEPT
+        if not self._by_cell or (all_kept and len(values) >= _MANY_ROWS):
+            return super().prepared(values)._replace(cheap_calls=all_kept)
         codes = self.coding.encode(values)
-        return self._coded_draws(codes, draws, cells_read(self.graphs, codes)) + self.coding.log_shape(values)[:, None]
-
-    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-        return super().prepared(values) if self._all_kept and not self._draws_only_cells_of(values) else None
-
-    def _draws_only_cells_of(self, values: np.ndarray) -> bool:
-        """This changes no answer."""
-        return self._by_cell and not (self._all_kept and len(values) >= _MANY_ROWS)
-
-    @property
-    def _all_kept(self) -> bool:
-        return self.graphs.n_cells * self.n_draws <= _MOST_KEPT
+        return DrawScorer(
+            lambda rows, draws: self._coded_draws(codes[rows], draws, cells_read(self.graphs, codes[rows]))
+        )
 
     @property
     def _by_cell(self) -> bool:

@@ -1,7 +1,6 @@
 """A network's posterior, with tables that are known or learned: scoring and simulating rows."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import xarray as xr
 
 from ...errors import require_memory
 from ...numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, kernel
+from ...prediction import DrawScorer
 from ...storage import State
 from ...wording import listed
 from ..base import Posterior
@@ -70,11 +70,14 @@ class Network(
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         require(self, ScoresDraws)
-        return self._coded_draws(self.coding.encode(values), draws) + self.coding.log_shape(values)[:, None]
+        scores = self.prepared(values).score(np.arange(len(values)), draws)
+        scores += self.coding.log_shape(values)[:, None]
+        return scores
 
-    def prepared(self, values: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+    def prepared(self, values: np.ndarray) -> DrawScorer:
+        """Its scores lack the shapes within the bins, which all labels and draws share."""
         codes = self.coding.encode(values)
-        return lambda rows, draws: self._coded_draws(codes[rows], draws)
+        return DrawScorer(lambda rows, draws: self._coded_draws(codes[rows], draws), cheap_calls=True)
 
     def _coded_draws(self, codes: np.ndarray, draws: np.ndarray, some_cells: np.ndarray | None = None) -> np.ndarray:
         """log P(codes | label, θ) as (draw, row, label). The mask `some_cells` may say which cells are enough."""
