@@ -54,7 +54,7 @@ def seconds_of(fit: bp.Fit, rows: pd.DataFrame) -> dict[str, float]:
     for job in jobs.values():
         job(rows[:300])
     seconds = {
-        name: best_seconds(lambda job=job: job(rows), 2, warm_up=False) / len(rows) for name, job in jobs.items()
+        name: best_seconds(lambda job=job: job(rows), 3, warm_up=False) / len(rows) for name, job in jobs.items()
     }
     return seconds | {
         "probabilities": best_seconds(lambda: fit.predict(rows).proba) / len(rows),

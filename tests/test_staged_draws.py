@@ -130,6 +130,18 @@ def test_a_tie_in_every_draw_is_stable():
         assert (decision.action.item(), decision.stability.item(), decision.regret.item()) == ("a", 1, 0)
 
 
+@pytest.mark.parametrize("prior", [{0: 0.4, 1: 0.4, 2: 0.2}, {0: 0.2, 1: 0.4, 2: 0.4}])
+def test_equally_probable_labels_are_a_stable_tie(prior):
+    decision = bp.MinError().decide(
+        fitted("full").predict(dict.fromkeys(["u", "v", "size"], np.nan), class_prior=prior)
+    )
+    assert (decision.action.item(), decision.stability.item(), decision.regret.item()) == (
+        max(prior, key=prior.get),
+        1,
+        0,
+    )
+
+
 def test_an_action_that_rests_on_stability_uses_every_draw():
     fit, rows = fitted("full"), table(500, 5)
     exact = bp.MinError().decide(fit.predict(rows, all_draws=True)).stability.values

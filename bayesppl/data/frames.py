@@ -1,6 +1,7 @@
 """Turning the tables that users pass into pandas frames, and finding columns in them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,18 @@ def as_frame(data: Any, *, names: Sequence[str] | None = None) -> pd.DataFrame:
             "dask": "Score a Dask frame with bayesppl.distributed.decide.",
         }.get(library, "")
         raise InputError(f"Expected a pandas or Polars frame or a NumPy array, not a {type(data).__name__}. {hint}")
-    texts = [str(name) for name in frame.columns.tolist()]
-    frame.columns = pd.Index(np.array(texts, dtype=object), dtype=object, copy=False)
-    if len(set(texts)) < len(texts):
+    frame.columns = _index_of(tuple(map(str, frame.columns.tolist()))).view()
+    if frame.columns.has_duplicates:
         raise InputError(
             f"More than one column is named {listed(frame.columns[frame.columns.duplicated()])}. Rename one."
         )
     return frame
+
+
+@lru_cache(maxsize=8)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """Making one takes longer than scoring a row."""
+    return pd.Index(names, dtype=object)
 
 
 def _from_polars(data: Any) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -50,16 +51,23 @@ class StabilityTally:
 
     n_figures = 2
 
+    @cached_property
+    def _takes_likeliest_label(self) -> bool:
+        action, zero_one = self.bayes_action, 1 - np.eye(self.table.shape[2])[None]
+        plain = action is not None and not len(action.log_prior) and not np.any(action.surcharge)
+        return plain and np.array_equal(self.table, zero_one)
+
     def add(self, block: DrawBlock, sums: np.ndarray) -> None:
+        if self._takes_likeliest_label:
+            _tally_errors(block.log_density, block.log_prior, block.weighted, self.taken[block.rows], sums)
+            return
         table, chosen, action = rows_of(self.table, block.rows), np.empty((0, 0)), self.bayes_action or BayesAction()
         if self.bayes_action is None:
             proba = np.empty(block.log_density.shape)
             weigh_rows(block.log_density, block.log_prior, block.weighted, proba, sums.copy())
             by_draw = self.choose(proba.transpose(2, 0, 1), block.log_density.transpose(2, 0, 1), table)
             chosen = np.ascontiguousarray(by_draw.T, dtype=float)
-        # A gain for being right gives the same choices and savings as a loss for being wrong, in fewer products.
-        zero_one = np.array_equal(table, 1 - np.eye(table.shape[2])[None]) and not len(action.log_prior)
-        losses, surcharge = np.array(table - zero_one, order="C"), np.full(table.shape[1], action.surcharge)
+        losses, surcharge = np.array(table, float, order="C"), np.full(table.shape[1], action.surcharge)
         rule = losses, action.log_prior[:, None].copy(), surcharge, chosen
         _tally(block.log_density, block.log_prior, block.weighted, *rule, self.taken[block.rows], sums)
 
@@ -75,6 +83,31 @@ class StabilityTally:
         nearer = np.where(plain_stability < 1, _STABILITY_TOLERANCE / 2, 0.0) * np.sign(0.5 - stability)
         of_stability = variance_of_share(stability + nearer, sandwich, sums.ess, count) / _STABILITY_TOLERANCE**2
         return np.where(decided, count * _STANDARD_ERRORS**2 * np.maximum(of_stability, variance / allowed), 0.0)
+
+
+@vectorised_kernel
+def _tally_errors(
+    scores: np.ndarray, log_prior: np.ndarray, weighted: bool, taken: np.ndarray, sums: np.ndarray
+) -> None:
+    """`_tally` for the minimum-error rule, which needs no risks and takes half the time."""
+    n_rows, n_labels, n_draws = scores.shape
+    proba, weight, even = np.empty((n_labels, n_draws)), np.empty(n_draws), np.empty(n_draws)
+    best, agrees, saving = np.empty((2, n_draws)), np.empty(n_draws), np.empty(n_draws)
+    for row in range(n_rows):
+        weigh_draws(scores[row], log_prior[row % len(log_prior)], weighted, proba, weight, even, sums[row])
+        own = max(taken[row], 0)
+        for draw in range(n_draws):
+            best[0, draw] = best[1, draw] = 0.0
+        for label in range(n_labels):
+            side = 0 if label < own else 1  # A tie with an earlier label goes to that one.
+            for draw in range(n_draws):
+                best[side, draw] = proba[label, draw] if proba[label, draw] > best[side, draw] else best[side, draw]
+        for draw in range(n_draws):
+            top = max(best[0, draw], best[1, draw])
+            same = (best[0, draw] < top * (1 - TIE)) & (proba[own, draw] >= top * (1 - TIE))
+            agrees[draw], saving[draw] = 1.0 if same else 0.0, 0.0 if same else top - proba[own, draw]
+        add_figure(agrees, weight, even, sums[row, 1])
+        add_figure(saving, weight, even, sums[row, 2])
 
 
 @vectorised_kernel

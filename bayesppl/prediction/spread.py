@@ -129,7 +129,8 @@ class Stages:
         return self.source.draw_order
 
     def _row_blocks(self) -> Iterator[tuple[int, np.ndarray, DrawScorer]]:
-        size = min(self.source.affordable_rows, _STAGED_NUMBERS // self.prior.shape[1])
+        n_labels = self.prior.shape[1]
+        size = min(self.source.affordable_rows * n_labels, _STAGED_NUMBERS // n_labels)
         for rows in track(blocks(self.n_rows, size), self.description, show=self.source.show_progress):
             yield rows.start, np.arange(rows.stop - rows.start), self.source.scorer(rows)
 

@@ -23,6 +23,8 @@ from .tracing import filled
 BLOCK_ROWS = 2048
 #: The draws in one thread's task: the default 4,000 make 32 tasks.
 _BLOCK_DRAWS = 125
+#: The draws × rows that make a task worth starting.
+_FEWEST_SCORES = 2000
 _compiling = threading.Lock()
 
 
@@ -75,7 +77,7 @@ class Scorer:
             with np.errstate(invalid="ignore"):
                 return log_mean_exp(scores)[None] + np.log(len(scores) / len(theta)) if average else scores
 
-        parts = np.concatenate(map_blocks(score, len(theta), _BLOCK_DRAWS))
+        parts = np.concatenate(map_blocks(score, len(theta), max(_BLOCK_DRAWS, _FEWEST_SCORES // len(values))))
         with np.errstate(invalid="ignore"):
             return (np.logaddexp.reduce(parts, keepdims=True) if average else parts).transpose(0, 2, 1)
 

@@ -1,5 +1,6 @@
 """Draws of a pool's probabilities: what its weights, its members and its own form leave in doubt."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -69,7 +70,7 @@ class PoolDraws:
     def terms(
         self,
         terms: np.ndarray,
-        drawn: list[np.ndarray | None],
+        drawn: Iterable[np.ndarray | None],
         presence: np.ndarray,
         log_proba: np.ndarray,
         *,
@@ -96,7 +97,9 @@ class PoolDraws:
     def _single_lanes(self) -> list[np.ndarray]:
         return [lanes.astype(np.float32) for lanes in self._lanes]
 
-    def _joint_deviations(self, terms: np.ndarray, drawn: list[np.ndarray | None], presence: np.ndarray) -> np.ndarray:
+    def _joint_deviations(
+        self, terms: np.ndarray, drawn: Iterable[np.ndarray | None], presence: np.ndarray
+    ) -> np.ndarray:
         """The sum of the members' (row, label, draw) deviations, under the pool's weights.
 
         Members' draws are independent, but their errors are not: they learned from the same cells. So the sum is given

@@ -274,7 +274,7 @@ class StackPosterior(
     def _draw_terms(self, values: np.ndarray, *, rough: bool = False) -> DrawTerms:
         def of_block(cells: GriddedRows) -> DrawTerms:
             terms, presence, log_proba = self._pooled_scores(cells)
-            drawn = [member.log_density_draws(cells) for member in self.members]
+            drawn = (member.log_density_draws(cells) for member in self.members)
             return draws.terms(terms, drawn, presence, log_proba, rough=rough)
 
         draws = self._draws
