@@ -66,10 +66,6 @@ def cost() -> None:
     show("Seconds to fit 2,500 rows of 30 columns", seconds, 10)
     longer = best_seconds(lambda: bp.fit(bp.Auto(), large, "label", progress=False), 1, warm_up=False)
     print(f"Fitting 100,000 rows: {longer:.1f} s, {longer / seconds:.0f} times as long for 40 times the rows")
-    fit = bp.fit(bp.Auto(), small, "label", progress=False)
-    print(f"Scoring: {20_000 / best_seconds(lambda: fit.predict(large[:20_000]).proba, 1):,.0f} rows a second")
-    stability = best_seconds(lambda: bp.MinError().decide(fit.predict(small)).stability, 1)
-    print(f"Stability under 4,000 draws: {len(small) / stability:,.0f} rows a second")
 
 
 def german_credit(path: Path) -> None:

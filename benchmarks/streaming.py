@@ -60,9 +60,8 @@ def main(sizes: Sequence[int] = (200_000, 2_000_000)) -> None:
             (short, low), (long, high) = results[0], results[-1]
             growth = f"{(long - start_up) / (short - start_up):.1f}x the time and {high / low:.2f}x the memory"
             print(f"{suffix}: {sizes[-1] / sizes[0]:g}x the rows take {growth}", flush=True)
-        customers(10_000, 1).to_csv(folder / "short.csv", index=False)
-        seconds, peak = measure(folder, "short.csv")
-        print(f"With spread over 4,000 draws: {1e4 / (seconds - start_up):,.0f} rows a CPU s, peak {peak:.0f} MB")
+        peaks = " and ".join(f"{measure(folder, f'{size}.csv')[1]:.0f}" for size in sizes)
+        print(f"With stability and regret, the peaks are {peaks} MB")
 
 
 if __name__ == "__main__":
