@@ -11,6 +11,7 @@ from scipy import special
 
 import bayesppl as bp
 from bayesppl.fitting import log_density_draws, record_of
+from bayesppl.notices import noting
 from bayesppl.prediction import scores_of, spread
 from bayesppl.prediction.intervals import equal_tails
 
@@ -180,3 +181,11 @@ def test_selection_finds_numpys_weighted_quantiles(n, seed, tail, digits):
     weight[0] += 0.01
     expected = np.quantile(values, [tail, 1 - tail], weights=weight, method="inverted_cdf")
     assert equal_tails(values, weight / weight.sum(), tail, np.empty((4, n))) == tuple(expected)
+
+
+def test_a_stacks_member_warns_of_its_rows_once():
+    rows = table(200, 0).assign(flag=np.arange(200) % 2.0)[["u", "flag", "y"]]
+    fit = bp.fit(bp.Stack([bp.NaiveBayes()]), rows, "y", seed=1)
+    with noting() as notices:
+        fit.predict(rows.assign(flag=0.5)).interval()
+    assert [notice.columns for notice in notices] == [("flag",)]

@@ -22,7 +22,7 @@ from ..data import (
     rows_that_count,
 )
 from ..errors import AbsentColumnError, InputError, UnsupportedError
-from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify
+from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
 from ..numerics import log_of, posterior_proba
 from ..wording import listed
 from .draw_weights import fewest_effective
@@ -243,7 +243,7 @@ class Scores:
 
     @cached_property
     def ess(self) -> np.ndarray:
-        return self._noting_far_rows(self._stages("Effective draws", True).added_up(EffectiveSizes()))
+        return self._through_draws(lambda: self._stages("Effective draws", True).added_up(EffectiveSizes()))
 
     @property
     def far_rows(self) -> tuple[FarRows, ...]:
@@ -251,10 +251,10 @@ class Scores:
         return tuple(vars(self).get("_far_rows", ()))
 
     def add_up_draws(self, tally: RunningTally, description: str, *, all_draws: bool = False) -> None:
-        self._noting_far_rows(self._stages(description, all_draws or self.all_draws).added_up(tally))
+        self._through_draws(lambda: self._stages(description, all_draws or self.all_draws).added_up(tally))
 
     def gather_draws(self, tally: WholeTally, description: str) -> None:
-        self._noting_far_rows(self._stages(description, self.all_draws).afresh(tally))
+        self._through_draws(lambda: self._stages(description, self.all_draws).afresh(tally))
 
     def _stages(self, description: str, all_draws: bool) -> Stages:
         source, shares = self.source, self.shares
@@ -268,8 +268,10 @@ class Scores:
         weighted = self.modelled is None or self.modelled.weighs_draws
         return Stages(source, len(self.index), prior, weighted, all_draws, description)
 
-    def _noting_far_rows(self, ess: np.ndarray) -> np.ndarray:
+    def _through_draws(self, run: Callable[[], np.ndarray]) -> np.ndarray:
         """A row that few draws carry goes on to the last draw, so any pass finds `far_rows`. The first warns."""
+        with noting(hold=Notice):  # Scoring has warned of these rows already, and every stage would again.
+            ess = run()
         assert self.source is not None
         far = self.index[ess < fewest_effective(self.source.n_draws)]
         found = [FarRows(len(far), len(self.index), far[0])] if len(far) else []

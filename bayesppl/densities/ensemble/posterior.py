@@ -32,7 +32,7 @@ from ..draw_cache import DrawCache
 from ..typicality import SimulatedTypicality, TypicalBySimulation, tail_share
 from .grid import Grid, GriddedRows
 from .marginal import MarginalDensity, Proposals
-from .member import MEMBER_DRAWS, Member, Trained
+from .member import MEMBER_DRAWS, FamilyMember, Member, Trained
 from .pool import JudgingRows, Pool, presence_of
 from .pool_draws import DrawTerms, PoolDraws
 from .training_rows import Clusters, TrainingRows
@@ -237,6 +237,9 @@ class StackPosterior(
                 raise
 
         width = max(len(self.layout.columns), copies * self.layout.n_labels)
+        if all(isinstance(member, FamilyMember) for member in self.members):
+            # Families start their own threads, and warn of what they find in each block.
+            return [task(part) for part in blocks(len(own), min(4 * _BLOCK_ROWS, 4 * CACHED_NUMBERS // width))]
         return share_rows(task, len(own), min(_BLOCK_ROWS, CACHED_NUMBERS // width))
 
     def _pooled_scores(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
