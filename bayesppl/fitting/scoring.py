@@ -86,7 +86,7 @@ class ScoredRows:
             unknown = None if self.unknown is None else self.unknown[rows][some]
             return own.score(some, draws) + gaps.log_density_draws(values[some], draws, unknown)
 
-        return own._replace(score=score)
+        return DrawScorer(score, own.cheap_calls)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])

@@ -13,7 +13,7 @@ from ...data import missing_patterns
 from ...errors import UndefinedRowError
 from ...internals.pytensor import Variable, ancestors, numba_function
 from ...notices import ignoring_warnings
-from ...numerics import log_mean_exp, map_blocks, one_blas_thread
+from ...numerics import blocks, log_mean_exp, map_blocks, one_blas_thread
 from .indexing import with_guarded_indices
 from .quick_functions import QUICK_FUNCTIONS
 from .row_graph import ObservedFactor, RowGraph, substitute
@@ -21,10 +21,10 @@ from .tracing import filled
 
 #: One call's intermediate arrays stay in the processor's cache.
 BLOCK_ROWS = 2048
-#: The draws in one thread's task: the default 4,000 make 32 tasks.
+#: The draws that are averaged together, whatever the rows, so that a row's last bits depend on no other row.
 _BLOCK_DRAWS = 125
-#: The draws × rows that make a task worth starting.
-_FEWEST_SCORES = 2000
+#: A thread's task is one such batch, or with fewer rows than this, as many as make up for them.
+_FEWEST_ROWS = 16
 _compiling = threading.Lock()
 
 
@@ -74,10 +74,13 @@ class Scorer:
         def score(draws: slice) -> np.ndarray:
             scores = np.empty((draws.stop - draws.start, len(labels), len(values)))
             loop(theta[draws], labels, arguments, scores)
+            if not average:
+                return scores
             with np.errstate(invalid="ignore"):
-                return log_mean_exp(scores)[None] + np.log(len(scores) / len(theta)) if average else scores
+                batches = [scores[batch] for batch in blocks(len(scores), _BLOCK_DRAWS)]
+                return np.stack([log_mean_exp(batch) + np.log(len(batch) / len(theta)) for batch in batches])
 
-        parts = np.concatenate(map_blocks(score, len(theta), max(_BLOCK_DRAWS, _FEWEST_SCORES // len(values))))
+        parts = np.concatenate(map_blocks(score, len(theta), _BLOCK_DRAWS * max(1, _FEWEST_ROWS // len(values))))
         with np.errstate(invalid="ignore"):
             return (np.logaddexp.reduce(parts, keepdims=True) if average else parts).transpose(0, 2, 1)
 

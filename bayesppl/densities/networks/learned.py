@@ -76,7 +76,7 @@ class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, Le
     def prepared(self, values: np.ndarray) -> DrawScorer:
         all_kept = self.graphs.n_cells * self.n_draws <= _MOST_KEPT
         if not self._by_cell or (all_kept and len(values) >= _MANY_ROWS):
-            return super().prepared(values)._replace(cheap_calls=all_kept)
+            return DrawScorer(super().prepared(values).score, cheap_calls=all_kept)
         codes = self.coding.encode(values)
         return DrawScorer(
             lambda rows, draws: self._coded_draws(codes[rows], draws, cells_read(self.graphs, codes[rows]))
