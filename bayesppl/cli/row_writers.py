@@ -91,7 +91,7 @@ def _cells(column: pd.Series) -> pa.Array:
 
 
 def _text_cells(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
-    texts = (texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts).fill_null("")
+    texts = (texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts).cast(pa.string()).fill_null("")
     doubtful = pc.match_substring_regex(texts, _MAY_BE_FORMULA)
     # An apostrophe in front keeps text from becoming a formula.
     inert = [f"'{cell}" if _FORMULA.match(cell) else cell for cell in texts.filter(doubtful).to_pylist()]
