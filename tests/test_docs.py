@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import math
 import re
 import runpy
 from pathlib import Path
@@ -18,20 +19,68 @@ from bayesppl.densities.base import FAMILIES
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = [getattr(module, name) for module in (bp, bp.plot, bp.distributed) for name in module.__all__]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n*```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d*)?(?:e[-+]?\d+)?"
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    """Each block of Python, with the output shown for it: a `text` block that follows with no prose between."""
+    return EXAMPLE.findall(page.read_text(encoding="utf-8"))
+
+
+def shows(shown, printed):
+    """Whether the words agree, and the numbers to within Monte Carlo noise. A line of `...` stands for any lines."""
+
+    def same(one, other):
+        if re.fullmatch(NUMBER, one) and re.fullmatch(NUMBER, other):
+            return math.isclose(float(one.replace(",", "")), float(other.replace(",", "")), rel_tol=0.05, abs_tol=0.03)
+        return one == other
+
+    def agree(wanted, got):
+        if not wanted:
+            return not got
+        if wanted[0] == ["..."]:
+            return any(agree(wanted[1:], got[skipped:]) for skipped in range(len(got) + 1))
+        if not got or len(wanted[0]) != len(got[0]):
+            return False
+        return all(map(same, wanted[0], got[0])) and agree(wanted[1:], got[1:])
+
+    def lines(text):
+        return [re.findall(rf"{NUMBER}|\.\.\.|\w+|\S", line) for line in text.splitlines() if line.strip()]
+
+    return agree(lines(shown), lines(printed))
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        ("action risk\n\noperate 0.51\nwait 4,000", True),
+        ("...\nwait 4100", True),
+        ("action risk\n...", True),
+        ("action risk", False),
+        ("...\noperate 0.6\n...", False),
+        ("...\noperate -0.5\n...", False),
+        ("...\nwait 0.5\n...", False),
+    ],
+)
+def test_shown_output_may_differ_only_by_noise(shown, expected):
+    assert shows(shown, "action   risk\noperate  0.4987\nwait     4000\n") == expected
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    with mock.patch.dict(FAMILIES):  # A page may define a family of its own.
-        exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "__main__"})
-    assert capsys.readouterr().out or list(tmp_path.iterdir())
+    names, output = {"__name__": "__main__"}, ""
+    # A page may define a family of its own. pandas would otherwise fit its tables to the terminal.
+    with mock.patch.dict(FAMILIES), pd.option_context("display.width", 120, "display.max_columns", 20):
+        for code, shown in examples(page):
+            exec(compile(code, page.name, "exec"), names)
+            printed = capsys.readouterr().out
+            assert not shown or shows(shown, printed), f"The page shows\n{shown}\nbut the example prints\n{printed}"
+            output += printed
+    assert output or list(tmp_path.iterdir())
 
 
 @pytest.mark.slow
@@ -75,3 +124,13 @@ def test_the_api_reference_is_current():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_name_a_heading(page):
+    def anchors(path):
+        prose = re.sub(r"(?ms)^```.*?^```", "", path.read_text(encoding="utf-8"))
+        return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose)]
+
+    links = re.findall(r"\]\(([\w./-]+\.md)?#([^)\s]+)\)", page.read_text(encoding="utf-8"))
+    assert [(path, name) for path, name in links if name not in anchors(page.parent / (path or page.name))] == []
