@@ -1,6 +1,7 @@
 from . import distributed as distributed
 from . import plot as plot
 from .decisions.decision import Decision as Decision
+from .decisions.label_sets import LabelSets as LabelSets
 from .decisions.loss import Loss as Loss
 from .decisions.min_error import MinError as MinError
 from .decisions.min_risk import MinRisk as MinRisk

@@ -109,15 +109,16 @@ def has_index(data: Any) -> bool:
     return isinstance(data, pd.DataFrame | xr.DataArray)
 
 
-def by_position(values: Any, n_rows: int) -> Any:
-    """Values for the rows of a table that has no index: their own index must not reorder them."""
+def by_position(values: Any, rows: int | pd.Index) -> Any:
+    """Values for the rows of a table that has no index: their own index must not reorder them.
+
+    `rows` is how many there are, or the numbers that they go by.
+    """
     if isinstance(values, xr.DataArray):
         return values.values
-    return (
-        values.reset_index(drop=True)
-        if isinstance(values, pd.Series | pd.DataFrame) and len(values) == n_rows
-        else values
-    )
+    index = rows if isinstance(rows, pd.Index) else pd.RangeIndex(rows)
+    whole = isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(index)
+    return values.set_axis(index) if whole else values
 
 
 def find_column(columns: pd.Index, name: Any, purpose: str = "column") -> str:

@@ -2,12 +2,14 @@
 
 from .bounds import exact_rate
 from .calibration import Calibration, SimulatedRows
-from .decision import NO_ACTION, REASONS, Decision, taken_actions
+from .decision import NO_ACTION, REASONS, Decision, set_columns, taken_actions
 from .description import CalibrationNeeds, Description, JudgedRows, Tone
+from .label_sets import LabelSets
 from .loss import LabelLosses, Loss, Terms, as_loss
 from .min_error import MinError, checked_rule
 from .min_risk import MinRisk, OtherClassPrior
-from .minimax import Minimax, MinimaxGame
+from .minimax import Minimax
+from .minimax_game import MinimaxGame
 from .neyman_pearson import NeymanPearson
 from .reject import Reject
 from .risk import conditional_risk, least_risky, of_action, rows_of

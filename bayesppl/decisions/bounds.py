@@ -15,10 +15,10 @@ _STEP = 0.08
 _NODES = np.arange(0, 16, _STEP)
 
 
-def exact_rate(happened: np.ndarray, design: Design | None = None) -> Estimate:
-    """A share with its 90% Clopper–Pearson interval; with groups, the mean of the subjects' shares with Gaffke's.
+def exact_rate(happened: np.ndarray, design: Design | None = None, tail: float = 0.05) -> Estimate:
+    """A share with its Clopper–Pearson interval; with groups, the mean of the subjects' shares with Gaffke's.
 
-    `design` is that of the same rows as `happened`.
+    `design` is that of the same rows as `happened`, and `tail` the chance beyond each end.
     """
     if not len(happened):
         return UNDEFINED
@@ -27,12 +27,16 @@ def exact_rate(happened: np.ndarray, design: Design | None = None) -> Estimate:
     hits, others = float(count[happened].sum()), float(count[~happened].sum())
     rate = hits / (hits + others)
     if (units := design.subjects if design.units is None else design.units) is None:
-        lower = special.betaincinv(hits, others + 1, 0.05) if hits else 0.0
-        upper = special.betaincinv(hits + 1, others, 0.95) if others else 1.0
-        return Estimate(rate, float(lower), float(upper))
+        return Estimate(rate, *rate_limits(hits, others, tail))
     units = np.unique_inverse(units).inverse_indices
     shares = np.bincount(units, count * happened) / np.bincount(units, count)
-    return Estimate(rate, min(1 - _upper_bound(1 - shares, 0.05), rate), max(_upper_bound(shares, 0.05), rate))
+    return Estimate(rate, min(1 - _upper_bound(1 - shares, tail), rate), max(_upper_bound(shares, tail), rate))
+
+
+def rate_limits(hits: float, others: float, tail: float) -> tuple[float, float]:
+    """Clopper and Pearson's. The counts may be fractions."""
+    lower = special.betaincinv(hits, others + 1, tail) if hits else 0.0
+    return float(lower), float(special.betaincinv(hits + 1, others, 1 - tail)) if others else 1.0
 
 
 def _upper_bound(shares: np.ndarray, tail: float) -> float:

@@ -105,6 +105,11 @@ class CalibrationRows:
         return log_of(self.class_prior[None] if self.prior_by_row is None else self.prior_by_row)
 
     @property
+    def fixed_log_prior(self) -> np.ndarray:
+        """Over labels, for a rule to keep. A label with no share gets a trace, or its rows could not be ranked."""
+        return np.log(self.class_prior.clip(min=1e-12))
+
+    @property
     def size(self) -> float:
         """How many independent draws the rows are: their subjects, or the sum of their frequencies."""
         return float(self.design.headcount(len(self.y)).sum())

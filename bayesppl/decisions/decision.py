@@ -1,19 +1,20 @@
 """What a rule decided for each row, at what risk, and how surely."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..data import TEXT, as_coordinate, over_rows
+from ..errors import UnsupportedError
 from ..notices import Notice
 from ..prediction import Prediction, scores_of
 from ..results import Result
-from .risk import conditional_risk, of_action
-from .stability import BayesAction, Chooser, StabilityTally
+from .risk import conditional_risk, of_action, rows_of
+from .stability import BayesAction, Chooser, SetMaker, SetTally, StabilityTally
 
 #: Why a row got its action, and how a report says so of the rows that were set aside.
 REASONS = {
@@ -39,6 +40,8 @@ class Choice:
     notices: tuple[Notice, ...]
     #: An action rests on the stability, so no row stops early.
     all_draws: bool = False
+    #: For a rule that answers with sets of labels.
+    make_sets: SetMaker | None = None
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -48,11 +51,29 @@ class Choice:
         )
 
     @cached_property
-    def stability_and_regret(self) -> tuple[np.ndarray, np.ndarray]:
+    def sets(self) -> np.ndarray | None:
+        return None if self.make_sets is None else self.make_sets(scores_of(self.prediction).log_density)
+
+    @cached_property
+    def stability_and_regret(self) -> np.ndarray:
+        """As (2, row). A set has no loss, and so no regret."""
         figures = np.empty((2, len(self.codes)))
         tally = StabilityTally(figures, self.codes, self.table, self.choose, self.bayes_action)
+        if self.make_sets is not None and self.sets is not None:
+            tally = SetTally(
+                figures, self.codes, np.nan_to_num(self.table), self.choose, None, self.sets, self.make_sets
+            )
         scores_of(self.prediction).add_up_draws(tally, "Stability and regret", all_draws=self.all_draws)
-        return figures[0], figures[1]
+        if self.sets is not None:
+            figures[1] = np.nan
+        return figures
+
+    def take(self, positions: np.ndarray) -> Self:
+        taken = replace(self, prediction=self.prediction[positions], table=rows_of(self.table, positions))
+        vars(taken)["codes"] = self.codes[positions]
+        if "stability_and_regret" in vars(self):
+            vars(taken)["stability_and_regret"] = self.stability_and_regret[:, positions]
+        return taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +99,8 @@ class TakenActions:
 
 class Decision(Result):
     """The action for each row, with its risk and how sure it is. Made by a rule's `decide`.
+
+    Square brackets choose rows without deciding them again: `decision[:100]`, a list of positions, or a mask.
 
     Attributes
     ----------
@@ -113,6 +136,13 @@ class Decision(Result):
         return self._over_rows(np.array([*REASONS], dtype=object)[self._taken.reasons], "reason")
 
     @property
+    def sets(self) -> xr.DataArray:
+        """Over (row, label), whether the label is in the row's set. Only `LabelSets` gives sets."""
+        if (sets := self._taken.choice.sets) is None:
+            raise UnsupportedError("This rule gives one action for each row. For sets of labels, use bp.LabelSets.")
+        return over_rows(sets, scores_of(self.prediction).index, "sets", label=self.prediction.labels)
+
+    @property
     def risk(self) -> xr.DataArray:
         """The expected loss of every action, over (row, action), under the prediction's class prior."""
         return over_rows(self._taken.risk, scores_of(self.prediction).index, "risk", action=self.actions)
@@ -126,7 +156,10 @@ class Decision(Result):
 
     @property
     def stability(self) -> xr.DataArray:
-        """Over `row`, the share of posterior draws under which the rule, inside any `Reject`, takes the same action."""
+        """Over `row`, the share of posterior draws under which the rule, inside any `Reject`, takes the same action.
+
+        Under `LabelSets`, it is the share that gives the same set.
+        """
         return self._over_rows(self._taken.choice.stability_and_regret[0], "stability")
 
     @property
@@ -146,6 +179,7 @@ class Decision(Result):
         -------
         DataFrame
             Under the input's index: action, reason, `p_<label>`, the action's risk, margin, stability and regret.
+            Sets add a column `in_<label>` for each label.
         """
         table = self.prediction.to_pandas()
         if all(isinstance(action, str) for action in self.actions):
@@ -153,6 +187,8 @@ class Decision(Result):
         else:
             table.insert(0, "action", self.action.values.copy())
         table.insert(1, "reason", pd.array([*REASONS], TEXT).take(self._taken.reasons))
+        if (sets := self._taken.choice.sets) is not None:
+            table = pd.concat([table, set_columns(sets, self.prediction.labels, table.index)], axis="columns")
         table["risk"], table["margin"] = self._taken.own_risk, self.margin.values
         if spread and scores_of(self.prediction).has_draws:
             table["stability"], table["regret"] = self._taken.choice.stability_and_regret
@@ -160,6 +196,13 @@ class Decision(Result):
 
     def __len__(self) -> int:
         return len(self._taken.codes)
+
+    def __getitem__(self, rows: Any) -> Self:
+        own, at = self._taken, scores_of(self.prediction).positions(rows)
+        return type(self)(own.choice.take(at), self.actions, rows_of(own.table, at), own.codes[at], own.reasons[at])
+
+    #: As in `Prediction`.
+    __iter__ = None
 
     def _over_rows(self, values: np.ndarray, name: str) -> xr.DataArray:
         return over_rows(values, scores_of(self.prediction).index, name)
@@ -171,6 +214,10 @@ class Decision(Result):
         # Showing a result must not start a long computation.
         spread = len(self) <= 200 or "stability_and_regret" in vars(self._taken.choice)
         return f"Decision for {len(self):,} rows", [", ".join(shares)], self.to_pandas(spread=spread)
+
+
+def set_columns(sets: np.ndarray, labels: tuple[Any, ...], index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(sets, index, [f"in_{label}" for label in labels])
 
 
 def taken_actions(decision: Decision) -> TakenActions:

@@ -53,13 +53,20 @@ class JudgedRows:
     write_loss: Callable[[float], str]
     #: The rows' groups and weights.
     design: Design = field(default_factory=Design)
+    #: True for a row that a `Reject` set aside, or that every label rules out.
+    undecided: np.ndarray = field(default_factory=lambda: np.array(False))
+    #: Over (row, label), if the rule answers with sets.
+    sets: np.ndarray | None = None
 
-    def rate(self, happened: np.ndarray, label: int) -> Estimate:
+    def rate(self, happened: np.ndarray, label: int, tail: float = 0.05) -> Estimate:
         """How often a per-row event happened among the rows of one label, with its exact interval."""
-        return exact_rate(happened[self.y == label], self.design.take(self.y == label))
+        return exact_rate(happened[self.y == label], self.design.take(self.y == label), tail)
 
     def at_calibration(self, figure: str) -> float:
         return float(np.mean([calibration.figures[figure] for calibration in self.calibrations]))
+
+    def by_label_at_calibration(self, figure: str) -> np.ndarray:
+        return np.mean([calibration.figures[figure] for calibration in self.calibrations], axis=0)
 
 
 class PromisedRate(NamedTuple):

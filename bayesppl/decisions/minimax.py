@@ -1,62 +1,80 @@
-"""The minimax rule, for when the class prior is unknown, and its search among the Bayes rules.
+"""The minimax rule, for when the class prior is unknown, or known only to lie in a range."""
 
-In the kernels, `likelihood` is (row, label) up to a factor per row, and `table` is (row or 1, action, label).
-"""
-
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
-from ..data import over_labels
-from ..errors import InputError
-from ..numerics import kernel, posterior_proba
-from ..results import bracketed, span
-from ..wording import listed, name, with_shares
-from .calibration import CalibrationRows
+from ..data import over_labels, plain, positions_of, text_of
+from ..errors import InputError, require_share
+from ..numerics import posterior_proba
+from ..results import Estimate, bracketed, span
+from ..wording import joined, listed, name, stated, with_shares
+from .bounds import rate_limits
+from .calibration import CalibrationRows, count_within_label
 from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck
 from .loss import Loss, as_loss
-from .risk import conditional_risk
+from .minimax_game import MinimaxGame, PriorRange
+from .miss_bounds import require_labels
+from .risk import conditional_risk, rows_of
 from .rule import Rule
 from .stability import BayesAction
 
 #: With fewer held-out rows or subjects of a label, the rule would balance noise. It was set by judgement.
 _FEWEST_HELD_OUT = 10
-#: The widest gap between two log priors. Twice this still leaves a product within float64.
-_LOG_RANGE = 300.0
-#: Among rules with the same worst risk, prefer the one that is better for the other labels.
-_TOTAL_WEIGHT = 1e-9
-#: Risks this close, as a share of the losses' range, count as equal.
-_CLOSE = 2e-4
+#: The chance beyond each end of `max_risk_interval`.
+_TAIL = 0.05
 
 
 class Minimax(Rule):
-    """The Bayes rule whose worst label has the least risk, for when the class prior is unknown. Calibrate it first.
+    """The Bayes rule that does best under its worst class prior. Calibrate it first.
 
     Parameters
     ----------
     loss : Loss, optional
         By default an error costs 1.
+    class_prior_range : mapping, optional
+        `{label: (low, high)}`: guard only against the priors that give these labels such shares. By default any prior
+        may hold, so the rule looks after the worst-off label.
 
     Raises
     ------
     InputError
-        If the loss is invalid.
+        If the loss is invalid, or no class prior lies in the range.
     """
 
     _name = "minimax"
+    _mappings = ("class_prior_range",)
     loss: Loss | None
+    class_prior_range: dict[Any, tuple[float, float]] | None
 
-    def __init__(self, loss: Loss | Mapping[Any, Any] | None = None) -> None:
-        self._set(loss=None if loss is None else as_loss(loss))
+    def __init__(
+        self,
+        loss: Loss | Mapping[Any, Any] | None = None,
+        *,
+        class_prior_range: Mapping[Any, Sequence[float]] | None = None,
+    ) -> None:
+        ranges = None if class_prior_range is None else _ranges(class_prior_range)
+        self._set(loss=None if loss is None else as_loss(loss), class_prior_range=ranges)
 
     @property
     def max_risk(self) -> float:
-        """This rule's risk under its worst label, on the calibration rows."""
-        return max(self._calibrated().figures["label_risks"])
+        """This rule's risk under its worst prior, on the calibration rows.
+
+        Held-out rows flatter the rule that they chose, so quote `max_risk_interval` with it.
+        """
+        return self._priors(self._calibrated().labels).worst_risk(self._calibrated().figures["label_risks"])
+
+    @property
+    def max_risk_interval(self) -> Estimate:
+        """`max_risk` with limits that hold its value on new rows at least 90% of the time.
+
+        The limits are NaN if the rule was calibrated from the model, or saved in format 1.
+        """
+        figures, priors = self._calibrated().figures, self._priors(self._calibrated().labels)
+        ends = [figures.get(f"label_risks_{end}") for end in ("lower", "upper")]
+        return Estimate(self.max_risk, *(np.nan if end is None else priors.worst_risk(end) for end in ends))
 
     @property
     def lower_bound(self) -> float:
@@ -74,10 +92,29 @@ class Minimax(Rule):
         """This rule's risk under each label, on the calibration rows."""
         return over_labels(self._calibrated().figures["label_risks"], self._calibrated().labels, "label_risks")
 
+    def _priors(self, labels: tuple[Any, ...]) -> PriorRange:
+        priors, ranges = PriorRange.whole(len(labels)), self.class_prior_range or {}
+        for at, ends in zip(positions_of(ranges, labels), ranges.values(), strict=True):
+            priors.low[at], priors.high[at] = ends
+        return priors
+
+    def _check_labels(self, labels: tuple[Any, ...]) -> None:
+        require_labels(self.class_prior_range or {}, labels, "class_prior_range")
+        priors = self._priors(labels)
+        if priors.low.sum() > 1 + 1e-9 or priors.high.sum() < 1 - 1e-9:
+            raise InputError(
+                f"No class prior lies in class_prior_range: its shares add up to between {priors.low.sum():.4g} and "
+                f"{priors.high.sum():.4g}, and must be able to make 1. Widen a range."
+            )
+
     def _describe(self) -> Description:
+        sentence = "Keep the risk of the worst-off label as low as possible, whatever the class prior."
+        if ranges := self.class_prior_range:
+            each = [f"{label} between {stated(low)} and {stated(high)}" for label, (low, high) in ranges.items()]
+            sentence = f"Keep the risk as low as possible under the worst class prior that has {joined(each, 8)}."
         return Description(
             title="minimax",
-            sentence="Keep the risk of the worst-off label as low as possible, whatever the class prior.",
+            sentence=sentence,
             loss=self.loss,
             needs=CalibrationNeeds(rows_of_each=_FEWEST_HELD_OUT),
             check_promise=self._check_promise,
@@ -86,24 +123,32 @@ class Minimax(Rule):
         )
 
     def _check_promise(self, rows: JudgedRows) -> PromiseCheck | None:
-        values, write = [risk.value for risk in rows.label_risks], rows.write_loss
-        if np.isnan(values).all():
+        figures, write = np.array(rows.label_risks).T, rows.write_loss
+        if np.isnan(figures[0]).any() if self.class_prior_range else np.isnan(figures[0]).all():
             return None
-        worst = int(np.nanargmax(values))
-        label, risk = name(rows.labels[worst]), rows.label_risks[worst]
-        promised = float(np.mean([max(calibration.figures["label_risks"]) for calibration in rows.calibrations]))
+        folds = [self._with(_calibration=calibration).max_risk_interval for calibration in rows.calibrations]
+        promised = Estimate(*np.mean(folds, axis=0))
+        if self.class_prior_range:
+            risk = Estimate(*map(self._priors(rows.labels).worst_risk, figures))
+            what, was, title = "the worst risk in the range", "it was", "Worst prior in the range"
+        else:
+            worst = int(np.nanargmax(figures[0]))
+            label, risk = name(rows.labels[worst]), rows.label_risks[worst]
+            what, was, title = "the worst label's risk", f"the worst was {label}, at", f"Worst label: {label}"
         return PromiseCheck(
-            finding=f"Calibration put the worst label's risk at {write(promised)}. On the judged rows the worst was "
-            f"{label}, at {write(risk.value)}{bracketed(risk, write)}.",
-            tone="caution" if risk.lower > promised else None,
-            headline=(f"Worst label: {label}", write(risk.value), span(risk, write)),
+            finding=f"Calibration put {what} at {write(promised.value)}{bracketed(promised, write)}. On the judged "
+            f"rows {was} {write(risk.value)}{bracketed(risk, write)}.",
+            tone="caution" if risk.lower > np.fmax(promised.value, promised.upper) else None,
+            headline=(title, write(risk.value), span(risk, write)),
             claim="" if rows.cross_validated else " ".join(self._findings()),
         )
 
     def _findings(self) -> list[str]:
         prior = with_shares(self._calibrated().labels, self.least_favorable_prior.values)
+        what = "The worst risk in the range" if self.class_prior_range else "The worst label's risk"
+        worst = f"{self.max_risk:.4g}{bracketed(self.max_risk_interval, '{:.4g}'.format)}"
         return [
-            f"The worst label's risk is {self.max_risk:.4g}, against a lower bound of {self.lower_bound:.4g}.",
+            f"{what} is {worst}, against a lower bound of {self.lower_bound:.4g}.",
             f"Least favourable prior: {prior}.",
         ]
 
@@ -118,207 +163,46 @@ class Minimax(Rule):
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
         if absent := [label for at, label in enumerate(rows.labels) if not (rows.y == at).any()]:
             raise InputError(f"Minimax needs calibration rows of every label, and there are none of {listed(absent)}.")
-        solution = MinimaxGame(rows.log_density, rows.y, rows.within_label, rows.losses(self.loss)).solve()
+        table, priors = rows.losses(self.loss), self._priors(rows.labels)
+        game = MinimaxGame(rows.log_density, rows.y, rows.within_label, table, priors)
+        # The best of all thresholds on n rows flatters itself by the order of n^(−2/3) (Kim and Pollard).
+        noise = 0.0 if rows.simulated else rows.size ** (-2 / 3)
+        solution = game.solve() if priors.is_whole else game.solve_in_range(noise)
+        limits = {} if rows.simulated else _label_risk_limits(rows, table, solution.risks)
         return {
             "deciding_log_prior": solution.deciding_log_prior.tolist(),
             "label_risks": solution.risks.tolist(),
             "least_favorable_prior": solution.least_favorable_prior.tolist(),
             "lower_bound": solution.lower_bound,
+            **limits,
         }
 
 
-@dataclass(frozen=True, eq=False)
-class MinimaxSolution:
-    deciding_log_prior: np.ndarray
-    risks: np.ndarray
-    least_favorable_prior: np.ndarray
-    lower_bound: float
+def _ranges(given: Any) -> dict[Any, tuple[float, float]]:
+    example = "as in {'ill': (0.1, 0.3)}"
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(f"class_prior_range must map a label to its least and greatest share, {example}.")
+    for label, ends in given.items():
+        if not isinstance(ends, Sequence | np.ndarray) or isinstance(ends, str) or len(ends) != 2:
+            raise InputError(f"class_prior_range of {label!r} is {ends!r}; it must be two shares, {example}.")
+        for end in ends:
+            require_share(f"An end of the class_prior_range of {label!r}", end, ends=True)
+        if ends[0] > ends[1]:
+            raise InputError(f"class_prior_range of {label!r} is {ends!r}; put the lesser share first, {example}.")
+    if len(set(map(text_of, given))) < len(given):
+        raise InputError(f"class_prior_range names a label twice: {listed(given)}. Give each one range.")
+    return {plain(label): (float(low), float(high)) for label, (low, high) in given.items()}
 
 
-class MinimaxGame:
-    """Nature picks a prior and the analyst a Bayes rule; the payoffs come from weighted rows of every label."""
+def _label_risk_limits(rows: CalibrationRows, table: np.ndarray, risks: np.ndarray) -> dict[str, list[float]]:
+    """Limits that hold for all labels together, so that picking the worst of them flatters nothing.
 
-    def __init__(self, log_density: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray) -> None:
-        self._n_labels = log_density.shape[1]
-        top = log_density.max(axis=1)
-        possible = np.isfinite(top)
-        # A row that every label rules out gets no action; count it at its worst.
-        worst = np.broadcast_to(table.max(axis=1), log_density.shape)[np.arange(len(y)), y]
-        self._unavoidable = np.bincount(y[~possible], (weight * worst)[~possible], self._n_labels)
-        likelihood = np.ascontiguousarray(np.exp(log_density[possible] - top[possible, None]))
-        table = np.array(table if len(table) == 1 else table[possible], order="C")
-        self._rows = (likelihood, y[possible].astype(np.int64), weight[possible], table)
-        self._scale = float(np.ptp(table.mean(axis=0))) or 1.0
-        self._tried: list[np.ndarray] = []
-        self._best = (np.zeros(self._n_labels), np.full(self._n_labels, np.inf))
-
-    def solve(self) -> MinimaxSolution:
-        self._play(np.zeros(self._n_labels))
-        if self._n_labels > 2:
-            self._equalise()
-        self._polish()
-        prior, bound = self._least_favorable()
-        if self._n_labels > 2 and self._best[1].max() > bound + _CLOSE * self._scale:
-            self._explore(np.log(prior + 1e-12))
-            self._polish()
-        log_prior, risks = self._best
-        deciding = np.exp(log_prior)
-        # Where the best rule equalises the risks, its own prior is least favourable, and is the steadier estimate.
-        if deciding @ risks >= bound - _CLOSE * self._scale:
-            prior = deciding
-        return MinimaxSolution(log_prior, risks, prior, float(min(prior @ tried for tried in self._tried)))
-
-    def _play(self, log_prior: np.ndarray, *, midway: bool = False) -> np.ndarray:
-        log_prior = special.log_softmax(np.maximum(log_prior - log_prior.max(), -_LOG_RANGE))
-        risks = _label_risks(*self._rows, np.exp(log_prior)) + self._unavoidable
-        self._tried.append(risks)
-        # A line search wins ties: it ends midway between two changes of action, where rounding cannot tip a row.
-        if _badness(risks) < _badness(self._best[1]) or (midway and _badness(risks) == _badness(self._best[1])):
-            self._best = (log_prior, risks)
-        return risks
-
-    def _equalise(self) -> None:
-        """Raise the prior of labels that fare worse than average, with steps that halve on overshooting."""
-        log_prior, step, before = np.zeros(self._n_labels), np.full(self._n_labels, 0.5), np.zeros(self._n_labels)
-        for _ in range(150):
-            risks = self._play(log_prior)
-            direction = np.sign(risks - special.softmax(log_prior) @ risks)
-            step = np.minimum(step * np.where(direction * before < 0, 0.5, 1.2), 5.0)
-            log_prior, before = log_prior + step * direction, direction
-            if step.max() < 1e-4 or np.ptp(risks) < 1e-5 * self._scale:
-                return
-
-    def _polish(self) -> None:
-        """Exact line searches. With two labels one line holds every Bayes rule, so the answer is exact."""
-        for _ in range(1 if self._n_labels == 2 else 20):
-            if self._n_labels > 2 and len(self._rows[1]) > 100_000 and np.ptp(self._best[1]) < _CLOSE * self._scale:
-                return  # Equalised to within the rows' own noise.
-            before = _badness(self._best[1])
-            rank = np.argsort(np.argsort(-self._best[1]))
-            lines = [rank < count for count in range(1, min(self._n_labels, 12))]
-            lines += [rank == place for place in range(1, min(self._n_labels - 1, 12))]
-            for raised in lines:
-                self._search_line(self._best[0], raised)
-            if _badness(self._best[1]) > before - 1e-5 * self._scale:
-                return
-
-    def _explore(self, least_favorable: np.ndarray) -> None:
-        """Few distinct rows make a rugged landscape with local optima, but cheap steps; so search from many starts."""
-        rng = np.random.default_rng(0)
-        for attempt in range(min(4000, 10_000_000 // (len(self._rows[1]) * self._n_labels + 1))):
-            centre = self._best[0] if attempt % 2 else least_favorable
-            start = centre + rng.normal(size=self._n_labels) * 10 ** rng.uniform(-2, 0.5)
-            raised = rng.permutation(self._n_labels) < rng.integers(1, self._n_labels)
-            self._search_line(start - start.max(), raised)
-
-    def _search_line(self, log_prior: np.ndarray, raised: np.ndarray) -> None:
-        start, where, whose, step = _action_changes(*self._rows, np.exp(log_prior), raised)
-        if not len(where):
-            return
-        order = np.argsort(where)
-        edges = np.concatenate([[where.min() - 2], where[order], [where.max() + 2]])
-        badness = _worst_risks(start + self._unavoidable, whose[order], step[order], _TOTAL_WEIGHT)
-        # Rows with the same score change together; no prior lies between them.
-        badness[np.diff(edges) < 1e-9] = np.inf
-        best = badness.argmin()
-        self._play(log_prior + raised * (edges[best] + edges[best + 1]) / 2, midway=True)
-
-    def _least_favorable(self) -> tuple[np.ndarray, float]:
-        """Maximise the Bayes risk by cutting planes: each rule tried bounds it from above at every prior."""
-        from scipy import optimize  # It is slow to import, and no other rule needs it.
-
-        k, tolerance = self._n_labels, self._scale * (1e-5 if len(self._rows[1]) > 100_000 else 1e-7)
-        for corner in np.eye(k):
-            self._play(30 * corner)
-        for _ in range(100):
-            risks = np.array(self._tried) / self._scale
-            found = optimize.linprog(
-                c=np.append(np.zeros(k), -1),
-                A_ub=np.column_stack([-risks, np.ones(len(risks))]),
-                b_ub=np.zeros(len(risks)),
-                A_eq=np.append(np.ones(k), 0)[None],
-                b_eq=[1],
-                bounds=[(0, 1)] * k + [(None, None)],
-            )
-            prior, bound = found.x[:k].clip(min=0), found.x[k] * self._scale
-            # This prior lies on a tie between rules, which must not settle which rule is best; so step off it.
-            if prior @ self._play(np.log(prior + 1e-12) + 1e-7 * np.sqrt(np.arange(k))) >= bound - tolerance:
-                break
-        return prior / prior.sum(), bound
-
-
-def _badness(risks: np.ndarray) -> float:
-    return float(risks.max() + _TOTAL_WEIGHT * risks.sum())
-
-
-@kernel
-def _label_risks(
-    likelihood: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray, prior: np.ndarray
-) -> np.ndarray:
-    risks = np.zeros(len(prior))
-    for row in range(len(y)):
-        at = row if len(table) > 1 else 0
-        best, least = 0, np.inf
-        for action in range(table.shape[1]):
-            risk = 0.0
-            for label in range(len(prior)):
-                risk += table[at, action, label] * prior[label] * likelihood[row, label]
-            if risk < least:
-                best, least = action, risk
-        risks[y[row]] += weight[row] * table[at, best, y[row]]
-    return risks
-
-
-@kernel
-def _action_changes(
-    likelihood: np.ndarray, y: np.ndarray, weight: np.ndarray, table: np.ndarray, prior: np.ndarray, raised: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Multiply the `raised` labels' prior by c, from 0 to infinity, and follow each row's best action.
-
-    Returns the label risks as c → 0, and for each change of action its log c, its row's label and its step in risk.
+    A label's losses are taken to be all at their extremes, which is the most that they can vary.
     """
-    n_actions = table.shape[1]
-    start = np.zeros(len(prior))
-    where, step = np.empty(len(y) * (n_actions - 1)), np.empty(len(y) * (n_actions - 1))
-    whose = np.empty(len(where), dtype=np.int64)
-    intercept, slope = np.empty(n_actions), np.empty(n_actions)
-    count = 0
-    for row in range(len(y)):
-        at, now = (row if len(table) > 1 else 0), 0
-        for action in range(n_actions):  # An action's risk is intercept + c · slope.
-            intercept[action], slope[action] = 0.0, 0.0
-            for label in range(len(prior)):
-                term = table[at, action, label] * prior[label] * likelihood[row, label]
-                if raised[label]:
-                    slope[action] += term
-                else:
-                    intercept[action] += term
-            if intercept[action] < intercept[now] or (
-                intercept[action] == intercept[now] and slope[action] < slope[now]
-            ):
-                now = action
-        start[y[row]] += weight[row] * table[at, now, y[row]]
-        for _ in range(n_actions - 1):
-            following, soonest = -1, np.inf
-            for action in range(n_actions):
-                if slope[action] < slope[now]:
-                    crossing = (intercept[action] - intercept[now]) / (slope[now] - slope[action])
-                    if crossing < soonest:
-                        following, soonest = action, crossing
-            if following < 0:
-                break
-            where[count], whose[count] = np.log(max(soonest, 1e-300)), y[row]
-            step[count] = weight[row] * (table[at, following, y[row]] - table[at, now, y[row]])
-            count, now = count + 1, following
-    return start, where[:count], whose[:count], step[:count]
-
-
-@kernel
-def _worst_risks(start: np.ndarray, whose: np.ndarray, step: np.ndarray, total_weight: float) -> np.ndarray:
-    """Before and after each change in turn: the worst label's risk, plus `total_weight` times the sum of all."""
-    risks, worst = start.copy(), np.empty(len(step) + 1)
-    worst[0] = risks.max() + total_weight * risks.sum()
-    for change in range(len(step)):
-        risks[whose[change]] += step[change]
-        worst[change + 1] = risks.max() + total_weight * risks.sum()
-    return worst
+    sizes = np.bincount(rows.y, count_within_label(rows.y, rows.design))
+    own = [rows_of(table, rows.y == at)[..., at] for at in range(len(risks))]
+    least, width = np.array([one.min() for one in own]), np.array([np.ptp(one) for one in own])
+    hits = sizes * ((risks - least) / np.where(width > 0, width, 1)).clip(0, 1)
+    limits = [rate_limits(count, size - count, _TAIL / len(risks)) for count, size in zip(hits, sizes, strict=True)]
+    lower, upper = least + width * np.transpose(limits)
+    return {"label_risks_lower": lower.tolist(), "label_risks_upper": upper.tolist()}

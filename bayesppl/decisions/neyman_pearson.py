@@ -1,286 +1,285 @@
-"""The Neyman–Pearson rule: the most power under a bound on the type I error."""
+"""The Neyman–Pearson rule: the fewest other mistakes, under bounds on how often some labels are missed."""
 
-import bisect
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from ..data import Design, plain, positions_of
+from ..data import over_labels, plain, positions_of
 from ..errors import InputError, require_share
-from ..results import Estimate, span
-from ..wording import capitalised, counted, listed, name, percent, spelled, stated
-from .bounds import chance_of_mean_above, chance_of_rate_above
+from ..wording import counted, listed, name, spelled, with_shares
 from .calibration import CalibrationRows, Simulation
-from .description import (
-    CalibrationNeeds,
-    Description,
-    JudgedRows,
-    PromiseCheck,
-    PromisedRate,
-    RocPoint,
-    Tone,
-)
+from .description import Description, JudgedRows, PromiseCheck, PromisedRate, RocPoint
+from .loss import LabelLosses, Loss, as_loss
+from .miss_bounds import BoundedRows, MissBounds, miss_rates, past_rounding, require_labels, shares_by_label
+from .multipliers import Multipliers, bounds_interact, least_common_bound
+from .risk import least_risky
 from .rule import Rule
 from .stability import BayesAction
 
-#: The same row can score differently in the last bits; one tied with the threshold must stay with the null.
-_ROUNDING = 1e-10
-#: Simulation takes 200 / alpha rows a label, which gives the error to about 7% of itself. Here that is two million.
-_LEAST_SIMULATED_ALPHA = 1e-4
-#: The figures that `calibrate` adds when its rows void the promise, and what those rows were.
-_VOIDED_BY = {
-    "share_trained_on": "training rows",
-    "share_of_training_subjects": "subjects that the fit trained on",
-    "copies": "rows that are copies of each other",
-}
-
 
 class NeymanPearson(Rule):
-    """Bound how often one label is missed, and find as many of the other as that allows.
+    """Bound how often some labels are missed, and do as well as that allows. Calibrate it first.
 
-    It leaves `null` only when log p(x | other) − log p(x | null) exceeds `log_threshold`. Calibrate it first.
-    If it is calibrated with `groups`, the bound is on the share of a new subject's null rows that is missed.
+    `NeymanPearson({label: alpha, ...})` serves any number of labels, and takes the least risk within the bounds. A row
+    is missed if the rule gives it any action but its own label. The risk is that under the class prior of calibration;
+    the bounds hold under any.
+
+    `NeymanPearson(null, alpha=...)` serves two labels, and finds as many of the other as it can, whatever the class
+    prior. It leaves `null` only when log p(x | other) − log p(x | null) exceeds `log_threshold`.
+
+    If it is calibrated with `groups`, a bound is on the share of a new subject's rows that is missed.
 
     Parameters
     ----------
-    null : label
-        The label to protect. Calling one of its rows the other label is the type I error.
-    alpha : float
-        The bound on that error.
+    null : mapping or label
+        `{label: alpha}`, the largest share of each label that may be missed; or the one label to protect.
+    loss : Loss, optional
+        With a mapping, whose labels must be among its actions. By default an error costs 1.
     delta : float, optional
-        Without it the bound holds on average. With it, the error exceeds `alpha` with probability at most `delta`.
+        Without it each bound holds on average. With it, all hold together with probability at least 1 − `delta`.
+    alpha : float
+        With one label, the bound on missing it, which is the type I error.
 
     Raises
     ------
     InputError
-        If `alpha` or `delta` is not between 0 and 1.
+        If a bound or `delta` is not between 0 and 1; and in calibration, if the bounds cannot all be kept.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> iris = load_iris(as_frame=True).frame
+    >>> fit, held_out = bp.fit(bp.Gaussian(), iris[::2], "target"), iris[1::2]
+    >>> bp.NeymanPearson({1: 0.1}).calibrate(fit.predict(held_out), held_out["target"]).guarantee
+    'Misses at most 10% of 1 on average. This is distribution-free, from 25 held-out rows of 1.'
     """
 
     _name = "neyman-pearson"
+    _mappings = ("null",)
     null: Any
-    alpha: float
+    loss: Loss | None
+    alpha: float | None
     delta: float | None
 
-    def __init__(self, null: Any, *, alpha: float, delta: float | None = None) -> None:
-        require_share("alpha", alpha)
-        if delta is not None:
-            require_share("delta", delta)
-        self._set(null=plain(null), alpha=float(alpha), delta=None if delta is None else float(delta))
+    def __init__(
+        self,
+        null: Any,
+        loss: Loss | Mapping[Any, Any] | None = None,
+        delta: float | None = None,
+        *,
+        alpha: float | None = None,
+    ) -> None:
+        if isinstance(null, Mapping) != (alpha is None) or (alpha is not None and loss is not None):
+            raise InputError(
+                "Give either a bound for each label that matters, as in NeymanPearson({'ill': 0.05}, loss), or one "
+                "label of two and its alpha, as in NeymanPearson('ill', alpha=0.05), which takes no loss."
+            )
+        for argument, share in (("alpha", alpha), ("delta", delta)):
+            if share is not None:
+                require_share(argument, share)
+        self._set(
+            null=shares_by_label(null, "The bound") if alpha is None else plain(null),
+            loss=None if loss is None else as_loss(loss),
+            alpha=None if alpha is None else float(alpha),
+            delta=None if delta is None else float(delta),
+        )
 
     @property
     def log_threshold(self) -> float:
-        """The log likelihood ratio above which the rule leaves `null`."""
-        return self._calibrated().figures["log_threshold"]
+        """The log likelihood ratio above which the rule leaves a single `null`."""
+        return self._of_one_null("log_threshold")
 
     @property
     def type1(self) -> float:
-        """The share of the null label's calibration rows that were called the other; each subject counts once."""
-        return self._calibrated().figures["type1"]
+        """The share of a single `null`'s calibration rows that were called the other; each subject counts once."""
+        return self._of_one_null("type1")
 
     @property
     def power(self) -> float:
-        """The share of the other label's calibration rows that were found; NaN if there were none."""
-        return self._calibrated().figures["power"]
+        """With a single `null`, the share of the other label's calibration rows that were found; NaN without any."""
+        return self._of_one_null("power")
+
+    @property
+    def miss_rates(self) -> xr.DataArray:
+        """Over `label`, the share of its calibration rows that were missed; NaN for a label that had none."""
+        labels = self._calibrated().labels
+        if self.alpha is None:
+            return over_labels(self._calibrated().figures["miss_rates"], labels, "miss_rates")
+        is_null = np.arange(2) == self._null_position(labels)
+        return over_labels(np.where(is_null, self.type1, 1 - self.power), labels, "miss_rates")
 
     @property
     def guarantee(self) -> str:
         """The promise in words, and what it rests on."""
-        promise = f"Misses at most {stated(self.alpha)} of {self.null}"
-        from_model = self._calibrated().source == "model"
-        if self.delta is None:
-            promise += " on average"
-        else:
-            kind = "posterior probability" if from_model else "probability"
-            promise += f", with {kind} at least {stated(1 - self.delta)}"
-        if from_model:
-            return f"{promise}. This comes from the model, and is only as good as the model."
-        figures = self._calibrated().figures
-        for fault, rows in _VOIDED_BY.items():
-            if fault in figures:
-                return f"None. It aims to miss at most {stated(self.alpha)} of {self.null}, but was set on {rows}."
-        if "null_subjects" in figures:
-            subjects = counted(int(figures["null_subjects"]), "held-out subject")
-            return f"{promise}, in new subjects. This is distribution-free, from {subjects} with rows of {self.null}."
-        promise += f". This is distribution-free, from {figures['null_rows']:,.10g} held-out rows of {self.null}."
-        if "groups_unknown" in figures:
-            promise += " It assumes that no two are of one subject: the fit has groups, but they had none."
+        calibration = self._calibrated()
+        figures = calibration.figures
+        sizes = {f"label_{of}": [figures[f"null_{of}"]] for of in ("rows", "subjects") if f"null_{of}" in figures}
+        promise = self._bounds.guarantee(replace(calibration, figures=figures | sizes))
+        if "bounds_interact" in figures and not promise.startswith("None."):
+            promise += " Under this loss the bounds interact, so it is a close approximation and not exact."
         return promise
 
+    @property
+    def _bounds(self) -> MissBounds:
+        return MissBounds(self.null if self.alpha is None else {self.null: self.alpha}, self.delta)
+
+    @property
+    def _multipliers(self) -> Multipliers:
+        figures, actions = self._calibrated().figures, self._actions(self._calibrated().labels)
+        return Multipliers(np.array(figures["log_prior"]), np.array(figures["log_multipliers"]), actions)
+
+    def _actions(self, labels: tuple[Any, ...]) -> np.ndarray:
+        """Each label's position among the actions, or −1."""
+        return positions_of(labels, LabelLosses(self.loss, labels).actions)
+
+    def _of_one_null(self, figure: str) -> float:
+        if self.alpha is None:
+            raise InputError(f"{figure} belongs to NeymanPearson(null, alpha=...). With a mapping, use miss_rates.")
+        return self._calibrated().figures[figure]
+
+    def _null_position(self, labels: tuple[Any, ...]) -> int:
+        return int(positions_of([self.null], labels)[0])
+
     def _fewest_simulated(self) -> int:
-        if self.alpha < _LEAST_SIMULATED_ALPHA:
-            raise InputError(
-                f"alpha is {self.alpha:g}; simulation resolves it only down to {_LEAST_SIMULATED_ALPHA:g}."
-            )
-        return math.ceil(200 / self.alpha)
+        return self._bounds.fewest_simulated
 
     def _describe(self) -> Description:
+        aim = "take the least expected loss within that" if self.loss else "make as few errors as that allows"
+        aim = aim if self.alpha is None else "find as many of the other label as possible"
         return Description(
             title="Neyman–Pearson",
-            sentence=f"Miss at most {stated(self.alpha)} of {self.null}, and find as many of the other label as "
-            "possible.",
-            needs=CalibrationNeeds(rows_of={self.null: self._fewest_held_out}, independence=self.delta is not None),
+            sentence=f"Miss at most {self._bounds.in_words}, and {aim}.",
+            loss=self.loss,
+            needs=self._bounds.needs,
             check_promise=self._check_promise,
-            miss_limits={self.null: self.alpha},
-            roc_point=RocPoint("Neyman–Pearson", self.null, self.alpha),
+            miss_limits=self._bounds.limits,
+            roc_point=None if self.alpha is None else RocPoint("Neyman–Pearson", self.null, self.alpha),
             minimises_risk=False,
             uses_class_prior=False,
-            uses_losses=False,
+            uses_losses=self.alpha is None,
         )
 
     def _check_promise(self, rows: JudgedRows) -> PromiseCheck:
-        null, alpha = self._null_position(rows.labels), stated(self.alpha)
-        protected, other, is_null = name(rows.labels[null]), name(rows.labels[1 - null]), rows.y == null
-        left, times = rows.assigned == 1 - null, rows.design.seen(len(is_null))
-        rate, power = rows.rate(left, null), rows.rate(left, 1 - null)
-        verdict, tone, why = self._verdict(rate, rows, protected)
-        seen = f"there are no rows of {protected} to check it on"
-        if is_null.any():
-            counts = f"{round(times[is_null & left].sum()):,} of {counted(round(times[is_null].sum()))}"
-            if (subjects := rows.design.take(is_null).subjects) is not None:
-                counts += f", from {counted(subjects.max() + 1, 'subject')} counted once each"
-            seen = f"it missed {percent(rate.value)} of {protected} ({counts}; 90% interval {span(rate, percent)})"
-        kind = "are exact binomial ones"
-        if rows.design.groups is not None or rows.design.units is not None:
-            kind = "hold however alike the rows of one subject, or the copies of one row, are"
-        note = (
-            f"The intervals {kind}. The promise is met if the whole interval is within the bound, violated if the "
-            "whole is above it, and otherwise unproven."
-        )
-        if set_aside := round(times[is_null & (rows.assigned < 0)].sum()):
-            note += f" {counted(set_aside)} of {protected} got no label, which does not count as a miss."
-        whose = "first fold's rule" if rows.cross_validated else "rule"
-        return PromiseCheck(
-            finding=f"The promise to miss at most {alpha} of {protected} is {verdict}: {seen}. {why}".strip(),
-            tone=tone,
-            headline=(f"{protected} missed", percent(rate.value), f"promised {alpha}: {verdict}"),
-            claim=f"The guarantee of the {whose}: {self._with(_calibration=rows.calibrations[0]).guarantee}",
-            opening=f"{capitalised(seen)}, against the {alpha} promised.",
-            passed=f"the promise is met, since {seen}" if tone == "good" else "",
-            rates=[
-                PromisedRate(f"{protected} missed", "type I error", rows.at_calibration("type1"), rate, tone),
-                PromisedRate(f"{other} found", "power", rows.at_calibration("power"), power),
-            ],
-            caption="Misses and finds",
-            note=note,
-        )
-
-    def _verdict(self, miss_rate: Estimate, rows: JudgedRows, protected: str) -> tuple[str, Tone, str]:
-        if miss_rate.lower > self.alpha:
-            why = "The whole interval lies above that bound."
-            if rows.calibrations[0].source == "model":
-                why += " The threshold came from the model; calibrate it on held-out rows instead."
-            return "violated", "alarm", why
-        if miss_rate.upper <= self.alpha and rows.held_out:
-            return "met", "good", "The whole interval lies within that bound."
-        if miss_rate.upper <= self.alpha:
-            return "unproven", "caution", "These rows were not held out, so they cannot confirm it."
-        more = "rows of" if rows.design.groups is None else "subjects with"
-        why = f"The interval includes {stated(self.alpha)}, so more {more} {protected} are needed to tell."
-        return "unproven", "caution", "" if math.isnan(miss_rate.value) else why
+        folds = [self._with(_calibration=calibration) for calibration in rows.calibrations]
+        missed = (rows.assigned != rows.y) & ~(rows.undecided & (rows.assigned < 0))
+        calibrated = np.mean([fold.miss_rates.values for fold in folds], axis=0)
+        check = self._bounds.check(rows, missed, calibrated, folds[0].guarantee)
+        unlabelled = rows.design.seen(len(rows.y)) * (rows.undecided & (rows.assigned < 0))
+        for at in self._bounds.by_position(rows.labels):
+            if count := round(unlabelled[rows.y == at].sum()):
+                remark = f"{counted(count)} of {name(rows.labels[at])} got no label, which does not count as a miss."
+                check = replace(check, note=f"{check.note} {remark}")
+        if self.alpha is None:
+            return check
+        other = 1 - self._null_position(rows.labels)
+        power = rows.at_calibration("power"), rows.rate(rows.assigned == other, other)
+        rates = [
+            PromisedRate(check.rates[0].name, "type I error", *check.rates[0][2:]),
+            PromisedRate(f"{name(rows.labels[other])} found", "power", *power),
+        ]
+        return replace(check, rates=rates, caption="Misses and finds")
 
     def _findings(self) -> list[str]:
+        if self.alpha is None:
+            return [
+                self.guarantee,
+                f"Missed in calibration: {with_shares(self._calibrated().labels, self.miss_rates.values)}.",
+            ]
         return [
             self.guarantee,
             f"Log threshold {self.log_threshold:.4g}; type I error {self.type1:.4g}; power {self.power:.4g}.",
         ]
 
     def _check_labels(self, labels: tuple[Any, ...]) -> None:
-        if len(labels) != 2:
-            raise InputError(
-                f"NeymanPearson takes two labels, not {len(labels)}: {listed(labels)}. Merge some, or use Minimax."
+        if self.alpha is None:
+            require_labels(self.null, labels, "A bound")
+            actions = self._actions(labels)
+            if absent := [labels[at] for at in self._bounds.by_position(labels) if actions[at] < 0]:
+                raise InputError(
+                    f"A row of {listed(absent)} is missed unless it gets the action of that name, which the loss "
+                    "lacks. Name the action that is right for each bounded label after that label."
+                )
+        elif len(labels) != 2:
+            remedy = spelled(
+                f"NeymanPearson({{{self.null!r}: {self.alpha:g}}})", f"--max-miss {self.null}={self.alpha:g}"
             )
-        if self._null_position(labels) < 0:
+            raise InputError(f"A single null takes two labels, not {len(labels)}: {listed(labels)}. Use {remedy}.")
+        elif self._null_position(labels) < 0:
             raise InputError(f"null is {self.null!r}, but the labels are {listed(labels)}.")
 
-    def _null_position(self, labels: tuple[Any, ...]) -> int:
-        return int(positions_of([self.null], labels)[0])
-
     def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        if self.alpha is None:
+            return super()._choose(proba, log_density, table)
         null = self._null_position(self._calibrated().labels)
-        return np.where(_exceeds(_score(log_density, null), self.log_threshold), 1 - null, null)
+        return np.where(_score(log_density, null) > past_rounding(self.log_threshold), 1 - null, null)
+
+    def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        return self._multipliers.risks(log_density, table)
 
     def _as_bayes_action(self) -> BayesAction | None:
-        """A threshold on the likelihood ratio is the most probable label, under prior odds of that threshold."""
+        if self.alpha is None:
+            return BayesAction(self._multipliers.log_weight, deciding_losses=self._multipliers.losses)
         if not math.isfinite(self.log_threshold):
             return None
+        # A threshold on the likelihood ratio is the most probable label, under prior odds of that threshold.
         is_null = np.arange(2) == self._null_position(self._calibrated().labels)
-        return BayesAction(is_null * _past_rounding(self.log_threshold))
+        return BayesAction(is_null * past_rounding(self.log_threshold))
 
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
+        if self.alpha is None:
+            return super()._distance_to_another_action(proba, log_density, table)
         return np.abs(_score(log_density, self._null_position(self._calibrated().labels)) - self.log_threshold)
 
-    def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
-        null = self._null_position(rows.labels)
-        own = rows.y == null
-        scores, design = _score(rows.log_density[own], null), rows.design.take(own)
-        size = float(design.seen(len(scores)).sum()) if design.subjects is None else len(np.unique(design.subjects))
-        if (threshold := self._least_threshold(scores, design, size)) is None:
-            promise = f"alpha={self.alpha:g}" + ("" if self.delta is None else f" with delta={self.delta:g}")
-            kind, of = ("rows", "of") if design.groups is None else ("subjects", "with")
-            raise InputError(
-                f"{promise} needs at least {self._fewest_held_out} held-out {kind} {of} the null label {self.null!r}, "
-                f"and there are {size:.10g}. Add {kind}, loosen the promise, or "
-                f"{spelled('use calibrate_from_model', 'leave out --calibrate to calibrate from the model')}."
-            )
-        n_rows = float(design.seen(len(scores)).sum())
-        figures = self._rates(rows, threshold) | {"null_rows": n_rows if n_rows % 1 else int(n_rows)}
-        return figures if design.groups is None else figures | {"null_subjects": size}
-
-    def _least_threshold(self, scores: np.ndarray, design: Design, size: float) -> float | None:
-        """The least of the null scores that keeps the promise, from `size` rows or subjects; None if none does."""
-        seen, subjects = design.seen(len(scores)), design.subjects
-
-        def keeps_promise(threshold: float) -> bool:
-            missed = seen * (scores > threshold)
-            if subjects is not None:
-                missed = np.bincount(subjects, missed) / np.bincount(subjects, seen)
-                if self.delta is not None:
-                    return chance_of_mean_above(self.alpha, missed) <= self.delta
-            return self._allows(missed.sum(), size)
-
-        # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
-        candidates = np.unique(scores)
-        first = bisect.bisect_left(candidates, True, key=keeps_promise)
-        return float(candidates[first]) if first < len(candidates) else None
-
-    def _allows(self, missed: float, size: float) -> bool:
-        """Whether the promise holds for a threshold that misses so many of `size` held-out rows."""
-        if self.delta is None:  # Conformal risk control: a new row or subject may be missed altogether.
-            return missed + 1 <= (size + 1) * self.alpha + 1e-9
-        return chance_of_rate_above(self.alpha, missed, size) <= self.delta
-
     def _contradicts_calibration(self) -> bool:
+        assert self.alpha is not None  # Format 1 had no other form.
         if self._calibrated().source == "model":
             return self.type1 > self.alpha + (self.delta or 0) + 1e-9
         size = self._calibrated().figures["null_rows"]
-        return not self._allows(round(self.type1 * size), size)
+        return not self._bounds.of(self.null).allows(round(self.type1 * size), size)
 
-    @property
-    def _fewest_held_out(self) -> int:
-        needed = 1 / self.alpha - 1 if self.delta is None else math.log(self.delta) / math.log1p(-self.alpha)
-        return math.ceil(needed - 1e-9)
+    def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
+        self._bounds.require_enough(rows, "label" if self.alpha is None else "null label")
+        bounded = self._bounds.rows_of_each(rows)
+        if self.alpha is None:
+            figures = self._by_multipliers(rows, bounded) | self._bounds.size_figures(rows)
+            interact = len(bounded) > 1 and bounds_interact(rows.losses(self.loss), self._actions(rows.labels))
+            return figures | {"bounds_interact": 1} if interact else figures
+        n_rows = float(rows.design.seen(len(rows.y))[rows.y == bounded[0].label].sum())
+        figures = _by_threshold(rows, bounded[0]) | {"null_rows": n_rows if n_rows % 1 else int(n_rows)}
+        return figures if rows.design.groups is None else figures | {"null_subjects": int(self._bounds.sizes(rows)[0])}
 
     def _figures_from_model(self, rows: CalibrationRows, model: Simulation, seed: int) -> dict[str, Any]:
-        null = self._null_position(rows.labels)
-        own = rows.y == null
-        scores, level = _score(rows.log_density[own], null), 1 - self.alpha - 1e-12
-        threshold = np.quantile(scores, level, weights=rows.within_label[own], method="inverted_cdf")
-        if self.delta is not None:
-            # Each draw of θ needs its own threshold; take one that is enough for a share 1 − delta of them.
-            n_draws = max(200, math.ceil(10 / self.delta))
-            by_draw = _score(model.rows_by_draw(null, n_draws, math.ceil(20 / self.alpha), seed), null)
-            if len(by_draw) > 1:
-                needed = np.quantile(by_draw, 1 - self.alpha, axis=1, method="higher")
-                threshold = np.quantile(needed, 1 - self.delta, method="higher")
-        return self._rates(rows, float(threshold))
+        if self.delta is not None and self.loss is not None and self.loss.columns:
+            raise InputError("With delta, a loss that depends on the row needs held-out rows to calibrate on.")
+        bounded = self._bounds.rows_of_each(rows, model, seed)
+        return self._by_multipliers(rows, bounded) if self.alpha is None else _by_threshold(rows, bounded[0])
 
-    def _rates(self, rows: CalibrationRows, threshold: float) -> dict[str, Any]:
-        null = self._null_position(rows.labels)
-        left = rows.within_label * _exceeds(_score(rows.log_density, null), threshold)
-        others = rows.y != null
-        power = float(left[others].sum()) if others.any() else math.nan
-        return {"log_threshold": threshold, "type1": float(left[~others].sum()), "power": power}
+    def _by_multipliers(self, rows: CalibrationRows, bounded: list[BoundedRows]) -> dict[str, Any]:
+        table, actions = rows.losses(self.loss), self._actions(rows.labels)
+        if (found := Multipliers.least(rows, bounded, table, actions)) is None:
+            raise InputError(
+                f"The bounds are infeasible. By {'the model' if rows.simulated else 'these held-out rows'}, no rule "
+                f"can promise to miss at most {self._bounds.in_words}. The least common bound for these labels is "
+                f"{least_common_bound(rows, bounded):.4f}. Loosen a bound or leave one out, or add features that tell "
+                "the labels apart."
+            )
+        risks = found.risks(rows.log_density, table)
+        missed = (least_risky(risks) != actions[rows.y]) & ~np.isnan(risks[:, 0])
+        return {
+            "log_prior": found.log_prior.tolist(),
+            "log_multipliers": found.log_multipliers.tolist(),
+            "miss_rates": miss_rates(rows, missed),
+        }
+
+
+def _by_threshold(rows: CalibrationRows, null: BoundedRows) -> dict[str, Any]:
+    threshold = null.threshold(_score(null.log_density, null.label))
+    left = miss_rates(rows, _score(rows.log_density, null.label) > past_rounding(threshold))
+    return {"log_threshold": threshold, "type1": left[null.label], "power": left[1 - null.label]}
 
 
 def _score(log_density: np.ndarray, null: int) -> np.ndarray:
@@ -288,11 +287,3 @@ def _score(log_density: np.ndarray, null: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         score = log_density[..., 1 - null] - log_density[..., null]
     return np.where(np.isnan(score), -np.inf, score)
-
-
-def _exceeds(score: np.ndarray, threshold: float) -> np.ndarray:
-    return score > _past_rounding(threshold)
-
-
-def _past_rounding(threshold: float) -> float:
-    return threshold + _ROUNDING * (1 + abs(threshold)) if math.isfinite(threshold) else threshold

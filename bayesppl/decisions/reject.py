@@ -16,7 +16,7 @@ from .decision import NO_ACTION, REASONS, Decision, taken_actions
 from .description import Description
 from .loss import Loss
 from .min_error import MinError
-from .risk import TIE
+from .risk import TIE, with_flat_action
 from .rule import Rule, describe, distance_to_another_action, what_if
 
 
@@ -91,8 +91,7 @@ class Reject(Rule):
         actions, table = inner.actions, taken.table
         aside = positions_of([self.action], actions)[0]
         if aside == NO_ACTION:
-            cost = np.full((len(table), 1, table.shape[2]), np.nan if self.cost is None else self.cost)
-            aside, actions, table = len(actions), (*actions, self.action), np.concatenate([table, cost], axis=1)
+            aside, actions, table = len(actions), (*actions, self.action), with_flat_action(table, self.cost)
         elif self.action == "reject" or self.cost is not None:
             raise InputError(
                 f"{self.action!r} is already one of the rule's actions, so the two would be confused. Give setting "

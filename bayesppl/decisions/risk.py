@@ -31,3 +31,8 @@ def of_action(risk: np.ndarray, action: np.ndarray) -> np.ndarray:
 
 def rows_of(table: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
     return table if len(table) == 1 else table[rows]
+
+
+def with_flat_action(table: np.ndarray, cost: float | None) -> np.ndarray:
+    """The losses with one more action, which costs the same under every label; NaN if no cost is stated."""
+    return np.concatenate([table, np.full((len(table), 1, table.shape[2]), np.nan if cost is None else cost)], axis=1)

@@ -62,7 +62,7 @@ class Rule(Result):
 
     #: The rule's name in saved files.
     _name: ClassVar[str]
-    #: Its arguments that are mappings, which a file holds as pairs because their keys may be numbers.
+    #: Its arguments that may be mappings, which a file holds as pairs because their keys may be numbers.
     _mappings: ClassVar[tuple[str, ...]] = ()
     _calibration: Calibration | None = None
 
@@ -95,9 +95,9 @@ class Rule(Result):
         losses = LabelLosses(own.loss, scores.labels)
         table, notices = losses.table(scores.by_row(data, losses.columns), scores.index), self._doubts(scores)
         notify(*notices)
-        choice = Choice(prediction, losses.actions, table, self._choose, self._as_bayes_action(), notices)
+        choice = self._choice(prediction, losses.actions, table, notices)
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
-        return Decision(choice, choice.actions, table, choice.codes, reasons)
+        return Decision(choice, choice.actions, choice.table, choice.codes, reasons)
 
     def calibrate(
         self,
@@ -213,6 +213,12 @@ class Rule(Result):
 
     @abstractmethod
     def _describe(self) -> Description: ...
+
+    def _choice(
+        self, prediction: Prediction, actions: tuple[Any, ...], table: np.ndarray, notices: tuple[Notice, ...]
+    ) -> Choice:
+        """A rule that has more actions than its loss, or answers with sets, adds them here."""
+        return Choice(prediction, actions, table, self._choose, self._as_bayes_action(), notices)
 
     def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         """Each row's action, from (..., row, label) arrays and the (row or 1, action, label) losses."""
@@ -378,7 +384,7 @@ def _checksum(state: State) -> str:
 
 def _restored_rule(saved: State, path: PathLike, *, has_checksum: bool) -> Rule:
     kind, inner = _RULES[saved["type"]], partial(_restored_rule, path=path, has_checksum=has_checksum)
-    readers: dict[str, Any] = {"loss": restored_loss, "rule": inner} | dict.fromkeys(kind._mappings, dict)
+    readers: dict[str, Any] = {"loss": restored_loss, "rule": inner} | dict.fromkeys(kind._mappings, _from_pairs)
     rule = kind(**_converted(saved["arguments"], readers))
     if saved["calibration"] is None:
         return rule
@@ -395,5 +401,9 @@ def _converted(arguments: State, by_name: Mapping[str, Callable[[Any], Any]]) ->
     return arguments | {name: by_name[name](value) for name, value in arguments.items() if name in by_name and value}
 
 
-def _pairs(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
-    return list(mapping.items())
+def _pairs(argument: Any) -> Any:
+    return list(argument.items()) if isinstance(argument, Mapping) else argument
+
+
+def _from_pairs(saved: Any) -> Any:
+    return dict(saved) if isinstance(saved, list) else saved

@@ -26,6 +26,8 @@ _STANDARD_ERRORS = 2.8
 
 #: (proba, log density, loss table) → each row's action position. The first two are (..., row, label).
 type Chooser = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+#: Log densities → whether each label is in the row's set. Both are (..., row, label).
+type SetMaker = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class BayesAction:
     log_prior: np.ndarray = field(default_factory=lambda: np.empty(0))
     #: Over actions, what is added to each one's risk.
     surcharge: np.ndarray | float = 0.0
+    #: With a `log_prior`: from the (row or 1, action, label) losses to those that take their place.
+    deciding_losses: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +65,19 @@ class StabilityTally:
         if self._takes_likeliest_label:
             _tally_errors(block.log_density, block.log_prior, block.weighted, self.taken[block.rows], sums)
             return
-        table, chosen, action = rows_of(self.table, block.rows), np.empty((0, 0)), self.bayes_action or BayesAction()
+        table, action = rows_of(self.table, block.rows), self.bayes_action or BayesAction()
+        chosen = np.empty((0, 0))
         if self.bayes_action is None:
-            proba = np.empty(block.log_density.shape)
-            weigh_rows(block.log_density, block.log_prior, block.weighted, proba, sums.copy())
-            by_draw = self.choose(proba.transpose(2, 0, 1), block.log_density.transpose(2, 0, 1), table)
-            chosen = np.ascontiguousarray(by_draw.T, dtype=float)
-        losses, surcharge = np.array(table, float, order="C"), np.full(table.shape[1], action.surcharge)
-        rule = losses, action.log_prior[:, None].copy(), surcharge, chosen
+            chosen = np.ascontiguousarray(self._by_draw(block, table, sums).T, dtype=float)
+        losses, deciding = (np.array(one, float, order="C") for one in (table, action.deciding_losses(table)))
+        rule = losses, deciding, action.log_prior[:, None].copy(), np.full(table.shape[1], action.surcharge), chosen
         _tally(block.log_density, block.log_prior, block.weighted, *rule, self.taken[block.rows], sums)
+
+    def _by_draw(self, block: DrawBlock, table: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """The action over (draw, row)."""
+        proba = np.empty(block.log_density.shape)
+        weigh_rows(block.log_density, block.log_prior, block.weighted, proba, sums.copy())
+        return self.choose(proba.transpose(2, 0, 1), block.log_density.transpose(2, 0, 1), table)
 
     def settle(self, rows: np.ndarray, sums: DrawSums, count: int, fewest: float) -> np.ndarray:
         (stability, sandwich, plain_stability), (regret, variance, plain_regret) = sums.means(0), sums.means(1)
@@ -83,6 +91,18 @@ class StabilityTally:
         nearer = np.where(plain_stability < 1, _STABILITY_TOLERANCE / 2, 0.0) * np.sign(0.5 - stability)
         of_stability = variance_of_share(stability + nearer, sandwich, sums.ess, count) / _STABILITY_TOLERANCE**2
         return np.where(decided, count * _STANDARD_ERRORS**2 * np.maximum(of_stability, variance / allowed), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class SetTally(StabilityTally):
+    """A draw agrees only if it gives the very same set of labels."""
+
+    sets: np.ndarray
+    make_sets: SetMaker
+
+    def _by_draw(self, block: DrawBlock, table: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        same = (self.make_sets(block.log_density.transpose(2, 0, 1)) == self.sets[block.rows]).all(axis=2)
+        return np.where(same, self.taken[block.rows], -1)
 
 
 @vectorised_kernel
@@ -116,6 +136,7 @@ def _tally(
     log_prior: np.ndarray,
     weighted: bool,
     table: np.ndarray,
+    deciding_table: np.ndarray,
     deciding_log_prior: np.ndarray,
     surcharge: np.ndarray,
     chosen: np.ndarray,
@@ -136,7 +157,7 @@ def _tally(
         largest_gain = _risks(losses, proba, risk)
         if len(deciding_log_prior):
             normalise_draws(scores[row], deciding_log_prior, proba, agrees, saving)
-            _risks(losses, proba, deciding_risk)
+            largest_gain = _risks(deciding_table[row % len(table)], proba, deciding_risk)
         if not len(chosen):
             _first_least(deciding_risk, surcharge, TIE * largest_gain, knowing, saving)
         _compare(risk, chosen[row] if len(chosen) else knowing, taken[row], agrees, saving)

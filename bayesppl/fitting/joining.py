@@ -74,16 +74,19 @@ class JoinedRows:
     def log_density(self, of_rows: np.ndarray) -> np.ndarray:
         """Over (subject, label), from each row's own. The rows share θ, so they are joined under each draw."""
         if isinstance(posterior := self.record.posterior, SharesEffects):
-            joined, several = np.empty((len(self._sizes), of_rows.shape[1])), np.flatnonzero(self._sizes > 1)
+            joined, several = (
+                np.empty((len(self.subjects.sizes), of_rows.shape[1])),
+                np.flatnonzero(self.subjects.sizes > 1),
+            )
             joined[self.subjects.codes] = of_rows
             if len(several):
                 joined[several] = self._as_modelled(posterior, several, None)[0]
             return joined
-        n_subjects, n_labels = len(self._sizes), of_rows.shape[1]
+        n_subjects, n_labels = len(self.subjects.sizes), of_rows.shape[1]
         joined = np.zeros((n_subjects, n_labels))
         np.add.at(joined, self.subjects.codes, of_rows)
         joined *= self._tempering[:, None]
-        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), np.flatnonzero(self._sizes > 1)
+        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), np.flatnonzero(self.subjects.sizes > 1)
         parts = blocks(len(several) if len(draws) > 1 else 0, BLOCK_NUMBERS // (_AVERAGED_DRAWS * n_labels))
         for part in track(parts, "Joining rows", show=self.show_progress):
             joined[several[part]] += log_mean_exp(self._sums(several[part], draws, centred=True))
@@ -105,6 +108,10 @@ class JoinedRows:
 
         return DrawScorer(score)
 
+    def take(self, positions: np.ndarray) -> Self:
+        rows = self.subjects.rows_of(positions)
+        return type(self)(self.record, self.values[rows], self.frame.iloc[rows], self.subjects.take(positions))
+
     def typicality(self) -> np.ndarray:
         raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")
 
@@ -123,7 +130,7 @@ class JoinedRows:
 
     def _as_rows(self, subjects: np.ndarray, y: np.ndarray, ask: Callable[..., float]) -> float:
         """Put a question about some labelled subjects to their rows."""
-        labels = np.full(len(self._sizes), -1)
+        labels = np.full(len(self.subjects.sizes), -1)
         labels[subjects] = y
         rows = np.flatnonzero(labels[self.subjects.codes] >= 0)
         codes = self.subjects.codes[rows]
@@ -131,24 +138,16 @@ class JoinedRows:
         return ask(ScoredRows(self.record, self.values), rows, labels[codes], design)
 
     @cached_property
-    def _sizes(self) -> np.ndarray:
-        return np.bincount(self.subjects.codes, minlength=len(self.subjects.index))
-
-    @cached_property
     def _tempering(self) -> np.ndarray:
         """A row with nothing observed adds no evidence, so it does not dilute the others'."""
         observed = ~np.isnan(self.values).all(axis=1) | (self.record.gaps is not None)
-        informative = np.bincount(self.subjects.codes, observed, len(self._sizes))
+        informative = np.bincount(self.subjects.codes, observed, len(self.subjects.sizes))
         return 1 / (1 + (self.record.score_correlation or 0.0) * np.maximum(informative - 1, 0))
-
-    @cached_property
-    def _rows_by_subject(self) -> list[np.ndarray]:
-        return np.split(np.argsort(self.subjects.codes, kind="stable"), self._sizes.cumsum()[:-1])
 
     def _as_modelled(self, posterior: SharesEffects, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
         """The model says nothing of how alike a subject's gaps are, so they count as those of one row."""
-        values = self.values[np.concatenate([self._rows_by_subject[at] for at in subjects])]
-        sizes, gaps = self._sizes[subjects], self.record.gaps
+        values = self.values[self.subjects.rows_of(subjects)]
+        sizes, gaps = self.subjects.sizes[subjects], self.record.gaps
         scores = posterior.log_density_joined(values, np.arange(len(subjects)).repeat(sizes), draws)
         if gaps is None:
             return scores
@@ -157,8 +156,8 @@ class JoinedRows:
 
     def _sums(self, subjects: np.ndarray, draws: np.ndarray, *, centred: bool) -> np.ndarray:
         """The tempered sums over (draw, subject, label). If `centred`, each row's density is taken over its mean."""
-        rows = np.concatenate([self._rows_by_subject[at] for at in subjects])
-        owner = np.arange(len(subjects)).repeat(self._sizes[subjects])
+        rows = self.subjects.rows_of(subjects)
+        owner = np.arange(len(subjects)).repeat(self.subjects.sizes[subjects])
         sums = np.zeros((len(draws), len(subjects), self.record.layout.n_labels))
         for part in blocks(len(rows), BLOCK_NUMBERS // sums[:, 0].size):
             scores = log_density_draws(self.record, self.values[rows[part]], draws)

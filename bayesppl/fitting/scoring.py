@@ -1,6 +1,7 @@
 """Scoring rows with a fit: log densities, the draws behind them, and each feature's weight of evidence."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from ..densities import (
 )
 from ..errors import IndexOutOfRangeError, InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
-from ..numerics import blocks, log_of
+from ..numerics import blocks, log_odds, log_of
 from ..prediction import DrawScorer, Prediction
 from ..progress import track
 from ..wording import listed
@@ -87,6 +88,11 @@ class ScoredRows:
             return own.score(some, draws) + gaps.log_density_draws(values[some], draws, unknown)
 
         return DrawScorer(score, own.cheap_calls)
+
+    def take(self, positions: np.ndarray) -> Self:
+        frame = None if self.frame is None else self.frame.iloc[positions]
+        unknown = None if self.unknown is None else self.unknown[positions]
+        return replace(self, values=self.values[positions], frame=frame, unknown=unknown)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])
@@ -176,13 +182,14 @@ def weights_of_evidence(
 ) -> np.ndarray:
     """log odds(label | x) − log odds(label | x without the feature), as (row, feature, label)."""
     features = [at for at, column in enumerate(record.layout.columns) if column.role == "feature"]
-    with_all = _log_odds(log_density_of_all, prior)
+    log_prior = log_of(prior)
+    with_all = log_odds(log_density_of_all, log_prior)
     weights = np.full((len(values), len(features), record.layout.n_labels), np.nan)
     hidden, needed = np.array(values), []
     for slot, at in track(list(enumerate(features)), "Weighing evidence", show=record.options.progress):
         hidden[:, at] = np.nan
         try:
-            without = _log_odds(checked_log_density(record, hidden, None, np.arange(hidden.shape[1]) == at), prior)
+            without = log_odds(checked_log_density(record, hidden, None, np.arange(hidden.shape[1]) == at), log_prior)
         except MissingCellError:
             needed.append(record.layout.names[at])
         else:
@@ -195,12 +202,3 @@ def weights_of_evidence(
     if needed:
         notify(CannotIntegrateOut(columns=tuple(needed)))
     return weights
-
-
-def _log_odds(log_density: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    joint = log_density + log_of(prior)
-    nothing = np.full((len(joint), 1), -np.inf)
-    before = np.logaddexp.accumulate(np.hstack([nothing, joint[:, :-1]]), axis=1)
-    after = np.logaddexp.accumulate(np.hstack([nothing, joint[:, :0:-1]]), axis=1)[:, ::-1]
-    with np.errstate(invalid="ignore"):
-        return joint - np.logaddexp(before, after)

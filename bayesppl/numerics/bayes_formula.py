@@ -60,6 +60,33 @@ def _normalise(scores: np.ndarray, log_prior: np.ndarray) -> None:
                 rows[row, label] = joint[label, row]
 
 
+def log_odds(log_density: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+    """Each label against all the others, over the last axis; NaN where every label is ruled out.
+
+    Unlike probabilities, these keep their digits however sure a row is.
+    """
+    joint = np.ascontiguousarray(log_density + log_prior)
+    _against_the_rest(joint.reshape(-1, joint.shape[-1]))
+    return joint
+
+
+@kernel
+def _against_the_rest(joint: np.ndarray) -> None:
+    share = np.empty(joint.shape[1])
+    for row in joint:
+        first, second = row.argmax(), -np.inf
+        for label in range(len(row)):
+            second = row[label] if label != first and row[label] > second else second
+        top, others = row[first], 0.0
+        for label in range(len(row)):  # As multiples of the runner-up, which the top may dwarf.
+            share[label] = np.exp(row[label] - second) if label != first and second > -np.inf else 0.0
+            others += share[label]
+        scale = np.exp(second - top)
+        for label in range(len(row)):
+            row[label] = row[label] - top - np.log1p(scale * (others - share[label]))
+        row[first] = top - second - np.log(max(others, 1.0))
+
+
 def log_of(probability: np.ndarray) -> np.ndarray:
     """The logarithm, with −inf for zero and no warning."""
     with np.errstate(divide="ignore"):

@@ -1,12 +1,14 @@
 """Class probabilities by Bayes' formula, and how sure they are."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 from ..data import (
     aligned,
@@ -33,6 +35,8 @@ from .subjects import Subjects
 class Prediction(Result):
     """Posterior-predictive class probabilities for some rows. Made by `Fit.predict`, `from_proba` or `from_likelihood`.
 
+    Square brackets choose rows without scoring them again: `prediction[:100]`, a list of positions, or a mask.
+
     Attributes
     ----------
     labels : tuple
@@ -55,8 +59,9 @@ class Prediction(Result):
         notices: Iterable[Notice] = (),
         subjects: Subjects | None = None,
         all_draws: bool = False,
+        relative: bool = False,
     ) -> None:
-        scores = Scores(index, labels, log_density, shares, source, indexed, subjects, all_draws)
+        scores = Scores(index, labels, log_density, shares, source, indexed, subjects, all_draws, relative)
         self._set(labels=labels, _scores=scores, _notices=tuple(notices))
 
     @classmethod
@@ -91,7 +96,7 @@ class Prediction(Result):
         if (prior == 0).any():
             raise InputError("class_prior gives a label no share, so its probabilities cannot have come from it.")
         shares = LabelShares(prior, known=class_prior is not None)
-        prediction = cls(index, labels, log_of(proba) - np.log(prior), shares, None, has_index(frame))
+        prediction = cls(index, labels, log_of(proba) - np.log(prior), shares, None, has_index(frame), relative=True)
         vars(scores_of(prediction))["proba"] = proba / proba.sum(axis=1, keepdims=True)  # Spared the logarithms.
         return prediction
 
@@ -145,9 +150,7 @@ class Prediction(Result):
             If the prior does not match the labels, or `from_proba` was not told the old one.
         """
         self._require_known_prior()
-        own = self._scores
-        parts = (own.index, own.labels, own.log_density, _stated_shares(class_prior, own), own.source, own.indexed)
-        return type(self)(*parts, notices=self._notices, subjects=own.subjects, all_draws=own.all_draws)
+        return self._with_scores(replace(self._scores, shares=_stated_shares(class_prior, self._scores)))
 
     @property
     def notices(self) -> tuple[Notice, ...]:
@@ -169,6 +172,17 @@ class Prediction(Result):
                 "or log_likelihood_ratio."
             )
         return over_rows(self._scores.log_density, self._scores.index, "log_density", label=self.labels)
+
+    @property
+    def log_evidence(self) -> xr.DataArray:
+        """log p(x) over `row`: the class densities mixed under the class prior. It is 0 where nothing was observed."""
+        if self._scores.relative or self._scores.subjects is not None:
+            raise UnsupportedError(
+                "p(x) is unknown for another classifier's probabilities, and for rows that per= has joined. Predict "
+                "single rows with a fit, or use Prediction.from_likelihood."
+            )
+        mixed = special.logsumexp(self.log_density.values + self._scores.shares.log_prior, axis=1)
+        return over_rows(mixed, self._scores.index, "log_evidence")
 
     @property
     def class_prior(self) -> xr.DataArray:
@@ -247,6 +261,17 @@ class Prediction(Result):
 
     def __len__(self) -> int:
         return len(self._scores.index)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return self._with_scores(self._scores.take(self._scores.positions(rows)))
+
+    #: Square brackets alone would make Python loop over the rows, one small result at a time.
+    __iter__ = None
+
+    def _with_scores(self, scores: Scores) -> Self:
+        other = object.__new__(type(self))
+        other._set(labels=self.labels, _scores=scores, _notices=self._notices)
+        return other
 
     def _require_known_prior(self) -> None:
         if not self._scores.shares.known:

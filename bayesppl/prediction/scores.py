@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -82,6 +82,12 @@ class LabelShares:
         """As (row or 1, label)."""
         return log_of(self.mean[None] if self.by_row is None else self.by_row)
 
+    def take(self, positions: np.ndarray) -> Self:
+        if self.by_row is None:
+            return self
+        by_row = self.by_row[positions]
+        return replace(self, mean=by_row.mean(axis=0) if len(by_row) else self.mean, by_row=by_row)
+
 
 class LabelledSample(NamedTuple):
     """The rows of a prediction that count towards a figure or a calibration."""
@@ -139,6 +145,8 @@ class DrawSource(Draws, Protocol):
     def groups_column(self) -> str | None:
         """The column that told the fit's subjects apart."""
 
+    def take(self, positions: np.ndarray) -> Self: ...
+
     def typicality(self) -> np.ndarray: ...
 
     def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
@@ -166,10 +174,41 @@ class Scores:
     subjects: Subjects | None = None
     #: No row stops before the last draw.
     all_draws: bool = False
+    #: They came from another classifier's probabilities, so `log_density` lacks a constant for each row.
+    relative: bool = False
 
     @cached_property
     def proba(self) -> np.ndarray:
         return posterior_proba(self.log_density, self.shares.log_prior)
+
+    def positions(self, rows: Any) -> np.ndarray:
+        """From what a user put in square brackets."""
+        every = np.arange(len(self.index))
+        if isinstance(rows, slice):
+            key: Any = rows
+        elif isinstance(rows, pd.Series) and pd.api.types.is_bool_dtype(rows):
+            key = aligned(self.by_row(rows), self.index, "The mask").to_numpy(bool, na_value=False)
+        else:
+            key = np.atleast_1d(rows) if np.size(rows) else every[:0]
+        with suppress(IndexError, TypeError, ValueError):
+            if not isinstance(rows, tuple) and (chosen := every[key]).ndim == 1:
+                return chosen
+        raise InputError(
+            f"Rows are chosen by a slice, by positions from 0 to {len(every) - 1:,}, or by a mask of {len(every):,} "
+            "truth values. To choose by index, use a mask such as rows.index.isin([...])."
+        )
+
+    def take(self, positions: np.ndarray) -> Self:
+        taken = replace(
+            self,
+            index=self.index[positions],
+            log_density=self.log_density[positions],
+            shares=self.shares.take(positions),
+            source=None if self.source is None else self.source.take(positions),
+            subjects=None if self.subjects is None else self.subjects.take(positions),
+        )
+        vars(taken).update({name: vars(self)[name][positions] for name in ("proba", "ess") if name in vars(self)})
+        return taken
 
     @property
     def fingerprint(self) -> str:
@@ -192,7 +231,7 @@ class Scores:
         """A user's values or table, ready to be aligned with `index`. `columns` are those needed of a table."""
         if self.subjects is not None:
             return self.subjects.collapsed(values, columns)
-        return values if self.indexed else by_position(values, len(self.index))
+        return values if self.indexed else by_position(values, self.index)
 
     def known_subjects(self, sample: LabelledSample) -> tuple[KnownSubjects, ...]:
         """The notice that the fit trained on these rows' subjects, if it did."""

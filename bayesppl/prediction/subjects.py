@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,21 @@ class Subjects:
     #: Each row's position in `index`, and the rows' own index.
     codes: np.ndarray
     row_index: pd.Index
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.index))
+
+    def rows_of(self, subjects: np.ndarray) -> np.ndarray:
+        """The positions of each of these subjects' rows in turn."""
+        sizes = self.sizes[subjects]
+        shift = self._ends[subjects] - sizes.cumsum()
+        return self._by_subject[np.arange(sizes.sum()) + shift.repeat(sizes)]
+
+    def take(self, subjects: np.ndarray) -> Self:
+        """These subjects, with their rows in the order of `rows_of`."""
+        codes = np.arange(len(subjects)).repeat(self.sizes[subjects])
+        return type(self)(self.index[subjects], codes, self.row_index[self.rows_of(subjects)])
 
     def collapsed(self, values: Any, columns: Sequence[str] | None = None) -> Any:
         """One entry for each subject, if `values` has one for each row. Of a table, only `columns` are kept."""
@@ -36,6 +52,14 @@ class Subjects:
                 f"{listed(self.index[varies], 3)}, which per joins. Pass one value for each subject, indexed by it."
             )
         return by_subject.first().set_axis(self.index)
+
+    @cached_property
+    def _by_subject(self) -> np.ndarray:
+        return np.argsort(self.codes, kind="stable")
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return self.sizes.cumsum()
 
     def _are_by_row(self, values: Any) -> bool:
         """Subjects may be numbered as rows are, so an index that covers the rows is theirs unless it is named."""
