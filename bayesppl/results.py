@@ -1,6 +1,7 @@
 """What every result shares: it is immutable, it shows itself, and its figures come with intervals."""
 
 import html
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,7 +17,7 @@ _MOST_ROWS = 12
 
 
 class Estimate(NamedTuple):
-    """A figure and the ends of its equal-tailed interval: three numbers, or three arrays over `label`.
+    """A figure and the ends of its equal-tailed interval: three numbers, or three arrays of one shape.
 
     Parameters
     ----------
@@ -33,8 +34,9 @@ class Estimate(NamedTuple):
     def __repr__(self) -> str:
         if getattr(self.value, "ndim", 0) == 0:
             return f"{float(self.value):.4g} ({float(self.lower):.4g} to {float(self.upper):.4g})"
-        names = self.value[self.value.dims[0]].values
-        return "\n".join(f"{name}: {Estimate(*figures)!r}" for name, *figures in zip(names, *self, strict=True))
+        names = map(", ".join, itertools.product(*(map(str, self.value[dim].values) for dim in self.value.dims)))
+        figures = zip(*map(np.ravel, self), strict=True)
+        return "\n".join(f"{name}: {Estimate(*own)!r}" for name, own in zip(names, figures, strict=True))
 
 
 UNDEFINED = Estimate(np.nan, np.nan, np.nan)

@@ -42,6 +42,8 @@ def percent(share: float) -> str:
     """To a tenth, but never rounding a rare event to none or a common one to all."""
     if math.isnan(share):
         return UNKNOWN
+    if share < 0:  # A difference of two shares.
+        return "−" + percent(-share) if share < -1e-12 else percent(0)
     if 0 < share < 0.00095:
         return f"{100 * share:.2f}%" if share >= 0.0001 else "<0.01%"
     return ">99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{100 * round(share, 12):.1f}%"

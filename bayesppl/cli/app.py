@@ -177,6 +177,9 @@ def report(
     by: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Also give rates by the groups in these columns.")
     ] = None,
+    against: Annotated[
+        str | None, Option(metavar="COLUMN", help="Compare with the current policy, whose actions are in this column.")
+    ] = None,
     policy: RuleOptions,
     fitting: FitOptions,
     rows: RowOptions,
@@ -188,4 +191,4 @@ def report(
     with plain_messages(fitting.model):
         from .report import run_report
 
-        run_report(data, output, target, saved, by, policy, fitting, rows, class_prior, seed, file)
+        run_report(data, output, target, saved, by, against, policy, fitting, rows, class_prior, seed, file)

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,26 @@ def shares(texts: Sequence[str] | None, flag: str, example: str) -> dict[str, fl
         raise
     except ValueError:
         raise InputError(f"{flag} is {' '.join(items)!r}; a share is a number, as in {flag} {example}.") from None
+
+
+def share_ranges(texts: Sequence[str] | None, flag: str) -> dict[str, tuple[float, float]] | None:
+    """NAME=LOW:HIGH options, repeated or separated by commas."""
+    found, example = {}, "yes=0.1:0.3"
+    for name, ends in pairs([item for text in texts or () for item in _split_pairs(text)], flag, example).items():
+        try:
+            low, high = map(float, ends.split(":"))
+        except ValueError:
+            raise InputError(f"{flag} gives {name!r} the range {ends!r}; write it as in {flag} {example}.") from None
+        found[name] = low, high
+    return found or None
+
+
+def coverage_of(texts: Sequence[str]) -> float | dict[str, float]:
+    """One share for all labels, or one for each."""
+    with suppress(ValueError):
+        (share,) = texts
+        return float(share)
+    return shares(texts, "--coverage", "0.95, or --coverage yes=0.99,no=0.9") or {}
 
 
 def _split_pairs(text: str) -> list[str]:

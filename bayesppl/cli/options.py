@@ -120,9 +120,23 @@ class RuleOptions:
         list[str] | None, Option(metavar="ACTION=SHARE", help="Take the action for at most this share of rows.")
     ] = None
     minimax: Annotated[bool, Option("--minimax", help="Guard the worst-off label, with or without --loss.")] = False
-    null: Annotated[str | None, Option(metavar="LABEL", help="Neyman-Pearson: the label to protect.")] = None
+    class_prior_range: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=LOW:HIGH", help="Minimax over only the class priors that give the label such a share."),
+    ] = None
+    max_miss: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=SHARE", help="Neyman-Pearson: miss at most this share, with or without --loss."),
+    ] = None
+    null: Annotated[str | None, Option(metavar="LABEL", help="Neyman-Pearson for two labels: which to protect.")] = None
     alpha: Annotated[float | None, Option(metavar="SHARE", help="Miss at most this share of the null label.")] = None
-    delta: Annotated[float | None, Option(metavar="P", help="Exceed --alpha with at most this probability.")] = None
+    delta: Annotated[
+        float | None, Option(metavar="P", help="Exceed --max-miss or --alpha with at most this probability.")
+    ] = None
+    coverage: Annotated[
+        list[str] | None,
+        Option(metavar="[LABEL=]SHARE", help="Give sets of labels that hold the true one at least this often."),
+    ] = None
     reject_cost: Annotated[
         float | None, Option(metavar="LOSS", help="Set a row aside when its risk is above this.")
     ] = None

@@ -1,5 +1,6 @@
 """The command `report`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from .. import report
@@ -24,6 +25,7 @@ def run_report(
     target: str | None,
     saved: Path | None,
     by: list[str] | None,
+    against: str | None,
     policy: RuleOptions,
     fitting: FitOptions,
     rows: RowOptions,
@@ -40,13 +42,16 @@ def run_report(
 
     def other_columns(table: TableFile) -> list[str]:
         by_columns.extend(columns_of(by, table, "--by"))
-        return [*by_columns, *(table.find(name, "loss's column") for name in loss_columns(rule))]
+        current = [] if against is None else [table.find(against, "--against column")]
+        return [*by_columns, *current, *(table.find(name, "loss's column") for name in loss_columns(rule))]
 
     if target is not None:
         if policy.calibrate is not None:
             raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
+        if against is not None and not fitting.features:  # The rule would otherwise lean on what it is to replace.
+            fitting = replace(fitting, drop=[*(fitting.drop or ()), against])
         fit, frame = fit_to_file(data, target, fitting, rows, class_prior, seed, file, other_columns)
-        report(fit, rule, frame, output, by=by_columns, folds=_FOLDS, seed=seed or 0)
+        report(fit, rule, frame, output, by=by_columns, against=against, folds=_FOLDS, seed=seed or 0)
     elif saved is not None:
         if unused := [name for name in given(fitting) if name != "model"]:
             raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
@@ -57,5 +62,5 @@ def run_report(
             table.use_amounts(loss_columns(rule))
             frame = table.whole([*other_columns(table.file), *table.design_columns(rows)])
         table.describe()
-        report(fit, rule, frame, output, by=by_columns, seed=seed or 0, **given(rows))
+        report(fit, rule, frame, output, by=by_columns, against=against, seed=seed or 0, **given(rows))
     say(f"Wrote the report to {output}")

@@ -1,20 +1,36 @@
 """The command `rule`, and the way from the rule options to a calibrated rule."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..decisions import Loss, MinError, Minimax, MinRisk, NeymanPearson, Reject, Rule, describe, load_rule, losses_for
+from ..decisions import (
+    LabelSets,
+    Loss,
+    MinError,
+    Minimax,
+    MinRisk,
+    NeymanPearson,
+    Reject,
+    Rule,
+    describe,
+    load_rule,
+    losses_for,
+)
 from ..errors import InputError, UnsupportedError
 from ..fitting import Fit, record_of
 from ..notices import CalibrationWarning, Notice, notify
 from ..prediction import JOINED
 from ..wording import in_the_shell
-from .arguments import model_file, saved_fit, shares
+from .arguments import coverage_of, model_file, saved_fit, share_ranges, shares
 from .messages import say, show
 from .options import FileOptions, RowOptions, RuleOptions, flags, given
 from .outputs import require_free
 from .scoring import Scoring
 from .tables import later_table
+
+#: The options that choose the rule inside any `Reject`.
+_SHAPING = ("loss", "max_share", "minimax", "class_prior_range", "max_miss", "null", "alpha", "delta", "coverage")
 
 
 @dataclass(frozen=True)
@@ -78,18 +94,33 @@ def rule_of(options: RuleOptions) -> Rule:
 
 def _inner_rule(options: RuleOptions) -> Rule:
     chosen = given(options)
-    if chosen.keys() & {"null", "alpha", "delta"}:
-        if clash := [name for name in ("loss", "max_share", "minimax") if name in chosen]:
-            raise InputError(f"--null and --alpha make a Neyman-Pearson rule, which takes no {flags(clash)}.")
+    if options.coverage:
+        _refuse_others(chosen, "--coverage makes sets of labels, and so", "coverage")
+        return LabelSets(coverage_of(options.coverage))
+    if not options.max_miss and chosen.keys() & {"null", "alpha", "delta"}:
+        _refuse_others(chosen, "--null and --alpha make a Neyman-Pearson rule, which", "null", "alpha", "delta")
         if options.null is None or options.alpha is None:
-            raise InputError("A Neyman-Pearson rule needs both --null LABEL and --alpha SHARE.")
+            raise InputError(
+                "A Neyman-Pearson rule needs both --null LABEL and --alpha SHARE, or else --max-miss LABEL=SHARE."
+            )
         return NeymanPearson(options.null, alpha=options.alpha, delta=options.delta)
     loss = None if options.loss is None else _read_loss(options.loss, options.loss_encoding)
-    if options.max_share and (loss is None or options.minimax):
-        raise InputError("--max-share limits a minimum-risk rule: it needs --loss FILE, and no --minimax.")
-    if options.minimax:
-        return Minimax(loss)
+    if options.max_miss:
+        _refuse_others(chosen, "--max-miss makes a Neyman-Pearson rule, which", "max_miss", "loss", "delta")
+        return NeymanPearson(shares(options.max_miss, "--max-miss", "ill=0.05"), loss, options.delta)
+    minimax = options.minimax or options.class_prior_range
+    if options.max_share and (loss is None or minimax):
+        raise InputError(
+            "--max-share limits a minimum-risk rule: it needs --loss FILE, and no --minimax or --class-prior-range."
+        )
+    if minimax:
+        return Minimax(loss, class_prior_range=share_ranges(options.class_prior_range, "--class-prior-range"))
     return MinError() if loss is None else MinRisk(loss, max_share=shares(options.max_share, "--max-share", "call=0.1"))
+
+
+def _refuse_others(chosen: Collection[str], rule: str, *own: str) -> None:
+    if clash := [name for name in _SHAPING if name in chosen and name not in own]:
+        raise InputError(f"{rule} takes no {flags(clash)}.")
 
 
 def _read_loss(path: Path, encoding: str | None) -> Loss:
@@ -127,7 +158,8 @@ def calibrated(
     if needs is None:
         if options.calibrate is not None:
             raise InputError(
-                "This rule has nothing to calibrate; --calibrate goes with --max-share, --null or --minimax."
+                "This rule has nothing to calibrate; --calibrate goes with --max-share, --max-miss, --null, "
+                "--coverage or --minimax."
             )
         return rule
     if options.calibrate is not None:

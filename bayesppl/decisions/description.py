@@ -43,6 +43,8 @@ class JudgedRows:
     #: Each row's true label and the label that it was given, as positions; −1 where it was given none.
     y: np.ndarray
     assigned: np.ndarray
+    #: Whether its set lacks its label, or else it got another action. A row set aside without a label is not missed.
+    missed: np.ndarray
     label_risks: Sequence[Estimate]
     #: One for each fold; without cross-validation, the rule's own.
     calibrations: Sequence[Calibration]
@@ -53,10 +55,6 @@ class JudgedRows:
     write_loss: Callable[[float], str]
     #: The rows' groups and weights.
     design: Design = field(default_factory=Design)
-    #: True for a row that a `Reject` set aside, or that every label rules out.
-    undecided: np.ndarray = field(default_factory=lambda: np.array(False))
-    #: Over (row, label), if the rule answers with sets.
-    sets: np.ndarray | None = None
 
     def rate(self, happened: np.ndarray, label: int, tail: float = 0.05) -> Estimate:
         """How often a per-row event happened among the rows of one label, with its exact interval."""

@@ -94,9 +94,8 @@ class LabelSets(Rule):
 
     def _bounds(self, labels: tuple[Any, ...]) -> MissBounds:
         """A row is missed if its set lacks its label."""
-        if not isinstance(self.coverage, dict):
-            return MissBounds(dict.fromkeys(labels, 1 - self.coverage))
-        return MissBounds({label: 1 - share for label, share in self.coverage.items()})
+        coverage = self.coverage if isinstance(self.coverage, dict) else dict.fromkeys(labels, self.coverage)
+        return MissBounds({label: round(1 - share, 15) for label, share in coverage.items()})
 
     def _fewest_simulated(self) -> int:
         return self._bounds(("any",)).fewest_simulated
@@ -113,17 +112,15 @@ class LabelSets(Rule):
             sentence=f"Give each row the smallest set of labels that holds the true one for {wanted}.",
             needs=needs,
             check_promise=self._check_promise,
+            miss_limits=self._bounds(self._calibration.labels if self._calibration else ()).limits,
             minimises_risk=False,
             uses_class_prior=False,
             uses_losses=False,
         )
 
     def _check_promise(self, rows: JudgedRows) -> PromiseCheck:
-        assert rows.sets is not None
-        missed, first = ~rows.sets[np.arange(len(rows.y)), rows.y], self._with(_calibration=rows.calibrations[0])
-        check = self._bounds(rows.labels).check(
-            rows, missed, rows.by_label_at_calibration("miss_rates"), first.guarantee
-        )
+        first = self._with(_calibration=rows.calibrations[0])
+        check = self._bounds(rows.labels).check(rows, rows.by_label_at_calibration("miss_rates"), first.guarantee)
         return replace(check, note=f"A row is missed if its set lacks its label. {check.note}")
 
     def _findings(self) -> list[str]:

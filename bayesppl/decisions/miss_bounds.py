@@ -207,10 +207,10 @@ class MissBounds:
             promise += " It assumes that no two are of one subject: the fit has groups, but they had none."
         return promise
 
-    def check(self, rows: JudgedRows, missed: np.ndarray, calibrated: np.ndarray, guarantee: str) -> PromiseCheck:
-        """`missed` is over the judged rows, and `calibrated` is each label's miss rate in calibration."""
+    def check(self, rows: JudgedRows, calibrated: np.ndarray, guarantee: str) -> PromiseCheck:
+        """`calibrated` is each label's miss rate in calibration."""
         bounds = self.by_position(rows.labels)
-        findings = {at: self._finding(rows, missed, at, bound.alpha) for at, bound in bounds.items()}
+        findings = {at: self._finding(rows, at, bound.alpha) for at, bound in bounds.items()}
         order = sorted(findings, key=lambda at: _badness(findings[at]), reverse=True)
         worst = findings[order[0]]
         seen = joined([findings[at].seen for at in sorted(order[:3])])
@@ -248,15 +248,15 @@ class MissBounds:
     def _named(self) -> "MissBounds":
         return replace(self, limits={name(label): alpha for label, alpha in self.limits.items()})
 
-    def _finding(self, rows: JudgedRows, missed: np.ndarray, at: int, alpha: float) -> _Finding:
-        label, own, rate = name(rows.labels[at]), rows.y == at, rows.rate(missed, at)
+    def _finding(self, rows: JudgedRows, at: int, alpha: float) -> _Finding:
+        label, own, rate = name(rows.labels[at]), rows.y == at, rows.rate(rows.missed, at)
         seen, times = f"there are no rows of {label} to check it on", rows.design.seen(len(own))
         if own.any():
-            counts = f"{round(times[own & missed].sum()):,} of {counted(round(times[own].sum()))}"
+            counts = f"{round(times[own & rows.missed].sum()):,} of {counted(round(times[own].sum()))}"
             if (subjects := rows.design.take(own).subjects) is not None:
                 counts += f", from {counted(subjects.max() + 1, 'subject')} counted once each"
             seen = f"it missed {percent(rate.value)} of {label} ({counts}; 90% interval {span(rate, percent)})"
-        if rate.lower > alpha and rows.rate(missed, at, _FALSE_ALARM / len(self.limits)).lower > alpha:
+        if rate.lower > alpha and rows.rate(rows.missed, at, _FALSE_ALARM / len(self.limits)).lower > alpha:
             why = "The whole interval lies above that bound."
             if rows.calibrations[0].source == "model":
                 why += " The threshold came from the model; calibrate it on held-out rows instead."

@@ -165,10 +165,9 @@ class NeymanPearson(Rule):
 
     def _check_promise(self, rows: JudgedRows) -> PromiseCheck:
         folds = [self._with(_calibration=calibration) for calibration in rows.calibrations]
-        missed = (rows.assigned != rows.y) & ~(rows.undecided & (rows.assigned < 0))
         calibrated = np.mean([fold.miss_rates.values for fold in folds], axis=0)
-        check = self._bounds.check(rows, missed, calibrated, folds[0].guarantee)
-        unlabelled = rows.design.seen(len(rows.y)) * (rows.undecided & (rows.assigned < 0))
+        check = self._bounds.check(rows, calibrated, folds[0].guarantee)
+        unlabelled = rows.design.seen(len(rows.y)) * (~rows.missed & (rows.assigned < 0))
         for at in self._bounds.by_position(rows.labels):
             if count := round(unlabelled[rows.y == at].sum()):
                 remark = f"{counted(count)} of {name(rows.labels[at])} got no label, which does not count as a miss."

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import special
 
 from ..data import as_coordinate, over_labels, positions_of, prior_vector
-from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for
+from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for, set_columns
 from ..errors import InputError, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
@@ -19,6 +19,7 @@ from ..results import UNDEFINED, Estimate, Result
 from ..wording import counted, listed, with_shares
 from .intervals import rate_interval
 from .outcome import Outcome
+from .predictive_value import label_shares
 
 #: The customary number for a reliability diagram.
 _BINS = 10
@@ -77,8 +78,25 @@ class Evaluation(Result):
 
     @cached_property
     def coverage(self) -> Estimate:
-        """The share of rows given a label, and not another action or none."""
-        return self._outcome.rate(self._outcome.assigned >= 0, self.prob)
+        """The share of rows given a label, and not another action or none.
+
+        Under `LabelSets` it is the share of rows whose set holds their true label.
+        """
+        own = self._outcome
+        return own.rate(own.assigned >= 0 if own.sets is None else ~own.missed, self.prob)
+
+    @cached_property
+    def set_size(self) -> Estimate:
+        """The mean number of labels in a set under `LabelSets`, and NaN under any other rule."""
+        own = self._outcome
+        return UNDEFINED if own.sets is None else own.sample.mean(own.sets.sum(axis=1), 0, len(own.labels), self.prob)
+
+    @cached_property
+    def predictive_value(self) -> Estimate:
+        """P(label | action) under the class prior, each part over (action, label); NaN for an action never taken."""
+        own, coords = self._outcome, {"action": as_coordinate(self.actions), "label": as_coordinate(self.labels)}
+        each = np.stack([label_shares(own, own.codes == at, self.prob) for at in range(len(self.actions))], axis=1)
+        return Estimate(*(xr.DataArray(part, coords, list(coords), name="predictive_value") for part in each))
 
     @cached_property
     def risk(self) -> Estimate:
@@ -167,7 +185,7 @@ class Evaluation(Result):
     @property
     def summary(self) -> pd.DataFrame:
         """The main figures with their intervals, leaving out those that do not apply."""
-        names = ["error", "coverage"] if (self._outcome.action_labels >= 0).any() else []
+        names = ["error", "coverage", "set_size"] if (self._outcome.action_labels >= 0).any() else []
         figures = {name: getattr(self, name) for name in [*names, "risk", "expected_risk", "log_loss", "brier"]}
         return pd.DataFrame(list(figures.values()), index=list(figures)).dropna()
 
@@ -177,7 +195,8 @@ class Evaluation(Result):
         Returns
         -------
         DataFrame
-            Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them.
+            Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them. Sets add a
+            column `in_<label>` for each label.
         """
         outcome = self._outcome
         columns = {
@@ -189,18 +208,17 @@ class Evaluation(Result):
         }
         if outcome.design.frequencies is not None:
             columns["weight"] = outcome.design.frequencies
-        return pd.DataFrame(columns, index=outcome.index).infer_objects()
+        table = pd.DataFrame(columns, index=outcome.index).infer_objects()
+        if outcome.sets is None:
+            return table
+        return pd.concat([table, set_columns(outcome.sets, self.labels, table.index)], axis="columns")
 
     def __len__(self) -> int:
         return len(self._outcome)
 
     def _by_label(self, name: str) -> Estimate:
-        outcome, figures = self._outcome, []
-        for at, only in enumerate(np.eye(len(self.labels))):
-            own = outcome.take(outcome.y == at)
-            # Each subject that has the label counts once, as in the promise of a rule.
-            own = replace(own if own.design.groups is None else own.recounted(), class_prior=only)
-            figures.append(getattr(type(self)(own, self.prob), name))
+        each = np.eye(len(self.labels), dtype=bool)
+        figures = [getattr(type(self)(self._outcome.among(only), self.prob), name) for only in each]
         return Estimate(*(over_labels(part, self.labels, f"label_{name}") for part in np.transpose(figures)))
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
@@ -218,7 +236,9 @@ class Evaluation(Result):
         times = outcome.design.seen(len(outcome))
         if impossible := round(times[~outcome.possible].sum()):
             sentences.append(f"Every label rules out {impossible:,} rows, which log_loss and brier leave out.")
-        if unpriced := round(times[np.isnan(outcome.loss)].sum()):
+        if outcome.sets is not None:
+            sentences.append("Coverage is that of the sets. Error and risk are among the rows with a single label.")
+        elif unpriced := round(times[np.isnan(outcome.loss)].sum()):
             sentences.append(f"The risk leaves out {unpriced:,} rows with no action, or set aside at no stated cost.")
         how = f", by {outcome.method}" if outcome.method else ""
         return f"Evaluation of {outcome.seen.sum():,.0f} rows{how}", sentences, self.summary

@@ -69,6 +69,8 @@ class Outcome:
     method: str = ""
     #: How the rule was calibrated inside the folds: "held-out", "model" or None.
     calibration: str | None = None
+    #: Over (row, label), if the rule answers with sets.
+    sets: np.ndarray | None = None
 
     @classmethod
     def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
@@ -93,6 +95,7 @@ class Outcome:
             count=count,
             label_sizes=np.bincount(y, count, len(scores.labels)),
             design=design,
+            sets=None if taken.choice.sets is None else taken.choice.sets[rows],
         )
 
     @classmethod
@@ -102,7 +105,9 @@ class Outcome:
         `frequencies` are those of the table's rows, by position. Each is shared out among that row's entries.
         """
         first = parts[0]
-        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_ROW}
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in first._per_row
+        }
         for name in _PER_ROW_OR_SHARED:
             held = [getattr(part, name) for part in parts]
             shared = all(len(array) == 1 and np.array_equal(array, held[0], equal_nan=True) for array in held)
@@ -117,10 +122,20 @@ class Outcome:
 
     def take(self, rows: np.ndarray) -> Self:
         """Some entries, by position or mask. They keep their weights: a subset has label shares of its own."""
-        arrays: dict[str, Any] = {name: getattr(self, name)[rows] for name in _PER_ROW}
+        arrays: dict[str, Any] = {name: getattr(self, name)[rows] for name in self._per_row}
         arrays |= {name: rows_of(getattr(self, name), rows) for name in _PER_ROW_OR_SHARED}
         fold_of = None if self.fold_of is None else self.fold_of[rows]
         return replace(self, index=self.index[rows], design=self.design.take(rows), fold_of=fold_of, **arrays)
+
+    def among(self, labels: np.ndarray) -> Self:
+        """The entries whose label is in this mask. Each subject that has one counts once, as in a rule's promise."""
+        own = self.take(labels[self.y])
+        own = own if own.design.groups is None else own.recounted()
+        if labels.sum() == 1:
+            return replace(own, class_prior=labels.astype(float))
+        if self.class_prior is None:
+            return own
+        return replace(own, class_prior=self.class_prior * labels / (self.class_prior @ labels or 1))
 
     def recounted(self) -> Self:
         """These entries as a sample of their own, in which each of their subjects counts once."""
@@ -129,6 +144,10 @@ class Outcome:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def _per_row(self) -> tuple[str, ...]:
+        return _PER_ROW if self.sets is None else (*_PER_ROW, "sets")
 
     @cached_property
     def sample(self) -> StratifiedSample:
@@ -154,6 +173,13 @@ class Outcome:
         """Each action's position among the labels; −1 for one that is no label."""
         return positions_of(self.actions, self.labels)
 
+    def action_for(self, label: int) -> int | None:
+        """The action of a label's name, or else the one that is cheapest for it and for no other label."""
+        if label in self.action_labels:
+            return self.action_labels.tolist().index(label)
+        cheapest = np.nanargmin(self.table.mean(axis=0), axis=0)
+        return int(cheapest[label]) if (cheapest == cheapest[label]).sum() == 1 else None
+
     @cached_property
     def assigned(self) -> np.ndarray:
         """The position of the label that each row was given; −1 where it was given none."""
@@ -167,6 +193,13 @@ class Outcome:
     def wrong(self) -> np.ndarray:
         """1 for a wrong label, 0 for the right one, NaN for none."""
         return np.where(self.assigned < 0, np.nan, self.assigned != self.y)
+
+    @property
+    def missed(self) -> np.ndarray:
+        """Whether a row's set lacks its label, or else it got another action. One set aside unlabelled is no miss."""
+        if self.sets is not None:
+            return ~self.sets[np.arange(len(self)), self.y]
+        return (self.assigned != self.y) & ((self.reasons == 0) | (self.assigned >= 0))
 
     @cached_property
     def loss(self) -> np.ndarray:

@@ -172,7 +172,7 @@ def error_reject(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     (curve,) = ax.plot((1 - decided[shown]).clip(min=0), error[shown], clip_on=False, **line_style(0))
     keys = [(curve, "least certain first")]
     if not np.isnan(evaluation.error.value):
-        aside = 1 - evaluation.coverage.value
+        aside = 1 - outcome.weight @ (outcome.assigned >= 0)
         ax.vlines(aside, evaluation.error.lower, evaluation.error.upper, color=colour(2), clip_on=False)
         (point,) = ax.plot(aside, evaluation.error.value, marker="o", color=colour(2), **_POINT)
         keys.append((point, f"the rule ({aside:.1%}, {evaluation.error.value:.1%})"))

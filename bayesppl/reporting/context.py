@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..data import Overlap, Rows, find_column, hash_scores, separate_rows
 from ..decisions import Calibration, Description, Rule, describe
-from ..evaluation import Evaluation, Fold, Outcome, cross_validate, evaluate, outcome_of
+from ..evaluation import Evaluation, Fold, Outcome, PolicyChange, cross_validate, evaluate, outcome_of
 from ..fitting import Fit, FitRecord, affordable_draws, record_of, scored, training_overlap
 from ..notices import Notice, noting
 from ..prediction import KnownSubjects, Prediction
@@ -68,10 +68,13 @@ class ReportContext:
         groups: Any = None,
         weights: Any = None,
         unlabelled: str | None = None,
+        against: Any = None,
     ) -> Self:
         record = record_of(fit)
         with noting() as notices:
-            table = JudgedTable.of(record, frame, groups, weights, unlabelled, refits=folds is not None)
+            table = JudgedTable.of(
+                record, frame, groups, weights, unlabelled, refits=folds is not None, against=against
+            )
             evaluation = (
                 _held_out(record, rule, table) if folds is None else _by_folds(record, rule, table, folds, seed)
             )
@@ -89,6 +92,11 @@ class ReportContext:
     def rows(self) -> Rows:
         """Each entry as the fit encodes it."""
         return replace(self.table.rows.take(self._in_table), design=self.outcome.design)
+
+    @cached_property
+    def policy_change(self) -> PolicyChange | None:
+        current = self.table.current_actions
+        return None if current is None else PolicyChange.of(self.outcome, current.iloc[self._in_table])
 
     @property
     def _in_table(self) -> np.ndarray | slice:

@@ -32,10 +32,20 @@ class JudgedTable:
     #: Each is a column's name, an array with a value for each of those rows, or None.
     groups: Any
     weights: Any
+    #: What the current policy did with each of those rows, if that was given.
+    current_actions: pd.Series | None = None
 
     @classmethod
     def of(
-        cls, record: FitRecord, frame: pd.DataFrame, groups: Any, weights: Any, unlabelled: str | None, *, refits: bool
+        cls,
+        record: FitRecord,
+        frame: pd.DataFrame,
+        groups: Any,
+        weights: Any,
+        unlabelled: str | None,
+        *,
+        refits: bool,
+        against: Any = None,
     ) -> Self:
         """`refits` says that the density will be fitted again to these rows, which needs all that the fit was told."""
         layout, target = record.layout, _target_column(record, frame)
@@ -45,6 +55,7 @@ class JudgedTable:
         unlabelled = record.settings.unlabelled if unlabelled is None else unlabelled
         positions, design = rows_that_count(frame[target], groups, weights, frame, unlabelled)
         groups, weights = _kept(groups, frame, positions, "groups"), _kept(weights, frame, positions, "weights")
+        current = None if against is None else per_row(against, frame, frame.index, "against").iloc[positions]
         frame = frame if len(positions) == len(frame) else frame.iloc[positions]
         y = label_codes(frame[target], layout.labels, f"The target {target!r}")
         rows = Rows(layout, layout.encode(frame), y, design)
@@ -66,7 +77,7 @@ class JudgedTable:
                 f"The fit has {absent}, and these rows are not its training rows in their order, so the folds cannot "
                 f"follow it. Give the rows' {absent}: {spelled(f'{absent}=...', f'--{absent} COLUMN')}."
             )
-        return cls(frame, Rows(layout, rows.values, y, design), target, groups, weights)
+        return cls(frame, Rows(layout, rows.values, y, design), target, groups, weights, current)
 
 
 def _target_column(record: FitRecord, frame: pd.DataFrame) -> str:

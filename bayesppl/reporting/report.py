@@ -36,6 +36,7 @@ def report(
     path: PathLike,
     *,
     by: str | Sequence[str] | None = None,
+    against: Any = None,
     folds: int | None = None,
     groups: Any = None,
     weights: Any = None,
@@ -61,6 +62,9 @@ def report(
     by : str or list of str, optional
         Columns to give rates by. They need not be features. The probabilities are checked in each group. A
         measurement is cut into five bands.
+    against : str or array, optional
+        The action that the current policy took for each row, by the names of the rule's actions. The page then gives
+        the paired difference in loss and the rows that change. A row with a missing cell is left out of that.
     folds : int, optional
         Judge by cross-validation instead. `data` is then the rows that the fit was trained on, its density is fitted
         again without each fold, and the rule is calibrated inside each. The folds follow the fit's groups, weights,
@@ -84,8 +88,8 @@ def report(
     Raises
     ------
     InputError
-        If the rows lack their labels, the rule cannot decide them, or the path cannot be written; or if `folds`
-        needs groups or weights that the fit got as arrays for other rows.
+        If the rows lack their labels, the rule cannot decide them, `against` holds an action that the rule lacks, or
+        the path cannot be written; or if `folds` needs groups or weights that the fit got as arrays for other rows.
     UnsupportedError
         If `folds` is given for a fit with known parameters, or with draws that were made elsewhere.
     """
@@ -96,11 +100,13 @@ def report(
     wanted: Any = [] if by is None else [by] if np.ndim(by) == 0 else by
     makers = section_makers([find_column(frame.columns, column, "by column") for column in wanted])
     if not has_index(data):
-        groups, weights = by_position(groups, len(frame)), by_position(weights, len(frame))
+        groups, weights, against = (by_position(values, len(frame)) for values in (groups, weights, against))
     # The path is entered first, so that a bad one is refused before the slow work. The context keeps the notices of
     # judging; the sections score samples of the same rows again, and would only repeat them with other numbers.
     with replacing(path) as scratch, noting(hold=Notice):
-        context = ReportContext.of(fit, rule, frame, folds, seed, groups=groups, weights=weights, unlabelled=unlabelled)
+        context = ReportContext.of(
+            fit, rule, frame, folds, seed, groups=groups, weights=weights, unlabelled=unlabelled, against=against
+        )
         steps = track(makers, "Making the report", show=record.options.progress)
         with closing(steps):  # type: ignore[type-var]
             sections = [make(context) for make in steps]

@@ -14,10 +14,12 @@ from ..wording import counted, short
 from .blocks import Concern, Section
 from .context import ReportContext
 from .sections.costs import costs
+from .sections.current_policy import current_policy
 from .sections.evidence import influence, least_certain
 from .sections.model import model
 from .sections.policy import premises, promise
 from .sections.predictive import predictive
+from .sections.predictive_values import predictive_values
 from .sections.probabilities import probabilities
 from .sections.provenance import provenance
 from .sections.rates import actions, groups
@@ -28,7 +30,7 @@ from .sections.unusual import unusual
 type SectionMaker = Callable[[ReportContext], Section]
 
 #: These sections describe, and check nothing.
-_WITHOUT_CHECKS = (sensitivity, influence)
+_WITHOUT_CHECKS = (predictive_values, sensitivity, influence)
 #: Causes are listed before their symptoms, which keep the order of the page.
 _CAUSES = ("promise", "subjects", "known subjects", "copies", "counter", "sentinel", "leak", "prevalence", "group")
 #: A section speaks of each of these in its own words.
@@ -60,9 +62,14 @@ class Verdict:
 
 def section_makers(by: Sequence[str]) -> list[SectionMaker]:
     """In the order of the page. `by` are the columns to give rates by."""
-    makers: list[SectionMaker] = [promise, premises, costs, actions, *(partial(groups, column=name) for name in by)]
     return [
-        *makers,
+        promise,
+        premises,
+        costs,
+        current_policy,
+        actions,
+        predictive_values,
+        *(partial(groups, column=name) for name in by),
         probabilities,
         tables,
         model,

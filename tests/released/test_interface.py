@@ -28,9 +28,18 @@ def breaks(old, new):
         return [] if old == new else ["it changed between being called and being read"]
     positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
     problems = [] if new[: len(positional)] == positional else ["the positional parameters changed"]
-    problems += [f"{parameter[0]} is gone or changed" for parameter in old if parameter not in new]
+    problems += [f"{was[0]} is gone or changed" for was in old if not any(takes_as_much(was, now) for now in new)]
     added = [parameter for parameter in new if parameter not in old and not parameter[1].startswith("VAR")]
-    return problems + [f"{name} is newly required" for name, _, default in added if default is None]
+    required = {name for name, _, default in old if default is None}
+    return problems + [
+        f"{name} is newly required" for name, _, default in added if default is None and name not in required
+    ]
+
+
+def takes_as_much(old, new):
+    """A required parameter may gain a default, and a keyword may come to be taken by position too."""
+    same_kind = old[1] == new[1] or (old[1], new[1]) == ("KEYWORD_ONLY", "POSITIONAL_OR_KEYWORD")
+    return old[0] == new[0] and same_kind and old[2] in (None, new[2])
 
 
 def test_every_released_call_still_fits_its_signature():
@@ -42,6 +51,8 @@ def test_every_released_call_still_fits_its_signature():
 def test_the_check_tells_a_break_from_an_addition():
     data, seed = ["data", "POSITIONAL_OR_KEYWORD", None], ["seed", "KEYWORD_ONLY", "0"]
     assert breaks([data], [data, seed]) == []
+    assert breaks([data, ["seed", "KEYWORD_ONLY", None]], [data, ["seed", "POSITIONAL_OR_KEYWORD", "0"]]) == []
+    assert "seed is gone or changed" in breaks([data, seed], [data, ["seed", "KEYWORD_ONLY", None]])
     assert breaks([data, seed], [data, ["seed", "KEYWORD_ONLY", "1"]]) == ["seed is gone or changed"]
     assert breaks([data], [data, ["seed", "KEYWORD_ONLY", None]]) == ["seed is newly required"]
     assert breaks([data], [["fit", "POSITIONAL_OR_KEYWORD", "None"], data]) == ["the positional parameters changed"]

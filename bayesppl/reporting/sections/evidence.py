@@ -131,9 +131,9 @@ def _stability(context: ReportContext, section: Section) -> None:
     saved = f"{percent(saving)} in error rate" if context.counts_errors else f"{amount(saving)} per row"
     text = (
         f"Stability is the share of {n_draws:,} posterior draws that agree with an action. Of {among}, "
-        f"{percent(unsteady)} have a stability below {_STABLE:.0%}. By the model's own account, "
-        f"endless training rows would save {saved}."
+        f"{percent(unsteady)} have a stability below {_STABLE:.0%}."
     )
+    text += f" By the model's own account, endless training rows would save {saved}." if known.any() else ""
     section.blocks.append(Paragraph(text))
     if far := sum(notice.count for part in parts for notice in scores_of(part.prediction).far_rows):
         share = far / len(positions)

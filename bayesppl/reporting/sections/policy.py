@@ -22,6 +22,7 @@ def promise(context: ReportContext) -> Section:
         labels=outcome.labels,
         y=outcome.y,
         assigned=outcome.assigned,
+        missed=outcome.missed,
         label_risks=[context.label_risk(at) for at in range(len(outcome.labels))],
         calibrations=context.calibrations,
         cross_validated=context.cross_validated,

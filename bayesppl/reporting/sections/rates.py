@@ -10,9 +10,10 @@ from pandas.api import types
 
 from ... import plot
 from ...data import in_order, positions_of
-from ...decisions import NO_ACTION, REASONS, exact_rate
+from ...decisions import NO_ACTION, REASONS, describe, exact_rate
 from ...evaluation import Evaluation, Outcome
-from ...wording import counted, cut_short, joined, name, percent, stated
+from ...results import bracketed
+from ...wording import amount, counted, cut_short, joined, name, percent, stated
 from ..blocks import MOST_LISTED, Cell, Concern, Headline, Picture, Section, Table, with_interval
 from ..charts import drawing, interval_chart
 from ..context import PROB, ReportContext
@@ -35,14 +36,25 @@ def actions(context: ReportContext) -> Section:
     note = "Numbers of rows, shaded by their share of the true label."
     note += "" if context.n_subjects is None else " In the shares, each subject counts once."
     section.blocks += [_shares(context, section), Picture("Confusion", chart, note), _by_label(context)]
+    if outcome.sets is not None:
+        _describe_sets(context, section)
     if context.policy.sets_aside:
         aside = outcome.rate(outcome.reasons > 0, PROB)
         section.headlines.append(Headline("Set aside", with_interval(aside, percent)))
-        if evaluation.coverage.value > 0:
+        if outcome.weight @ (outcome.assigned >= 0) > 0:
             chart = drawing(lambda ax: plot.error_reject(evaluation, ax=ax))
             note = "The curve takes the most probable label and sets the least certain rows aside first."
             section.blocks.append(Picture("Error against the share set aside", chart, note))
     return section
+
+
+def _describe_sets(context: ReportContext, section: Section) -> None:
+    coverage, size = context.evaluation.coverage, context.evaluation.set_size
+    section.opening.append(
+        f"The sets held the true label for {percent(coverage.value)} of all rows{bracketed(coverage, percent)}, with "
+        f"{amount(size.value)} labels on average."
+    )
+    section.headlines.append(Headline("Mean set size", with_interval(size)))
 
 
 def _shares(context: ReportContext, section: Section) -> Table:
@@ -96,14 +108,16 @@ def _size(context: ReportContext, entries: np.ndarray) -> Cell:
 
 
 def groups(context: ReportContext, column: str) -> Section:
-    section, outcome, stated_limits = Section(f"Rates by {name(column)}"), context.outcome, context.policy.miss_limits
+    section, outcome = Section(f"Rates by {name(column)}"), context.outcome
+    stated_limits = describe(context.folds[0].rule).miss_limits  # Calibrated, so it knows the labels.
     limits = dict(zip(positions_of(stated_limits, outcome.labels), stated_limits.values(), strict=True))
     write, unit = context.loss_unit
     actions = outcome.actions if len(outcome.actions) <= _MOST_SHARES else ()
     header = [name(column), "Rows", unit, "Expected", *(f"Action: {name(action)}" for action in actions)]
-    # With two labels, each one's own error rate shows what a group's overall rate hides.
-    missable = outcome.labels if len(outcome.labels) == 2 and (outcome.action_labels >= 0).sum() == 2 else ()
-    header += [f"{name(label)} missed" for label in missable]
+    # With two labels, each one's own error rate shows what a group's overall rate hides. So does a bounded label's.
+    of_two = len(outcome.labels) == 2 and (outcome.action_labels >= 0).sum() == 2
+    missable = [0, 1] if of_two else sorted(limits)[:_MOST_SHARES]
+    header += [f"{name(outcome.labels[at])} missed" for at in missable]
     rows, risks, violated = [], [], defaultdict(list)
     titles, codes = _grouping(context.frame[column], outcome.count)
     calibration = check_groups(context, section, column, titles, codes)
@@ -113,17 +127,18 @@ def groups(context: ReportContext, column: str) -> Section:
         risk, expected = with_interval(group.risk, write), write(group.expected_risk.value)
         row: list[str | Cell] = [title, _size(context, codes == code), risk, expected]
         row += [with_interval(own.rate(own.codes == action, PROB), percent) for action in range(len(actions))]
-        for at in range(len(missable)):
+        for at in missable:
             of_label = own.take(own.y == at)
-            rate = exact_rate(of_label.assigned == 1 - at, of_label.design)
-            over = at in limits and rate.lower > limits[at] and _surely_over(of_label, 1 - at, limits[at], len(titles))
+            rate = exact_rate(of_label.missed, of_label.design)
+            over = at in limits and rate.lower > limits[at] and _surely_over(of_label, limits[at], len(titles))
             if over:
                 violated[at].append(title)
             row.append(with_interval(rate, percent, "caution" if over else None))
         rows.append(row)
         risks.append((title, group.risk))
     for at, where in violated.items():
-        text = f"Where {name(column)} is {joined(where)}, the miss rate is above {stated(limits[at])}."
+        of = f" of {name(outcome.labels[at])}" if len(limits) > 1 else ""
+        text = f"Where {name(column)} is {joined(where)}, the miss rate{of} is above {stated(limits[at])}."
         section.concerns.append(
             Concern(
                 "caution",
@@ -143,9 +158,9 @@ def groups(context: ReportContext, column: str) -> Section:
     return section
 
 
-def _surely_over(outcome: Outcome, other: int, limit: float, n_groups: int) -> bool:
+def _surely_over(outcome: Outcome, limit: float, n_groups: int) -> bool:
     """Of many groups that each miss exactly the limit, some look worse by chance, so they share one interval's tail."""
-    return outcome.rate(outcome.assigned == other, 1 - (1 - PROB) / n_groups).lower > limit
+    return outcome.rate(outcome.missed, 1 - (1 - PROB) / n_groups).lower > limit
 
 
 def _grouping(cells: pd.Series, count: np.ndarray | None = None) -> tuple[list[str], np.ndarray]:
