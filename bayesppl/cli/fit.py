@@ -52,8 +52,12 @@ def fit_to_file(
     seed: int | None,
     file: FileOptions,
     also: Callable[[TableFile], list[str]] = lambda _: [],
+    against: str | None = None,
 ) -> tuple[Fit, pd.DataFrame]:
-    """The fit, and the rows that it learned from, with the columns that `also` picks even if they are no features."""
+    """The fit, and the rows that it learned from, with the columns that `also` picks even if they are no features.
+
+    The column `against` is no feature unless it is asked for: a rule must not lean on the policy that it is to replace.
+    """
     density, shares = density_of(options.model, options.set), class_prior_of(class_prior)
     sampling = {name: value for name, value in given(options).items() if name in _SAMPLING}
     with open_table(data, reading_of(file)) as table:
@@ -62,7 +66,8 @@ def fit_to_file(
         if target in chosen + dropped:
             raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
         design = named_columns(rows, table)
-        unwanted = {target, *dropped, *(name for name in design.values() if name not in chosen)}
+        current = [] if against is None else [table.find(against, "--against column")]
+        unwanted = {target, *dropped, *(name for name in [*design.values(), *current] if name not in chosen)}
         offered = [name for name in table.names if name not in table.index_names]
         names = [name for name in chosen or offered if name not in unwanted]
         kinds = pairs(options.kind, "--kind", "region=categorical")

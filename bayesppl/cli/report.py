@@ -1,6 +1,5 @@
 """The command `report`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from .. import report
@@ -48,9 +47,7 @@ def run_report(
     if target is not None:
         if policy.calibrate is not None:
             raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
-        if against is not None and not fitting.features:  # The rule would otherwise lean on what it is to replace.
-            fitting = replace(fitting, drop=[*(fitting.drop or ()), against])
-        fit, frame = fit_to_file(data, target, fitting, rows, class_prior, seed, file, other_columns)
+        fit, frame = fit_to_file(data, target, fitting, rows, class_prior, seed, file, other_columns, against)
         report(fit, rule, frame, output, by=by_columns, against=against, folds=_FOLDS, seed=seed or 0)
     elif saved is not None:
         if unused := [name for name in given(fitting) if name != "model"]:

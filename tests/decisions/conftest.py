@@ -20,3 +20,22 @@ def from_scores():
         return bp.Prediction.from_likelihood(likelihood, {"null": 0.5, "other": 0.5})
 
     return predict
+
+
+@pytest.fixture(scope="session")
+def three_normals():
+    return bp.known({label: pm.Normal.dist(mean, 1) for label, mean in zip("ABC", (-2, 0, 2), strict=True)}, ["x"])
+
+
+@pytest.fixture(scope="session")
+def on_a_line():
+    """A prediction for x under equally likely unit normals with these means, whose labels are A, B, C, ..."""
+
+    def predict(x, means=(-2, 0, 2)):
+        likelihood = np.exp(-0.5 * (np.asarray(x)[:, None] - means) ** 2)
+        labels = list("ABCDEF"[: len(means)])
+        return bp.Prediction.from_likelihood(
+            pd.DataFrame(likelihood, columns=labels), dict.fromkeys(labels, 1 / len(means))
+        )
+
+    return predict

@@ -50,7 +50,7 @@ def _labels_by_action(context: ReportContext) -> Table:
     for at in shown:
         shares = np.transpose(label_shares(outcome, outcome.codes == at, PROB))
         rows.append([name(outcome.actions[at]), *(with_interval(Estimate(*share), percent) for share in shares)])
-    note = cut_short(len(shown), np.count_nonzero(sizes), "actions", "commonest")
+    note = cut_short(len(shown), int((sizes > 0).sum()), "actions", "commonest")
     note += f"Of the rows that get an action, these shares have each true label. {_premise(context)}"
     return Table("Predictive value of each action", ["Action", *map(name, outcome.labels)], rows, note)
 
