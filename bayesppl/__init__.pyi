@@ -47,6 +47,7 @@ from .prediction.prediction import Prediction as Prediction
 from .reporting.report import report as report
 from .results import Estimate as Estimate
 from .theory.bayes_error import bayes_error as bayes_error
+from .theory.bayes_error import bayes_risk as bayes_risk
 from .theory.bounds import bhattacharyya_bound as bhattacharyya_bound
 from .theory.bounds import chernoff_bound as chernoff_bound
 from .theory.discriminants import decision_surface as decision_surface

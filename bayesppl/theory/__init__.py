@@ -1,1 +1,1 @@
-"""What the model says: the Bayes error and its bounds, discriminants, and the value of information."""
+"""What the model says: the Bayes error, its bounds and the Bayes risk, discriminants, and the value of information."""

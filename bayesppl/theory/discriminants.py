@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..data import Column, as_coordinate, positions_of
+from ..decisions import LabelLosses, as_loss
 from ..errors import InputError, UnsupportedError, require_count
 from ..fitting import Fit, FitRecord, record_of
 from ..numerics import log_of
@@ -57,16 +59,18 @@ def discriminants(fit: Fit) -> xr.Dataset:
     return xr.Dataset(variables, coords | {"term": ("feature", _terms(fit))})
 
 
-def decision_surface(fit: Fit, a: Any = None, b: Any = None, *, digits: int = 8) -> str:
-    """The surface on which two labels are equally probable, by the functions of `discriminants`.
+def decision_surface(fit: Fit, a: Any = None, b: Any = None, *, digits: int = 8, loss: Any = None) -> str:
+    """The surface on which two labels are equally probable, or two actions equally risky, by `discriminants`.
 
     Parameters
     ----------
     fit : Fit
-    a, b : label, optional
-        They may be left out if there are only two.
+    a, b : optional
+        Two labels, or with `loss` two of its actions. They may be left out if there are only two.
     digits : int
         How many significant digits to write.
+    loss : Loss, mapping or DataFrame, optional
+        It must not depend on the row, and the two actions' losses may differ under two labels at most.
 
     Returns
     -------
@@ -76,38 +80,77 @@ def decision_surface(fit: Fit, a: Any = None, b: Any = None, *, digits: int = 8)
     Raises
     ------
     InputError
-        If `a` and `b` are not two labels that both have a share.
+        If `a` and `b` are not two labels that both have a share, or two actions of the loss.
     UnsupportedError
-        Unless the densities are Gaussian, or of independent binary features.
+        Unless the densities are Gaussian, or of independent binary features; or if the loss gives no quadric surface.
 
     Examples
     --------
     >>> rows = pd.DataFrame({"x": [-1.0, 1.0, 1.0, 3.0], "label": ["a", "a", "b", "b"]})
-    >>> bp.decision_surface(bp.fit(bp.Gaussian(), rows, "label", estimate="mle"))
+    >>> fit = bp.fit(bp.Gaussian(), rows, "label", estimate="mle")
+    >>> bp.decision_surface(fit)
     'x = 1'
+    >>> bp.decision_surface(fit, loss={"wait": {"a": 0, "b": 5}, "treat": {"a": 1, "b": 0}}, digits=4)
+    'x = 0.1953'
     """
     form = _form(fit)
     require_count("digits", digits)
-    pair = [0, 1] if a is None and b is None and len(fit.labels) == 2 else list(positions_of([a, b], fit.labels))
-    if min(pair) < 0 or pair[0] == pair[1]:
-        raise InputError(f"a is {a!r} and b is {b!r}; they must be two different labels among {listed(fit.labels)}.")
-    if not record_of(fit).shares.mean[pair].all():
-        raise InputError(f"The class prior gives one of {listed(fit.labels[at] for at in pair)} no share. Give it one.")
+    if loss is None:
+        pair, stakes = _two_of(fit.labels, "labels", a, b), np.ones(2)
+        if not record_of(fit).shares.mean[pair].all():
+            raise InputError(
+                f"The class prior gives one of {listed(fit.labels[at] for at in pair)} no share. Give it one."
+            )
+        verdicts = [f"{fit.labels[at]} is the more probable" for at in pair] + ["the two labels are equally probable"]
+    else:
+        names, saving = _savings(fit, LabelLosses(as_loss(loss), fit.labels), a, b)
+        verdicts = [f"{name} is the less risky" for name in names] + ["the two actions are equally risky"]
+        if saving.min() >= 0 or saving.max() <= 0:
+            return _no_surface(verdicts, saving.sum())
+        pair = [int(saving.argmax()), int(saving.argmin())]
+        stakes = np.abs(saving[pair])
     origin = np.zeros(len(record_of(fit).layout.columns))
     if isinstance(form, GaussianParameters):
         centre = form.means[0, pair].mean(axis=0)
         spread = np.sqrt(np.diagonal(form.covariances[0, pair], axis1=1, axis2=2).mean(axis=0))
         for at in np.flatnonzero((np.abs(centre) > _FAR * spread) & (spread > 0)):
             origin[at] = round(centre[at], -int(np.floor(np.log10(spread[at]))) - 1)
-    quadratic, linear, constant = (_difference(*part[pair]) for part in _coefficients(fit, form, origin))
+    quadratics, linears, constants = (part[pair] for part in _coefficients(fit, form, origin))
+    quadratic, linear, constant = (_difference(*part) for part in (quadratics, linears, constants + np.log(stakes)))
     if not quadratic.any() and not linear.any():
-        if not constant:
-            return "There is no surface: the two labels are equally probable everywhere."
-        return f"There is no surface: {fit.labels[pair[int(constant < 0)]]} is the more probable everywhere."
+        return _no_surface(verdicts, float(constant))
     found = equation(Quadric(quadratic, linear, float(constant)), _terms(fit), origin, digits)
-    return (
-        found or f"There is no surface: {fit.labels[pair[int(quadratic.sum() < 0)]]} is the more probable everywhere."
-    )
+    return found or _no_surface(verdicts, quadratic.sum())
+
+
+def _two_of(names: tuple[Any, ...], kind: str, a: Any, b: Any) -> list[int]:
+    pair = [0, 1] if a is None and b is None and len(names) == 2 else list(positions_of([a, b], names))
+    if min(pair) < 0 or pair[0] == pair[1]:
+        raise InputError(f"a is {a!r} and b is {b!r}; they must be two different {kind} among {listed(names)}.")
+    return pair
+
+
+def _savings(fit: Fit, losses: LabelLosses, a: Any, b: Any) -> tuple[list[Any], np.ndarray]:
+    """Two actions, and what the first saves over the second under each label; 0 for a label with no share."""
+    if losses.columns:
+        raise UnsupportedError(
+            f"The loss depends on the column {listed(losses.columns)}, so each row has a surface of its own. Give a "
+            "loss with one value of it filled in."
+        )
+    pair = _two_of(losses.actions, "actions", a, b)
+    names, (first, second) = [losses.actions[at] for at in pair], losses.table(None, pd.RangeIndex(1))[0, pair]
+    saving = (second - first) * (record_of(fit).shares.mean > 0)
+    if saving.min() < 0 < saving.max() and np.count_nonzero(saving) > 2:
+        raise UnsupportedError(
+            f"The losses of {listed(names)} differ under {np.count_nonzero(saving)} labels, and their surface has an "
+            "equation only if they differ under two. bp.plot.decision_regions draws it for any loss."
+        )
+    return names, saving
+
+
+def _no_surface(verdicts: list[str], lead: float) -> str:
+    """`verdicts` are for a lead of the first, of the second, and of neither."""
+    return f"There is no surface: {verdicts[0 if lead > 0 else 1 if lead < 0 else 2]} everywhere."
 
 
 def _form(fit: Fit) -> GaussianParameters | LevelTables:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 import bayesppl as bp
-from bayesppl.theory.bayes_error import enumerated_error, quadratic_form_error
+from bayesppl.theory.error_formulas import enumerated_error, quadratic_form_error
 from bayesppl.theory.parameters import GaussianPair
 
 FORMULAS = (bp.bayes_error, bp.chernoff_bound, bp.bhattacharyya_bound)
