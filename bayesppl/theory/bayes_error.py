@@ -17,12 +17,11 @@ from ..numerics import log_of, posterior_proba
 from ..wording import listed
 from .error_formulas import enumerated_error, enumerated_risk, enumeration_cost, normal_error, quadratic_form_error
 from .parameters import ChosenDraws, GaussianPair, GaussianParameters, LevelTables, Pair
-from .simulation import require_simulation_options, simulated_integral
+from .simulation import OR_SIMULATE, require_simulation_options, simulated_integral
 
 #: Budgets for enumeration, in numbers: memory for one draw, and time for all of them.
 _MOST_ENUMERATED_AT_ONCE = 50_000_000
 _MOST_ENUMERATED = 2_000_000_000
-_OTHERWISE = 'method="simulation" serves any density that can simulate.'
 
 
 def bayes_error(
@@ -161,12 +160,12 @@ class LeastRisk:
         losses = self.losses or LabelLosses(None, self.chosen.record.layout.labels)
         if losses.columns:
             raise UnsupportedError(
-                f"The loss depends on the column {listed(losses.columns)}, so its risk has no formula. {_OTHERWISE}"
+                f"The loss depends on the column {listed(losses.columns)}, so its risk has no formula. {OR_SIMULATE}"
             )
         return losses.table(None, pd.RangeIndex(1))[0]
 
     def _exactly(self) -> xr.DataArray:
-        form = self.chosen.require_form(f"An exact {self._title}", _OTHERWISE)
+        form = self.chosen.require_form(f"An exact {self._title}", OR_SIMULATE)
         if isinstance(form, LevelTables):
             return self._by_enumeration(form)
         self._require_two_labels(f"The exact {self._figure} of Gaussians")
@@ -196,7 +195,7 @@ class LeastRisk:
         return self._labelled(risks, method="enumeration")
 
     def _by_normal_approximation(self) -> xr.DataArray:
-        self.chosen.require_form("The normal approximation", _OTHERWISE)
+        self.chosen.require_form("The normal approximation", OR_SIMULATE)
         self._require_two_labels("The normal approximation")
         risks = [
             two_label_risk(self._table, prior, partial(_approximate_error, form.pair(0, 1)))

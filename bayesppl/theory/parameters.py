@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from ..densities import DiscreteForm, GaussianForm, require
 from ..errors import UnsupportedError, require_count
@@ -20,7 +21,7 @@ from ..progress import track
 
 #: This many bisections find Chernoff's exponent s to within 1e-12.
 _BISECTIONS = 40
-#: A contour need only pass near its saddle point.
+#: A contour need only pass near its saddle point, and a simulation's own error is larger than that of its s.
 _ROUGH_BISECTIONS = 16
 
 
@@ -101,13 +102,39 @@ class DiscretePair:
         return mean.sum(axis=0), (square - mean**2).clip(min=0).sum(axis=0)
 
 
+@dataclass(frozen=True, eq=False)
+class SimulatedPair:
+    """Rows from the even mixture q of two labels. Weighted by 1 / q, no row's term exceeds 2, whatever the tails."""
+
+    #: log p(x | second) − log q(x), and the log likelihood ratio, as (pair, row).
+    log_second: np.ndarray
+    log_ratio: np.ndarray
+
+    @classmethod
+    def of(cls, first: np.ndarray, second: np.ndarray) -> Self:
+        """From both labels' log densities. A row that either rules out causes no error, and gets no weight."""
+        shared = np.isfinite(first) & np.isfinite(second)
+        log_ratio = np.subtract(first, second, out=np.zeros(first.shape), where=shared)
+        return cls(np.where(shared, np.log(2) + special.log_expit(-log_ratio), -np.inf), log_ratio)
+
+    def terms(self, s: np.ndarray) -> np.ndarray:
+        """Their mean over rows is exp K(s)."""
+        return np.exp(self.log_second + s[:, None] * self.log_ratio)
+
+    def derivatives(self, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tilted = self.terms(s)
+        total, moment = tilted.sum(axis=1).clip(min=np.finfo(float).tiny), tilted * self.log_ratio
+        mean = moment.sum(axis=1) / total
+        return mean, np.vecdot(moment, self.log_ratio) / total - mean**2
+
+
 type Pair = GaussianPair | DiscretePair
 
 
-def lowest_point(pair: Pair, log_odds: np.ndarray, *, poles: bool = False) -> np.ndarray:
+def lowest_point(pair: Pair | SimulatedPair, log_odds: np.ndarray, *, poles: bool = False) -> np.ndarray:
     """The s in [0, 1] that minimises the convex K(s) + s·log_odds, less log s(1 − s) with `poles`."""
     s = np.full(len(log_odds), 0.5)
-    for step in range(2, (_ROUGH_BISECTIONS if poles else _BISECTIONS) + 2):
+    for step in range(2, (_ROUGH_BISECTIONS if poles or isinstance(pair, SimulatedPair) else _BISECTIONS) + 2):
         slope = pair.derivatives(s)[0] + log_odds + (1 / (1 - s) - 1 / s if poles else 0)
         s -= np.sign(slope) / 2**step
     return s

@@ -13,6 +13,7 @@ from .parameters import ChosenDraws
 
 #: By default, at least this many rows are simulated under each draw, however many draws there are.
 _FEWEST_SIMULATED = 200
+OR_SIMULATE = 'method="simulation" serves any density that can simulate.'
 
 #: From a draw's number, a block of encoded rows and their (row, label) log densities, each row's term as (label, row).
 #: The block holds as many rows of each label, one label after another.

@@ -195,11 +195,14 @@ def test_intervals_cover_parameters_drawn_from_the_prior():
 
 def test_a_family_without_a_formula_names_what_would_work(two_clouds, wine):
     parzen, neighbours = (bp.fit(density, two_clouds, "state", seed=0) for density in (bp.Parzen(), bp.KNN()))
-    for formula in (bp.chernoff_bound, bp.bhattacharyya_bound, bp.discriminants, bp.decision_surface):
+    for formula in (bp.discriminants, bp.decision_surface):
         with pytest.raises(bp.UnsupportedError, match=r"bp\.Gaussian"):
             formula(parzen)
-    with pytest.raises(bp.UnsupportedError, match="cross_validate"):
-        bp.bayes_error(neighbours)
+    for formula in FORMULAS:
+        with pytest.raises(bp.UnsupportedError, match=r"bp\.Gaussian"):
+            formula(parzen, method="exact")
+        with pytest.raises(bp.UnsupportedError, match="cross_validate"):
+            formula(neighbours)
     with pytest.raises(bp.UnsupportedError, match="two labels, not 3"):
         bp.bayes_error(bp.fit(bp.Gaussian(), wine, "target", estimate="mle"), method="exact")
     with pytest.raises(bp.InputError, match="Expected a Fit"):
