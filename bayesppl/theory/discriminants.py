@@ -201,7 +201,7 @@ def _of_binary_features(record: FitRecord, tables: list[np.ndarray]) -> Coeffici
         if not tables[at].all():
             raise UnsupportedError(
                 f"A label rules out a value of column {columns[at].name!r}, so its weight is infinite. Fit with "
-                'estimate="posterior" and some smoothing.'
+                'estimate="posterior" and some smoothing, or with bp.NaiveBayes(smooth_plug_ins=True).'
             )
         first, second = map(float, (0, 1) if _is_text(columns[at]) else columns[at].levels or (0, 1))
         linear[:, at] = np.log(tables[at][:, 1] / tables[at][:, 0]) / (second - first)

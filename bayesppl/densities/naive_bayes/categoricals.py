@@ -40,7 +40,7 @@ def require_proper(concentration: np.ndarray) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Categoricals(Factor):
-    #: (label, level), with the columns' levels end to end. A plug-in holds raw counts.
+    #: (label, level), with the columns' levels end to end. A plug-in holds counts, raw unless it is smoothed.
     concentration: Annotated[np.ndarray, Saved("concentration")]
     #: These are over columns. Level i is the cell origin + i × step, which is i itself unless the column is numeric.
     sizes: Annotated[np.ndarray, Saved("sizes")]

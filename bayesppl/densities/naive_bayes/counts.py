@@ -145,7 +145,7 @@ class Multinomial(Factor):
     A fraction, as in tf-idf, counts as that part of a word: the word's probability is raised to that power.
     """
 
-    #: (label, column). A plug-in holds raw counts.
+    #: (label, column). A plug-in holds counts, raw unless it is smoothed.
     concentration: Annotated[np.ndarray, Saved("concentration")]
     #: The mean and variance of the totals, over all labels, for simulation.
     length: Annotated[float, Saved("length")]

@@ -43,12 +43,16 @@ class NaiveBayes(SummarisedDensity):
     Parameters
     ----------
     smoothing : float
-        The Dirichlet prior's count for each level and word; 1 is Laplace's correction. Plug-in estimates use none.
+        The Dirichlet prior's count for each level and word; 1 is Laplace's correction. Plug-in estimates use none,
+        unless `smooth_plug_ins` is set.
     kinds : mapping or str, optional
         A kind for some columns, or one for all: "normal", "categorical", "binary", "count" (Poisson), "lognormal"
         (positive and skewed) or "multinomial" (word counts or tf-idf; all such columns form one multinomial). The rest
         are inferred, and `fit.details["kinds"]` shows the outcome. With "multinomial" or "binary", a sparse matrix
         stays sparse.
+    smooth_plug_ins : bool
+        Add `smoothing` to the counts of levels and words under `estimate="mle"` and `"unbiased"` too, as textbooks and
+        scikit-learn do. The class prior and the other kinds stay as they are.
 
     Raises
     ------
@@ -65,6 +69,7 @@ class NaiveBayes(SummarisedDensity):
 
     smoothing: float = 1
     kinds: Mapping[Any, str] | str | None = None
+    smooth_plug_ins: bool = False
 
     name = "naive-bayes"
     _has_plug_ins = _has_model = True
@@ -73,6 +78,10 @@ class NaiveBayes(SummarisedDensity):
         smoothing = self.smoothing
         if not is_number(smoothing) or not 0 <= smoothing < np.inf:
             raise InputError(f"smoothing is {smoothing!r}; it must be a number, 0 or more. 1 is Laplace's correction.")
+        if not isinstance(self.smooth_plug_ins, bool | np.bool_):
+            raise InputError(
+                f"smooth_plug_ins is {self.smooth_plug_ins!r}; it must be True or False. smoothing sets the amount."
+            )
         if isinstance(self.kinds, Mapping):
             object.__setattr__(self, "kinds", {str(name): kind for name, kind in self.kinds.items()})
             for name, kind in self.kinds.items():
@@ -83,6 +92,14 @@ class NaiveBayes(SummarisedDensity):
             raise InputError(
                 f'kinds is a {type(self.kinds).__name__}; map columns to kinds, as in {{"calls": "count"}}.'
             )
+
+    def __repr__(self) -> str:
+        option = ", smooth_plug_ins=True" if self.smooth_plug_ins else ""
+        return f"{type(self).__name__}(smoothing={self.smoothing!r}, kinds={self.kinds!r}{option})"
+
+    @property
+    def _plug_in_smoothing(self) -> float:
+        return float(self.smoothing) if self.smooth_plug_ins else 0.0
 
     def _declared(self, names: tuple[str, ...]) -> np.ndarray:
         """Each column's kind, or "" where none was given."""
@@ -123,7 +140,8 @@ class NaiveBayes(SummarisedDensity):
             count[:, at] = statistics.table(at).sum(axis=1)
             constants[at] = statistics.table(at).sum(axis=0).argmax() if count[:, at].any() else np.nan
         if plug_in:
-            require_cells(count, np.flatnonzero(kinds != "constant"), layout)
+            smoothed = (*_FACTORS[Categoricals], *_FACTORS[Multinomial]) if self._plug_in_smoothing else ()
+            require_cells(count, np.flatnonzero(~np.isin(kinds, ("constant", *smoothed))), layout)
         learned = [
             self._learn(factor, columns, statistics, layout, options.estimate)
             for factor, taken in _FACTORS.items()
@@ -140,7 +158,7 @@ class NaiveBayes(SummarisedDensity):
     ) -> tuple[Factor, Any]:
         """The factor after training, and its prior."""
         moments, plug_in = statistics.moments.take(columns), estimate != "posterior"
-        smoothing = 0.0 if plug_in else float(self.smoothing)
+        smoothing = self._plug_in_smoothing if plug_in else float(self.smoothing)
         if factor is Categoricals:
             numeric = np.diff(statistics.starts)[columns] == 0
             sizes = np.where(numeric, 2, np.diff(statistics.starts)[columns])
@@ -175,7 +193,9 @@ class NaiveBayes(SummarisedDensity):
         return ProductPosterior.restored(state, rows.layout, options, NaiveStatistics, *_FACTORS)
 
     def _settings(self) -> dict[str, Any]:
-        return {"smoothing": float(self.smoothing), "kinds": self.kinds}
+        # Only if it is set, so that other fits keep their fingerprints, and open in releases that lack it.
+        option = {"smooth_plug_ins": True} if self.smooth_plug_ins else {}
+        return {"smoothing": float(self.smoothing), "kinds": self.kinds} | option
 
 
 def settle_kinds(declared: np.ndarray, statistics: NaiveStatistics, layout: Layout) -> np.ndarray:
