@@ -11,7 +11,7 @@ from .diagnostics import (
 )
 from .fit import Fit, diagnosed_fit, record_of
 from .loading import load
-from .record import FitRecord, train, training_overlap
+from .record import FitRecord, independent_training_rows, train, training_overlap
 from .scoring import ScoredRows, affordable_draws, log_density_draws, scored, weights_of_evidence
 from .sparse import extend_by_sparse
 from .table import LabelledTable, TableArguments, TableSettings, UnseenLabels, labelled_frame, layout_of

@@ -197,6 +197,16 @@ def _score_correlation(posterior: Posterior, gaps: Gaps | None, rows: Rows) -> f
     return float(np.nan_to_num(correlation, nan=1.0))
 
 
+def independent_training_rows(record: FitRecord) -> float:
+    """How many independent rows would have told the fit as much about the label shares."""
+    if record.share_counts is not None:
+        return float(record.share_counts.sum())
+    # Copies, or weights on measurements, add nothing, and uneven ones take away. A fit may not have kept them, so they
+    # are taken to be geometric: with mean m, Kish's effective size is then that of the records over 2 − 1 / m.
+    n_records = max(record.n_rows - record.n_copies, 1)
+    return n_records / (2 - n_records / record.n_rows) if record.n_rows else 0.0
+
+
 def training_overlap(record: FitRecord, rows: Rows) -> Overlap | None:
     if not len(record.sketch.smallest):
         return None

@@ -5,7 +5,6 @@ from scipy import special
 
 from ..data import independent_label_counts
 from ..evaluation import Outcome
-from ..fitting import FitRecord
 
 #: The chance that one check doubts a sound table. A dozen checks then stay well under 10% together.
 FALSE_ALARMS = 0.005
@@ -60,16 +59,6 @@ def independent_rows(outcome: Outcome) -> float:
     # One more subject, all of whose rows agree, keeps a few subjects from passing for many rows by luck.
     variance = totals @ totals * n_draws / (n_draws - 1) + rate * (1 - rate) / n_draws**2
     return float(np.clip(rate * (1 - rate) / variance, n_draws, max(n_rows, n_draws)))
-
-
-def independent_training_rows(record: FitRecord) -> float:
-    """How many independent rows would have told the fit as much about the label shares."""
-    if record.share_counts is not None:
-        return float(record.share_counts.sum())
-    # Copies, or weights on measurements, add nothing, and uneven ones take away. A fit may not have kept them, so they
-    # are taken to be geometric: with mean m, Kish's effective size is then that of the records over 2 − 1 / m.
-    n_records = max(record.n_rows - record.n_copies, 1)
-    return n_records / (2 - n_records / record.n_rows) if record.n_rows else 0.0
 
 
 def _n_draws(outcome: Outcome) -> float:

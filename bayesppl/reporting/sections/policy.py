@@ -4,9 +4,10 @@ import numpy as np
 
 from ... import plot
 from ...decisions import JudgedRows, Terms, losses_for
+from ...fitting import independent_training_rows
 from ...wording import cut_short, name, percent
 from ..blocks import MOST_LISTED, Cell, Concern, Headline, Paragraph, Picture, Section, Table, with_interval
-from ..chance import independent_labels, independent_training_rows, matters, sure_distance
+from ..chance import independent_labels, matters, sure_distance
 from ..charts import drawing
 from ..context import ENOUGH_ROWS, ReportContext
 

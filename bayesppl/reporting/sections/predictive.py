@@ -9,10 +9,9 @@ from scipy import special
 from ...data import FEW_NUMBERS, Column, Design, Rows, intraclass_correlation, subject_and_label
 from ...densities import Simulates, replicate, require
 from ...errors import UnsupportedError
-from ...fitting import FitRecord, affordable_draws
+from ...fitting import FitRecord, affordable_draws, independent_training_rows
 from ...wording import UNKNOWN, counted, cut_short, joined, name, percent, short
 from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table
-from ..chance import independent_training_rows
 from ..charts import replicate_chart
 from ..context import ENOUGH_ROWS, ReportContext
 

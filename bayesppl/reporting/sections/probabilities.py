@@ -4,9 +4,9 @@ import numpy as np
 
 from ... import plot
 from ...evaluation import overall_reliability
+from ...fitting import independent_training_rows
 from ...wording import amount, counted, name, percent
 from ..blocks import Cell, Concern, Picture, Section, Table, with_interval
-from ..chance import independent_training_rows
 from ..charts import drawing
 from ..context import ENOUGH_ROWS, ReportContext
 
