@@ -31,6 +31,8 @@ from .evaluation.comparison import compare as compare
 from .evaluation.cross_validation import cross_validate as cross_validate
 from .evaluation.evaluation import Evaluation as Evaluation
 from .evaluation.evaluation import evaluate as evaluate
+from .evaluation.monitoring import Monitoring as Monitoring
+from .evaluation.monitoring import monitor as monitor
 from .fitting.fit import Fit as Fit
 from .fitting.known_parameters import known as known
 from .fitting.known_parameters import read_bif as read_bif

@@ -1,0 +1,105 @@
+"""The functions of a column whose means are compared with the reference's, and how a gap in them is put in words."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from ...wording import amount, name, percent
+from .mixing import MeanGaps
+
+#: The shares of the reference that lie below each cut.
+_CUTS = (0.05, 0.25, 0.5, 0.75, 0.95)
+#: The mean and the spread of the normal scores find most changes, so each gets this many indicators' part of the level.
+_SCORE_WEIGHT = 5.0
+#: Normal scores stop at this tail, so that a few far cells do not rule their mean.
+_TAIL = 0.005
+#: Single precision, which a trip through a file may have cost.
+_ROUNDING = 1e-6
+#: Rarer levels are counted together.
+_MOST_LEVELS = 30
+#: A gap of so many standard errors is worth naming, once its column has been found to differ.
+_PLAIN = 3.0
+#: The code of a level that the fit does not know.
+NEW_LEVEL = -1.0
+
+
+@dataclass(frozen=True, eq=False)
+class NumberSummary:
+    """Its functions: missing, above each cut, below and above the reference's range, the normal score, its square."""
+
+    knots: np.ndarray
+    scores: np.ndarray
+    cuts: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray, weight: np.ndarray) -> Self:
+        if not (present := ~np.isnan(cells)).any():
+            return cls(np.zeros(1), np.zeros(1), np.empty(0))
+        knots, rank = np.unique_inverse(cells[present])
+        mass = np.bincount(rank, weight[present]) / weight[present].sum()
+        scores = special.ndtri((mass.cumsum() - mass / 2).clip(_TAIL, 1 - _TAIL))
+        # A cut lies between two values, so that rounding cannot move a heap of equal cells across it.
+        before = np.searchsorted(mass.cumsum(), np.array(_CUTS) - 1e-9).clip(max=len(knots) - 2)
+        before = np.unique(before[before >= 0])
+        return cls(knots, scores, knots[before] / 2 + knots[before + 1] / 2)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.append(np.ones(len(self.cuts) + 3), [_SCORE_WEIGHT] * 2)
+
+    def score(self, cells: np.ndarray) -> np.ndarray:
+        """Near a standard normal quantile of the cell's rank in the reference; 0 if it is missing."""
+        return np.where(np.isnan(cells), 0.0, np.interp(cells, self.knots, self.scores))
+
+    def functions(self, cells: np.ndarray) -> np.ndarray:
+        (low, high), score, missing = self.knots[[0, -1]], self.score(cells), np.isnan(cells)
+        slack = _ROUNDING * max(abs(low), abs(high))
+        outside = [cells < low - slack, cells > high + slack]
+        return np.column_stack([missing, cells[:, None] > self.cuts, *outside, score, np.square(score) - ~missing])
+
+    def in_words(self, gaps: MeanGaps) -> str:
+        low, high = (amount(end) for end in self.knots[[0, -1]])
+        events = ["missing", *(f"above {amount(cut)}" for cut in self.cuts), f"below {low}", f"above {high}"]
+        return _plainest_gap(events, gaps, first=[0])
+
+
+@dataclass(frozen=True, eq=False)
+class LevelSummary:
+    """Its functions: missing, a new level, each common level, and any other."""
+
+    codes: np.ndarray
+    levels: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, cells: np.ndarray, weight: np.ndarray, levels: tuple[Any, ...]) -> Self:
+        known = cells >= 0
+        mass = np.bincount(cells[known].astype(np.int64), weight[known], len(levels))
+        return cls(np.argsort(-mass.round(12), kind="stable")[:_MOST_LEVELS], levels)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.codes) + 3)
+
+    def score(self, cells: np.ndarray) -> np.ndarray:
+        """Positive for the commonest level, and negative for any other."""
+        return np.where(np.isnan(cells), 0.0, np.where(np.isin(cells, self.codes[:1]), 1.0, -1.0))
+
+    def functions(self, cells: np.ndarray) -> np.ndarray:
+        common = cells[:, None] == self.codes
+        others = (cells >= 0) & ~common.any(axis=1)
+        return np.column_stack([np.isnan(cells), cells == NEW_LEVEL, common, others]).astype(float)
+
+    def in_words(self, gaps: MeanGaps) -> str:
+        common = [f"“{name(self.levels[code])}”" for code in self.codes]
+        return _plainest_gap(["missing", "a new level", *common, "one of its rarer levels"], gaps, first=[0, 1])
+
+
+def _plainest_gap(events: list[str], gaps: MeanGaps, first: list[int]) -> str:
+    """The events at `first` come before any other, because they leave fewer rows for all the others."""
+    distance = np.abs(gaps.z[: len(events)])
+    at = max(first, key=lambda at: distance[at])
+    at = at if distance[at] > _PLAIN else int(distance.round(6).argmax())
+    observed, expected = (percent(float(np.clip(part[at], 0, 1))) for part in (gaps.observed, gaps.expected))
+    return f"is {events[at]} in {observed} of the rows, where {expected} was expected"
