@@ -1,5 +1,6 @@
-"""Several densities judged on the same folds."""
+"""Several densities or scikit-learn classifiers judged on the same folds."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -9,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ..decisions import Rule, checked_rule
-from ..densities import Density, display_name
+from ..densities import display_name
 from ..errors import InputError, require_choice, require_share
 from ..notices import Notice, first_of_each_topic, notify, noting
 from ..results import UNDEFINED, Estimate, Result
+from ..wording import listed
+from .classifiers import ClassifierExperiment, LabelEvaluation, estimator_name, is_estimator
 from .cross_validation import cross_validated
 from .evaluation import Evaluation, outcome_of
 from .experiment import Experiment
@@ -101,8 +104,10 @@ class Comparison(Result):
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
         first = next(iter(self._evaluations.values()))
         table = self.to_pandas().filter(regex="^risk|^error$|^log_loss$")
-        sentence = f"Differences are from the best, paired by row; their intervals hold {100 * first.prob:.4g}%."
-        return f"Comparison of {len(table)} densities on the same folds", [sentence], table
+        sentences = [f"Differences are from the best, paired by row; their intervals hold {100 * first.prob:.4g}%."]
+        if bare := [name for name, result in self._evaluations.items() if isinstance(result, LabelEvaluation)]:
+            sentences.append(f"The rule takes the labels of {listed(bare)} as certain, for lack of probabilities.")
+        return f"Comparison of {len(table)} densities on the same folds", sentences, table
 
 
 def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
@@ -114,7 +119,7 @@ def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
 
 
 def compare(
-    densities: Mapping[Any, Density] | Sequence[Density],
+    densities: Mapping[Any, Any] | Sequence[Any],
     data: Any,
     target: Any,
     rule: Rule | None = None,
@@ -126,14 +131,18 @@ def compare(
     prob: float = 0.9,
     **fit_options: Any,
 ) -> Comparison:
-    """Cross-validate several densities on the same folds.
+    """Cross-validate several densities, or scikit-learn classifiers, on the same folds.
 
     Parameters
     ----------
     densities : mapping or list
-        `{name: density}`, or densities to be named after their families.
+        `{name: density}`, or densities to be named after their families. Any may be a scikit-learn classifier or
+        pipeline instead. A clone of it is trained in each fold, with `seed` for any `random_state` that is unset. It
+        gets the columns that a density is offered, as they are, and the rule decides from its `predict_proba`. Without
+        that method its labels count as certain, and it has no log loss or Brier score. Weights become its
+        `sample_weight`, or else repeated rows.
     data, target, rule, folds, groups, weights, calibration, prob, **fit_options
-        As for `cross_validate`.
+        As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling.
 
     Returns
     -------
@@ -143,33 +152,54 @@ def compare(
     Raises
     ------
     InputError
-        If there are fewer than two densities, and as for `cross_validate`.
+        If there are fewer than two densities, a classifier fails or lacks what the rule or the weights need, and as for
+        `cross_validate`.
+    UnsupportedError
+        If a classifier would have to simulate rows, or to give their stability or typicality.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> wine = load_wine(as_frame=True).frame
+    >>> bp.compare({"new": bp.Gaussian(), "in use": DecisionTreeClassifier()}, wine, "target").best
+    'new'
     """
     rule, named = checked_rule(rule), _named(densities)
     require_share("prob", prob)
     with noting(hold=Notice) as every:
         given = fit_options | {"groups": groups, "weights": weights}
-        experiments = {name: Experiment.of(each, data, target, **given) for name, each in named.items()}
+        experiments = {
+            name: ClassifierExperiment.of_classifier(name, each, data, target, rule, **given)
+            if is_estimator(each)
+            else Experiment.of(each, data, target, **given)
+            for name, each in named.items()
+        }
         # The density that sees the most columns can best tell copies from rows that are equal by chance.
         widest = max(experiments.values(), key=lambda experiment: len(experiment.table.layout.columns))
         plan, evaluations = plan_of(widest, folds), {}
         shared = list(every)
-        for name, experiment in experiments.items():
+        # Classifiers go first, so that one that cannot take the table says so before any slow sampling.
+        for name, experiment in sorted(experiments.items(), key=lambda pair: pair[1].has_density):
             with noting() as own:
                 outcome = cross_validated(
                     replace(experiment, owners=widest.owners, design=widest.design), plan, rule, calibration
                 )
-            evaluations[name] = Evaluation(outcome, prob, notices=first_of_each_topic(shared + own))
+            bare = isinstance(experiment, ClassifierExperiment) and not experiment.gives_proba
+            evaluations[name] = (LabelEvaluation if bare else Evaluation)(
+                outcome, prob, notices=first_of_each_topic(shared + own)
+            )
     notify(*first_of_each_topic(every))
-    return Comparison(evaluations)
+    return Comparison({name: evaluations[name] for name in named})
 
 
-def _named(densities: Any) -> dict[Any, Density]:
+def _named(densities: Any) -> dict[Any, Any]:
     if isinstance(densities, str) or not isinstance(densities, Mapping | Sequence) or len(densities) < 2:
         raise InputError("densities must be a list of at least two densities, or a mapping from names to them.")
     if isinstance(densities, Mapping):
         return dict(densities)
-    families = [display_name(density) for density in densities]
-    names = [name if families.count(name) == 1 else repr(one) for name, one in zip(families, densities, strict=True)]
+    families = [estimator_name(one) if is_estimator(one) else display_name(one) for one in densities]
+    in_full = [re.sub(r"\n\s*", " ", repr(one)) for one in densities]
+    names = [name if families.count(name) == 1 else full for name, full in zip(families, in_full, strict=True)]
     numbered = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names, 1)]
     return dict(zip(numbered, densities, strict=True))

@@ -119,13 +119,13 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
     losses_for(rule, experiment.labels).table(table.frame, table.frame.index)  # Fail early.
     parts, kept, left = [], [], np.arange(len(splits))
     if plan.one_row_each:
-        fit, closed = _fit_and_closed_form(experiment, rule)
+        fit, closed = _fit_and_closed_form(experiment, rule) if experiment.has_density else (None, None)
         if closed is not None:
             if (units := experiment.design.units) is None:
                 return reweighted(replace(closed, method="leave-one-out in closed form"), experiment.class_prior)
             copied = np.bincount(units) > 1  # These are refitted. Split number n leaves out unit n.
             parts, left = [closed.take(~copied[units])], np.flatnonzero(copied)
-        most = _MOST_SAMPLED_REFITS if fit.diagnostics.sampled else _MOST_REFITS
+        most = _MOST_SAMPLED_REFITS if fit is not None and fit.diagnostics.sampled else _MOST_REFITS
         if len(left) > most:
             raise InputError(
                 f"Leave-one-out has no closed form for this density, rule and table, and {len(left):,} refits are over "
@@ -136,7 +136,7 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
     for at in track(left.tolist(), "Cross-validating", show=experiment.options.progress):
         part, fold = experiment.run(splits[at], rule, source)
         parts.append(part)
-        if keeps_fits:
+        if keeps_fits and fold is not None:
             kept.append(fold)
     frequencies = np.bincount(table.positions, table.design.seen(len(table.y)))
     outcome = replace(Outcome.joined(parts, frequencies), rule=rule, folds=tuple(kept))
@@ -152,10 +152,17 @@ def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Ru
         return None
     if asked == "auto" and own.calibration is not None:
         asked = own.calibration.source
+    if asked == "model" and not experiment.has_density:
+        raise UnsupportedError(
+            "A scikit-learn classifier cannot simulate rows, so the rule cannot be calibrated from its model. Pass "
+            'calibration="held-out".'
+        )
     if asked == "model" or all(experiment.calibration_split(training, own.needs) for training, _ in splits):
         return "held-out" if asked == "auto" else asked
     needed, grouped = tuple(own.needs.rows(experiment.labels)), experiment.design.groups is not None
     shortage = TooFewToCalibrate(own.title, experiment.labels, needed, grouped)
+    if not experiment.has_density:
+        raise InputError(shortage.message("Add rows, use more folds, or ask less of the rule."))
     if asked == "held-out":
         raise InputError(
             shortage.message('Add rows, use more folds, ask less of the rule, or pass calibration="model".')

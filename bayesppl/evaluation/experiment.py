@@ -1,7 +1,7 @@
 """A density and a labelled table, ready to be fitted on some of its rows and judged on others."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,12 @@ from ..fitting import (
     layout_of,
     train,
 )
-from ..prediction import LabelledSample
+from ..prediction import LabelledSample, Prediction
 from .outcome import Fold, Outcome
+
+
+class Predictor(Protocol):
+    def predict(self, data: Any) -> Prediction: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +52,9 @@ class Experiment:
     #: The table and its groups as they were passed, with the rows that do not count.
     given_frame: pd.DataFrame
     given_groups: Any
+
+    #: False if `trained` gives no `Fit`, so that nothing can be simulated, left out in closed form, or kept.
+    has_density: ClassVar[bool] = True
 
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, **fit_options: Any) -> Self:
@@ -100,22 +107,27 @@ class Experiment:
                 raise
             raise InputError(f"Fitting a fold's {len(rows):,} of the {n_rows:,} rows failed. {error}") from None
 
-    def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold]:
+    def trained(self, entries: np.ndarray) -> Predictor:
+        return self.fit(self.rows(self.sample(entries)))
+
+    def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold | None]:
         """Fit, calibrate by "held-out" or "model" if at all, and decide the test entries."""
         training, test = split
         if calibration == "held-out":
             parts = self.calibration_split(training, describe(rule).needs or CalibrationNeeds())
             assert parts is not None
-            fit, (positions, y, design) = self.fit(self.rows(self.sample(parts[0]))), self.sample(parts[1])
+            fit, (positions, y, design) = self.trained(parts[0]), self.sample(parts[1])
             held, truth = self.table.frame.iloc[positions], as_coordinate(self.labels)[y]
             rule = rule.calibrate(fit.predict(held), truth, data=held, groups=design.groups, weights=design.frequencies)
         else:
-            fit = self.fit(self.rows(self.sample(training)))
-            rule = rule.calibrate_from_model(fit, seed=self.options.seed)
+            fit = self.trained(training)
+            if calibration == "model":
+                assert isinstance(fit, Fit)
+                rule = rule.calibrate_from_model(fit, seed=self.options.seed)
         outcome = self.judge(fit, rule, test)
-        return outcome, Fold(outcome.positions, fit, rule)
+        return outcome, Fold(outcome.positions, fit, rule) if isinstance(fit, Fit) else None
 
-    def judge(self, fit: Fit, rule: Rule, test: np.ndarray) -> Outcome:
+    def judge(self, fit: Predictor, rule: Rule, test: np.ndarray) -> Outcome:
         sample = self.sample(test)
         if self.design.units is not None:  # The intervals need each entry's unit, so pieces stay apart.
             positions = self.owners[test]

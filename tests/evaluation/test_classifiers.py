@@ -1,0 +1,177 @@
+"""scikit-learn's classifiers in `compare`. The oracles are its own cross-validation, and a density that equals one."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+
+import bayesppl as bp
+
+FOLDS = KFold(4, shuffle=True, random_state=0)
+LOSS = {"treat": {"well": 1, "ill": 0}, "wait": {"well": 0, "ill": 5}, "test": 0.6}
+
+
+def judged(classifier, data, target="state", rule=None, **options):
+    return bp.compare({"ours": bp.NaiveBayes(), "theirs": classifier}, data, target, rule, **options).evaluations[
+        "theirs"
+    ]
+
+
+def proba(evaluation):
+    return evaluation.to_pandas().filter(like="p_").to_numpy()
+
+
+def assert_twins_agree(rows, rule=None, classifier=None, **options):
+    twins = [bp.Gaussian(covariance="diagonal"), classifier or GaussianNB(var_smoothing=0)]
+    ours, theirs = bp.compare(twins, rows, "state", rule, estimate="mle", **options).evaluations.values()
+    pd.testing.assert_frame_equal(theirs.to_pandas(), ours.to_pandas())
+    pd.testing.assert_frame_equal(theirs.summary, ours.summary)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        None,
+        bp.MinRisk(LOSS),
+        bp.MinRisk(LOSS, max_share={"test": 0.1}),
+        bp.MinRisk({"treat": {"well": {"v": 0.1, "constant": 1}, "ill": 0}, "wait": {"well": 0, "ill": 5}}),
+        bp.NeymanPearson("ill", alpha=0.1),
+        bp.Reject(bp.Minimax(), min_proba=0.7),
+    ],
+    ids=lambda rule: type(rule).__name__,
+)
+@pytest.mark.parametrize("class_prior", [None, {"ill": 0.1, "well": 0.9}])
+def test_a_classifier_that_equals_a_density_meets_the_same_folds_and_calibration_rows(two_clouds, rule, class_prior):
+    assert_twins_agree(two_clouds, rule, class_prior=class_prior, labels=["well", "ill"], seed=2)
+
+
+@pytest.mark.parametrize("step", [1, 0.7])
+def test_weights_reach_it(two_clouds, step):
+    rows = two_clouds.assign(seen=np.arange(300) % 4 * step)
+    assert_twins_agree(rows, bp.NeymanPearson("ill", alpha=0.1), weights="seen")
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert_twins_agree(
+            rows, None, make_pipeline(FunctionTransformer(), GaussianNB(var_smoothing=0)), weights="seen"
+        )
+
+
+def test_leaving_one_out_refits_it(two_clouds):
+    assert_twins_agree(two_clouds[:30], folds="loo")
+
+
+def test_rows_are_repeated_for_a_classifier_that_takes_no_weights(two_clouds):
+    x, y, seen = two_clouds[["u", "v"]].to_numpy(), two_clouds["state"].to_numpy(), 1 + np.arange(300) % 3
+    model, (train, test) = make_pipeline(StandardScaler(), KNeighborsClassifier()), next(FOLDS.split(x))
+    found = judged(model, x, y, folds=[(train, test)], weights=seen)
+    repeated = train.repeat(seen[train])
+    np.testing.assert_allclose(proba(found), model.fit(x[repeated], y[repeated]).predict_proba(x[test]))
+    with pytest.raises(bp.InputError, match="'theirs' takes no sample_weight"):
+        judged(model, x, y, weights=seen / 2)
+
+
+def test_subjects_stay_whole_and_reach_a_search_that_splits_by_them(subjects):
+    rows = subjects(40, 5, 0, between=0.99)[0]
+    # The nearest neighbour would be the subject's own row, and right every time.
+    assert judged(KNeighborsClassifier(1), rows, "y", groups="subject").error.lower > 0.1
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 25]}, cv=GroupKFold(3))
+    given = {"groups": rows["subject"], "cv": GroupKFold(5), "params": {"groups": rows["subject"]}}
+    expected = cross_val_predict(search, rows[list("abcd")], rows["y"], method="predict_proba", **given)
+    np.testing.assert_allclose(proba(judged(search, rows, "y", groups="subject", folds=GroupKFold(5))), expected)
+
+
+def test_a_pipeline_gets_the_columns_as_they_are_and_text_that_it_names(two_clouds):
+    notes = [f"note {at} says {state if at % 3 else 'little'}" for at, state in enumerate(two_clouds["state"])]
+    rows = two_clouds.assign(side=np.where(two_clouds["v"] > 0, "up", "down"), note=notes, id=np.arange(300))
+    columns = make_column_transformer((OneHotEncoder(), ["side"]), (CountVectorizer(), "note"), remainder="passthrough")
+    model = make_pipeline(columns, LogisticRegression())
+    with pytest.warns(bp.DataWarning, match="Left out: 'note'.*'id'"):
+        found = judged(model, rows, folds=FOLDS)
+    expected = cross_val_predict(
+        model, rows.drop(columns=["state", "id"]), rows["state"], cv=FOLDS, method="predict_proba"
+    )
+    np.testing.assert_allclose(proba(found), expected)
+
+
+def test_an_array_stays_an_array(two_clouds):
+    x, y = two_clouds[["u", "v"]].to_numpy(), two_clouds["state"].to_numpy()
+    model = make_pipeline(FunctionTransformer(lambda x: x[:, :1]), StandardScaler(copy=False), GaussianNB())
+    expected = cross_val_predict(GaussianNB(), x[:, :1], y, cv=FOLDS, method="predict_proba")
+    np.testing.assert_allclose(proba(judged(model, x, y, folds=FOLDS)), expected)
+
+
+@pytest.mark.parametrize("labels", [(False, True), (-1, 7), (0.5, 1.5), (1.0, 2.0), ("10", "9"), (1, "other")])
+@pytest.mark.parametrize("classifier", [GaussianNB(), LinearSVC()], ids=repr)
+def test_labels_keep_their_type(two_clouds, labels, classifier):
+    x, y = two_clouds[["u", "v"]], (two_clouds["state"] == "ill").to_numpy(int)
+    found = judged(classifier, x, pd.Series([labels[at] for at in y], x.index), folds=FOLDS)
+    assert {(type(label), label) for label in found.labels} == {(type(label), label) for label in labels}
+    assert found.to_pandas()["action"].tolist() == [labels[at] for at in cross_val_predict(classifier, x, y, cv=FOLDS)]
+
+
+def test_a_label_that_a_fold_lacks_gets_no_probability(two_clouds):
+    rows = two_clouds.assign(state=["a rare one", *two_clouds["state"][1:]])
+    found = judged(LogisticRegression(), rows, folds=[(np.arange(100, 300), np.arange(100))])
+    expected = (
+        LogisticRegression().fit(rows[["u", "v"]][100:], rows["state"][100:]).predict_proba(rows[["u", "v"]][:100])
+    )
+    np.testing.assert_allclose(proba(found), np.column_stack([np.zeros(100), expected]))
+
+
+def test_it_is_cloned_and_seeded(two_clouds):
+    forest = make_pipeline(StandardScaler(), RandomForestClassifier(5))
+    before = pickle.dumps(forest)
+    first, second = (bp.compare([forest, bp.Gaussian()], two_clouds, "state") for _ in range(2))
+    assert pickle.dumps(forest) == before
+    assert list(first.evaluations) == ["RandomForestClassifier", "gaussian"]
+    pd.testing.assert_frame_equal(first.to_pandas(), second.to_pandas())
+
+
+def test_labels_without_probabilities_are_judged_as_certain(two_clouds):
+    rule = bp.MinRisk(LOSS)
+    comparison = bp.compare([LinearSVC(), bp.Gaussian()], two_clouds, "state", rule, folds=FOLDS)
+    given = cross_val_predict(LinearSVC(), two_clouds[["u", "v"]], two_clouds["state"], cv=FOLDS)
+    found = comparison.evaluations["LinearSVC"]
+    assert found.risk.value == pytest.approx(np.mean((given != two_clouds["state"]) * np.where(given == "ill", 1, 5)))
+    assert list(found.summary.index) == ["risk"]
+    assert np.isnan(comparison.to_pandas().loc["LinearSVC", ["log_loss", "brier_difference"]]).all()
+    assert "labels of 'LinearSVC' as certain" in repr(comparison)
+
+
+def test_a_second_class_prior_is_warned_of(two_clouds):
+    with pytest.warns(bp.CalibrationWarning, match="its class_weight has moved them already"):
+        judged(LogisticRegression(class_weight={"ill": 3}), two_clouds, class_prior={"ill": 0.1, "well": 0.9})
+
+
+@pytest.mark.parametrize(
+    ("classifier", "options", "kind", "words"),
+    [
+        (GaussianNB, {}, bp.InputError, r"call it: GaussianNB\(\)"),
+        (LinearRegression(), {}, bp.InputError, "'theirs' is no classifier"),
+        (make_pipeline(StandardScaler()), {}, bp.InputError, "'theirs' is no classifier"),
+        (LinearSVC(), {"rule": bp.Minimax()}, bp.InputError, "no predict_proba.*CalibratedClassifierCV"),
+        (LinearSVC(), {"rule": bp.Reject(cost=0.1)}, bp.InputError, "no predict_proba"),
+        (GaussianNB(), {"rule": bp.Reject(min_stability=0.9)}, bp.UnsupportedError, "no stability"),
+        (GaussianNB(), {"rule": bp.Minimax(), "calibration": "model"}, bp.UnsupportedError, "held-out"),
+        (GaussianNB(), {"rule": bp.NeymanPearson("ill", alpha=0.001)}, bp.InputError, "or ask less of the rule"),
+    ],
+)
+def test_what_a_classifier_cannot_do_is_refused(two_clouds, classifier, options, kind, words):
+    with pytest.raises(kind, match=words):
+        judged(classifier, two_clouds, **options)
+
+
+def test_its_own_failure_is_passed_on_under_its_name(survey):
+    with pytest.raises(bp.InputError, match=r"'theirs' failed on a fold.*'q2'.*an encoder.*could not convert"):
+        judged(LogisticRegression(), survey, "label")
