@@ -46,6 +46,7 @@ from .notices import CalibrationWarning as CalibrationWarning
 from .notices import DataWarning as DataWarning
 from .notices import SamplingWarning as SamplingWarning
 from .prediction.prediction import Prediction as Prediction
+from .reporting.monitoring import monitoring_report as monitoring_report
 from .reporting.report import report as report
 from .results import Estimate as Estimate
 from .theory.bayes_error import bayes_error as bayes_error

@@ -192,3 +192,33 @@ def report(
         from .report import run_report
 
         run_report(data, output, target, saved, by, against, policy, fitting, rows, class_prior, seed, file)
+
+
+@app.command()
+@with_groups
+def monitor(
+    *,
+    saved: SavedFit,
+    data: Data,
+    reference: Annotated[Path, Option(metavar="FILE", help="Labelled rows that the fit has not seen.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE.html")],
+    model: DeclaredModel = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Periods, or dates to cut into months. By default all rows are one.")
+    ] = None,
+    policy: RuleOptions,
+    rows: RowOptions,
+    class_prior: ClassPrior = None,
+    seed: Seed = None,
+    file: FileOptions,
+) -> None:
+    """Check that a policy still holds on new rows, and write an HTML page.
+
+    DATA needs no labels, and may have them for only some rows. The exit code is 3 if any period needs attention.
+    """
+    with plain_messages(model):
+        from .monitor import run_monitor
+
+        needs_attention = run_monitor(saved, data, reference, output, model, by, policy, rows, class_prior, seed, file)
+    if needs_attention:
+        raise typer.Exit(3)

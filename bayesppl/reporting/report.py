@@ -110,7 +110,7 @@ def report(
         steps = track(makers, "Making the report", show=record.options.progress)
         with closing(steps):  # type: ignore[type-var]
             sections = [make(context) for make in steps]
-        page = _template().render(
+        page = page_template("report.html").render(
             title=f"Decision report: {name(fit.target)}" if title is None else title,
             summary=_summary(context, sections),
             sections=[section for section in sections if section.blocks],
@@ -130,7 +130,7 @@ def _check_folds(record: FitRecord, folds: int) -> None:
         )
 
 
-def _template() -> jinja2.Template:
+def page_template(file: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -138,7 +138,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("report.html")
+    return environment.get_template(file)
 
 
 def _summary(context: ReportContext, sections: Sequence[Section]) -> dict[str, Any]:

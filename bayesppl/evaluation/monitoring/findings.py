@@ -14,7 +14,7 @@ from . import budget
 from .drift import Drift, surprise_of_shares
 from .mixing import PROB, LabelMix, share_estimates
 from .outcomes import changed_labels, expected_risk, real_risk
-from .promises import broken_promise, exceeded_capacity, exceeds_promised_risk, is_fair_sample
+from .promises import broken_promise, counts_errors, exceeded_capacity, exceeds_promised_risk, is_fair_sample
 from .reference import Reference
 from .rows import WatchedRows
 
@@ -141,7 +141,7 @@ def _for_new_prior(reference: Reference, period: WatchedRows, shares: np.ndarray
     if policy.share_limits:
         return "calibrate again", f"Calibrate the rule again on these rows with {argument}, and decide with it too."
     if exceeds_promised_risk(policy, reference.table, risk):
-        write = percent if policy.loss is None and policy.aside_cost is None else amount
+        write = percent if counts_errors(policy) else amount
         return "calibrate again", (
             f"The expected risk is now {write(risk.value)}, more than the rule promised. Calibrate a rule that is made "
             "for such a class prior."

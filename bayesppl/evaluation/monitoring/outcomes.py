@@ -31,7 +31,8 @@ def changed_labels(reference: Reference, period: WatchedRows, mix: LabelMix) -> 
     labelled_share = period.by_action(weight * period.labelled) / period.by_action(weight).clip(min=1e-300)
     # A reference row counts by the chance that it would have had a label in this period.
     chance = labelled_share[reference.table.actions][:, None]
-    tested = np.arange(1 if reference.sample.n_labels == 2 else 0, reference.sample.n_labels)
+    # Of two labels, one says it all.
+    tested = np.argsort(reference.sample.shares)[: 1 if reference.sample.n_labels == 2 else None]
     new, old = (
         (table.rows.y[:, None] == tested) - probabilities(table.log_density, mix.class_prior)[:, tested]
         for table in tables

@@ -35,6 +35,11 @@ class _StricterRows(JudgedRows):
         return super().rate(happened, label, tail * self.strictness)
 
 
+def counts_errors(policy: Description) -> bool:
+    """Whether an error costs 1 and nothing else costs anything, so that a risk reads best as a rate."""
+    return policy.loss is None and policy.aside_cost is None
+
+
 def broken_promise(policy: Description, period: WatchedRows) -> str:
     """The rule's own words if the period's labels show that its promise has failed; else empty."""
     if policy.check_promise is None or not is_fair_sample(period):
@@ -107,7 +112,7 @@ def _judged(policy: Description, outcome: Outcome, risks: Sequence[Estimate], st
         calibrations=[] if policy.calibration is None else [policy.calibration],
         cross_validated=False,
         held_out=True,
-        write_loss=percent if policy.loss is None and policy.aside_cost is None else amount,
+        write_loss=percent if counts_errors(policy) else amount,
         design=outcome.design,
         strictness=strictness,
     )

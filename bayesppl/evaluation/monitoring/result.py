@@ -15,6 +15,7 @@ from ...notices import Notice
 from ...results import Estimate, Result
 from ...wording import counted, joined, name
 from .findings import PeriodFinding
+from .promises import counts_errors
 
 #: The latest periods that a display explains.
 _MOST_EXPLAINED = 6
@@ -40,6 +41,10 @@ class MonitoringRecord:
     reference_action_share: np.ndarray
     reference_risk: Estimate
     counts_subjects: bool
+
+    @property
+    def counts_errors(self) -> bool:
+        return counts_errors(self.policy)
 
 
 class Monitoring(Result):

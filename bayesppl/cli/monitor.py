@@ -1,0 +1,50 @@
+"""The command `monitor`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from .. import monitor, monitoring_report
+from .arguments import model_file, saved_fit
+from .messages import say, show
+from .options import FileOptions, RowOptions, RuleOptions, given
+from .outputs import require_free
+from .rule import calibrated, files_of, loss_columns, rule_of
+from .scoring import Scoring
+from .tables import later_table
+
+
+def run_monitor(
+    saved: Path,
+    data: Path,
+    reference: Path,
+    output: Path,
+    model: str | None,
+    by: str | None,
+    policy: RuleOptions,
+    rows: RowOptions,
+    class_prior: list[str] | None,
+    seed: int | None,
+    file: FileOptions,
+) -> bool:
+    """Returns whether a period needs attention."""
+    require_free(output, saved, data, reference, model_file(model), *files_of(policy))
+    fit = saved_fit(saved, model, class_prior)
+    rule = calibrated(rule_of(policy), fit, policy, rows, Scoring(), seed, file)
+
+    def read(path: Path, *, labelled: bool, by: str | None = None) -> pd.DataFrame:
+        with later_table(path, fit, file) as table:
+            if labelled or table.file.has(fit.target):
+                table.use_target()
+            table.use_amounts(loss_columns(rule))
+            periods = [] if by is None else [table.file.find(by, "--by column")]
+            frame = table.whole([*periods, *table.design_columns(rows)])
+        table.describe()
+        return frame
+
+    known, new = read(reference, labelled=True), read(data, labelled=False, by=by)
+    result = monitor(fit, rule, new, reference=known, by=by, **given(rows))
+    monitoring_report(result, output)
+    show(result)
+    say(f"Wrote the page to {output}")
+    return bool(result.needs_attention.any())
