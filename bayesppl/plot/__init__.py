@@ -3,14 +3,18 @@
 from .evaluations import calibration, confusion, error_reject, risk_by_prior, roc
 from .features import class_densities, decision_regions
 from .narrowing import posterior_narrowing
+from .net_benefit import decision_curve
 from .networks import network
+from .periods import monitoring
 
 __all__ = [
     "calibration",
     "class_densities",
     "confusion",
+    "decision_curve",
     "decision_regions",
     "error_reject",
+    "monitoring",
     "network",
     "posterior_narrowing",
     "risk_by_prior",

@@ -14,7 +14,7 @@ from bayesppl.plot import style
 # As mathematics, each of these would fail to parse.
 LABELS = [r"$\a$", r"_$\b$", *(f"kind {letter}" for letter in "CDEFGHIJ")]
 FEATURES = [r"$\x$", r"_$\z$"]
-OF_EVALUATIONS = {"calibration", "confusion", "error_reject", "risk_by_prior", "roc"}
+OF_EVALUATIONS = {"calibration", "confusion", "decision_curve", "error_reject", "risk_by_prior", "roc"}
 
 
 @pytest.fixture(scope="module", params=[2, 10])
@@ -26,8 +26,9 @@ def draw(request):
     fit = bp.fit(bp.Gaussian(), rows, "target", seed=1, draws=20, chains=1)
     evaluation = bp.evaluate(fit.predict(rows), rows["target"])
     arguments = {"network": [bp.fit(bp.TAN(), rows, "target")], "posterior_narrowing": [fit, rows]}
+    named = {"decision_curve": {"label": LABELS[0]}}
     return lambda name, **options: getattr(plot, name)(
-        *arguments.get(name, [evaluation if name in OF_EVALUATIONS else fit]), **options
+        *arguments.get(name, [evaluation if name in OF_EVALUATIONS else fit]), **named.get(name, {}), **options
     )
 
 
