@@ -52,6 +52,7 @@ class LabelEvaluation(Evaluation):
     brier: Estimate = UNDEFINED
     expected_risk: Estimate = UNDEFINED
     calibration_error: float = np.nan
+    auc: float = np.nan
 
 
 def is_estimator(candidate: Any) -> bool:

@@ -139,7 +139,7 @@ def compare(
         `{name: density}`, or densities to be named after their families. Any may be a scikit-learn classifier or
         pipeline instead. A clone of it is trained in each fold, with `seed` for any `random_state` that is unset. It
         gets the columns that a density is offered, as they are, and the rule decides from its `predict_proba`. Without
-        that method its labels count as certain, and it has no log loss or Brier score. Weights become its
+        that method its labels count as certain, and it has no log loss, Brier score or AUC. Weights become its
         `sample_weight`, or else repeated rows.
     data, target, rule, folds, groups, weights, calibration, prob, **fit_options
         As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling.
