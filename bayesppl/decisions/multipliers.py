@@ -25,9 +25,10 @@ from .risk import conditional_risk, rows_of
 
 #: A row must be won by this share of the risks at stake, so that rounding cannot lose it again.
 _MARGIN = 1e-9
-#: Two labels that want the same row outbid each other by a hair, so the least raise of a log multiplier grows with each
-#: round. It is 1e-6 after 50 rounds, by when nearly all problems have settled, and in the end passes any log density.
-_LEAST_RAISES = 1e-9 * 1.15 ** np.arange(250)
+#: Labels that want the same rows outbid each other by a hair, so after each round those that have been rising get one
+#: raise together, which keeps their ratios. It is 1e-6 after 50 rounds, by when nearly all problems have settled, and
+#: in the end passes any log density.
+_JOINT_RAISES = 1e-9 * 1.15 ** np.arange(250)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,9 @@ def bounds_interact(table: np.ndarray, actions: np.ndarray) -> bool:
     return any(np.ptp(np.delete(table[0, :, label], action)) > 0 for label, action in enumerate(actions))
 
 
-def least_common_bound(rows: CalibrationRows, bounded: Sequence[BoundedRows]) -> float:
+def least_common_bound(
+    rows: CalibrationRows, bounded: Sequence[BoundedRows], table: np.ndarray, actions: np.ndarray
+) -> float:
     """To four decimals, the least bound that these labels could share: the one that their minimax rule keeps."""
     labels, log_prior = np.array([own.label for own in bounded]), np.zeros(len(rows.labels))
     log_multipliers = np.zeros(len(labels))
@@ -92,11 +95,17 @@ def least_common_bound(rows: CalibrationRows, bounded: Sequence[BoundedRows]) ->
         _Bidder.of(own, log_prior, free).bids(labels, labels, log_multipliers, at) for at, own in enumerate(bounded)
     ]
 
-    def kept(steps: int) -> bool:
-        loosened = [replace(own, bound=replace(own.bound, alpha=steps / 10_000)) for own in bounded]
-        return all(own.threshold(bids[at]) <= log_multipliers[at] for at, own in enumerate(loosened))
+    def loosened(steps: int) -> list[BoundedRows]:
+        return [replace(own, bound=replace(own.bound, alpha=steps / 10_000)) for own in bounded]
 
-    return bisect.bisect_left(range(10_000), True, lo=1, key=kept) / 10_000
+    def kept(steps: int) -> bool:
+        return all(own.threshold(bids[at]) <= log_multipliers[at] for at, own in enumerate(loosened(steps)))
+
+    steps, more = bisect.bisect_left(range(10_000), True, lo=1, key=kept), 1
+    # At the very edge the search can step over the few multipliers that serve, and a user will try the bound named.
+    while not rows.simulated and steps + more < 10_000 and not Multipliers.least(rows, loosened(steps), table, actions):
+        steps, more = steps + more, 4 * more
+    return steps / 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,19 +126,20 @@ class _Bidder:
 
 
 def _raised(bidders: Sequence[_Bidder], labels: np.ndarray, actions: np.ndarray, start: float) -> np.ndarray | None:
-    log_multipliers = np.full(len(bidders), start)
-    for least_raise in _LEAST_RAISES:
+    log_multipliers, rose_before = np.full(len(bidders), start), np.zeros(len(bidders), dtype=bool)
+    for joint_raise in _JOINT_RAISES:
         before = log_multipliers.copy()
         for at, bidder in enumerate(bidders):
             needed = bidder.rows.threshold(bidder.bids(labels, actions, log_multipliers, at))
             if needed == np.inf:
                 return None
-            if needed > log_multipliers[at]:
-                log_multipliers[at] = max(needed, log_multipliers[at] + least_raise)
-        if np.array_equal(log_multipliers, before):
+            log_multipliers[at] = max(needed, log_multipliers[at])
+        if not (rose := log_multipliers > before).any():
             return log_multipliers
         if start > -np.inf and (log_multipliers > start).all():
             return None
+        log_multipliers[rose | rose_before] += joint_raise
+        rose_before = rose
     return None
 
 

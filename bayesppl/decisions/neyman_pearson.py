@@ -263,8 +263,8 @@ class NeymanPearson(Rule):
             raise InputError(
                 f"The bounds are infeasible. By {'the model' if rows.simulated else 'these held-out rows'}, no rule "
                 f"can promise to miss at most {self._bounds.in_words}. The least common bound for these labels is "
-                f"{least_common_bound(rows, bounded):.4f}. Loosen a bound or leave one out, or add features that tell "
-                "the labels apart."
+                f"{least_common_bound(rows, bounded, table, actions):.4f}. Loosen a bound or leave one out, or add "
+                "features that tell the labels apart."
             )
         risks = found.risks(rows.log_density, table)
         missed = (least_risky(risks) != actions[rows.y]) & ~np.isnan(risks[:, 0])

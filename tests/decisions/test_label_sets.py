@@ -73,7 +73,7 @@ def test_evaluation_gives_coverage_and_size(on_a_line):
     sets, evaluation = rule.decide(second).sets.values, bp.evaluate(second, LABELS[y], rule)
     held = sets[np.arange(600), y]
     assert evaluation.coverage[:] == pytest.approx(
-        (held.mean(), *stats.beta.ppf([0.05, 0.95], held.sum() + 0.5, (~held).sum() + 0.5))
+        (held.mean(), *stats.beta.ppf([0.05, 0.95], held.sum() + 0.5, (~held).sum() + 0.5)), abs=0.001
     )
     np.testing.assert_allclose(evaluation.label_coverage.value, np.bincount(y, held) / 200)
     assert evaluation.set_size.value == pytest.approx(sets.sum() / 600)

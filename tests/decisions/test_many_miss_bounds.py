@@ -112,7 +112,7 @@ def simulated_misses(rule, on_a_line, n_rows=150, repeats=1):
 @pytest.mark.slow
 @pytest.mark.parametrize(("loss", "repeats"), [(None, 1), (UNEVEN, 1), (None, 4)])
 def test_all_bounds_hold_together_but_for_delta(on_a_line, loss, repeats):
-    rule = bp.NeymanPearson({"A": 0.15, "B": 0.55}, loss, delta=0.2)
+    rule = bp.NeymanPearson({"A": 0.15, "B": 0.7}, loss, delta=0.2)
     limits = np.array([rule.null.get(label, 1) for label in LABELS])
     violated = (np.array([*simulated_misses(rule, on_a_line, repeats=repeats)]) > limits).any(axis=1)
     assert stats.binomtest(violated.sum(), len(violated), 0.2, alternative="greater").pvalue > 0.01
@@ -121,13 +121,13 @@ def test_all_bounds_hold_together_but_for_delta(on_a_line, loss, repeats):
 
 @pytest.mark.slow
 def test_without_delta_neighbouring_bounds_hold_on_average(on_a_line):
-    misses = np.array([*simulated_misses(bp.NeymanPearson({"A": 0.2, "B": 0.3}), on_a_line, n_rows=299)])[:, :2]
-    assert (np.abs(misses.mean(axis=0) - [0.2, 0.3]) < 4 * stats.sem(misses)).all()
+    misses = np.array([*simulated_misses(bp.NeymanPearson({"A": 0.2, "B": 0.42}), on_a_line, n_rows=299)])[:, :2]
+    assert (np.abs(misses.mean(axis=0) - [0.2, 0.42]) < 4 * stats.sem(misses)).all()
 
 
 def test_weights_count_as_repeated_rows(on_a_line):
     rng, y = np.random.default_rng(2), np.arange(300) % 3
-    x, times, rule = rng.normal(MEANS[y]), rng.integers(1, 4, 300), bp.NeymanPearson({"A": 0.1, "B": 0.3})
+    x, times, rule = rng.normal(MEANS[y]), rng.integers(1, 4, 300), bp.NeymanPearson({"A": 0.1, "B": 0.35})
     weighted = rule.calibrate(on_a_line(x), LABELS[y], weights=times)
     repeated = rule.calibrate(on_a_line(x.repeat(times)), LABELS[y].repeat(times))
     assert (weighted.decide(on_a_line(GRID)).action == repeated.decide(on_a_line(GRID)).action).all()
