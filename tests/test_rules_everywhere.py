@@ -36,7 +36,7 @@ def grades(seed):
 
 @pytest.fixture(scope="module")
 def fit():
-    return bp.fit(bp.Gaussian(), grades(0), "y", features=["u", "v"], seed=1, draws=50)
+    return bp.fit(bp.Gaussian(), grades(0).drop(columns="who"), "y", seed=1, draws=50)
 
 
 def calibrated(rule, fit):
@@ -96,9 +96,9 @@ def test_a_cross_validated_report_checks_the_promise(options, in_a_folder):
 
 
 def test_cross_validation_keeps_each_coverage():
-    rows = pd.concat([grades(seed) for seed in range(4)], ignore_index=True)
+    rows = pd.concat([grades(seed) for seed in range(4)], ignore_index=True).drop(columns="who")
     rule = bp.LabelSets({1: 0.95, 2: 0.8, 3: 0.6})
-    found = bp.cross_validate(bp.Gaussian(), rows, "y", rule, features=["u", "v"], seed=0).label_coverage.value
+    found = bp.cross_validate(bp.Gaussian(), rows, "y", rule, seed=0).label_coverage.value
     np.testing.assert_allclose(found, [0.95, 0.8, 0.6], atol=3 * np.sqrt(0.24 / 600))
 
 

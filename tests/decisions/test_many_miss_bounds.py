@@ -121,8 +121,10 @@ def test_all_bounds_hold_together_but_for_delta(on_a_line, loss, repeats):
 
 @pytest.mark.slow
 def test_without_delta_neighbouring_bounds_hold_on_average(on_a_line):
-    misses = np.array([*simulated_misses(bp.NeymanPearson({"A": 0.2, "B": 0.42}), on_a_line, n_rows=299)])[:, :2]
-    assert (np.abs(misses.mean(axis=0) - [0.2, 0.42]) < 4 * stats.sem(misses)).all()
+    misses = np.array([*simulated_misses(bp.NeymanPearson({"A": 0.2, "B": 0.35}), on_a_line, n_rows=299)])[:, :2]
+    excess = misses.mean(axis=0) - [0.2, 0.35]
+    assert (excess < 4 * stats.sem(misses)).all()
+    assert (excess > -0.01).all()  # In a few samples the bound on B does not bind.
 
 
 def test_weights_count_as_repeated_rows(on_a_line):

@@ -1,5 +1,7 @@
 """Predictive values, the current policy, and the promises of the rules for many labels, as the page gives them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,7 +100,8 @@ def test_label_sets_are_checked_against_their_coverage(written, fit, loans, rows
     page, sets = written(fit, rule, rows, by="branch"), rule.decide(fit.predict(rows)).sets
     missed = 1 - sets.sel(label="bad").values[rows["state"] == "bad"].mean()
     assert page.tables["Misses"][1][2].startswith(f"{missed:.1%}")
-    assert f"with {float(sets.sum()) / 800:.2f} labels on average" in page.top
+    size = float(re.search(r"with (\S+) labels on average", page.top)[1])
+    assert size == pytest.approx(float(sets.sum()) / 800, abs=0.0051)
     assert "nan" not in page.text.split()
     drifted = written(fit, rule, rows.assign(debt=rows["debt"] - 1))
     assert "is violated: it missed" in drifted.top
