@@ -134,6 +134,7 @@ def test_declared_density_from_a_file(shell, history, month):
 
 def test_demo(shell):
     output = shell.ok("demo").stdout
+    assert re.findall(r"(?m)^\d\. (.*)", output) == ["The data", "The model", "What each rule decided", "The report"]
     assert "Sampling looks sound" in output
     assert re.search("Minimum error +Minimum risk +Reject +Neyman-Pearson +Minimax", output)
     errors = re.search(r"error when decided(.*)", output)[1].replace("%", "").split()
