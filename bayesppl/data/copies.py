@@ -110,6 +110,13 @@ def _expected_equals(distinct: Rows, count: np.ndarray, scale: float) -> np.ndar
 
 
 def _resolution(values: np.ndarray) -> float:
-    """The chance of any one value, were the column spread evenly over steps as fine as its finest."""
-    values = values[~np.isnan(values)] / 2
-    return float(1 / (1 + (values[-1] - values[0]) / np.diff(values).min())) if len(values) > 1 else 0.5
+    """The chance of any one of these distinct values, were all as dense as their middle half and rounded alike."""
+    values = values[~np.isnan(values)] / 4  # No sum below can then overflow.
+    if len(values) < 2:
+        return 0.5
+    # Rounding to significant digits leaves a few finer gaps, so the step is the small gap that recurs most.
+    gaps = np.sort(np.diff(values))
+    small = gaps[: max(len(gaps) // 10, 1)]
+    recurs = np.searchsorted(gaps, small * (1 + 1e-6), "right") - np.arange(len(small))
+    step = small[recurs.argmax() if recurs.max() >= 3 else 0]
+    return float(step / (step + 2 * np.ptp(np.quantile(values, [0.25, 0.75]))))
