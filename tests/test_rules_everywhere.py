@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -91,8 +92,9 @@ def test_a_cross_validated_report_checks_the_promise(options, in_a_folder):
     result = run(line)
     assert result.exit_code == 0, result.stderr
     assert "Not used as evidence: 'now'" in result.stderr
-    with open("page.html", encoding="utf-8") as page:
-        assert {"The promise", "Against the current policy"} <= set(page.read().replace("<", ">").split(">"))
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "The promise" in page
+    assert "Against the current policy" in page
 
 
 def test_cross_validation_keeps_each_coverage():

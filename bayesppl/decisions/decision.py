@@ -13,6 +13,7 @@ from ..errors import UnsupportedError
 from ..notices import Notice
 from ..prediction import Prediction, scores_of
 from ..results import Result
+from ..wording import counted
 from .risk import conditional_risk, of_action, rows_of
 from .stability import BayesAction, Chooser, SetMaker, SetTally, StabilityTally
 
@@ -213,7 +214,7 @@ class Decision(Result):
         shares += [f"no action (impossible) {counts[0]:,}"] if counts[0] else []
         # Showing a result must not start a long computation.
         spread = len(self) <= 200 or "stability_and_regret" in vars(self._taken.choice)
-        return f"Decision for {len(self):,} rows", [", ".join(shares)], self.to_pandas(spread=spread)
+        return f"Decision for {counted(len(self))}", [", ".join(shares)], self.to_pandas(spread=spread)
 
 
 def set_columns(sets: np.ndarray, labels: tuple[Any, ...], index: pd.Index) -> pd.DataFrame:

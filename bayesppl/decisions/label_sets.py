@@ -15,8 +15,16 @@ from ..prediction import Prediction
 from ..wording import joined, listed, stated, with_shares
 from .calibration import CalibrationRows
 from .decision import Choice
-from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck
-from .miss_bounds import MissBound, MissBounds, miss_rates, past_rounding, require_labels, shares_by_label
+from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck, PromisedRate
+from .miss_bounds import (
+    MissBound,
+    MissBounds,
+    is_distribution_free,
+    miss_rates,
+    past_rounding,
+    require_labels,
+    shares_by_label,
+)
 from .risk import with_flat_action
 from .rule import Rule
 
@@ -121,6 +129,9 @@ class LabelSets(Rule):
     def _check_promise(self, rows: JudgedRows) -> PromiseCheck:
         first = self._with(_calibration=rows.calibrations[0])
         check = self._bounds(rows.labels).check(rows, rows.by_label_at_calibration("miss_rates"), first.guarantee)
+        # Sets aim at their coverage exactly, so rows can seldom confirm it. A conformal guarantee needs no confirming.
+        if check.tone == "caution" and rows.held_out and is_distribution_free(rows.calibrations[0]):
+            check = replace(check, tone=None, rates=[PromisedRate(*rate[:-1]) for rate in check.rates])
         return replace(check, note=f"A row is missed if its set lacks its label. {check.note}")
 
     def _findings(self) -> list[str]:

@@ -272,6 +272,10 @@ class MissBounds:
         return _Finding(label, alpha, rate, "unproven", "caution", seen, "" if math.isnan(rate.value) else why)
 
 
+def is_distribution_free(calibration: Calibration) -> bool:
+    return calibration.source == "held-out" and not calibration.figures.keys() & _VOIDED_BY
+
+
 def _badness(finding: _Finding) -> tuple[int, float]:
     return ("good", "caution", "alarm").index(finding.tone), np.nan_to_num(finding.rate.value / finding.alpha)
 

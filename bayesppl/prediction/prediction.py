@@ -26,7 +26,7 @@ from ..errors import InputError, UnsupportedError, require_share
 from ..notices import Notice
 from ..numerics import log_of
 from ..results import Result
-from ..wording import listed, with_shares
+from ..wording import counted, listed, with_shares
 from .intervals import tally_intervals
 from .scores import DrawSource, LabelShares, Scores
 from .subjects import Subjects
@@ -285,7 +285,7 @@ class Prediction(Result):
         prior = "Class prior" if shares.by_row is None else "Mean of the rows' class priors"
         sentences = [f"{prior}: {with_shares(self.labels, shares.mean)}"] if shares.known else []
         return (
-            f"Prediction for {len(self):,} {'rows' if self._scores.subjects is None else 'subjects'}",
+            f"Prediction for {counted(len(self), 'row' if self._scores.subjects is None else 'subject')}",
             sentences,
             self.to_pandas(),
         )

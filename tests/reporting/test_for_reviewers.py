@@ -50,7 +50,10 @@ def test_the_difference_is_paired_and_the_changed_rows_are_listed(page, fit, row
     )
     assert f"would change for {(actions != rows['now']).sum()} rows" in page.text
     listed = [int(line[0]) for line in page.tables["The rows that change"][1:]]
-    assert listed == gaps.abs().nlargest(20).index.tolist()
+    largest = gaps.abs()[gaps != 0].groupby([rows["now"], rows["state"]]).nlargest(3).index.get_level_values(-1)
+    assert len(listed) == 20
+    assert set(largest) <= set(listed)
+    assert gaps[listed].is_monotonic_increasing
     assert "It does better than the current policy" in page.top
 
 
@@ -102,6 +105,8 @@ def test_label_sets_are_checked_against_their_coverage(written, fit, loans, rows
     assert page.tables["Misses"][1][2].startswith(f"{missed:.1%}")
     size = float(re.search(r"with (\S+) labels on average", page.top)[1])
     assert size == pytest.approx(float(sets.sum()) / 800, abs=0.0051)
+    assert "The promise to miss" not in page.top
+    assert "is unproven" in written(fit, bp.LabelSets(0.95).calibrate_from_model(fit), rows).top
     assert "nan" not in page.text.split()
     drifted = written(fit, rule, rows.assign(debt=rows["debt"] - 1))
     assert "is violated: it missed" in drifted.top

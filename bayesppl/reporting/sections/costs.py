@@ -58,8 +58,9 @@ def costs(context: ReportContext) -> Section:
     ]
     note = cut_short(len(baselines), int((~np.isnan(context.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
     if unpriced:
-        note += f"Every line leaves out the {counted(unpriced)} with no action, or set aside at no stated cost."
-        section.opening.append(f"That leaves out {counted(unpriced)} with no action or no stated cost.")
+        why = "with no action or no stated cost" if context.outcome.sets is None else "without a single label"
+        note += f"Every line leaves out the {counted(unpriced)} {why}."
+        section.opening.append(f"That leaves out {counted(unpriced)} {why}.")
     named = [(short(title), estimate) for title, estimate in lines]
     chart = interval_chart(named, unit, stressed=2, mark=realised.value, percent=context.counts_errors)
     legend = "Realised uses the true labels; expected uses only the model's probabilities."

@@ -1,6 +1,7 @@
 """Whether the rule is better than the policy that is in use now, and which rows it would treat differently."""
 
 import numpy as np
+import pandas as pd
 
 from ...evaluation import PolicyChange
 from ...results import bracketed, span
@@ -73,16 +74,24 @@ def _kinds_of_change(context: ReportContext, change: PolicyChange) -> Table:
 
 
 def _changed_rows(context: ReportContext, change: PolicyChange) -> Table:
-    changed = np.flatnonzero(change.changed)
+    changed, sizes = np.flatnonzero(change.changed), np.abs(change.gaps)
     # Rows that cost the same are listed by what the model expected to gain, which shows its firmest disagreements.
-    expected = np.abs(change.new.expected_loss - change.current.expected_loss)[changed]
-    order = changed[np.lexsort((-expected, -np.abs(change.gaps[changed])))]
+    expected = np.abs(change.new.expected_loss - change.current.expected_loss)
+    order = changed[np.lexsort((-expected[changed], -sizes[changed]))]
+    # Each kind of change takes its turn, or the list would show only the new policy's successes.
+    kinds = pd.DataFrame({"from": change.current.codes, "to": change.new.codes, "label": change.new.y}).iloc[order]
+    turn = kinds.groupby(list(kinds)).cumcount().to_numpy()
+    shown = context.first_distinct(order[np.argsort(turn, kind="stable")], MOST_LISTED)
     rows: list[list[str | Cell]] = []
-    for at in context.first_distinct(order, MOST_LISTED):
+    for at in shown[np.argsort(change.gaps[shown], kind="stable")]:
         index, label, action = context.described(at)
         losses = ["–" if np.isnan(own.loss[at]) else f"{own.loss[at]:,.6g}" for own in (change.current, change.new)]
         rows.append([index, label, name(context.outcome.actions[change.current.codes[at]]), action, *losses])
     total = len(np.unique(context.outcome.positions[changed]))
-    note = f"These are the {len(rows)} of {total:,} whose loss changes most." if len(rows) < total else ""
+    note = (
+        f"These {len(rows)} of {total:,} are the largest changes of each kind, for better and worse."
+        if len(rows) < total
+        else ""
+    )
     header = ["Row", "True label", "Current action", "New action", "Current loss", "New loss"]
     return Table("The rows that change", header, rows, note, wordy=[1, 2, 3])

@@ -112,7 +112,7 @@ def groups(context: ReportContext, column: str) -> Section:
     stated_limits = describe(context.folds[0].rule).miss_limits  # Calibrated, so it knows the labels.
     limits = dict(zip(positions_of(stated_limits, outcome.labels), stated_limits.values(), strict=True))
     write, unit = context.loss_unit
-    actions = outcome.actions if len(outcome.actions) <= _MOST_SHARES else ()
+    actions = outcome.actions if len(outcome.actions) <= _MOST_SHARES and outcome.sets is None else ()
     header = [name(column), "Rows", unit, "Expected", *(f"Action: {name(action)}" for action in actions)]
     # With two labels, each one's own error rate shows what a group's overall rate hides. So does a bounded label's.
     of_two = len(outcome.labels) == 2 and (outcome.action_labels >= 0).sum() == 2
