@@ -108,6 +108,7 @@ def write_variants(folder):
         "plug-in": (bp.Gaussian(), numeric | {"estimate": "mle"}),
         "gaussian-nuts": (bp.Gaussian(covariance="diagonal"), numeric | {"sampler": "nuts"}),
         "kinds": (bp.NaiveBayes(smoothing=0.5, kinds=kinds), {}),
+        "smoothed": (bp.NaiveBayes(smooth_plug_ins=True), {"features": ["u", "site"], "estimate": "mle"}),
         "diagonal-t": (bp.StudentT(covariance="diagonal"), numeric),
         "tan": (bp.TAN(bins=3), {"features": ["u", "grade", "unit", "alarms", "site", "flag"]}),
         "label-parents": (bp.BayesNet(edges=[("site", "state"), ("state", "u")]), {"features": ["u", "site"]}),
@@ -130,6 +131,9 @@ def write_variants(folder):
         "reject-unsure": bp.Reject(min_stability=0.95, min_typicality=0.2),
         "from-model": bp.NeymanPearson("fine", alpha=0.1),
         "minimax": bp.Minimax(),
+        "prior-range": bp.Minimax(class_prior_range={"worn": (0.1, 0.3)}),
+        "miss-bounds": bp.NeymanPearson({"fine": 0.2, "worn": 0.6}, {"fine": {"fine": 0, "worn": 9}, "worn": 4}),
+        "label-sets": bp.LabelSets({"fine": 0.8, "worn": 0.9}),
     }
     for name, rule in rules.items():
         rule.calibrate_from_model(fits["gaussian"]).save(folder / f"{name}.json")
@@ -156,6 +160,7 @@ def figures_of(path):
     is_rule = path.suffix == ".json"
     prediction = load_fit(path.with_name("gaussian.nc") if is_rule else path).predict(rows)
     figures = (bp.load_rule(path) if is_rule else bp.MinError()).decide(prediction, rows).to_pandas()
+    figures = figures.astype(dict.fromkeys(figures.select_dtypes(bool), float))  # Other files leave these empty.
     if path.stem in ("grouped", "grouped-auto"):
         joined = load_fit(path).predict(rows, per="site").log_likelihood_ratio
         figures["joined"] = rows["site"].map(joined.to_series())
