@@ -45,7 +45,7 @@ def run_demo(output: Path) -> None:
         "1. The data",
         f"The Wisconsin breast cancer data describe the cell nuclei in {len(rows)} biopsies, of which "
         f"{(rows['diagnosis'] == 'malignant').sum()} were malignant. We take the size, texture, smoothness and "
-        f"symmetry of the nuclei, learn from {len(training)} biopsies, and keep {len(test)} aside to judge the decisions.",
+        f"symmetry of the nuclei, learn from {len(training)} biopsies, and keep {len(test)} to judge the decisions.",
     )
     _tell(
         "2. The model",

@@ -7,6 +7,7 @@ from ..errors import InputError
 from ..progress import track
 from .record import FitRecord
 from .scoring import log_density_draws
+from .unexplained import check_mixture
 
 #: 400 replicates leave 20 beyond each end of a 90% interval. `_MOST_STEPS` caps Newton's method.
 _REPLICATES = 400
@@ -27,6 +28,7 @@ def estimate_shares(
     n_rows, n_labels = log_density.shape
     subjects, headcount = np.arange(n_rows) if design.subjects is None else design.subjects, design.headcount(n_rows)
     best = _best_shares(log_density, headcount, np.ones(n_labels), np.full(n_labels, 1 / n_labels))
+    check_mixture(record, values, design, best)
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)
     replicates = []
     for at in track(range(_REPLICATES), "Estimating the class prior", show=record.options.progress):

@@ -48,10 +48,13 @@ def judge_period(reference: Reference, period: WatchedRows) -> PeriodFinding:
     policy, drift = reference.policy, Drift.of(reference, period)
     changes = {reference.record.layout.names[at]: words for at, words in drift.changes.items()}
     sound = None if drift.found else drift.mix
-    # With changed features the reference no longer shows how far the probabilities are wont to be off.
-    strayed = changed_labels(reference, period, sound) if sound and period.labelled.any() else ""
+    by_labels = _counted_mix(reference, period) if period.labelled.all() else None
+    # With changed features, the reference no longer shows how far off the probabilities usually are.
+    strayed = changed_labels(reference, period, by_labels or sound) if sound and period.labelled.any() else ""
     promise, capacity = broken_promise(policy, period), exceeded_capacity(policy, period)
-    class_prior, moved = _class_prior(reference, period, None if strayed else drift.mix)
+    mix = by_labels or (None if strayed else drift.mix)
+    class_prior = _class_prior(period, mix)
+    moved = mix is not None and surprise_of_shares(mix, *reference.baseline) > -np.log(budget.CLASS_PRIOR)
     expected = UNDEFINED if sound is None else expected_risk(reference, period, sound)
     too_small = 1 / period.sample.noise < FEWEST_ROWS - 1e-9
 
@@ -94,18 +97,17 @@ def judge_period(reference: Reference, period: WatchedRows) -> PeriodFinding:
     )
 
 
-def _class_prior(reference: Reference, period: WatchedRows, mix: LabelMix | None) -> tuple[np.ndarray, bool]:
-    """The shares as (3, label), and whether they differ from the baseline. If all labels are in, they are counted."""
-    labels = np.arange(reference.sample.n_labels)
+def _counted_mix(reference: Reference, period: WatchedRows) -> LabelMix:
+    """Once all labels are in, they are the best of scores."""
+    new, old = (np.eye(reference.sample.n_labels)[table.rows.y] for table in (period, reference.table))
+    return LabelMix.best(period.sample, reference.sample, new, old)
+
+
+def _class_prior(period: WatchedRows, mix: LabelMix | None) -> np.ndarray:
+    labels = range(period.rows.layout.n_labels)
     if period.labelled.all():
-        new, old = ((table.rows.y[:, None] == labels).astype(float) for table in (period, reference.table))
-        mix = LabelMix.best(period.sample, reference.sample, new, old)
-        shares = np.transpose([period.outcome.rate(period.rows.y == at, PROB) for at in labels])
-    elif mix is None:
-        return np.full((3, len(labels)), np.nan), False
-    else:
-        shares = share_estimates(mix)
-    return shares, surprise_of_shares(mix, *reference.baseline) > -np.log(budget.CLASS_PRIOR)
+        return np.transpose([period.outcome.rate(period.rows.y == at, PROB) for at in labels])
+    return np.full((3, len(labels)), np.nan) if mix is None else share_estimates(mix)
 
 
 def _about_drift(changes: dict[str, str]) -> list[str]:

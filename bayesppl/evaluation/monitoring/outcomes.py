@@ -25,7 +25,7 @@ def changed_labels(reference: Reference, period: WatchedRows, mix: LabelMix) -> 
     """In words, how the labels stray from their probabilities, beyond what they did in the reference; else empty.
 
     The residual, 1 for a row's label less its probability, is a function of the row like any other. So are its products
-    with the row's action, its rank among the scores, and each column, which show where it has changed.
+    with the row's action, its probability, and each column, which show where it has changed.
     """
     tables, weight = (period, reference.table), period.sample.weight
     labelled_share = period.by_action(weight * period.labelled) / period.by_action(weight).clip(min=1e-300)
@@ -33,10 +33,8 @@ def changed_labels(reference: Reference, period: WatchedRows, mix: LabelMix) -> 
     chance = labelled_share[reference.table.actions][:, None]
     # Of two labels, one says it all.
     tested = np.argsort(reference.sample.shares)[: 1 if reference.sample.n_labels == 2 else None]
-    new, old = (
-        (table.rows.y[:, None] == tested) - probabilities(table.log_density, mix.class_prior)[:, tested]
-        for table in tables
-    )
+    proba = [probabilities(table.log_density, mix.class_prior)[:, tested] for table in tables]
+    new, old = ((table.rows.y[:, None] == tested) - own for table, own in zip(tables, proba, strict=True))
 
     def gaps(new_factor: np.ndarray | float, old_factor: np.ndarray | float) -> MeanGaps:
         own = old * old_factor
@@ -44,7 +42,7 @@ def changed_labels(reference: Reference, period: WatchedRows, mix: LabelMix) -> 
         return mix.gaps(new * new_factor * period.labelled[:, None], own * chance, thinning)
 
     overall = gaps(1.0, 1.0)
-    places = {where: gaps(*factors).surprise() for where, *factors in _places(reference, period, mix, tested)}
+    places = {where: gaps(*factors).surprise() for where, *factors in _places(reference, period, *proba)}
     # Half of the level goes to the labels' overall frequency.
     where = max(places, key=lambda where: places[where])
     if max(overall.surprise(), places[where] - np.log(len(places))) <= np.log(2 / budget.LABELS):
@@ -60,11 +58,13 @@ def changed_labels(reference: Reference, period: WatchedRows, mix: LabelMix) -> 
 
 
 def _places(
-    reference: Reference, period: WatchedRows, mix: LabelMix, tested: np.ndarray
+    reference: Reference, period: WatchedRows, new: np.ndarray, old: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Where the labels may have changed: in words, and as a factor on the period's and the reference's residuals."""
-    new, old = mix.new_scores[:, tested], mix.old_scores[:, tested]
-    centre = mix.period.weight @ new
+    """Where the labels may have changed: in words, and as a factor on the period's and the reference's residuals.
+
+    `new` and `old` are those rows' probabilities.
+    """
+    centre = period.sample.weight @ new
     yield "in how steeply they rise with them", new - centre, old - centre
     for at, action in enumerate(period.decision.actions):
         if (period.labelled & (period.actions == at)).any():

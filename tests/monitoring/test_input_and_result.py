@@ -1,0 +1,135 @@
+import datetime
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import bayesppl as bp
+from bayesppl.evaluation.monitoring.periods import periods_of
+
+DAYS = pd.to_datetime(["2024-02-03 23:30", "2023-12-25 00:10", "2024-02-29 08:00", "2024-01-01 00:00"])
+SPELLINGS = [
+    *("%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%S+09:00", "%Y%m%d", "%Y年%m月%d日", "%Y-%m", "%m/%Y"),
+    *("%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y", "%m/%d/%y", "%d-%m-%Y"),
+    *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%b-%y", "%B %Y", "%a, %d %b %Y %H:%M:%S GMT"),
+]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        DAYS,
+        DAYS.tz_localize("Asia/Tokyo"),
+        [datetime.date(day.year, day.month, day.day) for day in DAYS],
+        DAYS.to_period("M"),
+        DAYS.strftime("%Y%m%d").astype(int),
+        pd.Categorical(DAYS.strftime("%b %Y")),
+        *(DAYS.strftime(spelling) for spelling in SPELLINGS),
+    ],
+    ids=lambda cells: str(cells[0]),
+)
+def test_dates_are_cut_into_months(cells):
+    periods, codes = periods_of(pd.Series(cells, name="day"))
+    assert (periods, list(codes)) == (("2023-12", "2024-01", "2024-02"), [2, 0, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([10.0, 9.0, 10.0], (9, 10)),
+        (["week 10", "week 9"], ("week 9", "week 10")),
+        (["Q1 2025", "Q4 2024"], ("Q4 2024", "Q1 2025")),
+        (["2024-13", "2024-11", "2024-12"], ("2024-11", "2024-12", "2024-13")),
+        (["May", "June", "May"], ("May", "June")),
+        (pd.Categorical(["late", "early"], ["early", "never", "late"], ordered=True), ("early", "late")),
+        (pd.period_range("2024-01-01", periods=2, freq="D")[::-1], ("2024-01-01", "2024-01-02")),
+    ],
+)
+def test_named_periods_are_put_in_order(cells, expected):
+    periods, codes = periods_of(pd.Series(cells, name="when"))
+    assert periods == expected
+    assert [str(periods[code]) for code in codes] == [str(cell).removesuffix(".0") for cell in cells]
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        (["01/02/2024", "01/03/2024"], "whether the day or the month"),
+        (["13/02/2024", "02/14/2024"], "day first in '13/02/2024'"),
+        (["24-03-15"], "start or end with the year"),
+        (["2024-02-01", "2024-02-02", "2024-02-30"], "'2024-02-30' cannot be read"),
+        (["2024-02-01", "2024-02-02", "soon"], "'soon' cannot be read"),
+        (np.arange(2000) / 7, "2,000 distinct values"),
+        ([None, None], "is empty"),
+    ],
+)
+def test_periods_that_cannot_be_read_are_refused(cells, words):
+    with pytest.raises(bp.InputError, match=words):
+        periods_of(pd.Series(cells, name="when"))
+
+
+def test_rows_without_a_period_and_months_without_rows_are_left_out(fit, reference, patients):
+    rows = patients(2, 300).assign(day=np.repeat(["2024-01-05", None, "2024-04-05"], 100))
+    with pytest.warns(bp.DataWarning, match="Left out 100 of 300 rows"):
+        result = bp.monitor(fit, None, rows, reference=reference, by="Day")
+    assert result.to_pandas()["rows"].to_dict() == {"2024-01": 100, "2024-04": 100}
+    assert len(result.notices) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda rows: {"reference": rows.drop(columns="state")}, "In the reference: The target 'state' is not"),
+        (lambda rows: {"reference": rows.drop(columns="a")}, "In the reference: The column 'a'"),
+        (lambda rows: {"reference": rows.assign(state=rows["state"][5:])}, 'missing in 5 of .* unlabelled="drop"'),
+        (lambda rows: {"reference": rows.query("state == 'well'")}, "too few independent rows of 'ill'"),
+        (lambda rows: {"reference": rows[:0]}, "In the reference: There are no rows"),
+        (lambda rows: {"data": rows[:0]}, "no new rows"),
+        (lambda rows: {"data": rows.assign(state="pending")}, "'pending'.* Leave a cell empty"),
+        (lambda rows: {"by": "month"}, "by column 'month' is not in the table"),
+        (lambda rows: {"by": rows["a"]}, "by must name one column"),
+        (lambda rows: {"groups": "patient"}, "groups column 'patient'"),
+        (lambda rows: {"class_prior": {"ill": 0.2}}, "lacks the label 'well'"),
+        (lambda rows: {"rule": bp.Minimax()}, "^This Minimax is not calibrated"),
+    ],
+)
+def test_bad_input(fit, reference, change, words):
+    with pytest.raises(bp.InputError, match=words):
+        bp.monitor(fit, **{"rule": None, "data": reference, "reference": reference} | change(reference))
+
+
+def test_a_reference_that_the_fit_has_seen(watch, patients, subjects):
+    with pytest.warns(bp.CalibrationWarning, match="100% of the reference rows repeat training rows"):
+        watch(patients(2), reference=patients(0, 2000))
+    rows, _ = subjects(80, 6, 0)
+    fit = bp.fit(bp.Gaussian(), rows[::2], "y", groups="subject", draws=10, progress=False)
+    with pytest.warns(bp.CalibrationWarning, match="trained on 100% of these rows' subjects"):
+        watch(subjects(80, 3, 1)[0], fit=fit, reference=rows[1::2])
+
+
+def test_polars_and_a_reference_with_unlabelled_rows(fit, reference, patients):
+    padded = pd.concat([reference, patients(9, 7).assign(state=None)])
+    with pytest.warns(bp.DataWarning, match="Left out 7 of 1,007"):
+        result = bp.monitor(fit, None, pl.from_pandas(patients(2)), reference=padded, unlabelled="drop")
+    pd.testing.assert_frame_equal(
+        result.to_pandas(), bp.monitor(fit, None, patients(2), reference=reference).to_pandas()
+    )
+
+
+def test_the_result(watch, patients, fit):
+    rows = patients(2)
+    result = watch(rows, rows.assign(c=rows["c"] + 1), labelled=True)
+    assert (result.drifted.dims, result.class_prior.lower.dims) == (("period", "feature"), ("period", "label"))
+    table = result.to_pandas()
+    assert list(table["drifted"]) == ["", "c"]
+    assert table["class_prior_ill"][0] == pytest.approx((rows["state"] == "ill").mean())
+    np.testing.assert_array_equal(table["expected_risk_upper"], result.expected_risk.upper)
+    fit.predict(rows, class_prior=result.class_prior.value.sel(period=0))
+    for shown in (repr(result), result._repr_html_(), repr(pickle.loads(pickle.dumps(result)))):
+        assert "1 of 2 periods needs attention" in shown
+    with pytest.raises(AttributeError):
+        result.periods = ()
+    with pytest.raises(ValueError, match="read-only"):
+        result.drifted.values[0, 0] = True
