@@ -38,12 +38,12 @@ def test_help_imports_no_numerical_library():
     script = """
 import sys
 from bayesppl.cli import app
-for command in ([], ["demo"], ["fit"], ["update"], ["rule"], ["decide"], ["report"]):
+for command in ([], ["demo"], ["fit"], ["update"], ["rule"], ["decide"], ["report"], ["monitor"]):
     app([*command, "--help"], standalone_mode=False)
 print("loaded:", *sorted({"numpy", "pandas", "pyarrow", "pymc", "numba", "matplotlib"} & set(sys.modules)))
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert (output.count("Usage:"), output.splitlines()[-1]) == (7, "loaded:")
+    assert (output.count("Usage:"), output.splitlines()[-1]) == (8, "loaded:")
 
 
 def test_version(shell):
@@ -71,6 +71,7 @@ def test_closed_pipe_is_quiet_and_an_ascii_locale_changes_nothing(shell, month):
         "decide fit.nc month.csv --loss loss.csv -o loss.csv",
         "rule fit.nc --minimax --calibrate month.csv -o month.csv",
         "report month.csv --fit fit.nc -o fit.nc",
+        "monitor fit.nc history.csv --reference month.csv -o month.csv",
     ],
 )
 def test_an_input_is_never_overwritten(shell, files, line):

@@ -9,6 +9,7 @@ from matplotlib.text import Text
 
 import bayesppl as bp
 from bayesppl import plot
+from bayesppl.notices import Notice, noting
 from bayesppl.plot import style
 
 # As mathematics, each of these would fail to parse.
@@ -26,6 +27,9 @@ def draw(request):
     fit = bp.fit(bp.Gaussian(), rows, "target", seed=1, draws=20, chains=1)
     evaluation = bp.evaluate(fit.predict(rows), rows["target"])
     arguments = {"network": [bp.fit(bp.TAN(), rows, "target")], "posterior_narrowing": [fit, rows]}
+    new = rows.sample(frac=1, random_state=0).assign(month=LABELS[:2] * 100)
+    with noting(hold=Notice):
+        arguments["monitoring"] = [bp.monitor(fit, None, new, reference=rows, by="month")]
     named = {"decision_curve": {"label": LABELS[0]}}
     return lambda name, **options: getattr(plot, name)(
         *arguments.get(name, [evaluation if name in OF_EVALUATIONS else fit]), **named.get(name, {}), **options
@@ -39,7 +43,7 @@ def test_it_draws_on_the_given_axes_with_names_as_text(draw, name, ax):
     assert draw(name, ax=ax) is ax
     ax.figure.savefig(io.BytesIO(), dpi=30)
     assert dict(mpl.rcParams) == settings
-    if name in ("class_densities", "confusion", "decision_regions", "posterior_narrowing"):
+    if name in ("class_densities", "confusion", "decision_regions", "monitoring", "posterior_narrowing"):
         shown = {text.get_text() for text in ax.findobj(Text)}
         assert set(LABELS[:2]) <= shown
 

@@ -71,11 +71,36 @@ def fit(loans):
 
 
 @pytest.fixture(scope="session")
-def awkward(written):
-    """A report on ten labels whose names, like all its others, are markup, mathematics, Chinese or very long."""
+def monitored(tmp_path_factory):
+    def write(result, **options):
+        return Page(bp.monitoring_report(result, tmp_path_factory.mktemp("monitoring") / "page.html", **options))
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def awkward_case():
+    """A fit, a rule and new rows of ten labels. All their names are markup, mathematics, Chinese or very long."""
     labels = ["<script>alert(1)</script>", "</svg><img src=x>", r"$\a$", "_好瓜", "{{ 7*7 }}", "W" * 300, *"ABCD"]
     rng, y = np.random.default_rng(0), np.arange(400) % 10
     rows = pd.DataFrame({'<b id="x">': rng.normal(y), "含糖率": rng.normal(y % 3), "<i>": np.array(labels)[y]})
     rows["<u>"] = rng.choice(["<hr>", "M" * 200], 400)
     fit = bp.fit(bp.NaiveBayes(), rows[:200], "<i>", seed=1, draws=25, progress=False)
-    return written(fit, bp.Reject(min_proba=0.5, action="<em>"), rows[200:], by="<u>", title="</title><iframe>")
+    return fit, bp.Reject(min_proba=0.5, action="<em>"), rows[200:]
+
+
+@pytest.fixture(scope="session")
+def awkward(written, awkward_case):
+    return written(*awkward_case, by="<u>", title="</title><iframe>")
+
+
+@pytest.fixture(scope="session")
+def awkward_monitoring(monitored, awkward_case):
+    fit, rule, rows = awkward_case
+    periods = {
+        "<hr>": rows,
+        "M" * 200: rows.assign(**{'<b id="x">': rows['<b id="x">'] + 5}),
+        "<script>alert(1)</script>": pd.concat([rows, *[rows[::10]] * 5]),
+    }
+    result = bp.monitor(fit, rule, pd.concat(periods, names=["when"]), reference=rows, by="when")
+    return monitored(result, title="</title><iframe>")

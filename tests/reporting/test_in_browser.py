@@ -58,18 +58,23 @@ def chromium(tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="module", params=["awkward", "awkward_monitoring"])
+def page(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="module")
-def measured(chromium, awkward):
-    frames = [f'<iframe width="{width}" srcdoc="{html.escape(awkward.source)}"></iframe>' for width in (360, 1200)]
+def measured(chromium, page):
+    frames = [f'<iframe width="{width}" srcdoc="{html.escape(page.source)}"></iframe>' for width in (360, 1200)]
     dom = chromium(f'<!DOCTYPE html><meta charset="utf-8">{MEASURE}<body>{"".join(frames)}', "--dump-dom")
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
 
 
-def test_nothing_overflows_or_is_cut_off(measured):
+def test_nothing_overflows_or_is_cut_off(measured, page, awkward):
     for view in measured:
         assert view["overflow"] == 0
         assert view["cut"] == view["scrolling"] == []
-        assert len(view["pictures"]) >= 8
+        assert len(view["pictures"]) >= (8 if page is awkward else 4)
         assert min(view["pictures"]) > 300
 
 
@@ -80,6 +85,6 @@ def test_names_are_shown_and_never_run(measured):
         assert "<script>alert(1)</script>" in view["words"]
 
 
-def test_it_prints_on_a_few_pages(chromium, awkward, tmp_path):
-    chromium(awkward.source, f"--print-to-pdf={tmp_path / 'report.pdf'}")
+def test_it_prints_on_a_few_pages(chromium, page, tmp_path):
+    chromium(page.source, f"--print-to-pdf={tmp_path / 'report.pdf'}")
     assert 3 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "report.pdf").read_bytes())) <= 10

@@ -109,7 +109,7 @@ def monitor(
     """
     record, rule = record_of(fit), checked_rule(rule)
     for argument, column in {"by": by, "groups": groups, "weights": weights}.items():
-        if np.ndim(column):
+        if pd.api.types.is_list_like(column):
             raise InputError(f"{argument} must name one column. Add the values to the table as a column first.")
     if class_prior is not None:
         class_prior = dict(zip(fit.labels, prior_vector(class_prior, fit.labels), strict=True))

@@ -68,11 +68,11 @@ def _places(
     yield "in how steeply they rise with them", new - centre, old - centre
     for at, action in enumerate(period.decision.actions):
         if (period.labelled & (period.actions == at)).any():
-            masks = [(table.actions == at)[:, None] for table in (period, reference.table)]
-            yield f"among the rows that got the action {name(action)}", *masks
+            new, old = ((table.actions == at)[:, None] for table in (period, reference.table))
+            yield f"among the rows that got the action {name(action)}", new, old
     for at, summary in reference.columns.items():
-        scores = [summary.score(cells)[:, None] for cells in (period.cells(at), reference.cells[at])]
-        yield f"in how they depend on {name(reference.record.layout.names[at])}", *scores
+        new, old = (summary.score(cells)[:, None] for cells in (period.cells(at), reference.cells[at]))
+        yield f"in how they depend on {name(reference.record.layout.names[at])}", new, old
 
 
 def expected_risk(reference: Reference, period: WatchedRows, mix: LabelMix) -> Estimate:
