@@ -23,8 +23,9 @@ _MOST_EXPLAINED = 3
 #: The labels or actions that fit across a table.
 _MOST_COLUMNS = 5
 _MOST_WARNINGS = 8
-#: In inches: the width of the page.
-_WIDTH = 9.0
+#: A picture of more periods takes the page's whole width. Widths are in inches.
+_MOST_BESIDE_A_TABLE = 8
+_HALF_WIDTH, _WHOLE_WIDTH = 4.4, 9.0
 _FINDINGS = (
     ("Stable", "No change was found. Where nothing has changed, about one period in twenty at most is flagged."),
     ("Class prior", "The labels are more or less common than the policy assumes, but each looks as it did."),
@@ -117,10 +118,12 @@ def _summary(result: Monitoring, record: MonitoringRecord) -> dict[str, Any]:
     }
 
 
-def _picture(result: Monitoring, show: str, caption: str, note: str = "", height: float = 2.9) -> list[Picture]:
+def _picture(result: Monitoring, show: str, caption: str, height: float = 2.9) -> list[Picture]:
     """One period has no course to show."""
-    chart = drawing(lambda ax: plot.monitoring(result, show=show, ax=ax), (_WIDTH, height))
-    return [Picture(caption, chart, note, wide=True)] if len(result) > 1 else []
+    wide = len(result) > _MOST_BESIDE_A_TABLE
+    size = (_WHOLE_WIDTH if wide else _HALF_WIDTH, height)
+    chart = drawing(lambda ax: plot.monitoring(result, show=show, ax=ax), size)
+    return [Picture(caption, chart, wide=wide)] if len(result) > 1 else []
 
 
 def _periods(result: Monitoring, record: MonitoringRecord) -> Section:
@@ -155,11 +158,10 @@ def _class_prior(result: Monitoring, record: MonitoringRecord) -> Section:
 
 def _risk(result: Monitoring, record: MonitoringRecord) -> Section:
     (listed, note), (write, unit) = _latest(record), _loss_unit(record)
-    rows: list[list[str | Cell]] = [["Reference", "100.0%", UNKNOWN, with_interval(record.reference_risk, write)]]
+    rows: list[list[str | Cell]] = [["Reference", UNKNOWN, with_interval(record.reference_risk, write)]]
     rows += [
         [
-            period,
-            percent(own.n_labelled / own.n_rows),
+            Cell(period, f"{percent(own.n_labelled / own.n_rows)} labelled"),
             *(with_interval(risk, write) for risk in (own.expected_risk, own.risk)),
         ]
         for period, own in listed
@@ -168,7 +170,7 @@ def _risk(result: Monitoring, record: MonitoringRecord) -> Section:
         "The expected figure needs no labels. It allows for the period's class prior, and is unknown once the features "
         "have changed. The real figure needs labels for some rows of every action."
     )
-    table = Table(capitalised(unit), ["Period", "Rows labelled", "Expected", "Real"], rows, note)
+    table = Table(capitalised(unit), ["Period", "Expected", "Real"], rows, note)
     return Section("Risk", [*_picture(result, "risk", "What the policy costs"), table])
 
 

@@ -20,7 +20,7 @@ def test_sound_rows_exit_with_0(shell, new):
 
 def test_a_period_that_needs_attention_exits_with_3(shell, new):
     new.loc[1::2, "amount"] *= 100
-    new.to_csv("new.csv", index=False, sep=";", decimal=",")
+    new.to_csv("new.csv", index=False, sep=";")
     result = shell.run(f"{LINE} --by Day --loss loss.csv")
     assert result.exit_code == 3, result.stderr
     assert "1 of 2 periods needs attention: 2027-02." in result.stdout
