@@ -126,5 +126,6 @@ def _name_periods(ax: Axes, periods: tuple[Any, ...]) -> None:
     """The latest period always has its name."""
     ticks = np.arange(len(periods))[::-1][:: -(-len(periods) // _MOST_TICKS)][::-1]
     name_ticks(ax, "x", [periods[at] for at in ticks])
-    ax.set_xticks(ticks, [text.get_text() for text in ax.get_xticklabels()])
+    names = [text.get_text() for text in ax.get_xticklabels()]
+    ax.set_xticks(ticks, names, rotation=40, ha="right", rotation_mode="anchor")
     ax.set_xlim(-0.5, len(periods) - 0.5)

@@ -25,7 +25,7 @@ _MOST_COLUMNS = 5
 _MOST_WARNINGS = 8
 #: A picture of more periods takes the page's whole width. Widths are in inches.
 _MOST_BESIDE_A_TABLE = 8
-_HALF_WIDTH, _WHOLE_WIDTH = 4.4, 9.0
+_HALF_WIDTH, _WHOLE_WIDTH = 4.7, 9.0
 _FINDINGS = (
     ("Stable", "No change was found. Where nothing has changed, about one period in twenty at most is flagged."),
     ("Class prior", "The labels are more or less common than the policy assumes, but each looks as it did."),
@@ -118,7 +118,7 @@ def _summary(result: Monitoring, record: MonitoringRecord) -> dict[str, Any]:
     }
 
 
-def _picture(result: Monitoring, show: str, caption: str, height: float = 2.9) -> list[Picture]:
+def _picture(result: Monitoring, show: str, caption: str, height: float = 3.3) -> list[Picture]:
     """One period has no course to show."""
     wide = len(result) > _MOST_BESIDE_A_TABLE
     size = (_WHOLE_WIDTH if wide else _HALF_WIDTH, height)
@@ -138,7 +138,7 @@ def _periods(result: Monitoring, record: MonitoringRecord) -> Section:
 
 def _class_prior(result: Monitoring, record: MonitoringRecord) -> Section:
     (listed, note), shown = _latest(record), np.sort(np.argsort(-record.baseline, kind="stable")[:_MOST_COLUMNS])
-    stated = {"The policy's": record.baseline} if record.follows_prior else {}
+    stated = {"Policy": record.baseline} if record.follows_prior else {}
     rows: list[list[str | Cell]] = [
         [title, *map(percent, shares[shown])]
         for title, shares in (stated | {"Reference": record.reference_shares}).items()
@@ -161,7 +161,7 @@ def _risk(result: Monitoring, record: MonitoringRecord) -> Section:
     rows: list[list[str | Cell]] = [["Reference", UNKNOWN, with_interval(record.reference_risk, write)]]
     rows += [
         [
-            Cell(period, f"{percent(own.n_labelled / own.n_rows)} labelled"),
+            Cell(period, f"{own.n_labelled:,.0f} labelled"),
             *(with_interval(risk, write) for risk in (own.expected_risk, own.risk)),
         ]
         for period, own in listed
@@ -184,8 +184,8 @@ def _columns(result: Monitoring, record: MonitoringRecord) -> Section:
     if not rows:
         section.blocks.append(Paragraph(f"Of the {watched}, none was found to have changed beyond the class prior."))
         return section
-    height = 1.2 + 0.22 * max(min(len(record.features), MOST_LISTED), 3)
-    section.blocks += _picture(result, "drifted", "Which columns have changed, beyond the class prior", height=height)
+    height = 1.6 + 0.22 * max(min(len(record.features), MOST_LISTED), 3)
+    section.blocks += _picture(result, "drifted", "Changes beyond the class prior", height=height)
     note = cut_short(min(len(rows), _MOST_PERIODS), len(rows), "changes", "latest")
     note += "What was expected is the reference's share, under the period's class prior."
     header = ["Period", "Column", "The plainest change"]
