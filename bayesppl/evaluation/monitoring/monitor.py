@@ -116,13 +116,15 @@ def monitor(
     with noting() as notices:
         with _naming("the reference"):
             labelled = _labelled(fit, as_frame(reference), unlabelled or record.settings.unlabelled)
+        if not len(frame := as_frame(data)):
+            raise InputError("There are no new rows to monitor.")
+        # The new rows go first, so that a fault of the rule is not blamed on the reference.
+        new = WatchedRows.of(fit, rule, frame, class_prior, groups, weights)
+        with _naming("the reference"):
             table = WatchedRows.of(fit, rule, labelled, class_prior, groups, weights)
         known = Reference(record, describe(rule), table)
         shares = known.sample.shares
         notify(*known.doubts())
-        if not len(frame := as_frame(data)):
-            raise InputError("There are no new rows to monitor.")
-        new = WatchedRows.of(fit, rule, frame, class_prior, groups, weights)
         for what, rows in {"reference": table, "new rows": new}.items():
             if record.n_subjects is not None and rows.rows.design.groups is None:
                 notify(SubjectsUnknown(what))

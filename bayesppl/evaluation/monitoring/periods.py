@@ -26,6 +26,8 @@ _YEAR_FIRST = re.compile(r"(\d{4})\s*[-/.年]\s*(\d{1,2})\s*(?:[-/.月]\s*(?:(\d
 _COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)")
 _MONTH_AND_YEAR = re.compile(r"(\d{1,2})[-/.](\d{4})")
+#: A spreadsheet that loses a date's format shows its days since 1900. These are the years 2000 to 2063.
+_DAY_NUMBERS = (36_526, 60_000)
 _REMEDY = "Write the dates with the year first, as in 2024-03-15."
 
 
@@ -49,6 +51,11 @@ def periods_of(cells: pd.Series) -> tuple[tuple[Any, ...], np.ndarray]:
         raise InputError(f"The by column {column!r} is empty. Give every row a period or a date.")
     if n_missing := int((codes < 0).sum()):
         notify(RowsWithoutPeriod(n_missing, len(codes), columns=(column,)))
+    if types.is_numeric_dtype(seen) and _DAY_NUMBERS[0] <= seen.min() < seen.max() < _DAY_NUMBERS[1]:
+        raise InputError(
+            f"The by column {column!r} holds numbers such as {listed(seen[:2])}, which may be a spreadsheet's dates. "
+            f"{_REMEDY} If they name periods, put a word before each."
+        )
     # Periods of pandas may be days or weeks, and are meant as they are.
     months = None if isinstance(seen, pd.PeriodIndex) else _months([text_of(value) for value in seen], column)
     if months is not None:
