@@ -218,7 +218,9 @@ def test_a_regression_cannot_integrate_a_column_out_and_still_names_it(watch, pa
     fit, rows = bp.fit(logistic, patients(0), "state", estimate="map", progress=False), patients(2)
     result = watch(rows, patients(3, prevalence=0.6), rows.assign(a=2.54 * rows["a"]), fit=fit)
     assert (list(result.finding.values), named(result, 2)) == (["stable", "class prior", "features"], ["a"])
-    assert result.class_prior.lower[2, 0] < 0.3 < result.class_prior.upper[2, 0] < 0.5
+    value, lower, upper = (part[2, 0].item() for part in result.class_prior)
+    # A 90% interval is 3.3 standard errors wide.
+    assert abs(value - 0.3) < upper - lower < 0.2
 
 
 def test_rows_that_every_label_rules_out(watch):

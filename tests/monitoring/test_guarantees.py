@@ -42,8 +42,9 @@ def test_subjects_count_once(subjects, watch):
         result = watch(table(seed + 2), table(seed + 3), fit=fit, reference=table(seed + 1), labelled=True)
         flagged += list(result.finding.values != "stable")
     assert np.mean(flagged) <= 0.05 + slack(0.05, 40)
-    with pytest.warns(bp.CalibrationWarning, match="subjects of the new rows are unknown"):
-        result = watch(*(table(seed).drop(columns="subject") for seed in range(300, 310)), fit=fit, reference=table(1))
+    reference, *new = (table(seed).drop(columns="subject") for seed in range(300, 321))
+    with pytest.warns(bp.CalibrationWarning, match="subjects of the (new rows|reference) are unknown"):
+        result = watch(*new, fit=fit, reference=reference)
     assert result.needs_attention.mean() > 0.5
 
 

@@ -106,7 +106,10 @@ def test_label_sets_are_checked_against_their_coverage(written, fit, loans, rows
     size = float(re.search(r"with (\S+) labels on average", page.top)[1])
     assert size == pytest.approx(float(sets.sum()) / 800, abs=0.0051)
     assert "The promise to miss" not in page.top
-    assert "is unproven" in written(fit, bp.LabelSets(0.95).calibrate_from_model(fit), rows).top
+    # Sets from this fit's own density miss 6.6% of the good loans, as 200,000 new rows show.
+    from_model = written(fit, bp.LabelSets(0.95).calibrate_from_model(fit), rows)
+    assert "is violated: it missed" in from_model.top
+    assert "The threshold came from the model" in from_model.top
     assert "nan" not in page.text.split()
     drifted = written(fit, rule, rows.assign(debt=rows["debt"] - 1))
     assert "is violated: it missed" in drifted.top

@@ -72,8 +72,8 @@ class LabelMix:
         prior = np.diag(present) - np.outer(present, present) / present.sum()
         means, deviations = reference.label_means(old), old - reference.sample.weight @ old
         noise = (deviations.T * reference.sample.weight) @ deviations * (period.noise + reference.sample.noise)
-        # Probabilities sum to 1, so their covariance is singular.
-        precision = np.linalg.inv(means.T @ prior @ means + noise + 1e-12 * np.eye(old.shape[1]))
+        # Probabilities sum to 1, so their covariance is singular. Adding 1 mends that, and leaves the gain as it is.
+        precision = np.linalg.inv(1 + means.T @ prior @ means + noise + 1e-12 * np.eye(old.shape[1]))
         gain = prior @ means @ precision
         missed = np.eye(len(centre)) - gain @ means.T
         shares = centre + gain @ (period.weight @ new - centre @ means)
