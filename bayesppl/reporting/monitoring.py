@@ -161,7 +161,7 @@ def _risk(result: Monitoring, record: MonitoringRecord) -> Section:
     rows: list[list[str | Cell]] = [["Reference", UNKNOWN, with_interval(record.reference_risk, write)]]
     rows += [
         [
-            Cell(period, f"{own.n_labelled:,.0f} labelled"),
+            Cell(period, f"{own.n_labelled:,.0f} labelled" if 0 < own.n_labelled < own.n_rows else ""),
             *(with_interval(risk, write) for risk in (own.expected_risk, own.risk)),
         ]
         for period, own in listed
