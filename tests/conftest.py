@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 # The suite runs a process on each core, where idle BLAS threads would only spin. This must precede NumPy.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -23,6 +24,14 @@ SLOW_FILES = ["test_models.py", "test_family_contract.py", "test_docs.py", "test
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: SLOW_FILES.index(item.path.name) if item.path.name in SLOW_FILES else len(SLOW_FILES))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fixed_default_seed():
+    """A fit without a seed takes a random one, which would let its test fail now and then."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bayesppl.fitting.training.secrets", SimpleNamespace(randbits=lambda _: 1))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ def kinds_of(rows, **settings):
 def test_six_rows_by_hand(kinds):
     fit = bp.fit(bp.NaiveBayes(kinds=kinds), SIX, "y")
     with pytest.warns(bp.BayesWarning, match="'a' holds 2") as caught:
-        prediction = fit.predict({"a": [2, 0, np.nan], "b": [0, np.nan, np.nan]})
+        prediction = fit.predict({"a": [2, 0, np.nan], "b": [0, np.nan, np.nan]}, all_draws=True)
     np.testing.assert_allclose(prediction.proba[:, 0], [0.8, 0.6, 0.5])
     assert len(caught) == 1
     # With nothing observed, the interval is the class prior's. A tail share from 4,000 draws has an error of 0.0034.
