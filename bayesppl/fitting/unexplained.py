@@ -57,10 +57,11 @@ def check_mixture(record: FitRecord, values: np.ndarray, design: Design, shares:
 
     if sparse.issparse(values) or record.layout.named("covariate") or (known := _known_rows(record)) is None:
         return
+    count = design.headcount(len(values))
     found = {
         column.name: moments
         for at, column in enumerate(record.layout.columns)
-        if column.role == "feature" and (moments := _moments(column, values[:, at], design, at, *known, shares))
+        if column.role == "feature" and (moments := _moments(column, values[:, at], count, at, *known, shares))
     }
     if not found:
         return
@@ -93,15 +94,16 @@ def _known_rows(record: FitRecord) -> tuple[Rows, np.ndarray] | None:
 
 
 def _moments(
-    column: Column, cells: np.ndarray, design: Design, at: int, known: Rows, noise: np.ndarray, shares: np.ndarray
+    column: Column, cells: np.ndarray, count: np.ndarray, at: int, known: Rows, noise: np.ndarray, shares: np.ndarray
 ) -> _ColumnGaps | None:
     """Of the observed cells. Each subject counts as one draw."""
-    present, old = ~np.isnan(cells), known.take(~np.isnan(known.values[:, at]))
-    count, old_count = design.headcount(len(cells))[present], old.design.headcount(len(old))
-    sizes = np.bincount(old.y, old_count, len(shares))
+    present, old_present = ~np.isnan(cells), ~np.isnan(known.values[:, at])
+    old_cells, old_y = known.values[old_present, at], known.y[old_present]
+    count, old_count = count[present], known.design.take(old_present).headcount(len(old_y))
+    sizes = np.bincount(old_y, old_count, len(shares))
     if count.sum() < _FEWEST_CELLS or (sizes < 2).any():
         return None
-    both = np.concatenate([cells[present], old.values[:, at]])
+    both = np.concatenate([cells[present], old_cells])
     if column.categorical:
         functions = both[:, None] == np.argsort(-np.bincount(both.astype(np.int64)), kind="stable")[:_MOST_LEVELS]
     else:
@@ -110,9 +112,9 @@ def _moments(
         functions = np.column_stack([deviations, deviations**2])
     new, others = np.split(functions.astype(float), [present.sum()])
     mean = np.average(new, axis=0, weights=count)
-    averaging = (old.y == np.arange(len(shares))[:, None]) * old_count / sizes[:, None]
+    averaging = (old_y == np.arange(len(shares))[:, None]) * old_count / sizes[:, None]
     means = averaging @ others
-    within = averaging @ np.square(others - means[old.y])
+    within = averaging @ np.square(others - means[old_y])
     of_new = np.average(np.square(new - mean), axis=0, weights=count)
     # Either sample may lack the rare cells that make up most of a variance.
     variance = np.maximum(of_new, shares @ (within + np.square(means - shares @ means)))
