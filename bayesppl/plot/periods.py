@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from ..errors import require_choice
 from ..evaluation.monitoring import Monitoring, MonitoringRecord, monitoring_record
 from ..wording import cut_short
-from .style import GREY, INK, axes_or_new, colour, finish, in_percent, line_style, marker, name_ticks
+from .style import GREY, INK, SLANTED, axes_or_new, colour, finish, in_percent, line_style, marker, name_ticks
 
 type Keys = list[tuple[Artist, Any]]
 
@@ -126,6 +126,5 @@ def _name_periods(ax: Axes, periods: tuple[Any, ...]) -> None:
     """The latest period always has its name."""
     ticks = np.arange(len(periods))[::-1][:: -(-len(periods) // _MOST_TICKS)][::-1]
     name_ticks(ax, "x", [periods[at] for at in ticks])
-    names = [text.get_text() for text in ax.get_xticklabels()]
-    ax.set_xticks(ticks, names, rotation=40, ha="right", rotation_mode="anchor")
+    ax.set_xticks(ticks, [text.get_text() for text in ax.get_xticklabels()], **SLANTED)
     ax.set_xlim(-0.5, len(periods) - 0.5)

@@ -14,6 +14,7 @@ from ..wording import printed_width, short
 
 INK = "#22282e"
 GREY = "#8a929a"
+SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 # Petroff's ten colours stay apart under every common colour blindness. Dashes and markers say the same again.
 _COLOURS = mpl.color_sequences["petroff10"]
 _DASHES = ("-", "--", "-.", ":")
@@ -61,8 +62,7 @@ def name_ticks(ax: Axes, axis: str, names: Sequence[Any], longest: int = 18) -> 
     positions = range(0, len(names), 1 + len(names) // 30)
     texts = [short(names[at], longest) for at in positions]
     crowded = axis == "x" and len(texts) * max(map(printed_width, texts)) > 24
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    getattr(ax, f"set_{axis}ticks")(positions, texts, **slant)
+    getattr(ax, f"set_{axis}ticks")(positions, texts, **(SLANTED if crowded else {}))
     for text in getattr(ax, f"get_{axis}ticklabels")():
         _keep_literal(text)
 

@@ -31,16 +31,16 @@ _LOOK = {
 }
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 #: In inches: half the width of the page.
-_SIZE = (4.7, 3.3)
+HALF_PAGE = (4.7, 3.3)
 #: Matplotlib's settings belong to the process.
 _restyling = threading.Lock()
 
 
-def drawing(draw: Callable[[Axes], object], size: tuple[float, float] = _SIZE) -> Drawing:
+def drawing(draw: Callable[[Axes], object], size: tuple[float, float] = HALF_PAGE) -> Drawing:
     return partial(svg_of, draw, size)
 
 
-def svg_of(draw: Callable[[Axes], object], size: tuple[float, float] = _SIZE) -> Markup:
+def svg_of(draw: Callable[[Axes], object], size: tuple[float, float] = HALF_PAGE) -> Markup:
     """Call `draw` on new axes of a figure so many inches wide and high."""
     written = io.StringIO()
     with _restyling, matplotlib.style.context(["default", _LOOK]):

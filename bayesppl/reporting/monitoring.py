@@ -14,7 +14,7 @@ from ..results import Estimate
 from ..storage import PathLike, replacing
 from ..wording import UNKNOWN, amount, capitalised, counted, cut_short, name, percent, short
 from .blocks import MOST_LISTED, Cell, Concern, Facts, Headline, Paragraph, Picture, Section, Table, with_interval
-from .charts import drawing
+from .charts import HALF_PAGE, drawing
 from .report import page_template
 
 #: The latest periods that a table lists, and the latest that need attention which the top of the page explains.
@@ -23,9 +23,9 @@ _MOST_EXPLAINED = 3
 #: The labels or actions that fit across a table.
 _MOST_COLUMNS = 5
 _MOST_WARNINGS = 8
-#: A picture of more periods takes the page's whole width. Widths are in inches.
+#: A picture of more periods takes the page's whole width, which is in inches.
 _MOST_BESIDE_A_TABLE = 8
-_HALF_WIDTH, _WHOLE_WIDTH = 4.7, 9.0
+_WHOLE_WIDTH = 9.0
 _FINDINGS = (
     ("Stable", "No change was found. Where nothing has changed, about one period in twenty at most is flagged."),
     ("Class prior", "The labels are more or less common than the policy assumes, but each looks as it did."),
@@ -118,10 +118,10 @@ def _summary(result: Monitoring, record: MonitoringRecord) -> dict[str, Any]:
     }
 
 
-def _picture(result: Monitoring, show: str, caption: str, height: float = 3.3) -> list[Picture]:
+def _picture(result: Monitoring, show: str, caption: str, height: float = HALF_PAGE[1]) -> list[Picture]:
     """One period has no course to show."""
     wide = len(result) > _MOST_BESIDE_A_TABLE
-    size = (_WHOLE_WIDTH if wide else _HALF_WIDTH, height)
+    size = (_WHOLE_WIDTH if wide else HALF_PAGE[0], height)
     chart = drawing(lambda ax: plot.monitoring(result, show=show, ax=ax), size)
     return [Picture(caption, chart, wide=wide)] if len(result) > 1 else []
 

@@ -44,7 +44,7 @@ def broken_promise(policy: Description, period: WatchedRows) -> str:
     risks = _label_risks(outcome, 1 - 2 * budget.PROMISE / len(outcome.labels))
     if not _doubted(policy, outcome, risks, _calibration_stretch(policy, outcome.seen.sum())):
         return ""
-    check = policy.check_promise(JudgedRows(**_judged(policy, outcome), label_risks=_label_risks(outcome, PROB)))
+    check = policy.check_promise(_judged(policy, outcome, _label_risks(outcome, PROB)))
     return "" if check is None else check.finding
 
 
@@ -93,7 +93,7 @@ def _doubted(policy: Description, outcome: Outcome, risks: Sequence[Estimate], s
 
     def severity(risks: Sequence[Estimate], stretch: float) -> int:
         assert policy.check_promise is not None
-        check = policy.check_promise(_StricterRows(**_judged(policy, outcome), label_risks=risks, stretch=stretch))
+        check = policy.check_promise(_StricterRows(**vars(_judged(policy, outcome, risks)), stretch=stretch))
         return 0 if check is None else _SEVERITY.get(check.tone, 0)
 
     least, most = np.nanmin(outcome.table), np.nanmax(outcome.table)
@@ -105,15 +105,16 @@ def _label_risks(outcome: Outcome, prob: float) -> list[Estimate]:
     return [Estimate(*map(float, figures)) for figures in parts]
 
 
-def _judged(policy: Description, outcome: Outcome) -> dict[str, Any]:
-    return {
-        "labels": outcome.labels,
-        "y": outcome.y,
-        "assigned": outcome.assigned,
-        "missed": outcome.missed,
-        "calibrations": [] if policy.calibration is None else [policy.calibration],
-        "cross_validated": False,
-        "held_out": True,
-        "write_loss": percent if counts_errors(policy) else amount,
-        "design": outcome.design,
-    }
+def _judged(policy: Description, outcome: Outcome, risks: Sequence[Estimate]) -> JudgedRows:
+    return JudgedRows(
+        labels=outcome.labels,
+        y=outcome.y,
+        assigned=outcome.assigned,
+        missed=outcome.missed,
+        label_risks=risks,
+        calibrations=[] if policy.calibration is None else [policy.calibration],
+        cross_validated=False,
+        held_out=True,
+        write_loss=percent if counts_errors(policy) else amount,
+        design=outcome.design,
+    )
