@@ -36,6 +36,7 @@ from .labels import (
 )
 from .layout import Layout, Rows
 from .leaks import leaking_columns
+from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
 from .screening import Unusable, unusable_columns
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .sparse import sparse_cells

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..errors import InputError
 from ..storage import Saved, State, from_state, state_of
@@ -165,7 +166,7 @@ class Rows:
 
     def followed_by(self, later: Self) -> Self:
         """These rows and then `later`, whose layout is at least as wide. Both have groups, or neither has."""
-        values = np.array(self.values)
+        values = self.values.copy()
         for at, column in enumerate(self.layout.columns):
             if column.categorical:
                 present = ~np.isnan(values[:, at])
@@ -176,5 +177,6 @@ class Rows:
             None if first.groups is None or second.groups is None else np.concatenate([first.groups, second.groups]),
             None if unweighted else np.concatenate([first.seen(len(self)), second.seen(len(later))]),
         )
-        values, y = np.concatenate([values, later.values]), np.concatenate([y, later.y])
-        return replace(later, values=values, y=y, design=design)
+        parts = [values, later.values]
+        values = sparse.vstack(parts, "csr") if any(map(sparse.issparse, parts)) else np.concatenate(parts)
+        return replace(later, values=values, y=np.concatenate([y, later.y]), design=design)

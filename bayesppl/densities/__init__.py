@@ -52,4 +52,5 @@ from .families import (
     with_draws,
 )
 from .gaps import Gaps
+from .held_out import HeldOut, can_judge, held_out_sample, with_subjects
 from .nuts import checked_sample_kwargs

@@ -37,6 +37,12 @@ class Options:
     seed: Annotated[int, Saved("seed")] = 0
     progress: Annotated[bool, Saved("progress")] = True
     sample_kwargs: Annotated[SampleKwargs | None, Saved("sample_kwargs", SampleKwargs)] = None
+    #: Whether held-out rows may correct the probabilities that rules act on.
+    correct: Annotated[bool, Saved("correct")] = True
+
+    @property
+    def corrects(self) -> bool:
+        return self.correct and self.estimate == "posterior"
 
     @property
     def sampler_arguments(self) -> dict[str, Any]:

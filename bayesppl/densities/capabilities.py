@@ -89,6 +89,12 @@ class SharesEffects(Protocol):
 
 
 @runtime_checkable
+class PoolsGroups(Protocol):
+    def pools(self, column: int) -> bool:
+        """Whether this covariate's levels have effects from a learned population. A missing cell is a new level."""
+
+
+@runtime_checkable
 class HasPointParameters(Protocol):
     def point_parameters(self) -> xr.Dataset:
         """The point estimate or the posterior mean, where the mean of the draws would be noisy, wrong or absent."""
@@ -127,7 +133,7 @@ class LeavesOneOut(Protocol):
     tuned_on_labels: bool = False
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
-        """For the training rows, log p(x | label, D without that row) as (row, label), under the same prior.
+        """For some training rows, log p(x | label, D without that row) as (row, label), under the same prior.
 
         The rows have no groups, weights or copies.
         """
@@ -135,8 +141,8 @@ class LeavesOneOut(Protocol):
 
 @runtime_checkable
 class KeepsHeldOutScores(Protocol):
-    def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values of training rows, and the (row, label) log densities that each had when it was held out."""
+    def held_out_scores(self) -> tuple[Rows, np.ndarray]:
+        """Some separated training rows, and the (row, label) log densities that each had when it was held out."""
 
 
 @runtime_checkable

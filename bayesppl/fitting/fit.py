@@ -1,6 +1,7 @@
 """The `Fit`: what was learned, and the questions that can be put to it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -332,7 +333,7 @@ class Fit(Result):
         return FitSimulation(self._record)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), notices=self.notices), (self._record,)
+        return partial(type(self), notices=self.notices), (replace(self._record, unread=None),)
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
         record = self._record

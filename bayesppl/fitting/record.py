@@ -17,6 +17,7 @@ from ..data import (
     Rows,
     RowSketch,
     as_frame,
+    bounded_sample,
     correlation_of_scores,
     count_copies,
     hash_rows,
@@ -26,6 +27,7 @@ from ..data import (
 from ..densities import (
     Density,
     Gaps,
+    HeldOut,
     JoinsRows,
     ModelsLabel,
     Options,
@@ -39,7 +41,7 @@ from ..densities import (
 from ..prediction import LabelShares
 from ..storage import Flattened, state_of
 from ..wording import joined
-from .table import TableSettings
+from .table import TableSettings, UnreadColumns
 
 #: Real tables hold a few duplicated records, which say nothing about how the rows were split.
 TELLING_SHARE = 0.2
@@ -68,6 +70,12 @@ class FitRecord:
     #: With groups: the counts behind the class prior, and the correlation that `per=` allows for.
     share_counts: np.ndarray | None = None
     score_correlation: float | None = None
+    #: A bounded sample of the training rows, where statistics stand in for them and a correction may need some.
+    sample: Rows | None = None
+    #: They are not saved, since they can be worked out again.
+    held_out: HeldOut | None = None
+    #: Some training rows with the table's other columns, for `check`. They stay in this process.
+    unread: UnreadColumns | None = None
 
     @property
     def layout(self) -> Layout:
@@ -164,13 +172,14 @@ def train(
     rows = discounted(rows, settings)
     gaps = Gaps.learned(rows, settings.informative, options) if settings.informative else None
     posterior, hashes = learned_posterior(density, rows, options), hash_rows(rows)
+    keeps_rows = keeps_rows or not isinstance(posterior, Summarised)
     return FitRecord(
         density,
         posterior,
         options,
         rows.times_seen,
         fixed_prior,
-        rows if keeps_rows or not isinstance(posterior, Summarised) else None,
+        rows if keeps_rows else None,
         RowSketch.of(hashes, rows.design.frequencies),
         settings=settings,
         doubts=doubts,
@@ -178,6 +187,7 @@ def train(
         gaps=gaps,
         share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if grouped else None,
         score_correlation=_score_correlation(posterior, gaps, rows) if grouped else None,
+        sample=bounded_sample(rows) if options.corrects and not keeps_rows else None,
     )
 
 

@@ -1,6 +1,7 @@
 """A user's labelled table: which rows count, whose they are, and which columns are evidence."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
@@ -23,10 +24,12 @@ from ..data import (
     doubts_about,
     find_column,
     has_index,
+    label_capped,
     label_codes,
     ordered_labels,
     require_classes,
     rows_that_count,
+    sample_size,
 )
 from ..densities import Density, picks_its_columns, screened_out, typed_columns
 from ..errors import AbsentColumnError, InputError, require_choice
@@ -128,6 +131,24 @@ class Screening:
 
 
 @dataclass(frozen=True, eq=False)
+class UnreadColumns:
+    """A bounded number of labelled rows, beside the columns of their table that the density does not read."""
+
+    rows: Rows
+    cells: pd.DataFrame
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, rows: Rows, settings: TableSettings) -> Self:
+        read = [rows.layout.target, *rows.layout.named("feature", "covariate"), settings.groups, settings.weights]
+        spellings = set()
+        for name in filter(None, read):
+            with suppress(AbsentColumnError):
+                spellings.add(find_column(frame.columns, name))
+        kept = label_capped(rows.y, sample_size(rows.layout))
+        return cls(rows.take(kept), frame.iloc[kept].drop(columns=list(spellings)).reset_index(drop=True))
+
+
+@dataclass(frozen=True, eq=False)
 class LabelledTable:
     #: The rows that count, with all their columns, and where each stands among the `n_given` that the user passed.
     frame: pd.DataFrame
@@ -171,6 +192,12 @@ class LabelledTable:
 
     def rows(self) -> Rows:
         return Rows(self.layout, self.layout.encode(self.frame, training=True), self.y, self.design)
+
+    def unread(self, rows: Rows) -> UnreadColumns | None:
+        """None if the density reads every column. `rows` are the table's own."""
+        read = {self.layout.target, *self.layout.named("feature", "covariate")}
+        others = set(self.frame.columns) - read - {self.settings.groups, self.settings.weights}
+        return UnreadColumns.of(self.frame, rows, self.settings) if others else None
 
     def doubts(self, rows: Rows) -> tuple[Doubt, ...]:
         """Warn of the table's faults, and return them. `rows` are its own."""

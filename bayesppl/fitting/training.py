@@ -13,9 +13,11 @@ from scipy import sparse
 from ..data import (
     Design,
     Layout,
+    Rows,
     RowSketch,
     UnlabelledRows,
     as_frame,
+    bounded_sample,
     distinct_labels,
     doubts_about,
     find_column,
@@ -158,7 +160,8 @@ def train_on_table(
         return train_on_sparse(density, data, target, given, class_prior, options)
     table = LabelledTable.of(density, data, target, given)
     rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-    return train(density, rows, options, fixed_prior, table.settings, table.doubts(rows))
+    record = train(density, rows, options, fixed_prior, table.settings, table.doubts(rows))
+    return replace(record, unread=table.unread(rows))
 
 
 def _with_given_draws(
@@ -173,7 +176,8 @@ def _with_given_draws(
     assert record.posterior.draw_shape is not None
     chains, draws = record.posterior.draw_shape
     options = replace(options, sampler="given", chains=chains, draws=draws, tune=0)
-    return replace(record, density=density, options=options, gaps=record.gaps and replace(record.gaps, options=options))
+    gaps = record.gaps and replace(record.gaps, options=options)
+    return replace(record, density=density, options=options, gaps=gaps, unread=table.unread(rows))
 
 
 def checked_options(density: Any, seed: int | None, given: Options) -> Options:
@@ -202,6 +206,7 @@ class _PartitionSummary:
     sketch: RowSketch
     n_given: int
     n_unlabelled: int
+    sample: Rows
 
     @classmethod
     def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, settings: TableSettings) -> Self:
@@ -209,7 +214,9 @@ class _PartitionSummary:
         rows = replace(layout.rows(frame), design=design)
         sketch = RowSketch.of(hash_rows(rows), design.frequencies)
         n_unlabelled = int(as_frame(partition)[layout.target].isna().sum())
-        return cls(statistics_of(density, rows), rows.times_seen, sketch, len(partition), n_unlabelled)
+        return cls(
+            statistics_of(density, rows), rows.times_seen, sketch, len(partition), n_unlabelled, bounded_sample(rows)
+        )
 
     def merged(self, other: Self) -> Self:
         return type(self)(
@@ -218,6 +225,7 @@ class _PartitionSummary:
             self.sketch.merged(other.sketch),
             self.n_given + other.n_given,
             self.n_unlabelled + other.n_unlabelled,
+            bounded_sample(self.sample.followed_by(other.sample)),
         )
 
 
@@ -278,9 +286,8 @@ def _train_on_partitions(
     doubts = screening.doubts + doubts
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)
     posterior, counts = posterior_from(density, summary.statistics, layout, options), summary.label_counts
-    return FitRecord(
-        density, posterior, options, counts, fixed_prior, None, summary.sketch, settings=settings, doubts=doubts
-    )
+    record = FitRecord(density, posterior, options, counts, fixed_prior, None, summary.sketch, settings=settings)
+    return replace(record, doubts=doubts, sample=summary.sample if options.corrects else None)
 
 
 def _first_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from ..data import (
     Rows,
     RowSketch,
     as_frame,
+    bounded_sample,
     by_position,
     copies_among,
     count_copies,
@@ -139,4 +140,7 @@ def _with_statistics_of(new: Rows, record: FitRecord, doubts: list[Doubt]) -> Fi
         sketch=record.sketch.merged(RowSketch.of(hashes, new.design.frequencies)),
         n_copies=record.n_copies + n_copies,
         saved_fingerprint=None,
+        sample=None if record.sample is None else bounded_sample(record.sample.followed_by(bounded_sample(new))),
+        held_out=None,
+        unread=None,
     )

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesppl as bp
+from bayesppl.data import label_capped
 from bayesppl.densities.ensemble.elliptical_member import Ellipses, Shrinkage
 from bayesppl.densities.ensemble.forest import Forest, ForestRecipe
 from bayesppl.densities.ensemble.grid import GriddedRows
-from bayesppl.densities.ensemble.training_rows import TrainingRows, label_capped
+from bayesppl.densities.ensemble.training_rows import TrainingRows
 from bayesppl.fitting import LabelledTable, TableArguments
 
 COVARIANCE = np.array([[1, 0.7, 0.2], [0.7, 1, -0.3], [0.2, -0.3, 1]])

@@ -9,8 +9,8 @@ import pytest
 from scipy import special
 
 import bayesppl as bp
-from bayesppl.densities.ensemble.member import held_out_scores
 from bayesppl.densities.ensemble.training_rows import TrainingRows
+from bayesppl.densities.held_out import scores_without_refits
 from bayesppl.fitting import LabelledTable, TableArguments
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
@@ -105,18 +105,18 @@ def test_psis_matches_the_closed_form_and_gives_way_to_folds_when_it_fails():
         rows = training.rows
         record = bp.fit(bp.Gaussian(), frame, "state", seed=0, progress=False)._record
         posterior, exact = record.posterior, record.posterior.leave_one_out(rows)
-        sampled = SimpleNamespace(n_draws=4000, log_density_draws=posterior.log_density_draws, trace="as if by NUTS")
-        scores, how = held_out_scores(
-            sampled, rows, training, lambda part: record.density._posterior(part, record.options)
-        )
+        drawn = {name: getattr(posterior, name) for name in ("n_draws", "spaced_draws", "log_density_draws")}
+        found = scores_without_refits(SimpleNamespace(**drawn, trace="as if by NUTS"), rows, training.judged, 0.02)
+        if found is None:
+            return None
         own = (np.arange(len(rows)), rows.y)
-        return np.abs(scores - exact)[own], np.abs(posterior.log_density(rows.values) - exact)[own], how
+        return np.abs(found[0] - exact)[own], np.abs(posterior.log_density(rows.values) - exact)[own], found[1]
 
     error, in_sample_error, how = gaussian_without_shortcut(echoes(80, 6)[["x0", "state"]])
     assert how == "PSIS-LOO"
     assert error.mean() < in_sample_error.mean() / 2
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(16, 40))).assign(state=np.arange(16) % 2)
-    assert gaussian_without_shortcut(wide)[2] == "folds"
+    assert gaussian_without_shortcut(wide) is None
 
 
 @bp.density

@@ -255,6 +255,10 @@ class ProductPosterior(
         return super().typicality(values)
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
+        given: Any = rows.values
+        if sparse.issparse(given):
+            parts = (replace(rows.take(part), values=given[part].toarray()) for part in _dense_blocks(given))
+            return np.vstack(list(map(self.leave_one_out, parts)))
         result = np.zeros((len(rows), self.layout.n_labels))
         priors: list[Any] = [*self.priors] or [None] * len(self.factors)
         for part in blocks(len(rows), block_rows(rows.values.shape[1])):

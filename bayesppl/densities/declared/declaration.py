@@ -94,6 +94,12 @@ class Declaration:
     def groups(self) -> Groups:
         return Groups(self.traced, self.graph, self._plain_graph, self._probes, self.trial_point())
 
+    def pools(self, column: int) -> bool:
+        """Whether it is a covariate whose levels have effects from a learned population, as sites may."""
+        own = self.rows.layout.columns[column]
+        has_levels = own.categorical or column in self.seen_levels
+        return own.role == "covariate" and has_levels and self.groups.population(column).learned
+
     def latent_graph(self, new: frozenset[int], opened: bool) -> LatentGraph:
         """For rows that name new groups in these columns, and that may have `OPEN` cells."""
         if (new, opened) not in self._latent_graphs:

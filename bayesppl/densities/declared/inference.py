@@ -57,14 +57,7 @@ class Inference:
 
     def pooled_groups(self) -> list[str]:
         """The columns whose levels have effects from a learned population, such as sites."""
-        declaration = self.declaration
-        return [
-            column.name
-            for at, column in enumerate(self.rows.layout.columns)
-            if declaration.rows.layout.columns[at].role == "covariate"
-            and (column.categorical or at in declaration.seen_levels)
-            and declaration.groups.population(at).learned
-        ]
+        return [name for at, name in enumerate(self.rows.layout.names) if self.declaration.pools(at)]
 
     def model(self) -> pm.Model:
         return self._holding(self._one_draw(self._checked_point()), Options()).model()

@@ -17,7 +17,7 @@ from ...notices import Notice, ignoring_warnings, notify, noting
 from ...storage import State
 from ...wording import listed
 from ..base import Posterior
-from ..capabilities import HasIdentity, HasLogPrior, HasModel, ModelsLabel, Sampled, Saveable, ScoresDraws
+from ..capabilities import HasIdentity, HasLogPrior, HasModel, ModelsLabel, PoolsGroups, Sampled, Saveable, ScoresDraws
 from .adapters import observing
 from .declaration import Declaration
 from .posterior import DeclaredPosterior
@@ -25,7 +25,9 @@ from .row_graph import logp_or_nan, plain_function
 
 
 @dataclass(eq=False)
-class LabelPosterior(Posterior, ScoresDraws, ModelsLabel, HasModel, HasLogPrior, Sampled, Saveable, HasIdentity):
+class LabelPosterior(
+    Posterior, ScoresDraws, ModelsLabel, PoolsGroups, HasModel, HasLogPrior, Sampled, Saveable, HasIdentity
+):
     layout: Layout
     #: Of the same function, with the label as the last column.
     joint: DeclaredPosterior
@@ -60,6 +62,9 @@ class LabelPosterior(Posterior, ScoresDraws, ModelsLabel, HasModel, HasLogPrior,
 
     def _log_joint(self, cells: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
         return (self.joint.log_density(cells) if draws is None else self.joint.log_density_draws(cells, draws))[..., 0]
+
+    def pools(self, column: int) -> bool:
+        return self.joint.pools(column)
 
     def label_shares(self) -> np.ndarray:
         return self.shares

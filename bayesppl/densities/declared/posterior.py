@@ -18,6 +18,7 @@ from ..capabilities import (
     HasIdentity,
     HasModel,
     KeepsCovariates,
+    PoolsGroups,
     Sampled,
     Saveable,
     ScoresDraws,
@@ -57,6 +58,7 @@ class DeclaredPosterior(
     TypicalBySimulation,
     ScoresDraws,
     SharesEffects,
+    PoolsGroups,
     KeepsCovariates,
     SimulatesPrior,
     HasModel,
@@ -141,6 +143,10 @@ class DeclaredPosterior(
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         return self._predictive.log_density(values, draws, average=False)
+
+    def pools(self, column: int) -> bool:
+        with BUILDING:
+            return self._declaration.pools(column)
 
     def check_subjects(self, values: np.ndarray, subjects: np.ndarray, groups: str | None) -> None:
         self._predictive.check_subjects(values, subjects, groups)

@@ -13,10 +13,11 @@ from scipy import special
 
 from ...numerics import map_blocks
 from ...storage import Saved, State, from_state, state_of
+from ..held_out import share_worth
 from . import polya_trees
 from .grid import GriddedRows
 from .member import MEMBER_DRAWS, Member, Trained
-from .training_rows import TrainingRows, without_surplus
+from .training_rows import TrainingRows
 
 #: Trees come in rounds of four, and each row is left out of one tree in every round.
 _FOLDS = 4
@@ -178,7 +179,8 @@ class Forest(Member):
 
 def _tree_weights(training: TrainingRows, discounted: bool) -> np.ndarray:
     design = training.rows.design
-    return training.weights if discounted or design.groups is None else without_surplus(design.seen(len(training.y)))
+    seen = design.seen(len(training.y))
+    return training.weights if discounted or design.groups is None else seen * share_worth(seen)
 
 
 def _resampled(weights: np.ndarray, units: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

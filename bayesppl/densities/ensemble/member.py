@@ -1,43 +1,32 @@
 """What a stack asks of each member, and how any density becomes one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from ...data import Column, Layout, Rows, positions_of
-from ...errors import InputError, UnsupportedError
-from ...internals.arviz import psis_log_weights
-from ...numerics import BLOCK_NUMBERS, blocks
+from ...errors import InputError
 from ...storage import Saved, State, state_of
 from ...wording import listed
 from ..base import Cached, Density, Options, Posterior
 from ..capabilities import (
-    LeavesOneOut,
     Saveable,
     ScoresDraws,
     identity_of,
-    left_out_scores,
     require,
-    trace_of,
     traces_to_judge,
 )
 from ..families import learned_posterior, restored_posterior, screened_out, typed_columns
+from ..held_out import scores_by_refits, scores_without_refits
 from .grid import GriddedRows
 from .training_rows import Clusters, TrainingRows
 
 #: How many of its own posterior draws a member contributes.
 MEMBER_DRAWS = 48
-#: The refits of a member that has no cheaper held-out scores.
-_FOLDS = 5
-#: PSIS fits a Pareto tail to a fifth of the draws at most, so with fewer it has under 40 points to go by.
-_FEWEST_DRAWS = 200
 #: PSIS is trusted while at most this share of the rows have a Pareto k past ArviZ's limit.
 _MOST_UNRELIABLE = 0.02
 
@@ -144,7 +133,9 @@ class FamilyMember(Member):
         posterior = learned_posterior(density, own, options)
         if not posterior.has_density and not rows.layout.named("feature"):
             raise InputError(f"{density!r} reads only groups, but a stack needs a feature. Fit it alone, or add one.")
-        scores, how = held_out_scores(posterior, own, training, lambda part: learned_posterior(density, part, options))
+        scores, how = scores_without_refits(posterior, own, training.judged, _MOST_UNRELIABLE) or scores_by_refits(
+            own, training.judged, lambda part: learned_posterior(density, part, options)
+        )
         return cls(name, how, posterior, rows.layout), scores
 
     @classmethod
@@ -208,42 +199,3 @@ def _recoded(values: np.ndarray, outer: Layout, inner: Layout) -> np.ndarray:
             codes = positions_of(levels, own.levels)[cells[seen].astype(np.int64)]
             cells[seen] = np.where(codes < 0, np.nan, codes)
     return recoded
-
-
-def held_out_scores(
-    posterior: Posterior, rows: Rows, training: TrainingRows, train: Callable[[Rows], Posterior]
-) -> tuple[np.ndarray, str]:
-    """log p(x | label) over (judged row, label), by the cheapest sound way, and that way's name.
-
-    `rows` are those of `training`, in the member's own columns.
-    """
-    judged = training.judged
-    with suppress(UnsupportedError):
-        return left_out_scores(posterior, rows)[judged], "leave-one-out"
-    # Bins or edges that the labels chose have seen every row, which reweighting the draws would not undo.
-    tuned = isinstance(posterior, LeavesOneOut) and posterior.tuned_on_labels
-    if training.plain and not tuned and trace_of(posterior) is not None and posterior.n_draws >= _FEWEST_DRAWS:
-        scores, pareto_k = psis_scores(posterior, rows.take(judged))
-        if np.mean(pareto_k > min(1 - 1 / np.log10(posterior.n_draws), 0.7)) <= _MOST_UNRELIABLE:
-            return scores, "PSIS-LOO"
-
-    def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
-        return train(rows.take(learned)).log_density(rows.values[tested])
-
-    return training.fold_scores(_FOLDS, refitted), "folds"
-
-
-def psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Weighting each draw by 1 / p(row | its label, θ) removes the row from θ, for every label. Also Pareto k."""
-    draws = np.arange(posterior.n_draws)
-    scores, pareto_k = np.empty((len(rows), rows.layout.n_labels)), np.zeros(len(rows))
-    for part in blocks(len(rows), BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels)):
-        per_draw = require(posterior, ScoresDraws).log_density_draws(rows.values[part], draws)
-        own = per_draw[:, np.arange(per_draw.shape[1]), rows.y[part]].T
-        # A row that every draw scores alike, such as an empty one, has no tail to smooth.
-        varies = np.ptp(own, axis=1) > 1e-9
-        log_weights = np.zeros(own.shape)
-        if varies.any():
-            log_weights[varies], pareto_k[part][varies] = psis_log_weights(own[varies])
-        scores[part] = special.logsumexp(per_draw + special.log_softmax(log_weights, axis=1).T[..., None], axis=0)
-    return scores, pareto_k

@@ -6,13 +6,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy import special
 
+from ...data import label_capped
 from ...numerics import BLOCK_NUMBERS, blocks, complete_residuals
 from ...storage import Saved
 from ..gaussian import whitener_of
 from .elliptical_member import Ellipses, Shrinkage
 from .grid import Embedding, GriddedRows, as_measured
 from .member import FoldedMember, Trained
-from .training_rows import Clusters, TrainingRows, label_capped
+from .training_rows import Clusters, TrainingRows
 
 _FOLDS = 5
 #: Full covariances in more coordinates than this did no better on the tuning tables, and cost more.

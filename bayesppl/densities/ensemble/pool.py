@@ -6,9 +6,9 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from scipy import linalg, special
 
-from ...data import subject_and_label
 from ...numerics import any_missing, lane_log, log_mean_exp, vectorised_kernel
 from ...storage import Saved
+from ..held_out import can_judge
 from .training_rows import TrainingRows
 
 #: The weights have independent Gamma priors, which make their sum Gamma(2, 1). Offsets are Normal(0, 1).
@@ -107,9 +107,7 @@ class JudgingRows(NamedTuple):
 
 
 def _able_to_judge(scores: np.ndarray, judged: JudgingRows) -> tuple[np.ndarray, JudgingRows]:
-    """Without its only row or subject a label has no density, so those rows cannot judge the members."""
-    first_of_unit = np.unique(subject_and_label(judged.units, judged.y), return_index=True)[1]
-    rows = np.bincount(judged.y[first_of_unit])[judged.y] > 1
+    rows = can_judge(judged.y, judged.units)
     return scores[:, rows], JudgingRows(*(part[rows] for part in judged))
 
 

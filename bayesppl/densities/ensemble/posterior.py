@@ -163,10 +163,10 @@ class StackPosterior(
         known = replace(terms, to_mean=terms.to_mean - np.log(self.pool.shares))
         return DrawScorer(lambda rows, draws: self._draws.log_proba(known.take(rows), draws), cheap_calls=True)
 
-    def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
+    def held_out_scores(self) -> tuple[Rows, np.ndarray]:
         if self.judged_scores is None:
             raise lacks("was saved without its held-out scores. Fit it again.")
-        return self.training.rows.values[self.training.judged], self.judged_scores
+        return self.training.rows.take(self.training.judged), self.judged_scores
 
     def score_correlation(self, rows: Rows) -> float:
         return self.held_out_correlation

@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ...data import Design, Layout, Rows, informative_gaps, separated, stratified
+from ...data import Design, Layout, Rows, informative_gaps, label_capped, separated
 from ...storage import State, from_state, state_of
 from ..base import Options
 from ..gaps import Gaps
+from ..held_out import folds_of, scores_by_fold, share_worth
 from .grid import Grid, GriddedRows, bin_counts, relevance
 
 #: Budgets of time: the held-out rows, and rows × labels, that the pool's few weights are fitted to.
@@ -123,17 +124,10 @@ class TrainingRows:
         return np.zeros((len(self.y), self.n_labels)) if gaps is None else gaps.log_density(self.rows.values)
 
     def folds(self, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each fold, a mask of the rows to learn from, and one over the judged rows of those to score."""
-        fold_of = stratified(self.y, n_folds, self.rows.design.units, 0).fold_of
-        for fold in np.unique(fold_of[self.judged]):
-            # With a single subject nothing can be held out, and the pool takes no notice of these scores.
-            yield (fold_of != fold) | (fold_of == fold).all(), fold_of[self.judged] == fold
+        return folds_of(self.rows, self.judged, n_folds)
 
     def fold_scores(self, n_folds: int, score: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """Over (judged row, ...). `score` learns from the rows of a mask, and scores those at some positions."""
-        folds = list(self.folds(n_folds))
-        scores = np.concatenate([score(learned, self.judged[tested]) for learned, tested in folds])
-        return scores[np.argsort(np.concatenate([np.flatnonzero(tested) for _, tested in folds]))]
+        return scores_by_fold(self.rows, self.judged, n_folds, score)
 
 
 class Clusters(NamedTuple):
@@ -148,14 +142,6 @@ class Clusters(NamedTuple):
         return cls(replace(training, rows=replace(training.rows, layout=layout, y=cluster)), labels)
 
 
-def without_surplus(frequencies: np.ndarray) -> np.ndarray:
-    """A record's copies keep their share of the rows, but bring no new evidence.
-
-    So their frequencies are scaled to add up to Kish's effective size, (Σw)² / Σw², if that is less.
-    """
-    return frequencies * min(1.0, frequencies.sum() / (frequencies @ frequencies))
-
-
 def _with_copies_discounted(rows: Rows) -> Rows:
     """Among a subject's rows, the correlation has done that already."""
     design = rows.design
@@ -163,23 +149,11 @@ def _with_copies_discounted(rows: Rows) -> Rows:
         return rows
     alone = len(np.unique(design.units)) == len(rows)
     if design.groups is None:
-        design = replace(design, frequencies=without_surplus(design.seen(len(rows))))
+        seen = design.seen(len(rows))
+        design = replace(design, frequencies=seen * share_worth(seen))
     once_each = np.allclose(design.seen(len(rows)), 1, rtol=1e-12, atol=0)
     return replace(rows, design=Design() if once_each and alone else design)
 
 
 def _restored_rows(state: State, layout: Layout) -> Rows:
     return Rows(layout, state["values"], state["y"], from_state(Design, state["design"]))
-
-
-def label_capped(y: np.ndarray, most: int) -> np.ndarray:
-    """The positions of about so many rows at most. The largest labels give up theirs first, at random."""
-    if len(y) <= most:
-        return np.arange(len(y))
-    counts = np.bincount(y)
-    ascending = np.sort(counts)
-    below = np.cumsum(ascending) - ascending
-    cap = max(2, int(((most - below) / np.arange(len(counts), 0, -1)).max()))
-    order = np.random.default_rng(0).permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
-    return np.sort(order[np.arange(len(y)) - (np.cumsum(counts) - counts)[y[order]] < cap])

@@ -81,7 +81,8 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
         return self._sweep(score, len(values), (len(draws), self.layout.n_labels)).swapaxes(0, 1)
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
-        if not self.sample.plain:  # Copies need not show in the design of `rows`.
+        # Copies need not show in the design of `rows`, and only the whole table says which row is which.
+        if not self.sample.plain or len(rows) != len(self.sample.origin):
             raise lacks(LeavesOneOut)
         position = np.argsort(self.sample.origin)
 
