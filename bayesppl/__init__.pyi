@@ -33,6 +33,7 @@ from .evaluation.evaluation import Evaluation as Evaluation
 from .evaluation.evaluation import evaluate as evaluate
 from .evaluation.monitoring import Monitoring as Monitoring
 from .evaluation.monitoring import monitor as monitor
+from .fitting.correction import Correction as Correction
 from .fitting.fit import Fit as Fit
 from .fitting.known_parameters import known as known
 from .fitting.known_parameters import read_bif as read_bif
@@ -44,6 +45,7 @@ from .notices import ApproximationWarning as ApproximationWarning
 from .notices import BayesWarning as BayesWarning
 from .notices import CalibrationWarning as CalibrationWarning
 from .notices import DataWarning as DataWarning
+from .notices import ModelWarning as ModelWarning
 from .notices import SamplingWarning as SamplingWarning
 from .prediction.prediction import Prediction as Prediction
 from .reporting.monitoring import monitoring_report as monitoring_report

@@ -22,8 +22,8 @@ from .fitting import (
     TableArguments,
     UnseenLabels,
     checked_options,
-    diagnosed_fit,
     extend_by_sparse,
+    learned_fit,
     record_of,
     train_on_table,
 )
@@ -45,7 +45,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         Its arguments can be searched as `density__<name>`.
     rule : default `MinError()`
         What `predict` follows. One that needs calibration is calibrated from the model after each fit.
-    class_prior, estimate, sampler, draws, tune, chains, sample_kwargs, progress
+    class_prior, correct, estimate, sampler, draws, tune, chains, sample_kwargs, progress
         As for `fit`.
     random_state : int or RandomState, optional
     features, unlabelled, missing
@@ -73,6 +73,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         rule: Rule | None = None,
         *,
         class_prior: Any = None,
+        correct: bool = True,
         estimate: str = "posterior",
         sampler: str = "auto",
         draws: int = 1000,
@@ -89,6 +90,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.density = density
         self.rule = rule
         self.class_prior = class_prior
+        self.correct = correct
         self.estimate = estimate
         self.sampler = sampler
         self.draws = draws
@@ -164,7 +166,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             labelled = frame.assign(**{self.fit_.target: y})
             updated = self.fit_.update(labelled, weights=weights, groups=_by_position(groups))
         elif groups is None:
-            updated = diagnosed_fit(lambda: extend_by_sparse(record, frame, y, weights))
+            updated = learned_fit(lambda: extend_by_sparse(record, frame, y, weights))
         else:
             raise UnsupportedError("groups need a dense table, not a sparse matrix. Use X.toarray().")
         return self._keep(updated, np.union1d(self.classes_, seen))
@@ -196,7 +198,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         return decision.action.values.copy()
 
     def predict_proba(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
-        """Give the posterior-predictive probabilities.
+        """Give the posterior-predictive probabilities, corrected if held-out rows contradict the density.
 
         Parameters
         ----------
@@ -305,7 +307,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
         given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
-        options = checked_options(density, seed, dataclasses.replace(given, sample_kwargs=self.sample_kwargs))
+        given = dataclasses.replace(given, sample_kwargs=self.sample_kwargs, correct=self.correct)
+        options = checked_options(density, seed, given)
         # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
         table = TableArguments(
             features=self.features,
@@ -322,7 +325,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             name += "_"
         target = pd.Series(pd.Categorical(y), getattr(frame, "index", None), name=name)
         with noting(hold=UnseenLabels if self.labels is None else ()):  # Later calls of partial_fit bring their rows.
-            fit = diagnosed_fit(lambda: train_on_table(density, frame, target, table, self.class_prior, options))
+            fit = learned_fit(lambda: train_on_table(density, frame, target, table, self.class_prior, options))
         unseen = [
             label for label, at in zip(fit.labels, positions_of(fit.labels, classes.tolist()), strict=True) if at < 0
         ]
@@ -340,7 +343,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             named = hasattr(class_prior, "columns")
             class_prior = as_frame(class_prior, names=None if named else list(map(str, self.classes_)))
             class_prior.index = getattr(frame, "index", pd.RangeIndex(frame.shape[0]))
-        return self.fit_.predict(frame, class_prior=class_prior, per=_by_position(per))
+        return self.fit_.predict(frame, class_prior=class_prior, per=_by_position(per)).corrected
 
     def _truth(self, y: Any) -> np.ndarray:
         y = _labels(y)

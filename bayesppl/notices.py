@@ -30,6 +30,10 @@ class DataWarning(BayesWarning):
     """Some cells, columns or labels were left out, or read in a way that may not be what was meant."""
 
 
+class ModelWarning(BayesWarning):
+    """Held-out rows contradict the density, so decisions are corrected, and what the model alone says may be wrong."""
+
+
 class SamplingWarning(BayesWarning):
     """NUTS did not converge, so the probabilities may be wrong."""
 

@@ -89,6 +89,7 @@ def fit_to_file(
         unlabelled=rows.unlabelled or "error",
         missing=missing,
         class_prior=shares,
+        correct=not options.no_correction,
         sample_kwargs=None if options.target_accept is None else {"target_accept": options.target_accept},
         seed=seed,
         **sampling,

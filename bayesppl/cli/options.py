@@ -96,6 +96,12 @@ class FitOptions:
         list[str] | None,
         Option(metavar="informative | COLUMNS", help="Take a missing cell as evidence, in all columns or in these."),
     ] = None
+    no_correction: Annotated[
+        bool | None,
+        Option(
+            "--no-correction", help="Decide from the model's own probabilities, even if held-out rows contradict them."
+        ),
+    ] = None
     estimate: Annotated[
         Literal["posterior", "mle", "unbiased", "map"] | None,
         Option(help="By default posterior; the others are plug-ins."),

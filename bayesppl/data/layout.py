@@ -159,6 +159,20 @@ class Rows:
     def take(self, positions: np.ndarray | slice) -> Self:
         return replace(self, values=self.values[positions], y=self.y[positions], design=self.design.take(positions))
 
+    def state(self) -> State:
+        values: Any = self.values
+        if sparse.issparse(values):
+            values = {"cells": values.data, "columns": values.indices, "starts": values.indptr}
+        return {"values": values, "y": self.y, "design": state_of(self.design)}
+
+    @classmethod
+    def restored(cls, state: State, layout: Layout) -> Self:
+        values, y = state["values"], state["y"]
+        if isinstance(values, dict):
+            parts = values["cells"], values["columns"], values["starts"]
+            values = sparse.csr_array(parts, shape=(len(y), len(layout.columns)))
+        return cls(layout, values, y, from_state(Design, state["design"]))
+
     def without_context(self) -> Self:
         """As new rows are encoded: with gaps in the columns that serve only in training."""
         context = [column.role == "context" for column in self.layout.columns]

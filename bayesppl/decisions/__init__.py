@@ -1,7 +1,7 @@
 """Losses, rules and decisions. This part knows predictions, never a density."""
 
 from .bounds import exact_rate
-from .calibration import Calibration, SimulatedRows
+from .calibration import Calibration, ModelRows, shares_within_label
 from .decision import NO_ACTION, REASONS, Decision, set_columns, taken_actions
 from .description import CalibrationNeeds, Description, JudgedRows, Tone
 from .label_sets import LabelSets

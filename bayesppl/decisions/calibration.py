@@ -1,7 +1,7 @@
 """The rows that a rule calibrates on, and the record of which fit and rows those were."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -15,16 +15,21 @@ from ..storage import State
 from ..wording import listed, spelled
 from .loss import LabelLosses, Loss
 
+#: Where calibration rows came from: simulation, the user, or a contradicted fit's held-out training rows.
+type Source = Literal["model", "held-out", "training"]
+
 
 @dataclass(frozen=True, eq=False)
-class SimulatedRows:
-    """Rows from each label's posterior predictive, scored by the fit."""
+class ModelRows:
+    """Rows that a fit supplies and scores: from each label's posterior predictive, or its training rows held out."""
 
     frame: pd.DataFrame
     log_density: np.ndarray
     y: np.ndarray
     #: The probability that a row stands for, given its label; each label's weights sum to 1.
     weight: np.ndarray
+    #: None if they were simulated.
+    design: Design | None = None
 
 
 class Simulation(Protocol):
@@ -37,7 +42,10 @@ class Simulation(Protocol):
     @property
     def fingerprint(self) -> str: ...
 
-    def rows(self, at_least: int, seed: int) -> SimulatedRows:
+    def held_out_rows(self) -> ModelRows | None:
+        """The training rows as if they were new, if they contradict the model, whose own rows would then mislead."""
+
+    def rows(self, at_least: int, seed: int) -> ModelRows:
         """At least so many rows of each label."""
 
     def rows_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
@@ -68,7 +76,7 @@ class CalibrationRows:
     overall: np.ndarray
     #: The columns that the rule's loss depends on.
     data: Any
-    simulated: bool
+    source: Source
     #: The rows' groups and weights, which `within_label` and `overall` already allow for.
     design: Design = field(default_factory=Design)
     #: The (row, label) shares where each row has its own.
@@ -81,8 +89,7 @@ class CalibrationRows:
         count = design.headcount(len(y))
         within = overall = count / count.sum()
         if (y >= 0).all():
-            own = count_within_label(y, design)
-            within, totals = own / np.bincount(y, own)[y], np.bincount(y, count, len(prior))
+            within, totals = shares_within_label(y, design), np.bincount(y, count, len(prior))
             if scores.shares.fixed and totals.all():
                 overall = count / totals[y] * prior[y]
         if by_row is not None:
@@ -91,13 +98,18 @@ class CalibrationRows:
         losses = LabelLosses(loss, scores.labels)
         data = losses.needed_only(scores, data, positions).iloc[rows] if losses.columns else None
         index, log_density = scores.index[rows], scores.log_density[rows]
-        return cls(scores.labels, index, log_density, prior, y, within, overall, data, False, design, by_row)
+        return cls(scores.labels, index, log_density, prior, y, within, overall, data, "held-out", design, by_row)
 
     @classmethod
-    def from_model(cls, model: Simulation, rows: SimulatedRows) -> Self:
+    def from_model(cls, model: Simulation, rows: ModelRows) -> Self:
         prior, frame = model.class_prior, rows.frame
         overall = rows.weight * prior[rows.y]
-        return cls(model.labels, frame.index, rows.log_density, prior, rows.y, rows.weight, overall, frame, True)
+        found = cls(model.labels, frame.index, rows.log_density, prior, rows.y, rows.weight, overall, frame, "model")
+        return found if rows.design is None else replace(found, source="training", design=rows.design)
+
+    @property
+    def simulated(self) -> bool:
+        return self.source == "model"
 
     @property
     def log_prior(self) -> np.ndarray:
@@ -126,9 +138,14 @@ def count_within_label(y: np.ndarray, design: Design) -> np.ndarray:
     return design.headcount(len(y))
 
 
+def shares_within_label(y: np.ndarray, design: Design) -> np.ndarray:
+    own = count_within_label(y, design)
+    return own / np.bincount(y, own)[y]
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    source: Literal["model", "held-out"]
+    source: Source
     fingerprint: str
     labels: tuple[Any, ...]
     n_rows: int
@@ -138,10 +155,10 @@ class Calibration:
 
     @classmethod
     def of(cls, rows: CalibrationRows, fingerprint: str, figures: dict[str, Any]) -> Self:
-        hashes = np.empty(0, np.uint64) if rows.simulated else hash_scores(rows.log_density)
-        source: Literal["model", "held-out"] = "model" if rows.simulated else "held-out"
+        hashes = hash_scores(rows.log_density) if rows.source == "held-out" else np.empty(0, np.uint64)
         n_rows = math.ceil(rows.design.seen(len(rows.y)).sum() * (1 - 1e-12))
-        return cls(source, fingerprint, rows.labels, n_rows, RowSketch.of(hashes, rows.design.frequencies), figures)
+        sketch = RowSketch.of(hashes, rows.design.frequencies if len(hashes) else None)
+        return cls(rows.source, fingerprint, rows.labels, n_rows, sketch, figures)
 
     def require_own(self, scores: Scores) -> None:
         if {scores.fingerprint, self.fingerprint} == {LIKELIHOODS, BARE_PROBABILITIES}:

@@ -108,6 +108,7 @@ class Decision(Result):
     actions : tuple
         Every action that the rule can take.
     prediction : Prediction
+        The one that the rule acted on, which is corrected if its fit has a correction.
     """
 
     actions: tuple[Any, ...]
@@ -180,7 +181,7 @@ class Decision(Result):
         -------
         DataFrame
             Under the input's index: action, reason, `p_<label>`, the action's risk, margin, stability and regret.
-            Sets add a column `in_<label>` for each label.
+            A correction adds the model's own `model_p_<label>`, and sets add `in_<label>`.
         """
         table = self.prediction.to_pandas()
         if all(isinstance(action, str) for action in self.actions):

@@ -152,10 +152,12 @@ class MissBounds:
             if not (bound := self.of(label)).allows(0, size):
                 promise = f"alpha={bound.alpha:g}" + ("" if self.delta is None else f" with delta={self.delta:g}")
                 kind, of = ("rows", "of") if rows.design.groups is None else ("subjects", "with")
+                otherwise = spelled("use calibrate_from_model", "leave out --calibrate to calibrate from the model")
+                if rows.source == "training":
+                    otherwise = "mend the density: the rows contradict it, so it cannot simulate more (see fit.check())"
                 raise InputError(
                     f"{promise} needs at least {bound.fewest_held_out} held-out {kind} {of} the {kind_of_label} "
-                    f"{label!r}, and there are {size:.10g}. Add {kind}, loosen the promise, or "
-                    f"{spelled('use calibrate_from_model', 'leave out --calibrate to calibrate from the model')}."
+                    f"{label!r}, and there are {size:.10g}. Add {kind}, loosen the promise, or {otherwise}."
                 )
 
     def sizes(self, rows: CalibrationRows) -> list[float]:
@@ -195,6 +197,11 @@ class MissBounds:
         for fault, rows in _VOIDED_BY.items():
             if fault in figures:
                 return f"None. It aims to miss at most {self.in_words}, but was set on {rows}."
+        if calibration.source == "training":
+            return (
+                f"{promise}. The model is contradicted, so this comes from its {counted(calibration.n_rows)}, each "
+                "scored as if held out, and is a close approximation."
+            )
         if "label_subjects" in figures:
             sizes = zip(figures["label_subjects"], self.limits, strict=True)
             each = [f"{counted(int(size), 'held-out subject')} with rows of {label}" for size, label in sizes]

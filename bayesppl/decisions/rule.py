@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify
-from ..prediction import LabelledSample, Prediction, Scores, scores_of
+from ..prediction import LabelledSample, Prediction, Scores, acted_on, scores_of
 from ..results import Result
 from ..storage import RULE_FORMAT, PathLike, State, import_submodules, json_checksum, replacing
 from ..wording import listed, spelled
@@ -76,6 +76,7 @@ class Rule(Result):
         Parameters
         ----------
         prediction : Prediction
+            The rule acts on its `corrected`.
         data : DataFrame, optional
             The same rows, if the loss depends on their columns.
 
@@ -89,6 +90,7 @@ class Rule(Result):
         InputError
             If the rule is not calibrated for this fit and needs to be, or its loss does not match the labels or `data`.
         """
+        prediction = acted_on(prediction)
         scores, own = scores_of(prediction), self._describe()
         if own.needs:
             self._calibrated().require_own(scores)
@@ -141,7 +143,7 @@ class Rule(Result):
             If `truth` does not match the rows or the labels, a group or a weight is invalid, or the rows or subjects
             are too few for the promise.
         """
-        scores, needs = scores_of(prediction), self._description.needs
+        scores, needs = scores_of(acted_on(prediction)), self._description.needs
         if needs is None:
             return self
         if not len(prediction):
@@ -160,6 +162,8 @@ class Rule(Result):
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         """Calibrate on rows simulated from a fit. The promise is then only as good as the model.
 
+        If the fit has a `correction`, nothing is simulated. Its training rows serve, scored as if each were held out.
+
         Parameters
         ----------
         fit : Fit
@@ -174,7 +178,8 @@ class Rule(Result):
         Raises
         ------
         InputError
-            If the rule does not suit the labels, or its loss depends on a column that the fit does not simulate.
+            If the rule does not suit the labels, or its loss depends on a column that the fit does not model, or a
+            corrected fit has too few rows for the promise.
         UnsupportedError
             If the density cannot simulate.
         """
@@ -184,14 +189,15 @@ class Rule(Result):
         if self._description.needs is None:
             return self
         model = fit._simulation()
-        columns, simulated = losses_for(self, model.labels).columns, model.rows(self._fewest_simulated(), seed)
-        if absent := [name for name in columns if name not in simulated.frame]:
+        columns = losses_for(self, model.labels).columns
+        supplied = model.held_out_rows() or model.rows(self._fewest_simulated(), seed)
+        if absent := [name for name in columns if name not in supplied.frame]:
             raise InputError(
                 f"The loss depends on the column {listed(absent)}, which the model does not simulate. Calibrate on "
                 f"held-out rows: {spelled('rule.calibrate(prediction, truth, data=rows)', '--calibrate DATA')}."
             )
-        rows = CalibrationRows.from_model(model, simulated)
-        figures = self._figures_from_model(rows, model, seed)
+        rows = CalibrationRows.from_model(model, supplied)
+        figures = self._figures_from_model(rows, model, seed) if rows.simulated else self._figures(rows)
         return self._with(_calibration=Calibration.of(rows, model.fingerprint, figures))
 
     def save(self, path: PathLike) -> None:

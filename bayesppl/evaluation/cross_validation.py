@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design, Rows, Split, SplitPlan
+from ..data import Design, Rows, Split, SplitPlan, label_capped, sample_size, stratified
 from ..decisions import Rule, checked_rule, describe, losses_for
-from ..densities import Density, ModelsLabel, left_out_scores
+from ..densities import Density, HeldOut, ModelsLabel, left_out_scores
 from ..errors import InputError, UnsupportedError, require_choice, require_share
-from ..fitting import Fit, FitRecord, record_of
+from ..fitting import Fit, FitRecord, corrected_scores, learned_correction, record_of
 from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
 from ..numerics import log_of
 from ..prediction import LabelledSample, LabelShares, Prediction
@@ -151,7 +151,7 @@ def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Ru
     if own.needs is None:
         return None
     if asked == "auto" and own.calibration is not None:
-        asked = own.calibration.source
+        asked = "held-out" if own.calibration.source == "held-out" else "model"
     if asked == "model" and not experiment.has_density:
         raise UnsupportedError(
             "A scikit-learn classifier cannot simulate rows, so the rule cannot be calibrated from its model. Pass "
@@ -190,7 +190,11 @@ def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Ru
         raise UnsupportedError("Only a refit can leave a row out of what the gaps say.")
     table, n_labels = experiment.table, len(experiment.labels)
     every_row = np.arange(len(table.y))
-    log_density = left_out_scores(record.posterior, rows)[experiment.owners.searchsorted(every_row)]
+    held_out, first = (
+        HeldOut(rows, left_out_scores(record.posterior, rows), "leave-one-out"),
+        experiment.owners.searchsorted(every_row),
+    )
+    log_density = (held_out.log_density if record.correction is None else _cross_corrected(held_out, experiment))[first]
     if record.fixed_prior is not None:
         log_prior = log_of(record.fixed_prior)[None]
     elif isinstance(record.posterior, ModelsLabel) and record.posterior.label_shares() is not None:
@@ -205,4 +209,15 @@ def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Ru
     prediction = Prediction(table.frame.index, experiment.labels, log_density - top + log_prior, even)
     sample = LabelledSample(every_row, table.y, replace(table.design, units=experiment.design.units))
     outcome = experiment.outcome(rule, rule.decide(prediction, table.frame), sample)
-    return replace(outcome, log_density=log_density, log_prior=log_prior)
+    return replace(outcome, log_density=log_density, model_log_density=held_out.log_density[first], log_prior=log_prior)
+
+
+def _cross_corrected(held_out: HeldOut, experiment: Experiment) -> np.ndarray:
+    """Each tenth of the rows goes through the correction that the others' scores give, so none has seen its label."""
+    rows, scores = held_out.rows, np.array(held_out.log_density)
+    for learned, tested in stratified(rows.y, 10, experiment.design.units, experiment.options.seed):
+        learned = learned[label_capped(rows.y[learned], sample_size(rows.layout))]
+        others = replace(held_out, rows=rows.take(learned), log_density=held_out.log_density[learned])
+        if (correction := learned_correction(others, rows.times_seen)) is not None:
+            scores[tested] = corrected_scores(correction, held_out.log_density[tested])
+    return scores

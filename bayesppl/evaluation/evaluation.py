@@ -14,7 +14,7 @@ from ..data import as_coordinate, over_labels, positions_of, prior_vector
 from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for, set_columns
 from ..errors import InputError, require_share
 from ..notices import Notice, notify, noting
-from ..prediction import Prediction, scores_of
+from ..prediction import Prediction, probability_columns, scores_of
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import counted, listed, with_shares
 from .intervals import rate_interval
@@ -106,7 +106,7 @@ class Evaluation(Result):
 
     @cached_property
     def expected_risk(self) -> Estimate:
-        """The mean loss that the model itself expected on the rows that `risk` covers."""
+        """The mean loss that the probabilities led one to expect on the rows that `risk` covers."""
         expected = self._outcome.expected_loss
         least, most = (end.reduce(expected, initial=np.nan) for end in (np.fmin, np.fmax))
         return self._outcome.sample.mean(expected, least, most, self.prob)
@@ -195,15 +195,16 @@ class Evaluation(Result):
         Returns
         -------
         DataFrame
-            Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them. Sets add a
-            column `in_<label>` for each label.
+            Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them.
+            A correction adds the model's own `model_p_<label>`, and sets add `in_<label>`.
         """
         outcome = self._outcome
+        uncorrected = outcome.model_log_density if outcome.corrected else None
         columns = {
             "label": as_coordinate(self.labels)[outcome.y],
             "action": np.array([*self.actions, None], dtype=object)[outcome.codes],
             "reason": np.array([*REASONS], dtype=object)[outcome.reasons],
-            **{f"p_{label}": proba for label, proba in zip(self.labels, outcome.proba.T, strict=True)},
+            **probability_columns(self.labels, outcome.proba, uncorrected, outcome.log_prior),
             "loss": outcome.loss,
         }
         if outcome.design.frequencies is not None:
@@ -230,6 +231,8 @@ class Evaluation(Result):
             )
         if outcome.class_prior is not None:
             sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")
+        if outcome.corrected:
+            sentences.append("The probabilities are the corrected ones, which the rule acted on.")
         if outcome.calibration is not None:
             source = "from the model" if outcome.calibration == "model" else "on held-out rows"
             sentences.append(f"The rule was calibrated inside each fold, {source}.")

@@ -25,9 +25,9 @@ from ..fitting import (
     LabelledTable,
     TableArguments,
     checked_options,
-    diagnosed_fit,
     labelled_frame,
     layout_of,
+    learned_fit,
     train,
 )
 from ..prediction import LabelledSample, Prediction
@@ -101,7 +101,7 @@ class Experiment:
     def fit(self, rows: Rows) -> Fit:
         options, n_rows = replace(self.options, progress=False), len(self.table.y)
         try:
-            return diagnosed_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.settings))
+            return learned_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.settings))
         except InputError as error:
             if len(rows) == n_rows:
                 raise

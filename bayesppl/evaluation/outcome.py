@@ -11,11 +11,12 @@ import pandas as pd
 from ..data import Design, positions_of
 from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
+from ..numerics import posterior_proba
 from ..prediction import LabelledSample, scores_of
 from ..results import Estimate
 from .intervals import StratifiedSample
 
-_PER_ROW = ("positions", "y", "log_density", "proba", "codes", "reasons", "seen", "count")
+_PER_ROW = ("positions", "y", "log_density", "model_log_density", "proba", "codes", "reasons", "seen", "count")
 _PER_ROW_OR_SHARED = ("log_prior", "table")
 
 
@@ -41,7 +42,9 @@ class Outcome:
     positions: np.ndarray
     #: The true label's position.
     y: np.ndarray
+    #: What the rule acted on, and what the model itself said. They differ under a correction.
     log_density: np.ndarray
+    model_log_density: np.ndarray
     #: The log class prior behind `proba`, as (row or 1, label).
     log_prior: np.ndarray
     proba: np.ndarray
@@ -86,6 +89,7 @@ class Outcome:
             positions=positions,
             y=y,
             log_density=scores.log_density[rows],
+            model_log_density=scores.model_log_density[rows],
             log_prior=rows_of(scores.shares.log_prior, rows),
             proba=scores.proba[rows],
             codes=taken.codes[rows],
@@ -184,6 +188,15 @@ class Outcome:
     def assigned(self) -> np.ndarray:
         """The position of the label that each row was given; −1 where it was given none."""
         return np.append(self.action_labels, -1)[self.codes]
+
+    @cached_property
+    def corrected(self) -> bool:
+        return not np.array_equal(self.log_density, self.model_log_density)
+
+    def by_the_model(self) -> Self:
+        """With the model's own probabilities, beside the actions that were taken."""
+        own = self.model_log_density
+        return replace(self, log_density=own, proba=posterior_proba(own, self.log_prior))
 
     @property
     def possible(self) -> np.ndarray:

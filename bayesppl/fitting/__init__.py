@@ -1,5 +1,7 @@
 """Fits: training, diagnostics and the saved file."""
 
+from .correcting import say_if_contradicted
+from .correction import Corrected, corrected_scores, learned_correction
 from .diagnostics import (
     LEAST_ESS,
     MOST_R_HAT,
@@ -9,7 +11,7 @@ from .diagnostics import (
     sampler_figures,
     verdict_of,
 )
-from .fit import Fit, diagnosed_fit, record_of
+from .fit import Fit, learned_fit, record_of
 from .loading import load
 from .record import FitRecord, independent_training_rows, train, training_overlap
 from .scoring import ScoredRows, affordable_draws, log_density_draws, scored, weights_of_evidence

@@ -17,6 +17,8 @@ from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
+from .correcting import with_correction
+from .correction import Corrected, Correction
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .inference_data import by_name, posterior_tree, tree_with_rows
 from .joining import JoinedRows
@@ -82,6 +84,11 @@ class Fit(Result):
         """Each parameter's point estimate or posterior mean, with its coordinates. Empty if the family has none."""
         return by_name(point_parameters(self._record.posterior))
 
+    @property
+    def correction(self) -> Correction | None:
+        """What rules make of the likelihood ratios, if held-out rows contradict the density. Otherwise None."""
+        return self._record.correction
+
     @cached_property
     def model(self) -> "pm.Model | None":
         """The PyMC model, or None where there is no single one."""
@@ -123,6 +130,7 @@ class Fit(Result):
         -------
         Prediction
             Over (row, label), under the index of `data`. With `per`, under its values in order of first appearance.
+            It holds the model's own probabilities. Rules act on its `corrected`.
 
         Raises
         ------
@@ -141,12 +149,13 @@ class Fit(Result):
         record, subjects = self._record, None
         with noting() as notices:
             frame, values = _rows_to_score(record, data)
-            source: ScoredRows | JoinedRows = ScoredRows(record, values, frame)
-            if per is not None:
+            source: ScoredRows | JoinedRows
+            if per is None:
+                source, index = ScoredRows(record, values, frame), frame.index
+                log_density = checked_log_density(record, values, index)
+            else:
                 source = JoinedRows.of(record, values, frame, per if has_index(data) else by_position(per, len(frame)))
-            index, log_density = frame.index, checked_log_density(record, values, frame.index)
-            if isinstance(source, JoinedRows):
-                subjects, index, log_density = source.subjects, source.subjects.index, source.log_density(log_density)
+                subjects, index, log_density = source.subjects, source.subjects.index, source.log_density()
         parts = (index, self.labels, log_density, record.shares, source, has_index(data))
         prediction = Prediction(*parts, notices=notices, subjects=subjects, all_draws=bool(all_draws))
         return prediction if class_prior is None else prediction.with_class_prior(class_prior)
@@ -183,7 +192,7 @@ class Fit(Result):
         UnsupportedError
             If the parameters were given and not learned, or the draws were made elsewhere.
         """
-        return diagnosed_fit(lambda: extend(self._record, data, class_prior, groups, weights, unlabelled))
+        return learned_fit(lambda: extend(self._record, data, class_prior, groups, weights, unlabelled))
 
     def simulate(self, n: int, *, seed: int | None = None) -> pd.DataFrame:
         """Draw labelled rows from the posterior predictive. Covariates are resampled from the training rows.
@@ -266,10 +275,10 @@ class Fit(Result):
             If no label could have produced any of the rows.
         """
         require_share("prob", prob)
-        scores = scores_of(self.predict(data))
+        scores = scores_of(self.predict(data).corrected)
         assert isinstance(scores.source, ScoredRows)
         design = scores.sample(None).design
-        figures = estimate_shares(self._record, scores.source.values, scores.log_density, design, prob)
+        figures = estimate_shares(scores.source, scores.log_density, design, prob)
         return Estimate(*(over_labels(figure, self.labels, "class_prior") for figure in figures))
 
     def to_arviz(
@@ -344,6 +353,8 @@ class Fit(Result):
             if held
         ]
         sentences += record.design_in_words()
+        if record.correction is not None:
+            sentences.append(str(Corrected.of(record.correction)))
         for name, detail in self.details.items():
             if isinstance(detail, pd.DataFrame):
                 sentences += [f"{name}:", *detail.to_string(float_format="{:.3g}".format).splitlines()]
@@ -369,6 +380,11 @@ def record_of(fit: Any) -> FitRecord:
     if not isinstance(fit, Fit):
         raise InputError(f"Expected a Fit from bp.fit, bp.known or bp.load, not a {type(fit).__name__}.")
     return fit._record
+
+
+def learned_fit(learn: Callable[[], FitRecord]) -> Fit:
+    """The fit of a record that has just learned from rows, corrected if they contradict it."""
+    return diagnosed_fit(lambda: with_correction(learn()))
 
 
 def diagnosed_fit(make_record: Callable[[], FitRecord]) -> Fit:

@@ -5,13 +5,14 @@ ratio of their mean. That is exact for normal scores, and an approximation for o
 an effect for each subject needs no such rule: it gives the joint density of a subject's rows itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ..data import Design, hash_values, per_row, subject_codes
 from ..densities import JoinsRows, SharesEffects, require
@@ -21,9 +22,10 @@ from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
 from ..prediction import JOINED, DrawScorer, Subjects
 from ..progress import track
 from ..wording import spelled
+from .correction import corrected_scores
 from .held_out import NoHeldOutScores
 from .record import TELLING_SHARE, FitRecord
-from .scoring import ScoredRows, log_density_draws
+from .scoring import ScoredRows, checked_log_density, log_density_draws
 
 #: A budget of time: the draws of θ that a subject's answer is averaged over.
 _AVERAGED_DRAWS = 256
@@ -37,6 +39,8 @@ class JoinedRows:
     values: np.ndarray
     frame: pd.DataFrame
     subjects: Subjects
+    #: The model's own log densities of the single rows.
+    of_rows: np.ndarray
 
     @classmethod
     def of(cls, record: FitRecord, values: np.ndarray, frame: pd.DataFrame, per: Any) -> Self:
@@ -53,7 +57,8 @@ class JoinedRows:
             groups = None if record.n_subjects is None else record.settings.groups or "subject"
             record.posterior.check_subjects(values, codes, groups)
         index = pd.Index(seen.to_numpy(), name=cells.name).infer_objects()
-        return cls(record, values, frame, Subjects(index, codes, frame.index))
+        of_rows = checked_log_density(record, values, frame.index)
+        return cls(record, values, frame, Subjects(index, codes, frame.index), of_rows)
 
     @property
     def fingerprint(self) -> str:
@@ -71,26 +76,24 @@ class JoinedRows:
     def groups_column(self) -> None:
         return None
 
-    def log_density(self, of_rows: np.ndarray) -> np.ndarray:
-        """Over (subject, label), from each row's own. The rows share θ, so they are joined under each draw."""
+    def log_density(self) -> np.ndarray:
+        """Over (subject, label). The rows share θ, so they are joined under each draw."""
         if isinstance(posterior := self.record.posterior, SharesEffects):
-            joined, several = (
-                np.empty((len(self.subjects.sizes), of_rows.shape[1])),
-                np.flatnonzero(self.subjects.sizes > 1),
-            )
-            joined[self.subjects.codes] = of_rows
-            if len(several):
+            joined = np.empty((len(self.subjects.sizes), self.of_rows.shape[1]))
+            joined[self.subjects.codes] = self.of_rows
+            if len(several := np.flatnonzero(self.subjects.sizes > 1)):
                 joined[several] = self._as_modelled(posterior, several, None)[0]
             return joined
-        n_subjects, n_labels = len(self.subjects.sizes), of_rows.shape[1]
-        joined = np.zeros((n_subjects, n_labels))
-        np.add.at(joined, self.subjects.codes, of_rows)
-        joined *= self._tempering[:, None]
-        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), np.flatnonzero(self.subjects.sizes > 1)
-        parts = blocks(len(several) if len(draws) > 1 else 0, BLOCK_NUMBERS // (_AVERAGED_DRAWS * n_labels))
-        for part in track(parts, "Joining rows", show=self.show_progress):
-            joined[several[part]] += log_mean_exp(self._sums(several[part], draws, centred=True))
+        joined = self._tempered_sum(self.of_rows)
+        for some, draws in self._averaged_parts():
+            joined[some] += log_mean_exp(self._sums(some, draws, centred=True))
         return joined
+
+    def corrected(self, log_density: np.ndarray) -> "tuple[CorrectedSubjects, np.ndarray] | None":
+        if self.record.correction is None:
+            return None
+        source = CorrectedSubjects(self.record, self.values, self.frame, self.subjects, self.of_rows)
+        return source, source.log_density()
 
     @property
     def affordable_rows(self) -> int:
@@ -110,7 +113,8 @@ class JoinedRows:
 
     def take(self, positions: np.ndarray) -> Self:
         rows = self.subjects.rows_of(positions)
-        return type(self)(self.record, self.values[rows], self.frame.iloc[rows], self.subjects.take(positions))
+        parts = self.values[rows], self.frame.iloc[rows], self.subjects.take(positions), self.of_rows[rows]
+        return type(self)(self.record, *parts)
 
     def typicality(self) -> np.ndarray:
         raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")
@@ -142,7 +146,26 @@ class JoinedRows:
         """A row with nothing observed adds no evidence, so it does not dilute the others'."""
         observed = ~np.isnan(self.values).all(axis=1) | (self.record.gaps is not None)
         informative = np.bincount(self.subjects.codes, observed, len(self.subjects.sizes))
-        return 1 / (1 + (self.record.score_correlation or 0.0) * np.maximum(informative - 1, 0))
+        return 1 / (1 + self._correlation * np.maximum(informative - 1, 0))
+
+    @property
+    def _correlation(self) -> float:
+        return self.record.score_correlation or 0.0
+
+    def _tempered_sum(self, of_rows: np.ndarray) -> np.ndarray:
+        joined = np.zeros((len(self.subjects.sizes), of_rows.shape[1]))
+        np.add.at(joined, self.subjects.codes, of_rows)
+        return joined * self._tempering[:, None]
+
+    def _averaged_parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The subjects with several rows, a few at a time, and the draws that their answers are averaged over."""
+        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), np.flatnonzero(self.subjects.sizes > 1)
+        size = BLOCK_NUMBERS // (_AVERAGED_DRAWS * self.record.layout.n_labels)
+        for part in track(blocks(len(several) if len(draws) > 1 else 0, size), "Joining rows", show=self.show_progress):
+            yield several[part], draws
+
+    def _row_draws(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        return log_density_draws(self.record, self.values[rows], draws)
 
     def _as_modelled(self, posterior: SharesEffects, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
         """The model says nothing of how alike a subject's gaps are, so they count as those of one row."""
@@ -160,9 +183,34 @@ class JoinedRows:
         owner = np.arange(len(subjects)).repeat(self.subjects.sizes[subjects])
         sums = np.zeros((len(draws), len(subjects), self.record.layout.n_labels))
         for part in blocks(len(rows), BLOCK_NUMBERS // sums[:, 0].size):
-            scores = log_density_draws(self.record, self.values[rows[part]], draws)
+            scores = self._row_draws(rows[part], draws)
             if centred:
                 scores = scores - np.nan_to_num(log_mean_exp(scores), neginf=0.0)
             owners, starts = np.unique(owner[part], return_index=True)
             sums[:, owners] += np.add.reduceat(scores, starts, axis=1)
         return sums * self._tempering[subjects, None]
+
+
+class CorrectedSubjects(JoinedRows):
+    """Single rows are what the correction was learned from, so each is corrected, and then they are added up."""
+
+    def log_density(self) -> np.ndarray:
+        assert self.record.correction is not None
+        joined = self._tempered_sum(corrected_scores(self.record.correction, self.of_rows))
+        for some, draws in self._averaged_parts():
+            with np.errstate(invalid="ignore"):
+                averaged = log_mean_exp(special.log_softmax(self._sums(some, draws, centred=False), axis=2))
+            joined[some] = np.where(np.isneginf(joined[some]), -np.inf, averaged)
+        return joined
+
+    def scorer(self, rows: slice) -> DrawScorer:
+        return DrawScorer(lambda some, draws: self._sums(rows.start + some, draws, centred=False))
+
+    @property
+    def _correlation(self) -> float:
+        assert self.record.correction is not None
+        return max(super()._correlation, self.record.correction._correlation)
+
+    def _row_draws(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        source = ScoredRows(self.record, self.values[rows], model_log_density=self.of_rows[rows])
+        return source.plain_scorer().score(np.arange(len(rows)), draws)

@@ -5,8 +5,7 @@ import numpy as np
 from ..data import Design
 from ..errors import InputError
 from ..progress import track
-from .record import FitRecord
-from .scoring import log_density_draws
+from .scoring import ScoredRows
 from .unexplained import check_mixture
 
 #: 400 replicates leave 20 beyond each end of a 90% interval. `_MOST_STEPS` caps Newton's method.
@@ -14,9 +13,7 @@ _REPLICATES = 400
 _MOST_STEPS = 200
 
 
-def estimate_shares(
-    record: FitRecord, values: np.ndarray, log_density: np.ndarray, design: Design, prob: float
-) -> np.ndarray:
+def estimate_shares(rows: ScoredRows, log_density: np.ndarray, design: Design, prob: float) -> np.ndarray:
     """The shares that best explain the rows as a mixture of the class densities, and their interval: (3, label).
 
     The interval is a weighted likelihood bootstrap. Each replicate takes one draw of θ, exponential weights on the
@@ -24,17 +21,18 @@ def estimate_shares(
     """
     if not np.isfinite(log_density).any():
         raise InputError("There is no row that any label could have produced, so the shares cannot be estimated.")
+    record = rows.record
     posterior, rng = record.posterior, np.random.default_rng(record.options.seed)
     n_rows, n_labels = log_density.shape
     subjects, headcount = np.arange(n_rows) if design.subjects is None else design.subjects, design.headcount(n_rows)
     best = _best_shares(log_density, headcount, np.ones(n_labels), np.full(n_labels, 1 / n_labels))
-    check_mixture(record, values, design, best)
+    check_mixture(record, rows.values, design, best)
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)
-    replicates = []
+    replicates, scorer = [], rows.plain_scorer()
     for at in track(range(_REPLICATES), "Estimating the class prior", show=record.options.progress):
         scores = log_density
         if posterior.n_draws > 1:
-            scores = log_density_draws(record, values, draws[at : at + 1])[0]
+            scores = scorer.score(np.arange(n_rows), draws[at : at + 1])[0]
         weight = headcount * rng.exponential(np.ones(subjects.max() + 1))[subjects]
         replicates.append(_best_shares(scores, weight, rng.exponential(np.ones(n_labels)), best))
     lower, upper = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0)

@@ -41,6 +41,7 @@ from ..densities import (
 from ..prediction import LabelShares
 from ..storage import Flattened, state_of
 from ..wording import joined
+from .correction import Correction, correction_draws
 from .table import TableSettings, UnreadColumns
 
 #: Real tables hold a few duplicated records, which say nothing about how the rows were split.
@@ -72,6 +73,8 @@ class FitRecord:
     score_correlation: float | None = None
     #: A bounded sample of the training rows, where statistics stand in for them and a correction may need some.
     sample: Rows | None = None
+    #: None unless held-out rows contradict the density.
+    correction: Correction | None = None
     #: They are not saved, since they can be worked out again.
     held_out: HeldOut | None = None
     #: Some training rows with the table's other columns, for `check`. They stay in this process.
@@ -106,6 +109,12 @@ class FitRecord:
             return LabelShares(counts / counts.sum())
         draws = partial(_share_draws, counts + 1, self.posterior.n_draws, self.options.seed)
         return LabelShares((counts + 1) / (counts + 1).sum(), draws)
+
+    @cached_property
+    def drawn_curves(self) -> np.ndarray:
+        """The correction's coefficients, for each of the posterior's draws."""
+        assert self.correction is not None
+        return correction_draws(self.correction, self.posterior.n_draws, self.options.seed)
 
     def design_in_words(self) -> list[str]:
         """What the fit made of groups, weights and gaps, a sentence each."""
@@ -143,6 +152,8 @@ class FitRecord:
         content += [self.label_counts, kept, identity_of(self.posterior)]
         if self.rows is not None and not (self.rows.design.plain and self.gaps is None):
             content += [state_of(self.rows.design), self.settings.informative]
+        if self.correction is not None:
+            content.append(state_of(self.correction))
         flat = Flattened.of(content)
         digest = hashlib.sha256(json.dumps(flat.outline).encode())
         draws = [variable.values for tree in flat.trees for variable in tree["posterior"].data_vars.values()]

@@ -10,7 +10,7 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from ..data import Design, Layout, Rows, RowSketch, SavedDoubt
+from ..data import Layout, Rows, RowSketch, SavedDoubt
 from ..densities import (
     Density,
     Gaps,
@@ -37,6 +37,7 @@ from ..storage import (
     state_of,
     unsealed,
 )
+from .correction import Correction
 from .inference_data import posterior_tree
 from .record import FitRecord
 from .table import TableSettings
@@ -48,7 +49,7 @@ _CHECKSUMS = "bayesppl_checksums"
 
 
 def write_fit(record: FitRecord, path: PathLike) -> None:
-    posterior, rows = record.posterior, record.rows
+    posterior = record.posterior
     flat = Flattened.of(
         {
             "density": density_state(record.density),
@@ -56,7 +57,9 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
             "options": state_of(record.options),
             "label_counts": record.label_counts,
             "fixed_prior": record.fixed_prior,
-            "rows": None if rows is None else {"values": rows.values, "y": rows.y, "design": state_of(rows.design)},
+            "rows": record.rows and record.rows.state(),
+            "sample": record.sample and record.sample.state(),
+            "correction": record.correction and state_of(record.correction),
             "table": state_of(record.settings),
             "doubts": [doubt.state() for doubt in record.doubts],
             "copies": record.n_copies,
@@ -119,8 +122,7 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
     if len(declared_parts([density])) != len(declared):
         raise InputError(f"{path} holds a fit of {density!r}, which does not use the density given. Leave it out.")
     layout, options = Layout.restored(saved["layout"]), from_state(Options, saved["options"])
-    kept = saved["rows"]
-    rows = None if kept is None else Rows(layout, kept["values"], kept["y"], from_state(Design, kept["design"]))
+    rows, sample = (saved[key] and Rows.restored(saved[key], layout) for key in ("rows", "sample"))
     no_rows = Rows(layout, np.empty((0, len(layout.columns))), np.empty(0, np.int64))
     return FitRecord(
         density,
@@ -138,6 +140,8 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
         gaps=None if saved["gaps"] is None else Gaps.restored(saved["gaps"], options),
         share_counts=saved["share_counts"],
         score_correlation=saved["score_correlation"],
+        sample=sample,
+        correction=saved["correction"] and from_state(Correction, saved["correction"]),
     )
 
 

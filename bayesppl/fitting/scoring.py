@@ -23,6 +23,7 @@ from ..numerics import blocks, log_odds, log_of
 from ..prediction import DrawScorer, Prediction
 from ..progress import track
 from ..wording import listed
+from .correction import corrected_scorer, corrected_scores
 from .held_out import scores_as_if_new
 from .record import TELLING_SHARE, FitRecord, training_overlap
 
@@ -51,6 +52,8 @@ class ScoredRows:
     some_draws: np.ndarray | None = None
     #: The cells that a picture hides. They are NaN, but unlike a gap they are no evidence.
     unknown: np.ndarray | None = None
+    #: The model's own scores of these rows, if this is the source of a corrected prediction.
+    model_log_density: np.ndarray | None = None
 
     @property
     def groups_column(self) -> str | None:
@@ -87,12 +90,32 @@ class ScoredRows:
             unknown = None if self.unknown is None else self.unknown[rows][some]
             return own.score(some, draws) + gaps.log_density_draws(values[some], draws, unknown)
 
-        return DrawScorer(score, own.cheap_calls)
+        return self._as_acted_on(DrawScorer(score, own.cheap_calls), rows)
+
+    def plain_scorer(self) -> DrawScorer:
+        """For any rows under a few draws, where `scorer` would prepare for hundreds."""
+
+        def score(some: np.ndarray, draws: np.ndarray) -> np.ndarray:
+            return log_density_draws(self.record, self.values[some], draws)
+
+        return self._as_acted_on(DrawScorer(score), slice(None))
+
+    def _as_acted_on(self, model: DrawScorer, rows: slice) -> DrawScorer:
+        if (correction := self.record.correction) is None or self.model_log_density is None:
+            return model
+        drawn = self.record.drawn_curves
+        return corrected_scorer(correction, drawn, model, self.model_log_density[rows], self.draw_order)
+
+    def corrected(self, log_density: np.ndarray) -> tuple[Self, np.ndarray] | None:
+        if self.record.correction is None:
+            return None
+        return replace(self, model_log_density=log_density), corrected_scores(self.record.correction, log_density)
 
     def take(self, positions: np.ndarray) -> Self:
         frame = None if self.frame is None else self.frame.iloc[positions]
         unknown = None if self.unknown is None else self.unknown[positions]
-        return replace(self, values=self.values[positions], frame=frame, unknown=unknown)
+        own = None if self.model_log_density is None else self.model_log_density[positions]
+        return replace(self, values=self.values[positions], frame=frame, unknown=unknown, model_log_density=own)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])
@@ -101,7 +124,10 @@ class ScoredRows:
         return typicality
 
     def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-        return scores_as_if_new(self.record, self.values[positions], log_density)
+        record, values = self.record, self.values[positions]
+        if record.correction is None or self.model_log_density is None:
+            return scores_as_if_new(record, values, log_density)
+        return corrected_scores(record.correction, scores_as_if_new(record, values, self.model_log_density[positions]))
 
     def share_trained_on(self, positions: np.ndarray, y: np.ndarray, design: Design) -> float:
         overlap = training_overlap(self.record, Rows(self.record.layout, self.values[positions], y, design))
@@ -167,7 +193,7 @@ def scored(
     most_draws: int | None = None,
     unknown: np.ndarray | None = None,
 ) -> Prediction:
-    """The prediction of encoded rows, whose `log_density` may be known. A picture or a summary needs only few draws."""
+    """The prediction of encoded rows, whose `log_density` by the model may be known. A picture needs only few draws."""
     log_density = checked_log_density(record, values, index, unknown) if log_density is None else log_density
     shares, draws = record.shares, None if most_draws is None else affordable_draws(record.posterior, most_draws)
     if draws is not None and (every := shares.draws) is not None:

@@ -1,10 +1,13 @@
-"""Simulated rows that rules calibrate from."""
+"""The rows that a fit gives rules to calibrate from: simulated ones, unless the model is contradicted."""
 
 import numpy as np
 
-from ..decisions import SimulatedRows
+from ..data import Design
+from ..decisions import ModelRows, shares_within_label
 from ..densities import Simulates, require
 from ..errors import UnsupportedError
+from .correction import corrected_scores
+from .held_out import held_out_of
 from .record import FitRecord
 from .scoring import checked_log_density
 
@@ -20,7 +23,16 @@ class FitSimulation:
         self._record, self.labels, self.class_prior = record, record.layout.labels, record.shares.mean
         self.fingerprint = record.fingerprint
 
-    def rows(self, at_least: int, seed: int) -> SimulatedRows:
+    def held_out_rows(self) -> ModelRows | None:
+        record = self._record
+        if record.correction is None:
+            return None
+        held_out = held_out_of(record)
+        rows, scores = held_out.rows, corrected_scores(record.correction, held_out.log_density)
+        design = Design(rows.design.groups, rows.design.frequencies)
+        return ModelRows(record.layout.decode(rows.values), scores, rows.y, shares_within_label(rows.y, design), design)
+
+    def rows(self, at_least: int, seed: int) -> ModelRows:
         record, layout = self._record, self._record.layout
         most, rng = _rows_per_label(record, at_least), np.random.default_rng(seed)
         # A small discrete problem shows all its rows in a short trial.
@@ -29,7 +41,7 @@ class FitSimulation:
             values = simulated(record, y, rng)
             if (exact := _enumerated(record, values)) is not None:
                 return exact
-        return SimulatedRows(layout.decode(values), checked_log_density(record, values), y, np.full(len(y), 1 / size))
+        return ModelRows(layout.decode(values), checked_log_density(record, values), y, np.full(len(y), 1 / size))
 
     def rows_by_draw(self, label: int, n_draws: int, at_least: int, seed: int) -> np.ndarray:
         record, posterior, rng = self._record, self._record.posterior, np.random.default_rng(seed)
@@ -63,7 +75,7 @@ def _rows_per_label(record: FitRecord, at_least: int) -> int:
     return max(at_least, 100, min(record.posterior.affordable_rows, room))
 
 
-def _enumerated(record: FitRecord, values: np.ndarray) -> SimulatedRows | None:
+def _enumerated(record: FitRecord, values: np.ndarray) -> ModelRows | None:
     """Where the simulation met practically every possible row, weigh each by its exact probability instead."""
     head = values[:2000]
     if record.layout.named("covariate") or len(np.unique(head, axis=0)) > 0.9 * len(head):
@@ -74,4 +86,4 @@ def _enumerated(record: FitRecord, values: np.ndarray) -> SimulatedRows | None:
     if not np.allclose(mass.sum(axis=0), 1, rtol=0, atol=1e-5):
         return None
     y, row = np.nonzero(mass.T)
-    return SimulatedRows(record.layout.decode(distinct[row]), scores[row], y, (mass / mass.sum(axis=0))[row, y])
+    return ModelRows(record.layout.decode(distinct[row]), scores[row], y, (mass / mass.sum(axis=0))[row, y])

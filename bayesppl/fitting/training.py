@@ -39,7 +39,7 @@ from ..densities import (
 )
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
 from ..notices import notify
-from .fit import Fit, diagnosed_fit
+from .fit import Fit, learned_fit
 from .record import FitRecord, train
 from .sparse import train_on_sparse
 from .table import (
@@ -69,6 +69,7 @@ def fit(
     unlabelled: str = "error",
     missing: str | Sequence[str] = "ignorable",
     class_prior: Any = None,
+    correct: bool = True,
     estimate: str = "posterior",
     sampler: str = "auto",
     draws: int = 1000,
@@ -105,6 +106,9 @@ def fit(
         and a list from the gaps of those features.
     class_prior : mapping, optional
         Fixes the label shares. Otherwise they are learned, under a Dirichlet(1) prior.
+    correct : bool
+        Score the training rows as if each were held out, and if they contradict the density's probabilities, learn
+        the correction that rules then act on. A point estimate is never corrected.
     estimate : {"posterior", "mle", "unbiased", "map"}
         The last three are plug-ins, and have no draws. Conjugate families have "mle" and "unbiased". Declared
         densities have "mle", which ignores the priors, and "map", the mode of the posterior.
@@ -142,15 +146,15 @@ def fit(
     (0, 1, 2)
     """
     settings = checked_sample_kwargs(sample_kwargs)
-    asked = Options(estimate, sampler, draws, tune, chains, progress=progress, sample_kwargs=settings)
+    asked = Options(estimate, sampler, draws, tune, chains, progress=progress, sample_kwargs=settings, correct=correct)
     options = checked_options(density, seed, asked)
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
     given = TableArguments(
         features=features, groups=groups, weights=weights, labels=labels, unlabelled=unlabelled, missing=missing
     )
     if idata is not None:
-        return diagnosed_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
-    return diagnosed_fit(lambda: learn(density, data, target, given, class_prior, options))
+        return learned_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
+    return learned_fit(lambda: learn(density, data, target, given, class_prior, options))
 
 
 def train_on_table(
@@ -193,10 +197,20 @@ def checked_options(density: Any, seed: int | None, given: Options) -> Options:
     counts["seed"] = secrets.randbits(31) if seed is None else seed
     for name, count in counts.items():
         require_count(name, count, 1 if name in ("draws", "chains") else 0)
+    if not isinstance(given.correct, bool | np.bool_):
+        raise InputError(f"correct is {given.correct!r}; it must be True or False.")
     require_supported(density, given.estimate, given.sampler)
     draws, tune, chains, seed = map(int, counts.values())
     given = replace(given, sample_kwargs=checked_sample_kwargs(given.sample_kwargs))
-    return replace(given, draws=draws, tune=tune, chains=chains, seed=seed, progress=bool(given.progress))
+    return replace(
+        given,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        seed=seed,
+        progress=bool(given.progress),
+        correct=bool(given.correct),
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -141,6 +141,5 @@ def _with_statistics_of(new: Rows, record: FitRecord, doubts: list[Doubt]) -> Fi
         n_copies=record.n_copies + n_copies,
         saved_fingerprint=None,
         sample=None if record.sample is None else bounded_sample(record.sample.followed_by(bounded_sample(new))),
-        held_out=None,
         unread=None,
     )

@@ -205,7 +205,8 @@ def _balanced_sample(outcome: Outcome, most_per_label: int) -> np.ndarray:
 def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """How often a label came true against the probability given to it, in ten bins, with intervals.
 
-    It shows the second of two labels, or else each row's most probable label.
+    It shows the second of two labels, or else each row's most probable label. Beside corrected probabilities it
+    shows the model's own.
 
     Parameters
     ----------
@@ -231,7 +232,12 @@ def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     (points,) = ax.plot(predicted, observed, "o", color=colour(0), markeredgecolor="white", clip_on=False, zorder=3)
     ax.set(xlim=(0, 1), ylim=(0, 1))
     in_percent(ax)
-    keys = [(points, f"observed, {100 * evaluation.prob:.4g}% interval"), (ideal, "perfect")]
+    kind = "corrected" if outcome.corrected else "observed"
+    keys = [(points, f"{kind}, {100 * evaluation.prob:.4g}% interval"), (ideal, "perfect")]
+    if outcome.corrected:
+        own = overall_reliability(outcome.by_the_model(), evaluation.prob).dropna("bin")
+        (marks,) = ax.plot(own["predicted"], own["observed"], "x", color=colour(1), clip_on=False)
+        keys.insert(1, (marks, "the model's own"))
     keys += [(bar, "number of rows" if outcome.design.groups is None else "number of subjects") for bar in bars[:1]]
     if len(outcome.labels) > 2:
         return finish(ax, "probability of the most probable label", "share that had it", keys, loc="above")

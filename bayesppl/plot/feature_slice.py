@@ -88,7 +88,9 @@ class FeatureSlice:
 
     def stability(self, decision: Decision, values: np.ndarray, most_draws: int) -> np.ndarray:
         scores = scores_of(decision.prediction)
-        few = scored(self.record, values, scores.index, scores.log_density, most_draws, np.isnan(values))
+        few = scored(
+            self.record, values, scores.index, scores.model_log_density, most_draws, np.isnan(values)
+        ).corrected
         with noting(hold=FarRows):
             return replace(taken_actions(decision).choice, prediction=few).stability_and_regret[0]
 

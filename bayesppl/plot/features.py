@@ -16,6 +16,7 @@ from ..decisions import Decision, Rule, describe, taken_actions
 from ..densities import require_density
 from ..errors import require_share
 from ..fitting import Fit, affordable_draws, log_density_draws, record_of
+from ..prediction import scores_of
 from ..wording import short
 from .feature_slice import FeatureSlice
 from .style import GREY, INK, axes_or_new, colour, finish, line_style, marker
@@ -76,7 +77,7 @@ def class_densities(
     x = np.unique(span.values(span.positions(max(_POINTS, 2 * span.column.n_levels))))
     values = view.rows(x)
     decision = view.decide(values)
-    density, band, codes = np.exp(decision.prediction.log_density.values), None, taken_actions(decision).codes
+    density, band, codes = np.exp(scores_of(decision.prediction).model_log_density), None, taken_actions(decision).codes
     if posterior.n_draws > 1:
         draws = affordable_draws(posterior, _BAND_DRAWS)
         drawn = np.exp(log_density_draws(view.record, values, draws, np.isnan(values)))

@@ -24,7 +24,7 @@ from ..data import (
 )
 from ..errors import InputError, UnsupportedError, require_share
 from ..notices import Notice
-from ..numerics import log_of
+from ..numerics import log_of, posterior_proba
 from ..results import Result
 from ..wording import counted, listed, with_shares
 from .intervals import tally_intervals
@@ -46,6 +46,7 @@ class Prediction(Result):
     labels: tuple[Any, ...]
     _scores: Scores
     _notices: tuple[Notice, ...]
+    _corrected: Self | None
 
     def __init__(
         self,
@@ -153,6 +154,14 @@ class Prediction(Result):
         return self._with_scores(replace(self._scores, shares=_stated_shares(class_prior, self._scores)))
 
     @property
+    def corrected(self) -> Self:
+        """The prediction that rules act on: under the fit's `correction`, or this very one if it has none."""
+        if "_corrected" not in vars(self):
+            scores = self._scores.corrected()
+            self._set(_corrected=None if scores is self._scores else self._with_scores(scores))
+        return self if self._corrected is None else self._corrected
+
+    @property
     def notices(self) -> tuple[Notice, ...]:
         """What scoring warned of. A notice of rows far from the training data is added once the draws are scored."""
         return self._notices + self._scores.far_rows
@@ -165,12 +174,7 @@ class Prediction(Result):
     @property
     def log_density(self) -> xr.DataArray:
         """log p(x | label, D) over (row, label). After `from_proba`, it is known only up to a constant per row."""
-        self._require_known_prior()
-        if (modelled := self._scores.modelled) is not None and not modelled.has_density:
-            raise UnsupportedError(
-                "This fit declares only P(label | x), with observed=y, so it has no density of the features. Use proba "
-                "or log_likelihood_ratio."
-            )
+        self._require_density()
         return over_rows(self._scores.log_density, self._scores.index, "log_density", label=self.labels)
 
     @property
@@ -181,7 +185,8 @@ class Prediction(Result):
                 "p(x) is unknown for another classifier's probabilities, and for rows that per= has joined. Predict "
                 "single rows with a fit, or use Prediction.from_likelihood."
             )
-        mixed = special.logsumexp(self.log_density.values + self._scores.shares.log_prior, axis=1)
+        self._require_density()
+        mixed = special.logsumexp(self._scores.model_log_density + self._scores.shares.log_prior, axis=1)
         return over_rows(mixed, self._scores.index, "log_evidence")
 
     @property
@@ -253,10 +258,12 @@ class Prediction(Result):
         Returns
         -------
         DataFrame
-            One `p_<label>` column per label, under the input's index.
+            One `p_<label>` column per label, under the input's index. A corrected prediction adds the model's own, as
+            `model_p_<label>`.
         """
+        scores = self._scores
         return pd.DataFrame(
-            self._scores.proba, index=self._scores.index, columns=[f"p_{label}" for label in self.labels]
+            probability_columns(self.labels, scores.proba, scores.uncorrected, scores.shares.log_prior), scores.index
         )
 
     def __len__(self) -> int:
@@ -273,6 +280,14 @@ class Prediction(Result):
         other._set(labels=self.labels, _scores=scores, _notices=self._notices)
         return other
 
+    def _require_density(self) -> None:
+        self._require_known_prior()
+        if (modelled := self._scores.modelled) is not None and not modelled.has_density:
+            raise UnsupportedError(
+                "This fit declares only P(label | x), with observed=y, so it has no density of the features. Use proba "
+                "or log_likelihood_ratio."
+            )
+
     def _require_known_prior(self) -> None:
         if not self._scores.shares.known:
             raise InputError(
@@ -284,6 +299,8 @@ class Prediction(Result):
         shares = self._scores.shares
         prior = "Class prior" if shares.by_row is None else "Mean of the rows' class priors"
         sentences = [f"{prior}: {with_shares(self.labels, shares.mean)}"] if shares.known else []
+        if self.corrected is not self:
+            sentences.append("These are the model's own probabilities. Rules act on those of .corrected.")
         return (
             f"Prediction for {counted(len(self), 'row' if self._scores.subjects is None else 'subject')}",
             sentences,
@@ -298,6 +315,20 @@ def scores_of(prediction: Any) -> Scores:
             "bp.Prediction.from_proba(frame) for another classifier's probabilities."
         )
     return prediction._scores
+
+
+def acted_on(prediction: Any) -> Prediction:
+    """Its `corrected`, once it is known to be a prediction."""
+    scores_of(prediction)
+    return prediction.corrected
+
+
+def probability_columns(
+    labels: tuple[Any, ...], proba: np.ndarray, uncorrected: np.ndarray | None, log_prior: np.ndarray
+) -> dict[str, np.ndarray]:
+    """For a result's table. `uncorrected` are the model's own log densities, if `proba` is corrected."""
+    tables = {"p": proba} if uncorrected is None else {"p": proba, "model_p": posterior_proba(uncorrected, log_prior)}
+    return {f"{kind}_{label}": table[:, at] for kind, table in tables.items() for at, label in enumerate(labels)}
 
 
 def _stated_shares(class_prior: Any, scores: Scores) -> LabelShares:

@@ -149,6 +149,9 @@ class DrawSource(Draws, Protocol):
 
     def typicality(self) -> np.ndarray: ...
 
+    def corrected(self, log_density: np.ndarray) -> "tuple[DrawSource, np.ndarray] | None":
+        """From the model's own `log_density`, the source and the scores under the fit's correction, if it has one."""
+
     def as_if_new(self, positions: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """The `log_density` of these rows, with held-out scores for any that the fit trained on, where it has them."""
 
@@ -176,6 +179,18 @@ class Scores:
     all_draws: bool = False
     #: They came from another classifier's probabilities, so `log_density` lacks a constant for each row.
     relative: bool = False
+    #: The model's own, where `log_density` is corrected.
+    uncorrected: np.ndarray | None = None
+
+    @property
+    def model_log_density(self) -> np.ndarray:
+        return self.log_density if self.uncorrected is None else self.uncorrected
+
+    def corrected(self) -> Self:
+        found = None if self.source is None or self.uncorrected is not None else self.source.corrected(self.log_density)
+        if found is None:
+            return self
+        return replace(self, source=found[0], log_density=found[1], uncorrected=self.log_density)
 
     @cached_property
     def proba(self) -> np.ndarray:
@@ -203,6 +218,7 @@ class Scores:
             self,
             index=self.index[positions],
             log_density=self.log_density[positions],
+            uncorrected=None if self.uncorrected is None else self.uncorrected[positions],
             shares=self.shares.take(positions),
             source=None if self.source is None else self.source.take(positions),
             subjects=None if self.subjects is None else self.subjects.take(positions),
@@ -304,7 +320,7 @@ class Scores:
             )
         stated = shares.mean[None] if shares.by_row is None else shares.by_row
         prior = stated[..., None] if shares.draws is None else shares.draws().T[None]
-        weighted = self.modelled is None or self.modelled.weighs_draws
+        weighted = self.uncorrected is None and (self.modelled is None or self.modelled.weighs_draws)
         return Stages(source, len(self.index), prior, weighted, all_draws, description)
 
     def _through_draws(self, run: Callable[[], np.ndarray]) -> np.ndarray:

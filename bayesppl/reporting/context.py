@@ -245,8 +245,8 @@ class ReportContext:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
                 record, frame = record_of(fold.fit), self.frame.iloc[own]
                 values = record.layout.encode(frame)
-                prediction = scored(record, values, frame.index, self.outcome.log_density[own], self.n_draws)
-                parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction))
+                prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
+                parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected))
         return parts
 
     def described(self, position: int) -> list[str]:
@@ -288,7 +288,7 @@ def _by_folds(record: FitRecord, rule: Rule, table: JudgedTable, folds: int, see
 
 def _calibration_overlap(rule: Rule, outcome: Outcome) -> Overlap | None:
     calibration = describe(rule).calibration
-    if calibration is None or calibration.source == "model":
+    if calibration is None or calibration.source != "held-out":
         return None
     hashes = hash_scores(outcome.log_density)
     return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hashes, outcome.design.frequencies)

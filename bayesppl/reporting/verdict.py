@@ -7,7 +7,7 @@ from typing import Self
 
 from ..data import Doubt, UnlabelledRows
 from ..decisions import Tone
-from ..fitting import SamplingProblems
+from ..fitting import Corrected, SamplingProblems
 from ..notices import Notice, noting
 from ..prediction import KnownSubjects
 from ..wording import counted, short
@@ -34,7 +34,7 @@ _WITHOUT_CHECKS = (predictive_values, sensitivity, influence)
 #: Causes are listed before their symptoms, which keep the order of the page.
 _CAUSES = ("promise", "subjects", "known subjects", "copies", "counter", "sentinel", "leak", "prevalence", "group")
 #: A section speaks of each of these in its own words.
-_TOLD_ELSEWHERE = (SamplingProblems, Doubt, KnownSubjects, UnlabelledRows)
+_TOLD_ELSEWHERE = (Corrected, SamplingProblems, Doubt, KnownSubjects, UnlabelledRows)
 _MOST_WARNINGS = 8
 
 

@@ -50,6 +50,11 @@ def _fit_with_design(fit: State) -> State:
     return fit | learned | {"rows": rows, "table": {}, "doubts": [], "copies": 0}
 
 
+def _fit_with_correction(fit: State) -> State:
+    """Version 3 may have a correction, and a sample of the rows for it. An earlier fit is never corrected."""
+    return fit | {"options": fit["options"] | {"correct": False}, "sample": None, "correction": None}
+
+
 def _rule_with_row_total(rule: State) -> State:
     """Version 2 has a checksum, and adds up the calibration rows' hashes. A `Reject` holds its rule as an argument."""
     inner = {name: _rule_with_row_total(value) for name, value in rule["arguments"].items() if name == "rule"}
@@ -57,7 +62,7 @@ def _rule_with_row_total(rule: State) -> State:
     return rule | {"arguments": rule["arguments"] | inner, "calibration": calibration}
 
 
-FIT_FORMAT = Format("bayesppl_format", (_fit_with_design,))
+FIT_FORMAT = Format("bayesppl_format", (_fit_with_design, _fit_with_correction))
 RULE_FORMAT = Format("bayesppl_rule_format", (_rule_with_row_total,))
 
 

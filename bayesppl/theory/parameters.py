@@ -15,7 +15,7 @@ from scipy import special
 
 from ..densities import DiscreteForm, GaussianForm, require
 from ..errors import UnsupportedError, require_count
-from ..fitting import FitRecord, record_of
+from ..fitting import FitRecord, record_of, say_if_contradicted
 from ..numerics import BLOCK_NUMBERS, blocks, log_of
 from ..progress import track
 
@@ -187,6 +187,7 @@ class ChosenDraws:
         chains, draws = record.posterior.draw_shape or (1, 1)
         if most is not None:
             require_count("draws", most)
+        say_if_contradicted(record)
         kept = np.linspace(0, draws, min(most or draws, draws), endpoint=False).astype(np.int64)
         return cls(record, np.arange(chains)[:, None] * draws + kept)
 
@@ -233,6 +234,7 @@ class ChosenDraws:
 
     def labelled(self, values: np.ndarray, name: str, **attrs: Any) -> xr.DataArray:
         coords = {"chain": np.arange(len(self.positions)), "draw": self.positions[0]}
+        attrs |= {} if self.record.correction is None else {"contradicted": "by held-out rows; see fit.check()"}
         return xr.DataArray(values.reshape(self.positions.shape), coords, list(coords), name, attrs)
 
     def _gaussians(self, draws: np.ndarray | None) -> GaussianParameters:

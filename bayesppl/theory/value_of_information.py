@@ -17,7 +17,7 @@ from ..data import find_column, over_rows
 from ..decisions import LabelLosses, Loss, as_loss, conditional_risk, least_risky, rows_of
 from ..densities import Posterior, Simulates, require, require_density
 from ..errors import InputError, UnsupportedError, require_memory
-from ..fitting import Fit, FitRecord, ScoredRows, record_of
+from ..fitting import Fit, FitRecord, ScoredRows, record_of, say_if_contradicted
 from ..notices import ApproximationWarning, Notice, notify, noting
 from ..numerics import blocks, log_of
 from ..prediction import scores_of
@@ -103,6 +103,7 @@ def value_of_information(
     table = LabelLosses(as_loss(loss), fit.labels).table(frame, frame.index)
     scores = scores_of(fit.predict(frame, class_prior=class_prior))
     assert isinstance(scores.source, ScoredRows)
+    say_if_contradicted(record)
     values = scores.source.values
     # What the gaps say is in the probabilities, and taking a measurement now does not change it.
     log_density = scores.log_density - (0.0 if record.gaps is None else record.gaps.log_density(values))

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ...data import Design, Layout, Rows, informative_gaps, label_capped, separated
-from ...storage import State, from_state, state_of
+from ...data import Design, Rows, informative_gaps, label_capped, separated
+from ...storage import State, from_state
 from ..base import Options
 from ..gaps import Gaps
 from ..held_out import folds_of, scores_by_fold, share_worth
@@ -46,7 +46,7 @@ class TrainingRows:
         """From a stack's state, and the fit's own rows."""
         grid = from_state(Grid, state["grid"])
         if "rows" in state:
-            return cls._sorted(_restored_rows(state["rows"], rows.layout), grid, True)
+            return cls._sorted(Rows.restored(state["rows"], rows.layout), grid, True)
         return cls._sorted(rows.take(label_capped(rows.y, most or len(rows))), grid, False)
 
     @classmethod
@@ -59,8 +59,7 @@ class TrainingRows:
         return cls(rows, GriddedRows(rows.values, grid), label_capped(rows.y, most), reworked)
 
     def state(self) -> State:
-        rows = self.rows
-        return {"rows": {"values": rows.values, "y": rows.y, "design": state_of(rows.design)}} if self.reworked else {}
+        return {"rows": self.rows.state()} if self.reworked else {}
 
     @property
     def y(self) -> np.ndarray:
@@ -153,7 +152,3 @@ def _with_copies_discounted(rows: Rows) -> Rows:
         design = replace(design, frequencies=seen * share_worth(seen))
     once_each = np.allclose(design.seen(len(rows)), 1, rtol=1e-12, atol=0)
     return replace(rows, design=Design() if once_each and alone else design)
-
-
-def _restored_rows(state: State, layout: Layout) -> Rows:
-    return Rows(layout, state["values"], state["y"], from_state(Design, state["design"]))

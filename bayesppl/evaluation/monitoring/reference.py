@@ -121,7 +121,8 @@ class Reference:
             cells = np.sort(self.table.rows.values[:, at])
             values[:, at] = cells[np.count_nonzero(~np.isnan(cells)) // 2] if held else np.nan
         with noting(hold=Notice):
-            return scores_of(scored(self.record, values, pd.RangeIndex(len(values)), unknown=unknown)).log_density
+            prediction = scored(self.record, values, pd.RangeIndex(len(values)), unknown=unknown)
+            return scores_of(prediction.corrected).log_density
 
     @cached_property
     def scoring_prior(self) -> np.ndarray:

@@ -78,7 +78,7 @@ def _strongest(context: ReportContext, feature: str) -> Picture:
 def weights_of(part: FoldRows) -> pd.DataFrame:
     """Each feature's weight of evidence for the row's most probable label, under the row's position."""
     record, prediction, proba = record_of(part.fit), part.prediction, part.prediction.proba.values
-    weights = weights_of_evidence(record, part.values, prediction.log_density.values, record.shares.mean)
+    weights = weights_of_evidence(record, part.values, scores_of(prediction).model_log_density, record.shares.mean)
     top = weights[np.arange(len(weights)), :, proba.argmax(axis=1)]
     # A missing cell weighs 0 even in a column that otherwise cannot be weighed, which must not pass for no influence.
     top[:, np.isnan(top[~np.isnan(proba[:, 0])]).any(axis=0)] = np.nan

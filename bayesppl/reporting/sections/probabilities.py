@@ -3,12 +3,12 @@
 import numpy as np
 
 from ... import plot
-from ...evaluation import overall_reliability
+from ...evaluation import Evaluation, overall_reliability
 from ...fitting import independent_training_rows
 from ...wording import amount, counted, name, percent
-from ..blocks import Cell, Concern, Picture, Section, Table, with_interval
+from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table, with_interval
 from ..charts import drawing
-from ..context import ENOUGH_ROWS, ReportContext
+from ..context import ENOUGH_ROWS, PROB, ReportContext
 
 #: Ten bins are looked at, so each gets a wide interval. A gap must also be large and cover enough rows to matter.
 _SURE = 0.999
@@ -42,22 +42,47 @@ def probabilities(context: ReportContext) -> Section:
     elif context.worth >= ENOUGH_ROWS:
         section.passed.append("over all rows, the probabilities show no clear miscalibration")
 
+    chart = drawing(lambda ax: plot.calibration(evaluation, ax=ax))
+    if outcome.corrected:
+        section.opening.append(
+            "Held-out training rows contradicted the density, so the policy acts on corrected probabilities."
+        )
+        section.blocks.append(Paragraph(_of_the_correction(context)))
+    section.blocks += [
+        Picture("Probabilities against what happened", chart, "Well-calibrated points lie along the diagonal."),
+        _scores(context),
+    ]
+    return section
+
+
+def _of_the_correction(context: ReportContext) -> str:
+    corrections = [fold.fit.correction for fold in context.folds if fold.fit.correction is not None]
+    if context.cross_validated:
+        found = f"In {len(corrections)} of {len(context.folds)} folds, held-out training rows contradicted the density."
+    else:
+        found = (
+            f"Held out, the training rows had a log loss of {amount(corrections[0].model_log_loss)} under the density's "
+            f"own probabilities, and of {amount(corrections[0].log_loss)} under a correction of its likelihood ratios."
+        )
+    return f"{found} Every action and expected loss on this page rests on the corrected probabilities."
+
+
+def _scores(context: ReportContext) -> Table:
+    outcome, judged = context.outcome, {"This model": context.evaluation}
+    if outcome.corrected:
+        judged = {"Corrected": context.evaluation, "The model's own": Evaluation(outcome.by_the_model(), PROB)}
+    each = judged.values()
     shares = np.bincount(outcome.y, outcome.weight)
     shares = shares[shares > 0]
     entropy, impurity = float(-shares @ np.log(shares)), float(1 - shares @ shares)
     rows: list[list[str | Cell]] = [
-        [Cell("Log loss", "nats; lower is better"), with_interval(evaluation.log_loss), amount(entropy)],
-        [Cell("Brier score", "0 to 2; lower is better"), with_interval(evaluation.brier), amount(impurity)],
-        [Cell("Calibration error", "mean gap over ten bins"), percent(evaluation.calibration_error), ""],
+        [Cell("Log loss", "nats; lower is better"), *(with_interval(one.log_loss) for one in each), amount(entropy)],
+        [Cell("Brier score", "0 to 2; lower is better"), *(with_interval(one.brier) for one in each), amount(impurity)],
+        [Cell("Calibration error", "mean gap over ten bins"), *(percent(one.calibration_error) for one in each), ""],
     ]
-    if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(area := _area_under_roc(context)):
-        rows.append([Cell("Area under ROC", "higher is better"), f"{area:.3f}", "0.500"])
-    chart = drawing(lambda ax: plot.calibration(evaluation, ax=ax))
-    section.blocks += [
-        Picture("Probabilities against what happened", chart, "Well-calibrated points lie along the diagonal."),
-        Table("Scores", ["", "This model", "Label shares alone"], rows, "The last column ignores every feature."),
-    ]
-    return section
+    if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(areas := list(map(_area_under_roc, each))).any():
+        rows.append([Cell("Area under ROC", "higher is better"), *(f"{area:.3f}" for area in areas), "0.500"])
+    return Table("Scores", ["", *judged, "Label shares alone"], rows, "The last column ignores every feature.")
 
 
 def _slack(context: ReportContext) -> float:
@@ -67,6 +92,5 @@ def _slack(context: ReportContext) -> float:
     return float(np.sqrt(1 + min(context.worth / independent_training_rows(context.record), _MOST_OF_FIT)))
 
 
-def _area_under_roc(context: ReportContext) -> float:
-    evaluation = context.evaluation
+def _area_under_roc(evaluation: Evaluation) -> float:
     return evaluation.roc().attrs["auc"] if len(evaluation.labels) == 2 else evaluation.auc

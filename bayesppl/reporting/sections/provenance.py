@@ -80,7 +80,8 @@ def _calibration(context: ReportContext) -> str:
     if not context.calibrations:
         return "none: this rule needs none"
     calibration = context.calibrations[0]
-    rows = counted(calibration.n_rows, "simulated row" if calibration.source == "model" else "held-out row")
+    kinds = {"model": "simulated row", "held-out": "held-out row", "training": "held-out training row"}
+    rows = counted(calibration.n_rows, kinds[calibration.source])
     return f"inside each fold, on about {rows}" if context.cross_validated else rows
 
 

@@ -1,0 +1,49 @@
+"""The last step of learning: holding out the training rows, and correcting the fit if they contradict it."""
+
+from dataclasses import dataclass, replace
+
+from ..errors import UnsupportedError
+from ..notices import ModelWarning, Notice, notify
+from .correction import FEWEST_TO_JUDGE, Corrected, learned_correction
+from .held_out import held_out_of
+from .record import FitRecord
+
+
+@dataclass(frozen=True)
+class NotHeldOut(Notice):
+    reason: str
+    category = ModelWarning
+
+    def message(self) -> str:
+        return f"No held-out rows have borne out this density's probabilities, so judge it on new rows. {self.reason}"
+
+
+@dataclass(frozen=True)
+class Contradicted(Notice):
+    category = ModelWarning
+
+    def message(self) -> str:
+        return (
+            "This is what the model says, and held-out rows contradict the model. See fit.check() for what to mend, "
+            "and bp.cross_validate for what its corrected decisions achieve."
+        )
+
+
+def with_correction(record: FitRecord) -> FitRecord:
+    record = replace(record, held_out=None, correction=None)
+    if not record.options.corrects or record.n_rows < FEWEST_TO_JUDGE:
+        return record
+    try:
+        held_out = held_out_of(record)
+    except UnsupportedError as error:
+        notify(NotHeldOut(str(error)))
+        return record
+    if (correction := learned_correction(held_out, record.label_counts)) is not None:
+        notify(Corrected.of(correction))
+    return replace(record, held_out=held_out, correction=correction)
+
+
+def say_if_contradicted(record: FitRecord) -> None:
+    """For a figure that comes from the model alone."""
+    if record.correction is not None:
+        notify(Contradicted())
