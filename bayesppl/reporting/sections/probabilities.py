@@ -61,8 +61,8 @@ def _of_the_correction(context: ReportContext) -> str:
         found = f"In {len(corrections)} of {len(context.folds)} folds, held-out training rows contradicted the density."
     else:
         found = (
-            f"Held out, the training rows had a log loss of {amount(corrections[0].model_log_loss)} under the density's "
-            f"own probabilities, and of {amount(corrections[0].log_loss)} under a correction of its likelihood ratios."
+            f"Held out, the training rows had a log loss of {amount(corrections[0].model_log_loss)} under the "
+            f"density's own probabilities, and of {amount(corrections[0].log_loss)} once its ratios were corrected."
         )
     return f"{found} Every action and expected loss on this page rests on the corrected probabilities."
 
