@@ -1,4 +1,4 @@
-"""Several densities or scikit-learn classifiers judged on the same folds."""
+"""Several densities or scikit-learn classifiers judged on the same folds, or several fits on the same rows."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..decisions import Rule, checked_rule
+from ..decisions import Rule, checked_rule, describe
 from ..densities import display_name
 from ..errors import InputError, require_choice, require_share
+from ..fitting import Fit, record_of
 from ..notices import Notice, first_of_each_topic, notify, noting
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import listed
@@ -20,13 +21,14 @@ from .cross_validation import cross_validated
 from .evaluation import Evaluation, outcome_of
 from .experiment import Experiment
 from .folds import plan_of
+from .given_fits import evaluated_fits
 
 #: Each figure, and the per-row array of an outcome that it is the mean of.
 _FIGURES = {"risk": "loss", "error": "wrong", "log_loss": "log_loss", "brier": "brier"}
 
 
 class Comparison(Result):
-    """Evaluations on the same folds, and their paired differences. Made by `compare`."""
+    """Evaluations on the same folds or rows, and their paired differences. Made by `compare`."""
 
     _evaluations: dict[Any, Evaluation]
 
@@ -107,7 +109,11 @@ class Comparison(Result):
         sentences = [f"Differences are from the best, paired by row; their intervals hold {100 * first.prob:.4g}%."]
         if bare := [name for name, result in self._evaluations.items() if isinstance(result, LabelEvaluation)]:
             sentences.append(f"The rule takes the labels of {listed(bare)} as certain, for lack of probabilities.")
-        return f"Comparison of {len(table)} densities on the same folds", sentences, table
+        if (outcome := outcome_of(first)).method:
+            return f"Comparison of {len(table)} densities on the same folds", sentences, table
+        if describe(outcome.rule).needs is not None:
+            sentences.append("The rule was calibrated for each fit from its own model.")
+        return f"Comparison of {len(table)} fits on the same {outcome.seen.sum():,.0f} rows", sentences, table
 
 
 def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
@@ -121,7 +127,7 @@ def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
 def compare(
     densities: Mapping[Any, Any] | Sequence[Any],
     data: Any,
-    target: Any,
+    target: Any = None,
     rule: Rule | None = None,
     *,
     folds: Any = 5,
@@ -131,7 +137,7 @@ def compare(
     prob: float = 0.9,
     **fit_options: Any,
 ) -> Comparison:
-    """Cross-validate several densities, or scikit-learn classifiers, on the same folds.
+    """Cross-validate several densities, or scikit-learn classifiers, on the same folds; or judge fits as they are.
 
     Parameters
     ----------
@@ -140,9 +146,12 @@ def compare(
         pipeline instead. A clone of it is trained in each fold, with `seed` for any `random_state` that is unset. It
         gets the columns that a density is offered, as they are, and the rule decides from its `predict_proba`. Without
         that method its labels count as certain, and it has no log loss, Brier score or AUC. Weights become its
-        `sample_weight`, or else repeated rows.
+        `sample_weight`, or else repeated rows. Or all may be fits, each of which is then judged on `data` as by
+        `evaluate`, with no refit.
     data, target, rule, folds, groups, weights, calibration, prob, **fit_options
-        As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling.
+        As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling. Fits take no
+        `folds`, and of the options only `unlabelled`, `class_prior` and `seed`. Their `target` is by default their own,
+        and a rule that needs calibration is calibrated from each one's model.
 
     Returns
     -------
@@ -153,7 +162,8 @@ def compare(
     ------
     InputError
         If there are fewer than two densities, a classifier fails or lacks what the rule or the weights need, and as for
-        `cross_validate`.
+        `cross_validate`. If fits are mixed with densities, differ in their labels or fixed class priors, or were trained
+        on these rows.
     UnsupportedError
         If a classifier would have to simulate rows, or to give their stability or typicality.
 
@@ -164,11 +174,29 @@ def compare(
     >>> wine = load_wine(as_frame=True).frame
     >>> bp.compare({"new": bp.Gaussian(), "in use": DecisionTreeClassifier()}, wine, "target").best
     'new'
+    >>> train, test = wine[::2], wine[1::2]
+    >>> every, one = (bp.fit(bp.Gaussian(), train, "target", features=features) for features in (None, ["ash"]))
+    >>> bp.compare({"all": every, "ash alone": one}, test).best
+    'all'
     """
     rule, named = checked_rule(rule), _named(densities)
     require_share("prob", prob)
+    given = fit_options | {"groups": groups, "weights": weights}
+    if fits := [name for name, each in named.items() if isinstance(each, Fit)]:
+        if others := [name for name in named if name not in fits]:
+            raise InputError(
+                f"A fit, such as {fits[0]!r}, is judged on the rows as it is, but {listed(others)} would be trained on "
+                "folds of them, so they would learn from different rows. Pass only fits, or only densities and "
+                "classifiers."
+            )
+        given |= {} if np.isscalar(folds) and folds == 5 else {"folds": folds}
+        with noting(hold=Notice) as every:
+            evaluations = evaluated_fits(named, data, target, rule, calibration=calibration, prob=prob, **given)
+        notify(*first_of_each_topic(every))
+        return Comparison(evaluations)
+    if target is None:
+        raise InputError("target must name the column of labels. It may be left out only when comparing fits.")
     with noting(hold=Notice) as every:
-        given = fit_options | {"groups": groups, "weights": weights}
         experiments = {
             name: ClassifierExperiment.of_classifier(name, each, data, target, rule, **given)
             if is_estimator(each)
@@ -195,11 +223,12 @@ def compare(
 
 def _named(densities: Any) -> dict[Any, Any]:
     if isinstance(densities, str) or not isinstance(densities, Mapping | Sequence) or len(densities) < 2:
-        raise InputError("densities must be a list of at least two densities, or a mapping from names to them.")
+        raise InputError("densities must be a list of at least two densities or fits, or a mapping from names to them.")
     if isinstance(densities, Mapping):
         return dict(densities)
-    families = [estimator_name(one) if is_estimator(one) else display_name(one) for one in densities]
-    in_full = [re.sub(r"\n\s*", " ", repr(one)) for one in densities]
+    unfitted = [record_of(one).density if isinstance(one, Fit) else one for one in densities]
+    families = [estimator_name(one) if is_estimator(one) else display_name(one) for one in unfitted]
+    in_full = [re.sub(r"\n\s*", " ", repr(one)) for one in unfitted]
     names = [name if families.count(name) == 1 else full for name, full in zip(families, in_full, strict=True)]
     numbered = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names, 1)]
     return dict(zip(numbered, densities, strict=True))

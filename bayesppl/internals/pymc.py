@@ -60,6 +60,15 @@ def may_have_point_masses(rv: Variable) -> bool:
     return isinstance(rv.owner.op, kinds) or any(map(may_have_point_masses, mixture_components(rv)))
 
 
+def has_full_density(rv: Variable) -> bool:
+    """Whether it is continuous in each of its entries: it has no point mass, and no constraint such as a fixed sum."""
+    if not rv.dtype.startswith("float") or may_have_point_masses(rv):
+        return False
+    if components := mixture_components(rv):
+        return all(map(has_full_density, components))
+    return rv.owner.op.ndim_supp == 0 or default_transform(rv) is None
+
+
 def own_distributions() -> dict[str, Any]:
     """PyMC's own distributions: a saved file can only name one of these, so loading runs no code from it."""
     exported = {name: getattr(pm.distributions, name) for name in pm.distributions.__all__}

@@ -13,9 +13,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.scalar import Cast, Mul
 from pytensor.tensor import TensorType
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor
-from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import All, Dot
+from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import All, Dot, Sum
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sharedvar import TensorSharedVariable as TensorSharedVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -38,6 +38,39 @@ def is_shape(variable: Variable) -> bool:
 def is_recast(variable: Variable) -> bool:
     """It holds its first input's values, under another dtype or a stated shape."""
     return isinstance(_op(variable), SpecifyShape) or isinstance(getattr(_op(variable), "scalar_op", None), Cast)
+
+
+def recasts(variable: Variable) -> list[Variable]:
+    """The variable, what it is a recast of, and so on: the last is none."""
+    return [variable, *recasts(variable.owner.inputs[0])] if is_recast(variable) else [variable]
+
+
+def elementwise_name(variable: Variable) -> str:
+    """Such as "Log" or "Add", if it is computed entry by entry from inputs of its own number of axes; else empty."""
+    return type(variable.owner.op.scalar_op).__name__ if isinstance(_op(variable), Elemwise) else ""
+
+
+def axis_order(variable: Variable) -> tuple[Any, ...]:
+    """If it only rearranges its input's axes, the input's axis behind each of its own, or "x" for a new one."""
+    return tuple(variable.owner.op.new_order) if isinstance(_op(variable), DimShuffle) else ()
+
+
+def joined_axis(variable: Variable) -> int | None:
+    """The axis along which it concatenates its inputs, if it does."""
+    if not isinstance(_op(variable), Join):
+        return None
+    op, inputs = variable.owner.op, variable.owner.inputs
+    # Older releases hold the axis as a first input.
+    return int(op.axis if inputs[0].ndim else constant_value(inputs[0])) % variable.ndim
+
+
+def is_row_sum(variable: Variable) -> bool:
+    """It adds up each row of a matrix."""
+    return isinstance(_op(variable), Sum) and variable.ndim == 1 and variable.owner.op.axis == (1,)
+
+
+def constant_value(variable: Variable) -> np.ndarray:
+    return np.asarray(variable.eval(mode="FAST_COMPILE"))
 
 
 def is_shared_tensor(variable: Variable) -> bool:

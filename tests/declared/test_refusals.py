@@ -42,7 +42,7 @@ WRONG = {
     "mean of y": (lambda x, y, mu: normal(mu[y] + y.mean(), x["a"]), "across rows"),
     "count of rows": (lambda x, y, mu: normal(mu[y] / x["a"].shape[0], x["a"]), "across rows"),
     "training column": (lambda x, y, mu: normal(mu[y] + x.train["h"].values, x["a"]), "across rows"),
-    "log of a column": (lambda x, y, mu: normal(mu[y], pt.log(x["a"])), "(?s)bare column.*LogNormal"),
+    "size of a column": (lambda x, y, mu: normal(mu[y], pt.abs(x["h"])), "(?s)bare column.*uses abs.*LogNormal"),
     "subset": (lambda x, y, mu: normal(mu[0], x["a"][pt.eq(y, 0)]), "bare column"),
     "subset by ==": (lambda x, y, mu: normal(mu[0], x["a"][y == 0]), "pm.math.eq"),
     "switch by ==": (lambda x, y, mu: normal(mu[y] + pt.switch(y == 1, x["h"], 0), x["a"]), "pm.math.eq"),

@@ -12,7 +12,7 @@ import pymc as pm
 from ...data import Column, Design, Layout, Rows, hash_values, intraclass_correlation
 from ...internals.arviz import tree_name
 from ...internals.pymc import observed_value
-from ...internals.pytensor import Variable, is_recast
+from ...internals.pytensor import Variable, recasts
 from .posterior import DeclaredDensity
 
 
@@ -99,11 +99,7 @@ def _label_design(rows: Rows) -> Design:
 
 def observing(model: pm.Model, column: Variable) -> list[Variable]:
     """The variables that observe this symbolic column, allowing a cast."""
-
-    def bare(value: Variable) -> Variable:
-        return bare(value.owner.inputs[0]) if is_recast(value) else value
-
-    return [rv for rv in model.observed_RVs if bare(observed_value(model, rv)) is column]
+    return [rv for rv in model.observed_RVs if recasts(observed_value(model, rv))[-1] is column]
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from ...internals.pymc import forget
 from ...notices import ignoring_warnings, notify
 from ...wording import listed
 from . import refusals
+from .cell_maps import BARE
 from .cell_rules import CellRules, CellState
 from .factorising import factorised, require_within_limits
 from .groups import Groups
@@ -127,6 +128,7 @@ class Declaration:
 
     def check_training_rows(self) -> None:
         refusals.check_training_cells(self.traced, self.rows)
+        self._check_domains()
         self.cell_rules.check_values(self.rows.values)
         self.cell_rules.states(np.isnan(self.rows.values))
         if self.index_bounds.columns:
@@ -136,6 +138,15 @@ class Declaration:
                 raise InputError(error.about(f"training row number {error.position + 1}")) from None
             except (ValueError, AssertionError, IndexError):
                 return  # `check_rows_independent` meets the same failure, and says what it means.
+
+    def _check_domains(self) -> None:
+        for factor in (factor for factor in self.graph.factors if factor.cell_map is not BARE):
+            symbolic, cells = self.graph.cells[factor.source], factor.source.take(self.rows.values)
+            (log_slopes,) = plain_function([symbolic], [factor.cell_map.log_slopes(symbolic)])(cells)
+            outside = (np.isinf(log_slopes) & ~np.isnan(cells)).reshape(len(cells), -1)
+            for at, rows in zip(factor.source.columns, outside.T, strict=True):
+                if rows.any():
+                    raise refusals.outside_domain(factor.name, self.rows.layout.names[at], self.rows.values[rows, at])
 
     def check_rows_independent(self, point: Point) -> None:
         """Refuse a function under which a few rows score differently together and singly."""

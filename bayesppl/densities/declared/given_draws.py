@@ -159,8 +159,8 @@ def _check_observations(declaration: Declaration, observed: xr.Dataset | None) -
     if observed is None:
         return
     traced, layout, differing = declaration.traced, declaration.rows.layout, []
-    for rv in traced.model.observed_RVs:
-        if rv.name not in observed.data_vars or (source := traced.observed_source(rv)) is None:
+    for rv, source in traced.observed.items():
+        if rv.name not in observed.data_vars:
             continue
         (ours,), theirs = plain_function([], [observed_value(traced.model, rv)])(), observed[rv.name].values
         if ours.shape != theirs.shape or not np.allclose(np.sort(ours, axis=0), np.sort(theirs, axis=0)):

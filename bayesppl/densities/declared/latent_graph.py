@@ -15,11 +15,12 @@ import pytensor.tensor as pt
 
 from ...data import Layout
 from ...internals.pytensor import Variable, rebuilt
+from .cell_maps import BARE
 from .cell_rules import CellState
 from .indexing import with_guarded_indices
 from .quadrature import CONTINUOUS
 from .row_graph import LatentVariable, ObservedFactor, Point, RowGraph, logp_or_nan, marginal_logp, plain_function
-from .standardising import is_constrained_vector, normal_value, standardised, standardised_cells, support_of
+from .standardising import is_constrained_vector, normal_value, standardised, standardised_cells, support_of, unmapped
 from .tracing import value_ancestors
 
 #: The rows, and so the levels, on which a rewritten graph is compared with the function's own.
@@ -131,9 +132,10 @@ class LatentGraph:
         if opened := any(at in open_columns for at in columns):
             log_jacobian = self._open(factor, rv, parents)
         if factor.marginalises and marginal:
-            logp = marginal_logp(rv, cells.astype("float64"), pt.neq(self.state[:, columns], CellState.ABSENT.value))
+            logp = marginal_logp(rv, factor.cell_map, cells, pt.neq(self.state[:, columns], CellState.ABSENT.value))
         else:
-            logp = logp_or_nan(rv, cells.astype(rv.dtype), self._by_row)
+            logp = logp_or_nan(rv, factor.cell_map.forward(cells).astype(rv.dtype), self._by_row)
+            logp = factor.cell_map.with_jacobian(logp, cells)
         block = self._resolved(logp)[0] + log_jacobian
         self.blocks.append(block.ravel() if len(columns) == 1 else block)
         for some in [columns] if factor.joint else [(at,) for at in columns]:
@@ -150,6 +152,8 @@ class LatentGraph:
         ]
         u = self.u[:, first : len(self.coordinates)] if factor.source.is_matrix else self.u[:, first]
         found = standardised_cells(rv, u) if factor.joint else standardised(rv, u, min(supports))
+        if factor.cell_map is not BARE:
+            found = unmapped(found, factor.cell_map, self._graph.cells[factor.source])
         value, log_jacobian = self._resolved(*found)
         is_open = pt.eq(self.state[:, columns if factor.source.is_matrix else columns[0]], CellState.OPEN.value)
         for place, at in enumerate(columns):

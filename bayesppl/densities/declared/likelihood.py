@@ -270,12 +270,8 @@ class IntegratedLikelihood:
         """The range of the count's own column; for a latent count, four times that of the counts that are observed."""
         if column is not None:
             return int(max(_LEAST_COUNT_REACH, np.ptp(self._cells[:, column])))
-        counts = [
-            at
-            for rv in self._traced.model.observed_RVs
-            if rv.dtype.startswith("int") and (source := self._traced.observed_source(rv))
-            for at in source.columns
-        ]
+        observed = self._traced.observed
+        counts = [at for rv, source in observed.items() if rv.dtype.startswith("int") for at in source.columns]
         return int(4 * np.abs(self._cells[:, counts]).max(initial=_LEAST_COUNT_REACH))
 
 

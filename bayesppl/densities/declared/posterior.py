@@ -33,6 +33,7 @@ from .cell_rules import CellState
 from .declaration import Declaration
 from .likelihood import observable_as_written
 from .predictive import Predictive, built_once
+from .refusals import is_given_its_total
 from .row_graph import BUILDING, MODE, Point
 from .simulator import RowSimulator
 from .tracing import Function, filled
@@ -257,12 +258,14 @@ class DeclaredPosterior(
 
     @cached_property
     def _covariate_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Training rows to resample covariates from, and their shares of the weight.
+        """Training rows to resample covariates and totals from, and their shares of the weight.
 
         Their labels play no part: a covariate is no evidence by itself.
         """
-        covariates = [column.role == "covariate" for column in self.layout.columns]
-        complete = ~np.isnan(self._rows.values[:, covariates]).any(axis=1)
+        traced = self._declaration.traced
+        given = [at for at, column in enumerate(self.layout.columns) if column.role == "covariate"]
+        given += [at for rv, own in traced.observed.items() if is_given_its_total(traced, rv) for at in own.columns]
+        complete = ~np.isnan(self._rows.values[:, given]).any(axis=1)
         usable = complete | ~complete.any()
         weights = weights_at(self._rows.weights, usable)
         shares = None if weights is None else weights / weights.sum()

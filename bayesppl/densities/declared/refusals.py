@@ -10,13 +10,14 @@ from ...data import Rows
 from ...errors import InputError
 from ...internals.pymc import (
     default_transform,
+    distribution_parameters,
     is_censored,
     may_have_point_masses,
     mixture_components,
     without_inflation,
 )
-from ...internals.pytensor import Variable
-from ...wording import listed
+from ...internals.pytensor import Variable, is_row_sum, recasts
+from ...wording import counted, listed
 from .tracing import TracedModel, names_of, value_ancestors
 
 CENSORED_BY_FLAG = (
@@ -75,15 +76,6 @@ def _check_potentials(traced: TracedModel) -> None:
 def _check_observations(traced: TracedModel) -> None:
     if not traced.model.observed_RVs:
         raise InputError('The density observes no column. Add one:\n    pm.Normal("a", mu[y], 1, observed=x["a"])')
-    for rv in traced.model.observed_RVs:
-        if traced.observed_source(rv) is None:
-            raise InputError(
-                f"{rv.name!r} observes something other than a bare column: a transformed column, a subset of rows, or "
-                'x.train. Write observed=x["a"] or observed=x[["a", "b"]], and move the rest into the distribution '
-                "or the table:\n"
-                '    pm.LogNormal("a", mu[y], sigma[y], observed=x["a"])  # not observed=pm.math.log(x["a"])\n'
-                '    pm.Normal("a", mu[y], sigma[y], observed=x["a"])  # not observed=x["a"][pm.math.eq(y, 0)]'
-            )
 
 
 def _check_parameters(traced: TracedModel) -> None:
@@ -148,16 +140,30 @@ def _check_columns(traced: TracedModel) -> None:
             f"Column {listed(names[at] for at in error.args[1][1:])} appears in its own distribution, directly or "
             "through another column, so this is not a density. Let each column depend only on earlier ones, and take "
             "summaries across rows from the training frame:\n"
-            '    pm.Normal("a", mu[y] + x.train["a"].mean(), 1, observed=x["a"])  # not x["a"].mean()'
+            '    pm.Normal("a", mu[y] + x.train["a"].mean(), 1, observed=x["a"])  # not x["a"].mean()\n'
+            "Only a Multinomial or a DirichletMultinomial may read its own columns, and only as its total:\n"
+            '    pm.Multinomial("counts", n=x[columns].sum(axis=1), p=p[y], observed=x[columns])'
         ) from None
 
 
 def parent_columns(traced: TracedModel, rv: Variable) -> set[int]:
     """The columns that the distribution of `rv` is conditioned on, directly or through a row's latent variables."""
+    if is_given_its_total(traced, rv):
+        return _columns_behind(traced, distribution_parameters(rv)[1:])
     if not flagged_bounds(traced, rv):
         return _columns_behind(traced, rv.owner.inputs)
     distribution, *bounds = rv.owner.inputs
     return _columns_behind(traced, [distribution]) | (_columns_behind(traced, bounds) - {*_own_columns(traced, rv)})
+
+
+def is_given_its_total(traced: TracedModel, rv: Variable) -> bool:
+    """Whether it shares out the sum of its own cells among them, and so is conditioned on that sum."""
+    if rv not in traced.observed or not isinstance(rv.owner.op, pm.Multinomial | pm.DirichletMultinomial):
+        return False
+    total = recasts(distribution_parameters(rv)[0])[-1]
+    summed = recasts(total.owner.inputs[0])[-1] if is_row_sum(total) else None
+    own = sorted(_own_columns(traced, rv))
+    return any(cells is summed and sorted(source.columns) == own for source, cells in traced.sources.items())
 
 
 def flagged_bounds(traced: TracedModel, rv: Variable) -> list[int]:
@@ -181,9 +187,7 @@ def _columns_behind(traced: TracedModel, variables: list[Variable]) -> set[int]:
 
 
 def _own_columns(traced: TracedModel, rv: Variable) -> tuple[int, ...]:
-    source = traced.observed_source(rv)
-    assert source is not None
-    return source.columns
+    return traced.observed[rv].columns
 
 
 def check_training_cells(traced: TracedModel, rows: Rows) -> None:
@@ -193,6 +197,17 @@ def check_training_cells(traced: TracedModel, rows: Rows) -> None:
             f"A prior reads column {listed(holed)}, which has missing cells. Use x.train[{holed[0]!r}], whose "
             "summaries skip them."
         )
+
+
+def outside_domain(name: str, column: str, cells: np.ndarray) -> InputError:
+    return InputError(
+        f"Column {column!r} holds {listed(np.unique(cells), 3)} in {counted(len(cells), 'training row')}, where the map "
+        f"that {name!r} observes is undefined or not invertible. A log, a root and an even power need positive numbers, "
+        "and a logit needs numbers between 0 and 1. Correct those cells, or write a model that allows them:\n"
+        f'    pm.Normal("a", mu[y], sigma[y], observed=pm.math.log(x["{column}"] + 1))  # zeros too\n'
+        f'    pm.Normal("a", mu[y], sigma[y], observed=pm.math.arcsinh(x["{column}"]))  # any sign\n'
+        f'    pm.HurdleLogNormal("a", psi[y], mu[y], sigma[y], observed=x["{column}"])  # many zeros'
+    )
 
 
 def across_rows(name: str, detail: str = "") -> InputError:

@@ -21,8 +21,9 @@ from ...internals.pymc import (
     observed_value,
     rvs_in_graph,
 )
-from ...internals.pytensor import Variable, ancestors, conjuncts, is_shared_tensor, with_op_replaced
+from ...internals.pytensor import Variable, ancestors, conjuncts, is_shared_tensor, recasts, with_op_replaced
 from ...notices import ignoring_warnings
+from .cell_maps import CellMap
 from .refusals import across_rows, censoring_flags, flagged_bounds, parent_columns, why_not_integrable
 from .tracing import ColumnRead, TracedModel, value_ancestors
 
@@ -39,7 +40,9 @@ class ObservedFactor:
     name: str
     rv: Variable
     source: ColumnRead
-    #: The log density: one number per cell, or one per row if the cells are joint.
+    #: From the cells to the values of `rv`.
+    cell_map: CellMap
+    #: The log density of the cells: one number for each, or one per row if they are joint.
     logp: Variable
     parents: frozenset[int]
     #: It takes whole numbers only.
@@ -98,14 +101,14 @@ class RowGraph:
             rv.name: pt.tensor(rv.name, dtype=rv.dtype, shape=shapes[rv.name]) for rv in traced.parameters
         }
         self.y = traced.y.type("y")
-        sources = {rv: source for rv in model.observed_RVs if (source := traced.observed_source(rv))}
+        sources = traced.observed
         self.cells = {source: shared.type() for source, shared in traced.sources.items()}
         self.n_rows = next(iter(self.cells.values())).shape[0]
         cuts = {rv: self.parameters[rv.name] for rv in traced.parameters} | {traced.y: self.y}
         cuts |= {shared: self.cells[source] for source, shared in traced.sources.items()}
         cuts[model.dim_lengths["row"]] = self.n_rows
         cuts |= frozen_constants([*model.observed_RVs, *traced.latents], cuts)
-        cuts |= {rv: self.cells[source].astype(rv.dtype) for rv, source in sources.items()}
+        cuts |= {rv: traced.cell_maps[rv].forward(self.cells[sources[rv]]).astype(rv.dtype) for rv in sources}
         for rv in traced.latents:
             shape = [None if axis == traced.row_axes[rv.name] else size for axis, size in enumerate(shapes[rv.name])]
             cuts[rv] = pt.tensor(rv.name, dtype=rv.dtype, shape=shape)
@@ -134,8 +137,9 @@ class RowGraph:
         self.factors = [step for step in self.steps if isinstance(step, ObservedFactor)]
 
     def _factor(self, traced: TracedModel, rv: Variable, loose: Variable, source: ColumnRead) -> ObservedFactor:
-        casts = [step for step in ancestors([observed_value(traced.model, rv)]) if not step.dtype.startswith("float")]
-        logp = logp_or_nan(loose, self.cells[source].astype(rv.dtype))
+        casts = [step for step in recasts(observed_value(traced.model, rv)) if not step.dtype.startswith("float")]
+        cell_map, cells = traced.cell_maps[rv], self.cells[source]
+        logp = logp_or_nan(loose, cell_map.forward(cells).astype(rv.dtype))
         if logp.ndim == 0:
             raise across_rows(repr(rv.name), " (it gives one log density for all of them)")
         _require_no_randomness(rv.name, logp)
@@ -144,7 +148,8 @@ class RowGraph:
             rv.name,
             loose,
             source,
-            logp,
+            cell_map,
+            cell_map.with_jacobian(logp, cells),
             frozenset(parent_columns(traced, rv)),
             bool(casts),
             "it is modelled jointly with others" if joint else why_not_integrable(rv, traced.model),
@@ -168,7 +173,7 @@ class RowGraph:
     def row_logp(self, factor: ObservedFactor, present: Variable, *, marginal: bool = False) -> Variable:
         """One number per row. `present` is `factor.present`, or for `marginal` says which cells are there."""
         if marginal:
-            return marginal_logp(factor.rv, self.cells[factor.source].astype("float64"), present)
+            return marginal_logp(factor.rv, factor.cell_map, self.cells[factor.source], present)
         kept = pt.switch(present, factor.logp, 0.0)
         return kept if kept.ndim == 1 else kept.sum(axis=1)
 
@@ -209,23 +214,26 @@ def has_marginals(rv: Variable) -> bool:
     return isinstance(rv.owner.op, pm.MvNormal | pm.MvStudentT)
 
 
-def marginal_logp(rv: Variable, value: Variable, present: Variable) -> Variable:
+def marginal_logp(rv: Variable, cell_map: CellMap, cells: Variable, present: Variable) -> Variable:
     """The log density of the cells where `present` is true; that is (row or 1, column).
 
     Missing cells get unit variance, no correlation and no deviation, which leaves the determinant and the Mahalanobis
     distance of the present cells alone.
     """
     *tails, mean, scale = distribution_parameters(rv)
+    value = cell_map.forward(cells).astype("float64")
     both = present[:, :, None] & present[:, None, :]
     factor = pt.linalg.cholesky(pt.switch(both, scale, np.eye(value.type.shape[1])))
     whitened = pt.linalg.solve_triangular(factor, pt.switch(present, value - mean, 0.0), lower=True, b_ndim=1)
     distance, size = pt.square(whitened).sum(axis=-1), present.sum(axis=-1)
     half_log_det = pt.log(pt.diagonal(factor, axis1=-2, axis2=-1)).sum(axis=-1)
-    if not tails:
-        return -0.5 * (size * np.log(2 * np.pi) + distance) - half_log_det
-    (nu,) = tails
-    constant = pt.gammaln((nu + size) / 2) - pt.gammaln(nu / 2) - size / 2 * pt.log(nu * np.pi)
-    return constant - half_log_det - (nu + size) / 2 * pt.log1p(distance / nu)
+    if tails:
+        (nu,) = tails
+        constant = pt.gammaln((nu + size) / 2) - pt.gammaln(nu / 2) - size / 2 * pt.log(nu * np.pi)
+        logp = constant - half_log_det - (nu + size) / 2 * pt.log1p(distance / nu)
+    else:
+        logp = -0.5 * (size * np.log(2 * np.pi) + distance) - half_log_det
+    return cell_map.with_jacobian(logp, cells, present)
 
 
 def plain_function(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., list[np.ndarray]]:

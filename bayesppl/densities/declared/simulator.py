@@ -10,9 +10,13 @@ from ...errors import UnsupportedError
 from ...internals.pymc import random_function
 from ...internals.pytensor import Variable
 from ...notices import ignoring_warnings
+from .cell_maps import BARE
 from .censoring import FlaggedCensoring
 from .declaration import Declaration
 from .row_graph import BUILDING, MODE, LatentVariable, Point
+
+#: A budget of time. Where half of a distribution lies beyond the range of its map, one row in 10^15 outlasts it.
+_MOST_ATTEMPTS = 50
 
 
 class RandomFunction:
@@ -50,28 +54,48 @@ class RowSimulator:
         for step in graph.steps:
             rv = step.resized(step.rv, graph.n_rows) if isinstance(step, LatentVariable) else step.rv
             rv = self._censoring[step.name].rv if step.name in self._censoring else rv
-            self._functions.append(RandomFunction(inputs, rv, step.name))
+            drawn = rv if isinstance(step, LatentVariable) else step.cell_map.inverse(rv)
+            self._functions.append(RandomFunction(inputs, drawn, step.name))
             if isinstance(step, LatentVariable):
                 inputs = [*inputs, step.value]
 
     def fill(
         self, values: np.ndarray, y: np.ndarray, groups: Iterable[tuple[Point, np.ndarray]], rng: np.random.Generator
     ) -> None:
-        """Overwrite the observed columns of each group of rows under its parameters, parents before children."""
+        """Overwrite the observed columns of each group of rows under its parameters, parents before children.
+
+        A row that draws a value which no cell has, such as a negative square root, is drawn again, or at last left empty.
+        """
+        observed = [at for factor in self._graph.factors for at in factor.source.columns]
         with self._lock:
             for function in self._functions:
                 function.seed(rng)
             for point, rows in groups:
-                block, latents = values[rows], list[np.ndarray]()
-                for step, function in zip(self._graph.steps, self._functions, strict=True):
-                    drawn = function(*self._graph.arguments(point, y[rows], block), *latents)
-                    if isinstance(step, LatentVariable):
-                        latents.append(drawn)
-                        continue
-                    block[:, list(step.source.columns)] = drawn.reshape(len(rows), -1)
-                    if step.name in self._censoring:
-                        self._censoring[step.name].censor(block, rng)
-                values[rows] = block
+                left = rows
+                for _ in range(_MOST_ATTEMPTS):
+                    values[left], failed = self._drawn(values[left], y[left], point, rng)
+                    if not len(left := left[failed]):
+                        break
+                values[np.ix_(left, observed)] = np.nan
+
+    def _drawn(
+        self, block: np.ndarray, y: np.ndarray, point: Point, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The block with new cells, and which of its rows failed to get some."""
+        latents, failed = list[np.ndarray](), np.zeros(len(y), dtype=bool)
+        for step, function in zip(self._graph.steps, self._functions, strict=True):
+            drawn = function(*self._graph.arguments(point, y, block), *latents)
+            if isinstance(step, LatentVariable):
+                latents.append(drawn)
+                continue
+            columns, cells = list(step.source.columns), drawn.reshape(len(y), -1)
+            if step.cell_map is not BARE:
+                failed |= np.isnan(cells).any(axis=1)
+                cells = np.where(np.isnan(cells), self._declaration.stand_ins[columns], cells)
+            block[:, columns] = cells
+            if step.name in self._censoring:
+                self._censoring[step.name].censor(block, rng)
+        return block, failed
 
     def with_new_groups(self, point: Point, columns: Collection[int], rng: np.random.Generator) -> Point:
         """The parameters, with the effects of every level of these columns drawn afresh from their population."""

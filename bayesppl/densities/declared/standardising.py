@@ -14,6 +14,7 @@ from ...internals.pymc import (
     without_inflation,
 )
 from ...internals.pytensor import Variable
+from .cell_maps import CellMap
 from .quadrature import CONTINUOUS, INTEGERS
 
 #: Past this many units, the coordinate of a distribution that is not normal stretches exponentially, to span its tails.
@@ -75,6 +76,14 @@ def standardised_cells(rv: Variable, u: Variable) -> Standardised:
     if not tails:
         return Standardised(mean + scale * u, pt.log(scale) + pt.zeros_like(u))
     return Standardised(mean + scale * _STRETCH * pt.sinh(u / _STRETCH), pt.log(scale * pt.cosh(u / _STRETCH)))
+
+
+def unmapped(mapped: Standardised, cell_map: CellMap, stand_ins: Variable) -> Standardised:
+    """The cells behind a value. One that no cell has is impossible, and what is conditioned on it sees a stand-in."""
+    cells = cell_map.inverse(mapped.value)
+    impossible = pt.isnan(cells)
+    cells = pt.switch(impossible, stand_ins, cells)
+    return Standardised(cells, pt.switch(impossible, -np.inf, mapped.log_jacobian - cell_map.log_slopes(cells)))
 
 
 def _count(rv: Variable, offset: Variable) -> Standardised:

@@ -13,10 +13,11 @@ import pytensor.tensor as pt
 
 from ...data import Layout, Rows, find_column
 from ...errors import InputError
-from ...internals.pymc import change_dist_size, observed_value
-from ...internals.pytensor import TensorSharedVariable, Variable, is_recast, is_shape
+from ...internals.pymc import change_dist_size, observed_value, rvs_in_graph
+from ...internals.pytensor import TensorSharedVariable, Variable, is_shape
 from ...notices import ignoring_warnings
 from ...wording import listed
+from .cell_maps import BARE, CellMap, cell_map_of, not_invertible
 
 type Function = Callable[[Any, Any], Any]
 
@@ -76,15 +77,19 @@ class SymbolicColumns:
         is_matrix = isinstance(key, list | pd.Index | np.ndarray)
         if not is_matrix and not isinstance(key, str | int):
             raise InputError(f'x takes column names, as in x["a"] or x[["a", "b"]], not {key!r}.')
+        columns = tuple(_position(self._rows.layout, name) for name in (key if is_matrix else [key]))
+        return self._read[self.source(columns, is_matrix)]
+
+    def source(self, columns: tuple[int, ...], is_matrix: bool) -> ColumnRead:
+        """These columns, which from now on count as read."""
         layout = self._rows.layout
-        columns = tuple(_position(layout, name) for name in (key if is_matrix else [key]))
         whole = all(layout.columns[at].categorical or at in self._integers for at in columns)
         source = ColumnRead(columns, is_matrix, "int64" if whole else "float64")
         if source not in self._read:
             names = [layout.names[at] for at in columns]
             name = f"x[{names if is_matrix else names[0]!r}]"
             self._read[source] = _shared(source.take(self._filled), name, source.shape)
-        return self._read[source]
+        return source
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +100,9 @@ class TracedModel:
     sources: dict[ColumnRead, Variable]
     #: The unobserved variables that have a value for each row, by name, with the axis that runs over the rows.
     row_axes: Mapping[str, int]
+    #: For each observed variable, the cells that it observes, and the map through which it does.
+    observed: Mapping[Variable, ColumnRead]
+    cell_maps: Mapping[Variable, CellMap]
 
     @property
     def parameters(self) -> list[Variable]:
@@ -113,13 +121,6 @@ class TracedModel:
         """Whether it depends on a column, `y` or a row's latent variable, other than through a parameter's prior."""
         rows = {self.y, *self.sources.values(), *self.model.observed_RVs, *self.latents}
         return bool(rows & value_ancestors([variable], self.model.free_RVs))
-
-    def observed_source(self, rv: Variable) -> ColumnRead | None:
-        """The bare column or matrix that `rv` observes, allowing a cast."""
-        value = observed_value(self.model, rv)
-        while is_recast(value):
-            value = value.owner.inputs[0]
-        return next((source for source, variable in self.sources.items() if variable is value), None)
 
 
 def trace(
@@ -145,9 +146,17 @@ def trace(
         model.add_coord("row", length=len(rows))
         with _any_length(model, row_axes or {}):
             function(x, y)
+        observed, cell_maps = {}, {}
+        for rv in model.observed_RVs:
+            reads = {variable: source for source, variable in sources.items()}
+            found, cell_maps[rv] = cell_map_of(rv, observed_value(model, rv), reads, [y, model.dim_lengths["row"]])
+            observed[rv] = x.source(tuple(at for variable in found for at in reads[variable].columns), rv.ndim == 2)
+            coded = [at for at in observed[rv].columns if layout.columns[at].categorical or at in integers]
+            if coded and cell_maps[rv] is not BARE:
+                raise not_invertible(rv.name, f"maps the categories or indices in {layout.names[coded[0]]!r}")
     for variable in (y, *sources.values()):
         variable.__class__ = TensorSharedVariable
-    return TracedModel(model, layout, y, sources, row_axes or {})
+    return TracedModel(model, layout, y, sources, row_axes or {}, observed, cell_maps)
 
 
 @contextmanager
@@ -156,6 +165,9 @@ def _any_length(model: pm.Model, row_axes: Mapping[str, int]) -> Iterator[None]:
     register = model.register_rv
 
     def resized(rv: Variable, name: str, *arguments: Any, **options: Any) -> Variable:
+        # PyMC would refuse it next, with no word on what to write.
+        if isinstance(observed := options.get("observed"), pt.TensorVariable) and rvs_in_graph(observed):
+            raise not_invertible(name, "depends on a parameter or another variable")
         if (axis := row_axes.get(model.name_for(name))) is not None and rv.type.shape[axis] is not None:
             size = [rv.type.shape[at] or rv.shape[at] for at in range(rv.ndim - rv.owner.op.ndim_supp)]
             rv = change_dist_size(rv, [*size[:axis], model.dim_lengths["row"], *size[axis + 1 :]])
