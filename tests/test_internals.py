@@ -29,6 +29,11 @@ def test_pytensor_operations_are_recognised():
     assert [ours.is_product(v) for v in (x * 2, x @ x, x + 1, x)] == [1, 1, 0, 0]
     indexed = (x[y], x[:, y], x[y, y], x[x > 0], x + 1, x)
     assert [ours.indexed_axes(v) for v in indexed] == [{1: 0}, {1: 1}, {1: 0, 2: 1}, {}, {}, {}]
+    assert ours.recasts(pt.specify_shape(x, (2, 2)).astype("int64"))[2:] == [x]
+    assert [ours.elementwise_name(v) for v in (pt.log(x), x / 2, x.sum(), x)] == ["Log", "TrueDiv", "", ""]
+    assert [ours.axis_order(v) for v in (x.T, y[:, None], x)] == [(1, 0), (0, "x"), ()]
+    assert [ours.joined_axis(v) for v in (pt.stack([y, y]), pt.concatenate([x, x], -1), x)] == [0, 1, None]
+    assert [ours.is_row_sum(v) for v in (x.sum(axis=-1), x.sum(axis=0), x.sum(), x.max(axis=1))] == [1, 0, 0, 0]
     assert {x, y} <= set(ours.ancestors([x[y]]))
     with pm.Model():
         data = pm.Data("data", [1.0])

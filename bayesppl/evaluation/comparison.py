@@ -109,6 +109,10 @@ class Comparison(Result):
         sentences = [f"Differences are from the best, paired by row; their intervals hold {100 * first.prob:.4g}%."]
         if bare := [name for name, result in self._evaluations.items() if isinstance(result, LabelEvaluation)]:
             sentences.append(f"The rule takes the labels of {listed(bare)} as certain, for lack of probabilities.")
+        if partial := [name for name, result in self._evaluations.items() if not outcome_of(result).possible.all()]:
+            sentences.append(
+                f"Some rows are impossible under {listed(partial)}. Leaving those out may flatter the figures."
+            )
         if (outcome := outcome_of(first)).method:
             return f"Comparison of {len(table)} densities on the same folds", sentences, table
         if describe(outcome.rule).needs is not None:
@@ -162,8 +166,8 @@ def compare(
     ------
     InputError
         If there are fewer than two densities, a classifier fails or lacks what the rule or the weights need, and as for
-        `cross_validate`. If fits are mixed with densities, differ in their labels or fixed class priors, or were trained
-        on these rows.
+        `cross_validate`. If fits are mixed with densities, differ in their labels or fixed class priors, or were
+        trained on these rows.
     UnsupportedError
         If a classifier would have to simulate rows, or to give their stability or typicality.
 

@@ -32,8 +32,8 @@ def evaluated_fits(
 ) -> dict[Any, Evaluation]:
     if of_training:
         raise InputError(
-            f"Fits are judged as they are, with no refit, so {listed(of_training)} would do nothing. Leave that out, or "
-            "pass densities to cross-validate."
+            f"Fits are judged as they are, with no refit, so {listed(of_training)} would do nothing. Leave that out, "
+            "or pass densities to cross-validate."
         )
     _require_same_labels(fits)
     if class_prior is None:
@@ -55,8 +55,8 @@ def evaluated_fits(
                 sample = scores.sample(truth, groups, weights, data, unlabelled)
             if scores.source is not None and (share := scores.source.share_trained_on(*sample)):
                 raise InputError(
-                    f"The fit {name!r} was trained on {share:.0%} of these rows, and they would favour the most flexible "
-                    "fit. Pass rows that no fit has seen, or pass the densities, which are then cross-validated."
+                    f"The fit {name!r} was trained on {share:.0%} of these rows, and they would favour the most "
+                    "flexible fit. Pass rows that no fit has seen, or pass the densities to cross-validate them."
                 )
             calibrated = rule.calibrate_from_model(fit, seed=seed or 0)
             found = evaluate(

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pytensor
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Constant, FunctionGraph, Op, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors as ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
-from pytensor.scalar import Cast, Mul
+from pytensor.scalar import Mul
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Join, MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -36,8 +37,8 @@ def is_shape(variable: Variable) -> bool:
 
 
 def is_recast(variable: Variable) -> bool:
-    """It holds its first input's values, under another dtype or a stated shape."""
-    return isinstance(_op(variable), SpecifyShape) or isinstance(getattr(_op(variable), "scalar_op", None), Cast)
+    """It holds its first input's values, under another dtype, a stated shape or a name."""
+    return isinstance(_op(variable), SpecifyShape | ViewOp) or elementwise_name(variable) == "Cast"
 
 
 def recasts(variable: Variable) -> list[Variable]:

@@ -50,6 +50,7 @@ def averaged(per_draw):
 #: What is observed, and for each of its columns the same map in NumPy.
 MAPS = {
     "numpy's log": (lambda x: np.log(x["a"]), {"a": np.log}),
+    "named": (lambda x: pm.Deterministic("z", pt.log(x["a"] / pm.Data("unit", 3.0))), {"a": lambda a: np.log(a / 3)}),
     "logs": (
         lambda x: pt.stack([pt.log1p(x["a"]), pt.log10(x["b"]), pt.log2(x["c"] + 1), x["h"]], axis=1),
         {"a": np.log1p, "b": np.log10, "c": lambda c: np.log2(c + 1), "h": lambda h: h},
@@ -143,6 +144,15 @@ def test_a_new_cell_outside_the_domain_makes_its_row_impossible(fit):
     assert np.isneginf(prediction.log_density[:3]).all()
     assert np.isnan(prediction.proba[:3]).all()
     assert np.isfinite(prediction.proba[3]).all()
+
+
+@pytest.mark.slow
+def test_rounding_does_not_move_a_cell_into_the_domain():
+    shares = bp.fit(normal_of(lambda x: pm.math.logit(x["p"] / 49)), table(), "k", idata=DRAWS)
+    rows = table(4, 1).assign(p=[49, 0, 49 - 1e-9, 1e-200])
+    assert np.isfinite(shares.predict(rows).log_density.values[:, 0]).tolist() == [False, False, True, True]
+    plain = bp.fit(bp.Gaussian(), table()[["a", "k"]], "k")
+    assert "impossible under 'shares'." in repr(bp.compare({"shares": shares, "plain": plain}, rows))
 
 
 def test_simulated_cells_are_in_the_units_of_the_table():

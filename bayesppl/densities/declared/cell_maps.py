@@ -23,6 +23,9 @@ from ...internals.pytensor import (
     recasts,
 )
 
+#: About 50 times the rounding error of a float.
+_NUDGE = 1e-14
+
 
 def _root(value: Variable, power: np.ndarray | float) -> Variable:
     """The base whose `power` is `value`. Only an odd power may have a negative one."""
@@ -101,8 +104,12 @@ class _InvertibleMap(CellMap):
 
     def log_slopes(self, cells: Variable) -> Variable:
         value = self._applied(cells)
-        log_slopes = pt.log(pt.abs(pt.grad(value.sum(), cells)))
-        return pt.switch(pt.isfinite(value) & pt.isfinite(log_slopes), log_slopes, -np.inf)
+        slopes = pt.grad(value.sum(), cells)
+        log_slopes = pt.log(pt.abs(slopes))
+        # Compiled, 49 / 49 may fall just short of 1, and so inside a logit's domain. Its slope then jumps at a nudge.
+        nudged = cells * (1 + _NUDGE)
+        steady = pt.abs(pt.grad(self._applied(nudged).sum(), nudged) / slopes - 1) < 0.5
+        return pt.switch(pt.isfinite(value) & pt.isfinite(log_slopes) & steady, log_slopes, -np.inf)
 
     def with_jacobian(self, logp: Variable, cells: Variable, present: Variable = np.True_) -> Variable:
         log_slopes = pt.switch(present, self.log_slopes(cells), 0.0)

@@ -132,7 +132,7 @@ class LatentGraph:
         if opened := any(at in open_columns for at in columns):
             log_jacobian = self._open(factor, rv, parents)
         if factor.marginalises and marginal:
-            logp = marginal_logp(rv, factor.cell_map, cells, pt.neq(self.state[:, columns], CellState.ABSENT.value))
+            logp = marginal_logp(rv, cells, pt.neq(self.state[:, columns], CellState.ABSENT.value), factor.cell_map)
         else:
             logp = logp_or_nan(rv, factor.cell_map.forward(cells).astype(rv.dtype), self._by_row)
             logp = factor.cell_map.with_jacobian(logp, cells)

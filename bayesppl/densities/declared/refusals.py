@@ -201,9 +201,9 @@ def check_training_cells(traced: TracedModel, rows: Rows) -> None:
 
 def outside_domain(name: str, column: str, cells: np.ndarray) -> InputError:
     return InputError(
-        f"Column {column!r} holds {listed(np.unique(cells), 3)} in {counted(len(cells), 'training row')}, where the map "
-        f"that {name!r} observes is undefined or not invertible. A log, a root and an even power need positive numbers, "
-        "and a logit needs numbers between 0 and 1. Correct those cells, or write a model that allows them:\n"
+        f"Column {column!r} holds {listed(np.unique(cells), 3)} in {counted(len(cells), 'training row')}, where the "
+        f"map that {name!r} observes is undefined or not invertible. A log, a root and an even power need positive "
+        "numbers, and a logit those between 0 and 1. Correct those cells, or write a model that allows them:\n"
         f'    pm.Normal("a", mu[y], sigma[y], observed=pm.math.log(x["{column}"] + 1))  # zeros too\n'
         f'    pm.Normal("a", mu[y], sigma[y], observed=pm.math.arcsinh(x["{column}"]))  # any sign\n'
         f'    pm.HurdleLogNormal("a", psi[y], mu[y], sigma[y], observed=x["{column}"])  # many zeros'

@@ -23,7 +23,7 @@ from ...internals.pymc import (
 )
 from ...internals.pytensor import Variable, ancestors, conjuncts, is_shared_tensor, recasts, with_op_replaced
 from ...notices import ignoring_warnings
-from .cell_maps import CellMap
+from .cell_maps import BARE, CellMap
 from .refusals import across_rows, censoring_flags, flagged_bounds, parent_columns, why_not_integrable
 from .tracing import ColumnRead, TracedModel, value_ancestors
 
@@ -173,7 +173,7 @@ class RowGraph:
     def row_logp(self, factor: ObservedFactor, present: Variable, *, marginal: bool = False) -> Variable:
         """One number per row. `present` is `factor.present`, or for `marginal` says which cells are there."""
         if marginal:
-            return marginal_logp(factor.rv, factor.cell_map, self.cells[factor.source], present)
+            return marginal_logp(factor.rv, self.cells[factor.source], present, factor.cell_map)
         kept = pt.switch(present, factor.logp, 0.0)
         return kept if kept.ndim == 1 else kept.sum(axis=1)
 
@@ -214,7 +214,7 @@ def has_marginals(rv: Variable) -> bool:
     return isinstance(rv.owner.op, pm.MvNormal | pm.MvStudentT)
 
 
-def marginal_logp(rv: Variable, cell_map: CellMap, cells: Variable, present: Variable) -> Variable:
+def marginal_logp(rv: Variable, cells: Variable, present: Variable, cell_map: CellMap = BARE) -> Variable:
     """The log density of the cells where `present` is true; that is (row or 1, column).
 
     Missing cells get unit variance, no correlation and no deviation, which leaves the determinant and the Mahalanobis

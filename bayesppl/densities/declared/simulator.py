@@ -64,7 +64,7 @@ class RowSimulator:
     ) -> None:
         """Overwrite the observed columns of each group of rows under its parameters, parents before children.
 
-        A row that draws a value which no cell has, such as a negative square root, is drawn again, or at last left empty.
+        A row with a value that no cell has, such as a negative square root, is drawn again, and at last left empty.
         """
         observed = [at for factor in self._graph.factors for at in factor.source.columns]
         with self._lock:
