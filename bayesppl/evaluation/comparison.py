@@ -116,7 +116,7 @@ class Comparison(Result):
         if (outcome := outcome_of(first)).method:
             return f"Comparison of {len(table)} densities on the same folds", sentences, table
         if describe(outcome.rule).needs is not None:
-            sentences.append("The rule was calibrated for each fit from its own model.")
+            sentences.append("The rule was calibrated for each fit by calibrate_from_model.")
         return f"Comparison of {len(table)} fits on the same {outcome.seen.sum():,.0f} rows", sentences, table
 
 

@@ -116,7 +116,7 @@ def expected_of(logp, rows):
 
 @pytest.fixture(scope="module")
 def fit():
-    return bp.fit(density(correlated), table(), "k", idata=DRAWS)
+    return bp.fit(density(correlated), table(), "k", idata=DRAWS, correct=False)
 
 
 @pytest.mark.slow
@@ -148,7 +148,7 @@ def test_a_new_cell_outside_the_domain_makes_its_row_impossible(fit):
 
 @pytest.mark.slow
 def test_rounding_does_not_move_a_cell_into_the_domain():
-    shares = bp.fit(normal_of(lambda x: pm.math.logit(x["p"] / 49)), table(), "k", idata=DRAWS)
+    shares = bp.fit(normal_of(lambda x: pm.math.logit(x["p"] / 49)), table(), "k", idata=DRAWS, correct=False)
     rows = table(4, 1).assign(p=[49, 0, 49 - 1e-9, 1e-200])
     assert np.isfinite(shares.predict(rows).log_density.values[:, 0]).tolist() == [False, False, True, True]
     plain = bp.fit(bp.Gaussian(), table()[["a", "k"]], "k")
@@ -156,14 +156,16 @@ def test_rounding_does_not_move_a_cell_into_the_domain():
 
 
 def test_simulated_cells_are_in_the_units_of_the_table():
-    one_draw = bp.fit(density(correlated), table(), "k", idata=DRAWS.isel(draw=[0]))
+    one_draw = bp.fit(density(correlated), table(), "k", idata=DRAWS.isel(draw=[0]), correct=False)
     rows = one_draw.simulate(2000, seed=0)
     assert stats.kstest(rows["b"] / np.exp(MU[0, rows.k]), stats.lognorm(np.sqrt(COV[1, 1])).cdf).pvalue > 1e-3
     assert stats.kstest(rows["h"] - np.log(rows["a"]) - np.tanh(rows["b"]), "norm").pvalue > 1e-3
 
 
 def test_a_negative_root_is_drawn_again_and_not_squared():
-    rows = bp.fit(normal_of(lambda x: pt.sqrt(x["a"])), table(), "k", idata=DRAWS.isel(draw=[0])).simulate(4000, seed=0)
+    rows = bp.fit(
+        normal_of(lambda x: pt.sqrt(x["a"])), table(), "k", idata=DRAWS.isel(draw=[0]), correct=False
+    ).simulate(4000, seed=0)
     roots = stats.truncnorm(-MU[0, 1] / 0.7, np.inf, MU[0, 1], 0.7)
     assert stats.kstest(np.sqrt(rows["a"][rows.k == 1]), roots.cdf).pvalue > 1e-3
 
@@ -178,7 +180,7 @@ def test_the_estimate_is_that_of_the_mapped_table_with_weights_and_missing_cells
 
 def test_loading_notices_an_edited_map(tmp_path):
     path = tmp_path / "fit.nc"
-    bp.fit(normal_of(lambda x: pt.log(x["a"] + 1)), table(), "k", idata=DRAWS).save(path)
+    bp.fit(normal_of(lambda x: pt.log(x["a"] + 1)), table(), "k", idata=DRAWS, correct=False).save(path)
     assert bp.load(path, density=normal_of(lambda x: pt.log1p(x["a"]))).features == ("a",)
     for edited in (lambda x: pt.log(x["a"] + 1.001), lambda x: x["a"], lambda x: pt.abs(x["a"])):
         with pytest.raises(bp.InputError, match="not the one that this fit was sampled from"):
@@ -234,4 +236,4 @@ REFUSED = {
 def test_a_map_without_a_right_jacobian_is_refused(fault):
     likelihood, message = REFUSED[fault]
     with pytest.raises(bp.InputError, match=message):
-        bp.fit(density(likelihood), table(), "k", idata=DRAWS)
+        bp.fit(density(likelihood), table(), "k", idata=DRAWS, correct=False)

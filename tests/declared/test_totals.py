@@ -29,7 +29,7 @@ def words(x, y):
 
 @pytest.fixture(scope="module")
 def fit():
-    return bp.fit(words, table(), "k", idata=DRAWS)
+    return bp.fit(words, table(), "k", idata=DRAWS, correct=False)
 
 
 @pytest.mark.slow
@@ -50,7 +50,7 @@ def test_replicates_keep_each_total_and_simulation_takes_real_ones(fit):
     assert (copies["a"] != table()["a"].to_numpy()).any()
     holed = table().assign(a=1000.0 * np.arange(20))
     holed.loc[5:, WORDS] = np.nan
-    simulated = bp.fit(words, holed, "k", idata=DRAWS).simulate(200, seed=0)
+    simulated = bp.fit(words, holed, "k", idata=DRAWS, correct=False).simulate(200, seed=0)
     assert set(simulated[WORDS].sum(axis=1)) == set(holed[WORDS][:5].sum(axis=1))
 
 

@@ -84,7 +84,7 @@ def test_each_fit_calibrates_the_rule_for_itself(fits):
     for name, fit in fits.items():
         alone = bp.evaluate(fit.predict(TEST), TEST["y"], rule.calibrate_from_model(fit))
         assert comparison.evaluations[name].error == alone.error
-    assert "from its own model" in repr(comparison)
+    assert "by calibrate_from_model" in repr(comparison)
     held = table(2)
     rule = rule.calibrate(fits["b"].predict(held), held["y"])
     with pytest.raises(bp.InputError, match='calibration="model"'):
