@@ -35,6 +35,8 @@ def fit_on_prior_draws():
         with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
             patch.setattr("bayesppl.densities.declared.posterior.sample_nuts", prior_draws)
             warnings.simplefilter("ignore", bp.SamplingWarning)
-            return bp.fit(density, data, target, draws=draws, chains=1, seed=0, progress=False, **arguments)
+            return bp.fit(
+                density, data, target, draws=draws, chains=1, seed=0, progress=False, correct=False, **arguments
+            )
 
     return fit
