@@ -22,6 +22,9 @@ from .correction_curves import Curves, learned_curves, softened
 _DECISIVE = 2.5
 #: Fewer independent rows can show nothing beyond chance.
 FEWEST_TO_JUDGE = 10
+#: A wrong density's posterior understates how far its ratios move on other rows, by a factor of 1 to 3 on the first
+#: tables of that benchmark. Estimating the factor for each fit did no better than this.
+_WIDENING = 2.0
 #: A log density that is lower would swallow the digits of the ratios that are added to it.
 _LOWEST = -1e6
 #: The rows in one thread's task.
@@ -32,7 +35,7 @@ _SHOWN = np.array([0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999])
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Correction(Result):
-    """How a fit's likelihood ratios are changed before a rule acts on them. It is `Fit.correction`.
+    """How a fit's likelihood ratios are changed before a rule acts on them. Made by `fit`, as `Fit.correction`.
 
     Attributes
     ----------
@@ -88,7 +91,7 @@ class Corrected(Notice):
         return (
             f"Held-out rows contradict this density's probabilities, so decisions use corrected ones (log loss "
             f"{amount(self.log_loss)}, not {amount(self.model_log_loss)}; {spelled('correct=False', '--no-correction')}"
-            " undoes that), and fit.check() says what to mend."
+            f" undoes that), and fit.check(){spelled('', ' in Python')} says what to mend."
         )
 
 
@@ -151,8 +154,8 @@ def corrected_scorer(
 ) -> DrawScorer:
     """Each of the model's draws goes through one of the `drawn` curves. `log_density` is the model's, for these rows.
 
-    A wrong density's p(x | θ) is no reason to prefer a draw, so the draws count equally. They are moved to centre on
-    the posterior-predictive ratios, from which the curves were learned, by their median over the first few.
+    A wrong density's p(x | θ) is no reason to prefer a draw, so the draws count equally. They are widened about their
+    median over the first few, which is moved to the posterior-predictive ratios that the curves were learned on.
     """
     centre, first = softened(log_density[..., None])[..., 0], draw_order[:DRAW_LANES]
     shift, unchanged = np.full(centre.shape, np.nan), ~_has_evidence(log_density)
@@ -162,7 +165,8 @@ def corrected_scorer(
 
     def align(rows: np.ndarray, soft: np.ndarray) -> None:
         ordered = np.sort(soft[..., : len(first)])
-        shift[rows] = centre[rows] - (ordered[..., len(first) // 2] + ordered[..., (len(first) - 1) // 2]) / 2
+        median = (ordered[..., len(first) // 2] + ordered[..., (len(first) - 1) // 2]) / 2
+        shift[rows] = centre[rows] - _WIDENING * median
 
     def score(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
         soft = soft_draws(rows, draws)
@@ -171,6 +175,7 @@ def corrected_scorer(
         elif np.isnan(shift[rows]).any():
             for part in blocks(len(rows), BLOCK_NUMBERS // (len(first) * centre.shape[1])):
                 align(rows[part], soft_draws(rows[part], first))
+        soft *= _WIDENING
         soft += shift[rows, :, None]
         scores = correction._curves.scores_under(soft, drawn[:, draws])
         scores[unchanged[rows]] = log_density[rows[unchanged[rows]], :, None]

@@ -7,7 +7,7 @@ from sklearn.datasets import make_classification
 
 import bayesppl as bp
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning", "ignore::bayesppl.ModelWarning")
 
 RULE = bp.MinRisk({"pass": {0: 0, 1: 1}, "inspect": {0: 1, 1: 0}}, max_share={"inspect": 0.1})
 
@@ -65,8 +65,28 @@ def test_rows_that_share_a_pattern_keep_the_score_that_new_rows_will_get():
     )
 
 
-def test_a_fit_without_held_out_scores_says_so():
-    train, _ = table(200)
-    fit = fitted(bp.Parzen(), train.assign(subject=np.arange(200) // 2), groups="subject")
+@pytest.mark.parametrize("correct", [True, False])
+def test_a_family_without_a_formula_is_held_out_by_subject(correct):
+    shares = []
+    for seed in range(4):
+        train, new = table(300, seed=seed)
+        visits = train.loc[train.index.repeat(2)].reset_index(names="subject")
+        visits.iloc[:, 1:-1] += np.random.default_rng(seed).normal(0, 0.01, (600, 12))
+        fit = fitted(bp.Parzen(bandwidth=0.3), visits, groups="subject", correct=correct)
+        shares.append(share_inspected(RULE.calibrate(fit.predict(visits)), fit.predict(new)))
+    assert np.mean(shares) == pytest.approx(0.1, abs=3.5 * np.sqrt(0.1 * 0.9 / (4 * 300)))
+
+
+def test_rows_past_the_bounded_sample_borrow_the_held_out_scores_of_those_in_it(monkeypatch):
+    monkeypatch.setattr("bayesppl.data.sample._MOST_ROWS", 1500)
+    train, new = table(3000)
+    fit = fitted(bp.Parzen(bandwidth=0.3), train)
+    share = share_inspected(RULE.calibrate(fit.predict(train)), fit.predict(new))
+    assert share == pytest.approx(0.1, abs=3.5 * np.sqrt(0.1 * 0.9 * (1 / 1500 + 1 / 4000)))
+
+
+def test_joined_training_subjects_have_no_held_out_scores_and_say_so(subjects):
+    train, _ = subjects(40, 3, 0)
+    fit = fitted(bp.Gaussian(), train, groups="subject")
     with pytest.warns(bp.CalibrationWarning, match="no held-out scores"):
-        RULE.calibrate(fit.predict(train))
+        RULE.calibrate(fit.predict(train, per="subject"))

@@ -50,6 +50,6 @@ def test_the_bootstrap_matches_its_definition_worked_with_scikit_learn(two_cloud
 
 def test_the_bootstrap_sees_through_a_density_that_memorises_noise():
     x = np.random.default_rng(0).normal(size=(200, 3))
-    found = bp.bootstrap_error(bp.Parzen(bandwidth=0.01), x, np.arange(200) % 2, replicates=20)
+    found = bp.bootstrap_error(bp.Parzen(bandwidth=0.01), x, np.arange(200) % 2, replicates=20, correct=False)
     assert found.attrs["apparent"] == 0
     assert float(found) == pytest.approx(0.5, abs=0.11)  # Three standard errors; plain .632 would give 0.32.

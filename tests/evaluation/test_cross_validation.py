@@ -122,12 +122,18 @@ def test_neyman_pearson_keeps_its_promise_inside_folds_under_a_wrong_model():
     y = np.arange(6000) % 2
     rows = pd.DataFrame({"x": np.where(y, rng.normal(1, 0.5, 6000), rng.uniform(-1, 1, 6000)), "y": y})
     rule = bp.NeymanPearson(0, alpha=0.2)
-    held_out, modelled = (
-        bp.cross_validate(bp.Gaussian(), rows, "y", rule, folds=2, calibration=way).label_error.value[0]
-        for way in ("auto", "model")
-    )
+
+    def missed(way, **options):
+        return bp.cross_validate(bp.Gaussian(), rows, "y", rule, folds=2, calibration=way, **options).label_error.value[
+            0
+        ]
+
+    with pytest.warns(bp.ModelWarning):
+        held_out, contradicted = missed("auto"), missed("model")
+    modelled = missed("model", correct=False)
     # 3,000 null rows are judged, by thresholds from 1,000.
     assert held_out == pytest.approx(0.2, abs=3 * np.sqrt(0.16 / 3000 + 0.16 / 1000))
+    assert contradicted == pytest.approx(0.2, abs=3 * np.sqrt(0.16 / 3000 + 0.16 / 3000))
     assert modelled == pytest.approx((1 - stats.norm.ppf(0.8) / 3**0.5) / 2, abs=0.025)
 
 

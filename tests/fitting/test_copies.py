@@ -35,7 +35,7 @@ def test_rows_that_are_equal_by_chance_are_ordinary(survey):
     )
     for table in (survey, dependent, rounded, mostly_zero):
         assert table.duplicated().mean() > 0.1
-        first = bp.fit(bp.NaiveBayes(), table[::2], "label")
+        first = bp.fit(bp.NaiveBayes(), table[::2], "label", correct=False)
         assert not first.notices
         assert not first.update(table[1::2]).notices
 
@@ -72,6 +72,6 @@ def test_copies_do_not_make_auto_overconfident(credit, tmp_path):
 def test_ties_in_one_skewed_column_of_four_digits_are_no_copies():
     cells = load_breast_cancer(as_frame=True).frame
     for name in cells.columns[:-1]:
-        assert not bp.fit(bp.Gaussian(), cells[[name, "target"]], "target", **QUICK).notices
+        assert not bp.fit(bp.Gaussian(), cells[[name, "target"]], "target", correct=False, **QUICK).notices
     with pytest.warns(bp.DataWarning, match="100 of 669 rows are copies"):
         bp.fit(bp.Gaussian(), pd.concat([cells, cells[:100]])[["area error", "mean area", "target"]], "target", **QUICK)

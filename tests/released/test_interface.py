@@ -27,7 +27,8 @@ def breaks(old, new):
     if old is None or new is None:
         return [] if old == new else ["it changed between being called and being read"]
     positional = [parameter for parameter in old if parameter[1].startswith("POSITIONAL")]
-    problems = [] if new[: len(positional)] == positional else ["the positional parameters changed"]
+    in_place = len(new) >= len(positional) and all(map(takes_as_much, positional, new))
+    problems = [] if in_place else ["the positional parameters changed"]
     problems += [f"{was[0]} is gone or changed" for was in old if not any(takes_as_much(was, now) for now in new)]
     added = [parameter for parameter in new if parameter not in old and not parameter[1].startswith("VAR")]
     required = {name for name, _, default in old if default is None}
@@ -54,6 +55,7 @@ def test_the_check_tells_a_break_from_an_addition():
     assert breaks([data, ["seed", "KEYWORD_ONLY", None]], [data, ["seed", "POSITIONAL_OR_KEYWORD", "0"]]) == []
     assert "seed is gone or changed" in breaks([data, seed], [data, ["seed", "KEYWORD_ONLY", None]])
     assert breaks([data, seed], [data, ["seed", "KEYWORD_ONLY", "1"]]) == ["seed is gone or changed"]
+    assert breaks([data], [["data", "POSITIONAL_OR_KEYWORD", "None"]]) == []
     assert breaks([data], [data, ["seed", "KEYWORD_ONLY", None]]) == ["seed is newly required"]
     assert breaks([data], [["fit", "POSITIONAL_OR_KEYWORD", "None"], data]) == ["the positional parameters changed"]
 

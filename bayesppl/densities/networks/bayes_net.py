@@ -205,16 +205,17 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
     candidates = [np.flatnonzero(~barred[nodes, node]).tolist() for node in nodes]
     edge = np.zeros((len(nodes), len(nodes)), dtype=bool)
     gain = np.full(edge.shape, -np.inf)  # Of switching the edge [parent, child] on or off.
+    by_family = np.zeros(len(nodes))
 
     def rescore(child: int) -> None:
         parents = frozenset(nodes[at] for at in np.flatnonzero(edge[:, child]))
-        now = scores.of(nodes[child], parents)
+        now = by_family[child] = scores.of(nodes[child], parents)
         for at in candidates[child]:
             gain[at, child] = scores.of(nodes[child], parents ^ {nodes[at]}) - now
 
     for child in range(len(nodes)):
         rescore(child)
-    best, ahead, stale = edge.copy(), 0.0, 0
+    best, best_score, ahead, stale = edge.copy(), 0.0, 0.0, 0
     recent: deque[tuple[int, int]] = deque(maxlen=_MEMORY)
     while stale < _PATIENCE:
         moves = _legal_gains(edge, gain)
@@ -224,7 +225,6 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
         if np.isneginf(moves.max()):
             break
         reverse, parent, child = map(int, np.unravel_index(np.argmax(moves >= moves.max() - _TIE), moves.shape))
-        ahead += moves[reverse, parent, child]
         edge[parent, child] ^= True
         rescore(child)
         if reverse:
@@ -232,8 +232,9 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
             rescore(parent)
         recent.append((parent, child))
         stale += 1
-        if ahead > _TIE:
-            best, ahead, stale = edge.copy(), 0.0, 0
+        # Summed afresh: under huge weights, the rounding errors of a cycle of moves would pass for endless gains.
+        if (ahead := by_family.sum() - best_score) > _TIE:
+            best, best_score, ahead, stale = edge.copy(), by_family.sum(), 0.0, 0
             recent.clear()
     parents: list[list[int]] = [[] for _ in range(label + 1)]
     for parent, child in np.argwhere(best):
