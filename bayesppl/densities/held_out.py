@@ -47,9 +47,11 @@ class HeldOut:
         if design.groups is not None:
             of_scores = np.nan_to_num(correlation_of_scores(log_density, rows.y, design), nan=1.0)
             design = replace(design, correlation=max(design.correlation, float(of_scores)))
-        elif design.units is not None:
+        elif not design.plain:
+            # The pieces of a very heavy row are no more independent of their folds than copies are.
             seen = design.seen(len(rows))
-            design = replace(design, frequencies=seen * share_worth(np.bincount(design.units, seen)))
+            together = seen if design.units is None else np.bincount(design.units, seen)
+            design = replace(design, frequencies=seen * share_worth(together))
         return cls(replace(rows, design=design), log_density, method)
 
 

@@ -342,7 +342,7 @@ class Fit(Result):
         return FitSimulation(self._record)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), notices=self.notices), (replace(self._record, unread=None),)
+        return partial(type(self), notices=self.notices), (replace(self._record, held_out=None, unread=None),)
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
         record = self._record

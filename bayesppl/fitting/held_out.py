@@ -43,7 +43,7 @@ def held_out_of(record: FitRecord, training: Rows | None = None) -> HeldOut:
 
 def _of_density(record: FitRecord, training: Rows | None) -> HeldOut:
     if isinstance(record.posterior, KeepsHeldOutScores):
-        return HeldOut(*record.posterior.held_out_scores(), "each member's own")
+        return HeldOut(*record.posterior.held_out_scores(), "each member's own method")
     rows = next((own for own in (record.rows, record.sample, training) if own is not None), None)
     if rows is None or not len(rows):
         raise UnsupportedError("This fit keeps no training rows.")

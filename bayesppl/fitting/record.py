@@ -75,7 +75,7 @@ class FitRecord:
     sample: Rows | None = None
     #: None unless held-out rows contradict the density.
     correction: Correction | None = None
-    #: They are not saved, since they can be worked out again.
+    #: The training rows as if they were new. They are not saved, since `held_out_of` can work them out again.
     held_out: HeldOut | None = None
     #: Some training rows with the table's other columns, for `check`. They stay in this process.
     unread: UnreadColumns | None = None

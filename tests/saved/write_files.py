@@ -123,6 +123,10 @@ def write_variants(folder):
     }
     fits = {name: bp.fit(density, rows, "state", **OPTIONS, **own) for name, (density, own) in settings.items()}
     fits["known"] = known_normals()
+    echoes = rows.assign(alarms=rows["u"] + rows["alarms"] / 50, oil=rows["u"] + rows["oil"] / 50)
+    echoes = echoes.assign(rust=rows["u"] + rows["rust"] / 50)
+    features = ["u", "alarms", "oil", "rust"]
+    fits["corrected"] = bp.fit(bp.Gaussian(covariance="diagonal"), echoes, "state", features=features, **OPTIONS)
     for name, fit in fits.items():
         fit.save(folder / f"{name}.nc")
 
