@@ -166,7 +166,7 @@ def test_every_rule_decides(name):
         assert 1 < len(set(decision.action.values)) <= len(decision.actions)
     if name in CANNOT_SIMULATE:
         with pytest.raises(bp.UnsupportedError, match="held-out"):
-            rules[2].calibrate_from_model(model)
+            rules[2].calibrate_from_model(fit(name, TRAIN, correct=False))
         return
     rule, simulated = rules[2].calibrate_from_model(model), model.simulate(4000, seed=5).query("state == 'worn'")
     missed = (rule.decide(model.predict(simulated)).action == "fine").mean().item()

@@ -15,7 +15,7 @@ from ..prediction import DrawScorer
 from ..results import Result
 from ..storage import Saved
 from ..wording import amount, counted, spelled
-from .correction_curves import Curves, learned_curves, softened
+from .correction_curves import Curves, learned_curves
 
 #: The log Bayes factor at which the curves replace the model: odds of 12 to 1. Right models pass it in under 3% of
 #: fits, as benchmarks/correction.py shows.
@@ -157,11 +157,12 @@ def corrected_scorer(
     A wrong density's p(x | θ) is no reason to prefer a draw, so the draws count equally. They are widened about their
     median over the first few, which is moved to the posterior-predictive ratios that the curves were learned on.
     """
-    centre, first = softened(log_density[..., None])[..., 0], draw_order[:DRAW_LANES]
+    curves = correction._curves
+    centre, first = curves.softened(log_density[..., None])[..., 0], draw_order[:DRAW_LANES]
     shift, unchanged = np.full(centre.shape, np.nan), ~_has_evidence(log_density)
 
     def soft_draws(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        return softened(model.score(rows, draws).transpose(1, 2, 0))
+        return curves.softened(model.score(rows, draws).transpose(1, 2, 0))
 
     def align(rows: np.ndarray, soft: np.ndarray) -> None:
         ordered = np.sort(soft[..., : len(first)])
@@ -177,7 +178,7 @@ def corrected_scorer(
                 align(rows[part], soft_draws(rows[part], first))
         soft *= _WIDENING
         soft += shift[rows, :, None]
-        scores = correction._curves.scores_under(soft, drawn[:, draws])
+        scores = curves.scores_under(soft, drawn[:, draws])
         scores[unchanged[rows]] = log_density[rows[unchanged[rows]], :, None]
         return scores.transpose(2, 0, 1)
 

@@ -16,7 +16,7 @@ from ..storage import Saved
 #: A shortfall counts in full up to about so many nats, and logarithmically beyond. It and the constants of the knots
 #: and the prior were tuned on the first tables of benchmarks/correction.py, where none of them matters much.
 _REACH = 4.0
-#: The shortfall of a label that the model rules out.
+#: The largest shortfall, in nats, which is also that of a label that the model rules out.
 _DEEPEST = 1e6
 #: The quantiles of a label's shortfalls at which its curve bends. They crowd towards the ends, where costly errors are.
 _QUANTILES = special.ndtr(np.linspace(-1.5, 1.5, 7))
@@ -36,10 +36,15 @@ class Curves:
     #: The logarithms of the pieces' slopes, then the labels' offsets; and their covariance, by Laplace's approximation.
     coefficients: Annotated[np.ndarray, Saved("coefficients")]
     covariance: Annotated[np.ndarray, Saved("covariance")]
+    #: As `_DEEPEST`. Where held-out rows had labels ruled out, as under KNN, it lies just past their other shortfalls.
+    deepest: Annotated[float, Saved("deepest")]
+
+    def softened(self, log_density: np.ndarray) -> np.ndarray:
+        return _softened(log_density, self.deepest)
 
     def scores(self, log_density: np.ndarray) -> np.ndarray:
         """Over (row, label), up to a term of the row's."""
-        return self.scores_under(softened(log_density[..., None]), self._natural[:, None])[..., 0]
+        return self.scores_under(self.softened(log_density[..., None]), self._natural[:, None])[..., 0]
 
     def scores_under(self, soft: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         """From `softened` ratios over (row, label, draw), which it overwrites, and some columns of `draws`."""
@@ -71,7 +76,10 @@ class LearnedCurves(NamedTuple):
 
 def learned_curves(log_density: np.ndarray, y: np.ndarray, worth: np.ndarray, log_shares: np.ndarray) -> LearnedCurves:
     """The mode of the posterior, from held-out rows that have these label shares."""
-    soft = softened(log_density[..., None])[..., 0].T
+    deepest = _DEEPEST
+    if (ruled_out := np.isneginf(log_density)).any():
+        deepest = min(deepest, 2 + 2 * float((log_density.max(axis=1, keepdims=True) - log_density)[~ruled_out].max()))
+    soft = _softened(log_density[..., None], deepest)[..., 0].T
     problem = _Labels.of(soft.max(axis=0) - soft, y, worth, log_shares)
     n_slopes = problem.knots.size
     mean, prior_precision = _prior(problem.knots, len(log_shares))
@@ -101,13 +109,15 @@ def learned_curves(log_density: np.ndarray, y: np.ndarray, worth: np.ndarray, lo
     covariance = np.linalg.inv(precision)
     left_to_prior = covariance @ prior_precision
     log_evidence = np.linalg.slogdet(left_to_prior)[1] / 2 - loss
-    return LearnedCurves(Curves(problem.knots, at, covariance), log_evidence, len(at) - np.trace(left_to_prior))
+    return LearnedCurves(
+        Curves(problem.knots, at, covariance, deepest), log_evidence, len(at) - np.trace(left_to_prior)
+    )
 
 
-def softened(log_density: np.ndarray) -> np.ndarray:
+def _softened(log_density: np.ndarray, deepest: float) -> np.ndarray:
     """From (row, label, draw) log densities, minus each label's shortfall, about a mean of 0 over the labels."""
     soft = np.array(log_density, dtype=float, order="C")
-    _soften(soft)
+    _soften(soft, deepest)
     return soft
 
 
@@ -182,7 +192,7 @@ def _prior(knots: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @fused_kernel
-def _soften(scores: np.ndarray) -> None:
+def _soften(scores: np.ndarray, deepest: float) -> None:
     n_rows, n_labels, n_draws = scores.shape
     top, total = np.empty(n_draws), np.empty(n_draws)
     for row in range(n_rows):
@@ -196,7 +206,7 @@ def _soften(scores: np.ndarray) -> None:
             own = scores[row, label]
             for draw in range(n_draws):
                 below = top[draw] - own[draw]
-                below = (below if below < _DEEPEST else _DEEPEST) / _REACH
+                below = (below if below < deepest else deepest) / _REACH
                 own[draw] = -lane_log(below + np.sqrt(1 + below * below))
                 total[draw] += own[draw]
         for label in range(n_labels):

@@ -170,3 +170,11 @@ def test_the_report_shows_both_probabilities(fit, new, rule, tmp_path):
     page = bp.report(fit, rule, new[:1000], tmp_path / "report.html").read_text(encoding="utf-8")
     for words in ("acts on corrected probabilities", "The model&#39;s own", "no clear miscalibration"):
         assert words in page
+
+
+def test_a_label_with_no_vote_is_no_longer_impossible(corrected_fit, train, new, truth):
+    prediction = corrected_fit(train, bp.KNN(k=5)).predict(new)
+    unvoted = prediction.proba.values[:, 1] == 0
+    share = truth(new)[unvoted].mean()
+    error = np.sqrt(share * (1 - share) / (unvoted.mean() * len(train)))
+    np.testing.assert_allclose(prediction.corrected.proba.values[unvoted, 1], share, atol=3 * error)
