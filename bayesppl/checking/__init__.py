@@ -1,0 +1,5 @@
+"""Criticism of a density: what is wrong with it, what that costs in decisions, and how to mend it."""
+
+from .check import ERROR_RATE, check_density
+from .findings import Check, Finding, Histogram
+from .sample import MOST_ROWS

@@ -1,0 +1,170 @@
+"""Columns that go together within a label, where the model says otherwise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from ..wording import joined, name
+from .findings import Finding
+from .mends import Variable, declaration, joint_normal
+from .replicates import Figures, Replicated, correlation_figures
+from .sample import Sample
+from .shapes import best_shape
+from .single_columns import Contrast, real_cells
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Every pair of terms. A numeric column has one term, its normal score, and a categorical one an indicator a level."""
+
+    columns: list[Replicated]
+    sample: Sample
+
+    @cached_property
+    def _terms(self) -> list[np.ndarray]:
+        return [column.pair_terms() for column in self.columns]
+
+    @cached_property
+    def _owner(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.columns)), [len(terms) for terms in self._terms])
+
+    @cached_property
+    def _is_feature(self) -> np.ndarray:
+        return np.array([column.column.role == "feature" for column in self.columns])
+
+    @cached_property
+    def _correlations(self) -> Figures:
+        return correlation_figures(np.concatenate(self._terms), self.sample)
+
+    @cached_property
+    def departures(self) -> np.ndarray:
+        """As (table, label, term, term), and 0 for the pairs that the model says nothing of."""
+        modelled = self._is_feature[self._owner]
+        return self._correlations.departures * ((self._owner[:, None] != self._owner) & (modelled[:, None] | modelled))
+
+    @cached_property
+    def _strength(self) -> np.ndarray:
+        """The real rows' largest departure for each pair of columns."""
+        strength = np.zeros((len(self.columns),) * 2)
+        np.maximum.at(strength, np.ix_(self._owner, self._owner), np.abs(self.departures[0]).max(axis=0))
+        return strength
+
+    def findings(self, threshold: float) -> list[Finding]:
+        """One for each covariate that some feature follows, and one for each connected set of features."""
+        linked = (self._strength > threshold) & self._is_feature
+        found = [
+            self._finding("covariate", [at, *np.flatnonzero(linked[at])])
+            for at in np.flatnonzero(~self._is_feature & linked.any(axis=1))
+        ]
+        # Features that follow one covariate go together for that reason.
+        through_covariate = linked[~self._is_feature].T @ linked[~self._is_feature]
+        part_of = csgraph.connected_components(linked & self._is_feature[:, None] & ~through_covariate)[1]
+        parts = np.flatnonzero(np.bincount(part_of) > 1)
+        return found + [self._finding("dependence", list(np.flatnonzero(part_of == part))) for part in parts]
+
+    def _finding(self, kind: str, members: list[int]) -> Finding:
+        terms = np.flatnonzero(np.isin(self._owner, members))
+        leading = terms[self._owner[terms] == members[0]] if kind == "covariate" else terms
+        departures = np.abs(self.departures[0][:, leading][:, :, terms]).max(axis=0)
+        first, second = np.unravel_index(departures.argmax(), departures.shape)
+        pair = leading[first], terms[second]
+        contrast = Contrast.of(self._correlations.values[:, :-1, *pair], self._correlations.grain[:-1, *pair])
+        labels = contrast.clearest()
+
+        savings = {by_label: self.sample.saving(self._log_ratio(terms, by_label)) for by_label in (False, True)}
+        by_label = savings[True] > savings[False] + 1 / self.sample.weight.sum()
+        named = sorted(members, key=lambda at: at not in self._owner[list(pair)])
+        names = [name(self.columns[at].column.name) for at in named]
+        weaker = abs(contrast.observed[labels[0]]) < abs(contrast.expected[labels[0]])
+        if kind == "covariate":
+            fault = f"{names[0]} has an effect on {joined(names[1:])} that the model misses"
+        else:
+            fault = f"{joined(names, 8)} depend on each other{' less than the model says' if weaker else ''}"
+        numeric = kind == "dependence" and not any(self.columns[at].column.categorical for at in members)
+        return Finding(
+            kind=kind,
+            columns=tuple(self.columns[at].column.name for at in named),
+            labels=tuple(self.sample.labels[at] for at in labels),
+            cost=savings[by_label],
+            fault=fault,
+            statistic=f"correlation of {self._term_name(pair[0])} with {self._term_name(pair[1])}",
+            observed=round(float(contrast.observed[labels[0]]), 2),
+            expected=round(float(contrast.expected[labels[0]]), 2),
+            mend=self._joint_normal(members, by_label) if numeric else self._chain(members),
+            family=None if kind == "covariate" else "bp.Gaussian()" if numeric else "bp.TAN()",
+        )
+
+    def _term_name(self, term: int) -> str:
+        column = self.columns[self._owner[term]]
+        if column.column.levels is None:
+            return name(column.column.name)
+        level = column.paired_levels[term - self._owner.searchsorted(self._owner[term])]
+        return f"{name(column.column.name)} = {name(column.column.levels[int(level)])}"
+
+    def _log_ratio(self, terms: np.ndarray, by_label: bool) -> np.ndarray:
+        """Of Gaussian copulas: one with the real rows' correlations, cross-fitted, over one with the model's."""
+        sample = self.sample
+        columns = [self.columns[at] for at in np.unique(self._owner[terms])]
+        scores = np.stack([np.hstack([_scores(one, at) for one in columns]) for at in range(len(sample.labels))])
+        own = scores[sample.y, np.arange(len(sample))]
+        log_ratio = np.empty((len(sample), len(sample.labels)))
+        for label, under in enumerate(scores):
+            of_model = self._correlations.values[1:, label].mean(axis=0)[np.ix_(terms, terms)]
+            np.fill_diagonal(of_model, 1)
+            log_ratio[:, label] = -_log_normal(under, of_model)
+            for held in sample.folds():
+                weight = sample.weight * ~held * (sample.y == label if by_label else 1)
+                # The model's correlations count as a row for each term, which keeps the matrix regular.
+                scatter = (own.T * weight) @ own + len(terms) * of_model
+                scale = np.sqrt(scatter.diagonal())
+                log_ratio[held, label] += _log_normal(under[held], scatter / np.outer(scale, scale))
+        return log_ratio
+
+    def _joint_normal(self, members: list[int], by_label: bool) -> str:
+        variables = [Variable(self.columns[at].column, self.columns[at].cells[0]) for at in members]
+        lowest = min(variable.cells.min() for variable in variables)
+        logged = lowest >= 0 and sum(_gain_from_logs(self.columns[at], float(lowest == 0)) for at in members) > 0
+        return joint_normal(variables, logged, by_label, self.sample.rows.layout.n_labels)
+
+    def _chain(self, members: list[int]) -> str:
+        """Each column given the one before it that it follows most. Covariates come first, and then categories."""
+        order = sorted(members, key=lambda at: (self._is_feature[at], not self.columns[at].column.categorical))
+        variables = {at: Variable(self.columns[at].column, self.columns[at].cells[0]) for at in order}
+        declared = []
+        for done, at in enumerate(order[1:], 1):
+            parents = order[:done] if self._is_feature[order[0]] else order[:1]
+            parent = max(parents, key=self._strength[at].__getitem__)
+            column = self.columns[at]
+            shape = "Categorical" if column.column.categorical else best_shape(real_cells(column), given_parent=True)
+            declared.append(declaration(variables[at], shape, self.sample.rows.layout.n_labels, variables[parent]))
+        return "\n".join(declared)
+
+
+def _scores(column: Replicated, label: int) -> np.ndarray:
+    """The real rows' (row, term) standard scores, were they of this label. A missing cell scores 0."""
+    if column.column.categorical:
+        indicators = column.cells[:, :, None] == column.paired_levels
+        of_label = indicators[1:, column.y == label]
+        share = (of_label.sum(axis=(0, 1)) + len(of_label) / 2) / (of_label[..., 0].size + len(of_label))
+        own = (indicators[0] - share) / np.sqrt(share * (1 - share))
+    else:
+        own = column.scores_under(label, column.recorded[0])[:, None]
+    scores = np.zeros((len(column.present), own.shape[1]))
+    scores[column.present] = own
+    return scores
+
+
+def _log_normal(scores: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+    """Up to a constant. Indicators that add up to 1 leave a direction without variance, so each gets a little."""
+    variances, directions = np.linalg.eigh(correlation)
+    variances = variances.clip(min=1e-3)
+    return -(np.square(scores @ directions) @ (1 / variances) + np.log(variances).sum()) / 2
+
+
+def _gain_from_logs(column: Replicated, shift: float) -> float:
+    """How much more likely the cells are if log(cell + shift) is normal than if the cell is."""
+    logs = np.log(column.cells[0] + shift)
+    plain, logged = (cells.moments()[1] for cells in (real_cells(column), real_cells(column, logs)))
+    return float(column.weight @ (np.log(plain / logged)[column.y] - logs))
