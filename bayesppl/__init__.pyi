@@ -1,5 +1,6 @@
 from . import distributed as distributed
 from . import plot as plot
+from .checking import Check as Check
 from .decisions.decision import Decision as Decision
 from .decisions.label_sets import LabelSets as LabelSets
 from .decisions.loss import Loss as Loss

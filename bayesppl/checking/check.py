@@ -35,9 +35,10 @@ def check_density(
     seed: int,
 ) -> Check:
     """`unadmitted` is the variance of the fit that its `draws` leave out, in units of one row's."""
-    rng, layout = np.random.default_rng(seed), posterior.layout
+    layout = posterior.layout
+    rng = np.random.default_rng([seed, 0xC4EC])  # A stream of its own, or it might repeat that of a simulated table.
     most_rows = np.clip(_MOST_CELLS // (REPLICATES * len(layout.columns)), _FEWEST_ROWS, MOST_ROWS)
-    sample = Sample.of(held_out, shares, int(most_rows), rng)
+    sample = Sample.of(held_out, shares, int(most_rows))
     if len(sample) == 0 or sample.units.max() + 1 < _FEWEST_SUBJECTS:
         raise InputError(
             f"A check needs {_FEWEST_SUBJECTS} independent rows or subjects, and a label with 5 rows, which these "
@@ -84,4 +85,4 @@ def _replicate_findings(
         limits.append(f"Of so many columns, it checked {MOST_PAIRED} in pairs and at most {MOST_COLUMNS} singly.")
     if len(off) > _MOST_NAMED:
         limits.append(f"Another {counted(len(off) - _MOST_NAMED, 'column')} misfit less clearly.")
-    return pairs.findings(limit) + [column_finding(features[at]) for at in off[:_MOST_NAMED]]
+    return pairs.findings(limit) + [column_finding(features[at], pairs.is_tied(features[at])) for at in off[:_MOST_NAMED]]

@@ -51,6 +51,18 @@ class Pairs:
         np.maximum.at(strength, np.ix_(self._owner, self._owner), np.abs(self.departures[0]).max(axis=0))
         return strength
 
+    @cached_property
+    def _tied(self) -> np.ndarray:
+        """The pairs of features that the model itself correlates, on average over the labels."""
+        pooled = self._correlations.values[1:, -1]
+        clear = np.abs(pooled.mean(axis=0)) > 2 * pooled.std(axis=0)
+        tied = np.zeros((len(self.columns),) * 2, dtype=bool)
+        np.logical_or.at(tied, np.ix_(self._owner, self._owner), clear)
+        return tied & np.outer(self._is_feature, self._is_feature) & ~np.eye(len(tied), dtype=bool)
+
+    def is_tied(self, column: Replicated) -> bool:
+        return column in self.columns and bool(self._tied[self.columns.index(column)].any())
+
     def findings(self, threshold: float) -> list[Finding]:
         """One for each covariate that some feature follows, and one for each connected set of features."""
         linked = (self._strength > threshold) & self._is_feature
@@ -60,8 +72,10 @@ class Pairs:
         ]
         # Features that follow one covariate go together for that reason.
         through_covariate = linked[~self._is_feature].T @ linked[~self._is_feature]
-        part_of = csgraph.connected_components(linked & self._is_feature[:, None] & ~through_covariate)[1]
-        parts = np.flatnonzero(np.bincount(part_of) > 1)
+        linked &= self._is_feature[:, None] & ~through_covariate
+        # A mend replaces its columns' declarations, so it must take in those that they are declared with.
+        part_of = csgraph.connected_components(linked | self._tied)[1]
+        parts = np.unique(part_of[linked.any(axis=1)])
         return found + [self._finding("dependence", list(np.flatnonzero(part_of == part))) for part in parts]
 
     def _finding(self, kind: str, members: list[int]) -> Finding:

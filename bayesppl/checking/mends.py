@@ -83,6 +83,13 @@ _CALLS = {
     ),
     "Categorical": ("Categorical", "p=p[y]"),
 }
+#: What stands for a shape when its column is one of a multivariate normal.
+KEEPING_CORRELATIONS = {
+    **dict.fromkeys(["LogNormal", "Gamma"], "give the MvNormal observed=pm.math.log(x[columns])"),
+    "NegativeBinomial": "give the MvNormal observed=pm.math.log1p(x[columns])",
+    "StudentT": "write pm.MvStudentT in place of pm.MvNormal",
+    "Normal": "give each label its own mu and chol in the MvNormal",
+}
 
 
 def declaration(variable: Variable, shape: str, n_labels: int, parent: Variable | None = None) -> str:

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, sparse, special
+from scipy import optimize, special
 
-from ..data import Rows, stratified
+from ..data import Rows, label_capped, stratified
 from ..densities import HeldOut
 
 #: Budgets of time. The first also keeps faults too slight to matter, such as a correlation of 0.05, from being found.
@@ -34,19 +34,16 @@ class Sample:
     shares: np.ndarray
 
     @classmethod
-    def of(cls, held_out: HeldOut, shares: np.ndarray, most: int, rng: np.random.Generator) -> Self:
-        """At most so many rows of the commonest labels. The largest labels are thinned first."""
+    def of(cls, held_out: HeldOut, shares: np.ndarray, most: int) -> Self:
+        """About so many rows of the commonest labels. The largest labels are thinned first."""
         y = held_out.rows.y
         counts = np.bincount(y, minlength=len(shares)) * (shares > 0)
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LABELS])
         kept = kept[counts[kept] >= _FEWEST_ROWS]
-        shuffled = rng.permutation(np.flatnonzero(np.isin(y, kept)))
-        turn = pd.Series(shuffled).groupby(y[shuffled]).cumcount().to_numpy()
-        positions = np.sort(shuffled[np.argsort(turn, kind="stable")[:most]])
+        positions = np.flatnonzero(np.isin(y, kept))
+        positions = positions[label_capped(y[positions], most)]
 
         rows = held_out.rows.take(positions)
-        if sparse.issparse(rows.values):
-            rows = Rows(rows.layout, sparse.csr_array(rows.values).toarray(), rows.y, rows.design)
         scores = held_out.log_density[np.ix_(positions, kept)]
         possible = np.isfinite(scores)
         lowest = np.min(scores, axis=1, keepdims=True, where=possible, initial=0.0)

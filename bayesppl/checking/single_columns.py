@@ -7,7 +7,7 @@ import numpy as np
 
 from ..wording import name
 from .findings import Finding, Histogram
-from .mends import Variable, declaration
+from .mends import KEEPING_CORRELATIONS, Variable, declaration
 from .replicates import Replicated
 from .shapes import Cells, LogMass, Shape, categorical, cells_of, ranked_shapes
 
@@ -57,7 +57,8 @@ class Contrast(NamedTuple):
         return order[: max(1, (along > CLEAR).sum())]
 
 
-def column_finding(column: Replicated) -> Finding:
+def column_finding(column: Replicated, tied: bool) -> Finding:
+    """`tied` says that the model correlates this column with others."""
     sample, n_labels = column.sample, len(column.sample.labels)
     real = real_cells(column)
     if column.column.categorical:
@@ -80,6 +81,9 @@ def column_finding(column: Replicated) -> Finding:
     log_ratio[column.present] = _cross_fitted(shape, real, column) - _under_all(own.fit(_model_cells(column)), real)
     unit_free = statistic in ("skewness", "kurtosis", "ratio of variance to mean")
     observed, expected = (float(np.round(one[labels[0]], 2) if unit_free else one[labels[0]]) for one in contrast[:2])
+    mend = declaration(Variable(column.column, real.x), shape.name, sample.rows.layout.n_labels)
+    if tied and shape.name in KEEPING_CORRELATIONS:
+        mend += f"\n# That drops its correlations. To keep them, {KEEPING_CORRELATIONS[shape.name]}."
     return Finding(
         kind=kind,
         columns=(column.column.name,),
@@ -89,7 +93,7 @@ def column_finding(column: Replicated) -> Finding:
         statistic=statistic,
         observed=observed,
         expected=expected,
-        mend=declaration(Variable(column.column, real.x), shape.name, sample.rows.layout.n_labels),
+        mend=mend,
         family=family,
         histogram=_histogram(column, labels[0]),
     )

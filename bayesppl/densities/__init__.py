@@ -7,6 +7,7 @@ from .capabilities import (
     HasLogPrior,
     HasModel,
     JoinsRows,
+    KeepsCovariates,
     KeepsHeldOutScores,
     LeavesOneOut,
     ModelsLabel,

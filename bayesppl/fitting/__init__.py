@@ -2,6 +2,7 @@
 
 from .correcting import say_if_contradicted
 from .correction import Corrected, corrected_scores, learned_correction
+from .criticism import checked
 from .diagnostics import (
     LEAST_ESS,
     MOST_R_HAT,

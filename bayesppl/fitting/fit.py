@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from ..checking import ERROR_RATE, Check
 from ..data import Rows, as_coordinate, as_frame, by_position, has_index, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
 from ..errors import InputError, require_count, require_memory, require_share
@@ -17,8 +18,10 @@ from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
+from .checked_rows import rows_to_check
 from .correcting import with_correction
 from .correction import Corrected, Correction
+from .criticism import checked
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .inference_data import by_name, posterior_tree, tree_with_rows
 from .joining import JoinedRows
@@ -253,6 +256,37 @@ class Fit(Result):
         prior = scores.shares.mean if scores.shares.by_row is None else scores.shares.by_row
         weights = weights_of_evidence(self._record, scores.source.values, scores.log_density, prior)
         return over_rows(weights, frame.index, "weight_of_evidence", feature=self.features, label=self.labels)
+
+    def check(self, data: Any = None) -> Check:
+        """Find what is wrong with the density, what each fault costs in log loss, and the code that would mend it.
+
+        It compares the rows with the model's simulations of them, column by column and pair by pair within each label.
+        It also tries the columns that the density leaves out and, for `observed=y`, curves and interactions. About one
+        sound model in twenty has a finding by chance.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            Labelled rows, old or new. By default they are the training rows that the fit keeps.
+
+        Returns
+        -------
+        Check
+            Its `findings` come costliest first.
+
+        Raises
+        ------
+        InputError
+            If the fit keeps no rows and none are given, or there are too few.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> bp.fit(bp.NaiveBayes(), iris, "target", seed=1).check().findings[0].kind
+        'dependence'
+        """
+        return checked(self._record, *rows_to_check(self._record, data), ERROR_RATE, seed=0)
 
     def estimate_class_prior(self, data: Any, *, prob: float = 0.9) -> Estimate:
         """Estimate the label shares among unlabelled rows, assuming that only the shares have shifted.
