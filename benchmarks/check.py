@@ -81,7 +81,9 @@ def omitted(rng: np.random.Generator) -> pd.DataFrame:
 
 def outcomes(rng: np.random.Generator, more: Callable[[pd.DataFrame], Any] = lambda _: 0) -> pd.DataFrame:
     """The log odds are a − b / 2 − 1, and whatever more is given. The columns correlate at 0.3."""
-    table = pd.DataFrame(0.7**0.5 * rng.normal(size=(ROWS, 5)) + 0.3**0.5 * rng.normal(size=(ROWS, 1)), columns=[*"abcde"])
+    table = pd.DataFrame(
+        0.7**0.5 * rng.normal(size=(ROWS, 5)) + 0.3**0.5 * rng.normal(size=(ROWS, 1)), columns=[*"abcde"]
+    )
     ill = rng.random(ROWS) < special.expit(table["a"] - table["b"] / 2 - 1 + more(table))
     return table.assign(state=np.where(ill, "ill", "well"))
 

@@ -3,4 +3,3 @@
 from .check import ERROR_RATE, check_density
 from .findings import Check, Finding, Histogram
 from .replicates import REPLICATES
-from .sample import MOST_ROWS

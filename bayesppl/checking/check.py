@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from ..densities import HeldOut, Posterior
-from ..errors import InputError, UnsupportedError
+from ..errors import UnsupportedError
 from ..wording import counted
 from .dependence import Pairs
 from .findings import Check, Finding
 from .missed_terms import TermSearch, curves, encoded, interactions, omissions, predictors_in
 from .replicates import MOST_COLUMNS, MOST_PAIRED, REPLICATES, Replicated, replicated_columns, shape_figures, threshold
-from .sample import MOST_ROWS, Sample
+from .sample import FEWEST_IN_LABEL, MOST_ROWS, Sample
 from .single_columns import column_finding
 
 #: The share of sound models that may have any finding.
@@ -40,15 +40,21 @@ def check_density(
     most_rows = np.clip(_MOST_CELLS // (REPLICATES * len(layout.columns)), _FEWEST_ROWS, MOST_ROWS)
     sample = Sample.of(held_out, shares, int(most_rows))
     if len(sample) == 0 or sample.units.max() + 1 < _FEWEST_SUBJECTS:
-        raise InputError(
-            f"A check needs {_FEWEST_SUBJECTS} independent rows or subjects, and a label with 5 rows, which these "
-            f"{counted(len(held_out.rows))} do not have. Pass more labelled rows."
+        too_few = (
+            f"It needs {_FEWEST_SUBJECTS} independent rows or subjects, in labels of {FEWEST_IN_LABEL} rows or more."
         )
+        return Check([], np.nan, len(held_out.rows), [], [too_few])
     findings, looked_for, limits = list[Finding](), list[str](), list[str]()
     if left_out := layout.n_labels - len(sample.labels):
-        limits.append(f"It left out the rows of {counted(left_out, 'rare label')}.")
+        limits.append(f"It left out the rows of {counted(left_out, 'label')}, the rarest.")
 
-    features = predictors_in([(column, cells) for column, cells in zip(layout.columns, sample.rows.values.T, strict=True) if column.role == "feature"])
+    features = predictors_in(
+        [
+            (column, cells)
+            for column, cells in zip(layout.columns, sample.rows.values.T, strict=True)
+            if column.role == "feature"
+        ]
+    )
     terms = {"omitted columns": omissions(predictors_in(encoded(other_columns.iloc[sample.positions])))}
     if not posterior.has_density:
         terms = {"curves": curves(features), "interactions": interactions(features)} | terms
@@ -85,4 +91,6 @@ def _replicate_findings(
         limits.append(f"Of so many columns, it checked {MOST_PAIRED} in pairs and at most {MOST_COLUMNS} singly.")
     if len(off) > _MOST_NAMED:
         limits.append(f"Another {counted(len(off) - _MOST_NAMED, 'column')} misfit less clearly.")
-    return pairs.findings(limit) + [column_finding(features[at], pairs.is_tied(features[at])) for at in off[:_MOST_NAMED]]
+    return pairs.findings(limit) + [
+        column_finding(features[at], pairs.is_tied(features[at])) for at in off[:_MOST_NAMED]
+    ]

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from ..wording import joined, name
+from .copulas import best_logarithm, copula_ratios, joint_normal_ratios
 from .findings import Finding
-from .mends import Variable, declaration, joint_normal
+from .mends import FULL_GAUSSIAN, Variable, declaration, joint_normal, usable_family
 from .replicates import Figures, Replicated, correlation_figures
 from .sample import Sample
 from .shapes import best_shape
@@ -87,8 +88,17 @@ class Pairs:
         contrast = Contrast.of(self._correlations.values[:, :-1, *pair], self._correlations.grain[:-1, *pair])
         labels = contrast.clearest()
 
-        savings = {by_label: self.sample.saving(self._log_ratio(terms, by_label)) for by_label in (False, True)}
-        by_label = savings[True] > savings[False] + 1 / self.sample.weight.sum()
+        columns = [self.columns[at] for at in sorted(members)]
+        numeric = kind == "dependence" and not any(column.column.categorical for column in columns)
+        of_model = self._correlations.values[1:, :-1].mean(axis=0)[:, terms][:, :, terms]
+        log = best_logarithm(columns) if numeric else None
+        ratios = joint_normal_ratios(columns, of_model, log) if numeric else copula_ratios(columns, of_model)
+        shared, own = map(self.sample.saving, ratios)
+        # A matrix for each label is slower to sample, so it must save more than a nat in all.
+        by_label = own > shared + 1 / self.sample.weight.sum()
+        layout = self.sample.rows.layout
+        variables = [self._variable(at) for at in members]
+
         named = sorted(members, key=lambda at: at not in self._owner[list(pair)])
         names = [name(self.columns[at].column.name) for at in named]
         weaker = abs(contrast.observed[labels[0]]) < abs(contrast.expected[labels[0]])
@@ -96,18 +106,17 @@ class Pairs:
             fault = f"{names[0]} has an effect on {joined(names[1:])} that the model misses"
         else:
             fault = f"{joined(names, 8)} depend on each other{' less than the model says' if weaker else ''}"
-        numeric = kind == "dependence" and not any(self.columns[at].column.categorical for at in members)
         return Finding(
             kind=kind,
             columns=tuple(self.columns[at].column.name for at in named),
             labels=tuple(self.sample.labels[at] for at in labels),
-            cost=savings[by_label],
+            cost=own if by_label else shared,
             fault=fault,
             statistic=f"correlation of {self._term_name(pair[0])} with {self._term_name(pair[1])}",
-            observed=round(float(contrast.observed[labels[0]]), 2),
-            expected=round(float(contrast.expected[labels[0]]), 2),
-            mend=self._joint_normal(members, by_label) if numeric else self._chain(members),
-            family=None if kind == "covariate" else "bp.Gaussian()" if numeric else "bp.TAN()",
+            observed=float(contrast.observed[labels[0]]),
+            expected=float(contrast.expected[labels[0]]),
+            mend=joint_normal(variables, log, by_label, layout.n_labels) if numeric else self._chain(members),
+            family=None if kind == "covariate" else usable_family(FULL_GAUSSIAN if numeric else "bp.TAN()", layout),
         )
 
     def _term_name(self, term: int) -> str:
@@ -117,68 +126,18 @@ class Pairs:
         level = column.paired_levels[term - self._owner.searchsorted(self._owner[term])]
         return f"{name(column.column.name)} = {name(column.column.levels[int(level)])}"
 
-    def _log_ratio(self, terms: np.ndarray, by_label: bool) -> np.ndarray:
-        """Of Gaussian copulas: one with the real rows' correlations, cross-fitted, over one with the model's."""
-        sample = self.sample
-        columns = [self.columns[at] for at in np.unique(self._owner[terms])]
-        scores = np.stack([np.hstack([_scores(one, at) for one in columns]) for at in range(len(sample.labels))])
-        own = scores[sample.y, np.arange(len(sample))]
-        log_ratio = np.empty((len(sample), len(sample.labels)))
-        for label, under in enumerate(scores):
-            of_model = self._correlations.values[1:, label].mean(axis=0)[np.ix_(terms, terms)]
-            np.fill_diagonal(of_model, 1)
-            log_ratio[:, label] = -_log_normal(under, of_model)
-            for held in sample.folds():
-                weight = sample.weight * ~held * (sample.y == label if by_label else 1)
-                # The model's correlations count as a row for each term, which keeps the matrix regular.
-                scatter = (own.T * weight) @ own + len(terms) * of_model
-                scale = np.sqrt(scatter.diagonal())
-                log_ratio[held, label] += _log_normal(under[held], scatter / np.outer(scale, scale))
-        return log_ratio
-
-    def _joint_normal(self, members: list[int], by_label: bool) -> str:
-        variables = [Variable(self.columns[at].column, self.columns[at].cells[0]) for at in members]
-        lowest = min(variable.cells.min() for variable in variables)
-        logged = lowest >= 0 and sum(_gain_from_logs(self.columns[at], float(lowest == 0)) for at in members) > 0
-        return joint_normal(variables, logged, by_label, self.sample.rows.layout.n_labels)
+    def _variable(self, at: int) -> Variable:
+        return Variable(self.columns[at].column, self.columns[at].cells[0])
 
     def _chain(self, members: list[int]) -> str:
         """Each column given the one before it that it follows most. Covariates come first, and then categories."""
         order = sorted(members, key=lambda at: (self._is_feature[at], not self.columns[at].column.categorical))
-        variables = {at: Variable(self.columns[at].column, self.columns[at].cells[0]) for at in order}
+        n_labels = self.sample.rows.layout.n_labels
         declared = []
         for done, at in enumerate(order[1:], 1):
             parents = order[:done] if self._is_feature[order[0]] else order[:1]
             parent = max(parents, key=self._strength[at].__getitem__)
             column = self.columns[at]
             shape = "Categorical" if column.column.categorical else best_shape(real_cells(column), given_parent=True)
-            declared.append(declaration(variables[at], shape, self.sample.rows.layout.n_labels, variables[parent]))
+            declared.append(declaration(self._variable(at), shape, n_labels, self._variable(parent)))
         return "\n".join(declared)
-
-
-def _scores(column: Replicated, label: int) -> np.ndarray:
-    """The real rows' (row, term) standard scores, were they of this label. A missing cell scores 0."""
-    if column.column.categorical:
-        indicators = column.cells[:, :, None] == column.paired_levels
-        of_label = indicators[1:, column.y == label]
-        share = (of_label.sum(axis=(0, 1)) + len(of_label) / 2) / (of_label[..., 0].size + len(of_label))
-        own = (indicators[0] - share) / np.sqrt(share * (1 - share))
-    else:
-        own = column.scores_under(label, column.recorded[0])[:, None]
-    scores = np.zeros((len(column.present), own.shape[1]))
-    scores[column.present] = own
-    return scores
-
-
-def _log_normal(scores: np.ndarray, correlation: np.ndarray) -> np.ndarray:
-    """Up to a constant. Indicators that add up to 1 leave a direction without variance, so each gets a little."""
-    variances, directions = np.linalg.eigh(correlation)
-    variances = variances.clip(min=1e-3)
-    return -(np.square(scores @ directions) @ (1 / variances) + np.log(variances).sum()) / 2
-
-
-def _gain_from_logs(column: Replicated, shift: float) -> float:
-    """How much more likely the cells are if log(cell + shift) is normal than if the cell is."""
-    logs = np.log(column.cells[0] + shift)
-    plain, logged = (cells.moments()[1] for cells in (real_cells(column), real_cells(column, logs)))
-    return float(column.weight @ (np.log(plain / logged)[column.y] - logs))

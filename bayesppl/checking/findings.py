@@ -44,21 +44,18 @@ class Finding:
 
     def __str__(self) -> str:
         first, *others = map(name, self.labels)
-        among = "" if self.statistic.startswith(f"share of {first} where") else f"among {first}, "
+        among = "" if self.statistic.startswith(f"share of {first} where") else f"within label {first}, "
         alike = f" The same goes for {joined(others, 4)}." if others else ""
-        write = percent if self.statistic.startswith("share") else _figure
         return (
-            f"{self.fault}: {among}the {self.statistic} is {write(self.observed)} in the rows and "
-            f"{write(self.expected)} in the model.{alike}"
+            f"{self.fault}: {among}the {self.statistic} is {self._written(self.observed)} in the rows and "
+            f"{self._written(self.expected)} in the model.{alike}"
         )
 
-
-def _figure(value: float) -> str:
-    return amount(value).replace(".000", "") if abs(value) >= 1 or value != round(value, 2) else _two_places(value)
-
-
-def _two_places(value: float) -> str:
-    return f"{value + 0.0:.2f}".replace("-", "−")
+    def _written(self, figure: float) -> str:
+        if self.statistic.startswith("share"):
+            return percent(figure)
+        in_units = self.statistic in ("mean", "standard deviation")
+        return amount(figure) if in_units else f"{round(figure, 2) + 0.0:,g}".replace("-", "−")
 
 
 class Check(Result):
@@ -105,6 +102,7 @@ class Check(Result):
 
     def _display(self) -> tuple[str, list[str], None]:
         found = counted(len(self.findings), "finding") if self.findings else "no findings"
+        found = found if self.looked_for else "nothing could be checked"
         sentences = [f"It looked at {joined(self.looked_for)}."] if self.looked_for and not self.findings else []
         if self.findings:
             sentences.append(f"The held-out log loss is {self.log_loss:.3f}. A cost is what a mend would save of that.")
@@ -115,7 +113,9 @@ class Check(Result):
     def _entries(self) -> Iterable[tuple[str, str, str]]:
         """Each finding's heading, sentence and code."""
         for rank, finding in enumerate(self.findings[:_MOST_SHOWN], 1):
-            code = finding.mend + (f"\n# Or fit {finding.family}." if finding.family else "")
+            code = finding.mend + (
+                f"\n# A built-in family that allows for it is {finding.family}." if finding.family else ""
+            )
             yield f"{rank}. {finding.kind}, cost {finding.cost:.3f}", str(finding), code if rank <= _MOST_MENDS else ""
 
     def __repr__(self) -> str:

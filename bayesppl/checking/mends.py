@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Column
+from ..data import Column, Layout
+
+FULL_GAUSSIAN = "bp.Gaussian(covariance='full')"
 
 
 class Variable(NamedTuple):
@@ -32,6 +34,12 @@ class Variable(NamedTuple):
     def standardised(self) -> str:
         centre, spread = _scale(self.cells)
         return f"({self.read} - {centre}) / {spread}".replace("- -", "+ ")
+
+
+def usable_family(family: str, layout: Layout) -> str:
+    """Only these two take categorical columns."""
+    mixed = any(column.categorical for column in layout.columns)
+    return "bp.Auto()" if mixed and family != "bp.TAN()" else family
 
 
 def _number(value: float, unit: float | None = None) -> str:
@@ -137,11 +145,11 @@ def _effect(child: Variable, parent: Variable, size: str) -> str:
     return f"{prior}[y] * " + (f"({parent.standardised})[:, None]" if child.column.categorical else parent.standardised)
 
 
-def joint_normal(variables: Sequence[Variable], logged: bool, by_label: bool, n_labels: int) -> str:
+def joint_normal(variables: Sequence[Variable], log: str | None, by_label: bool, n_labels: int) -> str:
     """A multivariate normal of the columns or their logarithms, with the correlations shared or each label's own."""
     stem, size = f"{variables[0].stem}_etc", len(variables)
-    log = "log" if min(one.cells.min() for one in variables) > 0 else "log1p"
-    scales = [_scale(getattr(np, log)(one.cells) if logged else one.cells) for one in variables]
+    observed = f"pm.math.{log}(x[columns])" if log else "x[columns]"
+    scales = [_scale(getattr(np, log)(one.cells) if log else one.cells) for one in variables]
     centres, spreads = (", ".join(part) for part in zip(*scales, strict=True))
     prior = f"n={size}, eta=2, sd_dist=pm.HalfNormal.dist(1), store_in_trace=False)[0]"
     factor = [
@@ -160,7 +168,7 @@ def joint_normal(variables: Sequence[Variable], logged: bool, by_label: bool, n_
             f"spread = np.array([{spreads}])",
             f"mu = pm.Normal({f'{stem}_mu'!r}, [{centres}], 2 * spread, shape=({n_labels}, {size}))",
             *factor,
-            f"pm.MvNormal({stem!r}, mu[y], chol=chol[y], observed={f'pm.math.{log}(x[columns])' if logged else 'x[columns]'})",
+            f"pm.MvNormal({stem!r}, mu[y], chol=chol[y], observed={observed})",
         ]
     )
 

@@ -26,6 +26,8 @@ _MOST_FOUND = 6
 #: Standard scores and log probabilities are held within these, so that no single row decides.
 _FARTHEST = 4.0
 _SUREST = 15.0
+#: Of the tests that only choose a name for what is already found.
+_NAMING_LEVEL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,10 @@ class Predictor:
             return [f"pm.math.eq({self.variable.read}, {level:.0f})" for level in self._levels]
         return [self.variable.standardised]
 
+    def term_name(self, term: int) -> str:
+        levels = self.column.levels
+        return name(self.column.name) + ("" if levels is None else f" = {name(levels[int(self._levels[term])])}")
+
     @cached_property
     def knots(self) -> np.ndarray:
         """The quartiles of the standard score, where a curve may bend. None for a column of levels."""
@@ -86,7 +92,11 @@ def encoded(frame: pd.DataFrame) -> list[tuple[Column, np.ndarray]]:
 
 
 def curves(features: list[Predictor]) -> list[Term]:
-    return [Term("curve", (one,), one.bends) for one in features if len(np.unique(one.variable.cells)) > 2 and len(one.knots)]
+    return [
+        Term("curve", (one,), one.bends)
+        for one in features
+        if len(np.unique(one.variable.cells)) > 2 and len(one.knots)
+    ]
 
 
 def interactions(features: list[Predictor]) -> list[Term]:
@@ -146,7 +156,9 @@ class TermSearch:
         # With two labels the second test would repeat the first.
         labels = range(len(sample.labels) == 2, len(sample.labels))
         variances = (proba * (1 - proba)).T * sample.weight
-        projections = {at: np.linalg.pinv((design.T * variances[at]) @ design) @ (design.T * variances[at]) for at in labels}
+        projections = {
+            at: np.linalg.pinv((design.T * variances[at]) @ design) @ (design.T * variances[at]) for at in labels
+        }
 
         def chance(values: np.ndarray, label: int) -> float:
             fresh = values - design @ (projections[label] @ values)
@@ -177,8 +189,8 @@ class TermSearch:
         with_term = self._cross_fitted(np.hstack([self._given, term.values.clip(-_FARTHEST, _FARTHEST)]))
         cost = max(0.0, sample.log_loss(self._without_term) - sample.log_loss(with_term))
         first, last = (name(one.column.name) for one in (term.predictors[0], term.predictors[-1]))
-        if term.kind == "omitted column" and (followers := self._followers(term.predictors[0])):
-            return self._covariate(term.predictors[0], *followers, cost)
+        if term.kind == "omitted column" and (covariate := self._as_covariate(term.predictors[0], cost)):
+            return covariate
         fault = {
             "curve": f"The log odds bend with {first}",
             "interaction": f"The effect of {first} depends on {last}",
@@ -215,22 +227,24 @@ class TermSearch:
                 candidates.append((excess[at], (at, words, float(observed[at]), float(expected[at]))))
         return max(candidates)[1]
 
-    def _followers(self, other: Predictor) -> tuple[Predictor, int, float] | None:
-        """If a column says nothing of the label itself, the feature that it helps to read, a label and a correlation."""
+    def _as_covariate(self, other: Predictor, cost: float) -> Finding | None:
+        """A column that helps, yet says nothing of the label itself, does so by moving a feature."""
         sample = self.sample
-        if not self.has_density or self._score_test(np.zeros((len(sample), 1)))(other.linear) < 0.01:
+        by_itself = self._score_test(np.zeros((len(sample), 1)))(other.linear)
+        if not self.has_density or not self.features or by_itself < _NAMING_LEVEL:
             return None
         candidates = []
         for feature, label in itertools.product(self.features, range(len(sample.labels))):
             own = (sample.y == label) & ~np.isnan(feature.cells + other.cells)
             terms = pd.DataFrame(np.hstack([other.linear, feature.linear])[own])
-            across = terms.corr().fillna(0).to_numpy()[: other.linear.shape[1], other.linear.shape[1] :].ravel()
-            correlation = across[np.abs(across).argmax()]
-            candidates.append((abs(correlation) * np.sqrt(sample.weight[own].sum()), feature, label, correlation))
-        sureness, feature, label, correlation = max(candidates, key=lambda candidate: candidate[0])
-        return (feature, label, correlation) if special.ndtr(-sureness) < 0.01 / len(candidates) else None
-
-    def _covariate(self, other: Predictor, feature: Predictor, label: int, correlation: float, cost: float) -> Finding:
+            across = terms.corr().fillna(0).to_numpy()[: other.linear.shape[1], other.linear.shape[1] :]
+            first, second = map(int, np.unravel_index(np.abs(across).argmax(), across.shape))
+            pair = f"{other.term_name(first)} with {feature.term_name(second)}"
+            sureness = abs(across[first, second]) * np.sqrt(sample.weight[own].sum())
+            candidates.append((sureness, feature, label, pair, across[first, second]))
+        sureness, feature, label, pair, correlation = max(candidates, key=lambda candidate: candidate[0])
+        if special.ndtr(-sureness) > _NAMING_LEVEL / len(candidates):
+            return None
         cause, effect = name(other.column.name), name(feature.column.name)
         return Finding(
             kind="covariate",
@@ -238,8 +252,8 @@ class TermSearch:
             labels=(self.sample.labels[label],),
             cost=cost,
             fault=f"{cause} has an effect on {effect} that the model misses",
-            statistic=f"correlation of {cause} with {effect}",
-            observed=round(float(correlation), 2),
+            statistic=f"correlation of {pair}",
+            observed=float(correlation),
             expected=0.0,
             mend=self._declaration(feature, other.variable),
         )
@@ -274,7 +288,10 @@ def _regions(predictor: Predictor, n_predictors: int) -> dict[str, np.ndarray]:
         return {f"{title} is {name(predictor.column.levels[int(code)])}": cells == code for code in codes}
     low, middle, high = np.nanquantile(cells, [0.25, 0.5, 0.75], method="nearest")
     if n_predictors == 2:
-        return {f"{title} is up to {amount(middle)}": cells <= middle, f"{title} is over {amount(middle)}": cells > middle}
+        return {
+            f"{title} is up to {amount(middle)}": cells <= middle,
+            f"{title} is over {amount(middle)}": cells > middle,
+        }
     return {
         f"{title} is up to {amount(low)}": cells <= low,
         f"{title} is between {amount(low)} and {amount(high)}": (low < cells) & (cells <= high),

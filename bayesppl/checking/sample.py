@@ -16,7 +16,7 @@ from ..densities import HeldOut
 MOST_ROWS = 2000
 _MOST_LABELS = 20
 #: A label with fewer rows has no shape to speak of.
-_FEWEST_ROWS = 5
+FEWEST_IN_LABEL = 5
 _FOLDS = 5
 #: In nats: how far a label that the model ruled out is taken to lie behind the others.
 _RULED_OUT = 50.0
@@ -39,7 +39,7 @@ class Sample:
         y = held_out.rows.y
         counts = np.bincount(y, minlength=len(shares)) * (shares > 0)
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LABELS])
-        kept = kept[counts[kept] >= _FEWEST_ROWS]
+        kept = kept[counts[kept] >= FEWEST_IN_LABEL]
         positions = np.flatnonzero(np.isin(y, kept))
         positions = positions[label_capped(y[positions], most)]
 
@@ -90,4 +90,4 @@ class Sample:
         def loss(power: float) -> float:
             return self.log_loss(self.log_density + power * log_ratio)
 
-        return max(0.0, loss(0) - min(loss(1), optimize.minimize_scalar(loss, bounds=(0, 1)).fun))
+        return max(0.0, loss(0) - min(loss(1), float(optimize.minimize_scalar(loss, bounds=(0, 1)).fun)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..wording import name
 from .findings import Finding, Histogram
-from .mends import KEEPING_CORRELATIONS, Variable, declaration
+from .mends import FULL_GAUSSIAN, KEEPING_CORRELATIONS, Variable, declaration, usable_family
 from .replicates import Replicated
 from .shapes import Cells, LogMass, Shape, categorical, cells_of, ranked_shapes
 
@@ -19,18 +19,18 @@ _BINS = 20
 
 #: For each kind of finding, the figure that shows it, the clause that tells it and a family that mends it.
 _KINDS = {
-    "skew": ("skewness", "is skewed further to the {side} than the model allows", "bp.Auto()"),
+    "skew": ("skewness", "is more skewed to the {side} than the model allows", "bp.Auto()"),
     "heavy tails": ("kurtosis", "has heavier tails than the model allows", "bp.StudentT()"),
     "several humps": ("share of variance between two humps", "has several humps", "bp.Mixture()"),
     "spike at zero": ("share of zeros", "has a spike at zero", "bp.Auto()"),
     "overdispersion": ("ratio of variance to mean", "varies more than the model's counts do", "bp.Auto()"),
     "few values": ("number of distinct values", "takes only a few values", "bp.Auto()"),
-    "unequal spread": ("standard deviation", "has a spread that differs by label", "bp.Gaussian()"),
+    "unequal spread": ("standard deviation", "has a spread that differs by label", FULL_GAUSSIAN),
 }
 _MISFITS = {
     "mean": ("lies lower than the model expects", "lies higher than the model expects"),
     "standard deviation": ("stays short of the model's tails", "spreads more widely than the model expects"),
-    "skewness": ("leans further left than the model expects", "leans further right than the model expects"),
+    "skewness": ("is more skewed to the {side} than the model allows",) * 2,
     "kurtosis": ("has lighter tails than the model expects", "has heavier tails than the model allows"),
     "share of zeros": ("is zero less often than the model expects", "is zero more often than the model expects"),
 }
@@ -77,10 +77,10 @@ def column_finding(column: Replicated, tied: bool) -> Finding:
         clause, family = _MISFITS.get(statistic, ("has other shares than the model expects",) * 2)[above], None
     else:
         _, clause, family = _KINDS[kind]
+    if statistic == "skewness" and abs(contrast.observed[labels[0]]) < abs(contrast.expected[labels[0]]):
+        clause = "is less skewed than the model expects"
     log_ratio = np.zeros((len(sample), n_labels))
-    log_ratio[column.present] = _cross_fitted(shape, real, column) - _under_all(own.fit(_model_cells(column)), real)
-    unit_free = statistic in ("skewness", "kurtosis", "ratio of variance to mean")
-    observed, expected = (float(np.round(one[labels[0]], 2) if unit_free else one[labels[0]]) for one in contrast[:2])
+    log_ratio[column.present] = _cross_fitted(shape, real, column) - model_log_mass(column, own)
     mend = declaration(Variable(column.column, real.x), shape.name, sample.rows.layout.n_labels)
     if tied and shape.name in KEEPING_CORRELATIONS:
         mend += f"\n# That drops its correlations. To keep them, {KEEPING_CORRELATIONS[shape.name]}."
@@ -91,10 +91,10 @@ def column_finding(column: Replicated, tied: bool) -> Finding:
         cost=sample.saving(log_ratio),
         fault=f"{name(column.column.name)} {clause.format(side='right' if above else 'left')}",
         statistic=statistic,
-        observed=observed,
-        expected=expected,
+        observed=float(contrast.observed[labels[0]]),
+        expected=float(contrast.expected[labels[0]]),
         mend=mend,
-        family=family,
+        family=family and usable_family(family, sample.rows.layout),
         histogram=_histogram(column, labels[0]),
     )
 
@@ -114,6 +114,11 @@ def model_shape(column: Replicated) -> Shape:
     """The shape of the replicates. Fitted to them, it stands for the model's density of this column alone."""
     cells = _model_cells(column)
     return ranked_shapes(cells, np.append(cells.x, column.cells[0]))[0]
+
+
+def model_log_mass(column: Replicated, own: Shape) -> np.ndarray:
+    """Of the real cells under every label."""
+    return _under_all(own.fit(_model_cells(column)), real_cells(column))
 
 
 def _direction(kind: str) -> int:

@@ -277,7 +277,7 @@ class Fit(Result):
         Raises
         ------
         InputError
-            If the fit keeps no rows and none are given, or there are too few.
+            If the fit keeps no rows and none are given, or `data` lacks a column.
 
         Examples
         --------

@@ -1,5 +1,6 @@
 """Pictures of fits and evaluations. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from .check import check
 from .evaluations import calibration, confusion, error_reject, risk_by_prior, roc
 from .features import class_densities, decision_regions
 from .narrowing import posterior_narrowing
@@ -9,6 +10,7 @@ from .periods import monitoring
 
 __all__ = [
     "calibration",
+    "check",
     "class_densities",
     "confusion",
     "decision_curve",

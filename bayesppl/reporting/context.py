@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..data import Overlap, Rows, find_column, hash_scores, separate_rows
 from ..decisions import Calibration, Description, Rule, describe
+from ..densities import HeldOut
 from ..evaluation import Evaluation, Fold, Outcome, PolicyChange, cross_validate, evaluate, outcome_of
 from ..fitting import Fit, FitRecord, affordable_draws, record_of, scored, training_overlap
 from ..notices import Notice, noting
@@ -216,14 +217,16 @@ class ReportContext:
         """The positions of at most so many random entries. A smaller sample is the start of a larger one."""
         return self._shuffled[: int(most)]
 
-    def observations(self, most: float) -> Rows:
+    def observations(self, most: int) -> HeldOut:
         """At most so many random rows, which are independent unless they share a unit of their design."""
-        rows = self.rows
-        if rows.design.frequencies is None or self.outcome.sample.groups is not None:
-            return replace(rows, design=replace(rows.design, units=self.outcome.sample.groups)).take(self.sample(most))
-        positions, design = separate_rows(rows)
-        chosen = np.random.default_rng(self.seed).permutation(len(positions))[: int(most)]
-        return replace(rows.take(positions[chosen]), design=design.take(chosen))
+        rows, units = self.rows, self.outcome.sample.groups
+        if rows.design.frequencies is None or units is not None:
+            positions, design = np.arange(len(rows)), replace(rows.design, units=units)
+        else:
+            positions, design = separate_rows(rows)
+        chosen = np.random.default_rng(self.seed).permutation(len(positions))[:most]
+        rows = replace(rows.take(positions[chosen]), design=design.take(chosen))
+        return HeldOut(rows, self.outcome.log_density[positions[chosen]], "judged rows")
 
     def sample_note(self, n_rows: float) -> str:
         """For a sample that stands for so many rows."""
