@@ -226,7 +226,7 @@ class ReportContext:
             positions, design = separate_rows(rows)
         chosen = np.random.default_rng(self.seed).permutation(len(positions))[:most]
         rows = replace(rows.take(positions[chosen]), design=design.take(chosen))
-        return HeldOut(rows, self.outcome.log_density[positions[chosen]], "judged rows")
+        return HeldOut(rows, self.outcome.model_log_density[positions[chosen]], "judged rows")
 
     def sample_note(self, n_rows: float) -> str:
         """For a sample that stands for so many rows."""
