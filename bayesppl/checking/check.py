@@ -8,6 +8,7 @@ from ..errors import UnsupportedError
 from ..wording import counted
 from .dependence import Pairs
 from .findings import Check, Finding
+from .marginals import Marginals
 from .missed_terms import TermSearch, curves, encoded, interactions, omissions, predictors_in
 from .replicates import MOST_COLUMNS, MOST_PAIRED, REPLICATES, Replicated, replicated_columns, shape_figures, threshold
 from .sample import FEWEST_IN_LABEL, MOST_ROWS, Sample
@@ -68,7 +69,7 @@ def check_density(
     error_rate /= max(1, bool(columns) + bool(terms))
     if columns:
         slack = np.sqrt(1 + unadmitted * sample.weight.sum())
-        findings += _replicate_findings(columns, sample, slack, error_rate, limits)
+        findings += _replicate_findings(columns, Marginals(posterior, sample, draws), slack, error_rate, limits)
         looked_for += ["shapes", "dependence"][: len(columns)]
     if terms:
         search = TermSearch(sample, features, posterior.has_density)
@@ -78,11 +79,11 @@ def check_density(
 
 
 def _replicate_findings(
-    columns: list[Replicated], sample: Sample, slack: float, error_rate: float, limits: list[str]
+    columns: list[Replicated], marginals: Marginals, slack: float, error_rate: float, limits: list[str]
 ) -> list[Finding]:
     features = [column for column in columns if column.column.role == "feature"]
     departures = [shape_figures(column).departures for column in features]
-    pairs = Pairs(columns[:MOST_PAIRED], sample)
+    pairs = Pairs(columns[:MOST_PAIRED], marginals.sample, marginals)
     limit = slack * threshold([*departures, pairs.departures], error_rate)
 
     worst = np.array([np.abs(own[0]).max() for own in departures])
@@ -92,5 +93,5 @@ def _replicate_findings(
     if len(off) > _MOST_NAMED:
         limits.append(f"Another {counted(len(off) - _MOST_NAMED, 'column')} misfit less clearly.")
     return pairs.findings(limit) + [
-        column_finding(features[at], pairs.is_tied(features[at])) for at in off[:_MOST_NAMED]
+        column_finding(features[at], marginals, pairs.is_tied(features[at])) for at in off[:_MOST_NAMED]
     ]

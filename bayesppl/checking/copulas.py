@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import missing_patterns
+from .marginals import Marginals
 from .replicates import Replicated
 from .sample import Sample
-from .single_columns import model_log_mass, model_shape, real_cells
+from .single_columns import as_modelled, real_cells
 
-#: A budget of time. Rows with a rarer pattern of missing cells keep the model's own density.
+#: A budget of time. Rows with a rarer pattern of missing cells are taken to be uncorrelated.
 _MOST_PATTERNS = 20
 
-#: From the rows' weights to their (label, row, term) standard scores, and their (row, label) marginal log densities.
-type Marginals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+#: From the rows' weights to their (label, row, term) standard scores, and the rest of their (row, label) log ratio.
+type Standardiser = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def best_logarithm(columns: list[Replicated]) -> str | None:
@@ -32,62 +33,56 @@ def best_logarithm(columns: list[Replicated]) -> str | None:
 
 def copula_ratios(columns: list[Replicated], of_model: np.ndarray) -> np.ndarray:
     """For a Gaussian copula over the model's own marginals. `of_model` are its (label, term, term) correlations."""
-    scores = _model_scores(columns)
-    return _ratios(columns[0].sample, scores, of_model, lambda _: (scores, np.zeros(scores.shape[1::-1])))
+    sample = columns[0].sample
+    scores = np.stack([np.hstack([_scores(one, label) for one in columns]) for label in range(len(sample.labels))])
+    of_model = np.where(np.eye(of_model.shape[1]), 1.0, of_model)
+    modelled = np.transpose([_log_copula(*of_label) for of_label in zip(scores, of_model, strict=True)])
+    return _cross_fitted(sample, lambda _: (scores, -modelled))
 
 
-def joint_normal_ratios(columns: list[Replicated], of_model: np.ndarray, log: str | None) -> np.ndarray:
+def joint_normal_ratios(columns: list[Replicated], marginals: Marginals, log: str | None) -> np.ndarray:
     """For a multivariate normal of the columns or their logarithms, whose Jacobian is the same under every label."""
     sample = columns[0].sample
     mapped = [real_cells(one, getattr(np, log)(one.cells[0]) if log else None) for one in columns]
-    as_modelled = np.zeros(sample.log_density.shape)
-    for column in columns:
-        as_modelled[column.present] += model_log_mass(column, model_shape(column))
+    modelled = as_modelled(columns, marginals)
 
     def normals(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scores = np.full((len(sample.labels), len(sample), len(columns)), np.nan)
-        log_ratio = -as_modelled
+        log_ratio = -modelled
         for at, (column, cells) in enumerate(zip(columns, mapped, strict=True)):
             mean, sd = replace(cells, weight=weight[column.present]).moments()
             scores[:, column.present, at] = own = (cells.x - mean[:, None]) / sd[:, None]
             log_ratio[column.present] -= np.square(own.T) / 2 + np.log(sd)
         return scores, log_ratio
 
-    return _ratios(sample, _model_scores(columns), of_model, normals)
+    return _cross_fitted(sample, normals)
 
 
-def _ratios(sample: Sample, model_scores: np.ndarray, of_model: np.ndarray, marginals: Marginals) -> np.ndarray:
-    """As (shared or own correlations, row, label), cross-fitted."""
-    n_terms = of_model.shape[1]
-    of_model = np.where(np.eye(n_terms), 1.0, of_model)
-    patterns = sorted(missing_patterns(np.isnan(model_scores[0])), key=lambda pattern: -len(pattern[1]))
+def _cross_fitted(sample: Sample, standardise: Standardiser) -> np.ndarray:
+    """As (shared or own correlations, row, label)."""
     ratios = np.zeros((2, *sample.log_density.shape))
     for held in sample.folds():
         weight = sample.weight * np.where(held, 1e-9, 1)
-        scores, log_ratio = marginals(weight)
+        scores, log_ratio = standardise(weight)
         own = np.nan_to_num(scores[sample.y, np.arange(len(sample))])
         for label, by_label in np.ndindex(len(sample.labels), 2):
-            # The model's correlations count as a row, which keeps the matrix regular.
-            scatter = (own.T * weight * (sample.y == label if by_label else 1)) @ own + of_model[label]
-            of_rows = scatter / np.sqrt(np.outer(scatter.diagonal(), scatter.diagonal()))
-            for missing, rows in patterns[:_MOST_PATTERNS]:
-                rows = rows[held[rows]]
-                mended = _log_copula(scores[label, rows], of_rows, ~missing)
-                modelled = _log_copula(model_scores[label, rows], of_model[label], ~missing)
-                ratios[by_label, rows, label] = log_ratio[rows, label] + mended - modelled
+            # Independence counts as a row, which keeps the matrix regular.
+            scatter = (own.T * weight * (sample.y == label if by_label else 1)) @ own + np.eye(own.shape[1])
+            correlation = scatter / np.sqrt(np.outer(scatter.diagonal(), scatter.diagonal()))
+            ratios[by_label, held, label] = log_ratio[held, label] + _log_copula(scores[label, held], correlation)
     return ratios
 
 
-def _log_copula(scores: np.ndarray, correlation: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Indicators that add up to 1 leave a direction without variance, so each direction gets a little."""
-    variances, directions = np.linalg.eigh(correlation[np.ix_(present, present)])
-    variances = variances.clip(min=1e-4)
-    return -(np.square(scores[:, present] @ directions) @ (1 / variances - 1) + np.log(variances).sum()) / 2
-
-
-def _model_scores(columns: list[Replicated]) -> np.ndarray:
-    labels = range(len(columns[0].sample.labels))
-    return np.stack([np.hstack([_scores(column, label) for column in columns]) for label in labels])
+def _log_copula(scores: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+    """Of each row's present scores."""
+    result = np.zeros(len(scores))
+    patterns = sorted(missing_patterns(np.isnan(scores)), key=lambda pattern: -len(pattern[1]))
+    for missing, rows in patterns[:_MOST_PATTERNS]:
+        variances, directions = np.linalg.eigh(correlation[np.ix_(~missing, ~missing)])
+        variances = variances.clip(min=1e-4)  # Indicators that add up to 1 leave a direction without any.
+        squares = np.square(scores[np.ix_(rows, ~missing)] @ directions)
+        result[rows] = -(squares @ (1 / variances - 1) + np.log(variances).sum()) / 2
+    return result
 
 
 def _scores(column: Replicated, label: int) -> np.ndarray:

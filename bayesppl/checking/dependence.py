@@ -9,6 +9,7 @@ from scipy.sparse import csgraph
 from ..wording import joined, name
 from .copulas import best_logarithm, copula_ratios, joint_normal_ratios
 from .findings import Finding
+from .marginals import Marginals
 from .mends import FULL_GAUSSIAN, Variable, declaration, joint_normal, usable_family
 from .replicates import Figures, Replicated, correlation_figures
 from .sample import Sample
@@ -18,10 +19,11 @@ from .single_columns import Contrast, real_cells
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """Every pair of terms. A numeric column has one term, its normal score, and a categorical one an indicator a level."""
+    """Every pair of terms. A numeric column has one, its normal score, and a categorical one has one for each level."""
 
     columns: list[Replicated]
     sample: Sample
+    marginals: Marginals
 
     @cached_property
     def _terms(self) -> list[np.ndarray]:
@@ -68,7 +70,7 @@ class Pairs:
         """One for each covariate that some feature follows, and one for each connected set of features."""
         linked = (self._strength > threshold) & self._is_feature
         found = [
-            self._finding("covariate", [at, *np.flatnonzero(linked[at])])
+            self._finding("covariate", [int(at), *np.flatnonzero(linked[at]).tolist()])
             for at in np.flatnonzero(~self._is_feature & linked.any(axis=1))
         ]
         # Features that follow one covariate go together for that reason.
@@ -77,14 +79,14 @@ class Pairs:
         # A mend replaces its columns' declarations, so it must take in those that they are declared with.
         part_of = csgraph.connected_components(linked | self._tied)[1]
         parts = np.unique(part_of[linked.any(axis=1)])
-        return found + [self._finding("dependence", list(np.flatnonzero(part_of == part))) for part in parts]
+        return found + [self._finding("dependence", np.flatnonzero(part_of == part).tolist()) for part in parts]
 
     def _finding(self, kind: str, members: list[int]) -> Finding:
         terms = np.flatnonzero(np.isin(self._owner, members))
         leading = terms[self._owner[terms] == members[0]] if kind == "covariate" else terms
         departures = np.abs(self.departures[0][:, leading][:, :, terms]).max(axis=0)
         first, second = np.unravel_index(departures.argmax(), departures.shape)
-        pair = leading[first], terms[second]
+        pair = int(leading[first]), int(terms[second])
         contrast = Contrast.of(self._correlations.values[:, :-1, *pair], self._correlations.grain[:-1, *pair])
         labels = contrast.clearest()
 
@@ -92,7 +94,7 @@ class Pairs:
         numeric = kind == "dependence" and not any(column.column.categorical for column in columns)
         of_model = self._correlations.values[1:, :-1].mean(axis=0)[:, terms][:, :, terms]
         log = best_logarithm(columns) if numeric else None
-        ratios = joint_normal_ratios(columns, of_model, log) if numeric else copula_ratios(columns, of_model)
+        ratios = joint_normal_ratios(columns, self.marginals, log) if numeric else copula_ratios(columns, of_model)
         shared, own = map(self.sample.saving, ratios)
         # A matrix for each label is slower to sample, so it must save more than a nat in all.
         by_label = own > shared + 1 / self.sample.weight.sum()

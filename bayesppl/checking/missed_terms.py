@@ -211,7 +211,7 @@ class TermSearch:
         )
 
     def _worst_region(self, term: Term) -> tuple[int, str, float, float]:
-        """The label and the rows whose share of it the model most surely understates, with that share and the model's."""
+        """The label and the rows in which the model most surely understates it, with its share and the model's."""
         sample = self.sample
         weight = sample.weight * (sample.shares / np.bincount(sample.y, sample.weight))[sample.y]
         proba = np.exp(sample.log_proba(sample.log_density))

@@ -103,10 +103,18 @@ class Replicated:
 
     def pair_terms(self) -> np.ndarray:
         """What correlates with other columns, as (term, table, row) over all rows. It is NaN for a missing cell."""
-        own = self.cells == self.paired_levels[:, None, None] if self.column.categorical else self.scores[None]
+        own = self.cells == self.paired_levels[:, None, None] if self.column.categorical else self._rank_scores()[None]
         terms = np.full((*own.shape[:2], len(self.present)), np.nan)
-        terms[..., self.present] = own.clip(-4, 4)  # One wild row must not make a correlation.
+        terms[..., self.present] = own
         return terms
+
+    def _rank_scores(self) -> np.ndarray:
+        """Within each table and label, so that a wrong shape does not make correlations erratic."""
+        scores = np.empty(self.cells.shape)
+        for label in np.unique(self.y):
+            ranks = stats.rankdata(self.recorded[:, self.y == label], axis=1)
+            scores[:, self.y == label] = special.ndtri(ranks / (ranks.shape[1] + 1))
+        return scores
 
 
 def replicated_columns(

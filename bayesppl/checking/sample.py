@@ -22,13 +22,19 @@ _FOLDS = 5
 _RULED_OUT = 50.0
 
 
+def without_impossible(log_density: np.ndarray) -> np.ndarray:
+    possible = np.isfinite(log_density)
+    lowest = np.min(log_density, axis=1, keepdims=True, where=possible, initial=0.0)
+    return np.where(possible, log_density, lowest - _RULED_OUT)
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     rows: Rows
     #: Where the rows stand among the held-out ones.
     positions: np.ndarray
-    #: The labels that are checked, and each row's position among them.
-    labels: tuple[Any, ...]
+    #: The codes of the labels that are checked, and each row's position among them.
+    kept: np.ndarray
     y: np.ndarray
     log_density: np.ndarray
     shares: np.ndarray
@@ -44,15 +50,15 @@ class Sample:
         positions = positions[label_capped(y[positions], most)]
 
         rows = held_out.rows.take(positions)
-        scores = held_out.log_density[np.ix_(positions, kept)]
-        possible = np.isfinite(scores)
-        lowest = np.min(scores, axis=1, keepdims=True, where=possible, initial=0.0)
-        scores = np.where(possible, scores, lowest - _RULED_OUT)
-        labels = tuple(rows.layout.labels[at] for at in kept)
-        return cls(rows, positions, labels, kept.searchsorted(rows.y), scores, shares[kept] / shares[kept].sum())
+        scores = without_impossible(held_out.log_density[np.ix_(positions, kept)])
+        return cls(rows, positions, kept, kept.searchsorted(rows.y), scores, shares[kept] / shares[kept].sum())
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @cached_property
+    def labels(self) -> tuple[Any, ...]:
+        return tuple(self.rows.layout.labels[at] for at in self.kept)
 
     @cached_property
     def units(self) -> np.ndarray:

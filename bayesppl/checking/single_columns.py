@@ -7,6 +7,7 @@ import numpy as np
 
 from ..wording import name
 from .findings import Finding, Histogram
+from .marginals import Marginals
 from .mends import FULL_GAUSSIAN, KEEPING_CORRELATIONS, Variable, declaration, usable_family
 from .replicates import Replicated
 from .shapes import Cells, LogMass, Shape, categorical, cells_of, ranked_shapes
@@ -57,18 +58,17 @@ class Contrast(NamedTuple):
         return order[: max(1, (along > CLEAR).sum())]
 
 
-def column_finding(column: Replicated, tied: bool) -> Finding:
+def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> Finding:
     """`tied` says that the model correlates this column with others."""
     sample, n_labels = column.sample, len(column.sample.labels)
     real = real_cells(column)
     if column.column.categorical:
-        shape = own = Shape("Categorical", categorical, 0)
+        shape = Shape("Categorical", categorical, 0)
         contrasts = _level_contrasts(column)
         kind, statistic = "misfit", max(contrasts, key=lambda key: np.abs(contrasts[key].departure).max())
     else:
-        shapes, own = ranked_shapes(real, real.x), model_shape(column)
         contrasts = _contrasts(column)
-        kind, statistic, shape = _diagnosis(shapes, own, contrasts)
+        kind, statistic, shape = _diagnosis(ranked_shapes(real, real.x), _model_shape(column), contrasts)
 
     contrast = contrasts[statistic]
     labels = contrast.clearest(_direction(kind))
@@ -80,7 +80,8 @@ def column_finding(column: Replicated, tied: bool) -> Finding:
     if statistic == "skewness" and abs(contrast.observed[labels[0]]) < abs(contrast.expected[labels[0]]):
         clause = "is less skewed than the model expects"
     log_ratio = np.zeros((len(sample), n_labels))
-    log_ratio[column.present] = _cross_fitted(shape, real, column) - model_log_mass(column, own)
+    log_ratio[column.present] = _cross_fitted(shape, real, column)
+    log_ratio -= as_modelled([column], marginals)
     mend = declaration(Variable(column.column, real.x), shape.name, sample.rows.layout.n_labels)
     if tied and shape.name in KEEPING_CORRELATIONS:
         mend += f"\n# That drops its correlations. To keep them, {KEEPING_CORRELATIONS[shape.name]}."
@@ -110,15 +111,20 @@ def _model_cells(column: Replicated) -> Cells:
     return cells_of(cells.ravel(), np.tile(column.y, len(cells)), weight, len(column.sample.labels))
 
 
-def model_shape(column: Replicated) -> Shape:
-    """The shape of the replicates. Fitted to them, it stands for the model's density of this column alone."""
+def _model_shape(column: Replicated) -> Shape:
     cells = _model_cells(column)
     return ranked_shapes(cells, np.append(cells.x, column.cells[0]))[0]
 
 
-def model_log_mass(column: Replicated, own: Shape) -> np.ndarray:
-    """Of the real cells under every label."""
-    return _under_all(own.fit(_model_cells(column)), real_cells(column))
+def as_modelled(columns: list[Replicated], marginals: Marginals) -> np.ndarray:
+    """The model's (row, label) log density of these columns, or else that of shapes fitted to its replicates."""
+    if (exact := marginals.of([column.column.name for column in columns])) is not None:
+        return exact
+    total = np.zeros(marginals.sample.log_density.shape)
+    for column in columns:
+        fit = categorical if column.column.categorical else _model_shape(column).fit
+        total[column.present] += _under_all(fit(_model_cells(column)), real_cells(column))
+    return total
 
 
 def _direction(kind: str) -> int:
@@ -127,7 +133,7 @@ def _direction(kind: str) -> int:
 
 
 def _diagnosis(shapes: list[Shape], own: Shape, contrasts: dict[str, Contrast]) -> tuple[str, str, Shape]:
-    """The best shape that beats the model's own and whose figure bears it out; else whichever figure is furthest off."""
+    """The best shape that beats the model's own and whose figure bears it out; else the figure furthest off."""
     for shape in shapes:
         if shape is own or not shape.mends:
             break

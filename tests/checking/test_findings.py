@@ -63,10 +63,9 @@ def test_the_cost_of_a_dependence_is_the_gap_to_the_true_log_loss(rng):
     ill = rng.random(2000) < 0.5
     covariance, shift = np.array([[1, 0.8], [0.8, 1]]), np.array([1.0, 0])
     cells = rng.multivariate_normal([0, 0], covariance, 2000) + np.outer(ill, shift)
-    losses = [
-        -special.log_expit((2 * ill - 1) * ((cells - shift / 2) @ np.linalg.solve(assumed, shift))).mean()
-        for assumed in (np.eye(2), covariance)
-    ]
+    independent = [stats.norm(cells[own].mean(axis=0), cells[own].std(axis=0)).logpdf(cells) for own in (~ill, ill)]
+    log_odds = (independent[1] - independent[0]).sum(axis=1), (cells - shift / 2) @ np.linalg.solve(covariance, shift)
+    losses = [-special.log_expit((2 * ill - 1) * own).mean() for own in log_odds]
     check = fitted(pd.DataFrame(cells, columns=["a", "b"]).assign(state=ill)).check()
     # Each side has under ten parameters, and each costs about half a nat in 2,000 rows.
     assert check.log_loss == pytest.approx(losses[0], abs=0.005)
@@ -86,6 +85,15 @@ def test_a_cost_is_near_what_the_mended_model_saves_on_new_rows(rng, make, optio
     )
     error = (before - after).std() / np.sqrt(len(training))
     assert fit.check(training).findings[0].cost == pytest.approx((before - after).mean(), abs=3 * error)
+
+
+def test_a_cost_counts_the_rows_that_lie_far_out(rng):
+    logs = planted.dependence(rng)[["a", "c", "state"]]
+    check = fitted(logs.assign(a=np.exp(logs["a"]), c=np.exp(logs["c"]))).check()
+    saved = check.log_loss - fitted(logs, bp.Gaussian()).check().log_loss
+    assert saved > 0.15
+    # The two differ by which rows they hold out, for ten parameters, at about a nat each in 600 rows.
+    assert check.findings[0].cost == pytest.approx(saved, abs=10 / 600)
 
 
 def test_a_glaring_misfit_that_changes_no_probability_ranks_last(rng):

@@ -34,8 +34,8 @@ def predictive(context: ReportContext) -> Section:
             f"{cut_short(len(shown), len(check.findings), 'findings', 'costliest')}The cost is about how much of the "
             f"model's log loss, {check.log_loss:.3f}, a mend would save. fit.check() gives the code for each."
         )
-        lines = [[finding.kind, str(finding), f"{finding.cost:.3f}"] for finding in shown]
-        section.blocks.append(Table("What the model gets wrong", ["Kind", "Finding", "Cost"], lines, note, wordy=[1]))
+        lines = [[str(finding), f"{finding.cost:.3f}"] for finding in shown]
+        section.blocks.append(Table("What the model gets wrong", ["Finding", "Cost"], lines, note))
     section.blocks += [picture for finding in shown if (picture := _picture(finding))][:_MOST_PICTURES]
     return section
 
