@@ -154,8 +154,8 @@ def joint_normal(variables: Sequence[Variable], log: str | None, by_label: bool,
     prior = f"n={size}, eta=2, sd_dist=pm.HalfNormal.dist(1), store_in_trace=False)[0]"
     factor = [
         f"factor = pm.LKJCholeskyCov({f'{stem}_factor'!r}, {prior}",
-        f"size = pm.LogNormal({f'{stem}_size'!r}, 0, 0.5, shape=({n_labels}, {size}))",
-        "chol = (size * spread)[:, :, None] * factor",
+        f"size = pm.LogNormal({f'{stem}_size'!r}, 0, 0.5, shape=({n_labels - 1}, {size}))  # against the first label",
+        "chol = pm.math.concatenate([spread[None], size * spread])[:, :, None] * factor",
     ]
     if by_label:
         factor = [

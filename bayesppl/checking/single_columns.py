@@ -83,8 +83,9 @@ def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> Find
     log_ratio[column.present] = _cross_fitted(shape, real, column)
     log_ratio -= as_modelled([column], marginals)
     mend = declaration(Variable(column.column, real.x), shape.name, sample.rows.layout.n_labels)
-    if tied and shape.name in KEEPING_CORRELATIONS:
-        mend += f"\n# That drops its correlations. To keep them, {KEEPING_CORRELATIONS[shape.name]}."
+    if tied:
+        instead = KEEPING_CORRELATIONS.get(shape.name)
+        mend += "\n# That drops its dependence on other columns." + (f" To keep it, {instead}." if instead else "")
     return Finding(
         kind=kind,
         columns=(column.column.name,),
