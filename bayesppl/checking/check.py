@@ -6,8 +6,9 @@ import pandas as pd
 from ..densities import HeldOut, Posterior
 from ..errors import UnsupportedError
 from ..wording import counted
+from .bins import ReplicateBins, binned
 from .dependence import Pairs
-from .findings import Check, Finding
+from .findings import Check, CheckFinding
 from .marginals import Marginals
 from .missed_terms import TermSearch, curves, encoded, interactions, omissions, predictors_in
 from .replicates import MOST_COLUMNS, MOST_PAIRED, REPLICATES, Replicated, replicated_columns, shape_figures, threshold
@@ -18,10 +19,11 @@ from .single_columns import column_finding
 ERROR_RATE = 0.05
 #: Fewer subjects cannot show how much subjects differ, and so what chance allows.
 _FEWEST_SUBJECTS = 10
-#: Budgets of time: the cells of all replicates, the rows that a wide table keeps even so, and the columns named.
+#: Budgets of time: the cells of all replicates, the rows that a wide table keeps even so, and the columns shown.
 _MOST_CELLS = 10_000_000
 _FEWEST_ROWS = 100
 _MOST_NAMED = 20
+_MOST_DRAWN = 3
 
 
 def check_density(
@@ -45,7 +47,10 @@ def check_density(
             f"It needs {_FEWEST_SUBJECTS} independent rows or subjects, in labels of {FEWEST_IN_LABEL} rows or more."
         )
         return Check([], np.nan, len(held_out.rows), [], [too_few])
-    findings, looked_for, limits = list[Finding](), list[str](), list[str]()
+    findings: list[CheckFinding] = []
+    worst: list[ReplicateBins] = []
+    looked_for: list[str] = []
+    limits: list[str] = []
     if left_out := layout.n_labels - len(sample.labels):
         limits.append(f"It left out the rows of {counted(left_out, 'label')}, the rarest.")
 
@@ -69,29 +74,36 @@ def check_density(
     error_rate /= max(1, bool(columns) + bool(terms))
     if columns:
         slack = np.sqrt(1 + unadmitted * sample.weight.sum())
-        findings += _replicate_findings(columns, Marginals(posterior, sample, draws), slack, error_rate, limits)
+        findings, worst = _against_replicates(columns, Marginals(posterior, sample, draws), slack, error_rate, limits)
         looked_for += ["shapes", "dependence"][: len(columns)]
     if terms:
         search = TermSearch(sample, features, posterior.has_density)
         findings += search.findings([term for own in terms.values() for term in own], error_rate)
         looked_for += terms
-    return Check(findings, sample.log_loss(sample.log_density), len(sample), looked_for, limits)
+    return Check(findings, sample.log_loss(sample.log_density), len(sample), looked_for, limits, worst)
 
 
-def _replicate_findings(
+def _against_replicates(
     columns: list[Replicated], marginals: Marginals, slack: float, error_rate: float, limits: list[str]
-) -> list[Finding]:
+) -> tuple[list[CheckFinding], list[ReplicateBins]]:
+    """Also adds to `limits` what its budgets left out."""
     features = [column for column in columns if column.column.role == "feature"]
     departures = [shape_figures(column).departures for column in features]
     pairs = Pairs(columns[:MOST_PAIRED], marginals.sample, marginals)
     limit = slack * threshold([*departures, pairs.departures], error_rate)
 
     worst = np.array([np.abs(own[0]).max() for own in departures])
-    off = np.argsort(-worst, kind="stable")[: (worst > limit).sum()]
+    order = np.argsort(-worst, kind="stable")
+    off = order[: (worst > limit).sum()]
     if len(columns) > MOST_PAIRED:
         limits.append(f"Of so many columns, it checked {MOST_PAIRED} in pairs and at most {MOST_COLUMNS} singly.")
     if len(off) > _MOST_NAMED:
         limits.append(f"Another {counted(len(off) - _MOST_NAMED, 'column')} misfit less clearly.")
-    return pairs.findings(limit) + [
+    found = pairs.findings(limit) + [
         column_finding(features[at], marginals, pairs.is_tied(features[at])) for at in off[:_MOST_NAMED]
     ]
+    drawn = []
+    for at in order[:_MOST_DRAWN]:
+        labels = np.unique(features[at].y)
+        drawn.append(binned(features[at], labels[np.abs(departures[at][0, labels]).max(axis=1).argmax()]))
+    return found, drawn

@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from ..wording import joined, name
 from .copulas import best_logarithm, copula_ratios, joint_normal_ratios
-from .findings import Finding
+from .findings import CheckFinding
 from .marginals import Marginals
 from .mends import FULL_GAUSSIAN, Variable, declaration, joint_normal, usable_family
 from .replicates import Figures, Replicated, correlation_figures
@@ -66,7 +66,7 @@ class Pairs:
     def is_tied(self, column: Replicated) -> bool:
         return column in self.columns and bool(self._tied[self.columns.index(column)].any())
 
-    def findings(self, threshold: float) -> list[Finding]:
+    def findings(self, threshold: float) -> list[CheckFinding]:
         """One for each covariate that some feature follows, and one for each connected set of features."""
         linked = (self._strength > threshold) & self._is_feature
         found = [
@@ -81,7 +81,7 @@ class Pairs:
         parts = np.unique(part_of[linked.any(axis=1)])
         return found + [self._finding("dependence", np.flatnonzero(part_of == part).tolist()) for part in parts]
 
-    def _finding(self, kind: str, members: list[int]) -> Finding:
+    def _finding(self, kind: str, members: list[int]) -> CheckFinding:
         terms = np.flatnonzero(np.isin(self._owner, members))
         leading = terms[self._owner[terms] == members[0]] if kind == "covariate" else terms
         departures = np.abs(self.departures[0][:, leading][:, :, terms]).max(axis=0)
@@ -108,7 +108,7 @@ class Pairs:
             fault = f"{names[0]} has an effect on {joined(names[1:])} that the model misses"
         else:
             fault = f"{joined(names, 8)} depend on each other{' less than the model says' if weaker else ''}"
-        return Finding(
+        return CheckFinding(
             kind=kind,
             columns=tuple(self.columns[at].column.name for at in named),
             labels=tuple(self.sample.labels[at] for at in labels),

@@ -2,15 +2,15 @@
 
 import html
 import textwrap
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ..results import Result
 from ..wording import amount, counted, cut_short, joined, name, percent
+from .bins import ReplicateBins
 
 #: The findings that a check prints, and those of them that it prints with their code.
 _MOST_SHOWN = 8
@@ -18,16 +18,8 @@ _MOST_MENDS = 3
 _FIELDS = ("kind", "columns", "labels", "cost", "statistic", "observed", "expected", "mend", "family")
 
 
-class Histogram(NamedTuple):
-    edges: np.ndarray
-    #: As (table, bin): the real rows, and then each replicate.
-    shares: np.ndarray
-    #: The names of the bins, if they are levels.
-    levels: Sequence[Any] | None
-
-
 @dataclass(frozen=True)
-class Finding:
+class CheckFinding:
     kind: str
     columns: tuple[str, ...]
     #: The clearest first. The figures are of that one.
@@ -40,7 +32,6 @@ class Finding:
     expected: float
     mend: str
     family: str | None = None
-    histogram: Histogram | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         first, *others = map(name, self.labels)
@@ -76,18 +67,25 @@ class Check(Result):
         Those of "shapes", "dependence", "curves", "interactions" and "omitted columns" that could be checked.
     """
 
-    findings: tuple[Finding, ...]
+    findings: tuple[CheckFinding, ...]
     log_loss: float
     n_rows: int
     looked_for: tuple[str, ...]
     _limits: tuple[str, ...]
+    _worst_columns: tuple[ReplicateBins, ...]
 
     def __init__(
-        self, findings: Iterable[Finding], log_loss: float, n_rows: int, looked_for: list[str], limits: list[str]
+        self,
+        findings: Iterable[CheckFinding],
+        log_loss: float,
+        n_rows: int,
+        looked_for: list[str],
+        limits: list[str],
+        worst_columns: Iterable[ReplicateBins] = (),
     ) -> None:
         ranked = tuple(sorted(findings, key=lambda finding: (-round(finding.cost, 4), finding.kind == "misfit")))
         self._set(findings=ranked, log_loss=log_loss, n_rows=n_rows, looked_for=tuple(looked_for))
-        self._set(_limits=tuple(limits))
+        self._set(_limits=tuple(limits), _worst_columns=tuple(worst_columns))
 
     def to_pandas(self) -> pd.DataFrame:
         """The findings as a table.
@@ -132,3 +130,8 @@ class Check(Result):
             for heading, sentence, code in self._entries()
         )
         return f"{super()._repr_html_().removesuffix('</div>')}{entries}</div>"
+
+
+def worst_columns_of(check: Check) -> tuple[ReplicateBins, ...]:
+    """The few that lie furthest from their replicates, be it by chance or not."""
+    return check._worst_columns

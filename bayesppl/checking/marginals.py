@@ -26,7 +26,7 @@ class Marginals:
     def of(self, names: list[str]) -> np.ndarray | None:
         """As (row, label). None if the density cannot integrate the other features out."""
         layout = self.sample.rows.layout
-        others = [column.role == "feature" and column.name not in names for column in layout.columns]
+        others = np.array([column.role == "feature" and column.name not in names for column in layout.columns])
         try:
             own = self._log_density(np.where(others, np.nan, self.sample.rows.values))
             whole = self._whole
@@ -35,7 +35,8 @@ class Marginals:
         # Holding one of n rows out of a normal fit lowers its log density by about its surprise² / n. So the fall is
         # shared by the squares, and what goes far beyond that, as in a kernel estimate, is no fault of these columns.
         sample = self.sample
-        mine, theirs = (np.square(self._surprise(part))[:, None] + 1e-12 for part in (own, whole - own))
+        mine = np.square(self._surprise(own, ~others))[:, None] + 1e-12
+        theirs = np.square(self._surprise(whole - own, others))[:, None]
         most = _FALL_MARGIN * mine / np.bincount(sample.y, sample.weight)[sample.y, None]
         return own + np.clip((sample.log_density - whole) * mine / (mine + theirs), -most, most)
 
@@ -51,7 +52,11 @@ class Marginals:
                 scores = log_mean_exp(require(self.posterior, ScoresDraws).log_density_draws(values, self.draws))
         return without_impossible(scores[:, self.sample.kept])
 
-    def _surprise(self, log_density: np.ndarray) -> np.ndarray:
+    def _surprise(self, log_density: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Against the rows with the same label and gaps, whose densities are in the same units."""
         y = self.sample.y
+        gaps = np.unique(np.packbits(np.isnan(self.sample.rows.values) & columns, axis=1), axis=0, return_inverse=True)[
+            1
+        ]
         own = pd.Series(log_density[np.arange(len(y)), y])
-        return (own.groupby(y).transform("median") - own).clip(lower=0).to_numpy()
+        return (own.groupby([y, gaps]).transform("median") - own).clip(lower=0).to_numpy()

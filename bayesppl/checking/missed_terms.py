@@ -13,7 +13,7 @@ from scipy import special, stats
 from ..data import Column
 from ..notices import Notice, ignoring_warnings, noting
 from ..wording import amount, name
-from .findings import Finding
+from .findings import CheckFinding
 from .mends import Variable, added_to_score, declaration, level_effect
 from .sample import Sample
 from .shapes import best_shape, cells_of
@@ -31,7 +31,7 @@ _NAMING_LEVEL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class TermColumn:
     column: Column
     #: Of every row of the sample; NaN where missing.
     cells: np.ndarray
@@ -74,16 +74,16 @@ class Predictor:
         return np.maximum(self.linear[:, :1] - self.knots, 0)
 
 
-class Term(NamedTuple):
+class Candidate(NamedTuple):
     kind: str
-    predictors: tuple[Predictor, ...]
+    predictors: tuple[TermColumn, ...]
     #: As (row, coefficient).
     values: np.ndarray
 
 
-def predictors_in(columns: list[tuple[Column, np.ndarray]]) -> list[Predictor]:
+def predictors_in(columns: list[tuple[Column, np.ndarray]]) -> list[TermColumn]:
     """Those that vary."""
-    return [Predictor(column, cells) for column, cells in columns[:_MOST_COLUMNS] if pd.Series(cells).nunique() > 1]
+    return [TermColumn(column, cells) for column, cells in columns[:_MOST_COLUMNS] if pd.Series(cells).nunique() > 1]
 
 
 def encoded(frame: pd.DataFrame) -> list[tuple[Column, np.ndarray]]:
@@ -91,29 +91,31 @@ def encoded(frame: pd.DataFrame) -> list[tuple[Column, np.ndarray]]:
         return [(column := Column.of(cells), column.encode(cells)) for _, cells in frame.items()]
 
 
-def curves(features: list[Predictor]) -> list[Term]:
+def curves(features: list[TermColumn]) -> list[Candidate]:
     return [
-        Term("curve", (one,), one.bends)
+        Candidate("curve", (one,), one.bends)
         for one in features
         if len(np.unique(one.variable.cells)) > 2 and len(one.knots)
     ]
 
 
-def interactions(features: list[Predictor]) -> list[Term]:
+def interactions(features: list[TermColumn]) -> list[Candidate]:
     return [
-        Term("interaction", (one, other), np.einsum("ri,rj->rij", one.linear, other.linear).reshape(len(one.cells), -1))
+        Candidate(
+            "interaction", (one, other), np.einsum("ri,rj->rij", one.linear, other.linear).reshape(len(one.cells), -1)
+        )
         for one, other in itertools.combinations(features[:_MOST_PAIRED], 2)
     ]
 
 
-def omissions(others: list[Predictor]) -> list[Term]:
-    return [Term("omitted column", (one,), np.hstack([one.linear, one.bends])) for one in others]
+def omissions(others: list[TermColumn]) -> list[Candidate]:
+    return [Candidate("omitted column", (one,), np.hstack([one.linear, one.bends])) for one in others]
 
 
 @dataclass(frozen=True, eq=False)
 class TermSearch:
     sample: Sample
-    features: list[Predictor]
+    features: list[TermColumn]
     #: Whether the model is a density of the features, and not one of the label.
     has_density: bool
 
@@ -126,11 +128,11 @@ class TermSearch:
             return np.hstack([scores, np.arcsinh(scores)])
         return np.hstack([scores, *(one.linear for one in self.features[:_MOST_PAIRED])])
 
-    def findings(self, terms: list[Term], error_rate: float) -> list[Finding]:
+    def findings(self, terms: list[Candidate], error_rate: float) -> list[CheckFinding]:
         """Forward selection, so that a term is not found for resembling another. Each kind gets an equal error rate."""
         kinds = [term.kind for term in terms]
         limits = np.array([error_rate / len(set(kinds)) / kinds.count(kind) for kind in kinds])
-        given, found = self._given, list[Finding]()
+        given, found = self._given, list[CheckFinding]()
         while len(found) < _MOST_FOUND:
             test = self._score_test(given)
             chances = np.array([test(term.values) for term in terms])
@@ -184,7 +186,7 @@ class TermSearch:
     def _without_term(self) -> np.ndarray:
         return self._cross_fitted(self._given)
 
-    def _finding(self, term: Term) -> Finding:
+    def _finding(self, term: Candidate) -> CheckFinding:
         sample = self.sample
         with_term = self._cross_fitted(np.hstack([self._given, term.values.clip(-_FARTHEST, _FARTHEST)]))
         cost = max(0.0, sample.log_loss(self._without_term) - sample.log_loss(with_term))
@@ -197,7 +199,7 @@ class TermSearch:
             "omitted column": f"{first} is left out, and would help",
         }[term.kind]
         label, region, observed, expected = self._worst_region(term)
-        return Finding(
+        return CheckFinding(
             kind=term.kind,
             columns=tuple(one.column.name for one in term.predictors),
             labels=(sample.labels[label],),
@@ -210,7 +212,7 @@ class TermSearch:
             family="bp.Auto()" if term.kind != "omitted column" else None,
         )
 
-    def _worst_region(self, term: Term) -> tuple[int, str, float, float]:
+    def _worst_region(self, term: Candidate) -> tuple[int, str, float, float]:
         """The label and the rows in which the model most surely understates it, with its share and the model's."""
         sample = self.sample
         weight = sample.weight * (sample.shares / np.bincount(sample.y, sample.weight))[sample.y]
@@ -227,7 +229,7 @@ class TermSearch:
                 candidates.append((excess[at], (at, words, float(observed[at]), float(expected[at]))))
         return max(candidates)[1]
 
-    def _as_covariate(self, other: Predictor, cost: float) -> Finding | None:
+    def _as_covariate(self, other: TermColumn, cost: float) -> CheckFinding | None:
         """A column that helps, yet says nothing of the label itself, does so by moving a feature."""
         sample = self.sample
         by_itself = self._score_test(np.zeros((len(sample), 1)))(other.linear)
@@ -246,7 +248,7 @@ class TermSearch:
         if special.ndtr(-sureness) > _NAMING_LEVEL / len(candidates):
             return None
         cause, effect = name(other.column.name), name(feature.column.name)
-        return Finding(
+        return CheckFinding(
             kind="covariate",
             columns=(other.column.name, feature.column.name),
             labels=(self.sample.labels[label],),
@@ -258,7 +260,7 @@ class TermSearch:
             mend=self._declaration(feature, other.variable),
         )
 
-    def _mend(self, term: Term) -> str:
+    def _mend(self, term: Candidate) -> str:
         first, last = term.predictors[0], term.predictors[-1]
         n_labels = self.sample.rows.layout.n_labels
         if term.kind == "interaction":
@@ -273,14 +275,14 @@ class TermSearch:
             return level_effect(first.variable, n_labels)
         return added_to_score(f"{first.variable.stem}_slope", first.code, n_labels)
 
-    def _declaration(self, one: Predictor, parent: Variable | None = None) -> str:
+    def _declaration(self, one: TermColumn, parent: Variable | None = None) -> str:
         sample, present = self.sample, ~np.isnan(one.cells)
         cells = cells_of(one.cells[present], sample.y[present], sample.weight[present], len(sample.labels))
         shape = "Categorical" if one.column.categorical else best_shape(cells, given_parent=parent is not None)
         return declaration(one.variable, shape, sample.rows.layout.n_labels, parent)
 
 
-def _regions(predictor: Predictor, n_predictors: int) -> dict[str, np.ndarray]:
+def _regions(predictor: TermColumn, n_predictors: int) -> dict[str, np.ndarray]:
     """Masks of rows, by their description: levels, or quarters of one column and halves of each of two."""
     title, cells = name(predictor.column.name), predictor.cells
     if predictor.column.levels is not None:

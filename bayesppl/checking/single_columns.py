@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..wording import name
-from .findings import Finding, Histogram
+from .findings import CheckFinding
 from .marginals import Marginals
 from .mends import FULL_GAUSSIAN, KEEPING_CORRELATIONS, Variable, declaration, usable_family
 from .replicates import Replicated
@@ -14,9 +14,8 @@ from .shapes import Cells, LogMass, Shape, categorical, cells_of, ranked_shapes
 
 #: Once a column is known to be off, a figure this many standard deviations from the replicates' may name the fault.
 CLEAR = 2.5
-#: The replicated cells that the model's own shape is read from, and the bins of a picture.
+#: The replicated cells that the model's own shape is read from.
 _MODEL_CELLS = 6000
-_BINS = 20
 
 #: For each kind of finding, the figure that shows it, the clause that tells it and a family that mends it.
 _KINDS = {
@@ -58,7 +57,7 @@ class Contrast(NamedTuple):
         return order[: max(1, (along > CLEAR).sum())]
 
 
-def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> Finding:
+def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> CheckFinding:
     """`tied` says that the model correlates this column with others."""
     sample, n_labels = column.sample, len(column.sample.labels)
     real = real_cells(column)
@@ -68,7 +67,8 @@ def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> Find
         kind, statistic = "misfit", max(contrasts, key=lambda key: np.abs(contrasts[key].departure).max())
     else:
         contrasts = _contrasts(column)
-        kind, statistic, shape = _diagnosis(ranked_shapes(real, real.x), _model_shape(column), contrasts)
+        counted = not (column.cells[1] % 1).any()
+        kind, statistic, shape = _diagnosis(ranked_shapes(real, real.x), _model_shape(column), contrasts, counted)
 
     contrast = contrasts[statistic]
     labels = contrast.clearest(_direction(kind))
@@ -86,7 +86,7 @@ def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> Find
     if tied:
         instead = KEEPING_CORRELATIONS.get(shape.name)
         mend += "\n# That drops its dependence on other columns." + (f" To keep it, {instead}." if instead else "")
-    return Finding(
+    return CheckFinding(
         kind=kind,
         columns=(column.column.name,),
         labels=tuple(sample.labels[at] for at in labels),
@@ -97,7 +97,6 @@ def column_finding(column: Replicated, marginals: Marginals, tied: bool) -> Find
         expected=float(contrast.expected[labels[0]]),
         mend=mend,
         family=family and usable_family(family, sample.rows.layout),
-        histogram=_histogram(column, labels[0]),
     )
 
 
@@ -133,8 +132,13 @@ def _direction(kind: str) -> int:
     return {"skew": 0, "misfit": 0, "few values": -1}.get(kind, 1)
 
 
-def _diagnosis(shapes: list[Shape], own: Shape, contrasts: dict[str, Contrast]) -> tuple[str, str, Shape]:
-    """The best shape that beats the model's own and whose figure bears it out; else the figure furthest off."""
+def _diagnosis(
+    shapes: list[Shape], own: Shape, contrasts: dict[str, Contrast], counted: bool
+) -> tuple[str, str, Shape]:
+    """The best shape that beats the model's own and whose figure bears it out; else the figure furthest off.
+
+    `counted` says that the model's own cells are whole numbers.
+    """
     for shape in shapes:
         if shape is own or not shape.mends:
             break
@@ -145,6 +149,9 @@ def _diagnosis(shapes: list[Shape], own: Shape, contrasts: dict[str, Contrast]) 
                 return kind, statistic, shape
     statistic = max(_MISFITS, key=lambda key: np.abs(contrasts[key].departure).max())
     spread = contrasts["standard deviation"].departure
+    wider_counts = [shape for shape in shapes if "overdispersion" in shape.mends]
+    if statistic == "standard deviation" and spread.min() > 0 and counted and wider_counts:
+        return "overdispersion", _KINDS["overdispersion"][0], wider_counts[0]
     unequal = statistic == "standard deviation" and spread.min() < -1 and spread.max() > 1
     return "unequal spread" if unequal else "misfit", statistic, shapes[0]
 
@@ -203,21 +210,3 @@ def _level_contrasts(column: Replicated) -> dict[str, Contrast]:
         f"share of {name(names[int(level)])}": Contrast.of(shares / sizes, 1 / sizes.clip(min=1))
         for level, shares in zip(column.levels, column.shape_terms() @ by_label, strict=False)
     }
-
-
-def _histogram(column: Replicated, label: int) -> Histogram:
-    cells, weight = column.recorded[:, column.y == label], column.weight[column.y == label]
-    names = None
-    if column.column.levels is not None:
-        shown = np.sort(column.levels[:_BINS])
-        names = [column.column.levels[int(level)] for level in shown]
-        cells = np.where(np.isin(cells, shown), shown.searchsorted(cells), -1)
-        edges = np.arange(len(shown) + 1) - 0.5
-    else:
-        ends = np.append(np.quantile(cells[0], [0.005, 0.995]), np.quantile(cells, [0.01, 0.99]))
-        edges = np.linspace(ends.min(), ends.max() + (np.ptp(ends) == 0), _BINS + 1)
-        if column.step:
-            width = column.step * np.ceil((edges[1] - edges[0]) / column.step)
-            edges = np.arange(cells[cells >= edges[0]].min() - column.step / 2, edges[-1] + width, width)
-    shares = np.array([np.histogram(table, edges, weights=weight)[0] for table in cells])
-    return Histogram(edges, shares / weight.sum(), names)

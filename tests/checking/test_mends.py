@@ -62,7 +62,7 @@ def test_each_shape_is_recognised_and_its_code_runs(shape):
 
 
 def first_finding(density, table, **options):
-    return bp.fit(density, table, "state", seed=1, progress=False, **options).check(table).findings[0]
+    return bp.fit(density, table, "state", seed=1, progress=False, correct=False, **options).check(table).findings[0]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Each check speaks up when it should, and keeps quiet on a model that is right."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -120,6 +122,16 @@ def test_a_right_model_seldom_raises_a_concern(loans, judge):
 )
 def test_a_changed_population_is_noticed(fit, loans, judge, check, change, finding):
     assert finding in said(check(judge(fit, None, change(loans(500, 1)))))
+
+
+def test_a_dependence_is_named_with_its_figures_and_cost(fit, loans, judge):
+    rows = loans(500, 1)
+    rows["noise"] = 0.8 * (rows["debt"] - 2 * (rows["state"] == "bad")) + 0.6 * rows["noise"]
+    section = predictive(judge(fit, None, rows))
+    assert "debt and noise depend on each other" in said(section)
+    ((sentence, cost),) = section.blocks[1].rows
+    assert float(re.search(r"debt with noise is (\S+) in the rows", sentence)[1]) == pytest.approx(0.8, abs=0.06)
+    assert float(cost) > 0.05
 
 
 def test_an_exceeded_limit_is_an_alarm(fit, loans, judge):

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ...checking import Check, Finding
+from ...checking import Check, CheckFinding, worst_columns_of
 from ...fitting import checked
 from ...wording import counted, cut_short, joined, name, short
 from ..blocks import Concern, Paragraph, Picture, Section, Table
@@ -13,7 +13,6 @@ from ..context import ENOUGH_ROWS, ReportContext
 _ERROR_RATE = 0.002
 _MOST_ROWS = 1000
 _MOST_LISTED = 8
-_MOST_PICTURES = 3
 
 
 def predictive(context: ReportContext) -> Section:
@@ -36,7 +35,9 @@ def predictive(context: ReportContext) -> Section:
         )
         lines = [[str(finding), f"{finding.cost:.3f}"] for finding in shown]
         section.blocks.append(Table("What the model gets wrong", ["Finding", "Cost"], lines, note))
-    section.blocks += [picture for finding in shown if (picture := _picture(finding))][:_MOST_PICTURES]
+    for bins in worst_columns_of(check):
+        chart = replicate_chart(short(bins.column, 50), bins.edges, bins.shares, bins.levels)
+        section.blocks.append(Picture(f"{name(bins.column)}, within label {name(bins.label)}", chart))
     return section
 
 
@@ -57,21 +58,14 @@ def _conclude(context: ReportContext, section: Section, check: Check) -> None:
             section.passed.append("the model reproduces each feature" + ", also in its tails" * numeric)
 
 
-def _in_tails(finding: Finding) -> bool:
+def _in_tails(finding: CheckFinding) -> bool:
     """Too light, or too far out, as they are when a few training rows lay far out."""
     too_wide = finding.statistic == "standard deviation" and finding.observed < finding.expected
     return finding.statistic == "kurtosis" or too_wide
 
 
-def _summary(context: ReportContext, findings: list[Finding]) -> str:
+def _summary(context: ReportContext, findings: list[CheckFinding]) -> str:
     features = context.fit.features
     named = [name(one) for one in dict.fromkeys(c for finding in findings for c in finding.columns) if one in features]
     share = f"{len(named):,} of {counted(len(features), 'feature')}"
     return f"The model does not reproduce {joined(named, 4)} ({share})." if findings else ""
-
-
-def _picture(finding: Finding) -> Picture | None:
-    if finding.histogram is None:
-        return None
-    chart = replicate_chart(short(finding.columns[0], 50), *finding.histogram)
-    return Picture(f"{name(finding.columns[0])}, within label {name(finding.labels[0])}", chart)
