@@ -23,6 +23,8 @@ _MOST_COLUMNS = 200
 _MOST_PAIRED = 20
 _MOST_LEVELS = 12
 _MOST_FOUND = 6
+#: A budget of time: the terms that pass the quick test, and go on to the sure one.
+_MOST_CONFIRMED = 3
 #: Standard scores and log probabilities are held within these, so that no single row decides.
 _FARTHEST = 4.0
 _SUREST = 15.0
@@ -136,9 +138,13 @@ class TermSearch:
         while len(found) < _MOST_FOUND:
             test = self._score_test(given)
             chances = np.array([test(term.values) for term in terms])
-            if (chances >= limits).all():
+            likeliest = np.argsort(chances / limits, kind="stable")[:_MOST_CONFIRMED]
+            passed = (at for at in likeliest if chances[at] < limits[at])
+            term = next(
+                (terms[at] for at in passed if self._likelihood_ratio_test(given, terms[at]) < limits[at]), None
+            )
+            if term is None:
                 break
-            term = terms[int((chances / limits).argmin())]
             found.append(self._finding(term))
             given = np.hstack([given, term.values.clip(-_FARTHEST, _FARTHEST)])
         return found
@@ -149,6 +155,15 @@ class TermSearch:
 
         with ignoring_warnings(ConvergenceWarning):
             return LogisticRegression(max_iter=200).fit(design, self.sample.y, weight).predict_proba(design)
+
+    def _likelihood_ratio_test(self, given: np.ndarray, term: Candidate) -> float:
+        """It takes two fits, but unlike Rao's test it is not swayed by one very surprising row."""
+        sample, values = self.sample, term.values.clip(-_FARTHEST, _FARTHEST)
+        without, with_term = (
+            sample.weight @ np.log(self._proba(design, sample.weight)[np.arange(len(sample)), sample.y])
+            for design in (given, np.hstack([given, values]))
+        )
+        return float(stats.chi2.sf(2 * (with_term - without), values.shape[1] * (len(sample.labels) - 1)))
 
     def _score_test(self, given: np.ndarray) -> Callable[[np.ndarray], float]:
         """Rao's test of more terms in a logistic regression on `given`, for each label against the rest."""
@@ -164,13 +179,10 @@ class TermSearch:
 
         def chance(values: np.ndarray, label: int) -> float:
             fresh = values - design @ (projections[label] @ values)
-            by_unit = np.zeros((sample.units.max() + 1, values.shape[1]))
-            np.add.at(by_unit, sample.units, fresh * (sample.weight * ((sample.y == label) - proba[:, label]))[:, None])
-            # The larger of two variances: the model's ignores subjects, and the rows' own is erratic for rare events.
-            spreads = (fresh.T * variances[label] * sample.weight) @ fresh, by_unit.T @ by_unit
-            score = by_unit.sum(axis=0)
-            grain = np.eye(len(score)) * np.square(sample.weight.mean() / 4)
-            return float(stats.chi2.sf(min(score @ np.linalg.solve(one + grain, score) for one in spreads), len(score)))
+            score = (sample.weight * ((sample.y == label) - proba[:, label])) @ fresh
+            # A subject's rows weigh 1 in all, so this is the variance if they are as alike as can be.
+            spread = (fresh.T * variances[label]) @ fresh + np.eye(len(score)) / 16
+            return float(stats.chi2.sf(score @ np.linalg.solve(spread, score), len(score)))
 
         return lambda values: len(labels) * min(chance(values.clip(-_FARTHEST, _FARTHEST), at) for at in labels)
 

@@ -55,7 +55,7 @@ def run_demo(output: Path) -> None:
     say("Compiling and sampling. The first run takes about a minute ...")
     fitted = fit(nuclei, training, "diagnosis", seed=_SEED, progress=False)
     prediction = fitted.predict(test)
-    _tell(None, *str(fitted.diagnostics).splitlines()[:1], _closest_call(prediction))
+    _tell(None, *str(fitted.diagnostics).splitlines()[:1], _closest_call(prediction.corrected))
     rules = {
         "Minimum error": MinError(),
         "Minimum risk": MinRisk(_LOSS),

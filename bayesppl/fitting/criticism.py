@@ -1,11 +1,55 @@
-"""What a check needs to know of a fit, for `Fit.check` and the report alike."""
+"""What a check needs of a fit: labelled rows with scores that do not flatter it, and its draws."""
 
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..checking import REPLICATES, Check, check_density
-from ..densities import HeldOut
+from ..data import find_column, rows_that_count, sample_size, separate_rows, unusable_columns, with_correlation
+from ..densities import HeldOut, with_subjects
+from ..errors import InputError, UnsupportedError
+from .held_out import held_out_matches, held_out_of
 from .record import FitRecord, independent_training_rows
-from .scoring import affordable_draws
+from .scoring import affordable_draws, checked_log_density
+from .table import UnreadColumns
+from .updating import weights_column
+
+
+def rows_to_check(record: FitRecord, data: Any) -> tuple[HeldOut, pd.DataFrame]:
+    """With, row for row, the table's usable columns that the density does not read. `data` may be None."""
+    table = record.unread if data is None else _read(record, data)
+    if data is None and record.rows is None and record.sample is None:
+        raise InputError("This fit keeps no training rows. Pass some labelled rows: fit.check(data).")
+    if table is None:
+        held_out = held_out_of(record)
+        if sparse.issparse(held_out.rows.values):
+            raise UnsupportedError(
+                "A check looks at each column, so it needs a dense table. Pass one: fit.check(data)."
+            )
+        return held_out, pd.DataFrame(index=range(len(held_out.rows)))
+    rows = with_correlation(with_subjects(record.posterior, table.rows))
+    positions, design = separate_rows(rows, sample_size(rows.layout))
+    rows, cells = replace(rows.take(positions), design=design), table.cells.iloc[positions].reset_index(drop=True)
+    scores = held_out_matches(record, rows.values)[1]
+    new = np.isnan(scores[:, 0])
+    scores[new] = checked_log_density(record, rows.without_context().values[new])
+    held_out = HeldOut.of(rows, scores, "new rows" if new.all() else "held-out training rows")
+    return held_out, cells.drop(columns=list(unusable_columns(cells, rows.layout.label_column(rows.y))))
+
+
+def _read(record: FitRecord, data: Any) -> UnreadColumns:
+    frame, settings = record.frame_of(data), record.settings
+    if not len(frame):
+        raise InputError("The table has no rows to check the density on.")
+    truth = frame[find_column(frame.columns, record.layout.target, "target")]
+    positions, design = rows_that_count(
+        truth, settings.groups, weights_column(record, frame), frame, settings.unlabelled
+    )
+    frame = frame.iloc[positions]
+    return UnreadColumns.of(frame, replace(record.layout.rows(frame), design=design), settings)
 
 
 def checked(record: FitRecord, held_out: HeldOut, other_columns: pd.DataFrame, error_rate: float, seed: int) -> Check:

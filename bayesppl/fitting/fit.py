@@ -18,10 +18,9 @@ from ..notices import Notice, notify, noting
 from ..prediction import Prediction, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
-from .checked_rows import rows_to_check
 from .correcting import with_correction
 from .correction import Corrected, Correction
-from .criticism import checked
+from .criticism import checked, rows_to_check
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .inference_data import by_name, posterior_tree, tree_with_rows
 from .joining import JoinedRows
