@@ -1,5 +1,6 @@
 """Whether the decisions of a wrong density are borne out, whether a right one is left alone, and what that costs."""
 
+import itertools
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -51,6 +52,10 @@ _SET_ASIDE: list[Source] = [
     ("AER", "SwissLabor", "participation", []),
     ("ISLR", "Auto", "origin", ["name"]),
 ]
+_RIGHT_KINDS = (
+    *("one column", "independent", "weak", "correlated", "rare label", "four labels", "levels"),
+    *("missing cells", "subjects", "only noise"),
+)
 #: Each with whether it takes the numeric columns alone.
 DENSITIES = {
     "independent normals": (bp.Gaussian(covariance="diagonal"), True),
@@ -167,6 +172,12 @@ def right_table(kind: str, n_rows: int, rng: np.random.Generator) -> tuple[objec
         return bp.NaiveBayes(), pd.DataFrame((rng.random((n_rows, 6, 1)) > chances.cumsum(2)).sum(2)).astype(str), y
     width, apart = {"one column": (1, 1.0), "weak": (4, 0.3), "only noise": (10, 0.0)}.get(kind, (5, 0.7))
     values = rng.normal(size=(n_rows, width)) + rng.normal(0, apart, (n_labels, width))[y]
+    if kind == "missing cells":
+        return bp.Gaussian(), pd.DataFrame(values).mask(rng.random(values.shape) < 0.1), y
+    if kind == "subjects":
+        subject = np.arange(n_rows) // 3
+        visits = pd.DataFrame(values[subject] + rng.normal(0, 0.5, values.shape)).assign(subject=subject)
+        return bp.Gaussian(covariance="diagonal"), visits, y[subject]
     if kind in ("correlated", "rare label"):
         return bp.Gaussian(), pd.DataFrame(values + rng.normal(size=(n_rows, 1))), y
     return bp.Gaussian(covariance="diagonal"), pd.DataFrame(values), y
@@ -174,19 +185,10 @@ def right_table(kind: str, n_rows: int, rng: np.random.Generator) -> tuple[objec
 
 def right_models() -> None:
     rng, shares = np.random.default_rng(2026), {}
-    for kind in (
-        "one column",
-        "independent",
-        "weak",
-        "correlated",
-        "rare label",
-        "four labels",
-        "levels",
-        "only noise",
-    ):
-        for n_rows in (60, 300, 3000):
-            fits = (bp.fit(*right_table(kind, n_rows, rng), progress=False) for _ in range(NULL_RUNS))
-            shares[kind, n_rows] = np.mean([fit.correction is not None for fit in fits])
+    for kind, n_rows in itertools.product(_RIGHT_KINDS, (60, 300, 3000)):
+        learn = partial(bp.fit, progress=False, groups="subject" if kind == "subjects" else None)
+        fits = (learn(*right_table(kind, n_rows, rng)) for _ in range(NULL_RUNS))
+        shares[kind, n_rows] = np.mean([fit.correction is not None for fit in fits])
     print("Right models that were corrected", pd.Series(shares).unstack(sort=False).to_string(), sep="\n", flush=True)
 
 

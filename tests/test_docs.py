@@ -68,7 +68,7 @@ def test_shown_output_may_differ_only_by_noise(shown, expected):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
+@pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning", "error::bayesppl.ModelWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

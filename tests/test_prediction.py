@@ -16,6 +16,7 @@ PROBA = pd.DataFrame({"b": [0.2, 0.5], "a": [0.8, 0.5]}, index=["p", "q"])
 def from_draws(log_density):
     """A prediction with equal shares from (draw, row, label) log densities."""
     source = SimpleNamespace(
+        corrected=lambda _: None,
         n_draws=len(log_density),
         draw_order=np.arange(len(log_density)),
         affordable_rows=1000,

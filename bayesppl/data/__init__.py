@@ -40,7 +40,7 @@ from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_
 from .screening import Unusable, unusable_columns
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .sparse import sparse_cells
-from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified
+from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified, with_pieces_joined
 from .subjects import (
     correlation_of_scores,
     independent_label_counts,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..errors import InputError, require_count
 from .copies import copy_sets, row_patterns
@@ -104,9 +105,19 @@ def separated(rows: Rows, most: int = _MOST_PIECES) -> Rows:
     if design.units is None:
         return rows
     owner = design.units if design.subjects is None else design.subjects
-    entry = subject_and_label(owner, row_patterns(rows))
+    return _merged(rows, subject_and_label(owner, row_patterns(rows)))
+
+
+def with_pieces_joined(rows: Rows) -> Rows:
+    """Separated rows, with the many pieces of each heavy one as a single row again, which is quicker to learn from."""
+    if rows.design.frequencies is None or rows.design.units is not None or sparse.issparse(rows.values):
+        return rows
+    return _merged(rows, row_patterns(rows))
+
+
+def _merged(rows: Rows, entry: np.ndarray) -> Rows:
     merged = rows.take(np.unique(entry, return_index=True)[1])
-    return replace(merged, design=replace(merged.design, frequencies=np.bincount(entry, design.seen(len(rows)))))
+    return replace(merged, design=replace(merged.design, frequencies=np.bincount(entry, rows.design.seen(len(rows)))))
 
 
 def stratified(y: np.ndarray, n_folds: int, units: np.ndarray | None, seed: int) -> Partition:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from ..data import Rows, correlation_of_scores, sample_size, separated, stratified, with_correlation
+from ..data import Rows, correlation_of_scores, sample_size, separated, stratified, with_correlation, with_pieces_joined
 from ..errors import UnsupportedError
 from ..internals.arviz import psis_log_weights
 from ..numerics import BLOCK_NUMBERS, log_odds
@@ -71,7 +71,7 @@ def held_out_sample(posterior: Posterior, sample: Rows, train: Trainer | None) -
         if train is None:
             raise UnsupportedError("This fit's rows cannot be held out, because it cannot be fitted again.")
         rows = rows.take(_canonical_order(posterior, rows))
-        found = scores_by_refits(rows, every_row, train)
+        found = scores_by_refits(rows, every_row, lambda part: train(with_pieces_joined(part)))
     return HeldOut.of(rows, *found)
 
 

@@ -14,7 +14,6 @@ import bayesppl as bp
 from bayesppl.cli import app
 
 NAIVE = bp.Gaussian(covariance="diagonal")
-expected_corrections = pytest.mark.filterwarnings("ignore::bayesppl.ModelWarning")
 
 
 def acted_on(fit, rows):
@@ -22,7 +21,6 @@ def acted_on(fit, rows):
     return fit.predict(rows).corrected.proba.values
 
 
-@expected_corrections
 @pytest.mark.parametrize("n", [60, 300, 3000])
 def test_a_right_model_is_left_alone(n):
     rng, corrected = np.random.default_rng(n), 0
@@ -48,7 +46,6 @@ def test_point_estimates_are_never_corrected_and_the_option_is_checked(train):
         bp.fit(NAIVE, train, "y", correct="no")
 
 
-@expected_corrections
 @pytest.mark.parametrize("n", [3000, 25_000])
 def test_an_update_dask_and_a_saved_file_give_the_correction_of_one_fit(echoes, new, n, tmp_path):
     rows = echoes(n, 0)
@@ -80,7 +77,6 @@ def test_without_a_correction_a_fit_of_statistics_holds_no_rows(train, tmp_path)
     assert train.loc[7, "a"].tobytes() not in (tmp_path / "fit.nc").read_bytes()
 
 
-@expected_corrections
 def test_the_estimator_and_the_shell_act_on_the_same_probabilities(fit, train, new, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train.to_csv("train.csv", index=False)
@@ -121,13 +117,13 @@ def test_copies_and_subjects_are_held_out_together(corrected_fit, echoes, new, t
     assert judged.expected_risk.value == pytest.approx(judged.risk.value, abs=3 * np.sqrt(0.25 * 0.75 / 300))
 
 
-@expected_corrections
-def test_a_sparse_matrix_is_corrected_as_its_dense_table_is(tmp_path):
+@pytest.mark.parametrize("kinds", ["multinomial", "binary"])
+def test_a_sparse_matrix_is_corrected_as_its_dense_table_is(kinds, tmp_path):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=1500)
-    # A word comes in bursts of four, which a multinomial takes for four pieces of evidence.
-    counts = 4.0 * rng.poisson(rng.gamma(8, 0.02, (2, 60))[y])
-    words = bp.NaiveBayes(kinds="multinomial")
+    # Each word brings three others with it, which passes for four pieces of evidence.
+    counts = np.tile(rng.poisson(rng.gamma(8, 0.02, (2, 60))[y]), 4).clip(max=1 if kinds == "binary" else None)
+    words = bp.NaiveBayes(kinds=kinds)
     bp.fit(words, sparse.csr_array(counts), y).save(tmp_path / "fit.nc")
     found = acted_on(bp.load(tmp_path / "fit.nc"), sparse.csr_array(counts[:50]))
     np.testing.assert_allclose(found, acted_on(bp.fit(words, counts, y), counts[:50]), atol=1e-8)

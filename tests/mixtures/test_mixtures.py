@@ -147,7 +147,7 @@ def test_student_t_beats_gaussian_under_gross_outliers(blobs, name):
     train.iloc[:20, :3] = np.random.default_rng(4).normal(0, 50, (20, 3))
     fit = bp.fit(DENSITIES[name], train, "y", seed=1, progress=False)
     assert fit.diagnostics.ok
-    assert log_loss(fit, test) < 0.6 * log_loss(bp.fit(bp.Gaussian(), train, "y", seed=1), test)
+    assert log_loss(fit, test) < 0.6 * log_loss(bp.fit(bp.Gaussian(), train, "y", seed=1, correct=False), test)
 
 
 def test_student_t_learns_each_labels_tails(table):
@@ -169,7 +169,7 @@ def test_a_mixture_beats_gaussian_on_two_clusters_whatever_their_order(table):
     train, test = clusters(300, 6), clusters(2000, 7)
     fit = bp.fit(bp.Mixture(), train, "y", seed=1, progress=False)
     assert fit.diagnostics.ok
-    assert log_loss(fit, test) < 0.85 * log_loss(bp.fit(bp.Gaussian(), train, "y", seed=1), test)
+    assert log_loss(fit, test) < 0.85 * log_loss(bp.fit(bp.Gaussian(), train, "y", seed=1, correct=False), test)
 
     def diagnosed(change):
         record = fit._record

@@ -11,7 +11,7 @@ import bayesppl as bp
 
 
 def fit(rows, **settings):
-    return bp.fit(bp.KNN(**settings), rows, "y", seed=1, progress=False)
+    return bp.fit(bp.KNN(**settings), rows, "y", seed=1, progress=False, correct=False)
 
 
 @given(st.integers(1, 12), st.booleans(), st.integers(0, 99))

@@ -1,6 +1,7 @@
 """The posterior that is a product of conjugate factors. Columns in no factor are constant, and are ignored."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
@@ -255,14 +256,16 @@ class ProductPosterior(
         return super().typicality(values)
 
     def leave_one_out(self, rows: Rows) -> np.ndarray:
-        given: Any = rows.values
-        if sparse.issparse(given):
-            parts = (replace(rows.take(part), values=given[part].toarray()) for part in _dense_blocks(given))
-            return np.vstack(list(map(self.leave_one_out, parts)))
         result = np.zeros((len(rows), self.layout.n_labels))
         priors: list[Any] = [*self.priors] or [None] * len(self.factors)
-        for part in blocks(len(rows), block_rows(rows.values.shape[1])):
-            for factor, prior, cells in zip(self.factors, priors, self._cells(rows.values[part]), strict=True):
+        given: Any = rows.values
+        if sparse.issparse(given) and (stored := self._sparse_cells(given)) is not None:
+            parts: Iterable[tuple[slice, list[Any]]] = [(slice(None), stored)]
+        else:
+            dense = (lambda cells: cells.toarray()) if sparse.issparse(given) else np.asarray
+            parts = ((part, self._cells(dense(given[part]))) for part in blocks(len(rows), block_rows(given.shape[1])))
+        for part, by_factor in parts:
+            for factor, prior, cells in zip(self.factors, priors, by_factor, strict=True):
                 result[part] += factor.leave_one_out(cells, rows.y[part], prior).T
         return result
 

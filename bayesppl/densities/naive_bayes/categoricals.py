@@ -108,12 +108,25 @@ class Categoricals(Factor):
         add_entries(np.ascontiguousarray(self._places(cells).T), lanes, start, out)
 
     def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Factor | None) -> np.ndarray:
+        if sparse.issparse(cells):
+            return self._sparse_leave_one_out(cells, y)
         result, observed = self.log_density(cells), ~np.isnan(cells)
         places = np.where(observed, self._places(cells), 0)
         count, total = self._filled[y, places] - observed, self._totals(self._filled)[y, places] - observed
         if not total.all():
             raise no_leave_one_out("a label's estimate rests on one row")
         result[y, np.arange(len(y))] = log_of(np.where(observed, count / total, 1.0)).sum(axis=0)
+        return result
+
+    def _sparse_leave_one_out(self, cells: sparse.csc_array, y: np.ndarray) -> np.ndarray:
+        """A row's own label has one case fewer of each of the row's cells, so it is scored under those counts."""
+        count, total = self._filled - 1, self._totals(self._filled) - 1
+        if self.plug_in or not self.concentration.all():
+            raise no_leave_one_out("a sparse matrix has no smoothing")
+        # No row of a label reads a level that it never has, so any chance will do there.
+        log_p = np.log(np.where(count > 0, count, 1.0) / np.maximum(total, 1e-300))
+        result, own = self.log_density(cells), (y, np.arange(len(y)))
+        result[own] = self.log_density_given(cells, {"log_p": log_p[None]})[0][own]
         return result
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> Theta:

@@ -204,17 +204,21 @@ class Multinomial(Factor):
         return _log_powers(theta["log_p"], counts) + normaliser
 
     def leave_one_out(self, cells: np.ndarray, y: np.ndarray, prior: Factor | None) -> np.ndarray:
-        result, counts = self.log_density(cells), np.nan_to_num(cells.T)
-        if not self.exact or (np.isnan(cells).any(axis=0) & counts.any(axis=1)).any():
+        counts, mass = _counts_and_mass(cells, np.ones((1, len(self.columns))))
+        stored = sparse.coo_array(counts)
+        (columns, rows), length = stored.coords, counts.sum(axis=0)
+        if not self.exact or ((mass[0] < len(self.columns)) & (length > 0)).any():
             raise no_leave_one_out("some training rows lack word counts")
-        left, length = self.concentration[y] - counts, counts.sum(axis=1)
-        if not left.any(axis=1).all():
+        left, total = self.concentration[y[rows], columns] - stored.data, self.concentration.sum(axis=1)[y] - length
+        if (total <= 1e-12 * length).any():
             raise no_leave_one_out("a label's estimate rests on one row")
         if self.plug_in:
-            terms = special.xlogy(counts, left / left.sum(axis=1, keepdims=True)) - special.gammaln(counts + 1)
-            result[y, np.arange(len(y))] = terms.sum(axis=1) + special.gammaln(length + 1)
+            terms = special.xlogy(stored.data, left / total[rows]) - special.gammaln(stored.data + 1)
+            of_length = special.gammaln(length + 1)
         else:
-            result[y, np.arange(len(y))] = _log_ways(left, counts).sum(axis=1) - _log_ways(left.sum(axis=1), length)
+            terms, of_length = _log_ways(left, stored.data), -_log_ways(total, length)
+        result = self.log_density(cells)
+        result[y, np.arange(len(y))] = np.bincount(rows, terms, len(y)) + of_length
         return result
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> Theta:
