@@ -91,7 +91,7 @@ def _decide(
     fit: Fit, rows: pd.DataFrame, rule: Rule, class_prior: Any, keep: list[str], spread: bool, all_draws: bool
 ) -> pd.DataFrame:
     rows = as_frame(rows)
-    decision = rule.decide(fit.predict(rows, class_prior=class_prior, all_draws=all_draws), rows)
+    decision = rule.decide(fit.predict(rows, class_prior=class_prior, all_draws=all_draws))
     table = decision.to_pandas(spread=spread)
     if len(set(map(type, decision.actions))) > 1:  # A column of Parquet or of a database has one type.
         table["action"] = table["action"].astype(TEXT)

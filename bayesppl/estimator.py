@@ -12,11 +12,11 @@ from sklearn.utils import Tags, assert_all_finite, check_consistent_length, chec
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data import as_coordinate, as_frame, in_order, positions_of, unmasked
+from .data import RowOptions, as_coordinate, as_frame, in_order, positions_of, unmasked
 from .decisions import Rule, checked_rule, taken_actions
-from .densities import Density, Options, takes_sparse
+from .densities import Density, Options, as_density, require_proba, takes_sparse
 from .densities.ensemble import Auto
-from .errors import InputError, UnsupportedError
+from .errors import InputError
 from .fitting import (
     Fit,
     TableArguments,
@@ -161,14 +161,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             return self._start(frame, y, seen if classes is None else classes, sample_weight, groups)
         if classes is not None and not len(classes) == len(self.classes_) == len(in_order([*classes, *self.classes_])):
             raise InputError(f"classes is {listed(classes)}, but earlier calls had {listed(self.classes_)}.")
-        weights, record = _by_position(sample_weight), record_of(self.fit_)
-        if not sparse.issparse(frame):
-            labelled = frame.assign(**{self.fit_.target: y})
-            updated = self.fit_.update(labelled, weights=weights, groups=_by_position(groups))
-        elif groups is None:
-            updated = learned_fit(lambda: extend_by_sparse(record, frame, y, weights))
+        options = RowOptions(groups=_by_position(groups), weights=_by_position(sample_weight))
+        if sparse.issparse(frame):
+            updated = learned_fit(lambda: extend_by_sparse(record_of(self.fit_), frame, y, options))
         else:
-            raise UnsupportedError("groups need a dense table, not a sparse matrix. Use X.toarray().")
+            updated = self.fit_.update(frame.assign(**{self.fit_.target: y}), **options)
         return self._keep(updated, np.union1d(self.classes_, seen))
 
     def predict(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
@@ -191,7 +188,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             Before `fit`.
         """
         frame = self._unlabelled(X)
-        decision = self.rule_.decide(self._prediction(frame, class_prior, per), frame)
+        decision = self.rule_.decide(self._prediction(frame, class_prior, per))
         codes = taken_actions(decision).codes
         if decision.actions == self.fit_.labels and (codes >= 0).all():
             return self.classes_[np.argsort(self._label_positions)][codes]
@@ -303,7 +300,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"y holds one class, {listed(classes)}. A classifier needs two; see partial_fit's classes."
             )
-        density, seed = self._density(), self.random_state
+        density, seed = as_density(self._density()), self.random_state
+        require_proba(density, "a fit")
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
         given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
@@ -312,10 +310,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
         table = TableArguments(
             features=self.features,
-            groups=_by_position(groups),
-            weights=_by_position(weights),
+            rows=RowOptions(groups=_by_position(groups), weights=_by_position(weights), unlabelled=self.unlabelled),
             labels=in_order(classes) if self.labels is None else self.labels,
-            unlabelled=self.unlabelled,
             missing=self.missing,
             keep_empty=True,
         )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import bayesppl as bp
+from bayesppl.data import Table
 from bayesppl.prediction import DrawScorer, LabelShares
 
 PROBA = pd.DataFrame({"b": [0.2, 0.5], "a": [0.8, 0.5]}, index=["p", "q"])
@@ -24,7 +25,9 @@ def from_draws(log_density):
         scorer=lambda block: DrawScorer(lambda rows, draws: log_density[:, block][:, rows][draws]),
     )
     mean = special.logsumexp(log_density, axis=0) - np.log(len(log_density))
-    return bp.Prediction(pd.RangeIndex(len(mean)), ("a", "b"), mean, LabelShares(np.array([0.5, 0.5])), source)
+    return bp.Prediction(
+        Table.without_columns(pd.RangeIndex(len(mean))), ("a", "b"), mean, LabelShares(np.array([0.5, 0.5])), source
+    )
 
 
 def test_a_new_class_prior_multiplies_the_odds():
@@ -52,7 +55,8 @@ def test_bad_probabilities_are_named(frame, message):
 def test_a_huge_common_term_does_not_swallow_the_prior(log_density):
     shares = LabelShares(np.array([0.9, 0.1]))
     np.testing.assert_allclose(
-        bp.Prediction(pd.RangeIndex(1), (0, 1), np.full((1, 2), log_density), shares).proba, [[0.9, 0.1]]
+        bp.Prediction(Table.without_columns(pd.RangeIndex(1)), (0, 1), np.full((1, 2), log_density), shares).proba,
+        [[0.9, 0.1]],
     )
 
 

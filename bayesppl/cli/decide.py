@@ -76,8 +76,12 @@ def run_decide(
             joining = scoring.columns_in(table)
             keep = list(dict.fromkeys([*joining, *columns_of(extras.keep, table.file, "--keep")]))
             # A subject's rows may stand anywhere in the file.
-            for block, frame in [table.whole_block(joining, keep)] if per else table.blocks(keep):
-                decision = rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws), frame)
+            for block, frame in (
+                [table.whole_block([*joining, *table.design_columns(RowOptions())], keep)]
+                if per
+                else table.blocks(keep)
+            ):
+                decision = rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws))
                 write(_decided(fit, decision, table, block, frame, keep, extras, keep_types))
                 names = (*decision.actions, "no action")
                 codes, counts = np.unique_counts(taken_actions(decision).codes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -78,28 +79,26 @@ def fit_to_file(
         others, missing = also(table), _missing(options.missing, table)
         frame = typed_by_look(table, list(dict.fromkeys([*names, target, *design.values(), *others])), types)
     candidates = frame[[name for name in dict.fromkeys([*names, target, *design.values()]) if name in frame]]
+    arguments: dict[str, Any] = sampling | given(rows) | design
     fit = learn(
         density,
         candidates,
         target,
         features=names if chosen else None,
-        groups=design.get("groups"),
-        weights=design.get("weights"),
         labels=_labels(options.labels, frame[target]),
-        unlabelled=rows.unlabelled or "error",
         missing=missing,
         class_prior=shares,
         correct=not options.no_correction,
         sample_kwargs=None if options.target_accept is None else {"target_accept": options.target_accept},
         seed=seed,
-        **sampling,
+        **arguments,
     )
     columns = [*record_of(fit).layout.columns, Column(target, fit.labels)]
     roles = roles_of({column.name: column for column in columns}, fit)
     roles |= {name: f"the {argument}" for argument, name in design.items()}
     describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}
-    return Fit(replace(record_of(fit), reading=table.reading.to_json() | positions)), frame
+    return Fit(replace(record_of(fit), file_reading=table.reading.to_json() | positions)), frame
 
 
 def _missing(texts: list[str] | None, table: TableFile) -> str | list[str]:

@@ -192,7 +192,6 @@ def _on_held_out_rows(
             table.use_target()
         table.use_amounts(loss_columns(rule))
         frame = table.whole([*table.design_columns(rows), *scoring.columns_in(table)])
-        counting = {"unlabelled": record_of(fit).settings.unlabelled} | given(rows)
-        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), data=frame, **counting)
+        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), **given(rows))
     table.describe()
     return rule

@@ -44,8 +44,7 @@ class LaterTable:
 
     def design_columns(self, rows: RowOptions) -> list[str]:
         """The columns that the options name, and those of the fit's own groups and weights that the file has."""
-        own = record_of(self._fit).settings
-        followed = [name for name in (own.groups, own.weights) if name is not None and self.file.has(name)]
+        followed = filter(self.file.has, record_of(self._fit).reading.design_columns)
         return [*named_columns(rows, self.file).values(), *map(self.file.find, followed)]
 
     def blocks(self, also: Sequence[str] = ()) -> Iterator[tuple[Block, pd.DataFrame]]:
@@ -89,7 +88,7 @@ def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = 
     columns = [column for column in record_of(fit).layout.columns if learning or column.role != "context"]
     reading, names = reading_of(options), [column.name for column in columns]
     levels = {folded(text_of(level)) for level in chain(fit.labels, *(column.levels or () for column in columns))}
-    with open_table(path, reading, saved=record_of(fit).reading, expected=Expected(names, levels)) as file:
+    with open_table(path, reading, saved=record_of(fit).file_reading, expected=Expected(names, levels)) as file:
         for flag, spellings in (("--na", reading.na), ("--not-na", reading.not_na)):
             for name in filter(None, dict(spellings)):
                 file.find(name, f"{flag} column")

@@ -2,9 +2,19 @@
 
 from .absence import informative_gaps
 from .checks import doubts_about
-from .columns import FEW_NUMBERS, ROUNDING, Column, are_numbers, negligible_step, numeric_cells, real_steps, varies
+from .columns import (
+    FEW_NUMBERS,
+    ROUNDING,
+    Column,
+    UnknownLevels,
+    are_numbers,
+    negligible_step,
+    numeric_cells,
+    real_steps,
+    varies,
+)
 from .copies import copy_sets, count_copies
-from .design import Design, UnlabelledRows, per_row, rows_that_count, subject_and_label, subject_codes
+from .design import Design, frequencies_of, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt, copies_among
 from .frames import (
     TEXT,
@@ -48,4 +58,5 @@ from .subjects import (
     share_of_known_subjects,
     with_correlation,
 )
+from .table import Reading, RowOptions, Table, UnlabelledRows, options_repeating
 from .unnamed_subjects import subject_identifier

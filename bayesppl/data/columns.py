@@ -1,7 +1,7 @@
 """Typed columns: numeric or categorical."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -60,6 +60,8 @@ class Column:
     integer: Annotated[bool, Saved("integer")] = False
     #: A covariate is conditioned on. A context column serves only in training, so new rows need not have it.
     role: Annotated[Literal["feature", "covariate", "context"], Saved("role")] = "feature"
+    #: The type that it came in, for a classifier, which is handed its cells in that type again.
+    dtype: Any = field(default=None, compare=False)
 
     @classmethod
     def of(cls, cells: pd.Series, *, categorical: bool | None = None) -> Self:

@@ -2,30 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, require_choice
-from ..notices import Notice, notify
+from ..errors import InputError
 from ..storage import Saved
 from ..wording import listed
 from .columns import numeric_cells
-from .frames import column_or_index
-from .labels import aligned, hash_values
+from .labels import hash_values
 
 #: Past this total, float64 no longer counts single rows.
 _MOST_WEIGHT = 1e15
-
-
-@dataclass(frozen=True)
-class UnlabelledRows(Notice):
-    count: int
-    n_rows: int
-
-    def message(self) -> str:
-        return f"Left out {self.count:,} of {self.n_rows:,} rows, which have no label."
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,42 +71,9 @@ class Design:
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
 
 
-def rows_that_count(
-    truth: pd.Series, groups: Any, weights: Any, frame: pd.DataFrame | None, unlabelled: str = "error"
-) -> tuple[np.ndarray, Design]:
-    """The positions of the rows that have a label and a weight above 0, and their design.
-
-    `groups` and `weights` are a user's arguments: a column of `frame`, values for the rows of `truth`, or None.
-    """
-    require_choice("unlabelled", unlabelled, ("error", "drop"))
-    positions, frequencies = np.arange(len(truth)), None
-    if unlabelled == "drop" and len(positions := positions[truth.notna().to_numpy()]) < len(truth):
-        notify(UnlabelledRows(len(truth) - len(positions), len(truth)))
-    if weights is not None:
-        frequencies = _frequencies(per_row(weights, frame, truth.index, "weights").iloc[positions])
-        positions, frequencies = positions[frequencies > 0], frequencies[frequencies > 0]
-    if len(truth) and not len(positions):
-        raise InputError(f"None of the {len(truth):,} rows counts: each has no label, or a weight of zero.")
-    if groups is None:
-        return positions, Design(None, frequencies)
-    codes, seen = subject_codes(per_row(groups, frame, truth.index, "groups").iloc[positions], "groups")
-    return positions, Design(hash_values(seen)[codes], frequencies)
-
-
 def subject_and_label(subjects: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Codes from 0 for the rows that share both."""
     return pd.factorize(subjects * (int(y.max(initial=0)) + 1) + y)[0]
-
-
-def per_row(values: Any, frame: pd.DataFrame | None, index: pd.Index, argument: str) -> pd.Series:
-    """An argument that names a column of `frame`, or gives a value for each row."""
-    if np.ndim(values) == 0:
-        assert frame is not None
-        values = column_or_index(frame, values, f"{argument} column")
-    cells = aligned(values, index, argument)
-    if cells.ndim != 1:
-        raise InputError(f"{argument} is a table; pass one column, or its name.")
-    return cells
 
 
 def subject_codes(cells: pd.Series, argument: str) -> tuple[np.ndarray, pd.Index]:
@@ -135,7 +91,7 @@ def subject_codes(cells: pd.Series, argument: str) -> tuple[np.ndarray, pd.Index
     return merged[codes], seen[np.unique(merged, return_index=True)[1]]
 
 
-def _frequencies(cells: pd.Series) -> np.ndarray:
+def frequencies_of(cells: pd.Series) -> np.ndarray:
     frequencies = np.array(numeric_cells(cells, str(cells.name or "weights")))
     for bad, fault in ((np.isnan(frequencies), "missing"), (frequencies < 0, "negative")):
         if bad.any():

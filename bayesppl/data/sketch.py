@@ -63,12 +63,9 @@ def hash_rows(rows: Rows) -> np.ndarray:
     def mix(block: slice) -> None:
         for cells, level_hashes in zip(rows.values[block].T, levels, strict=True):
             if level_hashes is None:
-                # Single precision, so that a trip through a CSV file keeps the hash.
-                with np.errstate(over="ignore"):
-                    patterns = cells.astype(np.float32).view(np.uint32)
+                _mix_numbers(hashes[block], cells)
             else:
-                patterns = level_hashes[np.fmin(cells, len(level_hashes) - 1).astype(np.int64)]
-            mix_column(hashes[block], patterns)
+                mix_column(hashes[block], level_hashes[np.fmin(cells, len(level_hashes) - 1).astype(np.int64)])
 
     map_blocks(mix, len(rows), _BLOCK_ROWS)
     return hashes
@@ -77,8 +74,7 @@ def hash_rows(rows: Rows) -> np.ndarray:
 def _hash_stored_cells(cells: sparse.csr_array) -> np.ndarray:
     """For each row, the sum of a hash of each stored cell and its column."""
     hashes = pd.util.hash_array(cells.indices.astype(np.int64))
-    with np.errstate(over="ignore"):
-        mix_column(hashes, cells.data.astype(np.float32).view(np.uint32))
+    _mix_numbers(hashes, cells.data)
     return np.diff(np.append(np.uint64(0), hashes.cumsum())[cells.indptr])
 
 
@@ -88,11 +84,24 @@ def hash_scores(log_density: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _mixed(running: np.uint64, pattern: np.uint64) -> np.uint64:
+    mixed = (running ^ pattern) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(32))) + np.uint64(1)
+
+
+@kernel
 def mix_column(hashes: np.ndarray, column: np.ndarray) -> None:
     """Fold a column of unsigned bit patterns into each row's hash."""
     for row in range(len(hashes)):
-        mixed = (hashes[row] ^ np.uint64(column[row])) * np.uint64(0x9E3779B97F4A7C15)
-        hashes[row] = (mixed ^ (mixed >> np.uint64(32))) + np.uint64(1)
+        hashes[row] = _mixed(hashes[row], np.uint64(column[row]))
+
+
+@kernel
+def _mix_numbers(hashes: np.ndarray, cells: np.ndarray) -> None:
+    """Only by what survives a trip through a file: single precision, one NaN, and one zero."""
+    for row in range(len(hashes)):
+        cell = np.float32(cells[row] + 0.0 if cells[row] == cells[row] else np.nan)
+        hashes[row] = _mixed(hashes[row], np.uint64(np.float32(cell).view(np.uint32)))
 
 
 @dataclass(frozen=True)

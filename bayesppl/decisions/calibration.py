@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from ..data import Design, RowSketch, hash_scores, subject_and_label
+from ..data import Design, RowSketch, Table, hash_scores, subject_and_label
 from ..errors import InputError
 from ..numerics import log_of
 from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, LabelledSample, Scores
@@ -64,7 +64,8 @@ class CalibrationRows:
     """Held-out or simulated rows."""
 
     labels: tuple[Any, ...]
-    index: pd.Index
+    #: It holds the columns that the rule's loss depends on.
+    table: Table
     log_density: np.ndarray
     #: Where each row has a prior of its own, this is their mean.
     class_prior: np.ndarray
@@ -74,8 +75,6 @@ class CalibrationRows:
     within_label: np.ndarray
     #: A row's probability in the population; these sum to 1.
     overall: np.ndarray
-    #: The columns that the rule's loss depends on.
-    data: Any
     source: Source
     #: The rows' groups and weights, which `within_label` and `overall` already allow for.
     design: Design = field(default_factory=Design)
@@ -95,16 +94,15 @@ class CalibrationRows:
         if by_row is not None:
             by_row = by_row[rows]
             prior = overall @ by_row
-        losses = LabelLosses(loss, scores.labels)
-        data = losses.needed_only(scores, data, positions).iloc[rows] if losses.columns else None
-        index, log_density = scores.index[rows], scores.log_density[rows]
-        return cls(scores.labels, index, log_density, prior, y, within, overall, data, "held-out", design, by_row)
+        table = Table(LabelLosses(loss, scores.labels).cells(scores.table.told({}, data)).iloc[rows])
+        log_density = scores.log_density[rows]
+        return cls(scores.labels, table, log_density, prior, y, within, overall, "held-out", design, by_row)
 
     @classmethod
     def from_model(cls, model: Simulation, rows: ModelRows) -> Self:
-        prior, frame = model.class_prior, rows.frame
+        prior = model.class_prior
         overall = rows.weight * prior[rows.y]
-        found = cls(model.labels, frame.index, rows.log_density, prior, rows.y, rows.weight, overall, frame, "model")
+        found = cls(model.labels, Table(rows.frame), rows.log_density, prior, rows.y, rows.weight, overall, "model")
         return found if rows.design is None else replace(found, source="training", design=rows.design)
 
     @property
@@ -128,7 +126,7 @@ class CalibrationRows:
 
     def losses(self, loss: Loss | None) -> np.ndarray:
         """As (row or 1, action, label)."""
-        return LabelLosses(loss, self.labels).table(self.data, self.index)
+        return LabelLosses(loss, self.labels).table(self.table)
 
 
 def count_within_label(y: np.ndarray, design: Design) -> np.ndarray:

@@ -11,9 +11,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import aligned, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
+from ..data import Table, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
 from ..errors import InputError, require_memory
-from ..prediction import Scores
 from ..results import Result
 from ..storage import PathLike
 from ..wording import listed
@@ -150,7 +149,7 @@ class LabelLosses:
         """For each action, its loss under each label."""
         return self._stated or [[{"constant": float(one != other)} for other in self.labels] for one in self.labels]
 
-    def table(self, data: Any, index: pd.Index) -> np.ndarray:
+    def table(self, rows: Table | None = None) -> np.ndarray:
         """The losses as (row, action, label), with a single row unless they depend on it."""
         if self._stated is None:
             return 1 - np.eye(len(self.labels))[None]
@@ -160,29 +159,15 @@ class LabelLosses:
 
         table = coefficients("constant")[None]
         if self.columns:
-            require_memory(len(index) * table.size, "The losses of every row", "Decide the rows in batches.")
-            frame = self._rows(data, index)
+            assert rows is not None
+            require_memory(len(rows.index) * table.size, "The losses of every row", "Decide the rows in batches.")
             for name in self.columns:
-                table = table + _amounts(frame, name)[:, None, None] * coefficients(name)
+                table = table + _amounts(rows, name)[:, None, None] * coefficients(name)
         return table
 
-    def needed_only(self, scores: Scores, data: Any, positions: np.ndarray) -> Any:
-        """`data` with stand-ins for the rows that are not at `positions`, so that those may lack their amounts."""
-        if not self.columns:
-            return data
-        stand_ins = np.full(len(scores.index), positions[0])
-        stand_ins[positions] = positions
-        return self._rows(scores.by_row(data, self.columns), scores.index).iloc[stand_ins].set_axis(scores.index)
-
-    def _rows(self, data: Any, index: pd.Index) -> pd.DataFrame:
-        if data is None:
-            raise InputError(f"The loss depends on the column {listed(self.columns)}, so pass the rows too: data=...")
-        frame = as_frame(data)
-        if not isinstance(data, pd.DataFrame):
-            if len(frame) != len(index):
-                raise InputError(f"data has {len(frame):,} rows, but the prediction has {len(index):,}.")
-            frame.index = index
-        return aligned(frame, index, "data")
+    def cells(self, rows: Table) -> pd.DataFrame:
+        """The columns that the losses depend on, from which some rows can be taken."""
+        return pd.DataFrame({name: rows.column(name, "loss's column").array for name in self.columns}, rows.index)
 
 
 def loss_state(loss: Loss) -> list[Any]:
@@ -270,12 +255,12 @@ def _cell(terms: Terms | None) -> float | str | None:
     return " + ".join(parts).replace("+ -", "- ")
 
 
-def _amounts(frame: pd.DataFrame, name: str) -> np.ndarray:
-    amounts = numeric_cells(frame[find_column(frame.columns, name, "loss's column")], name)
+def _amounts(rows: Table, name: str) -> np.ndarray:
+    amounts = numeric_cells(rows.column(name, "loss's column"), name)
     missing = np.isnan(amounts)
     if missing.any():
         raise InputError(
-            f"The loss depends on column {name!r}, which is missing in {missing.sum():,} of {len(frame):,} rows, first "
-            f"at row {listed(frame.index[missing][:1])}. Fill it in, or decide those rows separately."
+            f"The loss depends on column {name!r}, which is missing in {missing.sum():,} of {len(missing):,} rows, "
+            f"first at row {listed(rows.index[missing][:1])}. Fill it in, or decide those rows separately."
         )
     return amounts

@@ -3,11 +3,11 @@
 import math
 import numbers
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from ..data import plain, positions_of
+from ..data import RowOptions, plain, positions_of
 from ..errors import InputError, require_share
 from ..prediction import Prediction, scores_of
 from ..wording import spelled
@@ -100,17 +100,9 @@ class Reject(Rule):
         return Decision(taken.choice, actions, table, np.where(reasons == 0, taken.codes, aside), reasons)
 
     def calibrate(
-        self,
-        prediction: Prediction,
-        truth: Any = None,
-        *,
-        data: Any = None,
-        groups: Any = None,
-        weights: Any = None,
-        unlabelled: str = "error",
+        self, prediction: Prediction, truth: Any = None, *, data: Any = None, **row_options: Unpack[RowOptions]
     ) -> Self:
-        inner = self.rule.calibrate(prediction, truth, data=data, groups=groups, weights=weights, unlabelled=unlabelled)
-        return self._with(rule=inner)
+        return self._with(rule=self.rule.calibrate(prediction, truth, data=data, **row_options))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         return self._with(rule=self.rule.calibrate_from_model(fit, seed=seed))

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 import pandas as pd
 
+from ..data import RowOptions
 from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify
 from ..prediction import LabelledSample, Prediction, Scores, acted_on, scores_of
@@ -78,7 +79,7 @@ class Rule(Result):
         prediction : Prediction
             The rule acts on its `corrected`.
         data : DataFrame, optional
-            The same rows, if the loss depends on their columns.
+            More columns of the same rows. It is needed only for a column that the scored table lacks.
 
         Returns
         -------
@@ -95,7 +96,7 @@ class Rule(Result):
         if own.needs:
             self._calibrated().require_own(scores)
         losses = LabelLosses(own.loss, scores.labels)
-        table, notices = losses.table(scores.by_row(data, losses.columns), scores.index), self._doubts(scores)
+        table, notices = losses.table(scores.table.told({}, data)), self._doubts(scores)
         notify(*notices)
         choice = self._choice(prediction, losses.actions, table, notices)
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
@@ -107,9 +108,7 @@ class Rule(Result):
         truth: Any = None,
         *,
         data: Any = None,
-        groups: Any = None,
-        weights: Any = None,
-        unlabelled: str = "error",
+        **row_options: Unpack[RowOptions],
     ) -> Self:
         """Calibrate on held-out rows, for a promise that needs no model.
 
@@ -118,19 +117,15 @@ class Rule(Result):
         prediction : Prediction
             Of rows that the fit did not train on. `max_share` also takes the training rows, and then uses the fit's
             held-out scores for them.
-        truth : Series or array, optional
-            Their labels: by index if a Series, else by position. Only `max_share` can do without them.
+        truth : str, Series or array, optional
+            Their labels: a column's name, or matched by index if a Series, else by position. Only `max_share` can do
+            without them.
         data : DataFrame, optional
-            The same rows, if the loss depends on their columns.
-        groups : str or array, optional
-            Which rows belong to one subject. Each subject then counts once, and the promise is about a row of a new
-            subject. A name is looked up in `data`, or else in the table that was scored. By default it is the fit's
-            own groups column, if that is there.
-        weights : str or array, optional
-            How many times each row was seen. The rule is that of a table with so many such rows. A fraction counts as
-            that part of a row.
-        unlabelled : {"error", "drop"}
-            "drop" leaves out the rows that have no label, and says how many.
+            More columns of the same rows. It is needed only for a column that the scored table lacks.
+        **row_options
+            `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are
+            followed, and False turns a column off. With groups, each subject counts once, and the promise is about a
+            row of a new subject.
 
         Returns
         -------
@@ -148,7 +143,7 @@ class Rule(Result):
             return self
         if not len(prediction):
             raise InputError("There are no rows to calibrate on.")
-        sample = scores.sample(truth, groups, weights, data, unlabelled)
+        sample = scores.sample(truth, row_options, data)
         self._check_labels(scores.labels)
         if truth is None and needs.truth:
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")

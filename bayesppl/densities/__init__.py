@@ -13,6 +13,7 @@ from .capabilities import (
     ModelsLabel,
     PreparesDraws,
     RanksTypicality,
+    ReadsCells,
     Saveable,
     ScoresDraws,
     SharesEffects,
@@ -32,12 +33,16 @@ from .capabilities import (
     traces_to_judge,
     unprepared,
 )
+from .classifier import Classifier, as_density, require_proba
 from .families import (
+    class_prior_doubts,
     declared_parts,
     density_state,
     display_name,
     family,
     learned_posterior,
+    may_simulate,
+    named_columns,
     picks_its_columns,
     posterior_from,
     require_refittable,

@@ -15,6 +15,7 @@ import pandas as pd
 
 from ..data import Column, Layout, Rows
 from ..errors import InputError, UnsupportedError
+from ..notices import Notice
 from ..storage import Saved, State
 from ..wording import listed, spelled
 
@@ -136,6 +137,8 @@ class Density(ABC):
     _screens_columns: ClassVar[bool] = True
     #: Whether `--model NAME` can build it.
     _in_the_shell: ClassVar[bool] = True
+    #: False if it is known before training that no rows can be simulated.
+    _may_simulate: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -169,6 +172,14 @@ class Density(ABC):
                 f"{spelled('bp.NaiveBayes, bp.TAN or bp.Auto', '--model naive-bayes, tan or auto')}."
             )
         return tuple(Column(column.name, integer=column.integer) for column in columns)
+
+    def _named_columns(self) -> frozenset[str]:
+        """Those that it is to be offered whatever they hold."""
+        return frozenset()
+
+    def _class_prior_doubts(self) -> tuple[Notice, ...]:
+        """Reasons why a fixed class prior would mislead."""
+        return ()
 
     def _settings(self) -> dict[str, Any]:
         """The arguments as JSON can hold them, under their public names, which no release may change."""

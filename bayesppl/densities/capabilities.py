@@ -7,6 +7,7 @@ and reports leave the figure out. `draws` are always positions, chain by chain, 
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..data import Rows, correlation_of_scores
@@ -25,6 +26,12 @@ class ScoresDraws(Protocol):
 
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """log p(x | label, θ) as (draw, row, label). A view of a (row, label, draw) array is spared a copy."""
+
+
+@runtime_checkable
+class ReadsCells(Protocol):
+    def log_density_of_cells(self, values: np.ndarray, frame: pd.DataFrame | None) -> np.ndarray:
+        """As `log_density`, with the rows as they were written, so that a new level is no missing cell."""
 
 
 @runtime_checkable
@@ -215,8 +222,8 @@ def lacks(what: type | str) -> UnsupportedError:
 def require_density(posterior: Posterior, what: str) -> None:
     if not posterior.has_density:
         raise lacks(
-            f"declares only P(label | x), with observed=y, and {what} needs a density of the features. Use held-out "
-            "rows, a density that observes the features, or bp.Stack([density]), which adds one."
+            f"declares only P(label | x), as a classifier or observed=y does, and {what} needs a density of the "
+            "features. Use held-out rows, a density that observes the features, or bp.Stack([density]), which adds one."
         )
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..data import Column, Layout, Rows, Unusable, subject_identifier, unusable_columns
 from ..errors import InputError, UnsupportedError, require_choice
+from ..notices import Notice
 from ..storage import State, import_submodules
 from .base import FAMILIES, Density, Options, Posterior, Statistics, SummarisedDensity
 
@@ -41,6 +42,18 @@ def require_supported(density: Density, estimate: str, sampler: str) -> None:
 def picks_its_columns(density: Density) -> bool:
     """Whether it is a user's own function, which uses only the columns that it reads."""
     return density._declared_parts() == (density,)
+
+
+def named_columns(density: Density) -> frozenset[str]:
+    return density._named_columns()
+
+
+def may_simulate(density: Density) -> bool:
+    return density._may_simulate
+
+
+def class_prior_doubts(density: Density) -> tuple[Notice, ...]:
+    return density._class_prior_doubts()
 
 
 def takes_sparse(density: Density) -> bool:
@@ -98,8 +111,9 @@ def declared_parts(densities: Iterable[Density]) -> tuple[Density, ...]:
 
 
 def display_name(density: Any) -> str:
-    """A family's name, or for a declared density its function's."""
-    return repr(density) if getattr(density, "name", "declared") == "declared" else density.name
+    """A family's name, or that of a declared density's function or of a classifier."""
+    name = getattr(density, "name", "declared")
+    return repr(density).removesuffix("()") if name in ("declared", "classifier") else name
 
 
 def density_state(density: Density) -> State:

@@ -1,7 +1,7 @@
 """What labelled rows say: evaluation, cross-validation, comparison and the bootstrap."""
 
 from .cross_validation import MOST_KEPT_FITS, cross_validate
-from .evaluation import Evaluation, evaluate, outcome_of, overall_reliability
+from .evaluation import Evaluation, evaluate, evaluated, outcome_of, overall_reliability
 from .outcome import Fold, Outcome
 from .policy_change import PolicyChange
 from .predictive_value import diagnostic_rates, label_shares

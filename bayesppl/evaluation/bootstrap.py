@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from ..decisions import MinError
-from ..densities import Density
 from ..errors import InputError, require_count
 from ..notices import Notice, first_of_each_topic, notify, noting
 from ..prediction import LabelledSample
@@ -19,13 +18,11 @@ from .outcome import Outcome
 
 
 def bootstrap_error(
-    density: Density,
+    density: Any,
     data: Any,
     target: Any,
     *,
     replicates: int = 100,
-    groups: Any = None,
-    weights: Any = None,
     **fit_options: Any,
 ) -> xr.DataArray:
     """Estimate the minimum-error rule's error by the .632+ bootstrap.
@@ -39,12 +36,9 @@ def bootstrap_error(
         As for `fit`.
     replicates : int
         How many resamples to fit. A row and its copies are drawn as one.
-    groups : str or array, optional
-        Which rows belong to one subject. Whole subjects are then drawn, and each counts once in the error.
-    weights : str or array, optional
-        How many times each row was seen. The result is that of a table with so many such rows.
     **fit_options
-        Passed to `fit`. `seed` also draws the resamples, and is 0 by default. Rates are reweighted to `class_prior`.
+        Passed to `fit`. With `groups`, whole subjects are drawn, and each counts once in the error. `seed` also draws
+        the resamples, and is 0 by default. Rates are reweighted to `class_prior`.
 
     Returns
     -------
@@ -59,7 +53,7 @@ def bootstrap_error(
     """
     require_count("replicates", replicates)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, groups=groups, weights=weights, **fit_options)
+        experiment = Experiment.of(density, data, target, **fit_options)
         entries, rng = experiment.entries, np.random.default_rng(experiment.options.seed)
         unit_of = entries if experiment.design.units is None else experiment.design.units
         n_units, position_of = unit_of.max() + 1, experiment.table.positions[experiment.owners]

@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ..decisions import Rule, checked_rule, describe
-from ..densities import display_name
+from ..densities import Classifier, as_density, display_name, require_proba
 from ..errors import InputError, require_choice, require_share
 from ..fitting import Fit, record_of
 from ..notices import Notice, first_of_each_topic, notify, noting
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import listed
-from .classifiers import ClassifierExperiment, LabelEvaluation, estimator_name, is_estimator
 from .cross_validation import cross_validated
 from .evaluation import Evaluation, outcome_of
 from .experiment import Experiment
@@ -25,6 +24,17 @@ from .given_fits import evaluated_fits
 
 #: Each figure, and the per-row array of an outcome that it is the mean of.
 _FIGURES = {"risk": "loss", "error": "wrong", "log_loss": "log_loss", "brier": "brier"}
+_OF_SAMPLING = ("estimate", "sampler", "draws", "tune", "chains", "sample_kwargs")
+
+
+class LabelEvaluation(Evaluation):
+    """Of a classifier that gives labels alone, and so lacks the figures that judge probabilities."""
+
+    log_loss: Estimate = UNDEFINED
+    brier: Estimate = UNDEFINED
+    expected_risk: Estimate = UNDEFINED
+    calibration_error: float = np.nan
+    auc: float = np.nan
 
 
 class Comparison(Result):
@@ -135,8 +145,6 @@ def compare(
     rule: Rule | None = None,
     *,
     folds: Any = 5,
-    groups: Any = None,
-    weights: Any = None,
     calibration: str = "auto",
     prob: float = 0.9,
     **fit_options: Any,
@@ -146,16 +154,14 @@ def compare(
     Parameters
     ----------
     densities : mapping or list
-        `{name: density}`, or densities to be named after their families. Any may be a scikit-learn classifier or
-        pipeline instead. A clone of it is trained in each fold, with `seed` for any `random_state` that is unset. It
-        gets the columns that a density is offered, as they are, and the rule decides from its `predict_proba`. Without
-        that method its labels count as certain, and it has no log loss, Brier score or AUC. Weights become its
-        `sample_weight`, or else repeated rows. Or all may be fits, each of which is then judged on `data` as by
+        `{name: density}`, or densities to be named after their families. A classifier is judged as it is, with no
+        correction unless `correct=True` is passed. If it has no `predict_proba`, its labels count as certain, and it
+        has no log loss, Brier score or AUC. Or all may be fits, each of which is then judged on `data` as by
         `evaluate`, with no refit.
-    data, target, rule, folds, groups, weights, calibration, prob, **fit_options
+    data, target, rule, folds, calibration, prob, **fit_options
         As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling. Fits take no
-        `folds`, and of the options only `unlabelled`, `class_prior` and `seed`. Their `target` is by default their own,
-        and a rule that needs calibration is calibrated from each one's model.
+        `folds`, and of the options only those for rows, `class_prior` and `seed`. Their `target` is by default their
+        own, and a rule that needs calibration is calibrated from each one's model.
 
     Returns
     -------
@@ -185,7 +191,7 @@ def compare(
     """
     rule, named = checked_rule(rule), _named(densities)
     require_share("prob", prob)
-    given = fit_options | {"groups": groups, "weights": weights}
+    given = dict(fit_options)
     if fits := [name for name, each in named.items() if isinstance(each, Fit)]:
         if others := [name for name in named if name not in fits]:
             raise InputError(
@@ -201,28 +207,34 @@ def compare(
     if target is None:
         raise InputError("target must name the column of labels. It may be left out only when comparing fits.")
     with noting(hold=Notice) as every:
-        experiments = {
-            name: ClassifierExperiment.of_classifier(name, each, data, target, rule, **given)
-            if is_estimator(each)
-            else Experiment.of(each, data, target, **given)
-            for name, each in named.items()
-        }
+        experiments = {name: _experiment(each, data, target, rule, given) for name, each in named.items()}
         # The density that sees the most columns can best tell copies from rows that are equal by chance.
         widest = max(experiments.values(), key=lambda experiment: len(experiment.table.layout.columns))
         plan, evaluations = plan_of(widest, folds), {}
         shared = list(every)
         # Classifiers go first, so that one that cannot take the table says so before any slow sampling.
-        for name, experiment in sorted(experiments.items(), key=lambda pair: pair[1].has_density):
+        for name, experiment in sorted(
+            experiments.items(), key=lambda pair: not isinstance(pair[1].density, Classifier)
+        ):
             with noting() as own:
                 outcome = cross_validated(
                     replace(experiment, owners=widest.owners, design=widest.design), plan, rule, calibration
                 )
-            bare = isinstance(experiment, ClassifierExperiment) and not experiment.gives_proba
+            bare = isinstance(experiment.density, Classifier) and not experiment.density.gives_proba
             evaluations[name] = (LabelEvaluation if bare else Evaluation)(
                 outcome, prob, notices=first_of_each_topic(shared + own)
             )
     notify(*first_of_each_topic(every))
     return Comparison({name: evaluations[name] for name in named})
+
+
+def _experiment(candidate: Any, data: Any, target: Any, rule: Rule, options: dict[str, Any]) -> Experiment:
+    if isinstance(density := as_density(candidate, data), Classifier):
+        if describe(rule).needs or describe(rule).sets_aside:
+            require_proba(density, f"this {type(rule).__name__}")
+        # It is usually the model in use, whose own probabilities are the ones to beat.
+        options = {"correct": False} | {name: value for name, value in options.items() if name not in _OF_SAMPLING}
+    return Experiment.of(density, data, target, **options)
 
 
 def _named(densities: Any) -> dict[Any, Any]:
@@ -231,7 +243,7 @@ def _named(densities: Any) -> dict[Any, Any]:
     if isinstance(densities, Mapping):
         return dict(densities)
     unfitted = [record_of(one).density if isinstance(one, Fit) else one for one in densities]
-    families = [estimator_name(one) if is_estimator(one) else display_name(one) for one in unfitted]
+    families = [display_name(as_density(one)) for one in unfitted]
     in_full = [re.sub(r"\n\s*", " ", repr(one)) for one in unfitted]
     names = [name if families.count(name) == 1 else full for name, full in zip(families, in_full, strict=True)]
     numbered = [name if names.count(name) == 1 else f"{name} {at}" for at, name in enumerate(names, 1)]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design, Rows, Split, SplitPlan, label_capped, sample_size, stratified
+from ..data import Design, Rows, Split, SplitPlan, Table, label_capped, sample_size, stratified
 from ..decisions import Rule, checked_rule, describe, losses_for
-from ..densities import Density, HeldOut, ModelsLabel, left_out_scores
+from ..densities import HeldOut, ModelsLabel, left_out_scores, may_simulate, require_proba
 from ..errors import InputError, UnsupportedError, require_choice, require_share
 from ..fitting import Fit, FitRecord, corrected_scores, learned_correction, record_of
 from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
@@ -49,14 +49,12 @@ class TooFewToCalibrate(Notice):
 
 
 def cross_validate(
-    density: Density,
+    density: Any,
     data: Any,
     target: Any,
     rule: Rule | None = None,
     *,
     folds: Any = 5,
-    groups: Any = None,
-    weights: Any = None,
     calibration: str = "auto",
     prob: float = 0.9,
     **fit_options: Any,
@@ -71,19 +69,15 @@ def cross_validate(
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
         Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
-    groups : str or array, optional
-        Rows of one group, such as a patient, stay on one side of each split, and the fits and the figures count each
-        group once. A column named here is no feature. Given splits that divide a group are used, with a warning.
-    weights : str or array, optional
-        How many times each row was seen. The result is that of a table with so many such rows.
     calibration : {"auto", "held-out", "model"}
         How a rule that needs it is calibrated inside each fold. "auto" repeats the way that the rule was calibrated,
         or else holds out a part of the training rows, or warns and uses the model if they are too few.
     prob : float
         The probability that each interval holds.
     **fit_options
-        Passed to `fit`, such as `labels`, `missing` and `sample_kwargs`. `seed` also shuffles the folds, and is 0 by
-        default. Rates are reweighted to `class_prior`.
+        Passed to `fit`, such as `groups`, `weights` and `missing`. Each of the `groups` stays on one side of each split
+        and counts once in the figures; given splits that divide one are used, with a warning. `seed` also shuffles the
+        folds, and is 0 by default. Rates are reweighted to `class_prior`.
 
     Returns
     -------
@@ -106,7 +100,8 @@ def cross_validate(
     rule = checked_rule(rule)
     require_share("prob", prob)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, groups=groups, weights=weights, **fit_options)
+        experiment = Experiment.of(density, data, target, **fit_options)
+        require_proba(experiment.density, "cross_validate")
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
     evaluation = Evaluation(outcome, prob, notices=first_of_each_topic(notices))
     notify(*evaluation.notices)
@@ -116,16 +111,16 @@ def cross_validate(
 def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibration: str) -> Outcome:
     require_choice("calibration", calibration, ("auto", "held-out", "model"))
     table, splits = experiment.table, plan.splits
-    losses_for(rule, experiment.labels).table(table.frame, table.frame.index)  # Fail early.
+    losses_for(rule, experiment.labels).table(Table(table.frame))  # Fail early.
     parts, kept, left = [], [], np.arange(len(splits))
     if plan.one_row_each:
-        fit, closed = _fit_and_closed_form(experiment, rule) if experiment.has_density else (None, None)
+        fit, closed = _fit_and_closed_form(experiment, rule)
         if closed is not None:
             if (units := experiment.design.units) is None:
                 return reweighted(replace(closed, method="leave-one-out in closed form"), experiment.class_prior)
             copied = np.bincount(units) > 1  # These are refitted. Split number n leaves out unit n.
             parts, left = [closed.take(~copied[units])], np.flatnonzero(copied)
-        most = _MOST_SAMPLED_REFITS if fit is not None and fit.diagnostics.sampled else _MOST_REFITS
+        most = _MOST_SAMPLED_REFITS if fit.diagnostics.sampled else _MOST_REFITS
         if len(left) > most:
             raise InputError(
                 f"Leave-one-out has no closed form for this density, rule and table, and {len(left):,} refits are over "
@@ -136,7 +131,7 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
     for at in track(left.tolist(), "Cross-validating", show=experiment.options.progress):
         part, fold = experiment.run(splits[at], rule, source)
         parts.append(part)
-        if keeps_fits and fold is not None:
+        if keeps_fits:
             kept.append(fold)
     frequencies = np.bincount(table.positions, table.design.seen(len(table.y)))
     outcome = replace(Outcome.joined(parts, frequencies), rule=rule, folds=tuple(kept))
@@ -152,16 +147,16 @@ def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Ru
         return None
     if asked == "auto" and own.calibration is not None:
         asked = "held-out" if own.calibration.source == "held-out" else "model"
-    if asked == "model" and not experiment.has_density:
+    if asked == "model" and not may_simulate(experiment.density):
         raise UnsupportedError(
-            "A scikit-learn classifier cannot simulate rows, so the rule cannot be calibrated from its model. Pass "
+            "A classifier cannot simulate rows, so the rule cannot be calibrated from its model. Pass "
             'calibration="held-out".'
         )
     if asked == "model" or all(experiment.calibration_split(training, own.needs) for training, _ in splits):
         return "held-out" if asked == "auto" else asked
     needed, grouped = tuple(own.needs.rows(experiment.labels)), experiment.design.groups is not None
     shortage = TooFewToCalibrate(own.title, experiment.labels, needed, grouped)
-    if not experiment.has_density:
+    if not may_simulate(experiment.density):
         raise InputError(shortage.message("Add rows, use more folds, or ask less of the rule."))
     if asked == "held-out":
         raise InputError(
@@ -206,9 +201,9 @@ def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Ru
     # A prediction has one class prior for all rows, so each row's own goes in with its density.
     top = np.nan_to_num(log_density.max(axis=1, keepdims=True), neginf=0.0)
     even = LabelShares(np.full(n_labels, 1 / n_labels))
-    prediction = Prediction(table.frame.index, experiment.labels, log_density - top + log_prior, even)
+    prediction = Prediction(Table(table.frame), experiment.labels, log_density - top + log_prior, even)
     sample = LabelledSample(every_row, table.y, replace(table.design, units=experiment.design.units))
-    outcome = experiment.outcome(rule, rule.decide(prediction, table.frame), sample)
+    outcome = experiment.outcome(rule, rule.decide(prediction), sample)
     return replace(outcome, log_density=log_density, model_log_density=held_out.log_density[first], log_prior=log_prior)
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import special
 
-from ..data import as_coordinate, over_labels, positions_of, prior_vector
+from ..data import RowOptions, as_coordinate, over_labels, positions_of, prior_vector
 from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for, set_columns
 from ..errors import InputError, require_share
 from ..notices import Notice, notify, noting
-from ..prediction import Prediction, probability_columns, scores_of
+from ..prediction import LabelledSample, Prediction, probability_columns, scores_of
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import counted, listed, with_shares
 from .intervals import rate_interval
@@ -198,7 +198,7 @@ class Evaluation(Result):
             Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them.
             A correction adds the model's own `model_p_<label>`, and sets add `in_<label>`.
         """
-        outcome = self._outcome
+        outcome = self._outcome if self._outcome.method else self._outcome.with_pieces_joined()
         uncorrected = outcome.model_log_density if outcome.corrected else None
         columns = {
             "label": as_coordinate(self.labels)[outcome.y],
@@ -215,7 +215,7 @@ class Evaluation(Result):
         return pd.concat([table, set_columns(outcome.sets, self.labels, table.index)], axis="columns")
 
     def __len__(self) -> int:
-        return len(self._outcome)
+        return len(self._outcome if self._outcome.method else np.unique(self._outcome.positions))
 
     def _by_label(self, name: str) -> Estimate:
         each = np.eye(len(self.labels), dtype=bool)
@@ -253,35 +253,29 @@ def evaluate(
     rule: Rule | None = None,
     *,
     data: Any = None,
-    groups: Any = None,
-    weights: Any = None,
-    unlabelled: str = "error",
     class_prior: Any = None,
     prob: float = 0.9,
+    **row_options: Unpack[RowOptions],
 ) -> Evaluation:
     """Judge a rule on rows whose labels are known, and that neither the fit nor the rule has seen.
 
     Parameters
     ----------
     prediction : Prediction
-    truth : Series or array
-        The true labels: by index if a Series, else by position.
+    truth : str, Series or array
+        The true labels: a column's name, or matched by index if a Series, else by position.
     rule : a rule, default `MinError()`
     data : DataFrame, optional
-        The columns of a loss that depends on the row.
-    groups : str or array, optional
-        Which rows belong to one subject. Each subject then counts once, and the intervals allow for its rows being
-        alike. A name is looked up in `data`, or else in the table that was scored. By default it is the fit's own
-        groups column, if that is there.
-    weights : str or array, optional
-        How many times each row was seen. The figures are those of a table with so many such rows.
-    unlabelled : {"error", "drop"}
-        "drop" leaves out the rows that have no label, and says how many.
+        More columns of the same rows. It is needed only for a column that the scored table lacks.
     class_prior : mapping, optional
         The population's label shares, to which rates are reweighted; by default those that the prediction fixed. It
         changes no probability or action. For that, pass it to `Fit.predict` instead.
     prob : float
         The probability that each interval holds.
+    **row_options
+        `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are followed,
+        and False turns a column off. With groups, each subject counts once. The intervals allow for a subject's
+        rows being alike, and for copies of a row.
 
     Returns
     -------
@@ -306,17 +300,29 @@ def evaluate(
     if truth is None:
         raise InputError("truth is None; it must hold the rows' true labels.")
     with noting() as of_rows:
-        sample = scores.sample(truth, groups, weights, data, unlabelled)
-        notify(*scores.known_subjects(sample))
-    shares = scores.shares.mean if scores.shares.fixed else None
-    if class_prior is not None:
-        shares = prior_vector(class_prior, prediction.labels)
-    if len(sample.positions) < len(prediction):
-        data = losses_for(rule, scores.labels).needed_only(scores, data, sample.positions)
+        sample = scores.with_units(scores.sample(truth, row_options, data))
+    shares = None if class_prior is None else prior_vector(class_prior, prediction.labels)
+    found = evaluated(prediction, sample, rule, data, prob, shares)
+    return Evaluation(found._outcome, prob, notices=[*of_rows, *found.notices])
+
+
+def evaluated(
+    prediction: Prediction, sample: LabelledSample, rule: Rule, data: Any, prob: float, shares: np.ndarray | None = None
+) -> Evaluation:
+    """Of a prediction whose rows have been read. `shares` are those of a class prior to reweight them to."""
+    scores, insist = scores_of(prediction), shares is not None
+    if shares is None and scores.shares.fixed:
+        shares = scores.shares.mean
+    if (losses := losses_for(rule, scores.labels)).columns:
+        # The rows that do not count may lack their amounts, so others stand in for them.
+        stand_ins = np.full(len(prediction), sample.positions[0])
+        stand_ins[sample.positions] = sample.positions
+        data = losses.cells(scores.table.told({}, data)).iloc[stand_ins].set_axis(scores.index)
     decision = rule.decide(prediction, data)
     with noting() as notices:
-        outcome = reweighted(Outcome.of(rule, decision, sample), shares, insist=class_prior is not None)
-    return Evaluation(outcome, prob, notices=[*of_rows, *decision.notices, *notices])
+        notify(*scores.known_subjects(sample))
+        outcome = reweighted(Outcome.of(rule, decision, sample), shares, insist=insist)
+    return Evaluation(outcome, prob, notices=[*decision.notices, *notices])
 
 
 def outcome_of(evaluation: Any) -> Outcome:

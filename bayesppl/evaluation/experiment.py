@@ -1,41 +1,35 @@
 """A density and a labelled table, ready to be fitted on some of its rows and judged on others."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from ..data import (
     Design,
+    RowOptions,
     Rows,
     Split,
     as_coordinate,
-    by_position,
-    has_index,
+    options_repeating,
     prior_vector,
     separate_rows,
     stratified,
 )
 from ..decisions import CalibrationNeeds, Decision, Rule, describe
-from ..densities import Density, Options
+from ..densities import Density, Options, as_density
 from ..errors import InputError, require_choice
 from ..fitting import (
     Fit,
     LabelledTable,
     TableArguments,
     checked_options,
-    labelled_frame,
     layout_of,
     learned_fit,
     train,
 )
-from ..prediction import LabelledSample, Prediction
+from ..prediction import LabelledSample
 from .outcome import Fold, Outcome
-
-
-class Predictor(Protocol):
-    def predict(self, data: Any) -> Prediction: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,31 +43,27 @@ class Experiment:
     design: Design
     class_prior: np.ndarray | None
     options: Options
-    #: The table and its groups as they were passed, with the rows that do not count.
-    given_frame: pd.DataFrame
-    given_groups: Any
-
-    #: False if `trained` gives no `Fit`, so that nothing can be simulated, left out in closed form, or kept.
-    has_density: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, density: Density, data: Any, target: Any, **fit_options: Any) -> Self:
-        of_table, of_fit = ([field.name for field in fields(kind)] for kind in (TableArguments, Options))
-        of_table.remove("keep_empty")  # It is the estimator's own.
+    def of(cls, density: Any, data: Any, target: Any, **fit_options: Any) -> Self:
+        density = as_density(density, data)
+        of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing"]
         if fit_options.pop("idata", None) is not None:
             raise InputError("idata has seen every row, but each fold must be fitted without its own. Leave idata out.")
         for name in fit_options:
-            require_choice("An option of fit", name, [*of_table, "class_prior", *of_fit])
-        given = TableArguments(**{name: fit_options.pop(name) for name in of_table if name in fit_options})
+            valid = [*of_table, *of_rows, "class_prior", *(field.name for field in fields(Options))]
+            require_choice("An option of fit", name, valid)
+
+        def taken(names: list[str]) -> Any:
+            return {name: fit_options.pop(name) for name in names if name in fit_options}
+
+        given = TableArguments(rows=taken(of_rows), **taken(of_table))
         class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
-        table = LabelledTable.of(density, data, target, given)
-        rows = table.rows()  # This refuses a bad cell now, not after several slow fits.
-        table.doubts(rows)
+        table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
+        table.doubts()
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-        frame = table.frame if len(rows) == table.n_given else labelled_frame(data, target)[0]
-        groups = given.groups if has_index(data) else by_position(given.groups, len(frame))
-        return cls(density, table, *separate_rows(rows), prior, options, frame, groups)
+        return cls(density, table, *separate_rows(table.rows), prior, options)
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -101,16 +91,16 @@ class Experiment:
     def fit(self, rows: Rows) -> Fit:
         options, n_rows = replace(self.options, progress=False), len(self.table.y)
         try:
-            return learned_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.settings))
+            return learned_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.reading))
         except InputError as error:
             if len(rows) == n_rows:
                 raise
             raise InputError(f"Fitting a fold's {len(rows):,} of the {n_rows:,} rows failed. {error}") from None
 
-    def trained(self, entries: np.ndarray) -> Predictor:
+    def trained(self, entries: np.ndarray) -> Fit:
         return self.fit(self.rows(self.sample(entries)))
 
-    def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold | None]:
+    def run(self, split: Split, rule: Rule, calibration: str | None) -> tuple[Outcome, Fold]:
         """Fit, calibrate by "held-out" or "model" if at all, and decide the test entries."""
         training, test = split
         if calibration == "held-out":
@@ -118,22 +108,21 @@ class Experiment:
             assert parts is not None
             fit, (positions, y, design) = self.trained(parts[0]), self.sample(parts[1])
             held, truth = self.table.frame.iloc[positions], as_coordinate(self.labels)[y]
-            rule = rule.calibrate(fit.predict(held), truth, data=held, groups=design.groups, weights=design.frequencies)
+            rule = rule.calibrate(fit.predict(held), truth, **options_repeating(design))
         else:
             fit = self.trained(training)
             if calibration == "model":
-                assert isinstance(fit, Fit)
                 rule = rule.calibrate_from_model(fit, seed=self.options.seed)
         outcome = self.judge(fit, rule, test)
-        return outcome, Fold(outcome.positions, fit, rule) if isinstance(fit, Fit) else None
+        return outcome, Fold(outcome.positions, fit, rule)
 
-    def judge(self, fit: Predictor, rule: Rule, test: np.ndarray) -> Outcome:
+    def judge(self, fit: Fit, rule: Rule, test: np.ndarray) -> Outcome:
         sample = self.sample(test)
         if self.design.units is not None:  # The intervals need each entry's unit, so pieces stay apart.
             positions = self.owners[test]
             sample = LabelledSample(positions, self.table.y[positions], self.design.take(test))
         judged = self.table.frame.iloc[sample.positions]
-        return self.outcome(rule, rule.decide(fit.predict(judged), judged), sample)
+        return self.outcome(rule, rule.decide(fit.predict(judged)), sample)
 
     def outcome(self, rule: Rule, decision: Decision, sample: LabelledSample) -> Outcome:
         """Of a decision on just the rows of `sample`."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Split, SplitPlan, copy_sets, per_row, splits_of
+from ..data import Split, SplitPlan, copy_sets, splits_of
 from ..errors import InputError
 from ..notices import Notice, ignoring_warnings, notify
 from .experiment import Experiment
@@ -64,7 +64,7 @@ def members_of(codes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def _as_given(experiment: Experiment, folds: Any) -> list[Split]:
     """As positions in the table that the user passed."""
-    rows = np.arange(experiment.table.n_given)
+    rows = np.arange(len(experiment.table.whole.index))
     try:
         with ignoring_warnings(UserWarning, "The groups parameter is ignored"):  # `DividedSubjects` says more.
             pairs = folds.split(*_splitter_arguments(experiment)) if hasattr(folds, "split") else folds
@@ -82,21 +82,20 @@ def _as_given(experiment: Experiment, folds: Any) -> list[Split]:
 
 
 def _splitter_arguments(experiment: Experiment) -> tuple[pd.DataFrame, np.ndarray, np.ndarray | None]:
-    frame, table = experiment.given_frame, experiment.table
+    frame, table = experiment.table.whole.frame, experiment.table
     # Rows that do not count pass for the commonest label, where they disturb a stratified splitter least.
     y = np.full(len(frame), np.bincount(table.y).argmax())
     y[table.positions] = table.y
-    if experiment.given_groups is None:
-        return frame, y, None
-    return frame, y, pd.factorize(per_row(experiment.given_groups, frame, frame.index, "groups"), sort=True)[0]
+    groups = table.whole.option("groups")
+    return frame, y, None if groups is None else pd.factorize(groups, sort=True)[0]
 
 
 def _among_rows_that_count(experiment: Experiment, splits: list[Split]) -> list[Split]:
     """As positions in `table.frame`. A split that tests none of its rows is skipped."""
     table = experiment.table
-    if len(table.y) == table.n_given:
+    if len(table.y) == len(table.whole.index):
         return splits
-    position = np.full(table.n_given, -1)
+    position = np.full(len(table.whole.index), -1)
     position[table.positions] = np.arange(len(table.y))
     splits = [(position[train][position[train] >= 0], position[test][position[test] >= 0]) for train, test in splits]
     if not any(len(test) for _, test in splits):
@@ -106,7 +105,7 @@ def _among_rows_that_count(experiment: Experiment, splits: list[Split]) -> list[
 
 
 def _without_copies_of_test_rows(experiment: Experiment, splits: list[Split]) -> list[Split]:
-    if (sets := copy_sets(experiment.table.rows())) is None:
+    if (sets := copy_sets(experiment.table.rows)) is None:
         return splits
     apart = [(train[(sets[train] < 0) | ~np.isin(sets[train], sets[test])], test) for train, test in splits]
     _require_training_rows(apart, "is a copy of one of its test rows")

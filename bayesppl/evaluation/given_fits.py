@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..data import as_frame, find_column, positions_of
+from ..data import RowOptions, positions_of
 from ..decisions import Rule, describe
 from ..errors import InputError, require_choice
 from ..fitting import Fit, record_of
-from ..notices import Notice, first_of_each_topic, noting
-from ..prediction import scores_of
+from ..notices import first_of_each_topic, noting
+from ..prediction import Prediction, scores_of
 from ..wording import listed
-from .evaluation import Evaluation, evaluate, outcome_of
+from .evaluation import Evaluation, evaluated, outcome_of
 
 
 def evaluated_fits(
@@ -21,16 +21,13 @@ def evaluated_fits(
     target: Any,
     rule: Rule,
     *,
-    groups: Any,
-    weights: Any,
     calibration: str,
     prob: float,
-    unlabelled: str = "error",
     class_prior: Any = None,
     seed: int | None = None,
-    **of_training: Any,
+    **options: Any,
 ) -> dict[Any, Evaluation]:
-    if of_training:
+    if of_training := [name for name in options if name not in RowOptions.__annotations__]:
         raise InputError(
             f"Fits are judged as they are, with no refit, so {listed(of_training)} would do nothing. Leave that out, "
             "or pass densities to cross-validate."
@@ -39,31 +36,40 @@ def evaluated_fits(
     if class_prior is None:
         _require_same_population(fits)
     _require_calibration_from_model(rule, calibration)
-    frame = as_frame(data)
     if target is None:
         target = _shared_column([fit.target for fit in fits.values()], "target")
-    truth = target if np.ndim(target) else frame[find_column(frame.columns, target, "target")]
-    if groups is None:
-        own = [record_of(fit).settings.groups for fit in fits.values()]
-        groups = _shared_column([name for name in own if name and name in (*frame, *frame.index.names)], "groups")
-    evaluations = {}
+    predictions, notices = {}, {}
     for name, fit in fits.items():
-        with noting() as notices:
-            prediction = fit.predict(data, class_prior=class_prior)
-            scores = scores_of(prediction)
-            with noting(hold=Notice):  # `evaluate` says the same of the rows.
-                sample = scores.sample(truth, groups, weights, data, unlabelled)
-            if scores.source is not None and (share := scores.source.share_trained_on(*sample)):
-                raise InputError(
-                    f"The fit {name!r} was trained on {share:.0%} of these rows, and they would favour the most "
-                    "flexible fit. Pass rows that no fit has seen, or pass the densities to cross-validate them."
-                )
-            calibrated = rule.calibrate_from_model(fit, seed=seed or 0)
-            found = evaluate(
-                prediction, truth, calibrated, data=data, groups=groups, weights=weights, unlabelled=unlabelled
+        with noting() as notices[name]:
+            predictions[name] = fit.predict(data, class_prior=class_prior)
+    # All are judged on one reading of the rows. The fit that sees the most columns can best tell copies from chance.
+    widest = scores_of(predictions[max(fits, key=lambda name: len(record_of(fits[name]).layout.columns))])
+    with noting() as of_rows:
+        sample = widest.with_units(widest.sample(target, _shared_options(predictions, options)))
+    evaluations = {}
+    for name, prediction in predictions.items():
+        own = sample._replace(y=positions_of(widest.labels, prediction.labels)[sample.y])
+        if (source := scores_of(prediction).source) is not None and (share := source.share_trained_on(*own)):
+            raise InputError(
+                f"The fit {name!r} was trained on {share:.0%} of these rows, and they would favour the most "
+                "flexible fit. Pass rows that no fit has seen, or pass the densities to cross-validate them."
             )
-        evaluations[name] = Evaluation(outcome_of(found), prob, notices=first_of_each_topic(notices))
+        with noting() as of_judging:
+            found = evaluated(prediction, own, rule.calibrate_from_model(fits[name], seed=seed or 0), None, prob)
+        every = first_of_each_topic([*notices[name], *of_rows, *of_judging])
+        evaluations[name] = Evaluation(outcome_of(found), prob, notices=every)
     return evaluations
+
+
+def _shared_options(predictions: Mapping[Any, Prediction], given: Mapping[str, Any]) -> Any:
+    """A column that any one fit follows holds for all, and rows are dropped if any would drop them."""
+    tables = [scores_of(prediction).table for prediction in predictions.values()]
+    options = {"unlabelled": "drop" if any(table.unlabelled == "drop" for table in tables) else "error"}
+    for name in ("groups", "weights"):
+        if given.get(name) is None:
+            followed = (table.option(name) for table in tables)
+            options[name] = _shared_column([cells.name for cells in followed if cells is not None], name)
+    return options | {name: value for name, value in given.items() if value is not None}
 
 
 def _require_same_labels(fits: Mapping[Any, Fit]) -> None:

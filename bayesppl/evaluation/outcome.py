@@ -79,7 +79,7 @@ class Outcome:
     def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
         """Of the decision's rows that are in `sample`."""
         scores, taken, (positions, y, design) = scores_of(decision.prediction), taken_actions(decision), sample
-        rows = slice(None) if len(positions) == len(scores.index) else positions
+        rows = slice(None) if np.array_equal(positions, np.arange(len(scores.index))) else positions
         count = design.headcount(len(y))
         return cls(
             labels=scores.labels,
@@ -130,6 +130,13 @@ class Outcome:
         arrays |= {name: rows_of(getattr(self, name), rows) for name in _PER_ROW_OR_SHARED}
         fold_of = None if self.fold_of is None else self.fold_of[rows]
         return replace(self, index=self.index[rows], design=self.design.take(rows), fold_of=fold_of, **arrays)
+
+    def with_pieces_joined(self) -> Self:
+        """For a list of the rows: one entry for each, with the frequency of all its pieces."""
+        _, first, row = np.unique(self.positions, return_index=True, return_inverse=True)
+        if len(first) == len(self):
+            return self
+        return replace(self.take(first), design=Design(frequencies=np.bincount(row, self.seen)))
 
     def among(self, labels: np.ndarray) -> Self:
         """The entries whose label is in this mask. Each subject that has one counts once, as in a rule's promise."""

@@ -13,10 +13,10 @@ from .diagnostics import (
     verdict_of,
 )
 from .fit import Fit, learned_fit, record_of
+from .later_tables import later_table, require_design, with_training_design
 from .loading import load
 from .record import FitRecord, independent_training_rows, train, training_overlap
-from .scoring import ScoredRows, affordable_draws, log_density_draws, scored, weights_of_evidence
+from .scoring import ScoredRows, affordable_draws, log_density_draws, scored, scored_frame, weights_of_evidence
 from .sparse import extend_by_sparse
-from .table import LabelledTable, TableArguments, TableSettings, UnseenLabels, labelled_frame, layout_of
+from .table import LabelledTable, TableArguments, UnseenLabels, layout_of
 from .training import checked_options, train_on_table
-from .updating import weights_column

@@ -8,19 +8,22 @@ import pandas as pd
 from scipy import sparse
 
 from ..checking import REPLICATES, Check, check_density
-from ..data import find_column, rows_that_count, sample_size, separate_rows, unusable_columns, with_correlation
+from ..data import RowOptions, sample_size, separate_rows, unusable_columns, with_correlation
 from ..densities import HeldOut, with_subjects
 from ..errors import InputError, UnsupportedError
+from ..wording import listed
 from .held_out import held_out_matches, held_out_of
+from .later_tables import later_table, require_design, with_training_design
 from .record import FitRecord, independent_training_rows
 from .scoring import affordable_draws, checked_log_density
 from .table import UnreadColumns
-from .updating import weights_column
 
 
-def rows_to_check(record: FitRecord, data: Any) -> tuple[HeldOut, pd.DataFrame]:
+def rows_to_check(record: FitRecord, data: Any, options: RowOptions) -> tuple[HeldOut, pd.DataFrame]:
     """With, row for row, the table's usable columns that the density does not read. `data` may be None."""
-    table = record.unread if data is None else _read(record, data)
+    table = record.unread if data is None else _read(record, data, options)
+    if data is None and options:
+        raise InputError(f"{listed(options)} would say how the rows of data count, but there are none.")
     if data is None and record.rows is None and record.sample is None:
         raise InputError("This fit keeps no training rows. Pass some labelled rows: fit.check(data).")
     if table is None:
@@ -40,16 +43,10 @@ def rows_to_check(record: FitRecord, data: Any) -> tuple[HeldOut, pd.DataFrame]:
     return held_out, cells.drop(columns=list(unusable_columns(cells, rows.layout.label_column(rows.y))))
 
 
-def _read(record: FitRecord, data: Any) -> UnreadColumns:
-    frame, settings = record.frame_of(data), record.settings
-    if not len(frame):
-        raise InputError("The table has no rows to check the density on.")
-    truth = frame[find_column(frame.columns, record.layout.target, "target")]
-    positions, design = rows_that_count(
-        truth, settings.groups, weights_column(record, frame), frame, settings.unlabelled
-    )
-    frame = frame.iloc[positions]
-    return UnreadColumns.of(frame, replace(record.layout.rows(frame), design=design), settings)
+def _read(record: FitRecord, data: Any, options: RowOptions) -> UnreadColumns:
+    table = with_training_design(record, later_table(record, data, options, training=True))
+    require_design(record, table)
+    return table.unread()
 
 
 def checked(record: FitRecord, held_out: HeldOut, other_columns: pd.DataFrame, error_rate: float, seed: int) -> Check:

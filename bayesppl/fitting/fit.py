@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ import xarray as xr
 from scipy import sparse
 
 from ..checking import ERROR_RATE, Check
-from ..data import Rows, as_coordinate, as_frame, by_position, has_index, over_labels, over_rows
+from ..data import RowOptions, Rows, Table, as_coordinate, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
 from ..errors import InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
-from ..prediction import Prediction, scores_of
+from ..prediction import Prediction, SubjectTable, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
 from .correcting import with_correction
@@ -24,12 +24,13 @@ from .criticism import checked, rows_to_check
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .inference_data import by_name, posterior_tree, tree_with_rows
 from .joining import JoinedRows
+from .later_tables import later_table
 from .prevalence import estimate_shares
 from .record import FitRecord
 from .saved_file import write_fit
 from .scoring import ScoredRows, checked_log_density, weights_of_evidence
 from .simulation import FitSimulation, simulated
-from .sparse import sparse_rows_to_score
+from .sparse import sparse_rows
 from .updating import extend
 
 if TYPE_CHECKING:
@@ -107,7 +108,9 @@ class Fit(Result):
         """Whether the sampling can be trusted: `ok`, `problems` and `summary`."""
         return Diagnostics(self._record)
 
-    def predict(self, data: Any, *, class_prior: Any = None, per: Any = None, all_draws: bool = False) -> Prediction:
+    def predict(
+        self, data: Any, *, class_prior: Any = None, per: Any = None, weights: Any = None, all_draws: bool = False
+    ) -> Prediction:
         """Give each row's posterior-predictive probability of each label.
 
         Parameters
@@ -124,6 +127,8 @@ class Fit(Result):
             Give one answer for each value, such as a patient, from all of its rows. It takes those rows to have one
             label, and allows for how alike they are, which a fit with `groups` has learned. Under a declared density
             the rows share their groups' effects.
+        weights : str or array, optional
+            With `per`, how many times each row was seen. By default it is the fit's own column, if that is there.
         all_draws : bool
             Use every draw for intervals, stability and regret. By default a row takes draws until those figures are
             close to their values under all: within 0.02, and regret within 0.005 of the range of the losses.
@@ -148,29 +153,23 @@ class Fit(Result):
         array([[0.25, 0.75],
                [0.5 , 0.5 ]])
         """
-        record, subjects = self._record, None
+        record = self._record
+        if weights is not None and per is None:
+            raise InputError("weights change no single row's probabilities, so they go only with per.")
         with noting() as notices:
-            frame, values = _rows_to_score(record, data)
-            source: ScoredRows | JoinedRows
+            table, values = _rows_to_score(record, data)
+            source: ScoredRows | JoinedRows = ScoredRows(record, values)
             if per is None:
-                source, index = ScoredRows(record, values, frame), frame.index
-                log_density = checked_log_density(record, values, index)
+                log_density = checked_log_density(record, values, table.index, frame=table.frame)
             else:
-                source = JoinedRows.of(record, values, frame, per if has_index(data) else by_position(per, len(frame)))
-                subjects, index, log_density = source.subjects, source.subjects.index, source.log_density()
-        parts = (index, self.labels, log_density, record.shares, source, has_index(data))
-        prediction = Prediction(*parts, notices=notices, subjects=subjects, all_draws=bool(all_draws))
+                source = JoinedRows.of(record, values, table.told({"weights": weights}), per)
+                table, log_density = SubjectTable.joining(table, source.subjects), source.log_density()
+        prediction = Prediction(
+            table, self.labels, log_density, record.shares, source, notices=notices, all_draws=bool(all_draws)
+        )
         return prediction if class_prior is None else prediction.with_class_prior(class_prior)
 
-    def update(
-        self,
-        data: Any,
-        *,
-        class_prior: Any = None,
-        groups: Any = None,
-        weights: Any = None,
-        unlabelled: str | None = None,
-    ) -> "Fit":
+    def update(self, data: Any, *, class_prior: Any = None, **row_options: Unpack[RowOptions]) -> "Fit":
         """Learn from more rows.
 
         Parameters
@@ -179,8 +178,9 @@ class Fit(Result):
             Labelled rows. They may bring new labels and levels.
         class_prior : mapping, optional
             Fixes new label shares. It is needed if the shares were fixed and the rows bring a new label.
-        groups, weights, unlabelled : optional
-            As for `fit`. By default the fit's own columns and choice are followed. Rows may belong to known subjects.
+        **row_options
+            `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are
+            followed, and False turns a column off. Rows may belong to known subjects.
 
         Returns
         -------
@@ -194,7 +194,7 @@ class Fit(Result):
         UnsupportedError
             If the parameters were given and not learned, or the draws were made elsewhere.
         """
-        return learned_fit(lambda: extend(self._record, data, class_prior, groups, weights, unlabelled))
+        return learned_fit(lambda: extend(self._record, data, class_prior, row_options))
 
     def simulate(self, n: int, *, seed: int | None = None) -> pd.DataFrame:
         """Draw labelled rows from the posterior predictive. Covariates are resampled from the training rows.
@@ -246,7 +246,7 @@ class Fit(Result):
             If the fit declares only P(label | x), and so cannot integrate a feature out.
         """
         require_density(self._record.posterior, "a weight of evidence")
-        frame = self._record.frame_of(data)
+        frame = self._record.table(data).frame
         require_memory(
             len(frame) * len(self.features) * len(self.labels), "The weights", "Explain the rows in batches."
         )
@@ -256,7 +256,7 @@ class Fit(Result):
         weights = weights_of_evidence(self._record, scores.source.values, scores.log_density, prior)
         return over_rows(weights, frame.index, "weight_of_evidence", feature=self.features, label=self.labels)
 
-    def check(self, data: Any = None) -> Check:
+    def check(self, data: Any = None, **row_options: Unpack[RowOptions]) -> Check:
         """Find what is wrong with the density, what each fault costs in log loss, and the code that would mend it.
 
         It compares the rows with the model's simulations of them, column by column and pair by pair within each label.
@@ -267,6 +267,8 @@ class Fit(Result):
         ----------
         data : DataFrame, optional
             Labelled rows, old or new. By default they are the training rows that the fit keeps.
+        **row_options
+            As for `update`.
 
         Returns
         -------
@@ -285,7 +287,7 @@ class Fit(Result):
         >>> bp.fit(bp.NaiveBayes(), iris, "target", seed=1).check().findings[0].kind
         'dependence'
         """
-        return checked(self._record, *rows_to_check(self._record, data), ERROR_RATE, seed=0)
+        return checked(self._record, *rows_to_check(self._record, data, row_options), ERROR_RATE, seed=0)
 
     def estimate_class_prior(self, data: Any, *, prob: float = 0.9) -> Estimate:
         """Estimate the label shares among unlabelled rows, assuming that only the shares have shifted.
@@ -293,7 +295,7 @@ class Fit(Result):
         Parameters
         ----------
         data : DataFrame
-            As for `predict`. If it has the fit's groups column, each subject counts once.
+            As for `predict`. The fit's columns of groups and weights are followed, if they are there.
         prob : float
             The probability that the interval holds. It allows for chance and for θ, but not for a wrong model.
 
@@ -310,8 +312,8 @@ class Fit(Result):
         require_share("prob", prob)
         scores = scores_of(self.predict(data).corrected)
         assert isinstance(scores.source, ScoredRows)
-        design = scores.sample(None).design
-        figures = estimate_shares(scores.source, scores.log_density, design, prob)
+        positions, design = scores.table.counted()
+        figures = estimate_shares(scores.source.take(positions), scores.log_density[positions], design, prob)
         return Estimate(*(over_labels(figure, self.labels, "class_prior") for figure in figures))
 
     def to_arviz(
@@ -350,7 +352,9 @@ class Fit(Result):
             For a plug-in estimate, or a group that the density cannot give, such as the log likelihood of the
             bootstrap draws of `Parzen` and `KNN`.
         """
-        rows: Rows | None = self._record.rows if data is None else self._record.layout.rows(as_frame(data))
+        rows: Rows | None = (
+            self._record.rows if data is None else later_table(self._record, data, {}, training=True).rows
+        )
         if rows is None or not len(rows):
             raise InputError("This fit keeps no training rows. Pass them with their labels: fit.to_arviz(data).")
         rng = np.random.default_rng(seed)
@@ -402,11 +406,11 @@ class Fit(Result):
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
 
 
-def _rows_to_score(record: FitRecord, data: Any) -> tuple[pd.DataFrame, np.ndarray]:
+def _rows_to_score(record: FitRecord, data: Any) -> tuple[Table, np.ndarray]:
     if sparse.issparse(data):
-        return sparse_rows_to_score(record, data)
-    frame = record.frame_of(data)
-    return frame, record.layout.encode(frame)
+        return sparse_rows(record, data)
+    table = record.table(data)
+    return table, record.encode(table.frame)
 
 
 def record_of(fit: Any) -> FitRecord:

@@ -139,7 +139,7 @@ def _check_reweighting(record: FitRecord, rows: Rows) -> None:
         )
     if record.posterior.kind_of_draws == "approximate":
         notify(DrawsOnlyApproximate())
-    if record.n_subjects is not None or record.settings.weights is not None or not rows.design.plain:
+    if record.n_subjects is not None or record.reading.weights is not None or not rows.design.plain:
         notify(RowsTakenAsIndependent())
 
 

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import Design, hash_values, per_row, subject_codes
+from ..data import Design, Table, frequencies_of, hash_values, subject_codes
 from ..densities import JoinsRows, SharesEffects, require
-from ..errors import UnsupportedError
+from ..errors import InputError, UnsupportedError
 from ..notices import notify
 from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
 from ..prediction import JOINED, DrawScorer, Subjects
@@ -29,6 +29,8 @@ from .scoring import ScoredRows, checked_log_density, log_density_draws
 
 #: A budget of time: the draws of θ that a subject's answer is averaged over.
 _AVERAGED_DRAWS = 256
+#: Another: how often a declared density scores one weighted row.
+_MOST_REPEATS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +39,14 @@ class JoinedRows:
 
     record: FitRecord
     values: np.ndarray
-    frame: pd.DataFrame
+    #: How many times each row was seen, which may be 0.
+    frequencies: np.ndarray
     subjects: Subjects
     #: The model's own log densities of the single rows.
     of_rows: np.ndarray
 
     @classmethod
-    def of(cls, record: FitRecord, values: np.ndarray, frame: pd.DataFrame, per: Any) -> Self:
+    def of(cls, record: FitRecord, values: np.ndarray, table: Table, per: Any) -> Self:
         if not isinstance(record.posterior, SharesEffects):
             require(record.posterior, JoinsRows)
         if not isinstance(record.posterior, SharesEffects) and record.score_correlation is None:
@@ -51,14 +54,17 @@ class JoinedRows:
                 "This fit has not learned how alike one subject's rows are, so it cannot join them. Fit it with "
                 f"{spelled('groups=', '--groups')}, on subjects that have several rows."
             )
-        cells = per_row(per, frame, frame.index, "per")
+        cells = table.cells(per, "per")
         codes, seen = subject_codes(cells, "per")
+        weights = table.option("weights")
+        frequencies = np.ones(len(codes)) if weights is None else frequencies_of(weights)
         if isinstance(record.posterior, SharesEffects):
-            groups = None if record.n_subjects is None else record.settings.groups or "subject"
+            _require_repeatable(frequencies)
+            groups = None if record.n_subjects is None else record.reading.groups or "subject"
             record.posterior.check_subjects(values, codes, groups)
         index = pd.Index(seen.to_numpy(), name=cells.name).infer_objects()
-        of_rows = checked_log_density(record, values, frame.index)
-        return cls(record, values, frame, Subjects(index, codes, frame.index), of_rows)
+        of_rows = checked_log_density(record, values, table.index)
+        return cls(record, values, frequencies, Subjects(index, codes, table.index), of_rows)
 
     @property
     def fingerprint(self) -> str:
@@ -72,16 +78,12 @@ class JoinedRows:
     def show_progress(self) -> bool:
         return self.record.options.progress
 
-    @property
-    def groups_column(self) -> None:
-        return None
-
     def log_density(self) -> np.ndarray:
         """Over (subject, label). The rows share θ, so they are joined under each draw."""
         if isinstance(posterior := self.record.posterior, SharesEffects):
             joined = np.empty((len(self.subjects.sizes), self.of_rows.shape[1]))
             joined[self.subjects.codes] = self.of_rows
-            if len(several := np.flatnonzero(self.subjects.sizes > 1)):
+            if len(several := self._several):
                 joined[several] = self._as_modelled(posterior, several, None)[0]
             return joined
         joined = self._tempered_sum(self.of_rows)
@@ -92,7 +94,7 @@ class JoinedRows:
     def corrected(self, log_density: np.ndarray) -> "tuple[CorrectedSubjects, np.ndarray] | None":
         if self.record.correction is None:
             return None
-        source = CorrectedSubjects(self.record, self.values, self.frame, self.subjects, self.of_rows)
+        source = CorrectedSubjects(self.record, self.values, self.frequencies, self.subjects, self.of_rows)
         return source, source.log_density()
 
     @property
@@ -113,7 +115,7 @@ class JoinedRows:
 
     def take(self, positions: np.ndarray) -> Self:
         rows = self.subjects.rows_of(positions)
-        parts = self.values[rows], self.frame.iloc[rows], self.subjects.take(positions), self.of_rows[rows]
+        parts = self.values[rows], self.frequencies[rows], self.subjects.take(positions), self.of_rows[rows]
         return type(self)(self.record, *parts)
 
     def typicality(self) -> np.ndarray:
@@ -142,10 +144,16 @@ class JoinedRows:
         return ask(ScoredRows(self.record, self.values), rows, labels[codes], design)
 
     @cached_property
+    def _several(self) -> np.ndarray:
+        """The subjects that are other than one row, seen once."""
+        weighted = np.bincount(self.subjects.codes, self.frequencies != 1, len(self.subjects.sizes))
+        return np.flatnonzero((self.subjects.sizes > 1) | (weighted > 0))
+
+    @cached_property
     def _tempering(self) -> np.ndarray:
         """A row with nothing observed adds no evidence, so it does not dilute the others'."""
         observed = ~np.isnan(self.values).all(axis=1) | (self.record.gaps is not None)
-        informative = np.bincount(self.subjects.codes, observed, len(self.subjects.sizes))
+        informative = np.bincount(self.subjects.codes, observed * self.frequencies, len(self.subjects.sizes))
         return 1 / (1 + self._correlation * np.maximum(informative - 1, 0))
 
     @property
@@ -154,12 +162,12 @@ class JoinedRows:
 
     def _tempered_sum(self, of_rows: np.ndarray) -> np.ndarray:
         joined = np.zeros((len(self.subjects.sizes), of_rows.shape[1]))
-        np.add.at(joined, self.subjects.codes, of_rows)
+        np.add.at(joined, self.subjects.codes, _repeated(of_rows, self.frequencies))
         return joined * self._tempering[:, None]
 
     def _averaged_parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The subjects with several rows, a few at a time, and the draws that their answers are averaged over."""
-        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), np.flatnonzero(self.subjects.sizes > 1)
+        draws, several = self.record.posterior.spaced_draws(_AVERAGED_DRAWS), self._several
         size = BLOCK_NUMBERS // (_AVERAGED_DRAWS * self.record.layout.n_labels)
         for part in track(blocks(len(several) if len(draws) > 1 else 0, size), "Joining rows", show=self.show_progress):
             yield several[part], draws
@@ -169,13 +177,19 @@ class JoinedRows:
 
     def _as_modelled(self, posterior: SharesEffects, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
         """The model says nothing of how alike a subject's gaps are, so they count as those of one row."""
-        values = self.values[self.subjects.rows_of(subjects)]
-        sizes, gaps = self.subjects.sizes[subjects], self.record.gaps
-        scores = posterior.log_density_joined(values, np.arange(len(subjects)).repeat(sizes), draws)
-        if gaps is None:
+        rows = self.subjects.rows_of(subjects)
+        times = self.frequencies[rows].astype(np.int64)
+        owner = np.arange(len(subjects)).repeat(self.subjects.sizes[subjects]).repeat(times)
+        seen, starts, owner, sizes = np.unique(owner, return_index=True, return_inverse=True, return_counts=True)
+        scores = np.zeros((1 if draws is None else len(draws), len(subjects), self.record.layout.n_labels))
+        if not len(seen):
             return scores
-        evidence = gaps.log_density(values)[None] if draws is None else gaps.log_density_draws(values, draws)
-        return scores + np.add.reduceat(evidence, sizes.cumsum() - sizes, axis=1) / sizes[:, None]
+        values = self.values[rows.repeat(times)]
+        scores[:, seen] = posterior.log_density_joined(values, owner, draws)
+        if (gaps := self.record.gaps) is not None:
+            evidence = gaps.log_density(values)[None] if draws is None else gaps.log_density_draws(values, draws)
+            scores[:, seen] += np.add.reduceat(evidence, starts, axis=1) / sizes[:, None]
+        return scores
 
     def _sums(self, subjects: np.ndarray, draws: np.ndarray, *, centred: bool) -> np.ndarray:
         """The tempered sums over (draw, subject, label). If `centred`, each row's density is taken over its mean."""
@@ -187,7 +201,7 @@ class JoinedRows:
             if centred:
                 scores = scores - np.nan_to_num(log_mean_exp(scores), neginf=0.0)
             owners, starts = np.unique(owner[part], return_index=True)
-            sums[:, owners] += np.add.reduceat(scores, starts, axis=1)
+            sums[:, owners] += np.add.reduceat(_repeated(scores, self.frequencies[rows[part]]), starts, axis=1)
         return sums * self._tempering[subjects, None]
 
 
@@ -214,3 +228,16 @@ class CorrectedSubjects(JoinedRows):
     def _row_draws(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
         source = ScoredRows(self.record, self.values[rows], model_log_density=self.of_rows[rows])
         return source.plain_scorer().score(np.arange(len(rows)), draws)
+
+
+def _repeated(log_density: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Over (..., row, label). A row that was never seen rules out no label."""
+    return np.where(frequencies[:, None] > 0, log_density, 0.0) * frequencies[:, None]
+
+
+def _require_repeatable(frequencies: np.ndarray) -> None:
+    if (frequencies % 1).any() or frequencies.max(initial=0) > _MOST_REPEATS:
+        raise InputError(
+            f"A declared density joins a subject's rows one by one, so its weights must be whole numbers up to "
+            f"{_MOST_REPEATS:,}. To count each row once, pass weights=False."
+        )

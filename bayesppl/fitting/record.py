@@ -14,9 +14,11 @@ from ..data import (
     Doubt,
     Layout,
     Overlap,
+    Reading,
     Rows,
     RowSketch,
-    as_frame,
+    Table,
+    UnknownLevels,
     bounded_sample,
     correlation_of_scores,
     count_copies,
@@ -32,17 +34,20 @@ from ..densities import (
     ModelsLabel,
     Options,
     Posterior,
+    ReadsCells,
     Summarised,
     SummarisedDensity,
+    class_prior_doubts,
     density_state,
     identity_of,
     learned_posterior,
 )
+from ..notices import notify, noting
 from ..prediction import LabelShares
 from ..storage import Flattened, state_of
 from ..wording import joined
 from .correction import Correction, correction_draws
-from .table import TableSettings, UnreadColumns
+from .table import UnreadColumns
 
 #: Real tables hold a few duplicated records, which say nothing about how the rows were split.
 TELLING_SHARE = 0.2
@@ -60,10 +65,10 @@ class FitRecord:
     rows: Rows | None = None
     sketch: RowSketch = field(default_factory=lambda: RowSketch(np.empty(0, np.uint64)))
     #: How the command line read the training file, so that later files are read alike.
-    reading: dict[str, Any] = field(default_factory=dict)
+    file_reading: dict[str, Any] = field(default_factory=dict)
     #: From the saved file, so that a rule still knows its fit after the way to compute this changes.
     saved_fingerprint: str | None = None
-    settings: TableSettings = field(default_factory=TableSettings)
+    reading: Reading = field(default_factory=Reading)
     doubts: tuple[Doubt, ...] = ()
     #: How many of the rows are copies of others.
     n_copies: float = 0
@@ -118,11 +123,11 @@ class FitRecord:
 
     def design_in_words(self) -> list[str]:
         """What the fit made of groups, weights and gaps, a sentence each."""
-        settings, sentences = self.settings, []
+        reading, sentences = self.reading, []
         if self.rows is not None and self.n_subjects is not None:
-            whose = "" if settings.groups is None else f" in {settings.groups}"
+            whose = "" if reading.groups is None else f" in {reading.groups}"
             sentence = f"Groups: {self.n_subjects:,}{whose}."
-            if settings.groups in self.layout.named("covariate"):
+            if reading.groups in self.layout.named("covariate"):
                 sentence += " The density models them itself."
             elif self.posterior.has_density:
                 sentence += (
@@ -130,18 +135,21 @@ class FitRecord:
                     f"{self.rows.label_counts.sum():,.0f} independent ones."
                 )
             sentences.append(sentence)
-        if settings.weights is not None:
-            sentences.append(f"Weights: {settings.weights}.")
+        if reading.weights is not None:
+            sentences.append(f"Weights: {reading.weights}.")
         if self.gaps is not None:
             gappy = [self.layout.names[table.column] for table in self.gaps.tables]
             sentences.append(f"A missing cell is evidence in: {joined(gappy, 12)}.")
         return sentences
 
-    def frame_of(self, data: Any) -> pd.DataFrame:
-        """A user's new rows. An array's columns are the fit's in order, with or without those that it left out."""
-        wider = self.settings.array_columns
-        as_trained = isinstance(data, np.ndarray | list) and np.asarray(data[:1], dtype=object).shape == (1, len(wider))
-        return as_frame(data, names=wider if as_trained else self.layout.named("feature", "covariate"))
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """Rows to score."""
+        with noting(hold=UnknownLevels if isinstance(self.posterior, ReadsCells) else ()):
+            return self.layout.encode(frame)
+
+    def table(self, data: Any) -> Table:
+        """A user's rows to score."""
+        return Table.of(data, self.reading, self.layout.named("feature", "covariate"))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -151,7 +159,7 @@ class FitRecord:
         content: list[Any] = [density_state(self.density), self.layout.state(), self.options.estimate, self.fixed_prior]
         content += [self.label_counts, kept, identity_of(self.posterior)]
         if self.rows is not None and not (self.rows.design.plain and self.gaps is None):
-            content += [state_of(self.rows.design), self.settings.informative]
+            content += [state_of(self.rows.design), self.reading.informative]
         if self.correction is not None:
             content.append(state_of(self.correction))
         flat = Flattened.of(content)
@@ -172,16 +180,18 @@ def train(
     rows: Rows,
     options: Options,
     fixed_prior: np.ndarray | None,
-    settings: TableSettings | None = None,
+    reading: Reading | None = None,
     doubts: tuple[Doubt, ...] = (),
 ) -> FitRecord:
-    settings, grouped = settings or TableSettings(), rows.design.groups is not None
+    reading, grouped = reading or Reading(), rows.design.groups is not None
     # More rows change what is learned about subjects and gaps, which no statistics could follow.
-    keeps_rows = grouped or bool(settings.informative)
+    keeps_rows = grouped or bool(reading.informative)
     if keeps_rows or not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
-    rows = discounted(rows, settings)
-    gaps = Gaps.learned(rows, settings.informative, options) if settings.informative else None
+    if fixed_prior is not None:
+        notify(*class_prior_doubts(density))
+    rows = discounted(rows, reading)
+    gaps = Gaps.learned(rows, reading.informative, options) if reading.informative else None
     posterior, hashes = learned_posterior(density, rows, options), hash_rows(rows)
     keeps_rows = keeps_rows or not isinstance(posterior, Summarised)
     return FitRecord(
@@ -192,7 +202,7 @@ def train(
         fixed_prior,
         rows if keeps_rows else None,
         RowSketch.of(hashes, rows.design.frequencies),
-        settings=settings,
+        reading=reading,
         doubts=doubts,
         n_copies=count_copies(rows, hashes),
         gaps=gaps,
@@ -202,9 +212,9 @@ def train(
     )
 
 
-def discounted(rows: Rows, settings: TableSettings) -> Rows:
+def discounted(rows: Rows, reading: Reading) -> Rows:
     """With the correlation of a subject's rows, unless the density itself models the subjects."""
-    return rows if settings.groups in rows.layout.named("covariate") else with_correlation(rows)
+    return rows if reading.groups in rows.layout.named("covariate") else with_correlation(rows)
 
 
 def _score_correlation(posterior: Posterior, gaps: Gaps | None, rows: Rows) -> float | None:

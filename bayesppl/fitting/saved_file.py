@@ -10,7 +10,7 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from ..data import Layout, Rows, RowSketch, SavedDoubt
+from ..data import Layout, Reading, Rows, RowSketch, SavedDoubt
 from ..densities import (
     Density,
     Gaps,
@@ -40,7 +40,6 @@ from ..storage import (
 from .correction import Correction
 from .inference_data import posterior_tree
 from .record import FitRecord
-from .table import TableSettings
 
 #: Exact draws follow from the seed, so they are written only for ArviZ's sake, and only when they are this few.
 _MOST_EXACT_NUMBERS = 1_000_000
@@ -60,7 +59,7 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
             "rows": record.rows and record.rows.state(),
             "sample": record.sample and record.sample.state(),
             "correction": record.correction and state_of(record.correction),
-            "table": state_of(record.settings),
+            "table": state_of(record.reading),
             "doubts": [doubt.state() for doubt in record.doubts],
             "copies": record.n_copies,
             "gaps": None if record.gaps is None else record.gaps.state(),
@@ -68,7 +67,7 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
             "score_correlation": record.score_correlation,
             "sketch_total": record.sketch.total,
             "sketch": record.sketch.smallest,
-            "reading": record.reading,
+            "reading": record.file_reading,
             "fingerprint": record.fingerprint,
             "state": require(posterior, Saveable).state(),
         }
@@ -134,7 +133,7 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
         RowSketch(saved["sketch"], saved["sketch_total"]),
         saved["reading"],
         saved["fingerprint"],
-        settings=from_state(TableSettings, saved["table"]),
+        reading=from_state(Reading, saved["table"]),
         doubts=tuple(map(SavedDoubt.restored, saved["doubts"])),
         n_copies=saved["copies"],
         gaps=None if saved["gaps"] is None else Gaps.restored(saved["gaps"], options),

@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, Rows, share_of_known_subjects
+from ..data import Design, Rows, Table, share_of_known_subjects
 from ..densities import (
     Posterior,
     PreparesDraws,
     RanksTypicality,
+    ReadsCells,
     ScoresDraws,
     parameter_count,
     require,
@@ -46,18 +47,12 @@ class ScoredRows:
 
     record: FitRecord
     values: np.ndarray
-    #: `values` may be a view of this frame. While it lives, pandas copies before the user's next edit.
-    frame: pd.DataFrame | None = None
     #: The positions of the draws to use, if not all.
     some_draws: np.ndarray | None = None
     #: The cells that a picture hides. They are NaN, but unlike a gap they are no evidence.
     unknown: np.ndarray | None = None
     #: The model's own scores of these rows, if this is the source of a corrected prediction.
     model_log_density: np.ndarray | None = None
-
-    @property
-    def groups_column(self) -> str | None:
-        return self.record.settings.groups
 
     @property
     def fingerprint(self) -> str:
@@ -112,10 +107,9 @@ class ScoredRows:
         return replace(self, model_log_density=log_density), corrected_scores(self.record.correction, log_density)
 
     def take(self, positions: np.ndarray) -> Self:
-        frame = None if self.frame is None else self.frame.iloc[positions]
         unknown = None if self.unknown is None else self.unknown[positions]
         own = None if self.model_log_density is None else self.model_log_density[positions]
-        return replace(self, values=self.values[positions], frame=frame, unknown=unknown, model_log_density=own)
+        return replace(self, values=self.values[positions], unknown=unknown, model_log_density=own)
 
     def typicality(self) -> np.ndarray:
         posterior, typicality = self.record.posterior, np.empty(self.values.shape[0])
@@ -148,13 +142,24 @@ def log_density_draws(
 
 
 def checked_log_density(
-    record: FitRecord, values: np.ndarray, index: pd.Index | None = None, unknown: np.ndarray | None = None
+    record: FitRecord,
+    values: np.ndarray,
+    index: pd.Index | None = None,
+    unknown: np.ndarray | None = None,
+    *,
+    frame: pd.DataFrame | None = None,
 ) -> np.ndarray:
-    """The posterior's log densities with any evidence of the gaps, refused if any is NaN or +inf."""
+    """The posterior's log densities with any evidence of the gaps, refused if any is NaN or +inf.
+
+    `frame` holds the rows as they were written, if they are a user's.
+    """
     if values.shape[0] == 0:
         return np.empty((0, record.layout.n_labels))
     try:
-        scores = record.posterior.log_density(values)
+        if isinstance(record.posterior, ReadsCells):
+            scores = record.posterior.log_density_of_cells(values, frame)
+        else:
+            scores = record.posterior.log_density(values)
     except IndexOutOfRangeError as error:
         raise InputError(error.about(_row_name(index, error.position))) from None
     except UndefinedRowError as error:
@@ -199,8 +204,18 @@ def scored(
     if draws is not None and (every := shares.draws) is not None:
         shares = replace(shares, draws=lambda: every()[draws])
     return Prediction(
-        index, record.layout.labels, log_density, shares, ScoredRows(record, values, None, draws, unknown)
+        Table.without_columns(index),
+        record.layout.labels,
+        log_density,
+        shares,
+        ScoredRows(record, values, draws, unknown),
     )
+
+
+def scored_frame(record: FitRecord, frame: pd.DataFrame, values: np.ndarray) -> Prediction:
+    """The prediction of a table that has been read and encoded already."""
+    log_density = checked_log_density(record, values, frame.index, frame=frame)
+    return Prediction(Table(frame), record.layout.labels, log_density, record.shares, ScoredRows(record, values))
 
 
 def weights_of_evidence(
@@ -223,7 +238,7 @@ def weights_of_evidence(
             with np.errstate(invalid="ignore"):
                 weights[:, slot] = np.where(with_all == without, 0.0, with_all - without)
         hidden[:, at] = values[:, at]
-        if record.layout.names[at] not in record.settings.informative:
+        if record.layout.names[at] not in record.reading.informative:
             weights[np.isnan(values[:, at]), slot] = 0.0
     if needed:
         notify(CannotIntegrateOut(columns=tuple(needed)))

@@ -1,9 +1,9 @@
-"""A user's labelled table: which rows count, whose they are, and which columns are evidence."""
+"""A labelled table, and how a fit settles which of its columns are evidence."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,28 +13,24 @@ from ..data import (
     Doubt,
     Layout,
     LeftOutCounter,
+    Reading,
+    RowOptions,
     Rows,
+    Table,
     Unusable,
-    aligned,
-    as_frame,
-    by_position,
-    column_or_index,
     copies_among,
     distinct_labels,
     doubts_about,
     find_column,
-    has_index,
     label_capped,
     label_codes,
     ordered_labels,
     require_classes,
-    rows_that_count,
     sample_size,
 )
-from ..densities import Density, picks_its_columns, screened_out, typed_columns
-from ..errors import AbsentColumnError, InputError, require_choice
+from ..densities import Density, named_columns, picks_its_columns, screened_out, typed_columns
+from ..errors import AbsentColumnError, InputError
 from ..notices import Notice, notify
-from ..storage import Saved
 from ..wording import listed, spelled
 
 
@@ -60,34 +56,23 @@ class TableArguments:
     """The arguments of `fit` that concern the table, as the user gave them."""
 
     features: Sequence[str] | None = None
-    groups: Any = None
-    weights: Any = None
+    rows: RowOptions = field(default_factory=RowOptions)
     labels: Sequence[Any] | None = None
-    unlabelled: str = "error"
     missing: str | Sequence[str] = "ignorable"
     #: Empty columns stay, for the estimator's `partial_fit`, whose later rows may fill them.
     keep_empty: bool = False
 
     def __post_init__(self) -> None:
-        require_choice("unlabelled", self.unlabelled, ("error", "drop"))
         if not (isinstance(self.missing, str) or pd.api.types.is_list_like(self.missing)):
             raise InputError(
                 f'missing is {self.missing!r}; it must be "ignorable", "informative" or a list of columns.'
             )
 
-
-@dataclass(frozen=True)
-class TableSettings:
-    """What a fit keeps of those arguments, so that later tables are read as the first was."""
-
-    #: The columns that held the groups and the weights, if they were columns.
-    groups: Annotated[str | None, Saved("groups")] = None
-    weights: Annotated[str | None, Saved("weights")] = None
-    unlabelled: Annotated[str, Saved("unlabelled")] = "error"
-    #: The features whose gaps are evidence.
-    informative: Annotated[tuple[str, ...], Saved("informative", tuple)] = ()
-    #: The features in their places among groups, weights and counters, for an array that still has those.
-    array_columns: Annotated[tuple[str, ...], Saved("array_columns", tuple)] = ()
+    @property
+    def needs_all_rows(self) -> bool:
+        """What is learned about subjects and gaps cannot be added up from statistics."""
+        groups = self.rows.get("groups")
+        return not (groups is None or groups is False) or not np.array_equal(self.missing, "ignorable")
 
 
 @dataclass(frozen=True)
@@ -103,23 +88,25 @@ class Screening:
 
     @classmethod
     def of(
-        cls, density: Density, frame: pd.DataFrame, target: str, given: TableArguments, settings: TableSettings
+        cls, density: Density, frame: pd.DataFrame, target: str, given: TableArguments, reading: Reading, grouped: bool
     ) -> Self:
+        asked_for = [name for name in frame.columns if name in named_columns(density) and name != target]
         if (features := given.features) is not None:
             wanted = [features] if isinstance(features, str) else features
             names = tuple(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
             if target in names:
                 raise InputError(f"features includes the target {target!r}. Take it out.")
-            return cls(_some(names, target, ""))
+            return cls(_some(tuple(dict.fromkeys([*names, *asked_for])), target, ""))
         # A declared density picks its own columns, and may give each subject an effect.
-        reserved = {target, settings.weights, None if picks_its_columns(density) else settings.groups}
-        others = [name for name in frame.columns if name not in reserved]
-        left_out = screened_out(density, frame[others], frame[target], grouped=given.groups is not None)
+        reserved = {target, *reading.design_columns} - ({reading.groups} if picks_its_columns(density) else set())
+        others = [name for name in frame.columns if name not in reserved and name not in asked_for]
+        left_out = screened_out(density, frame[others], frame[target], grouped=grouped)
         left_out = {name: why for name, why in left_out.items() if not (why is Unusable.EMPTY and given.keep_empty)}
         # A subject gets a warning of its own, among the doubts, which says that it is left out.
         told = {name: reason for name, reason in left_out.items() if reason is not Unusable.SUBJECT}
         notice = LeftOutColumns(tuple(told.values()), columns=tuple(told))
-        names = _some(tuple(name for name in others if name not in left_out), target, f" {notice}" if told else "")
+        offered = {*others, *asked_for} - left_out.keys()
+        names = _some(tuple(name for name in frame.columns if name in offered), target, f" {notice}" if told else "")
         if told:
             notify(notice)
         return cls(
@@ -137,88 +124,98 @@ class UnreadColumns:
     rows: Rows
     cells: pd.DataFrame
 
-    @classmethod
-    def of(cls, frame: pd.DataFrame, rows: Rows, settings: TableSettings) -> Self:
-        read = [rows.layout.target, *rows.layout.named("feature", "covariate"), settings.groups, settings.weights]
-        spellings = set()
-        for name in filter(None, read):
-            with suppress(AbsentColumnError):
-                spellings.add(find_column(frame.columns, name))
-        kept = label_capped(rows.y, sample_size(rows.layout))
-        return cls(rows.take(kept), frame.iloc[kept].drop(columns=list(spellings)).reset_index(drop=True))
-
 
 @dataclass(frozen=True, eq=False)
 class LabelledTable:
-    #: The rows that count, with all their columns, and where each stands among the `n_given` that the user passed.
-    frame: pd.DataFrame
+    #: The table as it was passed, and where the rows that count stand in it.
+    whole: Table
     positions: np.ndarray
-    n_given: int
-    layout: Layout
+    #: Those rows, with all their columns, and encoded.
+    frame: pd.DataFrame
+    rows: Rows
+    reading: Reading
     #: The columns that the density was offered. It may not use them all.
-    candidates: tuple[str, ...]
-    y: np.ndarray
-    design: Design
-    settings: TableSettings
+    candidates: tuple[str, ...] = ()
     #: What screening found, and has warned of.
     screened: tuple[Doubt, ...] = ()
 
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, given: TableArguments) -> Self:
-        whole, target = labelled_frame(data, target)
-        groups, weights = (
-            values if has_index(data) else by_position(values, len(whole)) for values in (given.groups, given.weights)
-        )
-        settings = TableSettings(
-            column_named_by(groups, whole, target, "groups"),
-            column_named_by(weights, whole, target, "weights"),
-            given.unlabelled,
-        )
-        positions, design = rows_that_count(whole[target], groups, weights, whole, given.unlabelled)
-        frame = whole if len(positions) == len(whole) else whole.iloc[positions]
-        labels, y = distinct_labels(frame[target])
-        if given.labels is None:
-            require_classes(target, labels, int(max(len(y), design.seen(len(y)).sum())), str(frame[target].dtype))
-        else:
-            labels = in_given_order(given.labels, labels)
-            y = label_codes(frame[target], labels)
-        screening = Screening.of(density, frame, target, given, settings)
+        whole, target = with_labels(Table.of(data).told(given.rows), target)
+        reading = whole.reading_in_force(target)
+        positions, design = whole.counted(whole.frame[target])
+        frame = whole.frame if len(positions) == len(whole.frame) else whole.frame.iloc[positions]
+        labels, y = labels_of(frame[target], design, given.labels)
+        screening = Screening.of(density, frame, target, given, reading, design.groups is not None)
         layout = replace(layout_of(density, frame, target, screening.candidates, labels), empty=screening.empty)
-        settings = replace(settings, informative=_informative_columns(given.missing, layout))
-        if others := {settings.groups, settings.weights, *screening.numbering} & set(frame.columns):
+        reading = replace(reading, informative=_informative_columns(given.missing, layout))
+        if others := {*reading.design_columns, *screening.numbering} & set(frame.columns):
             used = others.union(layout.named("feature", "covariate"))
-            settings = replace(settings, array_columns=tuple(name for name in frame.columns if name in used))
-        return cls(frame, positions, len(whole), layout, screening.candidates, y, design, settings, screening.doubts)
+            reading = replace(reading, array_columns=tuple(name for name in frame.columns if name in used))
+        rows = Rows(layout, layout.encode(frame, training=True), y, design)
+        return cls(whole, positions, frame, rows, reading, screening.candidates, screening.doubts)
 
-    def rows(self) -> Rows:
-        return Rows(self.layout, self.layout.encode(self.frame, training=True), self.y, self.design)
+    @property
+    def layout(self) -> Layout:
+        return self.rows.layout
 
-    def unread(self, rows: Rows) -> UnreadColumns | None:
-        """None if the density reads every column. `rows` are the table's own."""
-        read = {self.layout.target, *self.layout.named("feature", "covariate")}
-        others = set(self.frame.columns) - read - {self.settings.groups, self.settings.weights}
-        return UnreadColumns.of(self.frame, rows, self.settings) if others else None
+    @property
+    def y(self) -> np.ndarray:
+        return self.rows.y
 
-    def doubts(self, rows: Rows) -> tuple[Doubt, ...]:
-        """Warn of the table's faults, and return them. `rows` are its own."""
-        doubts = (*copies_among(rows), *doubts_about(self.frame, rows, self.settings.informative))
+    @property
+    def design(self) -> Design:
+        return self.rows.design
+
+    @property
+    def target(self) -> str:
+        """As this table spells it."""
+        return find_column(self.frame.columns, self.layout.target, "target")
+
+    def unread(self) -> UnreadColumns:
+        read = set()
+        for name in (self.target, *self.layout.named("feature", "covariate"), *self.reading.design_columns):
+            with suppress(AbsentColumnError):
+                read.add(find_column(self.frame.columns, name))
+        kept = label_capped(self.y, sample_size(self.layout))
+        return UnreadColumns(
+            self.rows.take(kept), self.frame.iloc[kept].drop(columns=list(read)).reset_index(drop=True)
+        )
+
+    @property
+    def has_unread_columns(self) -> bool:
+        read = {self.target, *self.layout.named("feature", "covariate"), *self.reading.design_columns}
+        return not read.issuperset(self.frame.columns)
+
+    def doubts(self) -> tuple[Doubt, ...]:
+        """Warn of the table's faults, and return them."""
+        doubts = (*copies_among(self.rows), *doubts_about(self.frame, self.rows, self.reading.informative))
         notify(*doubts)
         return (*self.screened, *doubts)
 
 
-def labelled_frame(data: Any, target: Any) -> tuple[pd.DataFrame, str]:
+def with_labels(table: Table, target: Any) -> tuple[Table, str]:
     """The table with its labels as a column, and that column's name."""
-    frame = as_frame(data)
+    frame = table.frame
     if len(frame) == 0:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
     if np.ndim(target) == 0:
-        return frame, find_column(frame.columns, target, "target")
-    name = str(getattr(target, "name", None) or "label")
-    labels = aligned(target if has_index(data) else by_position(target, len(frame)), frame.index, "target")
+        return table, find_column(frame.columns, target, "target")
+    name, labels = str(getattr(target, "name", None) or "label"), table.cells(target, "target")
     while name in frame and not frame[name].equals(labels):  # A feature of that name must not be overwritten.
         name += "_"
-    frame[name] = labels
-    return frame, name
+    frame[name] = labels  # `Table.of` made this frame, so the user's is untouched.
+    return table, name
+
+
+def labels_of(truth: pd.Series, design: Design, order: Any) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The labels, in any `order` that was given, and each row's position among them."""
+    labels, y = distinct_labels(truth)
+    if order is None:
+        require_classes(str(truth.name), labels, int(max(len(y), design.seen(len(y)).sum())), str(truth.dtype))
+        return labels, y
+    labels = in_given_order(order, labels)
+    return labels, label_codes(truth, labels)
 
 
 def in_given_order(order: Any, seen: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -226,27 +223,6 @@ def in_given_order(order: Any, seen: tuple[Any, ...]) -> tuple[Any, ...]:
     if unseen := tuple(label for label in labels if label not in seen):
         notify(UnseenLabels(unseen))
     return labels
-
-
-def column_named_by(values: Any, frame: pd.DataFrame, target: str, argument: str) -> str | None:
-    """The column that `groups` or `weights` names. Passing the column itself comes to the same."""
-    if values is None:
-        return None
-    if np.ndim(values) == 0:
-        name = str(column_or_index(frame, values, f"{argument} column").name)
-    elif not (isinstance(values, pd.Series) and (name := str(values.name)) in frame and frame[name].equals(values)):
-        # An amount may serve as a weight and as a feature, but a subject's name is never evidence.
-        return _column_holding(values, frame.drop(columns=target)) if argument == "groups" else None
-    if name == target:
-        raise InputError(f"{argument} is the target {target!r}. Name another column.")
-    return name
-
-
-def _column_holding(groups: Any, frame: pd.DataFrame) -> str | None:
-    if np.shape(groups) != (len(frame),) or pd.isna(wanted := np.asarray(groups, dtype=object)).any():
-        return None
-    alike = (name for name, cell in frame.iloc[:1].astype(object).iloc[0].dropna().items() if cell == wanted[0])
-    return next((str(name) for name in alike if list(frame[name].dropna()) == list(wanted)), None)
 
 
 def _some(names: tuple[str, ...], target: str, why: str) -> tuple[str, ...]:

@@ -13,8 +13,11 @@ from scipy import sparse
 from ..data import (
     Design,
     Layout,
+    Reading,
+    RowOptions,
     Rows,
     RowSketch,
+    Table,
     UnlabelledRows,
     as_frame,
     bounded_sample,
@@ -22,23 +25,25 @@ from ..data import (
     doubts_about,
     find_column,
     hash_rows,
+    label_codes,
     prior_vector,
     require_classes,
-    rows_that_count,
 )
 from ..densities import (
     Density,
     Options,
     Statistics,
     SummarisedDensity,
+    as_density,
     checked_sample_kwargs,
     posterior_from,
+    require_proba,
     require_supported,
     statistics_of,
     with_draws,
 )
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
-from ..notices import notify
+from ..notices import notify, noting
 from .fit import Fit, learned_fit
 from .record import FitRecord, train
 from .sparse import train_on_sparse
@@ -46,8 +51,6 @@ from .table import (
     LabelledTable,
     Screening,
     TableArguments,
-    TableSettings,
-    column_named_by,
     in_given_order,
     layout_of,
 )
@@ -58,7 +61,7 @@ _MERGED_AT_ONCE = 8
 
 
 def fit(
-    density: Density,
+    density: Any,
     data: Any,
     target: Any,
     *,
@@ -84,7 +87,8 @@ def fit(
 
     Parameters
     ----------
-    density : a built-in family such as `Gaussian()`, or a function under `@density`
+    density : a built-in family such as `Gaussian()`, a function under `@density`, or a classifier
+        A classifier is anything with scikit-learn's `fit` and `predict_proba`. A copy of it is trained.
     data : pandas, Polars or Dask DataFrame, or NumPy array
         An array's columns are named x0, x1, ... `NaiveBayes` also takes a SciPy sparse matrix.
     target : str or array
@@ -93,10 +97,11 @@ def fit(
         The columns to use. By default all are, except identifiers, counters, dates and free text.
     groups : str or array, optional
         Which rows belong to one subject, such as a patient. The fit then counts subjects and not rows, and answers for
-        a new subject. A column named here is no feature, and `update`, `evaluate` and `report` follow it.
+        a new subject. A column named here is no feature, and the fit follows it in every later table that has it.
     weights : str or array, optional
         How many times each row was seen. The result is that of a table with so many such rows. A fraction counts as
-        that part of a row, so the weights' sum is the amount of evidence. A column named here is no feature.
+        that part of a row, so the weights' sum is the amount of evidence. A column named here is no feature,
+        and is followed as that of the groups is.
     labels : list, optional
         All the labels, in the order that results are to have. By default they are sorted.
     unlabelled : {"error", "drop"}
@@ -145,27 +150,35 @@ def fit(
     >>> fit.labels
     (0, 1, 2)
     """
+    density = as_density(density, data)
+    require_proba(density, "a fit")
     settings = checked_sample_kwargs(sample_kwargs)
     asked = Options(estimate, sampler, draws, tune, chains, progress=progress, sample_kwargs=settings, correct=correct)
     options = checked_options(density, seed, asked)
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
-    given = TableArguments(
-        features=features, groups=groups, weights=weights, labels=labels, unlabelled=unlabelled, missing=missing
-    )
+    row_options = RowOptions(groups=groups, weights=weights, unlabelled=unlabelled)
+    given = TableArguments(features=features, rows=row_options, labels=labels, missing=missing)
     if idata is not None:
         return learned_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
     return learned_fit(lambda: learn(density, data, target, given, class_prior, options))
 
 
 def train_on_table(
-    density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options
+    density: Density,
+    data: Any,
+    target: Any,
+    given: TableArguments,
+    class_prior: Any,
+    options: Options,
+    drawn: Density | None = None,
 ) -> FitRecord:
+    """`drawn` stands in for the density, if its draws were made elsewhere."""
     if sparse.issparse(data):
         return train_on_sparse(density, data, target, given, class_prior, options)
     table = LabelledTable.of(density, data, target, given)
-    rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-    record = train(density, rows, options, fixed_prior, table.settings, table.doubts(rows))
-    return replace(record, unread=table.unread(rows))
+    fixed_prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
+    record = train(drawn or density, table.rows, options, fixed_prior, table.reading, table.doubts())
+    return replace(record, unread=table.unread() if table.has_unread_columns else None)
 
 
 def _with_given_draws(
@@ -174,14 +187,12 @@ def _with_given_draws(
     drawn = with_draws(density, idata)
     if (options.estimate, options.sampler, options.sample_kwargs) != ("posterior", "auto", None):
         raise InputError("With idata nothing is sampled or estimated. Leave out estimate, sampler and sample_kwargs.")
-    table = LabelledTable.of(density, data, target, given)
-    rows, fixed_prior = table.rows(), None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-    record = train(drawn, rows, options, fixed_prior, table.settings, table.doubts(rows))
+    record = train_on_table(density, data, target, given, class_prior, options, drawn)
     assert record.posterior.draw_shape is not None
     chains, draws = record.posterior.draw_shape
     options = replace(options, sampler="given", chains=chains, draws=draws, tune=0)
     gaps = record.gaps and replace(record.gaps, options=options)
-    return replace(record, density=density, options=options, gaps=gaps, unread=table.unread(rows))
+    return replace(record, density=density, options=options, gaps=gaps)
 
 
 def checked_options(density: Any, seed: int | None, given: Options) -> Options:
@@ -223,9 +234,9 @@ class _PartitionSummary:
     sample: Rows
 
     @classmethod
-    def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, settings: TableSettings) -> Self:
-        frame, design = _counted(partition, layout.target, settings)
-        rows = replace(layout.rows(frame), design=design)
+    def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, reading: Reading) -> Self:
+        frame, design = _counted(partition, layout.target, reading)
+        rows = _encoded(frame, layout, design)
         sketch = RowSketch.of(hash_rows(rows), design.frequencies)
         n_unlabelled = int(as_frame(partition)[layout.target].isna().sum())
         return cls(
@@ -243,14 +254,17 @@ class _PartitionSummary:
         )
 
 
-def _counted(partition: pd.DataFrame, target: str, settings: TableSettings) -> tuple[pd.DataFrame, Design]:
+def _counted(partition: pd.DataFrame, target: str, reading: Reading) -> tuple[pd.DataFrame, Design]:
     """A partition's rows that count, of which there may be none."""
-    frame = as_frame(partition)
-    if settings.unlabelled == "drop":
-        frame = frame[frame[target].notna().to_numpy()]
-    if settings.weights is not None:
-        frame = frame[frame[settings.weights].ne(0).to_numpy(dtype=bool, na_value=True)]
-    return frame, rows_that_count(frame[target], None, settings.weights, frame)[1]
+    table = Table.of(partition, reading)
+    with noting(hold=UnlabelledRows):  # They are told once, for all partitions.
+        positions, design = table.counted(table.frame[target], or_none=True)
+    return table.frame.iloc[positions], design
+
+
+def _encoded(frame: pd.DataFrame, layout: Layout, design: Design) -> Rows:
+    y = label_codes(frame[layout.target], layout.labels, f"The target {layout.target!r}")
+    return Rows(layout, layout.encode(frame, training=True), y, design)
 
 
 def _train_on_partitions(
@@ -261,46 +275,46 @@ def _train_on_partitions(
             f"{density!r} needs all its training rows in memory. bp.Gaussian and bp.NaiveBayes can fit a Dask frame; "
             "for others take a sample: data.sample(frac=0.01).compute()."
         )
-    if given.groups is not None or not isinstance(given.missing, str) or given.missing != "ignorable":
+    if given.needs_all_rows:
         raise UnsupportedError(
             "groups and informative gaps need all the training rows in memory. Use data.compute(), or take a sample of "
             "whole subjects."
         )
-    if not isinstance(target, str | int) or not isinstance(given.weights, str | int | None):
+    if not isinstance(target, str | int) or not isinstance(given.rows.get("weights"), str | int | None):
         raise InputError("With a Dask frame, target and weights must be the names of columns.")
     # Partitions with categories of their own would lose that type when joined, and numbers become measurements.
     categorical = [name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
     if unknown := [name for name in categorical if not data[name].cat.known]:
         data = data.categorize(unknown, index=False)
-    columns = pd.DataFrame(columns=[str(name) for name in data.columns])
-    target = find_column(columns.columns, target, "target")
-    settings = TableSettings(None, column_named_by(given.weights, columns, target, "weights"), given.unlabelled)
+    headings = Table(pd.DataFrame(columns=[str(name) for name in data.columns])).told(given.rows)
+    target = find_column(headings.frame.columns, target, "target")
+    reading = headings.reading_in_force(target)
 
     def counted(partition: pd.DataFrame) -> pd.DataFrame:
-        return _counted(partition, target, settings)[0]
+        return _counted(partition, target, reading)[0]
 
     sample = _one_pass(data, lambda part: _first_rows(counted(part)), lambda *parts: _first_rows(pd.concat(parts)))
     if sample.empty:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
-    screening = Screening.of(density, sample, target, given, settings)
+    screening = Screening.of(density, sample, target, given, reading, grouped=False)
     sampled = layout_of(density, sample, target, screening.candidates, distinct_labels(sample[target])[0])
     sampled = replace(sampled, empty=screening.empty)
     layout = _one_pass(data, lambda partition: sampled.widened_by(counted(partition)), Layout.union)
     if given.labels is not None:
         layout = replace(layout, labels=in_given_order(given.labels, layout.labels))
     summary = _one_pass(
-        data, lambda partition: _PartitionSummary.of(partition, density, layout, settings), _PartitionSummary.merged
+        data, lambda partition: _PartitionSummary.of(partition, density, layout, reading), _PartitionSummary.merged
     )
     if summary.n_unlabelled:
         notify(UnlabelledRows(summary.n_unlabelled, summary.n_given))
     if given.labels is None:
         require_classes(target, layout.labels, max(summary.n_given, summary.label_counts.sum()), layout.label_dtype)
-    doubts = tuple(doubts_about(sample, layout.rows(sample)))
+    doubts = tuple(doubts_about(sample, _encoded(sample, layout, Design())))
     notify(*doubts)
     doubts = screening.doubts + doubts
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)
     posterior, counts = posterior_from(density, summary.statistics, layout, options), summary.label_counts
-    record = FitRecord(density, posterior, options, counts, fixed_prior, None, summary.sketch, settings=settings)
+    record = FitRecord(density, posterior, options, counts, fixed_prior, None, summary.sketch, reading=reading)
     return replace(record, doubts=doubts, sample=summary.sample if options.corrects else None)
 
 

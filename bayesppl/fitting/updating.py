@@ -4,31 +4,27 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from ..data import (
     Copies,
     Doubt,
+    RowOptions,
     Rows,
     RowSketch,
-    as_frame,
     bounded_sample,
-    by_position,
     copies_among,
     count_copies,
     doubts_about,
-    find_column,
-    has_index,
     hash_rows,
     prior_vector,
     require_classes,
-    rows_that_count,
 )
 from ..densities import Summarised, SummarisedDensity, posterior_from, require, statistics_of
-from ..errors import AbsentColumnError, InputError, UnsupportedError
+from ..errors import InputError, UnsupportedError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
+from .later_tables import later_table, require_design
 from .record import FitRecord, train, training_overlap
 
 #: In a small batch, a record or two that the fit has seen are a large share, but nothing to warn of.
@@ -44,31 +40,18 @@ class StillLeftOut(Notice):
         )
 
 
-@dataclass(frozen=True)
-class WithoutWeights(Notice):
-    def message(self) -> str:
-        return f"The fit was weighted by {listed(self.columns)}, which these rows lack, so each of them counts once."
-
-
-def extend(
-    record: FitRecord, data: Any, class_prior: Any, groups: Any, weights: Any, unlabelled: str | None
-) -> FitRecord:
+def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) -> FitRecord:
     """What `train` would give on the old rows and these together."""
     if record.n_rows == 0:
         raise UnsupportedError("Known parameters have nothing to learn. Use bp.fit with a family such as bp.Gaussian.")
-    frame, layout = as_frame(data), record.layout
-    if len(frame) == 0:
-        raise InputError("The table has no rows to learn from.")
-    if not has_index(data):
-        groups, weights = by_position(groups, len(frame)), by_position(weights, len(frame))
-    groups, weights = _groups(record, groups), weights_column(record, frame) if weights is None else weights
-    truth = frame[find_column(frame.columns, layout.target, "target")]
-    positions, design = rows_that_count(truth, groups, weights, frame, unlabelled or record.settings.unlabelled)
-    frame = frame if len(positions) == len(frame) else frame.iloc[positions]
-    if filled := [name for name in layout.empty if name in frame and frame[name].notna().any()]:
+    table = later_table(record, data, options, training=True, widen=True)
+    require_design(record, table)
+    if record.n_subjects is None and table.design.groups is not None:
+        raise InputError("The fit has no groups, so it does not know whose its rows are. Fit again on all rows.")
+    frame = table.frame
+    if filled := [name for name in record.layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))
-    new = replace(layout.widened_by(frame).rows(frame), design=design)
-    return extend_by_rows(record, new, class_prior, doubts_about(frame, new, record.settings.informative))
+    return extend_by_rows(record, table.rows, class_prior, doubts_about(frame, table.rows, record.reading.informative))
 
 
 def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[Doubt]) -> FitRecord:
@@ -88,28 +71,8 @@ def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[
     rows = record.rows.followed_by(new)
     kept = _all_doubts(record, [*copies_among(rows), *doubts])
     return replace(
-        train(record.density, rows, record.options, fixed_prior, record.settings, kept), reading=record.reading
+        train(record.density, rows, record.options, fixed_prior, record.reading, kept), file_reading=record.file_reading
     )
-
-
-def _groups(record: FitRecord, given: Any) -> Any:
-    if record.n_subjects is None:
-        if given is not None:
-            raise InputError("The fit has no groups, so it does not know whose its rows are. Fit again on all rows.")
-    elif given is None and (given := record.settings.groups) is None:
-        raise InputError("The fit has groups, so say whose these rows are too: fit.update(data, groups=...).")
-    return given
-
-
-def weights_column(record: FitRecord, frame: pd.DataFrame) -> str | None:
-    """The column that weighted the fit, if this table has it too."""
-    if record.settings.weights is None:
-        return None
-    try:
-        return find_column(frame.columns, record.settings.weights, "weights column")
-    except AbsentColumnError:
-        notify(WithoutWeights(columns=(record.settings.weights,)))
-        return None
 
 
 def _all_doubts(record: FitRecord, found: list[Doubt]) -> tuple[Doubt, ...]:

@@ -1,8 +1,9 @@
 """`@density`: a user's function, which can also show its PyMC model for a table."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from ..data import RowOptions
 from ..densities.declared.family import Declared, declared_model
 from ..errors import InputError
 from .record import discounted
@@ -21,17 +22,16 @@ class UserDensity(Declared):
         target: Any,
         *,
         features: Sequence[str] | None = None,
-        groups: Any = None,
-        weights: Any = None,
         labels: Sequence[Any] | None = None,
-        unlabelled: str = "error",
+        **row_options: Unpack[RowOptions],
     ) -> "pm.Model":
         """The PyMC model of these rows, for prior checks, graphs and any sampler. Nothing is sampled.
 
         Parameters
         ----------
-        data, target, features, groups, weights, labels, unlabelled
-            As for `fit`. To use the draws, give `fit` the same arguments, and `idata`.
+        data, target, features, labels, **row_options
+            As for `fit`, with its `groups`, `weights` and `unlabelled`. To use the draws, give `fit` the same
+            arguments, and `idata`.
 
         Returns
         -------
@@ -43,9 +43,9 @@ class UserDensity(Declared):
         InputError
             If `fit` would refuse the function or the table.
         """
-        given = TableArguments(features=features, groups=groups, weights=weights, labels=labels, unlabelled=unlabelled)
+        given = TableArguments(features=features, rows=row_options, labels=labels)
         table = LabelledTable.of(self, data, target, given)
-        return declared_model(self, discounted(table.rows(), table.settings))
+        return declared_model(self, discounted(table.rows, table.reading))
 
 
 def density(function: Callable[[Any, Any], Any]) -> UserDensity:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from ..data import Column, find_column, numeric_cells, positions_of
 from ..decisions import Decision, Rule, checked_rule, losses_for, taken_actions
-from ..densities import Simulates, require
+from ..densities import ReadsCells, Simulates, require
 from ..errors import InputError, MissingCellError, UnsupportedError
 from ..fitting import Fit, record_of, scored
 from ..notices import noting
@@ -57,7 +57,7 @@ class FeatureSlice:
     def __init__(self, fit: Fit, rule: Rule | None, features: Sequence[Any] | None, count: int, data: Any) -> None:
         self.record, self.rule = record_of(fit), checked_rule(rule)
         layout = self.record.layout
-        self._frame = None if data is None else self.record.frame_of(data)
+        self._frame = None if data is None else self.record.table(data).frame
         self._known_rows()
         self.spans = [self._span(layout.names.index(name)) for name in _chosen(fit, features, count)]
         self._held: dict[str, Any] = {}
@@ -164,6 +164,8 @@ class FeatureSlice:
         return np.nan if np.isnan(self.known[:, at]).all() else self._typical(at)
 
     def _hide(self, probe: np.ndarray, positions: list[int]) -> bool:
+        if isinstance(self.record.posterior, ReadsCells):  # A classifier may take a gap, but integrates nothing out.
+            return False
         trial = probe.copy()
         trial[positions] = np.nan
         try:

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from ..data import Design, Rows, as_frame, by_position, find_column, has_index, positions_of, rows_that_count
+from ..data import RowOptions, positions_of
 from ..densities import parameters_of
 from ..errors import InputError, UnsupportedError, require_choice, require_count, require_share
-from ..fitting import Diagnostics, Fit, FitRecord, record_of, train, weights_column
+from ..fitting import Diagnostics, Fit, later_table, record_of, require_design, train, with_training_design
 from ..notices import Notice, SamplingWarning, notify
 from ..progress import track
 from ..wording import listed, short
@@ -36,11 +36,10 @@ def posterior_narrowing(
     parameter: str | None = None,
     *,
     coords: Mapping[str, Any] | None = None,
-    groups: Any = None,
-    weights: Any = None,
     steps: int = 8,
     prob: float = 0.9,
     ax: Axes | None = None,
+    **row_options: Unpack[RowOptions],
 ) -> Axes:
     """A parameter's posterior median and interval for each label, after more and more of the rows.
 
@@ -54,14 +53,13 @@ def posterior_narrowing(
         A variable of `fit.idata["posterior"]`; by default the first that differs by label.
     coords : mapping, optional
         Which element, as in `{"feature": "age"}`. By default the first along each dimension.
-    groups, weights : str or array, optional
-        As for `fit`. By default they are the fit's own columns, or those of its training rows if `data` holds just
-        those. With groups, the bands narrow as subjects arrive, and hardly with more rows of one subject.
     steps : int
         How many fits to make.
     prob : float
         The probability inside the bands.
     ax : Axes, optional
+    **row_options
+        As for `Fit.update`. With groups, the bands narrow as subjects arrive, and hardly with more rows of one subject.
 
     Returns
     -------
@@ -84,7 +82,9 @@ def posterior_narrowing(
         )
     name = _parameter_name(parameters, parameter)
     element = _element(parameters[name], coords or {})
-    rows = _rows_as_the_fit_read_them(record, data, groups, weights)
+    table = with_training_design(record, later_table(record, data, row_options, training=True))
+    require_design(record, table)
+    rows = table.rows
     if len(rows) < 4:
         raise InputError(f"data has {len(rows)} rows; at least 4 are needed to show a change.")
     first = min(2 * len(fit.labels), len(rows) // 2)
@@ -92,9 +92,9 @@ def posterior_narrowing(
     by_label = any(dim in _LABEL_DIMS for dim in parameters[name].dims)
     figures, unsound = np.full((len(sizes), 3, len(fit.labels) if by_label else 1), np.nan), []
     # Gaps change no parameter of the density.
-    options, settings = replace(record.options, progress=False), replace(record.settings, informative=())
+    options, reading = replace(record.options, progress=False), replace(record.reading, informative=())
     for step in track(range(len(sizes)), "Fitting more and more rows", show=record.options.progress):
-        seen = train(record.density, rows.take(slice(sizes[step])), options, None, settings)
+        seen = train(record.density, rows.take(slice(sizes[step])), options, None, reading)
         unsound += [] if Diagnostics(seen).ok else [sizes[step]]
         drawn = parameters_of(seen.posterior)
         # A family may leave a column out, or model it otherwise, while it has seen few rows.
@@ -118,25 +118,6 @@ def posterior_narrowing(
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     which = f" [{', '.join(short(value) for value in element.values())}]" if element else ""
     return finish(ax, "rows seen", short(name) + which, keys, note=f"Posterior median and {100 * prob:.4g}% interval")
-
-
-def _rows_as_the_fit_read_them(record: FitRecord, data: Any, groups: Any, weights: Any) -> Rows:
-    frame, settings, trained = as_frame(data), record.settings, record.rows
-    if not has_index(data):
-        groups, weights = by_position(groups, len(frame)), by_position(weights, len(frame))
-    groups = settings.groups if groups is None else groups
-    weights = weights_column(record, frame) if weights is None else weights
-    truth = frame[find_column(frame.columns, record.layout.target, "target")]
-    positions, design = rows_that_count(truth, groups, weights, frame, settings.unlabelled)
-    rows = record.layout.rows(frame.iloc[positions])
-    if trained is not None and np.array_equal(trained.values, rows.values, equal_nan=True):
-        design = Design(
-            trained.design.groups if groups is None else design.groups,
-            trained.design.frequencies if weights is None else design.frequencies,
-        )
-    if record.n_subjects is not None and design.groups is None:
-        raise InputError("The fit has groups, so say whose these rows are too: groups=...")
-    return replace(rows, design=design)
 
 
 def _parameter_name(parameters: xr.Dataset, wanted: str | None) -> str:

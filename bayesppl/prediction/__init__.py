@@ -4,4 +4,4 @@ from .draw_weights import DrawSums, add_figure, normalise_draws, variance_of_sha
 from .prediction import Prediction, acted_on, probability_columns, scores_of
 from .scores import BARE_PROBABILITIES, JOINED, LIKELIHOODS, FarRows, KnownSubjects, LabelledSample, LabelShares, Scores
 from .spread import DrawBlock, DrawScorer
-from .subjects import Subjects
+from .subjects import Subjects, SubjectTable

@@ -11,6 +11,7 @@ import xarray as xr
 from scipy import special
 
 from ..data import (
+    Table,
     aligned,
     as_frame,
     has_index,
@@ -29,7 +30,6 @@ from ..results import Result
 from ..wording import counted, listed, with_shares
 from .intervals import tally_intervals
 from .scores import DrawSource, LabelShares, Scores
-from .subjects import Subjects
 
 
 class Prediction(Result):
@@ -50,19 +50,17 @@ class Prediction(Result):
 
     def __init__(
         self,
-        index: pd.Index,
+        table: Table,
         labels: tuple[Any, ...],
         log_density: np.ndarray,
         shares: LabelShares,
         source: DrawSource | None = None,
-        indexed: bool = True,
         *,
         notices: Iterable[Notice] = (),
-        subjects: Subjects | None = None,
         all_draws: bool = False,
         relative: bool = False,
     ) -> None:
-        scores = Scores(index, labels, log_density, shares, source, indexed, subjects, all_draws, relative)
+        scores = Scores(table, labels, log_density, shares, source, all_draws, relative)
         self._set(labels=labels, _scores=scores, _notices=tuple(notices))
 
     @classmethod
@@ -97,7 +95,8 @@ class Prediction(Result):
         if (prior == 0).any():
             raise InputError("class_prior gives a label no share, so its probabilities cannot have come from it.")
         shares = LabelShares(prior, known=class_prior is not None)
-        prediction = cls(index, labels, log_of(proba) - np.log(prior), shares, None, has_index(frame), relative=True)
+        table = Table.without_columns(index, has_index(frame))
+        prediction = cls(table, labels, log_of(proba) - np.log(prior), shares, relative=True)
         vars(scores_of(prediction))["proba"] = proba / proba.sum(axis=1, keepdims=True)  # Spared the logarithms.
         return prediction
 
@@ -131,7 +130,7 @@ class Prediction(Result):
         """
         index, labels, likelihood = _label_table(frame, "likelihood")
         shares = LabelShares(prior_vector(class_prior, labels), fixed=True)
-        return cls(index, labels, log_of(likelihood), shares, None, has_index(frame))
+        return cls(Table.without_columns(index, has_index(frame)), labels, log_of(likelihood), shares)
 
     def with_class_prior(self, class_prior: Any) -> Self:
         """The same rows under other label shares, without scoring them again.
@@ -284,8 +283,8 @@ class Prediction(Result):
         self._require_known_prior()
         if (modelled := self._scores.modelled) is not None and not modelled.has_density:
             raise UnsupportedError(
-                "This fit declares only P(label | x), with observed=y, so it has no density of the features. Use proba "
-                "or log_likelihood_ratio."
+                "This fit declares only P(label | x), as a classifier or observed=y does, so it has no density of the "
+                "features. Use proba or log_likelihood_ratio."
             )
 
     def _require_known_prior(self) -> None:
@@ -336,7 +335,7 @@ def _stated_shares(class_prior: Any, scores: Scores) -> LabelShares:
         return LabelShares(prior_vector(class_prior, scores.labels), fixed=True)
     if isinstance(class_prior, xr.DataArray):
         class_prior = class_prior.transpose(..., "label").to_pandas()
-    given = scores.by_row(class_prior)
+    given = scores.table.by_row(class_prior)
     frame = as_frame(given)
     if not isinstance(given, pd.DataFrame) and len(frame) == len(scores.index):
         frame.index = scores.index

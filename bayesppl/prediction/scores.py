@@ -1,6 +1,6 @@
 """The arrays behind a prediction, and how its probabilities vary over the posterior."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,25 +9,14 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from ..data import (
-    Design,
-    Layout,
-    Rows,
-    aligned,
-    as_frame,
-    by_position,
-    column_or_index,
-    count_copies,
-    label_codes,
-    rows_that_count,
-)
-from ..errors import AbsentColumnError, InputError, UnsupportedError
+from ..data import Design, Layout, RowOptions, Rows, Table, aligned, count_copies, label_codes, separate_rows
+from ..errors import InputError, UnsupportedError
 from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
 from ..numerics import log_of, posterior_proba
 from ..wording import listed
 from .draw_weights import fewest_effective
 from .spread import Draws, EffectiveSizes, RunningTally, Stages, WholeTally
-from .subjects import Subjects
+from .subjects import Subjects, SubjectTable
 
 #: What a calibration is tied to where there is no fit. Saved rules hold these words, so they must not change.
 LIKELIHOODS, BARE_PROBABILITIES = "likelihoods", "probabilities without a prior"
@@ -131,19 +120,11 @@ class DrawSource(Draws, Protocol):
         """Zero for a plug-in estimate."""
 
     @property
-    def frame(self) -> pd.DataFrame | None:
-        """The table that was scored, with all its columns."""
-
-    @property
     def record(self) -> Training: ...
 
     @property
     def values(self) -> np.ndarray:
-        """The rows of that table, encoded."""
-
-    @property
-    def groups_column(self) -> str | None:
-        """The column that told the fit's subjects apart."""
+        """The rows that were scored, encoded."""
 
     def take(self, positions: np.ndarray) -> Self: ...
 
@@ -166,21 +147,27 @@ class DrawSource(Draws, Protocol):
 class Scores:
     """A prediction as plain arrays, for the other packages."""
 
-    index: pd.Index
+    #: What was scored, with all its columns. The source's `values` may be a view of it.
+    table: Table
     labels: tuple[Any, ...]
     log_density: np.ndarray
     shares: LabelShares
     source: DrawSource | None
-    #: False if the rows came without an index, so that `index` only numbers them.
-    indexed: bool
-    #: Where `per=` joined the rows, so that `index` holds subjects.
-    subjects: Subjects | None = None
     #: No row stops before the last draw.
     all_draws: bool = False
     #: They came from another classifier's probabilities, so `log_density` lacks a constant for each row.
     relative: bool = False
     #: The model's own, where `log_density` is corrected.
     uncorrected: np.ndarray | None = None
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index
+
+    @property
+    def subjects(self) -> Subjects | None:
+        """Where `per=` joined the rows, so that `index` holds subjects."""
+        return self.table.subjects if isinstance(self.table, SubjectTable) else None
 
     @property
     def model_log_density(self) -> np.ndarray:
@@ -202,7 +189,7 @@ class Scores:
         if isinstance(rows, slice):
             key: Any = rows
         elif isinstance(rows, pd.Series) and pd.api.types.is_bool_dtype(rows):
-            key = aligned(self.by_row(rows), self.index, "The mask").to_numpy(bool, na_value=False)
+            key = aligned(self.table.by_row(rows), self.index, "The mask").to_numpy(bool, na_value=False)
         else:
             key = np.atleast_1d(rows) if np.size(rows) else every[:0]
         with suppress(IndexError, TypeError, ValueError):
@@ -216,12 +203,11 @@ class Scores:
     def take(self, positions: np.ndarray) -> Self:
         taken = replace(
             self,
-            index=self.index[positions],
+            table=self.table.take(positions),
             log_density=self.log_density[positions],
             uncorrected=None if self.uncorrected is None else self.uncorrected[positions],
             shares=self.shares.take(positions),
             source=None if self.source is None else self.source.take(positions),
-            subjects=None if self.subjects is None else self.subjects.take(positions),
         )
         vars(taken).update({name: vars(self)[name][positions] for name in ("proba", "ess") if name in vars(self)})
         return taken
@@ -243,12 +229,6 @@ class Scores:
     def has_draws(self) -> bool:
         return self.source is not None and self.source.n_draws > 0
 
-    def by_row(self, values: Any, columns: Sequence[str] | None = None) -> Any:
-        """A user's values or table, ready to be aligned with `index`. `columns` are those needed of a table."""
-        if self.subjects is not None:
-            return self.subjects.collapsed(values, columns)
-        return values if self.indexed else by_position(values, self.index)
-
     def known_subjects(self, sample: LabelledSample) -> tuple[KnownSubjects, ...]:
         """The notice that the fit trained on these rows' subjects, if it did."""
         share = 0.0 if self.source is None else self.source.share_of_training_subjects(*sample)
@@ -265,36 +245,21 @@ class Scores:
         """The fit had groups, and these rows were not joined, so several may be of one subject."""
         return self.source is not None and self.subjects is None and self.source.record.n_subjects is not None
 
-    def sample(
-        self, truth: Any, groups: Any = None, weights: Any = None, data: Any = None, unlabelled: str = "error"
-    ) -> LabelledSample:
-        """From the arguments of `evaluate` and `calibrate`. Without `groups`, the fit's own column is followed."""
-        given = truth is not None
-        truth = aligned(self.by_row(truth), self.index, "truth") if given else pd.Series(0, self.index)
-        if isinstance(truth, pd.DataFrame):
-            raise InputError("truth is a table; pass its target column alone.")
-        if groups is None and self.source is not None and self.source.groups_column is not None:
-            with suppress(AbsentColumnError):
-                groups = self._column(self.source.groups_column, data, "groups")
-        groups, weights = (
-            self.by_row(self._column(values, data, name) if values is not None and np.ndim(values) == 0 else values)
-            for name, values in (("groups", groups), ("weights", weights))
-        )
-        positions, design = rows_that_count(truth, groups, weights, None, unlabelled)
-        y = label_codes(truth.iloc[positions], self.labels, "truth") if given else np.full(len(positions), -1)
+    def sample(self, truth: Any, options: RowOptions, data: Any = None) -> LabelledSample:
+        """From the arguments of `evaluate` and `calibrate`."""
+        table = self.table.told(options, data)
+        truth = None if truth is None else table.cells(truth, "truth")
+        positions, design = table.counted(truth)
+        y = np.full(len(positions), -1) if truth is None else label_codes(truth.iloc[positions], self.labels, "truth")
         return LabelledSample(positions, y, design)
 
-    def _column(self, name: Any, data: Any, argument: str) -> Any:
-        """From `data`, or else from the table that was scored."""
-        scored = None if self.source is None else self.source.frame
-        if data is not None:
-            frame = as_frame(data)
-            with suppress(*(() if scored is None else (AbsentColumnError,))):
-                cells = column_or_index(frame, name, f"{argument} column")
-                return cells if isinstance(data, pd.DataFrame) else cells.to_numpy()
-        if scored is None:
-            raise AbsentColumnError(f"{argument} names the column {name!r}, so pass the rows too: data=...", name)
-        return column_or_index(scored, name, f"{argument} column")
+    def with_units(self, sample: LabelledSample) -> LabelledSample:
+        """As `separate_rows` lists them, if some rows belong together. Copies are no new evidence."""
+        if self.source is None or self.subjects is not None:
+            return sample
+        values = self.source.values if len(sample.y) == len(self.index) else self.source.values[sample.positions]
+        entries, design = separate_rows(Rows(self.source.record.layout, values, sample.y, sample.design))
+        return sample if design.units is None else LabelledSample(sample.positions[entries], sample.y[entries], design)
 
     @cached_property
     def ess(self) -> np.ndarray:

@@ -1,14 +1,13 @@
 """The subjects of a prediction with `per=`, and what is known of their rows put in their terms."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..data import aligned, as_frame, find_column
+from ..data import Table, aligned, as_frame
 from ..errors import InputError
 from ..wording import listed
 
@@ -35,16 +34,18 @@ class Subjects:
         codes = np.arange(len(subjects)).repeat(self.sizes[subjects])
         return type(self)(self.index[subjects], codes, self.row_index[self.rows_of(subjects)])
 
-    def collapsed(self, values: Any, columns: Sequence[str] | None = None) -> Any:
-        """One entry for each subject, if `values` has one for each row. Of a table, only `columns` are kept."""
+    def collapsed(self, values: Any) -> Any:
+        """One entry for each subject, if `values` has one for each row."""
         if not self._are_by_row(values):
             return values
         if hasattr(values, "columns"):
             frame = as_frame(values)
             frame = frame if isinstance(values, pd.DataFrame) else frame.set_axis(self.row_index)
-            names = frame.columns if columns is None else [find_column(frame.columns, name) for name in columns]
-            return pd.DataFrame({name: self.collapsed(frame[name]) for name in names}, self.index)
-        cells = aligned(values, self.row_index, "A value for each row")
+            return pd.DataFrame({name: self.collapsed(frame[name]) for name in frame.columns}, self.index)
+        return self.of_rows(aligned(values, self.row_index, "A value for each row"))
+
+    def of_rows(self, cells: pd.Series) -> pd.Series:
+        """The one value that each subject's rows have."""
         by_subject = cells.set_axis(range(len(cells))).groupby(self.codes)
         if (varies := (by_subject.nunique() > 1).to_numpy()).any():
             raise InputError(
@@ -68,3 +69,30 @@ class Subjects:
         if self.index.name is not None and values.index.name == self.index.name:
             return values.index.equals(self.row_index) and not values.index.is_unique
         return len(values) >= len(self.codes) and bool(self.row_index.isin(values.index).all())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SubjectTable(Table):
+    """The table that `per=` joined. Its entries are the subjects, and `frame` still holds their rows."""
+
+    subjects: Subjects
+
+    @classmethod
+    def joining(cls, table: Table, subjects: Subjects) -> Self:
+        # Joining has used up the groups and the weights: each subject is now one answer.
+        reading = replace(table.reading, groups=None, weights=None)
+        return cls(table.frame, table.indexed, reading, subjects=subjects)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.subjects.index
+
+    def take(self, positions: np.ndarray) -> Self:
+        frame = self.frame.iloc[self.subjects.rows_of(positions)]
+        return replace(self, frame=frame, subjects=self.subjects.take(positions))
+
+    def by_row(self, values: Any) -> Any:
+        return self.subjects.collapsed(values)
+
+    def _own_column(self, name: Any, purpose: str) -> pd.Series:
+        return self.subjects.of_rows(super()._own_column(name, purpose))

@@ -8,17 +8,28 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Overlap, Rows, find_column, hash_scores, separate_rows
+from ..data import Design, Overlap, RowOptions, Rows, find_column, hash_scores, options_repeating, separate_rows
 from ..decisions import Calibration, Description, Rule, describe
 from ..densities import HeldOut
-from ..evaluation import Evaluation, Fold, Outcome, PolicyChange, cross_validate, evaluate, outcome_of
-from ..fitting import Fit, FitRecord, affordable_draws, record_of, scored, training_overlap
+from ..errors import AbsentColumnError, InputError
+from ..evaluation import Evaluation, Fold, Outcome, PolicyChange, cross_validate, evaluated, outcome_of
+from ..fitting import (
+    Fit,
+    FitRecord,
+    LabelledTable,
+    affordable_draws,
+    later_table,
+    record_of,
+    scored,
+    scored_frame,
+    training_overlap,
+    with_training_design,
+)
 from ..notices import Notice, noting
-from ..prediction import KnownSubjects, Prediction
+from ..prediction import KnownSubjects, LabelledSample, Prediction, scores_of
 from ..results import Estimate
-from ..wording import amount, counted, name, percent
+from ..wording import amount, counted, listed, name, percent, spelled
 from .chance import independent_rows
-from .judged_table import JudgedTable
 from .table_faults import TableFaults
 
 #: The probability inside every interval of the report.
@@ -51,7 +62,9 @@ class ReportContext:
 
     fit: Fit
     rule: Rule
-    table: JudgedTable
+    table: LabelledTable
+    #: What the current policy did with each row of the table, if that was given.
+    current_actions: pd.Series | None
     evaluation: Evaluation
     seed: int
     #: What reading and judging the rows warned of.
@@ -59,27 +72,16 @@ class ReportContext:
 
     @classmethod
     def of(
-        cls,
-        fit: Fit,
-        rule: Rule,
-        frame: pd.DataFrame,
-        folds: int | None,
-        seed: int,
-        *,
-        groups: Any = None,
-        weights: Any = None,
-        unlabelled: str | None = None,
-        against: Any = None,
+        cls, fit: Fit, rule: Rule, data: Any, options: RowOptions, against: Any, folds: int | None, seed: int
     ) -> Self:
         record = record_of(fit)
         with noting() as notices:
-            table = JudgedTable.of(
-                record, frame, groups, weights, unlabelled, refits=folds is not None, against=against
-            )
+            table = _read(record, data, options)
+            current = None if against is None else table.whole.cells(against, "against").iloc[table.positions]
             evaluation = (
                 _held_out(record, rule, table) if folds is None else _by_folds(record, rule, table, folds, seed)
             )
-        return cls(fit, rule, table, evaluation, seed, tuple(notices))
+        return cls(fit, rule, table, current, evaluation, seed, tuple(notices))
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -96,7 +98,7 @@ class ReportContext:
 
     @cached_property
     def policy_change(self) -> PolicyChange | None:
-        current = self.table.current_actions
+        current = self.current_actions
         return None if current is None else PolicyChange.of(self.outcome, current.iloc[self._in_table])
 
     @property
@@ -247,7 +249,7 @@ class ReportContext:
         for fold in self.folds:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
                 record, frame = record_of(fold.fit), self.frame.iloc[own]
-                values = record.layout.encode(frame)
+                values = record.encode(frame)
                 prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
                 parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected))
         return parts
@@ -267,26 +269,49 @@ class ReportContext:
         return np.random.default_rng(self.seed).permutation(len(self))
 
 
-def _held_out(record: FitRecord, rule: Rule, table: JudgedTable) -> Evaluation:
-    frame, prediction = table.frame, scored(record, table.rows.values, table.frame.index)
-    evaluation = evaluate(
-        prediction, frame[table.target], rule, data=frame, groups=table.groups, weights=table.weights, prob=PROB
-    )
-    # A record's copies are no new evidence here, any more than under cross-validation.
-    positions, design = separate_rows(table.rows)
-    if design.units is None:
-        return evaluation
-    entries = replace(outcome_of(evaluation).take(positions), design=design, seen=design.seen(len(positions)))
-    return Evaluation(entries.recounted(), PROB)
+def _read(record: FitRecord, data: Any, options: RowOptions) -> LabelledTable:
+    try:
+        return with_training_design(record, later_table(record, data, options))
+    except AbsentColumnError as error:
+        if error.column != record.layout.target:
+            raise
+        raise InputError(
+            f"{error} A report compares decisions with the true labels, so it needs labelled rows. For rows without "
+            "labels, use rule.decide(fit.predict(rows)) or `bayesppl decide`."
+        ) from None
 
 
-def _by_folds(record: FitRecord, rule: Rule, table: JudgedTable, folds: int, seed: int) -> Evaluation:
-    layout, options = record.layout, asdict(record.options)
+def _held_out(record: FitRecord, rule: Rule, table: LabelledTable) -> Evaluation:
+    prediction = scored_frame(record, table.frame, table.rows.values)
+    sample = LabelledSample(np.arange(len(table.y)), table.y, table.design)
+    return evaluated(prediction, scores_of(prediction).with_units(sample), rule, None, PROB)
+
+
+def _by_folds(record: FitRecord, rule: Rule, table: LabelledTable, folds: int, seed: int) -> Evaluation:
+    _require_as_trained(record, table)
+    layout = record.layout
+    options: dict[str, Any] = {**asdict(record.options), **options_repeating(table.design, table.reading)}
     prior = None if record.fixed_prior is None else dict(zip(layout.labels, record.fixed_prior, strict=True))
-    options.update(seed=seed, features=layout.names, class_prior=prior, groups=table.groups, weights=table.weights)
-    options.update(labels=list(layout.labels), missing=list(record.settings.informative))
+    options.update(seed=seed, features=layout.names, class_prior=prior)
+    options.update(labels=list(layout.labels), missing=list(record.reading.informative))
     options.update(sample_kwargs=record.options.sampler_arguments)
     return cross_validate(record.density, table.frame, table.target, rule, folds=folds, prob=PROB, **options)
+
+
+def _require_as_trained(record: FitRecord, table: LabelledTable) -> None:
+    labels, present = record.layout.labels, np.unique(table.y)
+    if not np.isin(np.flatnonzero(record.label_counts), present).all():
+        raise InputError(
+            f"With folds, data must be the rows that the fit was trained on, but its labels are "
+            f"{listed(labels[at] for at in present)} and the fit's are {listed(labels)}. Otherwise leave folds out."
+        )
+    trained, found = options_repeating(record.rows.design if record.rows else Design()), options_repeating(table.design)
+    for option in trained:
+        if trained.get(option) is not False and found.get(option) is False:
+            raise InputError(
+                f"The fit has {option}, and these rows are not its training rows in their order, so the folds cannot "
+                f"follow it. Give the rows' {option}: {spelled(f'{option}=...', f'--{option} COLUMN')}."
+            )
 
 
 def _calibration_overlap(rule: Rule, outcome: Outcome) -> Overlap | None:

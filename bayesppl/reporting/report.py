@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import jinja2
 import numpy as np
 
-from ..data import as_frame, by_position, find_column, has_index
+from ..data import RowOptions, as_frame, find_column
 from ..decisions import Rule, Tone, checked_rule
 from ..densities import require_refittable
 from ..errors import InputError, UnsupportedError, require_count
@@ -38,11 +38,9 @@ def report(
     by: str | Sequence[str] | None = None,
     against: Any = None,
     folds: int | None = None,
-    groups: Any = None,
-    weights: Any = None,
-    unlabelled: str | None = None,
     title: str | None = None,
     seed: int = 0,
+    **row_options: Unpack[RowOptions],
 ) -> Path:
     """Judge a policy on labelled rows, and write the findings as one self-contained HTML file.
 
@@ -69,16 +67,13 @@ def report(
         Judge by cross-validation instead. `data` is then the rows that the fit was trained on, its density is fitted
         again without each fold, and the rule is calibrated inside each. The folds follow the fit's groups, weights,
         label order and informative gaps.
-    groups : str or array, optional
-        Which rows belong to one subject. Each subject then counts once in every figure and check. By default it is the
-        fit's own groups column. A fit with groups, judged on rows whose subjects are unknown, gets a doubt.
-    weights : str or array, optional
-        How many times each row was seen. By default it is the fit's own weights column, if the table has it.
-    unlabelled : {"error", "drop"}, optional
-        "drop" leaves out the rows that have no label, and the page says how many. By default it is as in the fit.
     title : str, optional
     seed : int
         For the folds, the simulations, and the samples that a large table's costlier sections use.
+    **row_options
+        `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are followed,
+        and False turns a column off. With groups, each subject counts once in every figure and check. A fit with
+        groups, judged on rows whose subjects are unknown, gets a doubt.
 
     Returns
     -------
@@ -93,20 +88,16 @@ def report(
     UnsupportedError
         If `folds` is given for a fit with known parameters, or with draws that were made elsewhere.
     """
-    record, rule, frame = record_of(fit), checked_rule(rule), as_frame(data)
+    record, rule, columns = record_of(fit), checked_rule(rule), as_frame(data).columns
     require_count("seed", seed, 0)
     if folds is not None:
         _check_folds(record, folds)
     wanted: Any = [] if by is None else [by] if np.ndim(by) == 0 else by
-    makers = section_makers([find_column(frame.columns, column, "by column") for column in wanted])
-    if not has_index(data):
-        groups, weights, against = (by_position(values, len(frame)) for values in (groups, weights, against))
+    makers = section_makers([find_column(columns, column, "by column") for column in wanted])
     # The path is entered first, so that a bad one is refused before the slow work. The context keeps the notices of
     # judging; the sections score samples of the same rows again, and would only repeat them with other numbers.
     with replacing(path) as scratch, noting(hold=Notice):
-        context = ReportContext.of(
-            fit, rule, frame, folds, seed, groups=groups, weights=weights, unlabelled=unlabelled, against=against
-        )
+        context = ReportContext.of(fit, rule, data, row_options, against, folds, seed)
         steps = track(makers, "Making the report", show=record.options.progress)
         with closing(steps):  # type: ignore[type-var]
             sections = [make(context) for make in steps]

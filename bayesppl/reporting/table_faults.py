@@ -20,9 +20,8 @@ from ..data import (
 )
 from ..densities import Simulates, require
 from ..errors import UnsupportedError
-from ..fitting import FitRecord
+from ..fitting import FitRecord, LabelledTable
 from .chance import FALSE_ALARMS
-from .judged_table import JudgedTable
 
 #: A budget of time: the rows that stand in for training rows that were not kept.
 _MOST_SIMULATED = 2000
@@ -44,15 +43,15 @@ class TableFaults(NamedTuple):
     judged: list[Doubt]
 
     @classmethod
-    def of(cls, record: FitRecord, table: JudgedTable, seed: int) -> Self:
+    def of(cls, record: FitRecord, table: LabelledTable, seed: int) -> Self:
         rows = table.rows
-        judged = [*doubts_about(table.frame, rows, record.settings.informative), *copies_among(rows)]
+        judged = [*doubts_about(table.frame, rows, record.reading.informative), *copies_among(rows)]
         judged += [*_counters(record, table), *leaking_columns(rows)]
         return cls([*record.doubts, *_leaks_in_training(record, seed)], judged)
 
 
-def _counters(record: FitRecord, table: JudgedTable) -> list[Doubt]:
-    reserved = {table.target, *(name for name in (table.groups, table.weights) if isinstance(name, str))}
+def _counters(record: FitRecord, table: LabelledTable) -> list[Doubt]:
+    reserved = {table.target, *table.reading.design_columns}
     frame, features = table.frame, record.layout.named("feature")
     others = [name for name in frame.columns if name not in reserved and name not in record.layout.named("covariate")]
     counters: list[Doubt] = []

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import find_column
+from ..data import Table, find_column
 from ..decisions import LabelLosses, as_loss, conditional_risk
 from ..errors import AbsentColumnError, InputError, UnsupportedError, require_choice
 from ..fitting import Fit, record_of
@@ -162,7 +162,7 @@ class LeastRisk:
             raise UnsupportedError(
                 f"The loss depends on the column {listed(losses.columns)}, so its risk has no formula. {OR_SIMULATE}"
             )
-        return losses.table(None, pd.RangeIndex(1))[0]
+        return losses.table()[0]
 
     def _exactly(self) -> xr.DataArray:
         form = self.chosen.require_form(f"An exact {self._title}", OR_SIMULATE)
@@ -215,8 +215,8 @@ class LeastRisk:
         if self.losses is None:
             least = 1 - proba.max(axis=1)
         else:
-            frame = self.chosen.record.layout.decode(values) if self.losses.columns else None
-            least = conditional_risk(proba, self.losses.table(frame, pd.RangeIndex(len(values)))).min(axis=1)
+            rows = Table(self.chosen.record.layout.decode(values)) if self.losses.columns else None
+            least = conditional_risk(proba, self.losses.table(rows)).min(axis=1)
         # Rows of a label with no share may be impossible; they carry no weight.
         return np.where(prior[:, None] > 0, prior[:, None] * least.reshape(len(prior), -1), 0.0)
 

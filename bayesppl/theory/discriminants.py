@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..data import Column, as_coordinate, positions_of
@@ -138,7 +137,7 @@ def _savings(fit: Fit, losses: LabelLosses, a: Any, b: Any) -> tuple[list[Any], 
             "loss with one value of it filled in."
         )
     pair = _two_of(losses.actions, "actions", a, b)
-    names, (first, second) = [losses.actions[at] for at in pair], losses.table(None, pd.RangeIndex(1))[0, pair]
+    names, (first, second) = [losses.actions[at] for at in pair], losses.table()[0, pair]
     saving = (second - first) * (record_of(fit).shares.mean > 0)
     if saving.min() < 0 < saving.max() and np.count_nonzero(saving) > 2:
         raise UnsupportedError(

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from ..data import find_column, over_rows
+from ..data import Table, find_column, over_rows
 from ..decisions import LabelLosses, Loss, as_loss, conditional_risk, least_risky, rows_of
 from ..densities import Posterior, Simulates, require, require_density
 from ..errors import InputError, UnsupportedError, require_memory
@@ -97,10 +97,10 @@ def value_of_information(
     """
     record = record_of(fit)
     require_density(record.posterior, "the value of a measurement")
-    frame = record.frame_of(data)
+    frame = record.table(data).frame
     prices = _prices(costs, fit.features)
     require_memory(len(frame) * len(prices), "The values", "Work through the rows in batches.")
-    table = LabelLosses(as_loss(loss), fit.labels).table(frame, frame.index)
+    table = LabelLosses(as_loss(loss), fit.labels).table(Table(frame))
     scores = scores_of(fit.predict(frame, class_prior=class_prior))
     assert isinstance(scores.source, ScoredRows)
     say_if_contradicted(record)

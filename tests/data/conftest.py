@@ -17,9 +17,10 @@ def public():
 def read():
     """A table as a fit would read it, without the fit."""
 
-    def build(frame, target="y", **arguments):
+    def build(frame, target="y", groups=None, weights=None, **arguments):
+        given = TableArguments(rows={"groups": groups, "weights": weights}, **arguments)
         with noting(hold=Notice):
-            return LabelledTable.of(bp.NaiveBayes(), frame, target, TableArguments(**arguments))
+            return LabelledTable.of(bp.NaiveBayes(), frame, target, given)
 
     return build
 
@@ -31,7 +32,7 @@ def doubted(read):
     def columns(fault, frame, target="y", **arguments):
         table = read(frame, target, **arguments)
         with noting(hold=Notice):
-            return [name for doubt in table.doubts(table.rows()) if doubt.fault == fault for name in doubt.columns]
+            return [name for doubt in table.doubts() if doubt.fault == fault for name in doubt.columns]
 
     return columns
 

@@ -38,7 +38,7 @@ def faulty(panel):
 def findings(read):
     def find(frame, **arguments):
         table = read(frame, **arguments)
-        rows = table.rows()
+        rows = table.rows
         return table.candidates, [str(one) for one in (*doubts_about(table.frame, rows), *leaking_columns(rows))]
 
     return find

@@ -9,7 +9,7 @@ from bayesppl.data import leaking_columns
 
 @pytest.fixture(scope="module")
 def leaks(read):
-    return lambda *table, **given: [one.columns[0] for one in leaking_columns(read(*table, **given).rows())]
+    return lambda *table, **given: [one.columns[0] for one in leaking_columns(read(*table, **given).rows)]
 
 
 @pytest.mark.parametrize(("n", "prevalence"), [(60, 0.5), (600, 0.3), (2000, 0.01), (50_000, 0.001)])

@@ -40,7 +40,7 @@ def normal_of(observed):
 
 
 def declared(model):
-    return Declaration(model.function, LabelledTable.of(model, table(), "k", TableArguments()).rows())
+    return Declaration(model.function, LabelledTable.of(model, table(), "k", TableArguments()).rows)
 
 
 def averaged(per_draw):

@@ -184,7 +184,7 @@ def test_multivariate_shapes_and_their_marginals_match_scipy(fit_on_prior_draws)
 def test_the_sampled_likelihood_uses_incomplete_rows_exactly():
     rows = pd.concat([table(9, 1), holed(table(12, 2), 3)])
     declaration = Declaration(
-        multivariate.function, LabelledTable.of(multivariate, rows, "kind", TableArguments()).rows()
+        multivariate.function, LabelledTable.of(multivariate, rows, "kind", TableArguments()).rows
     )
     point = declaration.trial_point()
     model = declaration.sampling_model(point)

@@ -36,7 +36,7 @@ def means():
 
 def declared(function, rows=ROWS, **arguments):
     return Declaration(
-        function, LabelledTable.of(bp.density(function), rows, "kind", TableArguments(**arguments)).rows()
+        function, LabelledTable.of(bp.density(function), rows, "kind", TableArguments(rows=arguments)).rows
     )
 
 

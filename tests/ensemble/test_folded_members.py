@@ -21,7 +21,7 @@ from bayesppl.fitting import LabelledTable, TableArguments
 
 
 def training_of(values, y):
-    return TrainingRows.of(LabelledTable.of(bp.Auto(), pd.DataFrame(values), y, TableArguments()).rows())
+    return TrainingRows.of(LabelledTable.of(bp.Auto(), pd.DataFrame(values), y, TableArguments()).rows)
 
 
 def boosted(training, seed):

@@ -32,7 +32,7 @@ def covariance_of(ellipses, label):
 
 
 def training_of(frame, y):
-    return TrainingRows.of(LabelledTable.of(bp.Auto(), frame, y, TableArguments()).rows())
+    return TrainingRows.of(LabelledTable.of(bp.Auto(), frame, y, TableArguments()).rows)
 
 
 @shared_or_not

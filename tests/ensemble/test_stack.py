@@ -101,7 +101,7 @@ def test_each_member_takes_the_columns_that_it_can(tmp_path):
 
 def test_psis_matches_the_closed_form_and_gives_way_to_folds_when_it_fails():
     def gaussian_without_shortcut(frame):
-        training = TrainingRows.of(LabelledTable.of(bp.Gaussian(), frame, "state", TableArguments()).rows())
+        training = TrainingRows.of(LabelledTable.of(bp.Gaussian(), frame, "state", TableArguments()).rows)
         rows = training.rows
         record = bp.fit(bp.Gaussian(), frame, "state", seed=0, progress=False)._record
         posterior, exact = record.posterior, record.posterior.leave_one_out(rows)

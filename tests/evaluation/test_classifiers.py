@@ -1,4 +1,4 @@
-"""scikit-learn's classifiers in `compare`. The oracles are its own cross-validation, and a density that equals one."""
+"""Classifiers as densities. The oracles are scikit-learn's own answers, and a density that equals one."""
 
 import pickle
 
@@ -10,6 +10,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -77,7 +78,7 @@ def test_rows_are_repeated_for_a_classifier_that_takes_no_weights(two_clouds):
     found = judged(model, x, y, folds=[(train, test)], weights=seen)
     repeated = train.repeat(seen[train])
     np.testing.assert_allclose(proba(found), model.fit(x[repeated], y[repeated]).predict_proba(x[test]))
-    with pytest.raises(bp.InputError, match="'theirs' takes no sample_weight"):
+    with pytest.raises(bp.InputError, match="KNeighborsClassifier takes no sample_weight"):
         judged(model, x, y, weights=seen / 2)
 
 
@@ -158,11 +159,17 @@ def test_a_second_class_prior_is_warned_of(two_clouds):
     ("classifier", "options", "kind", "words"),
     [
         (GaussianNB, {}, bp.InputError, r"call it: GaussianNB\(\)"),
-        (LinearRegression(), {}, bp.InputError, "'theirs' is no classifier"),
-        (make_pipeline(StandardScaler()), {}, bp.InputError, "'theirs' is no classifier"),
+        (LinearRegression(), {}, bp.InputError, "LinearRegression is no classifier"),
+        (GaussianMixture(2), {}, bp.InputError, "GaussianMixture is no classifier"),
+        (make_pipeline(StandardScaler()), {}, bp.InputError, "StandardScaler is no classifier"),
         (LinearSVC(), {"rule": bp.Minimax()}, bp.InputError, "no predict_proba.*CalibratedClassifierCV"),
         (LinearSVC(), {"rule": bp.Reject(cost=0.1)}, bp.InputError, "no predict_proba"),
-        (GaussianNB(), {"rule": bp.Reject(min_stability=0.9)}, bp.UnsupportedError, "no stability"),
+        (
+            GaussianNB(),
+            {"rule": bp.Reject(min_stability=0.9)},
+            bp.UnsupportedError,
+            "stability and regret need posterior draws",
+        ),
         (GaussianNB(), {"rule": bp.Minimax(), "calibration": "model"}, bp.UnsupportedError, "held-out"),
         (GaussianNB(), {"rule": bp.NeymanPearson("ill", alpha=0.001)}, bp.InputError, "or ask less of the rule"),
     ],
@@ -173,5 +180,97 @@ def test_what_a_classifier_cannot_do_is_refused(two_clouds, classifier, options,
 
 
 def test_its_own_failure_is_passed_on_under_its_name(survey):
-    with pytest.raises(bp.InputError, match=r"'theirs' failed on a fold.*'q2'.*an encoder.*could not convert"):
+    with pytest.raises(bp.InputError, match=r"LogisticRegression\(\) failed.*'q2'.*an encoder.*could not convert"):
         judged(LogisticRegression(), survey, "label")
+
+
+class Bare:
+    """It has the two methods, and nothing else of scikit-learn."""
+
+    def fit(self, X, y):
+        self.inner = LogisticRegression().fit(X, y)
+
+    def predict_proba(self, X):
+        return self.inner.predict_proba(X)
+
+
+@pytest.mark.parametrize("classifier", [LogisticRegression(), Bare()], ids=["scikit-learn's", "bare"])
+def test_a_fit_gives_its_probabilities_and_moves_them_by_bayes_formula(two_clouds, classifier):
+    train, new = two_clouds[:200], two_clouds[200:]
+    fit = bp.fit(classifier, train, "state", labels=["well", "ill"])
+    expected = LogisticRegression().fit(train[["u", "v"]], train["state"]).predict_proba(new[["u", "v"]])[:, ::-1]
+    np.testing.assert_allclose(fit.predict(new[["v", "u"]]).proba, expected)
+    moved = expected / train["state"].value_counts(normalize=True)[["well", "ill"]].to_numpy() * [0.9, 0.1]
+    found = fit.predict(new, class_prior={"well": 0.9, "ill": 0.1}).proba
+    np.testing.assert_allclose(found, moved / moved.sum(axis=1, keepdims=True))
+    assert not hasattr(classifier, "classes_")
+    updated = bp.fit(classifier, train[:90], "state", labels=["well", "ill"]).update(train[90:])
+    np.testing.assert_allclose(updated.predict(new).proba, expected)
+
+
+def test_new_levels_text_and_dates_reach_it_as_they_are(two_clouds):
+    rows = two_clouds.assign(
+        side=np.where(two_clouds["v"] > 0, "up", "down"),
+        note=[f"note {at} says {state if at % 3 else 'little'}" for at, state in enumerate(two_clouds["state"])],
+        day=pd.date_range("2024-01-01", periods=300),
+    )
+    train, new = rows[:200], rows[200:].assign(side="upwards")
+    steps = make_column_transformer(
+        (FunctionTransformer(lambda frame: frame["side"].str.len().to_frame()), ["side"]),
+        (FunctionTransformer(lambda frame: frame["day"].dt.day.to_frame()), ["day"]),
+        (CountVectorizer(), "note"),
+        remainder="passthrough",
+    )
+    model = make_pipeline(steps, LogisticRegression())
+    found = bp.fit(model, train, "state", correct=False).predict(new).proba
+    expected = model.fit(train.drop(columns="state"), train["state"]).predict_proba(new.drop(columns="state"))
+    np.testing.assert_allclose(found, expected)
+
+
+def test_an_overconfident_one_is_corrected_except_as_the_model_to_beat(two_clouds):
+    rng = np.random.default_rng(0)
+    echoes = two_clouds.assign(**{f"u{at}": two_clouds["u"] + rng.normal(0, 0.1, 300) for at in range(8)})
+    as_it_is = judged(GaussianNB(), echoes, folds=FOLDS)
+    corrected = bp.cross_validate(GaussianNB(), echoes, "state", folds=FOLDS)
+    expected = cross_val_predict(
+        GaussianNB(), echoes.drop(columns="state"), echoes["state"], cv=FOLDS, method="predict_proba"
+    )
+    np.testing.assert_allclose(proba(as_it_is), expected, atol=1e-12)
+    assert corrected.log_loss.upper < as_it_is.log_loss.lower
+
+
+def test_it_joins_a_stack(two_clouds):
+    fit = bp.fit(bp.Stack([bp.NaiveBayes(), LogisticRegression()]), two_clouds, "state")
+    members = fit.details["members"]
+    assert members.loc["LogisticRegression()", "held_out"] == "folds"
+    assert members.loc["LogisticRegression()", "log_loss"] == pytest.approx(members["log_loss"].iloc[0], abs=0.02)
+    assert np.isfinite(fit.predict(two_clouds[:5]).interval()).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: bp.Stack([one])], ids=["alone", "stacked"])
+def test_its_fit_cannot_be_saved_but_its_rule_can(two_clouds, tmp_path, wrap):
+    train, held = two_clouds[:150], two_clouds[150:]
+    fit, again, other = (bp.fit(wrap(LogisticRegression(tol=tol)), train, "state") for tol in (1e-4, 1e-4, 0.1))
+    with pytest.raises(bp.UnsupportedError, match=r"LogisticRegression\(\), which only a pickle could store"):
+        fit.save(tmp_path / "fit.nc")
+    assert not list(tmp_path.iterdir())
+    bp.NeymanPearson({"ill": 0.2}).calibrate(fit.predict(held), "state").save(tmp_path / "rule.json")
+    rule = bp.load_rule(tmp_path / "rule.json")
+    assert bp.evaluate(pickle.loads(pickle.dumps(again)).predict(held), "state", rule).label_error.value[0] <= 0.2
+    with pytest.raises(bp.InputError, match="calibrated for another fit"):
+        rule.decide(other.predict(held))
+
+
+def test_a_fit_needs_probabilities(two_clouds):
+    with pytest.raises(bp.InputError, match=r"no predict_proba.*CalibratedClassifierCV"):
+        bp.fit(LinearSVC(), two_clouds, "state")
+
+
+@pytest.mark.slow
+def test_it_has_a_report_and_a_check(two_clouds, tmp_path):
+    curved = two_clouds.assign(state=np.where(two_clouds["v"].abs() + two_clouds["u"] / 3 > 0.9, "ill", "well"))
+    fit = bp.fit(LogisticRegression(), curved[:200], "state")
+    assert fit.check().findings[0].columns == ("v",)
+    assert (
+        "LogisticRegression, fitted to 200 rows" in bp.report(fit, None, curved[200:], tmp_path / "a.html").read_text()
+    )

@@ -10,6 +10,7 @@ from ...data import Column, Rows
 from ...errors import InputError
 from ...storage import State
 from ..base import Density, Options, Posterior
+from ..classifier import as_density, require_proba
 from ..families import declared_parts, density_state, restored_density
 from .member import FamilyMember, Member, usable_columns
 from .posterior import StackPosterior
@@ -28,7 +29,7 @@ class Stack(Density):
     Parameters
     ----------
     densities : list of densities
-        Built-in families and functions under `@density`. Each uses the columns that it can.
+        Built-in families, functions under `@density` and classifiers. Each uses the columns that it can.
 
     Raises
     ------
@@ -55,13 +56,14 @@ class Stack(Density):
                 f"densities is {self.densities!r}; it must be a list of one or more densities, such as "
                 "[bp.Gaussian(), bp.NaiveBayes()]."
             )
+        object.__setattr__(self, "densities", tuple(map(as_density, self.densities)))
         for number, density in enumerate(self.densities, 1):
+            require_proba(density, "a stack")
             if not isinstance(density, Density):
                 raise InputError(
                     f"Member {number} of the stack is {density!r}, not a density. Call a family, as in bp.Gaussian(), "
                     "or put @bp.density above a function."
                 )
-        object.__setattr__(self, "densities", tuple(self.densities))
 
     def __repr__(self) -> str:
         return f"Stack({list(self.densities)!r})"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
 
-from ...data import as_frame, column_or_index, find_column, label_codes, prior_vector, rows_that_count
-from ...decisions import Rule, checked_rule, describe
+from ...data import RowOptions, Table, prior_vector
+from ...decisions import Rule, checked_rule, describe, losses_for
 from ...errors import InputError
 from ...fitting import Fit, record_of
 from ...notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
@@ -42,8 +42,9 @@ class SubjectsUnknown(Notice):
 
     def message(self) -> str:
         return (
-            f"The fit has groups, but the subjects of the {self.table} are unknown, so each row counts as independent "
-            f"and sound periods may be flagged. Name their column with {spelled('groups=', '--groups')}."
+            f"The rows have groups, but the subjects of the {self.table} are unknown, so each row counts as "
+            f"independent and sound periods may be flagged. Name their column with {spelled('groups=', '--groups')}"
+            f"{spelled(', or give the values of both tables as groups=(of data, of reference)', '')}."
         )
 
 
@@ -53,11 +54,9 @@ def monitor(
     data: Any,
     *,
     reference: Any,
-    by: str | None = None,
+    by: Any = None,
     class_prior: Any = None,
-    groups: str | None = None,
-    weights: str | None = None,
-    unlabelled: str | None = None,
+    **row_options: Unpack[RowOptions],
 ) -> Monitoring:
     """Compare new rows with reference rows, and say for each period whether the policy still holds.
 
@@ -76,15 +75,14 @@ def monitor(
     reference : DataFrame
         Labelled rows that the fit has not seen, such as those that the report judged. They need at least 5 rows of
         each label, but their labels need not be in the population's proportions.
-    by : str, optional
+    by : str or array, optional
         A column of `data` that holds periods, or dates to be cut into months. By default all rows are one period.
     class_prior : mapping, optional
         The class prior that the policy decides under, if it is not the fit's own.
-    groups, weights : str, optional
-        The columns of both tables that say whose each row is, and how many times it was seen. By default they are the
-        fit's own, where a table has them.
-    unlabelled : {"error", "drop"}, optional
-        "drop" leaves out the reference rows that have no label. By default it is as in the fit.
+    **row_options
+        `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are followed,
+        and False turns a column off. A column's name holds for both tables. Values are those of `data`, and a pair
+        gives those of `data` and of `reference`. "drop" leaves out the reference rows that have no label.
 
     Returns
     -------
@@ -108,29 +106,26 @@ def monitor(
     array(['stable', 'class prior', 'features'], dtype=object)
     """
     record, rule = record_of(fit), checked_rule(rule)
-    for argument, column in {"by": by, "groups": groups, "weights": weights}.items():
-        if pd.api.types.is_list_like(column):
-            raise InputError(f"{argument} must name one column. Add the values to the table as a column first.")
     if class_prior is not None:
         class_prior = dict(zip(fit.labels, prior_vector(class_prior, fit.labels), strict=True))
     with noting() as notices:
-        with _naming("the reference"):
-            labelled = _labelled(fit, as_frame(reference), unlabelled or record.settings.unlabelled)
-        if not len(frame := as_frame(data)):
+        if not len((given := Table.of(data, record.reading)).index):
             raise InputError("There are no new rows to monitor.")
+        of_new, of_reference = _for_each_table(row_options, given, Table.of(reference), fit.target)
         # The new rows go first, so that a fault of the rule is not blamed on the reference.
-        new = WatchedRows.of(fit, rule, frame, class_prior, groups, weights)
+        losses_for(rule, fit.labels)
+        new, positions = WatchedRows.of_new(record, rule, given.told(of_new), class_prior)
         with _naming("the reference"):
-            table = WatchedRows.of(fit, rule, labelled, class_prior, groups, weights)
+            table = WatchedRows.of_reference(record, rule, reference, class_prior, of_reference)
         known = Reference(record, describe(rule), table)
         shares = known.sample.shares
         notify(*known.doubts())
-        for what, rows in {"reference": table, "new rows": new}.items():
-            if record.n_subjects is not None and rows.rows.design.groups is None:
-                notify(SubjectsUnknown(what))
+        unknown = [what for what, own in (("reference", table), ("new rows", new)) if own.rows.design.groups is None]
+        if record.n_subjects is not None or len(unknown) == 1:
+            notify(*map(SubjectsUnknown, unknown))
         periods, codes = ("all",), np.zeros(len(new.frame), np.int64)
         if by is not None:
-            periods, codes = periods_of(column_or_index(new.frame, by, "by column"))
+            periods, codes = periods_of(given.cells(by, "by").iloc[positions])
         steps = track(range(len(periods)), "Monitoring", show=record.options.progress)
         findings = [judge_period(known, new.take(np.flatnonzero(codes == at))) for at in steps]
         if small := tuple(period for period, own in zip(periods, findings, strict=True) if own.too_small):
@@ -154,13 +149,23 @@ def monitor(
     return Monitoring(found, notices=notices)
 
 
-def _labelled(fit: Fit, frame: pd.DataFrame, unlabelled: str) -> pd.DataFrame:
-    if not len(frame):
-        raise InputError("There are no rows. It needs labelled rows that the fit has not seen.")
-    truth = frame[find_column(frame.columns, fit.target, "target")]
-    positions = rows_that_count(truth, None, None, None, unlabelled)[0]
-    label_codes(truth.iloc[positions], fit.labels, f"The target {fit.target!r}")
-    return frame.iloc[positions]
+def _for_each_table(options: RowOptions, new: Table, reference: Table, target: str) -> tuple[Any, Any]:
+    """The options for the new rows, and those for the reference."""
+    of_new, of_reference = dict(options), dict(options)
+    for name, values in cast(dict[str, Any], options).items():
+        if isinstance(values, tuple) and len(values) == 2:
+            of_new[name], of_reference[name] = values
+        elif isinstance(values, pd.Series) and _reaches_both(values.index, new, reference):
+            continue
+        elif np.ndim(values) > 0:
+            column = getattr(new.told(cast(RowOptions, {name: values})).reading_in_force(target), name)
+            of_reference[name] = column if column in reference.frame else None
+    return of_new, of_reference
+
+
+def _reaches_both(index: pd.Index, new: Table, reference: Table) -> bool:
+    """As a column does of the table that both were cut from."""
+    return not reference.index.isin(new.index).any() and bool(reference.index.isin(index).all())
 
 
 @contextmanager

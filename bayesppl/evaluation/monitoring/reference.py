@@ -70,7 +70,7 @@ class Reference:
         """The watched columns by their positions. Subjects are meant to be new, so their column is left out."""
         weight, found = self.table.sample.weight, dict[int, NumberSummary | LevelSummary]()
         for at, column in enumerate(self.record.layout.columns):
-            if column.role != "context" and column.name != self.record.settings.groups:
+            if column.role != "context" and column.name != self.record.reading.groups:
                 cells, levels = self.cells[at], column.levels
                 found[at] = (
                     NumberSummary.of(cells, weight) if levels is None else LevelSummary.of(cells, weight, levels)

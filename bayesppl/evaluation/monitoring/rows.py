@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ...data import Design, Rows, find_column, label_codes
-from ...decisions import NO_ACTION, Decision, Rule, losses_for, taken_actions
+from ...data import Design, RowOptions, Rows, Table, find_column, label_codes
+from ...decisions import NO_ACTION, Decision, Rule, taken_actions
 from ...errors import AbsentColumnError, InputError
-from ...fitting import Fit, FitRecord, record_of, weights_column
-from ...notices import Notice, noting
+from ...fitting import FitRecord, later_table, scored_frame
 from ...prediction import LabelledSample, scores_of
 from ..outcome import Outcome
 from .samples import WeightedRows
@@ -30,20 +29,23 @@ class WatchedRows:
     decision: Decision
 
     @classmethod
-    def of(
-        cls, fit: Fit, rule: Rule, frame: pd.DataFrame, class_prior: Any, groups: str | None, weights: str | None
-    ) -> Self:
-        record, prediction = record_of(fit), fit.predict(frame, class_prior=class_prior)
-        with noting(hold=Notice):  # New rows often lack the weights of training, and are then seen once each.
-            weights = weights_column(record, frame) if weights is None else weights
-        losses_for(rule, fit.labels)
-        positions, _, design = scores_of(prediction).sample(None, groups, weights, frame)
-        if len(positions) < len(frame):
-            frame, prediction = frame.iloc[positions], prediction[positions]
-        source = scores_of(prediction).source
-        assert source is not None
-        rows = Rows(record.layout, source.values, _labels(record, frame), design)
-        return cls(rule, frame, rows, rule.decide(prediction, frame))
+    def of_reference(cls, record: FitRecord, rule: Rule, data: Any, class_prior: Any, options: RowOptions) -> Self:
+        table = later_table(record, data, options)
+        return cls._decided(record, rule, table.frame, table.rows, class_prior)
+
+    @classmethod
+    def of_new(cls, record: FitRecord, rule: Rule, table: Table, class_prior: Any) -> tuple[Self, np.ndarray]:
+        """With their positions in the table."""
+        positions, design = table.counted()
+        frame = table.frame if len(positions) == len(table.frame) else table.frame.iloc[positions]
+        rows = Rows(record.layout, record.encode(frame), _labels(record, frame), design)
+        return cls._decided(record, rule, frame, rows, class_prior), positions
+
+    @classmethod
+    def _decided(cls, record: FitRecord, rule: Rule, frame: pd.DataFrame, rows: Rows, class_prior: Any) -> Self:
+        prediction = scored_frame(record, frame, rows.values)
+        prediction = prediction if class_prior is None else prediction.with_class_prior(class_prior)
+        return cls(rule, frame, rows, rule.decide(prediction))
 
     def take(self, positions: np.ndarray) -> Self:
         parts = self.frame.iloc[positions], self.rows.take(positions), self.decision[positions]

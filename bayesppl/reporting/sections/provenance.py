@@ -90,6 +90,7 @@ def _data_hash(context: ReportContext) -> str:
     fit, table, digest = context.fit, context.table, hashlib.sha256()
     for column in (*fit.features, *fit.covariates, fit.target, *losses_for(context.rule, fit.labels).columns):
         cells = table.frame[find_column(table.frame.columns, column)]
+        cells = cells.where(cells.notna()) + 0.0 if cells.dtype.kind == "f" else cells  # One NaN, and one zero.
         digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
     for array in (table.rows.design.groups, table.rows.design.frequencies):
         digest.update(b"" if array is None else array.tobytes())

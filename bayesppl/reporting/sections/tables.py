@@ -68,15 +68,15 @@ def _training(context: ReportContext) -> str:
 def _judged(context: ReportContext) -> str:
     table, sentences = context.table, [f"{context.size}."]
     if context.n_subjects is not None:
-        column = f" in {name(table.groups)}" if isinstance(table.groups, str) else ""
+        column = "" if table.reading.groups is None else f" in {name(table.reading.groups)}"
         sentences.append(f"Each subject{column} counts once in every rate and loss, however many rows it has.")
-    if table.weights is not None:
-        column = f", {name(table.weights)}," if isinstance(table.weights, str) else ""
+    if table.design.frequencies is not None:
+        column = "" if table.reading.weights is None else f", {name(table.reading.weights)},"
         sentences.append(
             f"The table lists {counted(len(table.rows))}, and a row's weight{column} is how often it counts."
         )
-    elif context.record.settings.weights is not None:
-        sentences.append(f"They lack the fit's weights, {name(context.record.settings.weights)}, so each counts once.")
+    elif context.record.reading.weights is not None:
+        sentences.append(f"They lack the fit's weights, {name(context.record.reading.weights)}, so each counts once.")
     if context.n_subjects is None and context.outcome.sample.groups is not None:
         sentences.append("Repeats of one record tell nothing new, and the intervals allow for that.")
     if context.outcome.sample.groups is not None:
@@ -92,7 +92,7 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
     trained = None if record.rows is None else record.rows.design.groups
     if judged is None:
         if record.n_subjects is not None:
-            lacking = "" if record.settings.groups is None else f", as the table lacks {name(record.settings.groups)}"
+            lacking = "" if record.reading.groups is None else f", as the table lacks {name(record.reading.groups)}"
             text = (
                 f"The fit counts subjects, but the subjects of the judged rows are unknown{lacking}. Each row was "
                 "taken for a new subject, so the intervals may be too narrow, and subjects from training would go "

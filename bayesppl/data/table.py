@@ -1,0 +1,192 @@
+"""A user's table and what its columns mean. Every entry point reads its rows here, so that all read them alike."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Self, TypedDict, cast
+
+import numpy as np
+import pandas as pd
+
+from ..errors import AbsentColumnError, InputError, require_choice
+from ..notices import Notice, notify
+from ..storage import Saved
+from .design import Design, frequencies_of, subject_codes
+from .frames import as_frame, by_position, column_or_index, has_index
+from .labels import aligned, hash_values
+
+
+class RowOptions(TypedDict, total=False):
+    """What a user may say about rows, as `fit` describes it. None follows the fit, and False turns its column off."""
+
+    groups: Any
+    weights: Any
+    unlabelled: str | None
+
+
+@dataclass(frozen=True)
+class UnlabelledRows(Notice):
+    count: int
+    n_rows: int
+
+    def message(self) -> str:
+        return f"Left out {self.count:,} of {self.n_rows:,} rows, which have no label."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a table's columns mean, beside the features and the target of a `Layout`. A fit keeps its own."""
+
+    #: The columns that held the groups and the weights, if they were columns.
+    groups: Annotated[str | None, Saved("groups")] = None
+    weights: Annotated[str | None, Saved("weights")] = None
+    unlabelled: Annotated[str, Saved("unlabelled")] = "error"
+    #: The features whose gaps are evidence.
+    informative: Annotated[tuple[str, ...], Saved("informative", tuple)] = ()
+    #: The features in their places among groups, weights and counters, for an array that still has those.
+    array_columns: Annotated[tuple[str, ...], Saved("array_columns", tuple)] = ()
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """Those that say how the rows were sampled."""
+        return tuple(name for name in (self.groups, self.weights) if name is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    #: It has no columns where only the rows' index is known.
+    frame: pd.DataFrame
+    #: False if the rows came without an index, so that the frame's only numbers them.
+    indexed: bool = True
+    #: The fit's, which holds wherever `options` are silent.
+    reading: Reading = field(default_factory=Reading)
+    options: RowOptions = field(default_factory=RowOptions)
+    #: The argument `data`: more columns of the same rows, which are looked in first.
+    further: Any = None
+
+    @classmethod
+    def of(cls, data: Any, reading: Reading | None = None, features: tuple[str, ...] | None = None) -> Self:
+        """An array's columns are the `features` in order, with or without the others that the fit's table had."""
+        reading = reading or Reading()
+        if features is not None and isinstance(data, np.ndarray | list):
+            as_trained = np.asarray(data[:1], dtype=object).shape == (1, len(reading.array_columns))
+            features = reading.array_columns if as_trained else features
+        return cls(as_frame(data, names=features), has_index(data), reading)
+
+    @classmethod
+    def without_columns(cls, index: pd.Index, indexed: bool = True, reading: Reading | None = None) -> Self:
+        return cls(pd.DataFrame(index=index), indexed, reading or Reading())
+
+    def told(self, options: RowOptions, data: Any = None) -> Self:
+        """With the arguments of one call."""
+        for name in options:
+            require_choice("An option for rows", name, list(RowOptions.__annotations__))
+        return replace(self, options=options, further=data)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.frame.index
+
+    def take(self, positions: np.ndarray) -> Self:
+        return replace(self, frame=self.frame.iloc[positions])
+
+    def by_row(self, values: Any) -> Any:
+        """A user's values or table, ready to be aligned with `index`."""
+        return values if self.indexed else by_position(values, self.index)
+
+    def column(self, name: Any, purpose: str) -> pd.Series:
+        """A column or a level of the index, in `further` or else in the table itself."""
+        own = len(self.frame.columns) > 0 or name in self.frame.index.names
+        if self.further is not None:
+            with suppress(*([AbsentColumnError] if own else [])):
+                cells = column_or_index(self._further_frame, name, purpose)
+                matched = cells if isinstance(self.further, pd.DataFrame) else cells.to_numpy()
+                return aligned(self.by_row(matched), self.index, "data").rename(cells.name)
+        if not own:
+            raise AbsentColumnError(f"The {purpose} {name!r} is needed, so pass the rows too: data=...", name)
+        return self._own_column(name, purpose)
+
+    def cells(self, values: Any, argument: str) -> pd.Series:
+        """An argument that names a column, or gives a value for each row."""
+        if np.ndim(values) == 0:
+            return self.column(values, f"{argument} column")
+        cells = aligned(self.by_row(values), self.index, argument)
+        if cells.ndim != 1:
+            raise InputError(f"{argument} is a table; pass one column, or its name.")
+        return cells
+
+    def option(self, name: str) -> pd.Series | None:
+        """The cells of "groups" or "weights": those given, or else those of the fit's own column, if it is here."""
+        given, own = self.options.get(name), getattr(self.reading, name)
+        if given is not None:
+            return None if given is False else self.cells(given, name)
+        with suppress(AbsentColumnError):
+            return None if own is None else self.cells(own, name)
+        return None
+
+    @property
+    def unlabelled(self) -> str:
+        choice = self.options.get("unlabelled")
+        choice = self.reading.unlabelled if choice is None else choice
+        require_choice("unlabelled", choice, ("error", "drop"))
+        return choice
+
+    def counted(self, truth: pd.Series | None = None, *, or_none: bool = False) -> tuple[np.ndarray, Design]:
+        """The positions of the rows that have a weight above 0, and a label if `truth` is given; and their design."""
+        n_rows, frequencies = len(self.index), None
+        positions = np.arange(n_rows)
+        if self.unlabelled == "drop" and truth is not None and truth.hasnans:
+            positions = np.flatnonzero(truth.notna())
+            notify(UnlabelledRows(n_rows - len(positions), n_rows))
+        if (weights := self.option("weights")) is not None:
+            frequencies = frequencies_of(weights.iloc[positions])
+            positions, frequencies = positions[frequencies > 0], frequencies[frequencies > 0]
+        if n_rows and not len(positions) and not or_none:
+            raise InputError(f"None of the {n_rows:,} rows counts: each has no label, or a weight of zero.")
+        if (groups := self.option("groups")) is None:
+            return positions, Design(None, frequencies)
+        codes, seen = subject_codes(groups.iloc[positions], "groups")
+        return positions, Design(hash_values(seen)[codes], frequencies)
+
+    def reading_in_force(self, target: str) -> Reading:
+        """The fit's reading, amended by the options."""
+        groups, weights = (self._column_behind(name, target) for name in ("groups", "weights"))
+        return replace(self.reading, groups=groups, weights=weights, unlabelled=self.unlabelled)
+
+    def _column_behind(self, option: str, target: str) -> str | None:
+        """Passing a column itself comes to the same as naming it."""
+        if (cells := self.option(option)) is None:
+            return None
+        name, given = str(cells.name), cast(Any, self.options.get(option))
+        if np.ndim(given) > 0 and not (name in self.frame and self.frame[name].equals(cells)):
+            # An amount may serve as a weight and as a feature, but a subject's name is never evidence.
+            return (
+                _column_holding(cells, self.frame.drop(columns=target, errors="ignore")) if option == "groups" else None
+            )
+        if name == target:
+            raise InputError(f"{option} is the target {target!r}. Name another column.")
+        return name
+
+    def _own_column(self, name: Any, purpose: str) -> pd.Series:
+        return column_or_index(self.frame, name, purpose)
+
+    @cached_property
+    def _further_frame(self) -> pd.DataFrame:
+        return as_frame(self.further)
+
+
+def options_repeating(design: Design, reading: Reading | None = None) -> RowOptions:
+    """Those that give the same rows this design again: by the columns of `reading`, or else by their values."""
+
+    def option(column: str | None, values: np.ndarray | None) -> Any:
+        return False if values is None else column or values
+
+    reading = reading or Reading()
+    return RowOptions(groups=option(reading.groups, design.groups), weights=option(reading.weights, design.frequencies))
+
+
+def _column_holding(groups: pd.Series, frame: pd.DataFrame) -> str | None:
+    if frame.empty or pd.isna(wanted := np.asarray(groups, dtype=object)).any():
+        return None
+    alike = (name for name, cell in frame.iloc[:1].astype(object).iloc[0].dropna().items() if cell == wanted[0])
+    return next((str(name) for name in alike if list(frame[name].dropna()) == list(wanted)), None)

@@ -1,0 +1,65 @@
+"""Labelled rows that come after a fit, read as its own table was."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..data import Design, RowOptions, Rows, Table, hash_rows, label_codes
+from ..errors import InputError
+from ..notices import Notice, notify
+from ..wording import listed, spelled
+from .record import FitRecord
+from .table import LabelledTable
+
+
+@dataclass(frozen=True)
+class WithoutWeights(Notice):
+    def message(self) -> str:
+        return f"The fit was weighted by {listed(self.columns)}, which these rows lack, so each of them counts once."
+
+
+def later_table(
+    record: FitRecord, data: Any, options: RowOptions, *, training: bool = False, widen: bool = False
+) -> LabelledTable:
+    """For `training`, it must have the columns that serve only there. To `widen` is to admit new labels and levels."""
+    whole = Table.of(data, record.reading).told(options)
+    if not len(whole.index):
+        raise InputError("The table has no rows.")
+    truth = whole.column(record.layout.target, "target")
+    positions, design = whole.counted(truth)
+    frame = whole.frame if len(positions) == len(truth) else whole.frame.iloc[positions]
+    layout = record.layout.widened_by(frame) if widen else record.layout
+    y = label_codes(truth.iloc[positions], layout.labels, f"The target {truth.name!r}")
+    rows = Rows(layout, layout.encode(frame, training=True) if training else record.encode(frame), y, design)
+    return LabelledTable(whole, positions, frame, rows, whole.reading_in_force(str(truth.name)))
+
+
+def with_training_design(record: FitRecord, table: LabelledTable) -> LabelledTable:
+    """The training rows, in their order, get back the groups and weights that the fit was given as arrays."""
+    trained, design = record.rows, table.design
+    if trained is None or trained.design.plain or len(trained) != len(table.rows):
+        return table
+    if not np.array_equal(hash_rows(trained.without_context()), hash_rows(table.rows.without_context())):
+        return table
+
+    def recalled(option: str, found: np.ndarray | None, kept: np.ndarray | None) -> np.ndarray | None:
+        return kept if found is None and table.whole.options.get(option) is None else found
+
+    design = Design(
+        recalled("groups", design.groups, trained.design.groups),
+        recalled("weights", design.frequencies, trained.design.frequencies),
+    )
+    return replace(table, rows=replace(table.rows, design=design))
+
+
+def require_design(record: FitRecord, table: LabelledTable) -> None:
+    """Rows that are learned from, or that a density is held to, must be counted as the fit's own were."""
+    if record.n_subjects is not None and table.design.groups is None:
+        lacking = "" if record.reading.groups is None else f" The table lacks {record.reading.groups!r}."
+        raise InputError(
+            f"The fit has groups, so say whose these rows are too: {spelled('groups=...', '--groups COLUMN')}.{lacking}"
+        )
+    unsaid = table.design.frequencies is None and table.whole.options.get("weights") is None
+    if record.reading.weights is not None and unsaid:
+        notify(WithoutWeights(columns=(record.reading.weights,)))
