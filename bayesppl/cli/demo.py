@@ -72,10 +72,15 @@ def run_demo(output: Path) -> None:
         {name: _figures(evaluate(prediction, test["diagnosis"], rule)) for name, rule in rules.items()}
     )
     show(f"{table.to_string()}\n")
+    source_of_thresholds = (
+        "rows simulated from the model, so their promises are only as good as the model"
+        if fitted.correction is None
+        else "the training rows, each scored as if it were new"
+    )
     _tell(
         None,
         "The rules that know the costs accept more false alarms to miss fewer cancers. The last two set their "
-        "thresholds on rows simulated from the model, so their promises are only as good as the model.",
+        f"thresholds on {source_of_thresholds}.",
     )
     report(fitted, rules["Minimum risk"], test, output, seed=_SEED)
     _tell(

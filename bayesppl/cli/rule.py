@@ -179,7 +179,8 @@ def calibrated(
         rule = rule.calibrate_from_model(fit, seed=seed or 0)
     except UnsupportedError as error:
         raise UnsupportedError(f"{error} To calibrate on held-out rows, pass --calibrate DATA.") from None
-    notify(CalibratedFromModel())
+    if fit.correction is None:  # Otherwise its own rows served, held out.
+        notify(CalibratedFromModel())
     return rule
 
 

@@ -77,7 +77,7 @@ def test_informative_gaps_have_no_closed_form():
 def test_copies_stay_on_one_side_and_are_named_once(folds):
     thrice = pd.concat([noise(60)[0]] * 3, ignore_index=True)
     with pytest.warns(bp.DataWarning) as caught:
-        result = bp.cross_validate(bp.KNN(k=1), thrice, "y", folds=folds)
+        result = bp.cross_validate(bp.KNN(k=1), thrice, "y", folds=folds, correct=False)
     assert result.error.value > 0.3
     assert result.error.upper - result.error.lower > 0.15  # 180 independent rows would give 0.12.
     said = [type(warning.message.notice).__name__ for warning in caught]
