@@ -87,6 +87,8 @@ def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | 
     """The groups `posterior` and `sample_stats`."""
     import pymc as pm
 
+    from ..internals.pymc import data_as_constants
+
     draws, chains = options.draws, options.chains
     settings: dict[str, Any] = {
         "nuts_sampler": "nutpie",
@@ -96,7 +98,7 @@ def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | 
         settings.setdefault("nuts", {})["max_treedepth"] = settings.pop("max_treedepth")
     try:
         # Convergence is judged later, in words; the compilers' own warnings are nothing that a user can act on.
-        with ignoring_warnings():
+        with ignoring_warnings(), data_as_constants(model):
             trace = pm.sample(
                 model=with_tree_names(model),
                 draws=draws,

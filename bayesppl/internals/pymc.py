@@ -1,10 +1,12 @@
 """PyMC's internals: how it builds distributions, checks parameters, seeds graphs and keeps a model's variables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import support_point as support_point
@@ -15,9 +17,10 @@ from pymc.logprob.utils import CheckParameterValue as CheckParameterValue
 from pymc.pytensorf import compile as compile_with_updates
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pymc.pytensorf import rvs_in_graph as rvs_in_graph
+from pytensor.graph import graph_replace
 from pytensor.tensor.random.op import RandomVariable
 
-from .pytensor import Variable, rebuilt
+from .pytensor import Variable, ancestors, is_shared_tensor, rebuilt
 
 #: The parameters that NumPy's samplers take only as integers, by their places among a distribution's own.
 _COUNTS = {pm.Binomial: (0,), pm.BetaBinomial: (0,), pm.Multinomial: (0,), pm.HyperGeometric: (0, 1, 2)}
@@ -101,6 +104,24 @@ def _with_whole_counts(output: Variable, inputs: list[Variable]) -> list[Variabl
 
 def observed_value(model: pm.Model, rv: Variable) -> Variable:
     return model.rvs_to_values[rv]
+
+
+@contextmanager
+def data_as_constants(model: pm.Model) -> Iterator[None]:
+    """Within this block, `model.logp` holds no shared variable. nutpie takes about a second to compile each one in."""
+    logp = model.logp
+
+    def frozen(*arguments: Any, **options: Any) -> Any:
+        terms = logp(*arguments, **options)
+        shared = filter(is_shared_tensor, ancestors(terms if isinstance(terms, list) else [terms]))
+        constants = {variable: pt.constant(variable.get_value()) for variable in shared}
+        return graph_replace(terms, constants) if constants else terms
+
+    vars(model)["logp"] = frozen
+    try:
+        yield
+    finally:
+        del vars(model)["logp"]
 
 
 def forget(model: pm.Model, variable: Variable) -> None:
