@@ -193,7 +193,10 @@ assert "pymc" not in sys.modules
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], cwd=tmp_path, check=True)
     for name in FAMILIES:
         expected = bp.MinError().decide(fitted(name).predict(QUERY)).to_pandas()
-        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / f"{name}.answers"), expected, check_exact=True)
+        found, summed = pd.read_parquet(tmp_path / f"{name}.answers"), ["stability", "regret"]
+        pd.testing.assert_frame_equal(found.drop(columns=summed), expected.drop(columns=summed), check_exact=True)
+        # A kernel from the cache may add up the 500 draws in another order than one that was just compiled.
+        np.testing.assert_allclose(found[summed], expected[summed], rtol=500 * np.finfo(float).eps)
 
 
 @every_family
