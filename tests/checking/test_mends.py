@@ -95,13 +95,14 @@ def test_the_code_for_dependent_categories_runs():
 @pytest.mark.parametrize("n_labels", [2, 3])
 def test_the_terms_for_observed_y_run(n_labels):
     rng = np.random.default_rng(1)
-    table = pd.DataFrame(rng.normal(size=(1500, 3)), columns=[*"abe"]).assign(site=rng.choice([*"uvw"], 1500))
-    score = table.eval("a * a + a * b + e") + 2 * (table["site"] == "u") + rng.logistic(size=1500)
+    table = pd.DataFrame(rng.normal(size=(3000, 3)), columns=[*"abe"]).assign(site=rng.choice([*"uvw"], 3000))
+    score = table.eval("a * a + a * b + e") + 2 * (table["site"] == "u") + rng.logistic(size=3000)
     table["state"] = pd.qcut(score, n_labels, labels=False)
     shape, outcome = ("2", "Bernoulli") if n_labels == 2 else ("(2, 3)", "Categorical")
     before = f"score = x[['a', 'b']] @ pm.Normal('slope', 0, 2, shape={shape})"
     after = f"pm.{outcome}('outcome', logit_p=score, observed=y)"
-    findings = bp.fit(pasted("", before, after), table, "state", estimate="map", progress=False).check(table).findings
+    fit = bp.fit(pasted("", before, after), table[:1500], "state", estimate="map", progress=False)
+    findings = fit.check(table[1500:]).findings
     assert {(one.kind, *one.columns) for one in findings} >= {
         ("curve", "a"),
         ("interaction", "a", "b"),
