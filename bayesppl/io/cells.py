@@ -2,8 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +15,6 @@ PADDING = " \t\r\n\xa0\u2009\u202f\u3000\u200b\ufeff\0"
 _LOOSE_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?")
 #: Each (decimal, thousands) pair in use.
 _MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
-#: Python goes through this many cells in the time that a call to Arrow takes.
-_FEW_CELLS = 40
 #: Any number of this many digits fits in an int64.
 MOST_DIGITS = 18
 
@@ -41,62 +37,26 @@ def is_text(cells: pa.Array) -> bool:
     return cells.type == _TEXT or cells.type in (pa.string(), pa.string_view())
 
 
-def _offsets(cells: pa.Array) -> np.ndarray:
-    """Where each cell of a `large_string` array starts in its one buffer of characters, and where the last ends."""
-    return np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset)
-
-
 def lengths(cells: pa.Array) -> np.ndarray:
     """In bytes."""
-    offsets = _offsets(cells)
-    return offsets[1:] - offsets[:-1]
+    return pc.binary_length(cells).to_numpy()
 
 
-def _codes(cells: pa.Array) -> np.ndarray:
-    """The bytes of all cells end to end. One look at these is many times quicker than a pattern for each cell."""
-    offsets = _offsets(cells)
-    return np.frombuffer(cells.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-
-
-def characters(cells: pa.Array) -> bytes:
-    return _codes(cells).tobytes()
-
-
-def initials(cells: pa.Array) -> np.ndarray:
-    """Each cell's first byte, or 0 if it is empty."""
-    offsets, codes = _offsets(cells), np.frombuffer(cells.buffers()[2] or b"\0", np.uint8)
-    return codes.take(offsets[:-1], mode="clip") * (offsets[1:] > offsets[:-1])
+def is_ascii(cells: pa.Array) -> bool:
+    return pc.all(pc.string_is_ascii(cells), min_count=0).as_py()
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Text as `large_string`, without padding."""
-    if cells.type != _TEXT:
-        cells = cells.cast(_TEXT)
-    # As signed bytes, spaces, control codes and all that is not ASCII come before "!".
-    may_be_padded = _codes(cells).view(np.int8).min(initial=127) <= ord(" ")
-    return pc.utf8_trim(cells, PADDING) if may_be_padded else cells
+    return pc.utf8_trim(cells.cast(_TEXT), PADDING)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    found = pc.match_substring_regex(cells, pattern)
-    return (found.fill_null(False) if found.null_count else found).to_numpy(zero_copy_only=False)
+    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def is_among(cells: pa.Array, texts: frozenset[str]) -> np.ndarray:
-    """Only the cells that start as one of the texts does are looked up, and most columns have none."""
-    if len(cells) <= _FEW_CELLS:
-        return np.array([cell in texts for cell in cells.to_pylist()], dtype=bool)
-    wanted, is_initial = _lookup(texts)
-    found = is_initial.take(initials(cells))
-    if len(at := np.flatnonzero(found)):
-        found[at] = pc.is_in(cells.take(at), wanted).to_numpy(zero_copy_only=False)
-    return found
-
-
-@lru_cache(maxsize=64)
-def _lookup(texts: frozenset[str]) -> tuple[pa.Array, np.ndarray]:
-    wanted = pa.array(list(texts), _TEXT)
-    return wanted, np.isin(np.arange(256), initials(wanted))
+    return pc.is_in(cells, pa.array(texts, _TEXT)).to_numpy(zero_copy_only=False)
 
 
 def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
@@ -104,51 +64,29 @@ def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
     return cells.take(pa.array(np.arange(len(cells)), mask=unwanted)) if unwanted.any() else cells
 
 
-def number_type(cells: Sequence[str], decimal: str) -> pa.DataType | None:
-    """The type of a column that starts with these cells, if they leave no doubt that it holds plain numbers."""
-    text = " ".join(cells)
-    if not cells or text.strip(" 0123456789+-eE" + decimal) or not looks_numeric(cells[0]):
-        return None
-    if decimal in text:
-        return pa.float64()
-    # Distinct digits of one width may turn out to be codes, padded with zeros.
-    may_be_codes = len(cells[0]) >= 4 and len(set(map(len, cells))) == 1 and len(set(cells)) == len(cells)
-    return None if may_be_codes or re.search(r"[+eE]|\d-", text) else pa.int64()
-
-
-def are_ordinary(numbers: pa.Array) -> bool:
-    """Whether parsed numbers are all finite, and whole ones too short to be codes."""
-    values = np.asarray(numbers.drop_null() if numbers.null_count else numbers)
-    limit = 10**MOST_DIGITS if values.dtype.kind == "i" else np.inf
-    return bool(-limit < values.min() and values.max() < limit)
-
-
 def bare_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
     """The numbers, if all cells are null or written as programs write them. Integers stay so unless one is null."""
-    if cells.null_count == len(cells):
-        return None
-    offsets = _offsets(cells)
-    filled = offsets[1:] > offsets[:-1]
-    # Arrow is slow to fail on many cells, so empty ones and dates are caught first.
-    if np.count_nonzero(filled) + cells.null_count < len(cells) or not looks_numeric(cells[filled.argmax()].as_py()):
-        return None
-    marks = characters(cells).translate(None, b"0123456789-")
-    if marks.translate(None, b"+eE" + decimal.encode()):
-        return None
-    whole = not marks.translate(None, b"+")
-    if whole and (marks or lengths(cells).max() > MOST_DIGITS):
-        return None
+    if decimal != ".":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, decimal, ".")
     try:
-        pointed = cells if whole or decimal == "." else pc.replace_substring(cells, decimal, ".")
-        numbers = pointed.cast(pa.int64() if whole else pa.float64())
+        cells[:100].cast(pa.float64())  # Arrow goes on after a failure, which is slow on a long column of words.
+        numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-    return numbers.to_numpy(zero_copy_only=False)
+    # Arrow also takes "inf" and "nan" for numbers.
+    if not pc.all(pc.is_finite(numbers)).as_py():
+        return None
+    values = numbers.to_numpy(zero_copy_only=False)
+    if (values == values.round()).all() and matches(cells, rf"^[-+]?\d{{1,{MOST_DIGITS}}}$").all():
+        return pc.utf8_ltrim(cells, "+").cast(pa.int64()).to_numpy()
+    return values
 
 
 def plain_numbers(cells: pa.Array, decimal: str, thousands: str | None) -> pa.Array:
     """Each number as Python would write it; null for any other cell."""
-    if not characters(cells).isascii():
+    if not is_ascii(cells):
         # Full-width digits, narrow and no-break spaces, and the typographer's minus and apostrophe.
         cells = pc.utf8_normalize(cells, "NFKC")
         cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), "’", "'")

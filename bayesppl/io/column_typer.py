@@ -18,11 +18,10 @@ from ..wording import listed, option, spelled
 from .cells import (
     MOST_DIGITS,
     bare_numbers,
-    characters,
     cleaned,
     folded,
-    initials,
     is_among,
+    is_ascii,
     is_text,
     lengths,
     looks_numeric,
@@ -41,10 +40,6 @@ _DIGITS = r"[-+]?\d[\d.,' ]*"
 #: A number with a currency sign, a percent sign, or an accountant's minus.
 _DECORATED = re.compile(rf"-?[$€£¥₹] ?{_DIGITS}|{_DIGITS}\s?[$€£¥₹%]|\([$€£¥₹]?{_DIGITS}\)|{_DIGITS}-")
 _WITH_UNIT = re.compile(rf"{_DIGITS}\s?([^\d\s]{{1,8}})")
-#: The cells that show at a glance whether a column holds identifiers or dates.
-_GLANCE = 32
-#: Where they stand in it. Steps of the golden ratio keep in time with no pattern in the rows.
-_SPREAD = np.arange(_GLANCE) * 0.618034 % 1
 #: The distinct words that show whether they are numbers in some dress.
 _SAMPLE_WORDS = 1000
 
@@ -62,7 +57,8 @@ class ColumnTyper:
     """Types the blocks of one file. The frames are indexed by row number. Call `finish` after the last."""
 
     def __init__(self, table: TableFile) -> None:
-        self._reading, self._typed = table.reading, table.typed
+        self._reading = table.reading
+        self._typed = table.typed
         settled = table.reading.states_marks or table.reading.sep in (None, ",")
         self._points = PointWatch(table.reading.sep == ";", settled)
 
@@ -95,25 +91,18 @@ class ColumnTyper:
             if kind == "text":
                 return stored.astype(TEXT).where(stored.notna())
             return stored if kind is None else stored.astype("category")
-        # Each distinct cell is looked at once, unless they are so varied that finding them would take longer.
-        starts_as_number = len(cells) > 0 and looks_numeric(cells[0].as_py() or "")
-        varied = kind is None and not starts_as_number and _are_varied_words(cells)
-        distinct = cells if varied or starts_as_number else pc.unique(cells)
-        if kind == "numeric" or (kind is None and not varied and (starts_as_number or _has_other_initials(distinct))):
+        if kind == "numeric" or (kind is None and _may_hold_numbers(cells)):
             numbers = self._as_numbers(name, cells, rows, declared=kind == "numeric")
             if numbers is not None:
                 return numbers
         if kind == "categorical" and (categories := self._as_numbered_levels(name, cells)) is not None:
             return categories
-        return self._as_words(name, cells, pc.unique(cells) if starts_as_number else distinct, rows, kind)
+        return self._as_words(name, cells, rows, kind)
 
     def _as_numbers(self, name: str, cells: pa.Array, rows: np.ndarray, *, declared: bool) -> np.ndarray | None:
         """None if the cells are not meant as numbers."""
-        mark = self._reading.decimal_mark
-        values = None if self._reading.missing_in(name) else bare_numbers(cells, mark)
-        if values is None:
-            cells = self._without(missing_among_numbers(self._reading, name), name, cells)
-            values = bare_numbers(cells, mark)
+        cells = self._without(missing_among_numbers(self._reading, name), name, cells)
+        values = bare_numbers(cells, self._reading.decimal_mark)
         if not declared and (cells.null_count == len(cells) or self._are_few_texts(name, cells)):
             return None
         if values is not None:
@@ -136,15 +125,16 @@ class ColumnTyper:
         """None unless all levels are numbers, which no leading zero or great length makes codes."""
         missing = missing_among_numbers(self._reading, name).difference(self._reading.not_missing_in(name))
         cells = self._without(missing, name, cells)
-        present, values = cells.is_valid().to_numpy(zero_copy_only=False), self._reading.floats(cells)
+        present = cells.is_valid().to_numpy(zero_copy_only=False)
+        values = self._reading.floats(cells)
         if np.isnan(values[present]).any() or matches(cells, r"^0\d|\d{16}").any():
             return None
         whole = (values[present] % 1 == 0).all()
         levels = np.unique(values[present]).astype(np.int64 if whole else float)
         return pd.Categorical.from_codes(np.where(present, np.searchsorted(levels, values), -1), levels)
 
-    def _as_words(self, name: str, cells: pa.Array, distinct: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
-        """`distinct` holds each of the cells at least once."""
+    def _as_words(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
+        distinct = pc.unique(cells)
         missing = missing_among_words(self._reading, name)
         if kind == "categorical" and _are_numbers_and_errors(distinct, self._reading.floats(distinct), missing):
             # Such a column is refused by default, and the message offers this kind as the way to keep those cells.
@@ -153,7 +143,7 @@ class ColumnTyper:
         if kind is None and words.null_count == len(words):
             return np.full(len(cells), np.nan)
         if words is not distinct:
-            cells = words if distinct is cells else words.take(pc.index_in(cells, distinct))
+            cells = words.take(pc.index_in(cells, distinct))
         if kind is None and _are_truths(words):
             truths = pc.equal(pc.ascii_lower(cells), "true")
             return pd.BooleanDtype().__from_arrow__(truths) if truths.null_count else np.asarray(truths)
@@ -188,7 +178,8 @@ class ColumnTyper:
         encoded = self._without(missing, name, cells).dictionary_encode()
         if codes := [code for code in self._dot_codes(name, encoded.dictionary) if code not in column.levels]:
             raise _dot_code_error(name, codes, rows[cells.index(codes[0]).as_py()])
-        texts, numbers = list(map(cleaned, encoded.dictionary.to_pylist())), self._reading.floats(encoded.dictionary)
+        texts = list(map(cleaned, encoded.dictionary.to_pylist()))
+        numbers = self._reading.floats(encoded.dictionary)
         levels = as_levels(name, texts, numbers, column.levels, self._reading.case, self._reading.encoding)
         positions = encoded.indices.fill_null(len(levels)).to_numpy()
         return pd.Series(np.array([*levels, None], dtype=object)[positions], rows, object)
@@ -206,7 +197,7 @@ class ColumnTyper:
         return codes[~np.isnan(codes)]
 
     def _dot_codes(self, name: str, words: pa.Array) -> list[str]:
-        found = words.filter(is_among(words, DOT_CODES)).to_pylist() if b"." in characters(words) else []
+        found = words.filter(is_among(words, DOT_CODES)).to_pylist()
         return [code for code in found if code not in self._reading.not_missing_in(name)]
 
     def _stored(self, name: str, cells: pa.Array, rows: np.ndarray) -> pd.Series:
@@ -214,7 +205,8 @@ class ColumnTyper:
         cells = cells.cast(pa.float64()) if pa.types.is_decimal(cells.type) else cells
         stored = cells.to_pandas().set_axis(rows).rename(name)
         if isinstance(stored.dtype, pd.CategoricalDtype):
-            missing, levels = missing_among_words(self._reading, name, MISSING - {"."}), stored.cat.categories
+            missing = missing_among_words(self._reading, name, MISSING - {"."})
+            levels = stored.cat.categories
             codes = self._missing_numbers(name).tolist()
             return stored.cat.remove_categories([level for level in levels if level in missing or level in codes])
         return stored.mask(stored.isin(self._missing_numbers(name))) if stored.dtype.kind in "iuf" else stored
@@ -229,33 +221,19 @@ class ColumnTyper:
 
     def _narrowed(self, cells: pa.Array, values: np.ndarray) -> np.ndarray:
         """Integers where every cell is written as one, as pandas would have it."""
-        if len(values) and (np.isfinite(values) & (values == np.round(values))).all():
+        if len(values) and (values == values.round()).all():
             mark = self._reading.decimal_mark
             if (numbers := bare_numbers(cells, mark)) is not None:
                 return numbers
             plain = plain_numbers(cells, mark, self._reading.thousands)
-            if matches(plain, rf"^-?\d{{1,{MOST_DIGITS}}}$").all():
-                return plain.cast(pa.int64()).to_numpy()
+            if not plain.null_count and (numbers := bare_numbers(plain, ".")) is not None:
+                return numbers
         return values
 
 
-def _has_other_initials(cells: pa.Array) -> bool:
-    """Whether any cell starts otherwise than a word or a missing cell does. The letters of ASCII come after "?"."""
-    first = initials(cells).view(np.int8)
-    return bool(((first < ord("?")) & (first != 0)).any())
-
-
-def _are_varied_words(cells: pa.Array) -> bool:
-    """Whether a glance shows many different words and no number, as among identifiers and dates."""
-    if len(cells) < _GLANCE or len(set(cells[:8].to_pylist())) < 6:
-        return False
-    sample = set(cells.take((_SPREAD * len(cells)).astype(np.int64)).to_pylist())
-    sample = sample.difference(DOT_CODES, SPREADSHEET_ERRORS, [None])
-    return len(sample) > 0.75 * _GLANCE and not any(
-        looks_numeric(word) or _DECORATED.fullmatch(word) or _WITH_UNIT.fullmatch(word)
-        for word in sample
-        if not word[:1].isalpha()
-    )
+def _may_hold_numbers(cells: pa.Array) -> bool:
+    """Whether any cell starts otherwise than with a letter of ASCII, as a number in any dress does."""
+    return any(matches(part, "^[^A-Za-z?]").any() for part in (cells[:1], cells))
 
 
 def _holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
@@ -282,20 +260,19 @@ def _are_numbers_and_errors(distinct: pa.Array, values: np.ndarray, missing: fro
 
 def _are_codes(cells: pa.Array) -> bool:
     """Digits that a number would spoil: too many for int64, or distinct and padded with zeros to one width."""
-    sizes = lengths(cells)
-    longest = sizes.max()
-    of_one_width = longest >= 4 and np.count_nonzero(sizes == longest) + cells.null_count == len(cells)
-    if not (of_one_width or longest > MOST_DIGITS) or not characters(cells).isdigit():
-        return False
     cells = cells.drop_null()
-    return longest > MOST_DIGITS or (
-        pc.any(pc.starts_with(cells, "0")).as_py() and len(pc.unique(cells)) == len(cells) > 2
-    )
+    if not pc.all(pc.ascii_is_decimal(cells)).as_py():
+        return False
+    sizes = lengths(cells)
+    if sizes.max() > MOST_DIGITS:
+        return True
+    padded = sizes.min() == sizes.max() >= 4 and pc.any(pc.starts_with(cells, "0")).as_py()
+    return padded and len(pc.unique(cells)) == len(cells) > 2
 
 
 def _composed(words: pa.Array) -> pa.Array:
     """With one spelling of each accent."""
-    if characters(words).isascii():
+    if is_ascii(words):
         return words
     return pa.array([word and cleaned(word) for word in words.to_pylist()], pa.large_string())
 
@@ -308,10 +285,7 @@ def _are_truths(words: pa.Array) -> bool:
 
 def _has_alike(words: pa.Array) -> bool:
     """Whether some of these words may be spellings of one."""
-    text = characters(words)
-    if text.isascii() and b"." not in text and text in (text.lower(), text.upper()):
-        return False
-    if text.isascii() and len(words) > _SAMPLE_WORDS:
+    if is_ascii(words):
         return len(pc.unique(pc.ascii_rtrim(pc.ascii_lower(words), "."))) < len(pc.unique(words))
     present = set(words.to_pylist()) - {None}
     return len(set(map(folded, present))) < len(present)
@@ -380,7 +354,8 @@ def as_levels(
         alike[folded(text_of(level))].append(level)
     garbled = {str(level).encode().decode(encoding or "utf-8", "replace") for level in levels} if encoding else ()
     numeric = not any(isinstance(level, str) for level in levels)
-    found, respelled = [], {}
+    found = []
+    respelled = {}
     for text, number in zip(texts, numbers.tolist(), strict=True):
         by_text = text_of(text if np.isnan(number) or text in exact else number)
         if text in exact or by_text in exact:

@@ -113,7 +113,7 @@ def read_table(
     with open_table(path, reading) as table:
         kinds = _settled_kinds(table, kinds or {})
         names = [name for name in table.names if name not in table.index_names or name in kinds]
-        block = table.whole(table.names, by_look=set(names).difference(kinds))
+        block = table.whole(table.names)
         frame = _typed(table, block, names, kinds)
         index = None if kinds.keys() & set(table.index_names) else table.row_names(block)
         frame.index = pd.RangeIndex(len(frame)) if index is None else index
@@ -132,7 +132,7 @@ def _spellings(given: Any) -> Spellings:
 def typed_by_look(table: TableFile, names: Sequence[str], kinds: Mapping[str, str]) -> pd.DataFrame:
     """These columns of the whole file, indexed by row number."""
     kinds = _settled_kinds(table, kinds)
-    return _typed(table, table.whole(names, by_look=set(names).difference(kinds)), names, kinds)
+    return _typed(table, table.whole(names), names, kinds)
 
 
 def _settled_kinds(table: TableFile, kinds: Mapping[str, str]) -> dict[str, str]:
@@ -163,7 +163,8 @@ def read_cells(path: PathLike, *, encoding: str = "utf-8", header_holds: str = "
     """
     reading = Reading(encoding=encoding, header=True, units_row=False, totals_row=False)
     with open_table(path, reading, expected=Expected([header_holds])) as table:
-        key, block = table.find(header_holds), table.whole(table.names)
+        key = table.find(header_holds)
+        block = table.whole(table.names)
         texts = {
             name: ["" if cell is None else cleaned(str(cell)) for cell in cells.to_pylist()]
             for name, cells in block.columns.items()

@@ -17,19 +17,7 @@ from ..errors import InputError
 from ..notices import Notice, notify
 from ..wording import listed, option
 from . import headings
-from .cells import (
-    PADDING,
-    are_ordinary,
-    bare_numbers,
-    cleaned,
-    folded,
-    initials,
-    lengths,
-    looks_numeric,
-    number_type,
-    trimmed,
-)
-from .missing import MISSING
+from .cells import PADDING, bare_numbers, cleaned, folded, lengths, trimmed
 from .reading import Reading
 from .sheets import WORKBOOKS, Sheet, read_sheet
 from .table_file import Block, TableFile, decoding
@@ -68,7 +56,9 @@ class GridFile(TableFile):
     def __init__(
         self, path: Path, stack: ExitStack, reading: Reading, saved: dict[str, Any], expected: Expected
     ) -> None:
-        self.reading, self._earlier, self.findings = reading, Reading.from_json(saved), []
+        self.reading = reading
+        self.findings = []
+        self._earlier = Reading.from_json(saved)
         self._source = self._open_sheet(path) if path.suffix.lower() in WORKBOOKS else self._open_text(path, stack)
         #: The rows above the data that may recur in it, where files were joined.
         self._headings: list[list[str]] = []
@@ -109,7 +99,8 @@ class GridFile(TableFile):
 
     def _head(self) -> list[Row]:
         """The first rows that are not empty."""
-        head, n_cells = [], 0
+        head = []
+        n_cells = 0
         # Without a header, only the rows show how many columns there are.
         enough = np.inf if False in (self.reading.header, self._earlier.header) else _HEAD_CELLS
         for number, cells in self._source.rows if isinstance(self._source, Sheet) else self._source.head():
@@ -123,7 +114,8 @@ class GridFile(TableFile):
         return head
 
     def _below_header(self, head: list[Row], saved: dict[str, Any], expected: Sequence[str]) -> list[Row]:
-        rows, stated = [cells for _, cells in head], self.reading.header
+        rows = [cells for _, cells in head]
+        stated = self.reading.header
         named_at = None if stated is False else headings.position_by_names(rows, expected)
         if stated is False or (stated is None and named_at is None and self._earlier.header is False):
             return self._without_header(head, saved)
@@ -136,7 +128,8 @@ class GridFile(TableFile):
             at = 0
         else:
             at = headings.position_below_titles(rows) if named_at is None else named_at
-        number, first = head[at][0], rows[at]
+        number = head[at][0]
+        first = rows[at]
         if stated is None and named_at is None and headings.looks_like_data(first, rows[at + 1 :]):
             raise InputError(
                 f"It seems to have no header: row {number} holds {listed(head[at][1], 5)}, like the rows below. Add "
@@ -153,7 +146,8 @@ class GridFile(TableFile):
         return head[at + 1 :]
 
     def _position_above_row_names(self, head: list[Row]) -> int | None:
-        text, rows = self._source, [cells for _, cells in head]
+        text = self._source
+        rows = [cells for _, cells in head]
         if isinstance(text, Sheet):
             return None
         at = headings.position_above_row_names(rows, text.sep, lambda at: text.starts_with_quote(head[at][0]))
@@ -237,7 +231,8 @@ class GridFile(TableFile):
         return body
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        totals, size = headings.Totals(self._sample[:-1], self.reading), self._block_rows
+        totals = headings.Totals(self._sample[:-1], self.reading)
+        size = self._block_rows
         held = _joined([], len(self.names))
         for stretch in self._stretches():
             held = _joined([held, stretch], len(self.names))
@@ -249,55 +244,9 @@ class GridFile(TableFile):
                 held = _part(held, slice(size, None))
         yield self._block(self._above_totals(held, totals), names)
 
-    def whole(self, names: Sequence[str], *, by_look: Collection[str] = ()) -> Block:
-        if isinstance(self._source, TextFile) and self._source.can_rewind() and (types := self._number_types(by_look)):
-            if (stretch := self._converted(self._source, types)) is not None:
-                return self._block(stretch, names)
-            self._source.rewind()
+    def whole(self, names: Sequence[str]) -> Block:
         totals = headings.Totals(self._sample[:-1], self.reading)
         return self._block(self._above_totals(_joined(list(self._stretches()), len(self.names)), totals), names)
-
-    def _number_types(self, names: Collection[str]) -> dict[int, pa.DataType]:
-        """The positions of those columns that start as plain numbers, where no choice or doubt needs their text."""
-        reading, names = self.reading, set(names)
-        if reading.totals_row or (reading.sep == ";" and not reading.states_marks):
-            return {}
-        types = {
-            at: kind
-            for at, (name, cells) in enumerate(zip(self.names, zip(*self._sample, strict=False), strict=False))
-            if name in names and not (reading.missing_in(name) or reading.not_missing_in(name, by_name=True))
-            if (kind := number_type([cell for cell in cells if cell not in MISSING], reading.decimal_mark)) is not None
-        }
-        # A repeat of a heading must not pass for numbers.
-        is_plain = all(
-            any(row[at] not in MISSING and not looks_numeric(row[at]) for at in types) for row in self._headings
-        )
-        return types if is_plain else {}
-
-    def _converted(self, source: TextFile, types: dict[int, pa.DataType]) -> Stretch | None:
-        """None if the rows hold anything that only their text can settle or name."""
-        mark, width = self.reading.decimal_mark, len(self.names)
-        stretches = source.converted(self._last_skipped, self._usual_length, types, mark)
-        if not stretches:
-            return None
-        columns, rows = _joined(stretches, self._usual_length)
-        columns = [cells if at in types else trimmed(cells) for at, cells in enumerate(columns)]
-        if any(lengths(cells).any() for cells in columns[width:]) or not all(are_ordinary(columns[at]) for at in types):
-            return None
-        if all(columns[at].null_count for at in types):
-            empty = [
-                np.asarray(cells.is_null()) if at in types else lengths(cells) == 0 for at, cells in enumerate(columns)
-            ]
-            if np.all(empty, axis=0).any():
-                return None
-        ends = [cells[-1].as_py() for cells in columns[:width]]
-        last = [
-            "" if cell is None else cell if isinstance(cell, str) else str(cell).replace(".", mark) for cell in ends
-        ]
-        totals = headings.Totals(self._sample[:-1], self.reading)
-        if self.reading.totals_row is None and totals.summed_up_by(_cleaned(last), columns):
-            return None
-        return columns[:width], rows
 
     def row_names(self, block: Block) -> pd.Index | None:
         if not self.index_names:
@@ -324,7 +273,8 @@ class GridFile(TableFile):
             yield self._only_data((columns[: len(self.names)], rows))
 
     def _in_columns(self, rows: list[Row]) -> Stretch:
-        width, kept = len(self.names), []
+        width = len(self.names)
+        kept = []
         for number, cells in rows:
             # A lone empty cell is how a single column writes a missing one.
             if _filled(cells) or (width == 1 and cells == [""]):
@@ -348,7 +298,8 @@ class GridFile(TableFile):
         if self.reading.sep == SPACES:
             cause = "Among spaces, a cell that holds a space needs quotes, and a missing one is written ? or NA."
         elif self.reading.sep == "\t" and "" in cells and sum(map(bool, cells)) == width:
-            cause, sep = "Several tabs in a row may stand for one.", SPACES
+            cause = "Several tabs in a row may stand for one."
+            sep = SPACES
         return InputError(
             f"Row {number:,} has {len(cells)} cells ({listed(cells, 4)}), but the table has {width} columns "
             f"({listed(self.names, 4)}). {cause} If the columns are wrong, name the separator, as in "
@@ -366,7 +317,8 @@ class GridFile(TableFile):
         return [cells.take(kept) for cells in columns], rows[kept]
 
     def _above_totals(self, stretch: Stretch, totals: headings.Totals) -> Stretch:
-        (columns, rows), stated = stretch, self.reading.totals_row
+        columns, rows = stretch
+        stated = self.reading.totals_row
         if not len(rows) or stated is False:
             return stretch
         last = _cleaned([cells[-1].as_py() for cells in columns])
@@ -381,7 +333,8 @@ class GridFile(TableFile):
         return _part(stretch, slice(len(rows) - 1))
 
     def _block(self, stretch: Stretch, names: Sequence[str]) -> Block:
-        named, rows = dict(zip(self.names, stretch[0], strict=True)), stretch[1]
+        columns, rows = stretch
+        named = dict(zip(self.names, columns, strict=True))
         for at, numbers in self._source.uncalculated.items() if isinstance(self._source, Sheet) else ():
             if at < len(self.names) and (name := self.names[at]) in names:
                 for position in np.flatnonzero(np.isin(rows, numbers))[:1]:
@@ -394,8 +347,8 @@ class GridFile(TableFile):
 
 
 def _positions_of(row: Sequence[str], columns: Sequence[pa.Array]) -> list[int]:
-    """Where the columns hold this very row. The first byte rules out nearly all rows."""
-    found = np.flatnonzero(initials(columns[0]) == (row[0].encode() or b"\0")[0])
+    """Where the columns hold this very row."""
+    found = np.flatnonzero(pc.equal(columns[0], row[0]))
     for cell, cells in zip(row, columns, strict=True):
         if len(found):
             found = found[pc.equal(cells.take(found), cell).to_numpy(zero_copy_only=False)]

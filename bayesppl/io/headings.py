@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from .cells import folded, is_text, looks_numeric
+from .cells import folded, looks_numeric
 from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS
 from .reading import Reading
 
@@ -24,7 +24,8 @@ class Totals:
     """The running sum of each numeric column, so that a file of any length can be checked."""
 
     def __init__(self, head: Sequence[RowTexts], reading: Reading) -> None:
-        self._head, self._reading = head, reading
+        self._head = head
+        self._reading = reading
         self._sums: dict[int, float] = defaultdict(float)
         self._terms: dict[int, int] = defaultdict(int)
 
@@ -55,7 +56,7 @@ class Totals:
 
     def _add(self, at: int, cells: pa.Array) -> None:
         if any(at < len(row) and looks_numeric(row[at]) for row in self._head[:20]):
-            values = self._reading.floats(cells) if is_text(cells) else np.asarray(cells, dtype=float)
+            values = self._reading.floats(cells)
             values = values[np.isfinite(values)]
             with np.errstate(over="ignore", invalid="ignore"):
                 self._sums[at] += float(values.sum())

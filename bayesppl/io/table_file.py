@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from ..data import find_column
 from ..errors import InputError
-from ..notices import Notice, notify
 from ..numerics import CACHED_NUMBERS
 from ..wording import listed, option
 from .cells import cleaned, is_text, trimmed
@@ -25,7 +24,7 @@ BLOCK_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    #: Text is `large_string`, without padding. Other types are those that the file records, or see `whole`.
+    #: Text is `large_string`, without padding. Other types are those that the file records.
     columns: dict[str, pa.Array]
     #: Row numbers as a spreadsheet shows them.
     rows: np.ndarray
@@ -48,8 +47,7 @@ class TableFile(ABC):
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         """At least one block, even of no rows. A file can be gone through once."""
 
-    def whole(self, names: Sequence[str], *, by_look: Collection[str] = ()) -> Block:
-        """The columns `by_look` are not needed as they are written, so they may arrive as numbers."""
+    def whole(self, names: Sequence[str]) -> Block:
         blocks = list(self.blocks(names))
         columns = {name: pa.chunked_array([b.columns[name] for b in blocks]).combine_chunks() for name in names}
         return Block(columns, np.concatenate([block.rows for block in blocks]))
@@ -84,44 +82,28 @@ class TableFile(ABC):
             raise InputError(f"More than one column is named {listed(twice)}. Rename one.{above}")
 
 
-@dataclass(frozen=True)
-class UndecodedBytes(Notice):
-    row: int
-    encoding: str
-
-    def message(self) -> str:
-        return (
-            f"Column {listed(self.columns)} holds bytes that are not text in the encoding {self.encoding}, first in "
-            f"row {self.row:,}, so they are shown as escapes. If they are text, name its encoding, as in "
-            f"{option('encoding', 'cp1252')}."
-        )
-
-
 def stored_block(columns: Mapping[str, pa.Array], rows: np.ndarray, encoding: str | None) -> Block:
     """A block of a format that records types, with its bytes as text and its text without padding."""
 
-    def tidied(name: str, cells: pa.Array) -> pa.Array:
+    def tidied(cells: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(cells.type) and _is_bytes(cells.dictionary):
-            return tidied(name, cells.dictionary_decode()).dictionary_encode()
+            return tidied(cells.dictionary_decode()).dictionary_encode()
         if _is_bytes(cells):
-            cells = _decoded(name, cells, rows, encoding or "UTF-8")
+            cells = _decoded(cells, encoding or "UTF-8")
         return trimmed(cells) if is_text(cells) else cells
 
-    return Block({name: tidied(name, cells) for name, cells in columns.items()}, rows)
+    return Block({name: tidied(cells) for name, cells in columns.items()}, rows)
 
 
 def _is_bytes(cells: pa.Array) -> bool:
     return cells.type in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(cells.type)
 
 
-def _decoded(name: str, cells: pa.Array, rows: np.ndarray, encoding: str) -> pa.Array:
+def _decoded(cells: pa.Array, encoding: str) -> pa.Array:
+    """Bytes that are no text, such as those of a hash, stay distinct as escapes."""
     encoded = cells.cast(pa.large_binary()).dictionary_encode()
-    distinct = encoded.dictionary.to_pylist()
     with decoding(encoding):
-        texts = [cell.decode(encoding, "backslashreplace") for cell in distinct]
-    spoilt = (at for at, text in enumerate(texts) if "\\x" in text and text != distinct[at].decode(encoding, "ignore"))
-    if (first := next(spoilt, None)) is not None:
-        notify(UndecodedBytes(int(rows[encoded.indices.index(first).as_py()]), encoding, columns=(name,)))
+        texts = [cell.decode(encoding, "backslashreplace") for cell in encoded.dictionary.to_pylist()]
     return pa.array(texts, pa.large_string()).take(encoded.indices)
 
 

@@ -5,11 +5,11 @@ cannot skip a space before one, so titles and any irregular stretch go row by ro
 """
 
 import csv
+import io
 import itertools
-import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 import numpy as np
@@ -19,7 +19,6 @@ import pyarrow.csv
 
 from ..errors import InputError
 from .cells import lengths, looks_numeric
-from .missing import MISSING
 from .table_file import decoding
 
 type Row = tuple[int, list[str]]
@@ -42,11 +41,10 @@ class TextFile:
         self, file: TextIO, encoding: str | None, skipped: int, sep: str | None, preferred: str | None
     ) -> None:
         """Without `sep` it is found from the rows below the `skipped` ones, and `preferred` settles a tie."""
-        self._file, self._encoding = file, encoding
+        self._file = file
+        self._encoding = encoding
         with decoding(encoding):
             first = file.readline().removeprefix("\ufeff")
-            if first.count("\0") > len(first) / 4:
-                raise UnicodeError
             #: The lines that `head` may need, and how many of them end with each row.
             self._lines = [first, *itertools.islice(file, skipped + HEAD_ROWS - 1)]
         self._ends = [0]
@@ -74,7 +72,8 @@ class TextFile:
 
     def stretches(self, after: int, width: int) -> Iterator[Stretch | list[Row]]:
         """The rows below row `after`: in columns where they are regular and have `width` cells, and else as lists."""
-        text, number = "".join(self._lines[self._ends[after] :]), after + 1
+        text = "".join(self._lines[self._ends[after] :])
+        number = after + 1
         while text := self._extended(text, min(max(_LEAST, _PER_COLUMN * width), _MOST)):
             if (columns := _parsed(text, self.sep, width)) is not None:
                 n_rows = len(columns[0])
@@ -83,33 +82,8 @@ class TextFile:
                 rows = self._one_by_one(text, number)
                 n_rows = len(rows)
                 yield rows
-            text, number = "", number + n_rows
-
-    def converted(self, after: int, width: int, types: Mapping[int, pa.DataType], decimal: str) -> list[Stretch] | None:
-        """All rows below row `after`, with these columns parsed straight into numbers, which takes half the time.
-
-        None if any row is irregular, or any of those cells is neither missing nor a number. Then call `rewind`.
-        """
-        text, number, stretches = "".join(self._lines[self._ends[after] :]), after + 1, []
-        # Python sets aside as much memory as is asked for, which a short file would pay for.
-        size = min(os.fstat(self._file.fileno()).st_size, _MOST)
-        while text := self._extended(text, size):
-            # Arrow would take 0x10 for 16.
-            has_hex = pa.int64() in types.values() and any(x in text and f"0{x}" in text for x in "xX")
-            if has_hex or (columns := _parsed(text, self.sep, width, types, decimal)) is None:
-                return None
-            stretches.append((columns, np.arange(number, number + len(columns[0]))))
-            text, number = "", number + len(columns[0])
-        return stretches
-
-    def can_rewind(self) -> bool:
-        return self._file.seekable()
-
-    def rewind(self) -> None:
-        """Go back to the end of the head."""
-        self._file.seek(0)
-        for _ in self._lines:
-            self._file.readline()
+            text = ""
+            number += n_rows
 
     def _read_line(self) -> str:
         with decoding(self._encoding):
@@ -131,7 +105,8 @@ class TextFile:
 
     def _one_by_one(self, text: str, first: int) -> list[Row]:
         """The rows that start in `text`. The last may go on in the file."""
-        lines, rows = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)[::-1], []
+        lines = io.StringIO(text, newline="").readlines()[::-1]
+        rows = []
 
         def source() -> Iterator[str]:
             while lines:
@@ -166,9 +141,7 @@ class TextFile:
             ) from None
 
 
-def _parsed(
-    text: str, sep: str, width: int, types: Mapping[int, pa.DataType] | None = None, decimal: str = "."
-) -> list[pa.Array] | None:
+def _parsed(text: str, sep: str, width: int) -> list[pa.Array] | None:
     """The columns, if each row is empty or has `width` cells, and every quoted cell is in order."""
     # In a single column, Arrow cannot tell an empty row from an empty cell.
     if width == 1 or not sep.isascii():
@@ -178,26 +151,18 @@ def _parsed(
     content = text.encode(errors="replace")
     if '"' in text and not pc.match_substring_regex(pa.scalar(content, pa.large_binary()), _regular(sep)).as_py():
         return None
-    types = types or {}
-    named = {str(at): types.get(at, pa.large_string()) for at in range(width)}
+    named = {str(at): pa.large_string() for at in range(width)}
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=list(named), use_threads=False, block_size=len(content) + 1),
             pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values='"' in text, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=named, null_values=list(MISSING), decimal_point=decimal, check_utf8=False
-            ),
+            pyarrow.csv.ConvertOptions(column_types=named, check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-    limit = csv.field_size_limit()
-    if len(content) > limit and any(
-        lengths(cells).max() > limit for at, cells in enumerate(columns) if at not in types
-    ):
-        return None
-    return columns
+    columns = [column.combine_chunks() for column in table.columns]
+    return None if any(lengths(cells).max() > csv.field_size_limit() for cells in columns) else columns
 
 
 def _regular(sep: str) -> str:
@@ -259,7 +224,8 @@ def _is_spaced(lines: Sequence[str], other: str) -> bool:
     if _agreement(map(len, rows)) <= len(rows) / 2:
         return False
     # A single column of names such as Ann Lee has spaces too.
-    has_quotes, has_numbers = '"' in rows[-1], any(map(looks_numeric, rows[-1]))
+    has_quotes = '"' in rows[-1]
+    has_numbers = any(map(looks_numeric, rows[-1]))
     if len(rows[0]) == 1 and rows[0] != ['"']:
         # That word is a title only if names stand below it.
         return has_numbers and len(rows) > 2 and not any(map(looks_numeric, rows[1]))

@@ -168,8 +168,7 @@ def test_bytes_are_text(tmp_path, kind):
 
 def test_bytes_in_another_encoding(tmp_path):
     pd.DataFrame({"x": [b"a", b"caf\xe9"]}).to_parquet(tmp_path / "t.parquet")
-    with pytest.warns(bp.DataWarning, match="row 2.*--encoding"):
-        bp.read_table(tmp_path / "t.parquet")
+    assert bp.read_table(tmp_path / "t.parquet")["x"].tolist() == ["a", r"caf\xe9"]
     assert bp.read_table(tmp_path / "t.parquet", encoding="cp1252")["x"].tolist() == ["a", "café"]
 
 

@@ -63,7 +63,7 @@ def test_comma_before_three_digits_offers_both_readings(column):
 def test_point_before_three_digits_is_never_misread_in_silence(column):
     with pytest.raises(bp.InputError, match=r"'1.234' in row 2.*ambiguous"):
         column(["1.234", "950"])
-    with pytest.warns(bp.BayesWarning, match="may separate thousands"):
+    with pytest.warns(bp.DataWarning, match="may separate thousands"):
         assert column(["1.234", "9.500"]).tolist() == [1.234, 9.5]
     assert column(["1.234", "950", "0.125"]).tolist() == [1.234, 950, 0.125]
     assert column(["1.234", "950"], decimal=".").tolist() == [1.234, 950]
@@ -104,5 +104,5 @@ def test_spellings_of_a_level(column):
 def test_identifiers_dates_and_free_text_are_left_out_of_a_fit(write):
     lines = [f"{at:05},2024-01-{at % 28 + 1:02},Call number {at} was ok,{at % 7}.5,{at % 2}" for at in range(40)]
     table = bp.read_table(write("\n".join(["customer,day,note,x,label", *lines])))
-    with pytest.warns(bp.BayesWarning, match=r"identifier.*date.*free text"):
+    with pytest.warns(bp.DataWarning, match=r"identifier.*date.*free text"):
         assert bp.fit(bp.Gaussian(), table, "label").features == ("x",)
