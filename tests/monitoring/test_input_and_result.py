@@ -1,5 +1,6 @@
 import datetime
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ SPELLINGS = [
     *("%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%S+09:00", "%Y%m%d", "%Y年%m月%d日", "%Y-%m", "%m/%Y"),
     *("%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y", "%m/%d/%y", "%d-%m-%Y"),
     *("%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%b-%y", "%B %Y", "%a, %d %b %Y %H:%M:%S GMT"),
+    *("%Y.%m", "%m.%Y", "%Y. %m. %d.", "%d. %m. %y", "%dth of %B, %Y", "%Y-%b", "%d%b%Y"),
 ]
 
 
@@ -35,9 +37,48 @@ def test_dates_are_cut_into_months(cells):
     assert (periods, list(codes)) == (("2023-12", "2024-01", "2024-02"), [2, 0, 2, 1])
 
 
+@pytest.mark.parametrize("spelling", ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y", "%B %d, %y"])
+def test_a_year_of_two_digits_may_lie_in_either_century(spelling):
+    cells = pd.to_datetime(["2000-01-31", "1999-12-31", "2024-03-15"]).strftime(spelling)
+    periods, codes = periods_of(pd.Series(cells, name="day"))
+    assert (periods, list(codes)) == (("1999-12", "2000-01", "2024-03"), [1, 0, 2])
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        bp.read_table,
+        pd.read_csv,
+        *(partial(pd.read_csv, dtype={"month": kind}) for kind in (str, "float32", "Float64")),
+        lambda path: pd.read_csv(path).astype("category"),
+        lambda path: pd.read_csv(path).astype(object),
+    ],
+)
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (["2024.10", "2024.01", "2024.02"], ["2024-10", "2024-01", "2024-02"]),
+        (["01.2021", "10.2020", "01.2020"], ["2021-01", "2020-10", "2020-01"]),
+        (["2024.20", "2024.02", "2024.19"], ["2024.20", "2024.02", "2024.19"]),
+        (["24.10", "24.01", "24.02"], ["24.10", "24.01", "24.02"]),
+    ],
+)
+def test_periods_that_look_like_fractions_keep_their_final_zero(tmp_path, read, written, expected):
+    (tmp_path / "rows.csv").write_text("\n".join(["month", *written]))
+    periods, codes = periods_of(read(tmp_path / "rows.csv")["month"])
+    assert list(periods) == sorted(expected)
+    assert [periods[code] for code in codes] == expected
+
+
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
+        ([2024.75, 2024.0, 2024.5], (2024, 2024.5, 2024.75)),
+        (["2024.10", "2024.1", "2024.13"], ("2024.1", "2024.10", "2024.13")),
+        (["FY25 Q1", "FY24 Q4"], ("FY24 Q4", "FY25 Q1")),
+        (["Q4 24", "Q1 24"], ("Q1 24", "Q4 24")),
+        (["market 2025", "market 2024"], ("market 2024", "market 2025")),
+        ([202411, 202410], (202410, 202411)),
         ([10.0, 9.0, 10.0], (9, 10)),
         (["week 10", "week 9"], ("week 9", "week 10")),
         (["Q1 2025", "Q4 2024"], ("Q4 2024", "Q1 2025")),
@@ -50,7 +91,7 @@ def test_dates_are_cut_into_months(cells):
 def test_named_periods_are_put_in_order(cells, expected):
     periods, codes = periods_of(pd.Series(cells, name="when"))
     assert periods == expected
-    assert [str(periods[code]) for code in codes] == [str(cell).removesuffix(".0") for cell in cells]
+    assert [str(periods[code]).removesuffix(".0") for code in codes] == [str(cell).removesuffix(".0") for cell in cells]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +99,11 @@ def test_named_periods_are_put_in_order(cells, expected):
     [
         (["01/02/2024", "01/03/2024"], "whether the day or the month"),
         (["13/02/2024", "02/14/2024"], "day first in '13/02/2024'"),
+        ([2024.1, 2024.2, 2024.3], "may stand for 2024.1 or 2024.10"),
+        ([2024.1, 2024.11, 2024.12], "may stand for 2024.1 or 2024.10"),
+        ([2024.9, 2024.11], "may stand for 2024.9 or 2024.90"),
+        (["12/99", "01/00", "02/00"], "which number is the year"),
+        (["Q4 24", "Q1 25"], "which number is the year"),
         (["24-03-15"], "start or end with the year"),
         (["2024-02-01", "2024-02-02", "2024-02-30"], "'2024-02-30' cannot be read"),
         (["2024-02-01", "2024-02-02", "soon"], "'soon' cannot be read"),
