@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ..notices import ignoring_warnings
 from ..wording import percent
 from .columns import FEW_NUMBERS
 from .design import Design
@@ -53,7 +54,8 @@ def leaking_columns(rows: Rows) -> list[Doubt]:
     y = rows.y[positions]
     weights = design.headcount(len(y)) * scale[y]
     weights = weights / weights.sum()
-    shares, features = np.bincount(y, weights), rows.layout.named("feature")
+    shares = np.bincount(y, weights)
+    features = rows.layout.named("feature")
     guessing = float(1 - shares.max())
     most_error = min(_MOST_ERROR, _MOST_OF_GUESSING * guessing)
     n_units = min(len(y) if design.units is None else design.units.max() + 1, design.seen(len(y)).sum())
@@ -133,26 +135,15 @@ def _least_error(rank: np.ndarray, y: np.ndarray, weights: np.ndarray, n_cuts: i
 
 def _intervals(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Each value's leaf in a tree grown on (value, label) counts. One cut for each label is too few to memorise."""
-    held = np.flatnonzero(counts.any(axis=1) & ~np.isnan(values))
-    below = np.vstack([np.zeros(counts.shape[1]), counts[held].cumsum(axis=0)])
+    from sklearn.tree import DecisionTreeClassifier  # It is slow to import, and only a report gets here.
 
-    def purity(part: np.ndarray) -> np.ndarray:
-        return np.square(part).sum(axis=-1) / part.sum(axis=-1).clip(min=1e-300)
-
-    def best_cut(start: int, stop: int) -> tuple[float, int, int, int]:
-        inner = below[start + 1 : stop]
-        if not len(inner):
-            return 0.0, start, start, stop
-        gain = (purity(inner - below[start]) + purity(below[stop] - inner) - purity(below[stop] - below[start])).round(
-            12
-        )
-        return float(gain.max()), start, start + 1 + int(gain.argmax()), stop
-
-    leaves = [best_cut(0, len(held))]
-    cuts: list[float] = []
-    while len(cuts) < counts.shape[1] and (leaf := max(leaves))[0] > 0:
-        _, start, cut, stop = leaf
-        leaves.remove(leaf)
-        leaves += [best_cut(start, cut), best_cut(cut, stop)]
-        cuts.append(values[held[cut - 1]] / 2 + values[held[cut]] / 2)
-    return np.where(np.isnan(values), len(values) - 1, np.searchsorted(np.sort(cuts), values))
+    held, labels = np.nonzero(counts * ~np.isnan(values)[:, None])
+    cuts = np.zeros(0)
+    if len(held):
+        # The tree gets ranks, since it would round the values to 32 bits.
+        tree = DecisionTreeClassifier(max_leaf_nodes=counts.shape[1] + 1, random_state=0)
+        with ignoring_warnings(UserWarning, "The number of unique classes"):
+            tree.fit(held[:, None], labels, counts[held, labels])
+        steps = np.flatnonzero(np.diff(tree.apply(held[:, None])))
+        cuts = values[held[steps]] / 2 + values[held[steps + 1]] / 2
+    return np.where(np.isnan(values), len(values) - 1, np.searchsorted(cuts, values))
