@@ -52,7 +52,8 @@ class MissBound:
 
     def kept_by(self, missed: np.ndarray, design: Design) -> bool:
         """Whether it holds for a rule that misses these of the label's held-out rows."""
-        seen, subjects = design.seen(len(missed)), design.subjects
+        seen = design.seen(len(missed))
+        subjects = design.subjects
         if subjects is None:
             return self.allows(seen @ missed, seen.sum())
         shares = np.bincount(subjects, seen * missed) / np.bincount(subjects, seen)
@@ -76,7 +77,8 @@ class BoundedRows:
 
     def threshold(self, scores: np.ndarray) -> float:
         """The least of these rows' scores that keeps the bound; inf if the rows are too few for any."""
-        alpha, delta, design = self.bound.alpha, self.bound.delta, self.design
+        alpha, delta = self.bound.alpha, self.bound.delta
+        design = self.design
         if design is not None:
             # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
             candidates = np.append(np.unique(scores), np.inf)
@@ -147,7 +149,7 @@ class MissBounds:
             found.append(bounded)
         return found
 
-    def require_enough(self, rows: CalibrationRows, kind_of_label: str = "label") -> None:
+    def require_enough(self, rows: CalibrationRows) -> None:
         for label, size in zip(self.limits, self.sizes(rows), strict=True):
             if not (bound := self.of(label)).allows(0, size):
                 promise = f"alpha={bound.alpha:g}" + ("" if self.delta is None else f" with delta={self.delta:g}")
@@ -156,7 +158,7 @@ class MissBounds:
                 if rows.source == "training":
                     otherwise = "mend the density: the rows contradict it, so it cannot simulate more (see fit.check())"
                 raise InputError(
-                    f"{promise} needs at least {bound.fewest_held_out} held-out {kind} {of} the {kind_of_label} "
+                    f"{promise} needs at least {bound.fewest_held_out} held-out {kind} {of} the label "
                     f"{label!r}, and there are {size:.10g}. Add {kind}, loosen the promise, or {otherwise}."
                 )
 
@@ -180,11 +182,9 @@ class MissBounds:
 
     def guarantee(self, calibration: Calibration) -> str:
         """The promise in words, and what it rests on."""
-        promise, figures, from_model = (
-            f"Misses at most {self.in_words}",
-            calibration.figures,
-            calibration.source == "model",
-        )
+        promise = f"Misses at most {self.in_words}"
+        figures = calibration.figures
+        from_model = calibration.source == "model"
         if self.delta is None:
             promise += " on average"
         else:
@@ -256,8 +256,11 @@ class MissBounds:
         return replace(self, limits={name(label): alpha for label, alpha in self.limits.items()})
 
     def _finding(self, rows: JudgedRows, at: int, alpha: float) -> _Finding:
-        label, own, rate = name(rows.labels[at]), rows.y == at, rows.rate(rows.missed, at)
-        seen, times = f"there are no rows of {label} to check it on", rows.design.seen(len(own))
+        label = name(rows.labels[at])
+        own = rows.y == at
+        rate = rows.rate(rows.missed, at)
+        times = rows.design.seen(len(own))
+        seen = f"there are no rows of {label} to check it on"
         if own.any():
             counts = f"{round(times[own & rows.missed].sum()):,} of {counted(round(times[own].sum()))}"
             if (subjects := rows.design.take(own).subjects) is not None:

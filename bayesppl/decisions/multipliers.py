@@ -20,7 +20,7 @@ from scipy import special
 from ..numerics import kernel, log_odds, posterior_proba
 from .calibration import CalibrationRows
 from .minimax_game import MinimaxGame
-from .miss_bounds import BoundedRows
+from .miss_bounds import BoundedRows, past_rounding
 from .risk import conditional_risk, rows_of
 
 #: A row must be won by this share of the risks at stake, so that rounding cannot lose it again.
@@ -45,7 +45,8 @@ class Multipliers:
         cls, rows: CalibrationRows, bounded: Sequence[BoundedRows], table: np.ndarray, actions: np.ndarray
     ) -> Self | None:
         """None if no multipliers keep all the bounds."""
-        log_prior, labels = rows.fixed_log_prior, np.array([own.label for own in bounded])
+        log_prior = rows.fixed_log_prior
+        labels = np.array([own.label for own in bounded])
         bidders = [_Bidder.of(own, log_prior, rows_of(table, rows.y == own.label)) for own in bounded]
         # Whether the bounds can be kept does not depend on the losses. Without any, only the multipliers' ratios
         # matter, so if they can be kept, one multiplier never has to rise. That tells a hopeless case in two rounds.
@@ -57,6 +58,18 @@ class Multipliers:
         log_multipliers = np.full(len(log_prior), -np.inf)
         log_multipliers[labels] = found
         return cls(log_prior, log_multipliers, actions)
+
+    @classmethod
+    def at_threshold(cls, null: int, log_threshold: float) -> Self:
+        """Of two labels under zero-one loss, leave `null` only when the log likelihood ratio exceeds a threshold.
+
+        That is the more probable label under prior odds of the threshold, and needs no multiplier.
+        """
+        if log_threshold == np.inf:  # No odds keep a row that `null` rules out, so any other action counts as a miss.
+            return cls(np.zeros(2), np.ones(2), np.full(2, null))
+        log_prior = np.zeros(2)
+        log_prior[null] = np.nan_to_num(past_rounding(log_threshold))
+        return cls(log_prior, np.full(2, -np.inf), np.arange(2))
 
     @property
     def log_weight(self) -> np.ndarray:
@@ -83,10 +96,12 @@ def least_common_bound(
     rows: CalibrationRows, bounded: Sequence[BoundedRows], table: np.ndarray, actions: np.ndarray
 ) -> float:
     """To four decimals, the least bound that these labels could share: the one that their minimax rule keeps."""
-    labels, log_prior = np.array([own.label for own in bounded]), np.zeros(len(rows.labels))
+    labels = np.array([own.label for own in bounded])
+    log_prior = np.zeros(len(rows.labels))
     log_multipliers = np.zeros(len(labels))
     if len(labels) > 1:
-        among, zero_one = np.isin(rows.y, labels), 1 - np.eye(len(labels))[None]
+        among = np.isin(rows.y, labels)
+        zero_one = 1 - np.eye(len(labels))[None]
         y = np.argsort(labels)[np.sort(labels).searchsorted(rows.y[among])]
         game = MinimaxGame(rows.log_density[among][:, labels], y, rows.within_label[among], zero_one)
         log_multipliers = game.solve().deciding_log_prior
@@ -101,10 +116,12 @@ def least_common_bound(
     def kept(steps: int) -> bool:
         return all(own.threshold(bids[at]) <= log_multipliers[at] for at, own in enumerate(loosened(steps)))
 
-    steps, more = bisect.bisect_left(range(10_000), True, lo=1, key=kept), 1
+    steps = bisect.bisect_left(range(10_000), True, lo=1, key=kept)
+    more = 1
     # At the very edge the search can step over the few multipliers that serve, and a user will try the bound named.
     while not rows.simulated and steps + more < 10_000 and not Multipliers.least(rows, loosened(steps), table, actions):
-        steps, more = steps + more, 4 * more
+        steps += more
+        more *= 4
     return steps / 10_000
 
 
@@ -126,7 +143,8 @@ class _Bidder:
 
 
 def _raised(bidders: Sequence[_Bidder], labels: np.ndarray, actions: np.ndarray, start: float) -> np.ndarray | None:
-    log_multipliers, rose_before = np.full(len(bidders), start), np.zeros(len(bidders), dtype=bool)
+    log_multipliers = np.full(len(bidders), start)
+    rose_before = np.zeros(len(bidders), dtype=bool)
     for joint_raise in _JOINT_RAISES:
         before = log_multipliers.copy()
         for at, bidder in enumerate(bidders):
@@ -152,7 +170,8 @@ def _winning_bids(
     log_multipliers: np.ndarray,
     at: int,
 ) -> np.ndarray:
-    bids, value = np.full(len(risk), -np.inf), np.empty(risk.shape[1])
+    bids = np.full(len(risk), -np.inf)
+    value = np.empty(risk.shape[1])
     for row in range(len(risk)):
         own = log_proba[row, labels[at]]
         if np.isnan(risk[row, 0]):  # Every label rules it out, so it gets no action, which is no miss.

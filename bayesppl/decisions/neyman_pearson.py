@@ -1,6 +1,5 @@
 """The Neyman–Pearson rule: the fewest other mistakes, under bounds on how often some labels are missed."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from ..wording import counted, listed, name, spelled, with_shares
 from .calibration import CalibrationRows, Simulation
 from .description import Description, JudgedRows, PromiseCheck, PromisedRate, RocPoint
 from .loss import LabelLosses, Loss, as_loss
-from .miss_bounds import BoundedRows, MissBounds, miss_rates, past_rounding, require_labels, shares_by_label
+from .miss_bounds import BoundedRows, MissBounds, miss_rates, require_labels, shares_by_label
 from .multipliers import Multipliers, bounds_interact, least_common_bound
 from .risk import least_risky
 from .rule import Rule
@@ -129,8 +128,13 @@ class NeymanPearson(Rule):
 
     @property
     def _multipliers(self) -> Multipliers:
-        figures, actions = self._calibrated().figures, self._actions(self._calibrated().labels)
-        return Multipliers(np.array(figures["log_prior"]), np.array(figures["log_multipliers"]), actions)
+        return self._multipliers_of(self._calibrated().figures, self._calibrated().labels)
+
+    def _multipliers_of(self, figures: Mapping[str, Any], labels: tuple[Any, ...]) -> Multipliers:
+        """However the rule was called, these decide."""
+        if self.alpha is not None:
+            return Multipliers.at_threshold(self._null_position(labels), figures["log_threshold"])
+        return Multipliers(np.array(figures["log_prior"]), np.array(figures["log_multipliers"]), self._actions(labels))
 
     def _actions(self, labels: tuple[Any, ...]) -> np.ndarray:
         """Each label's position among the actions, or −1."""
@@ -210,28 +214,11 @@ class NeymanPearson(Rule):
         elif self._null_position(labels) < 0:
             raise InputError(f"null is {self.null!r}, but the labels are {listed(labels)}.")
 
-    def _choose(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
-        if self.alpha is None:
-            return super()._choose(proba, log_density, table)
-        null = self._null_position(self._calibrated().labels)
-        return np.where(_score(log_density, null) > past_rounding(self.log_threshold), 1 - null, null)
-
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         return self._multipliers.risks(log_density, table)
 
-    def _as_bayes_action(self) -> BayesAction | None:
-        if self.alpha is None:
-            return BayesAction(self._multipliers.log_weight, deciding_losses=self._multipliers.losses)
-        if not math.isfinite(self.log_threshold):
-            return None
-        # A threshold on the likelihood ratio is the most probable label, under prior odds of that threshold.
-        is_null = np.arange(2) == self._null_position(self._calibrated().labels)
-        return BayesAction(is_null * past_rounding(self.log_threshold))
-
-    def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
-        if self.alpha is None:
-            return super()._distance_to_another_action(proba, log_density, table)
-        return np.abs(_score(log_density, self._null_position(self._calibrated().labels)) - self.log_threshold)
+    def _as_bayes_action(self) -> BayesAction:
+        return BayesAction(self._multipliers.log_weight, deciding_losses=self._multipliers.losses)
 
     def _contradicts_calibration(self) -> bool:
         assert self.alpha is not None  # Format 1 had no other form.
@@ -241,24 +228,34 @@ class NeymanPearson(Rule):
         return not self._bounds.of(self.null).allows(round(self.type1 * size), size)
 
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
-        self._bounds.require_enough(rows, "label" if self.alpha is None else "null label")
-        bounded = self._bounds.rows_of_each(rows)
-        if self.alpha is None:
-            figures = self._by_multipliers(rows, bounded) | self._bounds.size_figures(rows)
-            interact = len(bounded) > 1 and bounds_interact(rows.losses(self.loss), self._actions(rows.labels))
-            return figures | {"bounds_interact": 1} if interact else figures
-        n_rows = float(rows.design.seen(len(rows.y))[rows.y == bounded[0].label].sum())
-        figures = _by_threshold(rows, bounded[0]) | {"null_rows": n_rows if n_rows % 1 else int(n_rows)}
-        return figures if rows.design.groups is None else figures | {"null_subjects": int(self._bounds.sizes(rows)[0])}
+        self._bounds.require_enough(rows)
+        return self._solved(rows, self._bounds.rows_of_each(rows))
 
     def _figures_from_model(self, rows: CalibrationRows, model: Simulation, seed: int) -> dict[str, Any]:
         if self.delta is not None and self.loss is not None and self.loss.columns:
             raise InputError("With delta, a loss that depends on the row needs held-out rows to calibrate on.")
-        bounded = self._bounds.rows_of_each(rows, model, seed)
-        return self._by_multipliers(rows, bounded) if self.alpha is None else _by_threshold(rows, bounded[0])
+        return self._solved(rows, self._bounds.rows_of_each(rows, model, seed))
 
-    def _by_multipliers(self, rows: CalibrationRows, bounded: list[BoundedRows]) -> dict[str, Any]:
-        table, actions = rows.losses(self.loss), self._actions(rows.labels)
+    def _solved(self, rows: CalibrationRows, bounded: list[BoundedRows]) -> dict[str, Any]:
+        table = rows.losses(self.loss)
+        actions = self._actions(rows.labels)
+        if self.alpha is None:
+            figures = self._least_multipliers(rows, bounded, table, actions)
+        else:
+            figures = {"log_threshold": bounded[0].threshold(_log_likelihood_ratio(bounded[0]))}
+        risks = self._multipliers_of(figures, rows.labels).risks(rows.log_density, table)
+        missed = (least_risky(risks) != actions[rows.y]) & ~np.isnan(risks[:, 0])
+        rates = miss_rates(rows, missed)
+        sizes = self._bounds.size_figures(rows)
+        if self.alpha is None:
+            return figures | {"miss_rates": rates} | sizes
+        # With a single null, saved files hold the same figures under these names.
+        figures |= {"type1": rates[bounded[0].label], "power": 1 - rates[1 - bounded[0].label]}
+        return figures | {key.replace("label", "null"): size for key, [size] in sizes.items()}
+
+    def _least_multipliers(
+        self, rows: CalibrationRows, bounded: list[BoundedRows], table: np.ndarray, actions: np.ndarray
+    ) -> dict[str, Any]:
         if (found := Multipliers.least(rows, bounded, table, actions)) is None:
             raise InputError(
                 f"The bounds are infeasible. By {'the model' if rows.simulated else 'these held-out rows'}, no rule "
@@ -266,23 +263,13 @@ class NeymanPearson(Rule):
                 f"{least_common_bound(rows, bounded, table, actions):.4f}. Loosen a bound or leave one out, or add "
                 "features that tell the labels apart."
             )
-        risks = found.risks(rows.log_density, table)
-        missed = (least_risky(risks) != actions[rows.y]) & ~np.isnan(risks[:, 0])
-        return {
-            "log_prior": found.log_prior.tolist(),
-            "log_multipliers": found.log_multipliers.tolist(),
-            "miss_rates": miss_rates(rows, missed),
-        }
+        figures = {"log_prior": found.log_prior.tolist(), "log_multipliers": found.log_multipliers.tolist()}
+        interact = not rows.simulated and len(bounded) > 1 and bounds_interact(table, actions)
+        return figures | {"bounds_interact": 1} if interact else figures
 
 
-def _by_threshold(rows: CalibrationRows, null: BoundedRows) -> dict[str, Any]:
-    threshold = null.threshold(_score(null.log_density, null.label))
-    left = miss_rates(rows, _score(rows.log_density, null.label) > past_rounding(threshold))
-    return {"log_threshold": threshold, "type1": left[null.label], "power": left[1 - null.label]}
-
-
-def _score(log_density: np.ndarray, null: int) -> np.ndarray:
-    """The log likelihood ratio against the null; −inf for a row that both labels rule out, which never leaves it."""
+def _log_likelihood_ratio(null: BoundedRows) -> np.ndarray:
+    """Against the null, for its own rows; −inf for one that both labels rule out, which is no miss."""
     with np.errstate(invalid="ignore"):
-        score = log_density[..., 1 - null] - log_density[..., null]
-    return np.where(np.isnan(score), -np.inf, score)
+        ratio = null.log_density[:, 1 - null.label] - null.log_density[:, null.label]
+    return np.where(np.isnan(ratio), -np.inf, ratio)

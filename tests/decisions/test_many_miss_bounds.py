@@ -92,11 +92,11 @@ def test_a_bound_that_the_plain_rule_keeps_changes_nothing(three_normals):
     assert (rule.decide(prediction).action == bp.MinRisk(UNEVEN).decide(prediction).action).all()
 
 
-def test_one_bound_on_two_labels_cuts_where_the_released_form_does(from_scores):
+def test_one_bound_on_two_labels_cuts_where_a_single_null_does(from_scores):
     scores, truth = np.random.default_rng(0).normal(size=200), ["null", "other"] * 100
     rules = bp.NeymanPearson({"null": 0.1}, delta=0.1), bp.NeymanPearson("null", alpha=0.1, delta=0.1)
-    new, released = (rule.calibrate(from_scores(scores), truth).decide(from_scores(scores)).action for rule in rules)
-    assert (new == released).all()
+    mapping, single = (rule.calibrate(from_scores(scores), truth).decide(from_scores(scores)).action for rule in rules)
+    assert (mapping == single).all()
 
 
 def simulated_misses(rule, on_a_line, n_rows=150, repeats=1):

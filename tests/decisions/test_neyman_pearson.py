@@ -39,6 +39,21 @@ def test_held_out_needs_59_null_rows_and_with_100_takes_the_99th(from_scores):
     assert (calibrated.decide(from_scores(scores)).action == "other").sum() == 1
 
 
+@pytest.mark.parametrize("null", ["a", "b"])
+@pytest.mark.parametrize(("p_null", "expected"), [(0.0, [True, True, True]), (1.0, [False, False, True])])
+def test_an_infinite_threshold_keeps_the_bound(null, p_null, expected):
+    """A null that its own rows rule out is never left. If they rule out the other, it is left wherever it can be."""
+
+    def prediction(p):
+        columns = [p, 1 - p] if null == "a" else [1 - p, p]
+        return bp.Prediction.from_proba(pd.DataFrame(dict(zip("ab", columns, strict=True))))
+
+    rule = bp.NeymanPearson(null, alpha=0.1).calibrate(prediction(np.full(20, p_null)), [null] * 20)
+    assert np.isinf(rule.log_threshold)
+    assert rule.type1 == 0
+    assert list(rule.decide(prediction(np.array([0, 0.5, 1]))).action.values == null) == expected
+
+
 def true_errors(rule, from_scores, n_rows):
     rng = np.random.default_rng(1)
     rules = [rule.calibrate(from_scores(rng.normal(size=n_rows)), ["null"] * n_rows) for _ in range(600)]
@@ -91,7 +106,7 @@ def test_misuse_is_named(two_normals):
 def test_training_rows_give_no_guarantee():
     rows = pd.DataFrame({"x": np.random.default_rng(3).normal(size=100), "y": np.arange(100) % 2})
     prediction = bp.fit(bp.Gaussian(), rows, "y").predict(rows)
-    with pytest.warns(bp.BayesWarning, match="100% of the calibration rows repeat training rows"):
+    with pytest.warns(bp.CalibrationWarning, match="100% of the calibration rows repeat training rows"):
         rule = bp.NeymanPearson(0, alpha=0.1).calibrate(prediction, rows["y"])
     assert rule.guarantee.startswith("None.")
 
