@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import bayesppl as bp
 from bayesppl.data import separated
+from bayesppl.densities.nonparametric.knn import KNNPosterior
 from bayesppl.densities.nonparametric.parzen import ParzenPosterior
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are copies:bayesppl.DataWarning")
@@ -233,16 +234,20 @@ def test_saving_and_updating_keep_the_answers(density, design, tmp_path):
     assert_same_answers(fit(density, rows[:20], **design).update(rows[20:]), whole, rows[:8])
 
 
-def test_a_state_that_does_not_mention_copies_takes_them_for_separate_rows(blobs):
-    """So a released file keeps its answers."""
-    record, values = fit(bp.Parzen(), expanded(blobs(30, 2, 0), 3))._record, np.zeros((1, 2))
-    state = {name: record.posterior.state()[name] for name in ("scaling", "most_groups", "bandwidth")}
+@both
+def test_a_state_that_does_not_mention_copies_gives_the_densities_of_separate_rows(blobs, density):
+    """So a file of format 1 keeps its probabilities."""
+    record = fit(density, expanded(blobs(30, 2, 0, holes=0.2), 3))._record
+    state = {name: value for name, value in record.posterior.state().items() if name != "separated"}
+    if "k" in state:
+        separate = KNNPosterior(record.rows, record.options, record.posterior.scaling, state["k"])
+    else:
+        separate = ParzenPosterior(
+            record.rows, record.options, record.posterior.scaling, "gaussian", state["bandwidth"]
+        )
     restored = record.density._restore(state, record.rows, record.options)
-    released = ParzenPosterior(record.rows, record.options, record.posterior.scaling, "gaussian", state["bandwidth"])
-    draws = [each.log_density_draws(values, np.arange(200)) for each in (restored, released, record.posterior)]
-    np.testing.assert_array_equal(draws[0], draws[1])
-    assert not np.allclose(draws[0], draws[2])
-    assert restored.state().keys() == state.keys()
+    values = np.random.default_rng(0).normal(size=(50, 2))
+    np.testing.assert_allclose(restored.log_density(values), separate.log_density(values))
     with pytest.raises(bp.UnsupportedError, match="leave-one-out"):
         record.posterior.leave_one_out(record.rows)
 

@@ -16,7 +16,7 @@ from ..base import Density, Options, Posterior
 from ..capabilities import ModelsLabel
 from ..scaling import Scaling
 from .bootstrap import Bootstrap, log_gamma_factors, relative_to_largest
-from .memorised import MemorisedPosterior, restored_entries, squared_distances
+from .memorised import MemorisedPosterior, squared_distances
 from .sample import StandardisedRows, entries_of
 
 #: An incomplete row becomes this many points. A power of two, so that their weights add up exactly.
@@ -75,7 +75,9 @@ class KNN(Density):
         return KNNPosterior(entries_of(rows), options, scaling, self.k)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        entries, scaling = restored_entries(state, rows), from_state(Scaling, state["scaling"])
+        # Format 1 took copies for separate rows. Where they have missing cells, its probabilities depend on that.
+        entries = entries_of(rows) if state.get("separated") or not rows.design.plain else rows
+        scaling = from_state(Scaling, state["scaling"])
         return KNNPosterior(entries, options, scaling, state["k"], state["most_groups"])
 
 

@@ -14,18 +14,13 @@ from ..capabilities import LeavesOneOut, RanksTypicality, Saveable, ScoresDraws,
 from ..scaling import Scaling
 from ..typicality import tail_share
 from .bootstrap import Bootstrap, group_count
-from .sample import StandardisedRows, entries_of, quantiles
+from .sample import StandardisedRows, quantiles
 
 #: The left-out rows that typicality ranks among: for complete rows, and for each pattern of missing cells.
 _MOST_REFERENCES = 2000
 _REFERENCES_PER_PATTERN = 500
 #: The training points that all queries meet in turn, few enough to stay in the nearest cache.
 TILE_POINTS = 1024
-
-
-def restored_entries(state: State, rows: Rows) -> Rows:
-    """A fit of format 1 took copies for separate rows, and keeps the answers that it gave."""
-    return entries_of(rows) if state.get("separated") or not rows.design.plain else rows
 
 
 class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, Saveable):

@@ -15,7 +15,7 @@ from ..base import Density, Options, Posterior
 from ..capabilities import Simulates
 from ..scaling import Scaling
 from .bootstrap import Bootstrap
-from .memorised import TILE_POINTS, MemorisedPosterior, restored_entries, squared_distances
+from .memorised import TILE_POINTS, MemorisedPosterior, squared_distances
 from .sample import StandardisedRows, entries_of
 
 #: An identifier for each query and one for each training row. A query ignores the rows that share its identifier.
@@ -80,8 +80,10 @@ class Parzen(Density):
         return ParzenPosterior(entries_of(rows), options, scaling, self.kernel, self.bandwidth)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        entries, scaling = restored_entries(state, rows), from_state(Scaling, state["scaling"])
-        return ParzenPosterior(entries, options, scaling, self.kernel, state["bandwidth"], state["most_groups"])
+        scaling = from_state(Scaling, state["scaling"])
+        return ParzenPosterior(
+            entries_of(rows), options, scaling, self.kernel, state["bandwidth"], state["most_groups"]
+        )
 
 
 class Windows:
