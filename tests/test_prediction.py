@@ -69,7 +69,7 @@ def test_where_one_draw_carries_a_row_the_cautious_figures_are_given():
     draws = np.log(np.tile([[[0.7, 0.3]]], (200, 1, 1)))
     draws[0] = [[10, 30]]
     prediction = from_draws(draws)
-    with pytest.warns(bp.BayesWarning, match="1 of 1 rows, because they lie far from the training data"):
+    with pytest.warns(bp.ApproximationWarning, match="1 of 1 rows lie far from the training data"):
         assert bp.MinError().decide(prediction).stability.item() == pytest.approx(1 / 200)
     np.testing.assert_allclose(prediction.interval().sel(label="b"), [[0.3, 1]], atol=1e-8)
 

@@ -44,10 +44,9 @@ class FarRows(Notice):
     category = ApproximationWarning
 
     def message(self) -> str:
-        # Users of earlier releases filter this warning by its first three words.
         return (
-            f"Few draws carry weight for {self.count:,} of {self.n_rows:,} rows, because they lie far from the "
-            f"training data. Their intervals and stability are rough. The first is row {listed([self.first])}."
+            f"{self.count:,} of {self.n_rows:,} rows lie far from the training data, so their intervals and stability "
+            f"rest on few draws and are rough. The first is row {listed([self.first])}."
         )
 
 

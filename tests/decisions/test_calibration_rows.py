@@ -197,7 +197,7 @@ def test_a_capacity_allows_for_each_rows_own_prior(fit):
     ],
     ids=["capacity", "minimax", "neyman-pearson"],
 )
-@pytest.mark.filterwarnings("ignore:Few draws carry")
+@pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 def test_joined_rows_take_truth_and_amounts_by_row_or_by_subject(fit, rule, own_priors):
     rows = patients(50, 2).sample(frac=1, random_state=0)
     people, ill = rows.groupby("patient").first(), rows["amount"] / 6

@@ -19,7 +19,7 @@ import bayesppl as bp
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning"),
-    pytest.mark.filterwarnings("ignore:Few draws carry"),
+    pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning"),
 ]
 SITES = ["s0", "s1", "s2", "s3", "s4"]
 Z = np.linspace(-9, 9, 6001)[:, None]

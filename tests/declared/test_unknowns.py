@@ -14,7 +14,7 @@ from bayesppl.fitting import LabelledTable, TableArguments
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning"),
-    pytest.mark.filterwarnings("ignore:Few draws carry"),
+    pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning"),
 ]
 rng = np.random.default_rng(0)
 ROWS = pd.DataFrame(
