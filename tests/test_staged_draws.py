@@ -15,7 +15,8 @@ from bayesppl.notices import noting
 from bayesppl.prediction import scores_of, spread
 from bayesppl.prediction.intervals import equal_tails
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
+#: Under some of the families, a few of the rows lie far out.
+may_be_rough = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 KINDS = {"hits": "count", "size": "lognormal"}
 FAMILIES = {
     "full": bp.Gaussian(),
@@ -64,6 +65,7 @@ def by_definition(fit, rows):
     return scores, special.softmax(joint, axis=2), special.softmax(special.logsumexp(joint, axis=2), axis=0)
 
 
+@may_be_rough
 def test_all_draws_give_the_figures_of_their_definitions(fit):
     rows = table(40, 1).query("abs(u - 1) < 2.5")
     _, proba, weight = by_definition(fit, rows)
@@ -82,6 +84,7 @@ def test_all_draws_give_the_figures_of_their_definitions(fit):
     np.testing.assert_allclose(fit.predict(rows).ess, ess, rtol=1e-5)
 
 
+@may_be_rough
 def test_the_default_is_within_its_tolerances_for_99_rows_in_100(fit):
     rows = table(1000, 2)
     gaps = np.abs(figures(fit, rows) - figures(fit, rows, all_draws=True))
@@ -92,6 +95,7 @@ def test_the_default_is_within_its_tolerances_for_99_rows_in_100(fit):
     assert (gaps[:, 2:] <= 0.02).all(axis=1).mean() >= 0.99
 
 
+@may_be_rough
 def test_a_row_depends_on_no_other_row_block_size_or_thread_count(fit, monkeypatch):
     rows = table(150, 3)
     together = figures(fit, rows)
@@ -145,8 +149,10 @@ def test_equally_probable_labels_are_a_stable_tie(prior):
 
 def test_an_action_that_rests_on_stability_uses_every_draw():
     fit, rows = fitted("full"), table(500, 5)
-    exact = bp.MinError().decide(fit.predict(rows, all_draws=True)).stability.values
-    decision = bp.Reject(min_stability=0.99).decide(fit.predict(rows))
+    with pytest.warns(bp.ApproximationWarning, match="lie far"):
+        exact = bp.MinError().decide(fit.predict(rows, all_draws=True)).stability.values
+    with pytest.warns(bp.ApproximationWarning, match="lie far"):
+        decision = bp.Reject(min_stability=0.99).decide(fit.predict(rows))
     np.testing.assert_array_equal(decision.stability, exact)
     np.testing.assert_array_equal(decision.action == "reject", exact < 0.99)
 
@@ -186,6 +192,6 @@ def test_selection_finds_numpys_weighted_quantiles(n, seed, tail, digits):
 def test_a_stacks_member_warns_of_its_rows_once():
     rows = table(200, 0).assign(flag=np.arange(200) % 2.0)[["u", "flag", "y"]]
     fit = bp.fit(bp.Stack([bp.NaiveBayes()]), rows, "y", seed=1)
-    with noting() as notices:
+    with pytest.warns(bp.DataWarning, match="'flag' holds 0.5"), noting() as notices:
         fit.predict(rows.assign(flag=0.5)).interval()
     assert [notice.columns for notice in notices] == [("flag",)]

@@ -44,7 +44,6 @@ def test_format_changes_no_probability(shell, history, monkeypatch, name):
     np.testing.assert_allclose(proba(shell, f"new.nc {name}"), proba(shell, "fit.nc t.csv"), rtol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
 def test_index_is_no_feature_but_serves_the_options(shell, history):
     rows = history.drop(columns="id").set_axis(pd.Index(history.index // 2 * 7 % 101, name="visit"))
     rows.to_parquet("t.parquet")

@@ -8,7 +8,6 @@ import pytest
 
 import bayesppl as bp
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
 GAUSSIAN = "--model gaussian --seed 1 --draws 50"
 
 
@@ -86,7 +85,7 @@ def test_a_gap_is_evidence_and_a_reason(option, shell, history):
     assert "--missing informative" in shell.ok(line).stderr
     shell.ok(f"{line} --missing {option}")
     found = shell.table("decide fit.nc gaps.csv --reasons 1 --no-spread")
-    expected = bp.fit(bp.NaiveBayes(), table, "bought", missing="informative").predict(table)
+    expected = bp.fit(bp.NaiveBayes(), table.drop(columns="id"), "bought", missing="informative").predict(table)
     np.testing.assert_allclose(found["p_no"], expected.proba[:, 0])
     assert found["reason_1"][table["score"].isna()].str.fullmatch(r"score is missing \(.* for no\)").all()
 

@@ -132,7 +132,7 @@ def test_a_capacity_from_the_model_matches_the_closed_form():
     edge = stats.foldnorm(1).ppf(0.1)
     decision = rule.calibrate_from_model(fit).decide(fit.predict({"x": [-1.02 * edge, 0.98 * edge, 1.02 * edge]}))
     assert list(decision.action.values) == ["refuse", "refer", "approve"]
-    with pytest.warns(bp.BayesWarning, match="another class prior"):
+    with pytest.warns(bp.CalibrationWarning, match="another class prior"):
         rule.calibrate_from_model(fit).decide(fit.predict({"x": [0.0]}, class_prior={"bad": 0.1, "good": 0.9}))
 
 

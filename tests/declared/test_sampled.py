@@ -143,7 +143,7 @@ def test_arviz_gets_all_that_it_needs():
 
 
 def test_a_bad_fit_warns_and_says_what_to_try():
-    with pytest.warns(bp.BayesWarning, match="(?s)bulk ESS.*Raise draws"):
+    with pytest.warns(bp.SamplingWarning, match="(?s)bulk ESS.*Raise draws"):
         fit = bp.fit(conjugate, TRAIN, "state", draws=20, tune=20, seed=1, progress=False)
     assert not fit.diagnostics.ok
     assert "Too few effective draws" in repr(fit)

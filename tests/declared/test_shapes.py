@@ -121,7 +121,7 @@ def test_a_missing_cell_drops_its_term(fit, hidden):
 def test_a_missing_categorical_parent_is_summed_out(fit):
     rows = table(6, 3)
     by_colour = [fit.predict(rows.assign(colour=colour)).log_density for colour in ("blue", "green", "red")]
-    with pytest.warns(bp.BayesWarning, match="'colour' holds 'pink'"):
+    with pytest.warns(bp.DataWarning, match="'colour' holds 'pink'"):
         found = fit.predict(rows.assign(colour=["pink", None, *rows["colour"][2:]])).log_density
     np.testing.assert_allclose(found[:2], special.logsumexp(by_colour, axis=0)[:2])
     np.testing.assert_allclose(found[2:], fit.predict(rows).log_density[2:])

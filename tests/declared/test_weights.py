@@ -8,7 +8,7 @@ from scipy import stats
 
 import bayesppl as bp
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = pytest.mark.slow
 PUMPS = pd.DataFrame(
     {
         "alarms": [0, 3, 1, 7, 4, 9],
@@ -49,6 +49,7 @@ def gamma_posterior(rows):
     return stats.gamma(2 + sums.alarms.to_numpy(), scale=1 / (1 + sums.hours.to_numpy()))
 
 
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")  # It samples one chain.
 def test_fractional_weights_give_the_poisson_gamma_posterior_through_saving_and_updating(fit_on_prior_draws, tmp_path):
     # The update samples afresh, so only it needs NUTS.
     fit_on_prior_draws(poisson, PUMPS[:4], "y", draws=3000, weights="n").save(tmp_path / "first.nc")
@@ -59,6 +60,7 @@ def test_fractional_weights_give_the_poisson_gamma_posterior_through_saving_and_
     assert np.ptp([logp(np.log(rate)) - exact.logpdf(rate).sum() for rate in drawn[::1000]]) < 1e-9
 
 
+@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")  # The expanded rows are copies.
 def test_whole_weights_give_the_model_of_the_expanded_table(fit_on_prior_draws, blobs):
     rows, times = blobs(20, 3, 0), np.random.default_rng(0).integers(1, 9, 20)
     rows.iloc[:3, 1], rows.iloc[2:5, 2] = np.nan, np.nan

@@ -63,7 +63,7 @@ def test_the_groups_of_one_fit_hold_for_all(fits):
 
 
 def test_unlabelled_rows_are_dropped_with_one_warning(fits):
-    with pytest.warns(bp.BayesWarning) as caught:
+    with pytest.warns(bp.DataWarning) as caught:
         comparison = bp.compare(fits, TEST.assign(y=TEST["y"].mask(TEST.index < 7)), unlabelled="drop")
     assert (len(caught), len(comparison.evaluations["b"])) == (1, 193)
 

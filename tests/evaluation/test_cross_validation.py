@@ -111,7 +111,7 @@ def test_a_label_may_be_missing_from_a_training_part(two_clouds, options):
 def test_notices_come_once(survey):
     rows = survey.assign(customer_id=np.arange(240))
     rows.loc[:3, "q2"] = ["odd", "odder", "oddest", "strange"]
-    with pytest.warns(bp.BayesWarning) as caught:
+    with pytest.warns(bp.DataWarning) as caught:
         bp.cross_validate(bp.NaiveBayes(), rows, "label")
     assert [str(warning.message)[:11] for warning in caught] == ["Left out: '", "Column 'q2'"]
     assert {warning.filename for warning in caught} == {__file__}
@@ -148,7 +148,7 @@ def test_a_rule_is_calibrated_again_the_way_that_it_was(two_clouds):
     assert source(bp.NeymanPearson("ill", alpha=0.1).calibrate_from_model(fit)) == "model"
     assert source(bp.NeymanPearson("ill", alpha=0.1, delta=0.05)) == "held-out"
     strict = bp.NeymanPearson("ill", alpha=0.05, delta=0.05)
-    with pytest.warns(bp.BayesWarning, match="59 rows of 'ill'"):
+    with pytest.warns(bp.DataWarning, match="59 rows of 'ill'"):
         assert source(strict) == "model"
     with pytest.raises(bp.InputError, match="59 rows of 'ill'"):
         source(strict.calibrate(fit.predict(new := fit.simulate(1000, seed=0)), new["state"]))

@@ -155,7 +155,7 @@ def test_a_fixed_prior_reweights_and_a_given_one_changes_no_action():
     assert bp.evaluate(prediction, truth, class_prior={"a": 0.2, "b": 0.8}).error.value == pytest.approx(0.8 * 0.5)
     with pytest.raises(bp.InputError, match="share to 'b'"):
         bp.evaluate(prediction, ["a"] * 4, class_prior={"a": 0.2, "b": 0.8})
-    with pytest.warns(bp.BayesWarning, match="share to 'b'"):
+    with pytest.warns(bp.DataWarning, match="share to 'b'"):
         assert bp.evaluate(prediction, ["a"] * 4).error.value == 0.25
 
 

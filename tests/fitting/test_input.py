@@ -86,7 +86,7 @@ def test_identifiers_dates_and_free_text_are_left_out_with_a_notice():
         "age": range(20, 60),
     }
     with pytest.warns(
-        bp.BayesWarning, match="'customer_id' .an identifier.*'code'.*'opened' .a date.*'note' .free text"
+        bp.DataWarning, match="'customer_id' .an identifier.*'code'.*'opened' .a date.*'note' .free text"
     ):
         assert fit(ROWS.assign(**extra)).features == ("u", "v", "age")
 
@@ -152,7 +152,7 @@ def test_update_equals_fit_when_a_level_has_stray_spaces_or_says_why_not():
     rows = ROWS.assign(v=["p", "q", "q", "p"] * 5 + ["p ", "q", " q", "q"] * 5)
     updated, whole = fit(rows[:20], density=bp.NaiveBayes()).update(rows[20:]), fit(rows, density=bp.NaiveBayes())
     np.testing.assert_allclose(updated.predict(rows).proba, whole.predict(rows).proba)
-    with pytest.warns(bp.BayesWarning, match="'v' .empty"):
+    with pytest.warns(bp.DataWarning, match="'v' .empty"):
         without = fit(ROWS.assign(v=np.nan))
-    with pytest.warns(bp.BayesWarning, match="'v' was empty in training"):
+    with pytest.warns(bp.DataWarning, match="'v' was empty in training"):
         without.update(ROWS)

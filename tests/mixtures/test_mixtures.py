@@ -122,7 +122,7 @@ def test_units_and_a_constant_column_change_nothing(fitted, rows, name):
 
 @pytest.mark.parametrize("name", ["full", "mixture"])
 def test_update_equals_one_fit(fitted, rows, name):
-    with pytest.warns(bp.BayesWarning, match="sampling has problems"):
+    with pytest.warns(bp.SamplingWarning, match="sampling has problems"):
         updated = short_fit(DENSITIES[name], rows.iloc[:40]).update(rows.iloc[40:])
     xr.testing.assert_equal(updated.predict(rows).proba, fitted(name).predict(rows).proba)
 

@@ -18,9 +18,9 @@ every_density = pytest.mark.parametrize("density", DENSITIES, ids=repr)
 
 
 def short_fit(density, rows, draws=100, **arguments):
-    """Short chains and copies draw warnings, which are tested elsewhere."""
+    """Short chains draw a warning, which is tested elsewhere."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+        warnings.simplefilter("ignore", bp.SamplingWarning)
         return bp.fit(density, rows, "y", seed=1, draws=draws, tune=150, chains=1, progress=False, **arguments)
 
 
@@ -88,6 +88,7 @@ def test_any_size_of_weight_gives_a_log_posterior(rows, density, weight):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")  # The expanded rows are copies.
 def test_a_weighted_fit_is_the_expanded_one_within_monte_carlo_error(blobs):
     frame, times = blobs(40, 2, 1), np.random.default_rng(1).integers(1, 8, 40)
     fits = (
@@ -101,8 +102,8 @@ def test_a_weighted_fit_is_the_expanded_one_within_monte_carlo_error(blobs):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("density", [bp.StudentT(), bp.Mixture()], ids=repr)
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")  # It samples one chain.
 def test_groups_and_weights_survive_saving_and_updating(blobs, density, tmp_path):
     frame = blobs(60, 2, 2).assign(subject=np.arange(60) % 20, n=np.linspace(0.3, 3, 60))
     short_fit(density, frame[:40], groups="subject", weights="n").save(tmp_path / "first.nc")

@@ -18,7 +18,7 @@ def kinds_of(rows, **settings):
 @pytest.mark.parametrize("kinds", ["categorical", None])
 def test_six_rows_by_hand(kinds):
     fit = bp.fit(bp.NaiveBayes(kinds=kinds), SIX, "y")
-    with pytest.warns(bp.BayesWarning, match="'a' holds 2") as caught:
+    with pytest.warns(bp.DataWarning, match="'a' holds 2") as caught:
         prediction = fit.predict({"a": [2, 0, np.nan], "b": [0, np.nan, np.nan]}, all_draws=True)
     np.testing.assert_allclose(prediction.proba[:, 0], [0.8, 0.6, 0.5])
     assert len(caught) == 1
@@ -128,7 +128,7 @@ def test_units_do_not_change_what_is_inferred_of_a_float_column(convert):
 def test_a_cell_outside_an_inferred_kind_warns_and_outside_a_declared_one_is_refused():
     y = np.arange(400) % 2
     rows = pd.DataFrame({"n": np.random.default_rng(7).poisson(1 + y), "y": y})
-    with pytest.warns(bp.BayesWarning, match="'n' holds -1.0, 2.5.*normal"):
+    with pytest.warns(bp.DataWarning, match="'n' holds -1.0, 2.5.*normal"):
         np.testing.assert_allclose(bp.fit(bp.NaiveBayes(), rows, "y").predict({"n": [2.5, -1]}).proba, 0.5)
     with pytest.raises(bp.InputError, match=r"'n' holds 2\.5.*whole number"):
         bp.fit(bp.NaiveBayes(kinds="count"), rows, "y").predict({"n": 2.5})

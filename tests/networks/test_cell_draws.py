@@ -10,7 +10,6 @@ from bayesppl.densities.networks import learned
 from bayesppl.densities.networks.cell_draws import CellDraws
 from bayesppl.fitting import record_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
 WEIGHTS, DISTRIBUTIONS = np.array([0.2, 1, 3, 1, 900, 0.5, 2e4, 7]), np.array([0, 1, 0, 1, 0, 1, 0, 7])
 
 
@@ -44,6 +43,7 @@ def test_the_cells_that_rows_read_give_the_scores_of_the_whole_tables(density, m
         np.testing.assert_array_equal(record.posterior.log_density_draws(values[[row]], draws)[:, 0], whole[:, row])
 
 
+@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")  # Rows of two linked columns repeat, and pass for copies.
 def test_an_interval_under_500_levels_is_that_of_the_exact_betas():
     rng = np.random.default_rng(0)
     y, code = np.arange(20_000) % 2, rng.integers(500, size=20_000)

@@ -77,7 +77,7 @@ def test_a_column_that_one_label_lacks_wastes_no_other_column(density):
     y = np.arange(600) % 2 == 0
     b = noisy(rng, y, 0.05)
     rows = pd.DataFrame({"a": pd.Series(noisy(rng, b), dtype="boolean").mask(y), "b": b, "y": y})
-    with pytest.warns(bp.BayesWarning, match="'a' is missing in 100"):
+    with pytest.warns(bp.DataWarning, match="'a' is missing in 100"):
         fit = bp.fit(density, rows, "y")
     found = np.exp(fit.predict({"a": None, "b": True}).log_density.sel(label=True).item())
     assert found == pytest.approx(b[y].mean(), abs=0.01)
@@ -86,8 +86,8 @@ def test_a_column_that_one_label_lacks_wastes_no_other_column(density):
 def test_a_given_edge_that_wastes_its_child_is_warned_of(collider):
     holes = collider.astype({"c": "boolean"}).assign(c=lambda rows: rows.c.mask(rows.y))
     with (
-        pytest.warns(bp.BayesWarning, match="'c' is missing in 100"),
-        pytest.warns(bp.BayesWarning, match=r"\('c', 'd'\) is missing in most rows"),
+        pytest.warns(bp.DataWarning, match="'c' is missing in 100"),
+        pytest.warns(bp.DataWarning, match=r"\('c', 'd'\) is missing in most rows"),
     ):
         bp.fit(bp.BayesNet(edges=[("y", "c"), ("y", "d"), ("c", "d")]), holes, "y")
 
@@ -130,7 +130,7 @@ def test_bad_arguments_are_named(collider, make, message):
 
 
 def test_a_target_without_edges_is_warned_of(collider):
-    with pytest.warns(bp.BayesWarning, match="No edge touches the target 'y'"):
+    with pytest.warns(bp.DataWarning, match="No edge touches the target 'y'"):
         bp.fit(bp.BayesNet(edges=[("a", "b")]), collider, "y")
 
 

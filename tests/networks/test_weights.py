@@ -18,7 +18,7 @@ TALLY = pd.DataFrame({"k": [*"uvwuvw"], "y": [*"aaabbb"], "n": [2.5, 0.12, 0.0, 
 def fit(density, rows, **arguments):
     """Copies and the like draw warnings, which are tested elsewhere."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+        warnings.simplefilter("ignore", bp.DataWarning)
         return bp.fit(density, rows, "y", **{"seed": 0, "draws": 50, "progress": False} | arguments)
 
 
@@ -116,7 +116,6 @@ def test_a_target_with_parents_takes_its_shares_from_the_subjects():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("density", [bp.TAN(), bp.BayesNet()], ids=repr)
 def test_groups_and_weights_survive_saving_and_updating(density, tmp_path):
     rows = mixed_rows(90, 4).assign(subject=np.arange(90) % 30, n=np.linspace(0.3, 3, 90))

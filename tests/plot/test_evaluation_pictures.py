@@ -23,7 +23,7 @@ def curve(ax):
 
 @pytest.mark.parametrize(("null", "found"), [("a", "b"), ("b", "a")])
 def test_roc_marks_the_neyman_pearson_point(textbook, textbook_fit, judge, ax, null, found):
-    with pytest.warns(bp.BayesWarning, match="repeat training rows"):
+    with pytest.warns(bp.CalibrationWarning, match="repeat training rows"):
         rule = bp.NeymanPearson(null, alpha=0.05).calibrate(textbook_fit.predict(textbook), textbook["label"])
     plot.roc(judge(rule), ax=ax)
     assert point(ax) == pytest.approx([0.05, 0.6388], abs=2e-3)

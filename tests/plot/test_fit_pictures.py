@@ -37,7 +37,7 @@ def test_densities_are_the_marginals_and_cross_at_the_threshold(textbook_fit, ax
 
 
 def test_threshold_follows_the_rule(textbook, textbook_fit, ax):
-    with pytest.warns(bp.BayesWarning, match="repeat training rows"):
+    with pytest.warns(bp.CalibrationWarning, match="repeat training rows"):
         rule = bp.NeymanPearson("a", alpha=0.05).calibrate(textbook_fit.predict(textbook), textbook["label"])
     assert thresholds(plot.class_densities(textbook_fit, rule=rule, ax=ax)) == pytest.approx([1.6449], abs=5e-3)
 
