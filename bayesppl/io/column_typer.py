@@ -171,7 +171,9 @@ class ColumnTyper:
             if column.integer and np.isnan(values).sum() > cells.null_count:
                 values = np.where(matches(cells, _TRUE), 1.0, np.where(matches(cells, _FALSE), 0.0, values))
             self._require_numbers(name, cells, values, rows, column)
-            return self._narrowed(cells, values) if column.integer else values
+            # A count is still a count if a later file writes it as 3.0.
+            whole = column.integer and ((values == values.round()) & (np.abs(values) < 10**MOST_DIGITS)).all()
+            return values.astype(np.int64) if whole else values
         missing = missing_among_words(self._reading, name, column.levels)
         if all(looks_numeric(text_of(level)) for level in column.levels):
             missing |= DOT_CODES.difference(self._reading.not_missing_in(name))

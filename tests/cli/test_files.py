@@ -66,6 +66,15 @@ def test_not_na_is_saved_and_a_later_na_overrides_it(shell, history, month):
     assert "New in 'region': 'null'" in shell.ok("update new.nc later.csv -o updated.nc").stderr
 
 
+def test_counts_stay_counts_when_a_later_file_writes_them_with_a_point(shell, history):
+    rows = history.assign(visits=np.random.default_rng(0).poisson(3, len(history)))
+    rows[::2].to_csv("t.csv", index=False)
+    rows[1::2].astype({"visits": float}).to_csv("later.csv", index=False)
+    shell.ok(f"fit t.csv --target bought {BAYES} -o new.nc")
+    shell.ok("update new.nc later.csv -o updated.nc")
+    assert bp.load("updated.nc").details["kinds"]["visits"] == "count"
+
+
 def test_later_marks_of_a_missing_cell_are_no_new_levels(shell):
     Path("later.csv").write_text("score,amount,region,bought\n.a,500,#REF!,no\n1,.,.,yes\n")
     assert "New in" not in shell.ok("update fit.nc later.csv -o new.nc").stderr

@@ -109,6 +109,7 @@ def test_named_periods_are_put_in_order(cells, expected):
         (["2024-02-01", "2024-02-02", "soon"], "'soon' cannot be read"),
         (np.arange(2000) / 7, "2,000 distinct values"),
         ([46023, 46024, 46060], "may be a spreadsheet's dates"),
+        ([36525, 36540], "may be a spreadsheet's dates"),
         ([None, None], "is empty"),
     ],
 )

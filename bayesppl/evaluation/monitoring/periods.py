@@ -24,8 +24,8 @@ _MONTHS = {name[:length]: name[:3] for name in _MONTH_NAMES.split() for length i
 _TIME = re.compile(r"(?:T|,?\s+(?:at\s+)?)\d{1,2}:\d{2}.*")
 #: The orders of a date's words that cannot be mistaken. %y stands for 1969 to 2068.
 _ORDERS = ("%Y %m %d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
-#: A spreadsheet that loses a date's format shows its days since 1900. These are the years 2000 to 2063.
-_DAY_NUMBERS = (36_526, 60_000)
+#: A spreadsheet that loses a date's format shows its days since 1900. These are the years 1990 to 2063.
+_DAY_NUMBERS = (32_874, 60_000)
 _REMEDY = "Write the dates with the year first, as in 2024-03-15."
 
 
