@@ -5,6 +5,7 @@ import inspect
 import math
 import re
 import runpy
+from decimal import Decimal
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +22,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = [getattr(module, name) for module in (bp, bp.plot, bp.distributed) for name in module.__all__]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n*```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d*)?(?:e[-+]?\d+)?"
+#: The most that a shown figure varies over the draws, as a share of its size. The tutorial's least risk has 0.38.
+SPREAD = 0.5
 
 
 def examples(page):
@@ -28,12 +31,27 @@ def examples(page):
     return EXAMPLE.findall(page.read_text(encoding="utf-8"))
 
 
-def shows(shown, printed):
-    """Whether the words agree, and the numbers to within Monte Carlo noise. A line of `...` stands for any lines."""
+def least_ess(names):
+    """Of the sampled fits that a page has made. Without any, its figures have no Monte Carlo error."""
+    sampled = [fit for fit in names.values() if isinstance(fit, bp.Fit) and fit.diagnostics.sampled]
+    return min((fit.diagnostics.summary["ess_bulk"].min() for fit in sampled), default=math.inf)
+
+
+def tolerance(shown, printed, ess):
+    """One in the last decimal, and four standard errors of the gap between two runs of NUTS, as on two machines."""
+    exponent = min(shown.as_tuple().exponent, printed.as_tuple().exponent)
+    rounding = Decimal(10) ** exponent if exponent < 0 else 0
+    size = shown * (1 - shown) if 0 <= shown <= 1 else abs(shown)  # A probability varies least near 0 and 1.
+    return rounding + size * Decimal(4 * SPREAD * math.sqrt(2 / ess))
+
+
+def shows(shown, printed, ess):
+    """Whether the words agree, and the numbers to within `tolerance`. A line of `...` stands for any lines."""
 
     def same(one, other):
         if re.fullmatch(NUMBER, one) and re.fullmatch(NUMBER, other):
-            return math.isclose(float(one.replace(",", "")), float(other.replace(",", "")), rel_tol=0.05, abs_tol=0.03)
+            numbers = [Decimal(text.replace(",", "")) for text in (one, other)]
+            return abs(numbers[0] - numbers[1]) <= tolerance(*numbers, ess)
         return one == other
 
     def agree(wanted, got):
@@ -64,7 +82,12 @@ def shows(shown, printed):
     ],
 )
 def test_shown_output_may_differ_only_by_noise(shown, expected):
-    assert shows(shown, "action   risk\noperate  0.4987\nwait     4000\n") == expected
+    assert shows(shown, "action   risk\noperate  0.4987\nwait     4000\n", ess=2000) == expected
+
+
+@pytest.mark.parametrize(("shown", "expected"), [("0.13 40", True), ("0.14 40", False), ("0.12 41", False)])
+def test_output_without_sampling_may_differ_only_by_rounding(shown, expected):
+    assert shows(shown, "0.12 40", ess=math.inf) == expected
 
 
 @pytest.mark.slow
@@ -72,13 +95,15 @@ def test_shown_output_may_differ_only_by_noise(shown, expected):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    names, output = {"__name__": "__main__"}, ""
+    names = {"__name__": "__main__"}
+    output = ""
     # A page may define a family of its own. pandas would otherwise fit its tables to the terminal.
     with mock.patch.dict(FAMILIES), pd.option_context("display.width", 120, "display.max_columns", 20):
         for code, shown in examples(page):
             exec(compile(code, page.name, "exec"), names)
             printed = capsys.readouterr().out
-            assert not shown or shows(shown, printed), f"The page shows\n{shown}\nbut the example prints\n{printed}"
+            if shown:
+                assert shows(shown, printed, least_ess(names)), f"The page shows\n{shown}\nbut it prints\n{printed}"
             output += printed
     assert output or list(tmp_path.iterdir())
 
@@ -109,7 +134,8 @@ def public_calls():
 @pytest.mark.parametrize("call", dict.fromkeys(public_calls()), ids=lambda call: call.__qualname__)
 def test_a_docstring_gives_every_parameter_and_the_result(call):
     _, *parts = re.split(r"(?m)^(\w+)\n-{3,}\n", inspect.getdoc(call))
-    sections, signature = dict(zip(parts[::2], parts[1::2], strict=True)), inspect.signature(call)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    signature = inspect.signature(call)
     headings = re.findall(r"(?m)^(\S[^:\n]*)", sections.get("Parameters", ""))
     assert set(re.findall(r"\w+", " ".join(headings))) == set(signature.parameters) - {"self"}
     assert "Returns" in sections or inspect.isclass(call) or signature.return_annotation is None
