@@ -148,7 +148,7 @@ def test_a_rule_is_calibrated_again_the_way_that_it_was(two_clouds):
     assert source(bp.NeymanPearson("ill", alpha=0.1).calibrate_from_model(fit)) == "model"
     assert source(bp.NeymanPearson("ill", alpha=0.1, delta=0.05)) == "held-out"
     strict = bp.NeymanPearson("ill", alpha=0.05, delta=0.05)
-    with pytest.warns(bp.DataWarning, match="59 rows of 'ill'"):
+    with pytest.warns(bp.CalibrationWarning, match="59 rows of 'ill'"):
         assert source(strict) == "model"
     with pytest.raises(bp.InputError, match="59 rows of 'ill'"):
         source(strict.calibrate(fit.predict(new := fit.simulate(1000, seed=0)), new["state"]))
