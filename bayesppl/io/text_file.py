@@ -2,6 +2,7 @@
 
 Arrow parses a stretch of regular rows at a time. It would take an open quotation mark for the start of a long cell, and
 cannot skip a space before one, so titles and any irregular stretch go row by row through Python's strict `csv`.
+That alone would make a long file three to five times slower to read.
 """
 
 import csv
