@@ -44,7 +44,6 @@ def test_format_changes_no_probability(shell, history, monkeypatch, name):
     np.testing.assert_allclose(proba(shell, f"new.nc {name}"), proba(shell, "fit.nc t.csv"), rtol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
 def test_index_is_no_feature_but_serves_the_options(shell, history):
     rows = history.drop(columns="id").set_axis(pd.Index(history.index // 2 * 7 % 101, name="visit"))
     rows.to_parquet("t.parquet")
@@ -65,6 +64,15 @@ def test_not_na_is_saved_and_a_later_na_overrides_it(shell, history, month):
     np.testing.assert_allclose(proba(shell, "new.nc later.csv --na NA"), proba(shell, "fit.nc gaps.csv"))
     month.replace("nörth", "null").to_csv("later.csv", index=False)
     assert "New in 'region': 'null'" in shell.ok("update new.nc later.csv -o updated.nc").stderr
+
+
+def test_counts_stay_counts_when_a_later_file_writes_them_with_a_point(shell, history):
+    rows = history.assign(visits=np.random.default_rng(0).poisson(3, len(history)))
+    rows[::2].to_csv("t.csv", index=False)
+    rows[1::2].astype({"visits": float}).to_csv("later.csv", index=False)
+    shell.ok(f"fit t.csv --target bought {BAYES} -o new.nc")
+    shell.ok("update new.nc later.csv -o updated.nc")
+    assert bp.load("updated.nc").details["kinds"]["visits"] == "count"
 
 
 def test_later_marks_of_a_missing_cell_are_no_new_levels(shell):
