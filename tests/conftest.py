@@ -1,3 +1,4 @@
+import gc
 import os
 from types import SimpleNamespace
 
@@ -12,6 +13,8 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_wine
 
 matplotlib.use("agg")
+# Compiling makes millions of objects, and collecting after every 700 takes a tenth of its time.
+gc.set_threshold(200_000)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ..data import TEXT, positions_of
 from ..decisions import Decision, taken_actions
@@ -24,7 +23,7 @@ from .outputs import require_free
 from .row_writers import is_parquet, row_writer
 from .rule import calibrated, files_of, loss_columns, require_calibration_rows, rule_of
 from .scoring import Scoring
-from .tables import LaterTable, later_table
+from .tables import LaterTable, as_written, later_table
 
 #: How many probabilities or weights of evidence are held at once.
 _MOST_NUMBERS = 2_000_000
@@ -109,14 +108,14 @@ def _decided(
     decided = decision.to_pandas(spread=extras.spread)
     decided["action"] = _actions(decision)
     if extras.reasons:
-        written = pd.DataFrame({column.name: _as_written(block, name) for name, column in table.columns.items()})
+        written = pd.DataFrame({column.name: as_written(block, name) for name, column in table.columns.items()})
         reasons = strongest_reasons(fit, frame, written, decision, extras.reasons)
         decided = decided.assign(**{name: pd.array(cells, TEXT) for name, cells in reasons.items()})
     for position, name in enumerate(keep):
         heading = name
         while heading in decided:
             heading = f"input_{heading}"
-        cells = (_as_typed if keep_types else _as_written)(block, name).rename(name)
+        cells = (_as_typed if keep_types else as_written)(block, name).rename(name)
         if (subjects := scores_of(decision.prediction).subjects) is not None:
             # One subject's name may be written in several ways, as 7 and 7.0 are.
             cells = subjects.collapsed(cells if position else cells.groupby(subjects.codes).transform("first"))
@@ -134,15 +133,6 @@ def _actions(decision: Decision) -> Any:
 
 def _as_typed(block: Block, name: str) -> pd.Series:
     return pd.Series(pd.arrays.ArrowExtensionArray(block.columns[name]), block.rows)
-
-
-def _as_written(block: Block, name: str) -> pd.Series:
-    cells = block.columns[name]
-    try:
-        texts = cells.cast(pa.large_string())
-    except pa.ArrowException:  # Parquet's lists and structures.
-        texts = pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.large_string())
-    return pd.Series(texts, block.rows, TEXT)
 
 
 def strongest_reasons(

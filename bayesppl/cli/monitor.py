@@ -5,13 +5,14 @@ from pathlib import Path
 import pandas as pd
 
 from .. import monitor, monitoring_report
+from ..data import find_column
 from .arguments import model_file, saved_fit
 from .messages import say, show
 from .options import FileOptions, RowOptions, RuleOptions, given
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .scoring import Scoring
-from .tables import later_table
+from .tables import as_written, later_table
 
 
 def run_monitor(
@@ -32,18 +33,25 @@ def run_monitor(
     fit = saved_fit(saved, model, class_prior)
     rule = calibrated(rule_of(policy), fit, policy, rows, Scoring(), seed, file)
 
-    def read(path: Path, *, labelled: bool, by: str | None = None) -> pd.DataFrame:
+    def read(path: Path, *, labelled: bool, by: str | None = None) -> tuple[pd.DataFrame, pd.Series | None]:
+        """The rows, and their periods."""
         with later_table(path, fit, file) as table:
             if labelled or table.file.has(fit.target):
                 table.use_target()
             table.use_amounts(loss_columns(rule))
-            periods = [] if by is None else [table.file.find(by, "--by column")]
-            frame = table.whole([*periods, *table.design_columns(rows)])
+            named = [] if by is None else [table.file.find(by, "--by column")]
+            block, frame = table.whole_block([*named, *table.design_columns(rows)])
         table.describe()
-        return frame
+        if not named:
+            return frame, None
+        periods = frame[find_column(frame.columns, named[0])]
+        if periods.dtype.kind == "f" and (periods % 1).any() and not table.file.typed:  # 2024.10 is no 2024.1.
+            periods = as_written(block, named[0]).where(periods.notna()).rename(periods.name)
+        return frame, periods
 
-    known, new = read(reference, labelled=True), read(data, labelled=False, by=by)
-    result = monitor(fit, rule, new, reference=known, by=by, **given(rows))
+    known, _ = read(reference, labelled=True)
+    new, periods = read(data, labelled=False, by=by)
+    result = monitor(fit, rule, new, reference=known, by=periods, **given(rows))
     monitoring_report(result, output)
     show(result)
     say(f"Wrote the page to {output}")

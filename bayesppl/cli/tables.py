@@ -7,8 +7,9 @@ from itertools import chain
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
-from ..data import Column, text_of
+from ..data import TEXT, Column, text_of
 from ..errors import InputError
 from ..fitting import Fit, record_of
 from ..io import Block, ColumnTyper, Expected, TableFile, folded, one_spelling, open_table
@@ -99,6 +100,15 @@ def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = 
         if absent := [name for name in names if name not in found]:
             raise InputError(f"The column {listed(absent)} is not in the table.")
         yield table
+
+
+def as_written(block: Block, name: str) -> pd.Series:
+    cells = block.columns[name]
+    try:
+        texts = cells.cast(pa.large_string())
+    except pa.ArrowException:  # Parquet's lists and structures.
+        texts = pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.large_string())
+    return pd.Series(texts, block.rows, TEXT)
 
 
 def named_columns(rows: RowOptions, file: TableFile) -> dict[str, str]:

@@ -34,7 +34,7 @@ class UnlabelledRows(Notice):
 
 
 @dataclass(frozen=True)
-class Reading:
+class TableReading:
     """What a table's columns mean, beside the features and the target of a `Layout`. A fit keeps its own."""
 
     #: The columns that held the groups and the weights, if they were columns.
@@ -59,23 +59,23 @@ class Table:
     #: False if the rows came without an index, so that the frame's only numbers them.
     indexed: bool = True
     #: The fit's, which holds wherever `options` are silent.
-    reading: Reading = field(default_factory=Reading)
+    reading: TableReading = field(default_factory=TableReading)
     options: RowOptions = field(default_factory=RowOptions)
     #: The argument `data`: more columns of the same rows, which are looked in first.
     further: Any = None
 
     @classmethod
-    def of(cls, data: Any, reading: Reading | None = None, features: tuple[str, ...] | None = None) -> Self:
+    def of(cls, data: Any, reading: TableReading | None = None, features: tuple[str, ...] | None = None) -> Self:
         """An array's columns are the `features` in order, with or without the others that the fit's table had."""
-        reading = reading or Reading()
+        reading = reading or TableReading()
         if features is not None and isinstance(data, np.ndarray | list):
             as_trained = np.asarray(data[:1], dtype=object).shape == (1, len(reading.array_columns))
             features = reading.array_columns if as_trained else features
         return cls(as_frame(data, names=features), has_index(data), reading)
 
     @classmethod
-    def without_columns(cls, index: pd.Index, indexed: bool = True, reading: Reading | None = None) -> Self:
-        return cls(pd.DataFrame(index=index), indexed, reading or Reading())
+    def without_columns(cls, index: pd.Index, indexed: bool = True, reading: TableReading | None = None) -> Self:
+        return cls(pd.DataFrame(index=index), indexed, reading or TableReading())
 
     def told(self, options: RowOptions, data: Any = None) -> Self:
         """With the arguments of one call."""
@@ -148,7 +148,7 @@ class Table:
         codes, seen = subject_codes(groups.iloc[positions], "groups")
         return positions, Design(hash_values(seen)[codes], frequencies)
 
-    def reading_in_force(self, target: str) -> Reading:
+    def reading_in_force(self, target: str) -> TableReading:
         """The fit's reading, amended by the options."""
         groups, weights = (self._column_behind(name, target) for name in ("groups", "weights"))
         return replace(self.reading, groups=groups, weights=weights, unlabelled=self.unlabelled)
@@ -175,13 +175,13 @@ class Table:
         return as_frame(self.further)
 
 
-def options_repeating(design: Design, reading: Reading | None = None) -> RowOptions:
+def options_repeating(design: Design, reading: TableReading | None = None) -> RowOptions:
     """Those that give the same rows this design again: by the columns of `reading`, or else by their values."""
 
     def option(column: str | None, values: np.ndarray | None) -> Any:
         return False if values is None else column or values
 
-    reading = reading or Reading()
+    reading = reading or TableReading()
     return RowOptions(groups=option(reading.groups, design.groups), weights=option(reading.weights, design.frequencies))
 
 

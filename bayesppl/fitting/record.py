@@ -14,10 +14,10 @@ from ..data import (
     Doubt,
     Layout,
     Overlap,
-    Reading,
     Rows,
     RowSketch,
     Table,
+    TableReading,
     UnknownLevels,
     bounded_sample,
     correlation_of_scores,
@@ -68,7 +68,7 @@ class FitRecord:
     file_reading: dict[str, Any] = field(default_factory=dict)
     #: From the saved file, so that a rule still knows its fit after the way to compute this changes.
     saved_fingerprint: str | None = None
-    reading: Reading = field(default_factory=Reading)
+    reading: TableReading = field(default_factory=TableReading)
     doubts: tuple[Doubt, ...] = ()
     #: How many of the rows are copies of others.
     n_copies: float = 0
@@ -180,10 +180,10 @@ def train(
     rows: Rows,
     options: Options,
     fixed_prior: np.ndarray | None,
-    reading: Reading | None = None,
+    reading: TableReading | None = None,
     doubts: tuple[Doubt, ...] = (),
 ) -> FitRecord:
-    reading, grouped = reading or Reading(), rows.design.groups is not None
+    reading, grouped = reading or TableReading(), rows.design.groups is not None
     # More rows change what is learned about subjects and gaps, which no statistics could follow.
     keeps_rows = grouped or bool(reading.informative)
     if keeps_rows or not isinstance(density, SummarisedDensity):
@@ -212,7 +212,7 @@ def train(
     )
 
 
-def discounted(rows: Rows, reading: Reading) -> Rows:
+def discounted(rows: Rows, reading: TableReading) -> Rows:
     """With the correlation of a subject's rows, unless the density itself models the subjects."""
     return rows if reading.groups in rows.layout.named("covariate") else with_correlation(rows)
 

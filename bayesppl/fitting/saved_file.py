@@ -10,7 +10,7 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from ..data import Layout, Reading, Rows, RowSketch, SavedDoubt
+from ..data import Layout, Rows, RowSketch, SavedDoubt, TableReading
 from ..densities import (
     Density,
     Gaps,
@@ -133,7 +133,7 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
         RowSketch(saved["sketch"], saved["sketch_total"]),
         saved["reading"],
         saved["fingerprint"],
-        reading=from_state(Reading, saved["table"]),
+        reading=from_state(TableReading, saved["table"]),
         doubts=tuple(map(SavedDoubt.restored, saved["doubts"])),
         n_copies=saved["copies"],
         gaps=None if saved["gaps"] is None else Gaps.restored(saved["gaps"], options),

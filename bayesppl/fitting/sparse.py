@@ -10,10 +10,10 @@ from ..data import (
     Column,
     Design,
     Layout,
-    Reading,
     RowOptions,
     Rows,
     Table,
+    TableReading,
     distinct_labels,
     label_codes,
     prior_vector,
@@ -35,13 +35,13 @@ def train_on_sparse(
             "features, groups and informative gaps need a dense table. Slice the sparse matrix's columns first, or "
             "use data.toarray()."
         )
-    table = _numbered(data, Reading()).told(given.rows)
+    table = _numbered(data, TableReading()).told(given.rows)
     cells = sparse_cells(data, None)
     truth, positions, design = _counted(table, cells, target)
     labels, y = labels_of(truth, design, given.labels)
     rows = Rows(_layout(data, truth, labels), cells[positions], y, design)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, labels)
-    return train(density, rows, options, fixed_prior, Reading(unlabelled=table.unlabelled))
+    return train(density, rows, options, fixed_prior, TableReading(unlabelled=table.unlabelled))
 
 
 def extend_by_sparse(record: FitRecord, data: Any, target: Any, options: RowOptions) -> FitRecord:
@@ -71,7 +71,7 @@ def _require_sparse_family(density: Density) -> None:
         )
 
 
-def _numbered(data: Any, reading: Reading) -> Table:
+def _numbered(data: Any, reading: TableReading) -> Table:
     return Table.without_columns(pd.RangeIndex(data.shape[0]), False, reading)
 
 

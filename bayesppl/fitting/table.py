@@ -13,10 +13,10 @@ from ..data import (
     Doubt,
     Layout,
     LeftOutCounter,
-    Reading,
     RowOptions,
     Rows,
     Table,
+    TableReading,
     Unusable,
     copies_among,
     distinct_labels,
@@ -88,7 +88,13 @@ class Screening:
 
     @classmethod
     def of(
-        cls, density: Density, frame: pd.DataFrame, target: str, given: TableArguments, reading: Reading, grouped: bool
+        cls,
+        density: Density,
+        frame: pd.DataFrame,
+        target: str,
+        given: TableArguments,
+        reading: TableReading,
+        grouped: bool,
     ) -> Self:
         asked_for = [name for name in frame.columns if name in named_columns(density) and name != target]
         if (features := given.features) is not None:
@@ -133,7 +139,7 @@ class LabelledTable:
     #: Those rows, with all their columns, and encoded.
     frame: pd.DataFrame
     rows: Rows
-    reading: Reading
+    reading: TableReading
     #: The columns that the density was offered. It may not use them all.
     candidates: tuple[str, ...] = ()
     #: What screening found, and has warned of.

@@ -13,11 +13,11 @@ from scipy import sparse
 from ..data import (
     Design,
     Layout,
-    Reading,
     RowOptions,
     Rows,
     RowSketch,
     Table,
+    TableReading,
     UnlabelledRows,
     as_frame,
     bounded_sample,
@@ -234,7 +234,7 @@ class _PartitionSummary:
     sample: Rows
 
     @classmethod
-    def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, reading: Reading) -> Self:
+    def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, reading: TableReading) -> Self:
         frame, design = _counted(partition, layout.target, reading)
         rows = _encoded(frame, layout, design)
         sketch = RowSketch.of(hash_rows(rows), design.frequencies)
@@ -254,7 +254,7 @@ class _PartitionSummary:
         )
 
 
-def _counted(partition: pd.DataFrame, target: str, reading: Reading) -> tuple[pd.DataFrame, Design]:
+def _counted(partition: pd.DataFrame, target: str, reading: TableReading) -> tuple[pd.DataFrame, Design]:
     """A partition's rows that count, of which there may be none."""
     table = Table.of(partition, reading)
     with noting(hold=UnlabelledRows):  # They are told once, for all partitions.

@@ -92,7 +92,8 @@ def finish(
         inside = loc is not None and len(keys) <= 5
         place: dict[str, Any] = {"loc": loc} if inside else {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
         if loc == "above":
-            place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(keys), "borderaxespad": 0.3}
+            n_columns = len(keys) if len(keys) <= 3 else 2  # More would be wider than the picture.
+            place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": n_columns, "borderaxespad": 0.3}
             place |= {"columnspacing": 1.2, "handlelength": 1.4}
         legend = ax.legend([key for key, _ in keys], [" "] * len(keys), frameon=False, fontsize="small", **place)
         # Named afterwards, because a legend drops names that start with an underscore.

@@ -47,3 +47,8 @@ def test_an_error_exits_with_1_and_writes_no_page(shell, new, line, message):
     new.to_csv("new.csv", index=False)
     assert message in shell.error(line)
     assert not Path("page.html").exists()
+
+
+def test_october_keeps_its_zero(shell, new):
+    new.assign(day=["2024.10", "2024.11", "2024.12"] * 100).to_csv("new.csv", index=False)
+    assert re.findall(r"2024\S\d+", shell.ok(f"{LINE} --by day").stdout) == ["2024-10", "2024-11", "2024-12"]

@@ -38,6 +38,15 @@ def test_groups_are_saved_and_followed_by_update_and_calibration(shell, visits):
     assert "use --per" in shell.error("decide fit.nc new.csv --groups subject")
 
 
+def test_per_follows_the_fits_weights(shell, visits):
+    first, new = (visits[name].assign(n=lambda rows: 1 + np.arange(len(rows)) % 2) for name in ("first", "new"))
+    fit = fitted(first, groups="subject", weights="n")
+    fit.save("counted.nc")
+    new.to_csv("counted.csv", index=False)
+    expected = fit.predict(new.loc[new.index.repeat(new["n"])].drop(columns="n"), per="subject").corrected
+    np.testing.assert_allclose(shell.table("decide counted.nc counted.csv --per subject")["p_1"], expected.proba[:, 1])
+
+
 def test_per_writes_one_row_for_each_subject(shell, visits):
     fit, new, held = fitted(visits["first"], groups="subject"), visits["new"], visits["held"]
     found = shell.table("decide fit.nc new.csv --per subject --keep y", dtype={"subject": str})

@@ -162,6 +162,14 @@ def test_the_rows_of_a_subject_share_its_effect(fit):
     assert (lower <= upper).all()
 
 
+def test_a_subjects_weighted_rows_join_as_repeated_ones_do(fit):
+    seen = np.array([2, 1, 0, 1, 3, 1, 2, 1])
+    expected = fit.predict(VISITS.loc[VISITS.index.repeat(seen)], per="site")
+    np.testing.assert_allclose(fit.predict(VISITS, per="site", weights=seen).log_density, expected.log_density)
+    with pytest.raises(bp.InputError, match="whole numbers"):
+        fit.predict(VISITS, per="site", weights=seen / 2)
+
+
 def test_a_subject_may_span_groups(fit):
     with pytest.warns(bp.DataWarning, match="effects for 'site', but none for the subjects"):
         prediction = fit.predict(VISITS, per=np.zeros(8))

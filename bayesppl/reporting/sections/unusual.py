@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...decisions import exact_rate
+from ...densities import ReadsCells
 from ...errors import UnsupportedError
 from ...evaluation import Evaluation
 from ...wording import counted, cut_short, joined, name, percent, stated
@@ -41,8 +42,12 @@ def _missing_cells(context: ReportContext, section: Section) -> list[Table]:
         return []
     text = (
         f"There is a missing cell, or a value outside a column's levels, in {counted(context.rows_in(incomplete))} "
-        f"({percent(context.share_of(incomplete))}). Such cells are integrated out, never filled in."
+        f"({percent(context.share_of(incomplete))})."
     )
+    if isinstance(context.record.posterior, ReadsCells):
+        text += " The classifier gets such cells as they are."
+    else:
+        text += " Such cells are integrated out, never filled in."
     if evidence := [name(column) for column in _informative(context) if column in counts]:
         text += f" In {joined(evidence, 12)}, that a cell is missing is itself evidence about the label."
     section.blocks.append(Paragraph(text))
