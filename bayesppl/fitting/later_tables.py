@@ -56,9 +56,10 @@ def with_training_design(record: FitRecord, table: LabelledTable) -> LabelledTab
 def require_design(record: FitRecord, table: LabelledTable) -> None:
     """Rows that are learned from, or that a density is held to, must be counted as the fit's own were."""
     if record.n_subjects is not None and table.design.groups is None:
-        lacking = "" if record.reading.groups is None else f" The table lacks {record.reading.groups!r}."
+        own = record.reading.groups
+        lacking = "" if own is None else f", but its groups column {own!r} is not in the table"
         raise InputError(
-            f"The fit has groups, so say whose these rows are too: {spelled('groups=...', '--groups COLUMN')}.{lacking}"
+            f"The fit has groups{lacking}. Pass {spelled('groups=', '--groups')} to say whose these rows are too."
         )
     unsaid = table.design.frequencies is None and table.whole.options.get("weights") is None
     if record.reading.weights is not None and unsaid:

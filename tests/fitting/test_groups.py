@@ -136,7 +136,7 @@ def test_groups_may_be_a_name_the_column_or_an_array(subjects):
     assert len(bp.evaluate(fit.predict(new, per="subject"), new["y"])) == 12
     first = bp.fit(bp.Gaussian(), table[:60].drop(columns="subject"), "y", groups=table["subject"].to_numpy()[:60])
     np.testing.assert_allclose(first.update(table[60:], groups="subject").predict(table).proba, named)
-    with pytest.raises(bp.InputError, match=r"update\(data, groups="):
+    with pytest.raises(bp.InputError, match="Pass groups= to say whose these rows are"):
         first.update(table[60:])
 
 
