@@ -14,7 +14,7 @@ from ..wording import listed
 from .columns import Column, numeric_cells
 from .design import Design
 from .frames import find_column
-from .labels import as_coordinate, distinct_labels, in_order, positions_of
+from .labels import as_coordinate, distinct_labels, in_order, label_codes, positions_of
 
 #: Up to this many rows are quicker to encode cell by cell.
 _FEW_ROWS = 8
@@ -86,6 +86,12 @@ class Layout:
     def label_column(self, y: np.ndarray) -> pd.Series:
         labels = pd.Series(as_coordinate(self.labels), dtype=self.label_dtype)
         return labels.iloc[y].reset_index(drop=True)
+
+    def rows(self, frame: pd.DataFrame, design: Design | None = None, *, training: bool = True) -> "Rows":
+        """Encode a frame that has the target."""
+        target = frame[find_column(frame.columns, self.target, "target")]
+        y = label_codes(target, self.labels, f"The target {self.target!r}")
+        return Rows(self, self.encode(frame, training=training), y, design or Design())
 
     def widened_by(self, frame: pd.DataFrame) -> Self:
         """This layout with the labels and levels that `frame` adds."""

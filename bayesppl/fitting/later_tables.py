@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design, RowOptions, Rows, Table, hash_rows, label_codes
+from ..data import Design, RowOptions, Table, find_column, hash_rows
 from ..errors import InputError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
@@ -26,12 +26,12 @@ def later_table(
     whole = Table.of(data, record.reading).told(options)
     if not len(whole.index):
         raise InputError("The table has no rows.")
-    truth = whole.column(record.layout.target, "target")
+    truth = whole.frame[find_column(whole.frame.columns, record.layout.target, "target")]
     positions, design = whole.counted(truth)
     frame = whole.frame if len(positions) == len(truth) else whole.frame.iloc[positions]
     layout = record.layout.widened_by(frame) if widen else record.layout
-    y = label_codes(truth.iloc[positions], layout.labels, f"The target {truth.name!r}")
-    rows = Rows(layout, layout.encode(frame, training=True) if training else record.encode(frame), y, design)
+    with record.encoding():
+        rows = layout.rows(frame, design, training=training)
     return LabelledTable(whole, positions, frame, rows, whole.reading_in_force(str(truth.name)))
 
 

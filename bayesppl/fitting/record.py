@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -142,9 +143,12 @@ class FitRecord:
             sentences.append(f"A missing cell is evidence in: {joined(gappy, 12)}.")
         return sentences
 
+    def encoding(self) -> AbstractContextManager[Any]:
+        """Within it, a new level is said to count as missing only if it will."""
+        return noting(hold=UnknownLevels if isinstance(self.posterior, ReadsCells) else ())
+
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        """Rows to score."""
-        with noting(hold=UnknownLevels if isinstance(self.posterior, ReadsCells) else ()):
+        with self.encoding():
             return self.layout.encode(frame)
 
     def table(self, data: Any) -> Table:

@@ -25,7 +25,6 @@ from ..data import (
     doubts_about,
     find_column,
     hash_rows,
-    label_codes,
     prior_vector,
     require_classes,
 )
@@ -236,7 +235,7 @@ class _PartitionSummary:
     @classmethod
     def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, reading: TableReading) -> Self:
         frame, design = _counted(partition, layout.target, reading)
-        rows = _encoded(frame, layout, design)
+        rows = layout.rows(frame, design)
         sketch = RowSketch.of(hash_rows(rows), design.frequencies)
         n_unlabelled = int(as_frame(partition)[layout.target].isna().sum())
         return cls(
@@ -260,11 +259,6 @@ def _counted(partition: pd.DataFrame, target: str, reading: TableReading) -> tup
     with noting(hold=UnlabelledRows):  # They are told once, for all partitions.
         positions, design = table.counted(table.frame[target], or_none=True)
     return table.frame.iloc[positions], design
-
-
-def _encoded(frame: pd.DataFrame, layout: Layout, design: Design) -> Rows:
-    y = label_codes(frame[layout.target], layout.labels, f"The target {layout.target!r}")
-    return Rows(layout, layout.encode(frame, training=True), y, design)
 
 
 def _train_on_partitions(
@@ -309,7 +303,7 @@ def _train_on_partitions(
         notify(UnlabelledRows(summary.n_unlabelled, summary.n_given))
     if given.labels is None:
         require_classes(target, layout.labels, max(summary.n_given, summary.label_counts.sum()), layout.label_dtype)
-    doubts = tuple(doubts_about(sample, _encoded(sample, layout, Design())))
+    doubts = tuple(doubts_about(sample, layout.rows(sample)))
     notify(*doubts)
     doubts = screening.doubts + doubts
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)

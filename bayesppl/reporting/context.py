@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -72,7 +72,14 @@ class ReportContext:
 
     @classmethod
     def of(
-        cls, fit: Fit, rule: Rule, data: Any, options: RowOptions, against: Any, folds: int | None, seed: int
+        cls,
+        fit: Fit,
+        rule: Rule,
+        data: Any,
+        folds: int | None,
+        seed: int,
+        against: Any = None,
+        **options: Unpack[RowOptions],
     ) -> Self:
         record = record_of(fit)
         with noting() as notices:

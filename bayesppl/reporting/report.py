@@ -97,7 +97,7 @@ def report(
     # The path is entered first, so that a bad one is refused before the slow work. The context keeps the notices of
     # judging; the sections score samples of the same rows again, and would only repeat them with other numbers.
     with replacing(path) as scratch, noting(hold=Notice):
-        context = ReportContext.of(fit, rule, data, row_options, against, folds, seed)
+        context = ReportContext.of(fit, rule, data, folds, seed, against, **row_options)
         steps = track(makers, "Making the report", show=record.options.progress)
         with closing(steps):  # type: ignore[type-var]
             sections = [make(context) for make in steps]
