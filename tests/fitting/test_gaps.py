@@ -41,7 +41,7 @@ def fit():
 )
 def test_a_skipped_test_speaks_for_health(density):
     table, row = clinic(2000)[["test", "state"]], {"test": [np.nan]}
-    assert healthy(bp.fit(density, table, "state", **QUICK), row) == pytest.approx(0.5)
+    assert healthy(bp.fit(density, table, "state", correct=False, **QUICK), row) == pytest.approx(0.5)
     for missing in ("informative", ["TEST"]):
         # The prior adds about one gap to each label.
         assert healthy(bp.fit(density, table, "state", missing=missing, **QUICK), row) == pytest.approx(6 / 7, abs=2e-3)

@@ -145,7 +145,7 @@ def test_intervals_after_incomplete_rows_cover(case):
     for _ in range(60):
         rows = correlated(120, rng, 3)
         rows.iloc[:, :3] = rows.iloc[:, :3].mask(rng.random((120, 3)) < [0.1, 0.3, 0.6])
-        posterior = bp.fit(density, rows, "y", draws=250, chains=1, seed=0)._record.posterior
+        posterior = bp.fit(density, rows, "y", draws=250, chains=1, seed=0, correct=False)._record.posterior
         means, covariances = posterior.gaussians(np.arange(250))
         drawn = np.concatenate([means - [[0], [1]], covariances[:, :, 2] - [0.64, 0.64, 1]], axis=2)
         lower, upper = np.quantile(drawn, [0.05, 0.95], axis=0)

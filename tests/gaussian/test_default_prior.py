@@ -17,7 +17,7 @@ def wide(n_rows, width, seed, shift=0.0):
 
 def loss_on_new_rows(density, n_rows, width, shift=0.0):
     new, y = wide(1000, width, 1, shift)
-    return log_loss(y, bp.fit(density, *wide(n_rows, width, 0, shift)).predict(new).proba)
+    return log_loss(y, bp.fit(density, *wide(n_rows, width, 0, shift), correct=False).predict(new).proba)
 
 
 @pytest.mark.parametrize("density", DENSITIES, ids=repr)
@@ -33,7 +33,7 @@ def test_a_faint_signal_in_many_columns_is_still_found(density):
 @pytest.mark.parametrize("case", ["shared", "diagonal"])
 def test_leave_one_out_on_wide_noise_is_what_new_rows_give(case):
     density = bp.Gaussian(covariance=case)
-    estimate = bp.cross_validate(density, *wide(40, 200, 0), folds="loo", progress=False).log_loss
+    estimate = bp.cross_validate(density, *wide(40, 200, 0), folds="loo", correct=False, progress=False).log_loss
     assert estimate.lower < loss_on_new_rows(density, 40, 200) < estimate.upper
 
 
@@ -49,7 +49,7 @@ def test_a_wide_fit_in_two_steps_or_in_other_units_is_the_same():
 def test_intervals_for_the_covariances_of_alike_labels_cover(n_labels, n_rows):
     rng, y, covered = np.random.default_rng(3), np.arange(n_rows) % n_labels, []
     for _ in range(60):
-        fit = bp.fit(bp.Gaussian(), rng.normal(size=(n_rows, 4)) + y[:, None], y, seed=1, draws=100)
+        fit = bp.fit(bp.Gaussian(), rng.normal(size=(n_rows, 4)) + y[:, None], y, seed=1, draws=100, correct=False)
         lower, upper = np.quantile(fit.idata.posterior["covariance"], [0.05, 0.95], axis=(0, 1))
         covered.append(np.mean((lower < np.eye(4)) & (np.eye(4) < upper)))
     # Labels that are quite alike suit the prior better than most, so they may be covered somewhat more often.

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +16,15 @@ import bayesppl as bp
 from bayesppl.cli import app
 from bayesppl.storage import FIT_FORMAT, RULE_FORMAT
 
-from .write_files import figures_of, known_normals, load_fit
+from . import write_files
+from .write_files import known_normals, load_fit
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning", "ignore::bayesppl.ApproximationWarning")
 
 
+#: Two tests ask about each file.
+figures_of = cache(write_files.figures_of)
 CURRENT = f"fit{FIT_FORMAT.version}-rule{RULE_FORMAT.version}"
 
 
