@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import bayesppl as bp
-from bayesppl.data import Table
+from bayesppl.data import UserTable
 from bayesppl.prediction import DrawScorer, LabelShares
 
 PROBA = pd.DataFrame({"b": [0.2, 0.5], "a": [0.8, 0.5]}, index=["p", "q"])
@@ -26,7 +26,7 @@ def from_draws(log_density):
     )
     mean = special.logsumexp(log_density, axis=0) - np.log(len(log_density))
     return bp.Prediction(
-        Table.without_columns(pd.RangeIndex(len(mean))), ("a", "b"), mean, LabelShares(np.array([0.5, 0.5])), source
+        UserTable.without_columns(pd.RangeIndex(len(mean))), ("a", "b"), mean, LabelShares(np.array([0.5, 0.5])), source
     )
 
 
@@ -55,7 +55,7 @@ def test_bad_probabilities_are_named(frame, message):
 def test_a_huge_common_term_does_not_swallow_the_prior(log_density):
     shares = LabelShares(np.array([0.9, 0.1]))
     np.testing.assert_allclose(
-        bp.Prediction(Table.without_columns(pd.RangeIndex(1)), (0, 1), np.full((1, 2), log_density), shares).proba,
+        bp.Prediction(UserTable.without_columns(pd.RangeIndex(1)), (0, 1), np.full((1, 2), log_density), shares).proba,
         [[0.9, 0.1]],
     )
 

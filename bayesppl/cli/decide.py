@@ -18,7 +18,7 @@ from ..prediction import scores_of
 from ..progress import row_counter
 from .arguments import columns_of, model_file, saved_fit
 from .messages import say
-from .options import FileOptions, RowOptions, RuleOptions
+from .options import FileOptions, RowFlags, RuleOptions
 from .outputs import require_free
 from .row_writers import is_parquet, row_writer
 from .rule import calibrated, files_of, loss_columns, require_calibration_rows, rule_of
@@ -47,7 +47,7 @@ def run_decide(
     extras: Extras,
     per: str | None,
     options: RuleOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
@@ -76,9 +76,7 @@ def run_decide(
             keep = list(dict.fromkeys([*joining, *columns_of(extras.keep, table.file, "--keep")]))
             # A subject's rows may stand anywhere in the file.
             for block, frame in (
-                [table.whole_block([*joining, *table.design_columns(RowOptions())], keep)]
-                if per
-                else table.blocks(keep)
+                [table.whole_block([*joining, *table.design_columns(RowFlags())], keep)] if per else table.blocks(keep)
             ):
                 decision = rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws))
                 write(_decided(fit, decision, table, block, frame, keep, extras, keep_types))

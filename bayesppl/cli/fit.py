@@ -16,7 +16,7 @@ from ..io import TableFile, open_table, typed_by_look
 from ..wording import listed
 from .arguments import class_prior_of, columns_of, density_of, model_file, pairs, reading_of
 from .messages import say, show
-from .options import FileOptions, FitOptions, RowOptions, given
+from .options import FileOptions, FitOptions, RowFlags, given
 from .outputs import require_free
 from .tables import describe_reading, named_columns, roles_of
 
@@ -28,7 +28,7 @@ def run_fit(
     target: str,
     output: Path,
     options: FitOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
@@ -48,7 +48,7 @@ def fit_to_file(
     data: Path,
     target: str,
     options: FitOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,

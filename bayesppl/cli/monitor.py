@@ -8,7 +8,7 @@ from .. import monitor, monitoring_report
 from ..data import find_column
 from .arguments import model_file, saved_fit
 from .messages import say, show
-from .options import FileOptions, RowOptions, RuleOptions, given
+from .options import FileOptions, RowFlags, RuleOptions, given
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .scoring import Scoring
@@ -23,7 +23,7 @@ def run_monitor(
     model: str | None,
     by: str | None,
     policy: RuleOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,

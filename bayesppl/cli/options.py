@@ -56,7 +56,7 @@ class FileOptions:
 
 
 @dataclass(frozen=True)
-class RowOptions:
+class RowFlags:
     """How labelled rows count: in a fit, a calibration or a report."""
 
     groups: Annotated[

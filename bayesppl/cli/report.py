@@ -8,7 +8,7 @@ from ..io import TableFile
 from .arguments import columns_of, model_file, saved_fit
 from .fit import fit_to_file
 from .messages import say
-from .options import FileOptions, FitOptions, RowOptions, RuleOptions, flags, given
+from .options import FileOptions, FitOptions, RowFlags, RuleOptions, flags, given
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .scoring import Scoring
@@ -27,7 +27,7 @@ def run_report(
     against: str | None,
     policy: RuleOptions,
     fitting: FitOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,

@@ -24,7 +24,7 @@ from ..prediction import JOINED
 from ..wording import in_the_shell
 from .arguments import coverage_of, model_file, saved_fit, share_ranges, shares
 from .messages import say, show
-from .options import FileOptions, RowOptions, RuleOptions, flags, given
+from .options import FileOptions, RowFlags, RuleOptions, flags, given
 from .outputs import require_free
 from .scoring import Scoring
 from .tables import later_table
@@ -50,7 +50,7 @@ def run_rule(
     model: str | None,
     per: str | None,
     options: RuleOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     seed: int | None,
     file: FileOptions,
@@ -128,7 +128,7 @@ def _read_loss(path: Path, encoding: str | None) -> Loss:
         return Loss.read(path, encoding=encoding or "utf-8")
 
 
-def require_calibration_rows(options: RuleOptions, rows: RowOptions) -> None:
+def require_calibration_rows(options: RuleOptions, rows: RowFlags) -> None:
     if options.calibrate is None and given(rows):
         raise InputError(
             f"{flags(given(rows))} would say how the rows of --calibrate count, but there are none. For one answer for "
@@ -145,7 +145,7 @@ def calibrated(
     rule: Rule,
     fit: Fit,
     options: RuleOptions,
-    rows: RowOptions,
+    rows: RowFlags,
     scoring: Scoring,
     seed: int | None,
     file: FileOptions,
@@ -185,7 +185,7 @@ def calibrated(
 
 
 def _on_held_out_rows(
-    rule: Rule, fit: Fit, path: Path, rows: RowOptions, scoring: Scoring, file: FileOptions, labelled: bool
+    rule: Rule, fit: Fit, path: Path, rows: RowFlags, scoring: Scoring, file: FileOptions, labelled: bool
 ) -> Rule:
     with later_table(path, fit, file) as table:
         # A capacity can be set on unlabelled rows, such as the very list that is to be decided.

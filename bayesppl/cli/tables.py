@@ -16,7 +16,7 @@ from ..io import Block, ColumnTyper, Expected, TableFile, folded, one_spelling, 
 from ..wording import listed
 from .arguments import reading_of
 from .messages import say
-from .options import FileOptions, RowOptions
+from .options import FileOptions, RowFlags
 
 #: The columns that are described one by one: about a screen.
 _MOST_LINES = 60
@@ -43,7 +43,7 @@ class LaterTable:
         for name in names:
             self.use(Column(name), purpose)
 
-    def design_columns(self, rows: RowOptions) -> list[str]:
+    def design_columns(self, rows: RowFlags) -> list[str]:
         """The columns that the options name, and those of the fit's own groups and weights that the file has."""
         followed = filter(self.file.has, record_of(self._fit).reading.design_columns)
         return [*named_columns(rows, self.file).values(), *map(self.file.find, followed)]
@@ -111,7 +111,7 @@ def as_written(block: Block, name: str) -> pd.Series:
     return pd.Series(texts, block.rows, TEXT)
 
 
-def named_columns(rows: RowOptions, file: TableFile) -> dict[str, str]:
+def named_columns(rows: RowFlags, file: TableFile) -> dict[str, str]:
     """The columns of --groups and --weights, by the name of the argument."""
     named = {"groups": rows.groups, "weights": rows.weights}
     return {argument: file.find(name, f"--{argument} column") for argument, name in named.items() if name is not None}

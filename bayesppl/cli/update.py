@@ -7,7 +7,7 @@ from ..wording import listed
 from .arguments import class_prior_of, model_file, saved_fit
 from .fit import save_and_show
 from .messages import say
-from .options import FileOptions, RowOptions, given
+from .options import FileOptions, RowFlags, given
 from .outputs import require_free
 from .tables import later_table
 
@@ -17,7 +17,7 @@ def run_update(
     data: Path,
     output: Path,
     model: str | None,
-    rows: RowOptions,
+    rows: RowFlags,
     class_prior: list[str] | None,
     file: FileOptions,
 ) -> None:

@@ -58,5 +58,5 @@ from .subjects import (
     share_of_known_subjects,
     with_correlation,
 )
-from .table import RowOptions, Table, TableReading, UnlabelledRows, options_repeating
+from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_repeating
 from .unnamed_subjects import subject_identifier

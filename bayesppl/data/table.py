@@ -53,7 +53,7 @@ class TableReading:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class UserTable:
     #: It has no columns where only the rows' index is known.
     frame: pd.DataFrame
     #: False if the rows came without an index, so that the frame's only numbers them.

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from ..data import Design, RowSketch, Table, hash_scores, subject_and_label
+from ..data import Design, RowSketch, UserTable, hash_scores, subject_and_label
 from ..errors import InputError
 from ..numerics import log_of
 from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, LabelledSample, Scores
@@ -65,7 +65,7 @@ class CalibrationRows:
 
     labels: tuple[Any, ...]
     #: It holds the columns that the rule's loss depends on.
-    table: Table
+    table: UserTable
     log_density: np.ndarray
     #: Where each row has a prior of its own, this is their mean.
     class_prior: np.ndarray
@@ -94,7 +94,7 @@ class CalibrationRows:
         if by_row is not None:
             by_row = by_row[rows]
             prior = overall @ by_row
-        table = Table(LabelLosses(loss, scores.labels).cells(scores.table.told({}, data)).iloc[rows])
+        table = UserTable(LabelLosses(loss, scores.labels).cells(scores.table.told({}, data)).iloc[rows])
         log_density = scores.log_density[rows]
         return cls(scores.labels, table, log_density, prior, y, within, overall, "held-out", design, by_row)
 
@@ -102,7 +102,7 @@ class CalibrationRows:
     def from_model(cls, model: Simulation, rows: ModelRows) -> Self:
         prior = model.class_prior
         overall = rows.weight * prior[rows.y]
-        found = cls(model.labels, Table(rows.frame), rows.log_density, prior, rows.y, rows.weight, overall, "model")
+        found = cls(model.labels, UserTable(rows.frame), rows.log_density, prior, rows.y, rows.weight, overall, "model")
         return found if rows.design is None else replace(found, source="training", design=rows.design)
 
     @property

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Table, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
+from ..data import UserTable, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
 from ..errors import InputError, require_memory
 from ..results import Result
 from ..storage import PathLike
@@ -149,7 +149,7 @@ class LabelLosses:
         """For each action, its loss under each label."""
         return self._stated or [[{"constant": float(one != other)} for other in self.labels] for one in self.labels]
 
-    def table(self, rows: Table | None = None) -> np.ndarray:
+    def table(self, rows: UserTable | None = None) -> np.ndarray:
         """The losses as (row, action, label), with a single row unless they depend on it."""
         if self._stated is None:
             return 1 - np.eye(len(self.labels))[None]
@@ -165,7 +165,7 @@ class LabelLosses:
                 table = table + _amounts(rows, name)[:, None, None] * coefficients(name)
         return table
 
-    def cells(self, rows: Table) -> pd.DataFrame:
+    def cells(self, rows: UserTable) -> pd.DataFrame:
         """The columns that the losses depend on, from which some rows can be taken."""
         return pd.DataFrame({name: rows.column(name, "loss's column").array for name in self.columns}, rows.index)
 
@@ -255,7 +255,7 @@ def _cell(terms: Terms | None) -> float | str | None:
     return " + ".join(parts).replace("+ -", "- ")
 
 
-def _amounts(rows: Table, name: str) -> np.ndarray:
+def _amounts(rows: UserTable, name: str) -> np.ndarray:
     amounts = numeric_cells(rows.column(name, "loss's column"), name)
     missing = np.isnan(amounts)
     if missing.any():

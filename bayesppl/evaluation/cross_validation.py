@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design, Rows, Split, SplitPlan, Table, label_capped, sample_size, stratified
+from ..data import Design, Rows, Split, SplitPlan, UserTable, label_capped, sample_size, stratified
 from ..decisions import Rule, checked_rule, describe, losses_for
 from ..densities import HeldOut, ModelsLabel, left_out_scores, may_simulate, require_proba
 from ..errors import InputError, UnsupportedError, require_choice, require_share
@@ -111,7 +111,7 @@ def cross_validate(
 def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibration: str) -> Outcome:
     require_choice("calibration", calibration, ("auto", "held-out", "model"))
     table, splits = experiment.table, plan.splits
-    losses_for(rule, experiment.labels).table(Table(table.frame))  # Fail early.
+    losses_for(rule, experiment.labels).table(UserTable(table.frame))  # Fail early.
     parts, kept, left = [], [], np.arange(len(splits))
     if plan.one_row_each:
         fit, closed = _fit_and_closed_form(experiment, rule)
@@ -201,7 +201,7 @@ def _closed_form(experiment: Experiment, record: FitRecord, rows: Rows, rule: Ru
     # A prediction has one class prior for all rows, so each row's own goes in with its density.
     top = np.nan_to_num(log_density.max(axis=1, keepdims=True), neginf=0.0)
     even = LabelShares(np.full(n_labels, 1 / n_labels))
-    prediction = Prediction(Table(table.frame), experiment.labels, log_density - top + log_prior, even)
+    prediction = Prediction(UserTable(table.frame), experiment.labels, log_density - top + log_prior, even)
     sample = LabelledSample(every_row, table.y, replace(table.design, units=experiment.design.units))
     outcome = experiment.outcome(rule, rule.decide(prediction), sample)
     return replace(outcome, log_density=log_density, model_log_density=held_out.log_density[first], log_prior=log_prior)

@@ -10,7 +10,7 @@ from ..decisions import Rule, describe
 from ..errors import InputError, require_choice
 from ..fitting import Fit, record_of
 from ..notices import first_of_each_topic, noting
-from ..prediction import Prediction, scores_of
+from ..prediction import LabelledSample, Prediction, scores_of
 from ..wording import listed
 from .evaluation import Evaluation, evaluated, outcome_of
 
@@ -48,7 +48,7 @@ def evaluated_fits(
         sample = widest.with_units(widest.sample(target, _shared_options(predictions, options)))
     evaluations = {}
     for name, prediction in predictions.items():
-        own = sample._replace(y=positions_of(widest.labels, prediction.labels)[sample.y])
+        own = LabelledSample(sample.positions, positions_of(widest.labels, prediction.labels)[sample.y], sample.design)
         if (source := scores_of(prediction).source) is not None and (share := source.share_trained_on(*own)):
             raise InputError(
                 f"The fit {name!r} was trained on {share:.0%} of these rows, and they would favour the most "

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import sparse
 
 from ..checking import ERROR_RATE, Check
-from ..data import RowOptions, Rows, Table, as_coordinate, over_labels, over_rows
+from ..data import RowOptions, Rows, UserTable, as_coordinate, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
 from ..errors import InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
@@ -406,7 +406,7 @@ class Fit(Result):
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
 
 
-def _rows_to_score(record: FitRecord, data: Any) -> tuple[Table, np.ndarray]:
+def _rows_to_score(record: FitRecord, data: Any) -> tuple[UserTable, np.ndarray]:
     if sparse.issparse(data):
         return sparse_rows(record, data)
     table = record.table(data)

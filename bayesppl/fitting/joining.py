@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import Design, Table, frequencies_of, hash_values, subject_codes
+from ..data import Design, UserTable, frequencies_of, hash_values, subject_codes
 from ..densities import JoinsRows, SharesEffects, require
 from ..errors import InputError, UnsupportedError
 from ..notices import notify
@@ -46,7 +46,7 @@ class JoinedRows:
     of_rows: np.ndarray
 
     @classmethod
-    def of(cls, record: FitRecord, values: np.ndarray, table: Table, per: Any) -> Self:
+    def of(cls, record: FitRecord, values: np.ndarray, table: UserTable, per: Any) -> Self:
         if not isinstance(record.posterior, SharesEffects):
             require(record.posterior, JoinsRows)
         if not isinstance(record.posterior, SharesEffects) and record.score_correlation is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design, RowOptions, Table, find_column, hash_rows
+from ..data import Design, RowOptions, UserTable, find_column, hash_rows
 from ..errors import InputError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
@@ -23,7 +23,7 @@ def later_table(
     record: FitRecord, data: Any, options: RowOptions, *, training: bool = False, widen: bool = False
 ) -> LabelledTable:
     """For `training`, it must have the columns that serve only there. To `widen` is to admit new labels and levels."""
-    whole = Table.of(data, record.reading).told(options)
+    whole = UserTable.of(data, record.reading).told(options)
     if not len(whole.index):
         raise InputError("The table has no rows.")
     truth = whole.frame[find_column(whole.frame.columns, record.layout.target, "target")]

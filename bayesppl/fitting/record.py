@@ -17,9 +17,9 @@ from ..data import (
     Overlap,
     Rows,
     RowSketch,
-    Table,
     TableReading,
     UnknownLevels,
+    UserTable,
     bounded_sample,
     correlation_of_scores,
     count_copies,
@@ -151,9 +151,9 @@ class FitRecord:
         with self.encoding():
             return self.layout.encode(frame)
 
-    def table(self, data: Any) -> Table:
+    def table(self, data: Any) -> UserTable:
         """A user's rows to score."""
-        return Table.of(data, self.reading, self.layout.named("feature", "covariate"))
+        return UserTable.of(data, self.reading, self.layout.named("feature", "covariate"))
 
     @cached_property
     def fingerprint(self) -> str:

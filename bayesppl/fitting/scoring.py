@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, Rows, Table, share_of_known_subjects
+from ..data import Design, Rows, UserTable, share_of_known_subjects
 from ..densities import (
     Posterior,
     PreparesDraws,
@@ -204,7 +204,7 @@ def scored(
     if draws is not None and (every := shares.draws) is not None:
         shares = replace(shares, draws=lambda: every()[draws])
     return Prediction(
-        Table.without_columns(index),
+        UserTable.without_columns(index),
         record.layout.labels,
         log_density,
         shares,
@@ -215,7 +215,7 @@ def scored(
 def scored_frame(record: FitRecord, frame: pd.DataFrame, values: np.ndarray) -> Prediction:
     """The prediction of a table that has been read and encoded already."""
     log_density = checked_log_density(record, values, frame.index, frame=frame)
-    return Prediction(Table(frame), record.layout.labels, log_density, record.shares, ScoredRows(record, values))
+    return Prediction(UserTable(frame), record.layout.labels, log_density, record.shares, ScoredRows(record, values))
 
 
 def weights_of_evidence(

@@ -12,8 +12,8 @@ from ..data import (
     Layout,
     RowOptions,
     Rows,
-    Table,
     TableReading,
+    UserTable,
     distinct_labels,
     label_codes,
     prior_vector,
@@ -55,7 +55,7 @@ def extend_by_sparse(record: FitRecord, data: Any, target: Any, options: RowOpti
     return extend_by_rows(record, rows, None, [])
 
 
-def sparse_rows(record: FitRecord, data: Any) -> tuple[Table, sparse.csr_array]:
+def sparse_rows(record: FitRecord, data: Any) -> tuple[UserTable, sparse.csr_array]:
     """A table that only numbers the rows, and their cells."""
     _require_sparse_family(record.density)
     if record.gaps is not None or any(column.categorical for column in record.layout.columns):
@@ -71,11 +71,11 @@ def _require_sparse_family(density: Density) -> None:
         )
 
 
-def _numbered(data: Any, reading: TableReading) -> Table:
-    return Table.without_columns(pd.RangeIndex(data.shape[0]), False, reading)
+def _numbered(data: Any, reading: TableReading) -> UserTable:
+    return UserTable.without_columns(pd.RangeIndex(data.shape[0]), False, reading)
 
 
-def _counted(table: Table, cells: sparse.csr_array, target: Any) -> tuple[pd.Series, np.ndarray, Design]:
+def _counted(table: UserTable, cells: sparse.csr_array, target: Any) -> tuple[pd.Series, np.ndarray, Design]:
     """The labels of the rows that count, their positions and their design."""
     n_rows, width = cells.shape
     if not n_rows or not width:

@@ -15,9 +15,9 @@ from ..data import (
     LeftOutCounter,
     RowOptions,
     Rows,
-    Table,
     TableReading,
     Unusable,
+    UserTable,
     copies_among,
     distinct_labels,
     doubts_about,
@@ -134,7 +134,7 @@ class UnreadColumns:
 @dataclass(frozen=True, eq=False)
 class LabelledTable:
     #: The table as it was passed, and where the rows that count stand in it.
-    whole: Table
+    whole: UserTable
     positions: np.ndarray
     #: Those rows, with all their columns, and encoded.
     frame: pd.DataFrame
@@ -147,7 +147,7 @@ class LabelledTable:
 
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, given: TableArguments) -> Self:
-        whole, target = with_labels(Table.of(data).told(given.rows), target)
+        whole, target = with_labels(UserTable.of(data).told(given.rows), target)
         reading = whole.reading_in_force(target)
         positions, design = whole.counted(whole.frame[target])
         frame = whole.frame if len(positions) == len(whole.frame) else whole.frame.iloc[positions]
@@ -200,7 +200,7 @@ class LabelledTable:
         return (*self.screened, *doubts)
 
 
-def with_labels(table: Table, target: Any) -> tuple[Table, str]:
+def with_labels(table: UserTable, target: Any) -> tuple[UserTable, str]:
     """The table with its labels as a column, and that column's name."""
     frame = table.frame
     if len(frame) == 0:
@@ -210,7 +210,7 @@ def with_labels(table: Table, target: Any) -> tuple[Table, str]:
     name, labels = str(getattr(target, "name", None) or "label"), table.cells(target, "target")
     while name in frame and not frame[name].equals(labels):  # A feature of that name must not be overwritten.
         name += "_"
-    frame[name] = labels  # `Table.of` made this frame, so the user's is untouched.
+    frame[name] = labels  # `UserTable.of` made this frame, so the user's is untouched.
     return table, name
 
 

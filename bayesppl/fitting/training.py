@@ -16,9 +16,9 @@ from ..data import (
     RowOptions,
     Rows,
     RowSketch,
-    Table,
     TableReading,
     UnlabelledRows,
+    UserTable,
     as_frame,
     bounded_sample,
     distinct_labels,
@@ -255,7 +255,7 @@ class _PartitionSummary:
 
 def _counted(partition: pd.DataFrame, target: str, reading: TableReading) -> tuple[pd.DataFrame, Design]:
     """A partition's rows that count, of which there may be none."""
-    table = Table.of(partition, reading)
+    table = UserTable.of(partition, reading)
     with noting(hold=UnlabelledRows):  # They are told once, for all partitions.
         positions, design = table.counted(table.frame[target], or_none=True)
     return table.frame.iloc[positions], design
@@ -280,7 +280,7 @@ def _train_on_partitions(
     categorical = [name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
     if unknown := [name for name in categorical if not data[name].cat.known]:
         data = data.categorize(unknown, index=False)
-    headings = Table(pd.DataFrame(columns=[str(name) for name in data.columns])).told(given.rows)
+    headings = UserTable(pd.DataFrame(columns=[str(name) for name in data.columns])).told(given.rows)
     target = find_column(headings.frame.columns, target, "target")
     reading = headings.reading_in_force(target)
 

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import special
 
 from ..data import (
-    Table,
+    UserTable,
     aligned,
     as_frame,
     has_index,
@@ -50,7 +50,7 @@ class Prediction(Result):
 
     def __init__(
         self,
-        table: Table,
+        table: UserTable,
         labels: tuple[Any, ...],
         log_density: np.ndarray,
         shares: LabelShares,
@@ -95,7 +95,7 @@ class Prediction(Result):
         if (prior == 0).any():
             raise InputError("class_prior gives a label no share, so its probabilities cannot have come from it.")
         shares = LabelShares(prior, known=class_prior is not None)
-        table = Table.without_columns(index, has_index(frame))
+        table = UserTable.without_columns(index, has_index(frame))
         prediction = cls(table, labels, log_of(proba) - np.log(prior), shares, relative=True)
         vars(scores_of(prediction))["proba"] = proba / proba.sum(axis=1, keepdims=True)  # Spared the logarithms.
         return prediction
@@ -130,7 +130,7 @@ class Prediction(Result):
         """
         index, labels, likelihood = _label_table(frame, "likelihood")
         shares = LabelShares(prior_vector(class_prior, labels), fixed=True)
-        return cls(Table.without_columns(index, has_index(frame)), labels, log_of(likelihood), shares)
+        return cls(UserTable.without_columns(index, has_index(frame)), labels, log_of(likelihood), shares)
 
     def with_class_prior(self, class_prior: Any) -> Self:
         """The same rows under other label shares, without scoring them again.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, Layout, RowOptions, Rows, Table, aligned, count_copies, label_codes, separate_rows
+from ..data import Design, Layout, RowOptions, Rows, UserTable, aligned, count_copies, label_codes, separate_rows
 from ..errors import InputError, UnsupportedError
 from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
 from ..numerics import log_of, posterior_proba
@@ -147,7 +147,7 @@ class Scores:
     """A prediction as plain arrays, for the other packages."""
 
     #: What was scored, with all its columns. The source's `values` may be a view of it.
-    table: Table
+    table: UserTable
     labels: tuple[Any, ...]
     log_density: np.ndarray
     shares: LabelShares

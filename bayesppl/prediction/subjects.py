@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Table, aligned, as_frame
+from ..data import UserTable, aligned, as_frame
 from ..errors import InputError
 from ..wording import listed
 
@@ -72,13 +72,13 @@ class Subjects:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SubjectTable(Table):
+class SubjectTable(UserTable):
     """The table that `per=` joined. Its entries are the subjects, and `frame` still holds their rows."""
 
     subjects: Subjects
 
     @classmethod
-    def joining(cls, table: Table, subjects: Subjects) -> Self:
+    def joining(cls, table: UserTable, subjects: Subjects) -> Self:
         # Joining has used up the groups and the weights: each subject is now one answer.
         reading = replace(table.reading, groups=None, weights=None)
         return cls(table.frame, table.indexed, reading, subjects=subjects)

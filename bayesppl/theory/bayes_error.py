@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import Table, find_column
+from ..data import UserTable, find_column
 from ..decisions import LabelLosses, as_loss, conditional_risk
 from ..errors import AbsentColumnError, InputError, UnsupportedError, require_choice
 from ..fitting import Fit, record_of
@@ -215,7 +215,7 @@ class LeastRisk:
         if self.losses is None:
             least = 1 - proba.max(axis=1)
         else:
-            rows = Table(self.chosen.record.layout.decode(values)) if self.losses.columns else None
+            rows = UserTable(self.chosen.record.layout.decode(values)) if self.losses.columns else None
             least = conditional_risk(proba, self.losses.table(rows)).min(axis=1)
         # Rows of a label with no share may be impossible; they carry no weight.
         return np.where(prior[:, None] > 0, prior[:, None] * least.reshape(len(prior), -1), 0.0)

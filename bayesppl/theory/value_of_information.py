@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from ..data import Table, find_column, over_rows
+from ..data import UserTable, find_column, over_rows
 from ..decisions import LabelLosses, Loss, as_loss, conditional_risk, least_risky, rows_of
 from ..densities import Posterior, Simulates, require, require_density
 from ..errors import InputError, UnsupportedError, require_memory
@@ -100,7 +100,7 @@ def value_of_information(
     frame = record.table(data).frame
     prices = _prices(costs, fit.features)
     require_memory(len(frame) * len(prices), "The values", "Work through the rows in batches.")
-    table = LabelLosses(as_loss(loss), fit.labels).table(Table(frame))
+    table = LabelLosses(as_loss(loss), fit.labels).table(UserTable(frame))
     scores = scores_of(fit.predict(frame, class_prior=class_prior))
     assert isinstance(scores.source, ScoredRows)
     say_if_contradicted(record)

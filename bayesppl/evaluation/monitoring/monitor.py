@@ -8,7 +8,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 import pandas as pd
 
-from ...data import RowOptions, Table, prior_vector
+from ...data import RowOptions, UserTable, prior_vector
 from ...decisions import Rule, checked_rule, describe, losses_for
 from ...errors import InputError
 from ...fitting import Fit, record_of
@@ -109,9 +109,9 @@ def monitor(
     if class_prior is not None:
         class_prior = dict(zip(fit.labels, prior_vector(class_prior, fit.labels), strict=True))
     with noting() as notices:
-        if not len((given := Table.of(data, record.reading)).index):
+        if not len((given := UserTable.of(data, record.reading)).index):
             raise InputError("There are no new rows to monitor.")
-        of_new, of_reference = _for_each_table(row_options, given, Table.of(reference), fit.target)
+        of_new, of_reference = _for_each_table(row_options, given, UserTable.of(reference), fit.target)
         # The new rows go first, so that a fault of the rule is not blamed on the reference.
         losses_for(rule, fit.labels)
         new, positions = WatchedRows.of_new(record, rule, given.told(of_new), class_prior)
@@ -149,7 +149,7 @@ def monitor(
     return Monitoring(found, notices=notices)
 
 
-def _for_each_table(options: RowOptions, new: Table, reference: Table, target: str) -> tuple[Any, Any]:
+def _for_each_table(options: RowOptions, new: UserTable, reference: UserTable, target: str) -> tuple[Any, Any]:
     """The options for the new rows, and those for the reference."""
     of_new, of_reference = dict(options), dict(options)
     for name, values in cast(dict[str, Any], options).items():
@@ -163,7 +163,7 @@ def _for_each_table(options: RowOptions, new: Table, reference: Table, target: s
     return of_new, of_reference
 
 
-def _reaches_both(index: pd.Index, new: Table, reference: Table) -> bool:
+def _reaches_both(index: pd.Index, new: UserTable, reference: UserTable) -> bool:
     """As a column does of the table that both were cut from."""
     return not reference.index.isin(new.index).any() and bool(reference.index.isin(index).all())
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ...data import Design, RowOptions, Rows, Table, find_column, label_codes
+from ...data import Design, RowOptions, Rows, UserTable, find_column, label_codes
 from ...decisions import NO_ACTION, Decision, Rule, taken_actions
 from ...errors import AbsentColumnError, InputError
 from ...fitting import FitRecord, later_table, scored_frame
@@ -34,7 +34,7 @@ class WatchedRows:
         return cls._decided(record, rule, table.frame, table.rows, class_prior)
 
     @classmethod
-    def of_new(cls, record: FitRecord, rule: Rule, table: Table, class_prior: Any) -> tuple[Self, np.ndarray]:
+    def of_new(cls, record: FitRecord, rule: Rule, table: UserTable, class_prior: Any) -> tuple[Self, np.ndarray]:
         """With their positions in the table."""
         positions, design = table.counted()
         frame = table.frame if len(positions) == len(table.frame) else table.frame.iloc[positions]
