@@ -15,6 +15,7 @@ from ..internals.arviz import psis_log_weights
 from ..numerics import BLOCK_NUMBERS, log_odds
 from .base import Posterior
 from .capabilities import LeavesOneOut, PoolsGroups, ScoresDraws, left_out_scores, require, trace_of
+from .ordering import ContentOrder
 
 #: The refits of a density that has no cheaper held-out scores.
 _FOLDS = 5
@@ -98,7 +99,8 @@ def scores_by_refits(rows: Rows, judged: np.ndarray, train: Trainer) -> HeldOutS
 
 def folds_of(rows: Rows, judged: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each fold, a mask of the rows to learn from, and one over the judged rows of those to score."""
-    fold_of = stratified(rows.y, n_folds, rows.design.units, 0).fold_of
+    # Labels are numbered as they appear, so that their names decide no fold.
+    fold_of = stratified(pd.factorize(rows.y)[0], n_folds, rows.design.units, 0).fold_of
     for fold in np.unique(fold_of[judged]):
         # With a single subject nothing can be held out, and `can_judge` rules these scores out.
         yield (fold_of != fold) | (fold_of == fold).all(), fold_of[judged] == fold
@@ -179,5 +181,5 @@ def _canonical_order(posterior: Posterior, rows: Rows) -> np.ndarray:
     odds = log_odds(posterior.log_density(rows.values), np.zeros(1))[np.arange(len(rows)), rows.y].round(6)
     ties = [own for own in (rows.design.groups, rows.design.frequencies) if own is not None]
     if not sparse.issparse(rows.values):
-        ties += [rows.y, *rows.values.T, pd.DataFrame(rows.values).rank().sum(axis=1).to_numpy()]
+        ties = [np.argsort(ContentOrder.of(rows).rows)]
     return np.lexsort([*ties, odds])

@@ -237,12 +237,13 @@ def test_a_state_that_does_not_mention_copies_takes_them_for_separate_rows(blobs
     """So a released file keeps its answers."""
     record, values = fit(bp.Parzen(), expanded(blobs(30, 2, 0), 3))._record, np.zeros((1, 2))
     state = {name: record.posterior.state()[name] for name in ("scaling", "most_groups", "bandwidth")}
+    scaling, given_order = record.posterior.scaling, np.arange(2)
     restored = record.density._restore(state, record.rows, record.options)
-    released = ParzenPosterior(record.rows, record.options, record.posterior.scaling, "gaussian", state["bandwidth"])
+    released = ParzenPosterior(record.rows, record.options, scaling, given_order, "gaussian", state["bandwidth"])
     draws = [each.log_density_draws(values, np.arange(200)) for each in (restored, released, record.posterior)]
     np.testing.assert_array_equal(draws[0], draws[1])
     assert not np.allclose(draws[0], draws[2])
-    assert restored.state().keys() == state.keys()
+    assert restored.state().keys() == {*state, "label_order"}
     with pytest.raises(bp.UnsupportedError, match="leave-one-out"):
         record.posterior.leave_one_out(record.rows)
 

@@ -123,7 +123,9 @@ class MixturePrior:
         # The prior's mean is the pilot's covariance, and it counts for `strength` rows.
         dimension = 1 if form.diagonal else width
         strength = dimension + (1 if form.parts == 1 else 4)
-        reach = np.full((n_labels, width), 5.0) if form.parts == 1 else np.sqrt(1 + np.square(offsets).max(axis=1))
+        reach = np.full((n_labels, width), 5.0)
+        if form.parts > 1:  # Alike in every direction, since the root's axes follow the order of the columns.
+            reach[:] = np.sqrt(1 + np.square(offsets).mean(axis=2).max(axis=1, keepdims=True))
         scale = np.sqrt(strength)
         return cls(centre, scale * unit_root, spread, dimension + 1.0 + strength, reach / scale, offsets / scale)
 
@@ -170,7 +172,13 @@ def _pilot(
     if form.diagonal:
         return np.zeros((1, width)), np.ones(width), np.eye(1)
     if form.parts > 1 and total_weight(weights, len(rows)) >= 2 * form.parts:
-        return _clusters(rows, weights, form.parts)
+        # Clustering starts at random, so it gets the columns and the rows in an order that their cells decide.
+        moments = [np.average(np.nan_to_num(rows) ** power, axis=0, weights=weights) for power in (1, 2)]
+        columns = np.lexsort(np.round(moments, 9))
+        order = np.lexsort(rows.T[columns])
+        means, sds, correlation = _clusters(rows[np.ix_(order, columns)], weights_at(weights, order), form.parts)
+        back = np.argsort(columns)
+        return means[:, back], sds[back], correlation[np.ix_(back, back)]
     seen, cells = (~np.isnan(rows)).astype(float), np.nan_to_num(rows).clip(-_WINSORISED_AT, _WINSORISED_AT)
     weighted = cells if weights is None else cells * weights[:, None]
     squares = (weighted * cells).T @ seen

@@ -197,8 +197,9 @@ def learn_parents(rows: CodedRows, score: str) -> list[list[int]]:
             "Give the edges, choose fewer features, or use bp.TAN."
         )
     scores, label = _FamilyScores(rows, score), len(rows.sizes)
-    # The label comes first, so that among equivalent graphs it is a parent and not a child.
-    nodes = [label, *rows.varying.tolist()]
+    # The label comes first, so that among equivalent graphs it is a parent and not a child. The columns that say
+    # least about it follow: the search turns their edges first, and each of several causes says little by itself.
+    nodes = [label, *rows.varying[::-1].tolist()]
     barred = rows.starves() | np.eye(label + 1, dtype=bool)
     # If a parent of the label were missing more often in one label, the label shares would come out wrong.
     barred[:label, label] = rows.missing_cells > 0

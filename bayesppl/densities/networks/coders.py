@@ -244,9 +244,9 @@ def _halve(table: np.ndarray, depth: int) -> list[int]:
         return []
     # Summed from each end: a difference of fractional counts would leave a residue where a label has no rows.
     whole, below, above = table.sum(axis=0), table.cumsum(axis=0)[:-1], table[::-1].cumsum(axis=0)[-2::-1]
-    at = int(np.argmin(np.round(_code_length(below) + _code_length(above), 9)))
+    at = int(np.argmin(np.round(code_length(below) + code_length(above), 9)))
     parts = np.stack([whole, below[at], above[at]])
-    lengths, labels, sign = _code_length(parts), np.count_nonzero(parts, axis=1), np.array([1, -1, -1])
+    lengths, labels, sign = code_length(parts), np.count_nonzero(parts, axis=1), np.array([1, -1, -1])
     # log(3^k − 2), without overflow.
     choices = labels[0] * np.log(3) + np.log1p(-2 * 3.0 ** -labels[0])
     price = np.log(max(whole.sum() - 1, 1)) + choices - sign @ (labels * lengths / parts.sum(axis=1))
@@ -256,7 +256,7 @@ def _halve(table: np.ndarray, depth: int) -> list[int]:
     return [*_halve(table[: at + 1], depth - 1), at, *(at + 1 + cut for cut in higher)]
 
 
-def _code_length(counts: np.ndarray) -> np.ndarray:
+def code_length(counts: np.ndarray) -> np.ndarray:
     """Rows times the entropy of their labels, in nats."""
     rows = counts.sum(axis=-1)
     return xlogy(rows, rows) - xlogy(counts, counts).sum(axis=-1)

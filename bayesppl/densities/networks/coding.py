@@ -14,7 +14,7 @@ from ...numerics import BLOCK_NUMBERS, any_missing, kernel, map_blocks
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..scaling import total_weight
-from .coders import CODERS, Atoms, Coder, ConstantCoder, Histogram, learn_coder
+from .coders import CODERS, Atoms, Coder, ConstantCoder, Histogram, code_length, learn_coder
 
 #: A parent starves a child if, in a label with at least `_FEWEST_ROWS` of the child's cells, the two are seen together
 #: in under `_LEAST_SHARE` of those rows and in fewer than `_ENOUGH_ROWS`.
@@ -101,7 +101,24 @@ class CodedRows:
 
     @property
     def varying(self) -> np.ndarray:
-        return np.flatnonzero(self.sizes > 1)
+        """In order of `precedence`."""
+        return self.precedence[self.sizes[self.precedence] > 1]
+
+    @cached_property
+    def precedence(self) -> np.ndarray:
+        """The columns in the order that breaks ties between graphs: those that say most about the label first.
+
+        Among equals, those of more entropy go first, and then the names decide.
+        """
+        n_labels = self.layout.n_labels
+        information, entropy = np.zeros((2, len(self.sizes)))
+        for at, size in enumerate(self.sizes):
+            cell = (self.codes[:, at] + 1) * n_labels + self.y
+            table = np.bincount(cell, self.weights, (size + 1) * n_labels).reshape(-1, n_labels)[1:]
+            entropy[at] = code_length(table.sum(axis=1))
+            information[at] = entropy[at] - code_length(table.T).sum()
+        nats = np.array([entropy, information]) / self.total_weight
+        return np.lexsort([self.layout.names, *-nats.round(9)])
 
     @property
     def missing_cells(self) -> np.ndarray:
@@ -149,7 +166,7 @@ def log_likelihood_gains(rows: CodedRows) -> tuple[np.ndarray, np.ndarray]:
             pair_information(columns, rows.y, weights, n_labels, sizes, n_log_n, one, gains, shared)
 
     map_blocks(compare, len(sizes), BLOCK_NUMBERS // (n_rows * len(sizes)))
-    # Rounded, so that the order of the columns breaks ties, and not the order of a sum.
+    # Rounded, so that `precedence` breaks ties, and not the order of a sum.
     return np.round(gains, 7, out=gains), shared
 
 

@@ -113,7 +113,7 @@ class TAN(NetworkFamily):
         parent, order = np.full(len(gains), -1), np.arange(len(gains))
         best, waiting = -1.0 - rows.missing_cells, np.ones(len(gains), dtype=bool)
         for step in range(len(gains)):
-            order[step] = node = np.argmax(np.where(waiting, best, -np.inf))
+            order[step] = node = rows.precedence[np.argmax(np.where(waiting, best, -np.inf)[rows.precedence])]
             waiting[node] = False
             better = waiting & suits[node] & (rows.sizes > 1) & (gains[node] > best)
             parent[better], best[better] = node, gains[node, better]
@@ -241,4 +241,4 @@ class AODE(NetworkFamily):
             f"A table for every pair of {len(rows.sizes):,} columns",
             "Choose fewer features, or use bp.NaiveBayes.",
         )
-        return star_graphs(rows, rows.varying)
+        return star_graphs(rows, np.sort(rows.varying))

@@ -16,8 +16,8 @@ from ..base import Density, Options, Posterior
 from ..capabilities import ModelsLabel
 from ..scaling import Scaling
 from .bootstrap import Bootstrap, log_gamma_factors, relative_to_largest
-from .memorised import MemorisedPosterior, restored_entries, squared_distances
-from .sample import StandardisedRows, entries_of
+from .memorised import MemorisedPosterior, restored_entries, restored_label_order, squared_distances
+from .sample import StandardisedRows, entries_of, scaling_and_label_order
 
 #: An incomplete row becomes this many points. A power of two, so that their weights add up exactly.
 _COPIES = 8
@@ -71,12 +71,15 @@ class KNN(Density):
         n_rows = rows.times_seen.sum()
         if self.k is not None and self.k > n_rows * (1 + _ROUNDED_SUM):
             raise InputError(f"k is {self.k:,}, but there are only {n_rows:,.15g} training rows. Lower k, or omit it.")
-        scaling = Scaling.of(rows.values, scale=self.scale, weights=rows.weights)
-        return KNNPosterior(entries_of(rows), options, scaling, self.k)
+        entries = entries_of(rows)
+        scaling, label_order = scaling_and_label_order(rows, entries, scale=self.scale)
+        return KNNPosterior(entries, options, scaling, label_order, self.k)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         entries, scaling = restored_entries(state, rows), from_state(Scaling, state["scaling"])
-        return KNNPosterior(entries, options, scaling, state["k"], state["most_groups"])
+        return KNNPosterior(
+            entries, options, scaling, restored_label_order(state, rows), state["k"], state["most_groups"]
+        )
 
 
 class Neighbours:
@@ -116,9 +119,15 @@ class Neighbours:
 
 class KNNPosterior(MemorisedPosterior, ModelsLabel):
     def __init__(
-        self, rows: Rows, options: Options, scaling: Scaling, k: int | None, most_groups: int | None = None
+        self,
+        rows: Rows,
+        options: Options,
+        scaling: Scaling,
+        label_order: np.ndarray,
+        k: int | None,
+        most_groups: int | None = None,
     ) -> None:
-        super().__init__(rows, options, scaling, most_groups)
+        super().__init__(rows, options, scaling, label_order, most_groups)
         # A missing cell ranges over its label's values, which include those of a row that is left out.
         self.tuned_on_labels = k is None or bool(np.isnan(rows.values[:, scaling.used]).any())
         self.k = self._best_k() if k is None else int(k)

@@ -28,6 +28,11 @@ def restored_entries(state: State, rows: Rows) -> Rows:
     return entries_of(rows) if state.get("separated") or not rows.design.plain else rows
 
 
+def restored_label_order(state: State, rows: Rows) -> np.ndarray:
+    """Before format 3 it was the user's, on which the probabilities of a `KNN` with missing cells depend."""
+    return state.get("label_order", np.arange(rows.layout.n_labels))
+
+
 class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, Saveable):
     """Its `rows` are those of `entries_of`.
 
@@ -36,9 +41,12 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
 
     kind_of_draws = "bootstrap"
 
-    def __init__(self, rows: Rows, options: Options, scaling: Scaling, most_groups: int | None = None) -> None:
+    def __init__(
+        self, rows: Rows, options: Options, scaling: Scaling, label_order: np.ndarray, most_groups: int | None = None
+    ) -> None:
         self.layout, self.draw_shape = rows.layout, options.draw_shape
         self.rows, self.options, self.scaling = rows, options, scaling
+        self.label_order = label_order
         self.most_groups = most_groups or group_count(self.n_draws, self.layout.n_labels)
         self.affordable_rows = int(np.clip(4e9 / (self.layout.n_labels * rows.values.size + 1), 1000, 200_000))
 
@@ -55,7 +63,7 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
 
     @cached_property
     def sample(self) -> StandardisedRows:
-        return StandardisedRows.of(self.rows, self.scaling)
+        return StandardisedRows.of(self.rows, self.scaling, self.label_order)
 
     def _bootstraps_of(self, members: dict[int, np.ndarray]) -> list[Bootstrap]:
         """One for each label, over the given rows of `sample`."""
@@ -108,8 +116,8 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
 
     @cached_property
     def _references(self) -> Callable[[bytes], list[np.ndarray]]:
-        sample, chosen, rng = self.sample, [], np.random.default_rng(0)
-        for label in range(self.layout.n_labels):
+        sample, chosen, rng = self.sample, {}, np.random.default_rng(0)
+        for label in self.label_order.tolist():
             among = sample.members(label)
             among = among if len(among) else rng.permutation(len(self.rows))
             at, weights = among[:_MOST_REFERENCES], None
@@ -117,7 +125,7 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
                 at, weights = sample.representatives(among, _MOST_REFERENCES)
                 shuffled = rng.permutation(len(at))  # Any first few must stand for all.
                 at, weights = at[shuffled], weights[shuffled]
-            chosen.append((at, sample.spread_out(at, 1, rng)[:, 0], weights, sample.worth[among].sum()))
+            chosen[label] = at, sample.spread_out(at, 1, rng)[:, 0], weights, sample.worth[among].sum()
 
         def reference(label: int, missing: np.ndarray) -> np.ndarray:
             at, queries, weights, worth = chosen[label]
@@ -142,7 +150,7 @@ class MemorisedPosterior(Posterior, ScoresDraws, RanksTypicality, LeavesOneOut, 
         return self._sweep(score, len(queries), ())
 
     def state(self) -> State:
-        state = {"scaling": state_of(self.scaling), "most_groups": self.most_groups}
+        state = {"scaling": state_of(self.scaling), "label_order": self.label_order, "most_groups": self.most_groups}
         return state if self.rows.design.plain else state | {"separated": True}
 
     def _in_units(self, scores: np.ndarray, queries: np.ndarray) -> np.ndarray:

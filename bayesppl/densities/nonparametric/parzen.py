@@ -15,8 +15,8 @@ from ..base import Density, Options, Posterior
 from ..capabilities import Simulates
 from ..scaling import Scaling
 from .bootstrap import Bootstrap
-from .memorised import TILE_POINTS, MemorisedPosterior, restored_entries, squared_distances
-from .sample import StandardisedRows, entries_of
+from .memorised import TILE_POINTS, MemorisedPosterior, restored_entries, restored_label_order, squared_distances
+from .sample import StandardisedRows, entries_of, scaling_and_label_order
 
 #: An identifier for each query and one for each training row. A query ignores the rows that share its identifier.
 type LeftOut = tuple[np.ndarray, np.ndarray] | None
@@ -76,12 +76,16 @@ class Parzen(Density):
         return {"bandwidth": bandwidth, "kernel": self.kernel, "scale": bool(self.scale)}
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
-        scaling = Scaling.of(rows.values, scale=self.scale, weights=rows.weights)
-        return ParzenPosterior(entries_of(rows), options, scaling, self.kernel, self.bandwidth)
+        entries = entries_of(rows)
+        scaling, label_order = scaling_and_label_order(rows, entries, scale=self.scale)
+        return ParzenPosterior(entries, options, scaling, label_order, self.kernel, self.bandwidth)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         entries, scaling = restored_entries(state, rows), from_state(Scaling, state["scaling"])
-        return ParzenPosterior(entries, options, scaling, self.kernel, state["bandwidth"], state["most_groups"])
+        label_order = restored_label_order(state, rows)
+        return ParzenPosterior(
+            entries, options, scaling, label_order, self.kernel, state["bandwidth"], state["most_groups"]
+        )
 
 
 class Windows:
@@ -138,11 +142,12 @@ class ParzenPosterior(MemorisedPosterior, Simulates):
         rows: Rows,
         options: Options,
         scaling: Scaling,
+        label_order: np.ndarray,
         kernel: str,
         bandwidth: float | None,
         most_groups: int | None = None,
     ) -> None:
-        super().__init__(rows, options, scaling, most_groups)
+        super().__init__(rows, options, scaling, label_order, most_groups)
         self.kernel, self.tuned_on_labels = kernel, bandwidth is None
         self.bandwidth = best_bandwidth(self.sample, self._windows) if bandwidth is None else float(bandwidth)
 

@@ -1,12 +1,13 @@
 """The training rows as Parzen and KNN use them: standardised, weighted, and in units that are left out together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from ...data import Rows, independent_label_counts, separated
+from ..ordering import ContentOrder
 from ..scaling import Scaling
 
 #: Tuning leaves out 300 to 1,000 rows in turn, as far as the budget `_PROBE_PAIRS` on pairs of rows allows.
@@ -25,6 +26,14 @@ def entries_of(rows: Rows) -> Rows:
     if rows.times_seen.sum() <= _MOST_EXPANDED:
         return separated(rows, _MOST_EXPANDED)
     return separated(rows, int(np.clip(_PIECES_PER_ROW * len(rows), _FEWEST_PIECES, _MOST_EXPANDED)))
+
+
+def scaling_and_label_order(rows: Rows, entries: Rows, *, scale: bool) -> tuple[Scaling, np.ndarray]:
+    """Columns and labels take their random numbers in the order of their content, and not in the table's."""
+    order = ContentOrder.of(entries)
+    scaling = Scaling.of(rows.values[:, order.columns], scale=scale, weights=rows.weights)
+    constants = scaling.constants[np.argsort(order.columns)]
+    return replace(scaling, used=order.columns[scaling.used], constants=constants), order.labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +56,11 @@ class StandardisedRows:
     grouped: bool
     #: Every row stands alone and was seen once.
     plain: bool
+    #: The order in which the labels take their random numbers.
+    label_order: np.ndarray
 
     @classmethod
-    def of(cls, entries: Rows, scaling: Scaling) -> Self:
+    def of(cls, entries: Rows, scaling: Scaling, label_order: np.ndarray) -> Self:
         values, y, design = scaling.standardised(entries.values), entries.y, entries.design
         weights = worth = design.seen(len(y))
         if design.groups is not None:
@@ -59,7 +70,8 @@ class StandardisedRows:
         elif design.units is not None:
             worth = np.minimum(weights, 1)
         tie_breaks = [key for key in (design.groups, design.frequencies) if key is not None]
-        order = np.lexsort([*tie_breaks, *values.T, y])[np.random.default_rng(0).permutation(len(y))]
+        order = np.lexsort([*tie_breaks, *values.T, np.argsort(label_order)[y]])
+        order = order[np.random.default_rng(0).permutation(len(y))]
         order = order[np.argsort(y[order], kind="stable")]
         return cls(
             values[order],
@@ -72,6 +84,7 @@ class StandardisedRows:
             np.arange(len(y)) if design.units is None else pd.factorize(design.units[order])[0],
             grouped=design.groups is not None,
             plain=design.plain,
+            label_order=label_order,
         )
 
     def members(self, label: int) -> np.ndarray:
@@ -83,6 +96,7 @@ class StandardisedRows:
 
     def probes(self, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows to leave out in turn when tuning, and their weights: so few that the cost is linear in the table."""
+        among = among[np.argsort(np.argsort(self.label_order)[self.y[among]], kind="stable")]
         return self.representatives(among, int(np.clip(_PROBE_PAIRS // len(self.y), _FEWEST_PROBES, _MOST_PROBES)))
 
     def representatives(self, among: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +106,8 @@ class StandardisedRows:
             return among, headcount / headcount.mean() if len(among) else headcount
         edges = headcount.cumsum()  # Systematic sampling, which cannot miss a heavy row.
         marks = np.linspace(0, edges[-1], most, endpoint=False)
-        return np.unique(among[np.searchsorted(edges, marks, side="right")], return_counts=True)
+        chosen, times = np.unique_counts(np.searchsorted(edges, marks, side="right"))
+        return among[chosen], times
 
     def spreads(self) -> np.ndarray:
         """Each column's standard deviation."""
@@ -128,7 +143,7 @@ class StandardisedRows:
     def spread_out(self, at: np.ndarray, copies: int, rng: np.random.Generator) -> np.ndarray:
         """Rows as (row, copy, column), each missing cell ranging over its donors' values by stratified sampling."""
         spread = np.repeat(self.values[at, None], copies, axis=1)
-        for label in np.unique(self.y[at]):
+        for label in self.label_order:
             own = np.flatnonzero(self.y[at] == label)
             for column, missing in enumerate(np.isnan(spread[own, 0]).T):
                 if missing.any():
