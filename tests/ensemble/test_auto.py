@@ -1,5 +1,7 @@
 """`Auto` against problems whose true probabilities are known, and against scikit-learn."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayesppl as bp
-
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 
 
 def fit(features, y):
@@ -41,12 +41,17 @@ LOG_ODDS = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", LOG_ODDS)
-def test_it_comes_close_to_the_true_probabilities(name):
+@cache
+def fit_to(name):
+    """The fit, and new rows."""
     rng = np.random.default_rng(0)
     train, test = mixed(1500, rng), mixed(2000, rng)
-    model = fit(train, rng.random(1500) < special.expit(LOG_ODDS[name](train)))
+    return fit(train, rng.random(1500) < special.expit(LOG_ODDS[name](train))), test
+
+
+@pytest.mark.parametrize("name", LOG_ODDS)
+def test_it_comes_close_to_the_true_probabilities(name):
+    model, test = fit_to(name)
     truth, found = special.expit(np.asarray(LOG_ODDS[name](test))), model.predict(test).proba.values
     # In nats. Ignoring the columns would cost 0.15 to 0.3 where they matter.
     assert (special.rel_entr(truth, found[:, 1]) + special.rel_entr(1 - truth, found[:, 0])).mean() < 0.025
@@ -76,8 +81,9 @@ def test_it_stays_calibrated_when_bad_loans_become_rare(loans):
     bad = (rows["Status"] == "bad").to_numpy()
     weights = np.where(bad, 0.05 / bad.mean(), 0.95 / (1 - bad.mean()))
     for chosen in (proba > 0.15, proba <= 0.15):
-        predicted, actual = (np.average(each[chosen], weights=weights[chosen]) for each in (proba, bad))
-        assert predicted == pytest.approx(actual, rel=0.25)
+        errors = (bad - proba)[chosen] * weights[chosen]
+        # The standard error is that of these rows alone, and leaves nothing for the fit's own.
+        assert abs(errors.sum()) < 3 * np.linalg.norm(errors)
 
 
 def test_typicality_keeps_its_guarantee_on_real_rows_and_sees_a_broken_correlation(loans):
@@ -95,15 +101,17 @@ def test_simulated_rows_look_like_the_training_rows(loans):
     simulated = model.simulate(3000, seed=0)
     assert (simulated.select_dtypes("number") >= 0).all(axis=None)
     assert set(simulated["Time"]) <= set(rows["Time"])
-    assert simulated["Amount"].corr(simulated["Price"]) == pytest.approx(rows["Amount"].corr(rows["Price"]), abs=0.1)
+    found, expected = (each["Amount"].corr(each["Price"], "spearman") for each in (simulated, rows))
+    # On Fisher's scale a rank correlation has the variance 1.06 / n. It comes from training, simulating and these rows.
+    error = np.sqrt(1.06 * (1 / 1500 + 1 / len(simulated) + 1 / len(rows)))
+    assert np.arctanh(found) == pytest.approx(np.arctanh(expected), abs=3 * error)
 
 
 def test_a_column_of_noise_weighs_next_to_nothing():
-    rng = np.random.default_rng(1)
-    rows = mixed(1500, rng)
-    weights = abs(fit(rows, rng.random(1500) < special.expit(2 * rows.a)).explain(rows[:200])).mean(["row", "label"])
+    model, rows = fit_to("linear")
+    weights = abs(model.explain(rows[:200])).mean(["row", "label"])
     assert weights.sel(feature="a") > 1
-    assert weights.drop_sel(feature="a").max() < 0.2
+    assert weights.sel(feature=["amount", "visits"]).max() < 0.2
 
 
 @pytest.mark.slow
@@ -125,7 +133,7 @@ def test_a_column_of_many_levels_is_used_whole():
     y = rng.integers(2, size=4000)
     rows = pd.DataFrame({"shop": pd.Categorical(2 * rng.integers(120, size=4000) + (y ^ (rng.random(4000) < 0.1)))})
     model = fit(rows[:3000], y[:3000])
-    assert (model.predict(rows[3000:]).proba.values.argmax(axis=1) != y[3000:]).mean() < 0.14
+    assert (model.predict(rows[3000:]).proba.values.argmax(axis=1) != y[3000:]).mean() < 0.1 + 4 * np.sqrt(0.09 / 1000)
 
 
 def test_wide_noise_gives_no_confidence():

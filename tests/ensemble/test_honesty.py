@@ -7,8 +7,6 @@ from scipy import special, stats
 
 import bayesppl as bp
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
-
 SHIFT, CORRELATED, TIGHT = np.array([1.5, 1, 0.5, 0]), (np.eye(4) + 1) / 2, 0.6 * np.eye(4)
 #: For each label, its components as (share, mean, covariance).
 NORMALS = [[(1, np.zeros(4), np.eye(4))], [(1, SHIFT, np.eye(4))]]
@@ -67,10 +65,10 @@ def test_intervals_hold_a_normal_truth_in_its_tails_too_and_narrow():
 
 @pytest.mark.slow
 def test_under_mixtures_intervals_cover_regret_is_real_and_costly_decisions_are_near_the_best():
-    runs = trials(MIXTURES, 1000, 8).mean()
-    assert runs["covered"] > 0.75
-    assert 0.5 < runs["excess"] / runs["regret"] < 2
-    assert runs["risk"] < 1.1
+    runs = trials(MIXTURES, 1000, 8)
+    assert runs["covered"].mean() > 0.9 - 3 * runs["covered"].sem()
+    assert 0.5 < runs["excess"].mean() / runs["regret"].mean() < 2
+    assert runs["risk"].mean() < 1.1
 
 
 def test_the_value_of_a_useless_column_is_no_evidence_though_one_label_often_lacks_it():
@@ -105,7 +103,10 @@ def test_the_value_of_information_is_that_of_the_true_model():
     proba, cut = special.expit(log_odds), SHIFT[0] / 2 - log_odds / SHIFT[0]
     afterwards = (1 - proba) * stats.norm.sf(cut) + proba * stats.norm.cdf(cut - SHIFT[0])
     found = bp.value_of_information(fit(rows, y), waiting, loss).sel(feature="a")
-    assert found.mean().item() == pytest.approx(np.mean(np.minimum(proba, 1 - proba) - afterwards), rel=0.1)
+    # The column's shift is learned with an error of 2 / √n, and the value grows about as its 1.5th power.
+    # The tolerance holds 99% of such errors.
+    error = 1.5 * 2 / np.sqrt(3000) / SHIFT[0]
+    assert found.mean().item() == pytest.approx(np.mean(np.minimum(proba, 1 - proba) - afterwards), rel=2.58 * error)
 
 
 @pytest.fixture(scope="module")

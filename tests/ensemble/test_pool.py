@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import special
 
-from bayesppl.densities.ensemble.pool import JudgingRows, Pool
+from bayesppl.densities.ensemble.pool import HeldOutRows, Pool
 
 
 def pooled(scores, y, presence):
-    return Pool.of(scores, JudgingRows(y, presence, np.ones(len(y)), np.arange(len(y)), np.zeros(scores.shape[1:])))
+    return Pool.of(scores, HeldOutRows(y, presence, np.ones(len(y)), np.arange(len(y)), np.zeros(scores.shape[1:])))
 
 
 def evidence(n, rng):

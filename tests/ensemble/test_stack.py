@@ -13,7 +13,6 @@ from bayesppl.densities.ensemble.training_rows import TrainingRows
 from bayesppl.densities.held_out import scores_without_refits
 from bayesppl.fitting import LabelledTable, TableArguments
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning")
 COPIES = [f"x{at}" for at in range(6)]
 
 
@@ -36,7 +35,10 @@ def recalibrated():
 
 def test_a_stack_of_one_counts_copies_once(recalibrated):
     member = recalibrated.details["members"].iloc[0]
-    assert member["weight"] == pytest.approx(1 / 6, abs=0.025)
+    # A logistic slope has the variance 1 / Σ p (1 − p) s², as a share of itself.
+    odds = 1.5 * echoes(4000, 0)["x0"]
+    proba = special.expit(odds + special.logit(0.3))
+    assert member["weight"] == pytest.approx(1 / 6, rel=4 / np.sqrt(np.sum(proba * (1 - proba) * odds**2)))
     assert member["lower"] < member["weight"] < member["upper"]
     assert member["held_out"] == "leave-one-out"
 

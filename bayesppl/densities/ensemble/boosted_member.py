@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ...numerics import map_blocks
@@ -14,7 +15,7 @@ from ...storage import Saved
 from . import symmetric_trees
 from .grid import GriddedRows
 from .member import FoldedMember, Trained
-from .pool import JudgingRows, Pool
+from .pool import HeldOutRows, Pool
 from .training_rows import TrainingRows
 
 _FOLDS = 5
@@ -39,9 +40,14 @@ class BoostedMember(FoldedMember):
     @classmethod
     def trained(cls, smooth: list[Trained], training: TrainingRows, seed: list[int]) -> Trained | None:
         """None if the trees find nothing to correct."""
-        grid, judged, scores = training.cells.grid, JudgingRows.of(training), np.array([own for _, own in smooth])
+        grid, judged, scores = training.cells.grid, HeldOutRows.of(training), np.array([own for _, own in smooth])
         pool = Pool.of(scores, judged, grouped=training.rows.design.groups is not None)
         start = pool.log_proba(pool.terms(scores, judged.presence), judged.presence, judged.gap_scores)
+        # The trees take the labels in order of appearance, so that their names decide no cut.
+        order = pd.unique(np.append(judged.y, np.arange(training.n_labels)))
+        place = np.argsort(order)
+        y = place[judged.y]
+        start = start.take(order, axis=1)
         start = start if training.n_labels > 2 else start[:, 1:] - start[:, :1]
         bins = np.ascontiguousarray(training.cells.bins[training.judged].T)
         folds = [tested for _, tested in training.folds(_FOLDS)]
@@ -52,12 +58,12 @@ class BoostedMember(FoldedMember):
 
         def grow(fold: slice) -> tuple[np.ndarray, ...]:
             at = fold.start
-            rows = (bins, grid.sizes, grid.unordered, judged.y, judged.worth * ~folds[at])
+            rows = (bins, grid.sizes, grid.unordered, y, judged.worth * ~folds[at])
             return symmetric_trees.boost(*rows, corrected[at], _TREES_PER_LOOK, n_tried, rngs[at])
 
         def loss() -> float:
             log_proba = special.log_softmax(_by_label(held_out), axis=1)
-            return -log_proba[np.arange(len(judged.y)), judged.y] @ judged.worth
+            return -log_proba[np.arange(len(y)), y] @ judged.worth
 
         grown: list[list[np.ndarray]] = []
         least, n_kept, best = loss() - 1e-6, 0, start
@@ -69,8 +75,12 @@ class BoostedMember(FoldedMember):
                 least, n_kept, best = latest, len(grown), held_out.copy()
         if not n_kept:
             return None
-        trees = (np.concatenate(part, axis=1) for part in zip(*grown[:n_kept], strict=True))
-        return cls("boosted corrections", grid.columns, seed, *trees), _by_label(best - start)
+        *cuts, steps = (np.concatenate(part, axis=1) for part in zip(*grown[:n_kept], strict=True))
+        if training.n_labels > 2:
+            steps = steps.take(place, axis=-1)
+        elif order[0] == 1:
+            steps = -steps
+        return cls("boosted corrections", grid.columns, seed, *cuts, steps), _by_label(best - start)[:, place]
 
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
         bins, scores = cells.bins, np.zeros((len(self.steps), len(cells), self.steps.shape[-1]))

@@ -239,8 +239,8 @@ def _add_deviations(
 class EllipticalRecipe:
     name: str
     shape: Reshaping
-    #: Given a block's dimension and the mean number of rows in a label.
-    shrinkage: Callable[[int, float], Shrinkage]
+    #: Given a block's dimension.
+    shrinkage: Callable[[int], Shrinkage]
     #: Degrees of freedom. None takes the number of rows, as a Gaussian's posterior predictive does.
     tail: float | None = None
 
@@ -293,10 +293,10 @@ def fitted_blocks(
     recipe: EllipticalRecipe, training: TrainingRows, slots: np.ndarray
 ) -> Iterator[tuple[Embedding, Ellipses, Distances]]:
     """For each block of the grid's columns in `slots`: its embedding and ellipses, and the held-out distances."""
-    cells, per_label = training.cells, training.weights.sum() / training.n_labels
-    whole = Embedding.of(cells, training.bin_counts.sum(axis=2), recipe.shape, slots)
+    cells = training.cells
+    whole = Embedding.of(cells, training.bin_counts, recipe.shape, slots)
     most = _MOST_SHARED
-    if recipe.shrinkage(1, per_label).pooled is not None:
+    if recipe.shrinkage(1).pooled is not None:
         most = int(np.clip(np.sqrt(_MOST_COVARIANCE_NUMBERS / training.n_labels), 16, _MOST_SEPARATE))
     size = len(whole.source)
     # A column's coordinates stay together, in the block of its first.
@@ -306,7 +306,7 @@ def fitted_blocks(
         points = np.empty((len(cells), len(embedding.source)))
         for rows in blocks(len(cells), _EMBEDDED_NUMBERS // points.shape[1]):
             points[rows] = embedding(cells.take(rows))
-        shrinkage = recipe.shrinkage(points.shape[1], per_label)
+        shrinkage = recipe.shrinkage(points.shape[1])
         ellipses = Ellipses.of(points, training.y, training.rows.weights, training.n_labels, shrinkage)
         if training.plain:
             yield embedding, ellipses, ellipses.distances(points[training.judged], training.y[training.judged])

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ...data import Rows, real_steps, varies
@@ -18,14 +19,16 @@ _QUANTILE_KNOTS = 38
 _EVEN_KNOTS = MOST_BINS - _QUANTILE_KNOTS - 4
 #: Where a bin ends between two knots. Rounded data often lie just half way, where a change of units could tip them.
 _BETWEEN = 0.4972135955
-#: From a numeric column's knots and the rows at each, the (coordinate, knot) heights.
+#: From a numeric column's knots and the (knot, label) rows, the (coordinate, knot) heights.
 type Reshaping = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-#: The hat functions that can bend one column. This and the heights were tuned on the tables of benchmarks/auto.py.
-_MOST_HATS = 10
-#: The heights of a hat and of a level's indicator, against 1 for a column's standard deviation. The lower a coordinate,
-#: the more the ridge shrinks it.
-_HAT_HEIGHT = 0.16
+#: What is added to a column before its logarithm is taken, in standard deviations. The first barely bends it.
+_SHIFTS = np.array([100, 3, 1, 0.3, 0.1, 0.03])
+#: The nats a row that a logarithm must gain, and the share of the rows at one knot that makes a spike. These and the
+#: next were tuned on the tuning tables of benchmarks/tables.py.
+_WORTH_UNSKEWING = 0.05
+_SPIKE = 0.2
+#: The height of a level's indicator, against 1 for a column's standard deviation. A ridge shrinks a low one more.
 _LEVEL_HEIGHT = 1.7
 
 
@@ -70,11 +73,12 @@ class Grid:
     ends: Annotated[np.ndarray, Saved("ends")]
 
     @classmethod
-    def of(cls, rows: Rows) -> Self:
+    def of(cls, rows: Rows, column_order: np.ndarray) -> Self:
         kept, knots = [], []
-        for at, column in enumerate(rows.layout.columns):
-            cells = np.sort(rows.values[~np.isnan(rows.values[:, at]), at])
-            if column.role != "context" and len(cells) and varies(cells[0], cells[-1]):
+        for at in column_order.tolist():
+            column = rows.layout.columns[at]
+            cells = rows.values[~np.isnan(rows.values[:, at]), at]
+            if column.role != "context" and len(cells) and varies(cells.min(), cells.max()):
                 kept.append(at)
                 knots.append(_level_bins(cells, column.n_levels) if column.categorical else _numeric_knots(cells))
         unordered = np.array([rows.layout.columns[at].categorical for at in kept], dtype=bool)
@@ -133,19 +137,20 @@ def mid_ranks(counts: np.ndarray) -> np.ndarray:
 
 
 def _level_bins(cells: np.ndarray, n_levels: int) -> np.ndarray:
-    """The commonest levels get a bin each, in order. Any others, seen or not, share the last."""
-    counts = np.bincount(cells.astype(np.int64), minlength=n_levels)
-    common = np.sort(np.argsort(-counts, kind="stable")[: min(MOST_BINS - 1, np.count_nonzero(counts))])
+    """The commonest levels get a bin each, and among equals the first to appear. Any others share the last."""
+    appearance, levels = pd.factorize(cells.astype(np.int64))
+    common = levels[np.argsort(-np.bincount(appearance), kind="stable")[: MOST_BINS - 1]]
     bins = np.full(n_levels, float(len(common)))
     bins[common] = np.arange(len(common))
     return bins
 
 
 def _numeric_knots(cells: np.ndarray) -> np.ndarray:
-    """Sorted cells at even steps of rank and of value, so that both spikes and tails are resolved.
+    """Cells at even steps of rank and of value, so that both spikes and tails are resolved.
 
     One more knot lies a whole range beyond each end.
     """
+    cells = np.sort(cells)
     trim = len(cells) // 500
     low, high = cells[trim], cells[-1 - trim]
     knots = np.unique(cells)
@@ -171,11 +176,12 @@ class Embedding:
 
     @classmethod
     def of(cls, cells: GriddedRows, counts: np.ndarray, shape: Reshaping, slots: np.ndarray) -> Self:
-        """For the grid's columns in `slots`, with (column, bin) `counts`. Levels become indicators."""
+        """For the grid's columns in `slots`, with (column, bin, label) `counts`. Levels become indicators."""
         grid, tables = cells.grid, []
         for slot in slots:
-            own = counts[slot, : grid.sizes[slot]]
-            table = _indicators(own) if grid.unordered[slot] else shape(grid.split_knots[slot], own)
+            by_label = counts[slot, : grid.sizes[slot]]
+            own = by_label.sum(axis=1)
+            table = _indicators(own) if grid.unordered[slot] else shape(grid.split_knots[slot], by_label)
             tables.append(table - (table @ own / own.sum())[:, None])
         source = np.repeat(slots, [len(table) for table in tables])
         heights = np.zeros((len(source), MOST_BINS))
@@ -227,28 +233,39 @@ def _interpolate(
             points[row, at] = heights[at, knot] + (position - knot) * (heights[at, knot + 1] - heights[at, knot])
 
 
-def as_measured(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return _standardised(knots - knots[1], counts)[None]
+def unskewed(knots: np.ndarray, by_label: np.ndarray) -> np.ndarray:
+    """The shifted logarithm, from either end, under which each label's cells are likeliest to be normal.
 
-
-def unskewed(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The shifted logarithm, from either end, under which the column is likeliest to be normal."""
-    plain = _standardised(knots - knots[1], counts)
-    if len(knots) < 5:
-        return plain[None]
-    shifts = np.array([100, 3, 1, 0.3, 0.1, 0.03])[:, None, None]
-    from_end = np.stack([plain - plain[1], plain[-2] - plain])
-    logs = np.log(from_end.clip(min=0) + shifts)
-    candidates = (logs + from_end.clip(max=0) / shifts).reshape(-1, len(knots))
+    A column is left as it is if that gains little, or if it has a spike, which no logarithm makes normal.
+    """
+    counts = by_label.sum(axis=1)
     shares = counts / counts.sum()
-    variances = np.square(candidates - (candidates @ shares)[:, None]) @ shares
+    plain = _standardised(knots - knots[1], counts)
+    if shares.max() > _SPIKE:
+        return plain[None]
+    from_end = np.stack([plain - plain[1], plain[-2] - plain])
+    logs = np.log(from_end.clip(min=0) + _SHIFTS[:, None, None])
+    candidates = (logs + from_end.clip(max=0) / _SHIFTS[:, None, None]).reshape(-1, len(knots))
+    spread = np.log(_variances_by_label(candidates, by_label)) @ by_label.sum(axis=0) / counts.sum()
     # A symmetric column ties, and rounding must not decide.
-    likelihood = -logs.reshape(candidates.shape) @ shares - np.log(variances) / 2 - 1e-5 * np.arange(len(candidates))
+    likelihood = -logs.reshape(candidates.shape) @ shares - spread / 2 - 1e-5 * np.arange(len(candidates))
+    if likelihood.max() < likelihood[0] + _WORTH_UNSKEWING:
+        return plain[None]
     return _standardised(candidates[likelihood.argmax()], counts)[None]
 
 
-def normal_scores(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _variances_by_label(heights: np.ndarray, by_label: np.ndarray) -> np.ndarray:
+    """Of (candidate, knot) heights, as (candidate, label). Each is drawn towards the pooled one by ten rows."""
+    rows = by_label.sum(axis=0)
+    means = heights @ by_label / rows.clip(min=1e-9)
+    scatter = (np.square(heights[:, :, None] - means[:, None]) * by_label).sum(axis=1)
+    pooled = scatter.sum(axis=1, keepdims=True) / rows.sum()
+    return (scatter + 10 * pooled) / (rows + 10)
+
+
+def normal_scores(knots: np.ndarray, by_label: np.ndarray) -> np.ndarray:
     """An increasing map that makes the column nearly normal, with more bends the more rows there are."""
+    counts = by_label.sum(axis=1)
     scores = special.ndtri(mid_ranks(counts[1:-1]).clip(1e-12, 1 - 1e-12))
     steps = np.linspace(scores[0], scores[-1], int(np.clip(counts.sum() ** (1 / 3) + 1, 3, 24)))
     bends = np.unique(np.abs(scores - steps[:, None] - 1e-9).argmin(axis=1))
@@ -257,16 +274,6 @@ def normal_scores(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
     rise = scores[-1] - scores[0]
     heights = np.interp(knots, [knots[0], *at, knots[-1]], [scores[0] - rise, *scores, scores[-1] + rise])
     return _standardised(heights, counts)[None]
-
-
-def splines(knots: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The unskewed column, and hat functions of its rank that let each label bend it."""
-    trend = unskewed(knots, counts)
-    if len(knots) < 5:
-        return trend
-    ranks = np.pad(mid_ranks(counts[1:-1]), 1, mode="edge")
-    peaks = np.linspace(0, 1, min(_MOST_HATS, len(knots) - 2))
-    return np.vstack([trend, _HAT_HEIGHT * (1 - np.abs(ranks - peaks[:, None]) / peaks[1]).clip(min=0)])
 
 
 def _indicators(counts: np.ndarray) -> np.ndarray:

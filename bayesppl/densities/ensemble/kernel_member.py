@@ -13,17 +13,17 @@ from scipy import linalg, special
 
 from ...storage import Saved
 from ..gaussian import whitener_of
-from .grid import Embedding, GriddedRows, as_measured
+from .grid import Embedding, GriddedRows, unskewed
 from .member import FoldedMember, Trained
 from .training_rows import TrainingRows
 
-_FOLDS = 10
+_FOLDS = 5
 #: Budgets of time.
 _MOST_CENTRES = 400
 _MOST_COLUMNS = 200
 #: The kernel is exp(−distance²), in coordinates whose variances add up to `_TOTAL_VARIANCE`. A column's share of that
 #: is as the square root of its evidence, against a mean of 1, plus `_LEAST_EVIDENCE`. Both were tuned with `Auto`.
-_TOTAL_VARIANCE = 0.25
+_TOTAL_VARIANCE = 0.15
 _LEAST_EVIDENCE = 0.05
 #: The held-out rows choose among these.
 _RIDGES = (0.01, 0.1, 1.0, 10.0)
@@ -97,7 +97,7 @@ class KernelMember(FoldedMember):
 def _bumps(training: TrainingRows) -> Bumps:
     counts, evidence = training.bin_counts.sum(axis=2), training.clear_evidence
     slots = np.sort(np.argsort(-evidence.round(9), kind="stable")[:_MOST_COLUMNS])
-    embedding = Embedding.of(training.cells, counts, as_measured, slots)
+    embedding = Embedding.of(training.cells, training.bin_counts, unskewed, slots)
     shares = (counts / counts.sum(axis=1, keepdims=True))[embedding.source]
     stretch = np.sqrt(evidence / (evidence.mean() or 1.0) + _LEAST_EVIDENCE)[embedding.source]
     stretch *= _TOTAL_VARIANCE / (stretch @ np.vecdot(shares, np.square(embedding.heights)))

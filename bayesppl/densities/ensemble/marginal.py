@@ -30,7 +30,7 @@ from .grid import Grid, GriddedRows, normal_scores
 from .training_rows import Clusters, TrainingRows
 
 #: Just enough shrinkage to keep each label's covariance invertible. It changes no probability.
-_RECIPE = EllipticalRecipe("marginal", normal_scores, lambda size, _: Shrinkage(size + 2, ridge=1.0, floor=0.01))
+_RECIPE = EllipticalRecipe("marginal", normal_scores, lambda size: Shrinkage(size + 2, ridge=1.0, floor=0.01))
 #: The degrees of freedom and the scales among which leave-one-out likelihood chooses.
 _TAILS = (3.0, 5.0, 8.0, 15.0, 40.0, 200.0)
 _SCALES = 2 ** np.arange(-3, 1.1, 0.25)
@@ -124,7 +124,7 @@ class MarginalDensity:
         def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
             known = (training.y[learned], training.weights[learned], training.n_labels)
             fitted = [
-                (embedding, Ellipses.of(own[learned], *known, _RECIPE.shrinkage(own.shape[1], 0)))
+                (embedding, Ellipses.of(own[learned], *known, _RECIPE.shrinkage(own.shape[1])))
                 for (embedding, _), own in zip(self.blocks, points, strict=True)
             ]
             fold = replace(self, blocks=fitted, levels=_level_counts(training.rows.take(learned), grid))

@@ -11,7 +11,7 @@ from ...numerics import BLOCK_NUMBERS, blocks, complete_residuals
 from ...storage import Saved
 from ..gaussian import whitener_of
 from .elliptical_member import Ellipses, Shrinkage
-from .grid import Embedding, GriddedRows, as_measured
+from .grid import Embedding, GriddedRows, unskewed
 from .member import FoldedMember, Trained
 from .training_rows import Clusters, TrainingRows
 
@@ -25,7 +25,7 @@ _ROWS_PER_COORDINATE = 2
 _MOST_ROWS = 12_000
 _CHOOSING_ROWS = 1500
 #: EM stops after so many steps, or when a step gains under `_SETTLED` nats times the square root of the rows.
-_MOST_STEPS = 30
+_MOST_STEPS = 15
 _SETTLED = 0.003
 #: A component starts at the best of so many rows, as in greedy k-means++.
 _CANDIDATES = 3
@@ -52,7 +52,7 @@ class MixtureMember(FoldedMember):
 
     @classmethod
     def trained(cls, training: TrainingRows, seed: list[int]) -> Trained:
-        # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
+        # Fixed seeds: like an exact family's, these probabilities do not depend on the fit's seed.
         cells, rng = training.cells, np.random.default_rng(0)
         embedding, kept = _telling_coordinates(training), label_capped(training.y, _MOST_ROWS)
         points, y, weights = embedding(cells.take(kept)), training.y[kept], training.weights[kept]
@@ -63,6 +63,7 @@ class MixtureMember(FoldedMember):
         fitted = []
         for label in range(training.n_labels):
             own = y == label
+            rng = np.random.default_rng(1)  # The same for each label, whatever its position.
             size = _best_size(points[own], weights[own], covariance, rng)
             fitted.append(_fitted(points[own], by_fold[:, own], np.full(len(folds), size), covariance, rng)[0])
         counts, log_shares, means, covariances = (np.concatenate(part, axis=1) for part in zip(*fitted, strict=True))
@@ -101,7 +102,7 @@ def _telling_coordinates(training: TrainingRows) -> Embedding:
     widths = np.where(grid.unordered & (n_seen > 2), n_seen, 1)
     order = np.lexsort([widths, -(training.clear_evidence / widths).round(9), widths > _MOST_COORDINATES])
     n_columns = max(1, np.count_nonzero(np.cumsum(widths[order]) <= _MOST_COORDINATES))
-    whole = Embedding.of(training.cells, counts, as_measured, np.sort(order[:n_columns]))
+    whole = Embedding.of(training.cells, training.bin_counts, unskewed, np.sort(order[:n_columns]))
     return Embedding(whole.source[:_MOST_COORDINATES], whole.heights[:_MOST_COORDINATES])
 
 

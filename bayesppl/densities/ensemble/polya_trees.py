@@ -14,6 +14,8 @@ MOST_BINS = 64
 _LEAST_BRANCH = 1e-3
 #: So many trees' densities can be multiplied within the range of float64 before a logarithm is taken.
 _TREES_PER_LOG = 8
+#: Gains this close are equal, so that rounding never chooses between them.
+_TIE = 1e-9
 
 
 @kernel
@@ -53,7 +55,7 @@ def _best_cut(
             gain = whole - x_log_x[left[-1]] - x_log_x[table[-1, -1] - left[-1]]
             for k in range(n_labels):
                 gain += x_log_x[left[k]] + x_log_x[table[-1, k] - left[k]]
-            if gain > best:
+            if gain > best + _TIE:
                 best, cut = gain, slot
     # A column with many cuts has had more chances.
     return best - (0.5 * np.log(used - 1) if only < 0 else 0.0), cut
@@ -123,8 +125,7 @@ def grow(
                     while order[only + 1] <= edge:
                         only += 1
                 gain, cut = _best_cut(table, order, used, only, x_log_x, left)
-                # The margin keeps rounding from choosing between equal gains.
-                if gain > best + 1e-9:
+                if gain > best + _TIE:
                     best, column[node], mask[node] = gain, at, 0
                     if unordered[at]:
                         for slot_ in range(cut + 1):

@@ -11,17 +11,14 @@ from ...storage import Saved
 from ..held_out import can_judge
 from .training_rows import TrainingRows
 
-#: The weights have independent Gamma priors, which make their sum Gamma(2, 1). Offsets are Normal(0, 1).
-_FREE = (2.0, 1.0)
-#: A few dozen subjects say little about the weights, and following them costs more than it gains. So with groups the
-#: weights stay nearly even, unless freeing them gains `_WORTH_FREEING` nats. Both were tuned on simulated subjects with
-#: no, weak, moderate and strong signals.
-_NEARLY_EVEN = (30.0, 33.0)
-_WORTH_FREEING = 0.7
-#: A member's log ratio s counts as reach · asinh(s / reach), so only logarithmically past about `reach` nats. A later
-#: reach must gain `_DECISIVE` nats on the held-out rows. Both were tuned on the tables of benchmarks/auto.py.
-_REACHES = (4.0, 16.0, 1000.0)
-_DECISIVE = 3.0
+#: The shape and the rate of the Gamma prior on the sum of the weights, which share it evenly. Offsets are Normal(0, 1).
+_PRIOR = (1.0, 1.0)
+#: A few dozen subjects say little about the weights, so with groups those stay nearer to even. This was tuned on
+#: simulated subjects with no, weak, moderate and strong signals.
+_SUBJECTS_PRIOR = (12.0, 14.0)
+#: A member's log ratio s counts as reach · asinh(s / reach), so only logarithmically past about `reach` nats. It was
+#: tuned with the prior on the tuning tables of benchmarks/tables.py.
+_REACH = 12.0
 #: The log ratio that stands for minus infinity, near the least whose exponential float64 holds.
 _RULED_OUT = -700.0
 #: The grid over the overall scale, in standard deviations. It reaches further on the cautious side.
@@ -87,7 +84,7 @@ def presence_of(values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     return np.where(complete, 1.0, repetition[:-1] / max(repetition[-1], 1e-300))
 
 
-class JudgingRows(NamedTuple):
+class HeldOutRows(NamedTuple):
     """What the pool knows of the held-out rows, besides their scores."""
 
     y: np.ndarray
@@ -106,9 +103,9 @@ class JudgingRows(NamedTuple):
         return cls(training.y[at], presence, training.weights[at], training.units[at], training.gap_scores[at])
 
 
-def _able_to_judge(scores: np.ndarray, judged: JudgingRows) -> tuple[np.ndarray, JudgingRows]:
+def _able_to_judge(scores: np.ndarray, judged: HeldOutRows) -> tuple[np.ndarray, HeldOutRows]:
     rows = can_judge(judged.y, judged.units)
-    return scores[:, rows], JudgingRows(*(part[rows] for part in judged))
+    return scores[:, rows], HeldOutRows(*(part[rows] for part in judged))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,35 +123,28 @@ class Pool:
     scales: Annotated[np.ndarray, Saved("scales")]
     scale_shares: Annotated[np.ndarray, Saved("scale_shares")]
     #: How far the pool's form may be wrong in its tails: the spread of a factor on `bend`. It serves the draws alone.
-    #: Fits of the first release have none, and keep the draws that they had.
-    bend_spread: Annotated[float | None, Saved("bend_spread")] = None
+    bend_spread: Annotated[float, Saved("bend_spread")] = 0.0
     #: The part of the bend that a draw undoes, since it would change the scale by more than the held-out rows allow.
     bend_as_scale: Annotated[float, Saved("bend_as_scale")] = 0.0
 
     @classmethod
-    def of(cls, scores: np.ndarray, judged: JudgingRows, *, grouped: bool = False) -> Self:
+    def of(cls, scores: np.ndarray, judged: HeldOutRows, *, grouped: bool = False) -> Self:
         """Fit to held-out (member, row, label) log densities."""
         n_members, n_labels = len(scores), scores.shape[2]
         counts = np.bincount(judged.y, judged.worth, n_labels)
         scores, judged = _able_to_judge(scores, judged)
         start = np.concatenate([np.full(n_members, 0.5 / max(n_members, 1)), np.zeros(n_labels)])
         shares = (counts + 1) / (counts + 1).sum()
-        pool = cls(start, np.eye(len(start)), shares, _REACHES[0], 1.0, *np.ones((2, 1)))
-        best, loss = pool._optimised(scores, judged, _FREE)
-        for reach in _REACHES[1:]:
-            rival, rival_loss = replace(best, reach=reach)._optimised(scores, judged, _FREE)
-            if rival_loss > loss - _DECISIVE:
-                break
-            best, loss = rival, rival_loss
-        free = best._finished(scores, judged, _FREE)
-        if not grouped:
-            return free
-        even = best._optimised(scores, judged, _NEARLY_EVEN)[0]._finished(scores, judged, _NEARLY_EVEN)
-        if free._log_likelihood(scores, judged) > even._log_likelihood(scores, judged) + _WORTH_FREEING:
-            return free
-        return replace(even, precision=free.precision)  # Even weights are a safe guess, and no better known.
+        pool = cls(start, np.eye(len(start)), shares, _REACH, 1.0, *np.ones((2, 1)))
+        prior = _SUBJECTS_PRIOR if grouped else _PRIOR
+        pool = pool._optimised(scores, judged, prior)
+        if n_members:
+            pool = replace(pool, temperature=1 / pool.weights.sum())
+        if (judged.presence < 1).any():  # The temperature has changed these rows' terms.
+            pool = pool._optimised(scores, judged, prior)
+        return pool._with_scales(pool.terms(scores, judged.presence), judged, prior)
 
-    def with_bend(self, scores: np.ndarray, judged: JudgingRows) -> Self:
+    def with_bend(self, scores: np.ndarray, judged: HeldOutRows) -> Self:
         """One Newton step gives the posterior of the factor, once the overall scale has done what it can.
 
         The spread is the root of its mean square, since the pool's own answer takes the factor for 0.
@@ -179,17 +169,6 @@ class Pool:
         logits = self._logits(terms, presence)
         logits -= logits.max(axis=1, keepdims=True)
         return logits - logits / (1 + np.square(np.square(logits / _HALF_BENT)))
-
-    def _finished(self, scores: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> Self:
-        """With its temperature, the weights that suit it where cells are missing, and the posterior of its scale."""
-        pool = replace(self, temperature=1 / self.weights.sum() if len(scores) else 1.0)
-        if (judged.presence < 1).any():
-            pool, _ = pool._optimised(scores, judged, prior)
-        return pool._with_scales(pool.terms(scores, judged.presence), judged, prior)
-
-    def _log_likelihood(self, scores: np.ndarray, judged: JudgingRows) -> float:
-        log_proba = self.log_proba(self.terms(scores, judged.presence), judged.presence, judged.gap_scores)
-        return float(log_proba[np.arange(len(judged.y)), judged.y] @ judged.worth)
 
     @property
     def weights(self) -> np.ndarray:
@@ -218,9 +197,9 @@ class Pool:
     def _tempering(self, presence: np.ndarray) -> np.ndarray:
         return self.temperature / (1 + presence[:, None] * (self.temperature - 1))
 
-    def log_losses(self, scores: np.ndarray, judged: JudgingRows) -> np.ndarray:
+    def log_losses(self, scores: np.ndarray, judged: HeldOutRows) -> np.ndarray:
         """Each member's own mean log loss, from (member, row, label) log densities."""
-        log_proba = special.log_softmax(log_ratios(scores, _REACHES[-1]) + np.log(self.shares), axis=2)
+        log_proba = special.log_softmax(log_ratios(scores, -_RULED_OUT) + np.log(self.shares), axis=2)
         return -log_proba[:, np.arange(len(judged.y)), judged.y] @ judged.worth / judged.worth.sum()
 
     def log_proba(self, terms: np.ndarray, presence: np.ndarray, gap_scores: np.ndarray | float = 0.0) -> np.ndarray:
@@ -241,7 +220,7 @@ class Pool:
         joint -= joint.max(axis=0)
         return (joint - np.log(np.exp(joint).sum(axis=0))).T
 
-    def _with_scales(self, terms: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> Self:
+    def _with_scales(self, terms: np.ndarray, judged: HeldOutRows, prior: tuple[float, float]) -> Self:
         """The exact posterior along the ray through the coefficients, on a grid of Laplace's standard deviations."""
         (y, presence, worth, _, gap_scores), (shape, rate) = judged, prior
         logits, offsets = self._logits(terms, presence), self.coefficients[len(terms) :]
@@ -268,7 +247,7 @@ class Pool:
                 drawn[draw, :n_members] = nearest
         return drawn
 
-    def _optimised(self, scores: np.ndarray, judged: JudgingRows, prior: tuple[float, float]) -> tuple[Self, float]:
+    def _optimised(self, scores: np.ndarray, judged: HeldOutRows, prior: tuple[float, float]) -> Self:
         """Newton's method on a convex loss: the mode of the posterior over log weights, which keeps all positive."""
         y, presence, worth, _, gap_scores = judged
         terms, own = self.terms(scores, presence), (np.arange(len(y)), y)
@@ -305,4 +284,4 @@ class Pool:
             while (tried := loss_at(at + step))[0] > loss + 1e-12 * abs(loss):
                 step /= 2
             at, (loss, proba) = at + step, tried
-        return replace(self, coefficients=at, precision=np.ascontiguousarray(precision)), loss
+        return replace(self, coefficients=at, precision=np.ascontiguousarray(precision))

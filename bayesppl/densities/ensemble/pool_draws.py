@@ -52,12 +52,11 @@ class PoolDraws:
         self.coefficients = pool.draws(n_draws, rng)
         weights, offsets = np.split(self.coefficients, [len(pool.weights)], axis=1)
         mix = rng.standard_normal((n_draws, MEMBER_DRAWS)) / np.sqrt(MEMBER_DRAWS - 1)
-        self._pool, bends = pool, np.zeros(n_draws)
-        if pool.bend_spread is not None:
-            bends = np.expm1(pool.bend_spread * rng.standard_normal(n_draws))  # Above −1, so no logit changes its sign.
-            weights = weights + _shifts_of_trust(pool.weights, n_rows, rng.standard_normal(weights.shape))
-            scales = 1 + pool.bend_as_scale * bends
-            weights, offsets, bends = weights / scales[:, None], offsets / scales[:, None], bends / scales
+        self._pool = pool
+        bends = np.expm1(pool.bend_spread * rng.standard_normal(n_draws))  # Above −1, so no logit changes its sign.
+        weights = weights + _moved_weight(pool.weights, n_rows, rng.standard_normal(weights.shape))
+        scales = 1 + pool.bend_as_scale * bends
+        weights, offsets, bends = weights / scales[:, None], offsets / scales[:, None], bends / scales
         shared, by_label = [weights.T, mix.T, bends], zip(offsets.T, np.log(pool.shares), strict=True)
         factors = np.stack([np.vstack([*shared, own, np.full(n_draws, log)]).T for own, log in by_label], axis=1)
         factors[..., -2:] -= factors[:, :1, -2:].copy()
@@ -109,8 +108,7 @@ class PoolDraws:
         for at, own in enumerate(drawn):
             if own is not None:
                 self._pool.move_terms(terms[at], own, presence, moved[at], sizes[at])
-        # The first release took all members for equally unsure.
-        sizes = np.ones(sizes.shape) if self._pool.bend_spread is None else sizes + 1e-12
+        sizes += 1e-12
         weights = self._pool.weights[:, None]
         return np.einsum("mr,mrkd->rkd", np.sqrt(weights / sizes * (self._correlation @ (weights * sizes))), moved)
 
@@ -130,7 +128,7 @@ class PoolDraws:
         return self._lanes[draws[0] // DRAW_LANES]
 
 
-def _shifts_of_trust(weights: np.ndarray, n_rows: int, noise: np.ndarray) -> np.ndarray:
+def _moved_weight(weights: np.ndarray, n_rows: int, noise: np.ndarray) -> np.ndarray:
     """(draw, member), adding up to 0. They give a logit the variance of the members' own, times a falling factor.
 
     Few rows cannot tell which member is right where members differ, and all of them may be wrong there.

@@ -33,7 +33,7 @@ from ..typicality import SimulatedTypicality, TypicalBySimulation, tail_share
 from .grid import Grid, GriddedRows
 from .marginal import MarginalDensity, Proposals
 from .member import MEMBER_DRAWS, FamilyMember, Member, Trained
-from .pool import JudgingRows, Pool, presence_of
+from .pool import HeldOutRows, Pool, presence_of
 from .pool_draws import DrawTerms, PoolDraws
 from .training_rows import Clusters, TrainingRows
 
@@ -99,7 +99,7 @@ class StackPosterior(
     def pooled(cls, trained: list[Trained], training: TrainingRows, options: Options, *, balance: bool = False) -> Self:
         """`balance` makes the class densities integrate to 1. It needs members that score any row, and quickly."""
         layout, grid, evidence = training.rows.layout, training.cells.grid, training.evidence
-        judged = JudgingRows.of(training)
+        judged = HeldOutRows.of(training)
         y, presence = judged.y, judged.presence
         scores = np.reshape([own for _, own in trained], (len(trained), len(y), layout.n_labels))
         pool = Pool.of(scores, judged, grouped=training.rows.design.groups is not None).with_bend(scores, judged)
@@ -128,7 +128,8 @@ class StackPosterior(
             options=options,
             grid=training.cells.grid,
             members=members,
-            pool=from_state(Pool, state["pool"]),
+            # A fit of format 1 that was saved again holds None for what it lacked.
+            pool=from_state(Pool, {key: value for key, value in state["pool"].items() if value is not None}),
             marginal=MarginalDensity.restored(state["backdrop"]),
             training=training,
         )

@@ -13,6 +13,7 @@ from ...storage import State, from_state
 from ..base import Options
 from ..gaps import Gaps
 from ..held_out import folds_of, scores_by_fold, share_worth
+from ..ordering import ContentOrder
 from .grid import Grid, GriddedRows, bin_counts, relevance
 
 #: Budgets of time: the held-out rows, and rows × labels, that the pool's few weights are fitted to.
@@ -26,40 +27,45 @@ _MOST_GAPPY = 200
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
+    """The rows, the grid's columns and their levels are in `ContentOrder`, which alone decides folds and trees."""
+
     rows: Rows
     cells: GriddedRows
     #: The rows whose held-out scores decide the weights.
     judged: np.ndarray
-    #: The rows are no longer the fit's own, since they had groups, weights or copies. A saved fit holds them too.
-    reworked: bool = False
+    #: Their positions among the fit's own rows, once those are capped. None if groups, weights or copies have changed
+    #: them, and a saved fit then holds them too.
+    positions: np.ndarray | None
 
     @classmethod
     def of(cls, rows: Rows, most: int | None = None) -> Self:
         """At most about so many. Dropping rows of the largest labels leaves every class density as it was."""
         apart = separated(rows)
-        reworked = not (rows.design.plain and apart.design.plain)
-        kept = apart.take(label_capped(apart.y, most or len(apart)))
-        return cls._sorted(_with_copies_discounted(kept), None, reworked)
+        kept = _with_copies_discounted(apart.take(label_capped(apart.y, most or len(apart))))
+        order = ContentOrder.of(kept)
+        kept = kept.take(order.rows)
+        unchanged = rows.design.plain and apart.design.plain
+        return cls._on_grid(kept, Grid.of(kept, order.columns), order.rows if unchanged else None)
 
     @classmethod
     def restored(cls, state: State, rows: Rows, most: int | None = None) -> Self:
         """From a stack's state, and the fit's own rows."""
         grid = from_state(Grid, state["grid"])
         if "rows" in state:
-            return cls._sorted(Rows.restored(state["rows"], rows.layout), grid, True)
-        return cls._sorted(rows.take(label_capped(rows.y, most or len(rows))), grid, False)
+            return cls._on_grid(Rows.restored(state["rows"], rows.layout), grid, None)
+        kept = rows.take(label_capped(rows.y, most or len(rows)))
+        positions = state.get("positions")
+        if positions is None:  # Before format 3, the saved held-out scores follow the rows sorted by their cells.
+            positions = np.lexsort([kept.y, *kept.values.T[grid.columns[::-1]]])
+        return cls._on_grid(kept.take(positions), grid, positions)
 
     @classmethod
-    def _sorted(cls, rows: Rows, grid: Grid | None, reworked: bool) -> Self:
-        """So that the order in which the rows came decides no fold and no tree."""
-        grid, design = grid or Grid.of(rows), rows.design
-        ties = [own for own in (design.groups, design.frequencies) if own is not None]
-        rows = rows.take(np.lexsort([*ties, rows.y, *rows.values.T[grid.columns[::-1]]]))
+    def _on_grid(cls, rows: Rows, grid: Grid, positions: np.ndarray | None) -> Self:
         most = min(_MOST_JUDGED, _MOST_JUDGED_SCORES // rows.layout.n_labels)
-        return cls(rows, GriddedRows(rows.values, grid), label_capped(rows.y, most), reworked)
+        return cls(rows, GriddedRows(rows.values, grid), label_capped(rows.y, most), positions)
 
     def state(self) -> State:
-        return {"rows": self.rows.state()} if self.reworked else {}
+        return {"rows": self.rows.state()} if self.positions is None else {"positions": self.positions}
 
     @property
     def y(self) -> np.ndarray:
