@@ -121,7 +121,8 @@ def covariances() -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore", bp.BayesWarning)
-    show("Auto", bp.Auto(), list(TRUTHS), 20, SIZES)
+    show("Auto", bp.Auto(), list(TRUTHS), 20, (100, 300))
+    show("Auto", bp.Auto(), list(TRUTHS), 10, SIZES[1:])
     for name, (density, runs, sizes) in FAMILIES.items():
         show(name, density, ["G", "M"], runs, sizes)
     covariances()

@@ -26,6 +26,15 @@ _TUNED: list[Source] = [
     ("modeldata", "credit_data", "Status", []),
     ("modeldata", "attrition", "Attrition", []),
     ("modeldata", "mlc_churn", "churn", ["state"]),
+    ("modeldata", "stackoverflow", "Remote", []),
+    ("modeldata", "Sacramento", "type", []),
+    ("MASS", "crabs", "sex", ["index"]),
+    ("MASS", "Pima.te", "type", []),
+    ("Stat2Data", "Hawks", "Species", ["CaptureTime", "ReleaseTime", "BandNumber"]),
+    ("openintro", "email", "spam", ["time"]),
+    ("AER", "PSID1982", "occupation", []),
+    ("AER", "HealthInsurance", "insurance", []),
+    ("DAAG", "frogs", "pres.abs", []),
 ]
 _LARGE: list[Source] = [
     ("modeldata", "hpc_data", "class", []),
@@ -33,6 +42,7 @@ _LARGE: list[Source] = [
     ("modeldata", "lending_club", "Class", []),
     ("ggplot2", "diamonds", "cut", []),
     ("AER", "HMDA", "deny", []),
+    ("modeldata", "hotel_rates", "market_segment", ["arrival_date"]),
 ]
 #: No choice in `Auto` was made with these in view. Keep it so: to tune on one, replace it here first.
 _SET_ASIDE: list[Source] = [
@@ -46,6 +56,12 @@ _SET_ASIDE: list[Source] = [
     ("modeldata", "ad_data", "Class", []),
     ("modeldata", "scat", "Species", []),
     ("modeldata", "wa_churn", "churn", []),
+    ("openintro", "bdims", "sex", []),
+    ("DAAG", "ais", "sex", ["sport"]),
+    ("DAAG", "leafshape", "arch", []),
+    ("DAAG", "dengue", "NoYes", []),
+    ("Stat2Data", "Gunnels", "Gunnel", []),
+    ("AER", "GSOEP9402", "school", []),
 ]
 
 

@@ -61,4 +61,26 @@ TRUTHS = {
             [(1, Independent([stats.gamma(4), stats.lognorm(0.9, scale=2), stats.expon(scale=2), stats.norm()]))],
         ]
     ),
+    "skewed apart": Truth(
+        [
+            [(1, Independent([stats.gamma(2), stats.lognorm(0.6), stats.expon(), stats.norm()]))],
+            [(1, Independent([stats.gamma(6), stats.lognorm(0.6, scale=3), stats.expon(scale=3), stats.norm()]))],
+        ]
+    ),
 }
+
+
+def _quadrants(diagonal: float) -> list[tuple[float, Any]]:
+    """Of the first two columns, with this share of the rows in the two where their signs agree."""
+    return [
+        (
+            (diagonal if a == b else 1 - diagonal) / 2,
+            Independent([stats.uniform(a), stats.uniform(b), stats.norm(), stats.norm()]),
+        )
+        for a in (-1, 0)
+        for b in (-1, 0)
+    ]
+
+
+#: One sharp rule amid noise.
+SHARP = Truth([_quadrants(0.12), _quadrants(0.88)])
