@@ -29,7 +29,7 @@ def awkward(n_rows, n_labels):
 
 
 def assert_nothing_changes(density, rows):
-    """Each change is made together with the others, and the fit is returned."""
+    """All the changes are made at once. Returns the first fit."""
 
     def answers(table, labels):
         fit = bp.fit(density, table, "label", labels=labels, draws=20, progress=False)

@@ -65,6 +65,7 @@ def test_copies_do_not_make_auto_overconfident(credit, tmp_path):
     updated.save(tmp_path / "fit.nc")
     found, kept = (fit.predict(new[:50]) for fit in (bp.load(tmp_path / "fit.nc"), updated))
     np.testing.assert_array_equal(found.interval(), kept.interval())
+    train = train.drop_duplicates()  # A record of six copies among those of three would give the forests other rows.
     errors = [bp.cross_validate(bp.Auto(), pd.concat([train] * n), "Status", **QUICK).error.value for n in (1, 3)]
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
 

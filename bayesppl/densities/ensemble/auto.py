@@ -29,8 +29,9 @@ _MOST_ROWS = 100_000
 _MOST_CELLS = 10_000_000
 #: With more labels, the members that hold a model for each fold would take most of the time and the memory.
 _MOST_LABELS = 40
-#: With fewer rows, boosting finds next to nothing to correct, and takes a quarter of the time.
+#: With fewer rows, boosting finds next to nothing to correct, and a cut that looks clear is as often luck.
 _FEWEST_BOOSTED_ROWS = 2000
+_FEWEST_CLEAR_ROWS = 500
 #: The Student-t's degrees of freedom. This and the recipes were tuned on the tuning tables of benchmarks/tables.py.
 _TAIL = 8.0
 
@@ -89,9 +90,10 @@ def trained_members(training: TrainingRows, options: Options) -> list[Trained]:
     if few_labels:
         trainers += [partial(MixtureMember.trained), partial(KernelMember.trained)]
     smooth = map_blocks(lambda at: trainers[at.start](training, [options.seed, at.start]), len(trainers), 1)
+    forests = _FORESTS if len(training.y) >= _FEWEST_CLEAR_ROWS else _FORESTS[:1]
     # These use every core by themselves.
     jobs: list[Callable[[], Trained | None]] = [
-        partial(Forest.trained, recipe, training, [options.seed, at]) for at, recipe in enumerate(_FORESTS, len(smooth))
+        partial(Forest.trained, recipe, training, [options.seed, at]) for at, recipe in enumerate(forests, len(smooth))
     ]
     if few_labels and len(training.y) >= _FEWEST_BOOSTED_ROWS:
         jobs.append(partial(BoostedMember.trained, smooth, training, [options.seed, len(smooth) + len(jobs)]))

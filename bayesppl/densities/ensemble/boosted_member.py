@@ -75,12 +75,13 @@ class BoostedMember(FoldedMember):
                 least, n_kept, best = latest, len(grown), held_out.copy()
         if not n_kept:
             return None
-        *cuts, steps = (np.concatenate(part, axis=1) for part in zip(*grown[:n_kept], strict=True))
+        column, mask, mass, steps = (np.concatenate(part, axis=1) for part in zip(*grown[:n_kept], strict=True))
         if training.n_labels > 2:
             steps = steps.take(place, axis=-1)
         elif order[0] == 1:
             steps = -steps
-        return cls("boosted corrections", grid.columns, seed, *cuts, steps), _by_label(best - start)[:, place]
+        member = cls("boosted corrections", grid.columns, seed, column, mask, mass, steps)
+        return member, _by_label(best - start)[:, place]
 
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
         bins, scores = cells.bins, np.zeros((len(self.steps), len(cells), self.steps.shape[-1]))

@@ -19,6 +19,8 @@ _SUBJECTS_PRIOR = (12.0, 14.0)
 #: A member's log ratio s counts as reach · asinh(s / reach), so only logarithmically past about `reach` nats. It was
 #: tuned with the prior on the tuning tables of benchmarks/tables.py.
 _REACH = 12.0
+#: A user's member may overstate its ratios many times over. They count in full if that gains so many held-out nats.
+_DECISIVE = 3.0
 #: The log ratio that stands for minus infinity, near the least whose exponential float64 holds.
 _RULED_OUT = -700.0
 #: The grid over the overall scale, in standard deviations. It reaches further on the cautious side.
@@ -128,7 +130,7 @@ class Pool:
     bend_as_scale: Annotated[float, Saved("bend_as_scale")] = 0.0
 
     @classmethod
-    def of(cls, scores: np.ndarray, judged: HeldOutRows, *, grouped: bool = False) -> Self:
+    def of(cls, scores: np.ndarray, judged: HeldOutRows, *, grouped: bool = False, may_overstate: bool = False) -> Self:
         """Fit to held-out (member, row, label) log densities."""
         n_members, n_labels = len(scores), scores.shape[2]
         counts = np.bincount(judged.y, judged.worth, n_labels)
@@ -137,11 +139,14 @@ class Pool:
         shares = (counts + 1) / (counts + 1).sum()
         pool = cls(start, np.eye(len(start)), shares, _REACH, 1.0, *np.ones((2, 1)))
         prior = _SUBJECTS_PRIOR if grouped else _PRIOR
-        pool = pool._optimised(scores, judged, prior)
+        pool, loss = pool._optimised(scores, judged, prior)
+        if may_overstate:
+            linear, linear_loss = replace(pool, reach=-_RULED_OUT)._optimised(scores, judged, prior)
+            pool = linear if linear_loss < loss - _DECISIVE else pool
         if n_members:
             pool = replace(pool, temperature=1 / pool.weights.sum())
         if (judged.presence < 1).any():  # The temperature has changed these rows' terms.
-            pool = pool._optimised(scores, judged, prior)
+            pool, _ = pool._optimised(scores, judged, prior)
         return pool._with_scales(pool.terms(scores, judged.presence), judged, prior)
 
     def with_bend(self, scores: np.ndarray, judged: HeldOutRows) -> Self:
@@ -247,7 +252,7 @@ class Pool:
                 drawn[draw, :n_members] = nearest
         return drawn
 
-    def _optimised(self, scores: np.ndarray, judged: HeldOutRows, prior: tuple[float, float]) -> Self:
+    def _optimised(self, scores: np.ndarray, judged: HeldOutRows, prior: tuple[float, float]) -> tuple[Self, float]:
         """Newton's method on a convex loss: the mode of the posterior over log weights, which keeps all positive."""
         y, presence, worth, _, gap_scores = judged
         terms, own = self.terms(scores, presence), (np.arange(len(y)), y)
@@ -284,4 +289,4 @@ class Pool:
             while (tried := loss_at(at + step))[0] > loss + 1e-12 * abs(loss):
                 step /= 2
             at, (loss, proba) = at + step, tried
-        return replace(self, coefficients=at, precision=np.ascontiguousarray(precision))
+        return replace(self, coefficients=at, precision=np.ascontiguousarray(precision)), loss

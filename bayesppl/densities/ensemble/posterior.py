@@ -102,8 +102,9 @@ class StackPosterior(
         judged = HeldOutRows.of(training)
         y, presence = judged.y, judged.presence
         scores = np.reshape([own for _, own in trained], (len(trained), len(y), layout.n_labels))
-        pool = Pool.of(scores, judged, grouped=training.rows.design.groups is not None).with_bend(scores, judged)
         members = [member for member, _ in trained]
+        grouped = training.rows.design.groups is not None
+        pool = Pool.of(scores, judged, grouped=grouped, may_overstate=_all_families(members)).with_bend(scores, judged)
         clusters = _clusters(members, pool, training)
         marginal = MarginalDensity.of(clusters, pool.shares)
         losses, n_rows = pool.log_losses(scores, judged), max(1, round(training.weights.sum()))
@@ -112,7 +113,7 @@ class StackPosterior(
             posterior.marginal = posterior._balanced_marginal()
         log_proba = pool.log_proba(pool.terms(scores, presence), presence)
         held_out = posterior._log_density(training.cells.take(training.judged), log_proba, clusters.training)
-        if training.rows.design.groups is not None:
+        if grouped:
             design = training.rows.design.take(training.judged)
             posterior.held_out_correlation = correlation_of_scores(log_proba, y, design)
         posterior.held_out = [np.sort(held_out[(y == k) & (presence == 1), k]) for k in range(layout.n_labels)]
@@ -238,7 +239,7 @@ class StackPosterior(
                 raise
 
         width = max(len(self.layout.columns), copies * self.layout.n_labels)
-        if all(isinstance(member, FamilyMember) for member in self.members):
+        if _all_families(self.members):
             # Families start their own threads, and warn of what they find in each block.
             return [task(part) for part in blocks(len(own), min(4 * _BLOCK_ROWS, 4 * CACHED_NUMBERS // width))]
         return share_rows(task, len(own), min(_BLOCK_ROWS, CACHED_NUMBERS // width))
@@ -322,6 +323,11 @@ class StackPosterior(
         size = min(_RESERVOIR_ROWS, len(labels) * self.affordable_rows, _RESERVOIR_NUMBERS // self._term_count)
         proposals = Proposals.of(self.marginal, self.grid, labels, size, rng)
         return proposals, self._draw_terms(proposals.values)
+
+
+def _all_families(members: list[Member]) -> bool:
+    """As in a `Stack`, and not in `Auto`."""
+    return all(isinstance(member, FamilyMember) for member in members)
 
 
 def _clusters(members: list[Member], pool: Pool, training: TrainingRows) -> Clusters:
