@@ -86,7 +86,7 @@ class Stack(Density):
         for name, density in zip(self._names(), self.densities, strict=True):
             columns = usable_columns(density, frame, target, screen=not self._screens_columns)
             trained.append(FamilyMember.trained(name, density, columns, training, options))
-        return StackPosterior.pooled(trained, training, options)
+        return StackPosterior.pooled(trained, training, options, balance=not self._declared_parts())
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         training = TrainingRows.restored(state, rows)
