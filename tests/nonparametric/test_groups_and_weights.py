@@ -240,10 +240,17 @@ def test_a_state_that_does_not_mention_copies_gives_the_densities_of_separate_ro
     record = fit(density, expanded(blobs(30, 2, 0, holes=0.2), 3))._record
     state = {name: value for name, value in record.posterior.state().items() if name != "separated"}
     if "k" in state:
-        separate = KNNPosterior(record.rows, record.options, record.posterior.scaling, state["k"])
+        separate = KNNPosterior(
+            record.rows, record.options, record.posterior.scaling, record.posterior.label_order, state["k"]
+        )
     else:
         separate = ParzenPosterior(
-            record.rows, record.options, record.posterior.scaling, "gaussian", state["bandwidth"]
+            record.rows,
+            record.options,
+            record.posterior.scaling,
+            record.posterior.label_order,
+            "gaussian",
+            state["bandwidth"],
         )
     restored = record.density._restore(state, record.rows, record.options)
     values = np.random.default_rng(0).normal(size=(50, 2))
