@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.compose import make_column_transformer
+from scipy import special, stats
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -245,6 +246,26 @@ def test_it_joins_a_stack(two_clouds):
     assert members.loc["LogisticRegression()", "held_out"] == "folds"
     assert members.loc["LogisticRegression()", "log_loss"] == pytest.approx(members["log_loss"].iloc[0], abs=0.02)
     assert np.isfinite(fit.predict(two_clouds[:5]).interval()).all()
+
+
+def test_in_a_stack_it_gets_text_as_text(two_clouds):
+    rows = two_clouds.assign(hint=two_clouds["state"].where(two_clouds["v"] > -0.5, "none").astype(object))
+    text_alone = make_column_transformer((OneHotEncoder(), make_column_selector(dtype_include=object)))
+    fit = bp.fit(bp.Stack([make_pipeline(text_alone, LogisticRegression())]), rows, "state")
+    assert fit.predict(rows[rows["hint"] == "ill"]).proba.sel(label="ill").min() > 0.9
+
+
+@pytest.mark.slow
+def test_in_a_stack_its_intervals_hold_the_true_probabilities():
+    covered = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(500, 10))
+        truth = special.expit(x[:, 0] - x[:, 1])
+        fit = bp.fit(bp.Stack([LogisticRegression()]), x[:300], rng.random(300) < truth[:300], draws=100)
+        lower, upper = fit.predict(x[300:]).interval(0.9).values[:, 1].T
+        covered.append(np.mean((lower < truth[300:]) & (truth[300:] < upper)))
+    assert np.mean(covered) > 0.9 - 3 * stats.sem(covered)
 
 
 @pytest.mark.parametrize("wrap", [lambda one: one, lambda one: bp.Stack([one])], ids=["alone", "stacked"])

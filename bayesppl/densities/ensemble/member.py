@@ -1,7 +1,7 @@
 """What a stack asks of each member, and how any density becomes one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...storage import Saved, State, state_of
 from ...wording import listed
 from ..base import Cached, Density, Options, Posterior
 from ..capabilities import (
+    ReadsCells,
     Saveable,
     ScoresDraws,
     identity_of,
@@ -80,10 +81,7 @@ class FoldedMember(Member):
         return self.scores_by_fold(cells).mean(axis=0)
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
-        """Normal draws with the jackknife's covariance."""
-        scores = self.scores_by_fold(cells)
-        mix = np.random.default_rng(self.seed).standard_normal((MEMBER_DRAWS, len(scores)))
-        return np.tensordot(mix * np.sqrt(1 - 1 / len(scores)), scores - scores.mean(axis=0), 1)
+        return _jackknife_draws(self.scores_by_fold(cells), self.seed)
 
     def held_out_scores(self, training: TrainingRows, folds: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         scores = self.scores_by_fold(training.cells.take(training.judged))
@@ -91,6 +89,12 @@ class FoldedMember(Member):
 
     def state(self) -> State:
         return state_of(self)
+
+
+def _jackknife_draws(by_fold: np.ndarray, seed: list[int]) -> np.ndarray:
+    """Normal draws with the jackknife's covariance, from (fold, row, label) scores."""
+    mix = np.random.default_rng(seed).standard_normal((MEMBER_DRAWS, len(by_fold)))
+    return np.tensordot(mix * np.sqrt(1 - 1 / len(by_fold)), by_fold - by_fold.mean(axis=0), 1)
 
 
 #: A member, and its held-out (row, label) log densities for the judged rows.
@@ -118,6 +122,10 @@ class FamilyMember(Member):
     posterior: Posterior
     #: The stack's layout.
     outer: Layout
+    #: A classifier has no draws, so those that were trained without each fold show how unsure it is.
+    refits: list[Posterior] = field(default_factory=list)
+    #: The log likelihood ratio past which its rows could not tell a label from one that is ruled out.
+    depth: float = np.inf
 
     def __post_init__(self) -> None:
         self.columns = _places(self.posterior.layout, self.outer)
@@ -133,10 +141,17 @@ class FamilyMember(Member):
         posterior = learned_posterior(density, own, options)
         if not posterior.has_density and not rows.layout.named("feature"):
             raise InputError(f"{density!r} reads only groups, but a stack needs a feature. Fit it alone, or add one.")
-        scores, how = scores_without_refits(posterior, own, training.judged, _MOST_UNRELIABLE) or scores_by_refits(
-            own, training.judged, lambda part: learned_posterior(density, part, options)
-        )
-        return cls(name, how, posterior, rows.layout), scores
+        refits = []
+
+        def refit(part: Rows) -> Posterior:
+            learned = learned_posterior(density, part, options)
+            if isinstance(learned, ReadsCells):
+                refits.append(learned)
+            return learned
+
+        found = scores_without_refits(posterior, own, training.judged, _MOST_UNRELIABLE)
+        scores, how = found or scores_by_refits(own, training.judged, refit)
+        return cls(name, how, posterior, rows.layout, refits, np.log1p(training.weights.sum())), scores
 
     @classmethod
     def restored(cls, state: State, density: Density, rows: Rows, options: Options) -> Self:
@@ -158,9 +173,12 @@ class FamilyMember(Member):
         return self.posterior.log_density(_recoded(cells.values, self.outer, self.posterior.layout))
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray | None:
+        values = _recoded(cells.values, self.outer, self.posterior.layout)
+        if self.refits:
+            by_fold = np.array([refit.log_density(values) for refit in self.refits])
+            return _jackknife_draws((by_fold - by_fold.max(axis=2, keepdims=True)).clip(min=-self.depth), [0])
         if self.posterior.n_draws < 2:
             return None
-        values = _recoded(cells.values, self.outer, self.posterior.layout)
         draws = np.resize(self.posterior.spaced_draws(MEMBER_DRAWS), MEMBER_DRAWS)
         return require(self.posterior, ScoresDraws).log_density_draws(values, draws)
 

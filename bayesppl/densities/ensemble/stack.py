@@ -11,7 +11,7 @@ from ...errors import InputError
 from ...storage import State
 from ..base import Density, Options, Posterior
 from ..classifier import as_density, require_proba
-from ..families import declared_parts, density_state, restored_density
+from ..families import declared_parts, density_state, may_simulate, restored_density
 from .member import FamilyMember, Member, usable_columns
 from .posterior import StackPosterior
 from .training_rows import TrainingRows
@@ -83,12 +83,16 @@ class Stack(Density):
     def _posterior(self, rows: Rows, options: Options) -> Posterior:
         training = TrainingRows.of(rows)
         frame = rows.layout.decode(training.rows.values)
+        # Text was decoded as categories, and a classifier may pick its columns by their types.
+        frame = frame.astype({column.name: column.dtype for column in rows.layout.columns if _was_text(column)})
         target = rows.layout.label_column(training.y).rename(rows.layout.target)
         trained = []
         for name, density in zip(self._names(), self.densities, strict=True):
             columns = usable_columns(density, frame, target, screen=not self._screens_columns)
             trained.append(FamilyMember.trained(name, density, columns, training, options))
-        return StackPosterior.pooled(trained, training, options, balance=not self._declared_parts())
+        # The user's own code may fail on a simulated row.
+        built_in = not self._declared_parts() and all(map(may_simulate, self.densities))
+        return StackPosterior.pooled(trained, training, options, balance=built_in)
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         training = TrainingRows.restored(state, rows)
@@ -116,4 +120,9 @@ class Stack(Density):
 def _common(uses: list[Column], cells: pd.Series) -> Column:
     """Where the members type a column differently, it keeps the type that it came in."""
     column = uses[0] if len({use.levels for use in uses}) == 1 else Column.of(cells)
-    return replace(column, role=min((use.role for use in uses), key=_ROLES.index))
+    dtype = next((use.dtype for use in uses if use.dtype is not None), None)
+    return replace(column, role=min((use.role for use in uses), key=_ROLES.index), dtype=dtype)
+
+
+def _was_text(column: Column) -> bool:
+    return column.categorical and column.dtype is not None and pd.api.types.is_string_dtype(column.dtype)
