@@ -141,7 +141,7 @@ class FamilyMember(Member):
         posterior = learned_posterior(density, own, options)
         if not posterior.has_density and not rows.layout.named("feature"):
             raise InputError(f"{density!r} reads only groups, but a stack needs a feature. Fit it alone, or add one.")
-        refits = []
+        refits: list[Posterior] = []
 
         def refit(part: Rows) -> Posterior:
             learned = learned_posterior(density, part, options)
