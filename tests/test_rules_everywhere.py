@@ -57,6 +57,7 @@ def in_a_folder(fit, tmp_path, monkeypatch):
     bp.Loss(LOSS).to_pandas().to_csv("loss.csv", index=False)
 
 
+@pytest.mark.slow
 @every_rule
 def test_the_shell_a_saved_rule_and_dask_agree_with_python(options, fit, in_a_folder):
     rule, rows = calibrated(RULES[options], fit), grades(2)
@@ -104,6 +105,7 @@ def test_cross_validation_keeps_each_coverage():
     np.testing.assert_allclose(found, [0.95, 0.8, 0.6], atol=3 * np.sqrt(0.24 / 600))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -84,6 +84,7 @@ def test_all_draws_give_the_figures_of_their_definitions(fit):
     np.testing.assert_allclose(fit.predict(rows).ess, ess, rtol=1e-5)
 
 
+@pytest.mark.slow
 @may_be_rough
 def test_the_default_is_within_its_tolerances_for_99_rows_in_100(fit):
     rows = table(1000, 2)

@@ -177,6 +177,7 @@ def test_what_cannot_be_checked_is_said(rng):
     assert (check.looked_for, check.findings[0].columns) == (("omitted columns",), ("a",))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")
 @pytest.mark.parametrize("density", [bp.Gaussian(), bp.NaiveBayes(), bp.TAN(), bp.Parzen()], ids=repr)
 def test_awkward_columns_and_labels_are_checked(rng, density):

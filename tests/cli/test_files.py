@@ -44,6 +44,7 @@ def test_format_changes_no_probability(shell, history, monkeypatch, name):
     np.testing.assert_allclose(proba(shell, f"new.nc {name}"), proba(shell, "fit.nc t.csv"), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_index_is_no_feature_but_serves_the_options(shell, history):
     rows = history.drop(columns="id").set_axis(pd.Index(history.index // 2 * 7 % 101, name="visit"))
     rows.to_parquet("t.parquet")
@@ -93,6 +94,7 @@ def test_codes_asked_for_in_training_are_read_later_too(shell, history):
     np.testing.assert_allclose(proba(shell, "new.nc t.sav"), proba(shell, "fit.nc history.csv"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("one", "other"), [("+1", "-1"), ("1.0", "-1.0")])
 def test_options_name_a_label_however_the_number_is_written(shell, history, one, other):
     history.assign(bought=history["bought"].map({"yes": "+1", "no": "-1"}), share=0.2).to_csv("t.csv", index=False)

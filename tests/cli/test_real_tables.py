@@ -86,6 +86,7 @@ def test_weights_unlabelled_rows_and_the_labels_order(shell):
     assert "34 held-out rows of a" in calibrated.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["informative", "Score"])
 def test_a_gap_is_evidence_and_a_reason(option, shell, history):
     table = history.assign(score=history["score"].mask((history["bought"] == "no") & (history.index % 2 == 0)))

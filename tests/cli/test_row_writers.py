@@ -10,6 +10,7 @@ import bayesppl as bp
 from bayesppl.cli.row_writers import row_writer
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.floats(), st.text('a1 ,"\n\r=é-@', min_size=1)), min_size=1))
 def test_csv_gives_back_every_number_and_no_formula(tmp_path_factory, rows):
     path = tmp_path_factory.mktemp("written") / "out.csv"

@@ -21,6 +21,7 @@ def acted_on(fit, rows):
     return fit.predict(rows).corrected.proba.values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [60, 300, 3000])
 def test_a_right_model_is_left_alone(n):
     rng, corrected = np.random.default_rng(n), 0
@@ -77,6 +78,7 @@ def test_without_a_correction_a_fit_of_statistics_holds_no_rows(train, tmp_path)
     assert train.loc[7, "a"].tobytes() not in (tmp_path / "fit.nc").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_estimator_and_the_shell_act_on_the_same_probabilities(fit, train, new, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train.to_csv("train.csv", index=False)

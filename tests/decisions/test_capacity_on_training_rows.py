@@ -26,6 +26,7 @@ def share_inspected(rule, prediction):
     return (rule.decide(prediction).action == "inspect").mean().item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("density", "width"), [(bp.Auto(), 12), (bp.Parzen(), 12), (bp.Gaussian(), 60)], ids=repr)
 def test_new_rows_take_the_action_as_often_as_asked(density, width):
     shares = []

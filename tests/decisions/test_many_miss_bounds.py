@@ -43,6 +43,7 @@ def test_three_normals_cut_at_the_normal_quantiles(three_normals, bounds, cut, m
     np.testing.assert_allclose(rule.miss_rates, misses, atol=0.006)
 
 
+@pytest.mark.slow
 def test_bounds_that_cannot_all_hold_are_refused_with_the_least_common_one(three_normals):
     with pytest.raises(bp.InputError, match="infeasible") as refusal:
         bp.NeymanPearson(dict.fromkeys("ABC", 0.1)).calibrate_from_model(three_normals)
@@ -53,6 +54,7 @@ def least_common(refusal):
     return float(re.search(r"least common bound for these labels is (\d\.\d+)", str(refusal.value))[1])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from([None, 0.1]), st.sampled_from(["AB", "ABC"]))
 def test_the_bound_that_a_refusal_names_can_be_kept(on_a_line, seed, delta, bounded):
     rng, y = np.random.default_rng(seed), np.arange(900) % 3
@@ -63,6 +65,7 @@ def test_the_bound_that_a_refusal_names_can_be_kept(on_a_line, seed, delta, boun
     assert (rule.miss_rates.sel(label=list(bounded)) <= least_common(refusal)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [None, UNEVEN])
 @pytest.mark.parametrize("bounds", [{"A": 0.1}, {"A": 0.1, "B": 0.45}, {"A": 0.3, "B": 0.25, "C": 0.2}])
 def test_the_risk_is_that_of_the_linear_programme(three_normals, bounds, loss):

@@ -14,6 +14,7 @@ def cut_of(rule, fit):
     return x[(rule.decide(fit.predict({"x": x})).action == "second").values.argmax()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranges", "cut", "risk", "worst"),
     [

@@ -79,6 +79,7 @@ MAPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAPS)
 def test_a_map_has_its_jacobian_and_its_inverse(name):
     observed, maps = MAPS[name]

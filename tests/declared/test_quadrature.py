@@ -49,6 +49,7 @@ def test_awkward_noise_is_within_the_promise_or_says_that_it_is_not(noise, expec
     assert not wrong.any() or (d == 2 and np.isfinite(noise.support()).any())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [3, 5])
 def test_a_skewed_integrand_in_many_dimensions(d):
     found = integral(lambda x, u: special.log_ndtr(x + 3 * u.sum(axis=2) / np.sqrt(d)), [CONTINUOUS] * d)

@@ -43,6 +43,7 @@ def test_counts_match_scipy_given_their_totals(fit):
     np.testing.assert_allclose(fit.predict(rows).log_density, expected, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_replicates_keep_each_total_and_simulation_takes_real_ones(fit):
     copies = fit.to_arviz(log_likelihood=False, posterior_predictive=True).posterior_predictive
     for columns in (WORDS, OTHERS):

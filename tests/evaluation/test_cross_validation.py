@@ -65,6 +65,7 @@ def test_a_row_is_judged_alike_whatever_its_fellow_test_rows_hold(two_clouds, de
     pd.testing.assert_frame_equal(first.to_pandas().iloc[:20], second.to_pandas().iloc[:20])
 
 
+@pytest.mark.slow
 def test_leave_one_out_refits_what_the_labels_tuned(two_clouds):
     rows = two_clouds.iloc[:30]
     for density in (bp.TAN(), bp.KNN()):

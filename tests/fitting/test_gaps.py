@@ -29,6 +29,7 @@ def fit():
     return bp.fit(bp.Gaussian(), clinic(4000), "state", missing="informative", **QUICK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "density",
     [
@@ -47,6 +48,7 @@ def test_a_skipped_test_speaks_for_health(density):
         assert healthy(bp.fit(density, table, "state", missing=missing, **QUICK), row) == pytest.approx(6 / 7, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_test_that_was_taken_speaks_for_illness(fit):
     new = pd.DataFrame({"test": [0.5, 2.0], "age": np.nan})
     ignoring = bp.fit(bp.Gaussian(), clinic(4000), "state", missing=["age"], **QUICK)
@@ -115,6 +117,7 @@ def test_the_value_of_a_test_starts_from_what_its_absence_says(fit):
         bp.bayes_error(fit)
 
 
+@pytest.mark.slow
 def test_saving_and_update_keep_it(fit, tmp_path):
     table = clinic(4000)
     complete = table["test"].notna()

@@ -58,6 +58,7 @@ def test_a_trait_that_makes_a_label_frequent_keeps_its_evidence():
     np.testing.assert_allclose(prediction.proba.sel(label=True), [0.8, 0.3], atol=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.Gaussian(), bp.NaiveBayes()], ids=repr)
 @given(sizes=st.lists(st.integers(1, 5), min_size=12, max_size=12).filter(lambda sizes: max(sizes) > 1))
 @pytest.mark.filterwarnings("ignore:.*rows are copies")

@@ -19,6 +19,7 @@ def readings(seed, prevalence=0.05, n=1000):
     return pd.DataFrame({"x": rng.normal(2 * ill), "ill": ill})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drift", [1, -1])
 @pytest.mark.parametrize("known", [False, True])
 def test_a_drifting_instrument(drift, known):

@@ -148,6 +148,7 @@ def test_learning_in_steps_equals_one_fit(case, cuts, missing):
     np.testing.assert_allclose(fit.predict(QUERY).proba, bp.fit(density, rows, "y").predict(QUERY).proba, atol=1e-8)
 
 
+@pytest.mark.slow
 @every_case
 def test_many_blocks_of_rows_give_what_one_does(case):
     rows = table(45_000, 4)

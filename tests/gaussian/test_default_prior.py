@@ -20,16 +20,19 @@ def loss_on_new_rows(density, n_rows, width, shift=0.0):
     return log_loss(y, bp.fit(density, *wide(n_rows, width, 0, shift), correct=False).predict(new).proba)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", DENSITIES, ids=repr)
 def test_wide_noise_gives_little_confidence(density):
     assert loss_on_new_rows(density, 60, 500) < np.log(2) + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", DENSITIES, ids=repr)
 def test_a_faint_signal_in_many_columns_is_still_found(density):
     assert loss_on_new_rows(density, 60, 500, shift=0.3) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["shared", "diagonal"])
 def test_leave_one_out_on_wide_noise_is_what_new_rows_give(case):
     density = bp.Gaussian(covariance=case)
@@ -45,6 +48,7 @@ def test_a_wide_fit_in_two_steps_or_in_other_units_is_the_same():
     np.testing.assert_allclose(in_steps.predict(table).proba, expected, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_labels", "n_rows"), [(2, 100), (2, 2000), (5, 250)])
 def test_intervals_for_the_covariances_of_alike_labels_cover(n_labels, n_rows):
     rng, y, covered = np.random.default_rng(3), np.arange(n_rows) % n_labels, []

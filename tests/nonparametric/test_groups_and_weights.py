@@ -161,6 +161,7 @@ def test_label_shares_count_subjects():
     assert stats.kstest(model._record.posterior.label_share_draws()[:, 0], stats.beta(5, 4).cdf).pvalue > 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [20, 4000], ids=["a weight per subject", "grouped subjects"])
 def test_draws_have_the_variance_of_a_bootstrap_over_subjects(n):
     rows, points = subjects(n, 4, 3), np.array([[-0.5, np.nan], [0.5, np.nan]])

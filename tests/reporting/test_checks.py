@@ -87,6 +87,7 @@ def test_training_rows_are_flagged_in_any_order_or_part(fit, loans, judge):
     assert not said(provenance(judge(fit, None, loans(600, 1))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_columns", "n_rows"), [(2, 500), (7, 500), (10, 500), (12, 8000), (16, 8000)])
 def test_rows_that_repeat_by_chance_are_not_flagged(judge, n_columns, n_rows):
     cells = np.random.default_rng(0).choice(["u", "v"], (2 * n_rows, n_columns + 1), p=[0.7, 0.3])

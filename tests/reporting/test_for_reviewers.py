@@ -63,6 +63,7 @@ def test_a_policy_that_is_worse_than_the_current_one_is_an_alarm(written, fit, r
     assert "It does worse than the current policy" in page.top
 
 
+@pytest.mark.slow
 def test_rows_without_a_current_action_or_a_label_are_left_out(written, fit, rows):
     gappy = rows.assign(now=rows["now"].mask(np.arange(800) < 100), state=rows["state"].mask(np.arange(800) >= 700))
     page = written(fit, RULE, gappy, against=gappy["now"].sort_index(), unlabelled="drop")
@@ -97,6 +98,7 @@ def test_the_interval_of_the_difference_covers(n_subjects, repeats):
     assert covered / 500 == pytest.approx(0.92, abs=0.02 + 3 * np.sqrt(0.09 / 500))
 
 
+@pytest.mark.slow
 def test_label_sets_are_checked_against_their_coverage(written, fit, loans, rows):
     held_out = loans(2000, 2)
     rule = bp.LabelSets(0.95).calibrate(fit.predict(held_out), held_out["state"])

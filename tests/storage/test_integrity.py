@@ -40,6 +40,7 @@ def test_damage_anywhere_is_refused(saved):
             bp.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["array", "draws", "outline", "version", "checksums"])
 def test_an_edit_that_leaves_valid_netcdf_is_refused(saved, part):
     _, path = saved
@@ -97,6 +98,7 @@ def edited(path, to, *keys, value):
     return to
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "keys", "value"),
     [

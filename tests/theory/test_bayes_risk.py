@@ -37,6 +37,7 @@ def three(known_gaussians):
     return known_gaussians(([-2], [[1]]), ([0], [[1]]), ([2], [[1]]))
 
 
+@pytest.mark.slow
 def test_a_miss_that_costs_five(textbook):
     risk, cut = bp.bayes_risk(textbook, bp.Loss(MISS_COSTS_FIVE)), 1 - np.log(5) / 2
     assert (risk.name, risk.sizes) == ("bayes_risk", {"chain": 1, "draw": 1})

@@ -35,6 +35,7 @@ def test_exponentials_of_rates_one_and_three(exponentials):
     assert near(bp.bayes_error(exponentials), (1 - 3**-0.5 + 3**-1.5) / 2)
 
 
+@pytest.mark.slow
 @BOUNDS
 @pytest.mark.parametrize(
     ("moments", "prior"),
