@@ -69,7 +69,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        density: Density | None = None,
+        density: Any = None,
         rule: Rule | None = None,
         *,
         class_prior: Any = None,
@@ -278,7 +278,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             name.removeprefix("density__"): params.pop(name) for name in list(params) if name.startswith("density__")
         }
         super().set_params(**params)
-        if nested:  # Densities are immutable, so setting an argument makes a new one.
+        if nested and not isinstance(self._density(), Density):  # It is a classifier.
+            self.density.set_params(**nested)
+        elif nested:  # Densities are immutable, so setting an argument makes a new one.
             density = self._density()
             valid = [field.name for field in dataclasses.fields(density)]
             if unknown := [name for name in nested if name not in valid]:

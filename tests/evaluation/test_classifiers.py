@@ -282,6 +282,14 @@ def test_its_fit_cannot_be_saved_but_its_rule_can(two_clouds, tmp_path, wrap):
         rule.decide(other.predict(held))
 
 
+def test_the_estimator_searches_its_arguments(two_clouds):
+    grid, x = {"density__n_neighbors": [1, 25]}, two_clouds[["u", "v"]]
+    search = GridSearchCV(bp.BayesClassifier(KNeighborsClassifier(), correct=False), grid, cv=FOLDS)
+    expected = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 25]}, cv=FOLDS)
+    scores = [one.fit(x, two_clouds["state"]).cv_results_["mean_test_score"] for one in (search, expected)]
+    np.testing.assert_allclose(*scores)
+
+
 def test_a_fit_needs_probabilities(two_clouds):
     with pytest.raises(bp.InputError, match=r"no predict_proba.*CalibratedClassifierCV"):
         bp.fit(LinearSVC(), two_clouds, "state")
