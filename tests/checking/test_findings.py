@@ -151,10 +151,13 @@ def test_a_density_without_marginals_is_priced_from_its_replicates(rng):
         p = pm.Dirichlet("p", np.ones(3), shape=(2, 3))
         pm.Multinomial("words", n=300, p=p[y], observed=x[[*"abc"]])
 
-    ill = rng.random(800) < 0.5
-    shares = [rng.dirichlet([2 + 3 * one, 4, 4]) for one in ill]
-    table = pd.DataFrame(rng.multinomial(300, shares), columns=[*"abc"]).assign(state=ill)
-    first = fitted(table[:400], words, estimate="map").check(table[400:]).findings[0]
+    def table():
+        ill = rng.random(400) < 0.5
+        shares = [rng.dirichlet([2 + 3 * one, 4, 4]) for one in ill]
+        return pd.DataFrame(rng.multinomial(300, shares), columns=[*"abc"]).assign(state=ill)
+
+    new, train = table(), table()
+    first = fitted(train, words, estimate="map").check(new).findings[0]
     assert (first.kind, first.columns) == ("overdispersion", ("a",))
     assert first.cost > 0.05
 
