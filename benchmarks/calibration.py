@@ -49,7 +49,9 @@ def trials(density: object, truth: Truth, n_rows: int, runs: int) -> Iterator[tu
     """A fit, new rows, and their true probabilities of the second label."""
     for run in range(runs):
         rng = np.random.default_rng([FIRST_SEED + run, n_rows])
-        fit, (new, _) = bp.fit(density, *truth.sample(n_rows, rng), **QUIET), truth.sample(NEW_ROWS, rng)
+        # A single family is judged as it is. benchmarks/correction.py measures what a correction makes of one.
+        fit = bp.fit(density, *truth.sample(n_rows, rng), correct=isinstance(density, bp.Auto | bp.Stack), **QUIET)
+        new, _ = truth.sample(NEW_ROWS, rng)
         yield fit, new, truth.proba(new)
 
 

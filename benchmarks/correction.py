@@ -120,7 +120,7 @@ def summary(counts: pd.Series) -> dict[str, float]:
         "stated/real": counts["stated"] / counts["real"],
         "log loss": counts["log loss"],
         "sure": counts["sure"],
-        "wrong of sure": counts["sure and wrong"] / counts["sure"],
+        "wrong of sure": counts["sure and wrong"] / (counts["sure"] or np.nan),
         "changed of stable": counts.get("stable and changed", np.nan) / counts.get("stable", np.nan),
         "missed of 5%": counts.get("missed", np.nan),
     }
