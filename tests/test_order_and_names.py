@@ -44,6 +44,7 @@ def assert_nothing_changes(density, rows):
     return fit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "density",
     [
@@ -61,6 +62,7 @@ def test_on_mixed_columns(density):
     assert_nothing_changes(density, awkward(240, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.Gaussian(), bp.KNN(), bp.Parzen()], ids=lambda density: density.name)
 def test_on_more_numeric_rows_than_tuning_leaves_out(density):
     assert_nothing_changes(density, awkward(1200, 3)[[*NUMERIC, "label"]])

@@ -96,6 +96,7 @@ def test_the_default_is_within_its_tolerances_for_99_rows_in_100(fit):
     assert (gaps[:, 2:] <= 0.02).all(axis=1).mean() >= 0.99
 
 
+@pytest.mark.slow
 @may_be_rough
 def test_a_row_depends_on_no_other_row_block_size_or_thread_count(fit, monkeypatch):
     rows = table(150, 3)

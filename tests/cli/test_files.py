@@ -56,6 +56,7 @@ def test_index_is_no_feature_but_serves_the_options(shell, history):
     assert shell.table("decide fit.nc t.parquet --keep index --no-spread")["index"].tolist() == rows.index.tolist()
 
 
+@pytest.mark.slow
 def test_not_na_is_saved_and_a_later_na_overrides_it(shell, history, month):
     history.replace("nörth", "NA").to_csv("t.csv", index=False)
     month.replace("nörth", "NA").to_csv("later.csv", index=False)
@@ -67,6 +68,7 @@ def test_not_na_is_saved_and_a_later_na_overrides_it(shell, history, month):
     assert "New in 'region': 'null'" in shell.ok("update new.nc later.csv -o updated.nc").stderr
 
 
+@pytest.mark.slow
 def test_counts_stay_counts_when_a_later_file_writes_them_with_a_point(shell, history):
     rows = history.assign(visits=np.random.default_rng(0).poisson(3, len(history)))
     rows[::2].to_csv("t.csv", index=False)

@@ -102,6 +102,7 @@ def test_later_levels_may_differ_in_case(shell, month):
     np.testing.assert_allclose(proba(shell, "fit.nc upper.csv"), expected)
 
 
+@pytest.mark.slow
 def test_saved_choices_never_drop_a_row_of_data(shell):
     header, *rows = Path("history.csv").read_text().splitlines()
     Path("framed.csv").write_text("\n".join(["a,b,c,d,e", header, ",points,EUR,,", *rows, "Total,1,2,,"]))

@@ -27,6 +27,7 @@ def fitted(table, **options):
     return bp.fit(bp.Gaussian(), table, "y", seed=1, draws=50, **options)
 
 
+@pytest.mark.slow
 def test_groups_are_saved_and_followed_by_update_and_calibration(shell, visits):
     shell.ok("update fit.nc new.csv -o more.nc")
     whole, held = fitted(pd.concat([visits["first"], visits["new"]]), groups="subject"), visits["held"]
@@ -38,6 +39,7 @@ def test_groups_are_saved_and_followed_by_update_and_calibration(shell, visits):
     assert "use --per" in shell.error("decide fit.nc new.csv --groups subject")
 
 
+@pytest.mark.slow
 def test_per_follows_the_fits_weights(shell, visits):
     first, new = (visits[name].assign(n=lambda rows: 1 + np.arange(len(rows)) % 2) for name in ("first", "new"))
     fit = fitted(first, groups="subject", weights="n")
@@ -71,6 +73,7 @@ def test_a_report_counts_the_subjects(shell, visits):
         assert "60 subjects" in Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_weights_unlabelled_rows_and_the_labels_order(shell):
     Path("counts.csv").write_text("k,y,n\nu,a,8\nv,a,2\nu,b,1\nv,b,9\nu,,50\n")
     line = "fit counts.csv --target y --model naive-bayes --weights n --labels b,a -o fit.nc"

@@ -37,6 +37,7 @@ def test_a_failure_leaves_no_file(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "every"), [("", False), ("--all-draws", True)])
 def test_parquet_holds_pythons_decisions_and_keeps_types(shell, history, month, monkeypatch, options, every):
     monkeypatch.setattr("bayesppl.cli.decide._MOST_NUMBERS", 50)

@@ -119,6 +119,7 @@ def test_copies_and_subjects_are_held_out_together(corrected_fit, echoes, new, t
     assert judged.expected_risk.value == pytest.approx(judged.risk.value, abs=3 * np.sqrt(0.25 * 0.75 / 300))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", ["multinomial", "binary"])
 def test_a_sparse_matrix_is_corrected_as_its_dense_table_is(kinds, tmp_path):
     rng = np.random.default_rng(0)

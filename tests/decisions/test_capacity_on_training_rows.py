@@ -43,6 +43,7 @@ def auto():
     return fitted(bp.Auto(), train), train, new
 
 
+@pytest.mark.slow
 def test_neither_saving_nor_the_order_of_rows_moves_the_surcharge(auto, tmp_path):
     fit, train, _ = auto
     fit.save(tmp_path / "fit.nc")

@@ -32,6 +32,7 @@ def test_two_normals_take_the_bayes_rule_of_the_worst_prior_in_range(two_normals
     assert rule.least_favorable_prior.sel(label="second") == pytest.approx(worst, abs=0.005)
 
 
+@pytest.mark.slow
 def test_three_labels_reach_the_greatest_bayes_risk_in_range(three_normals):
     density = stats.norm.pdf(GRID[:, None], [-2, 0, 2]) * (GRID[1] - GRID[0])
     found = optimize.minimize(

@@ -179,6 +179,7 @@ def test_the_estimate_is_that_of_the_mapped_table_with_weights_and_missing_cells
     np.testing.assert_allclose(fit.parameters["mu"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_loading_notices_an_edited_map(tmp_path):
     path = tmp_path / "fit.nc"
     bp.fit(normal_of(lambda x: pt.log(x["a"] + 1)), table(), "k", idata=DRAWS, correct=False).save(path)
@@ -188,6 +189,7 @@ def test_loading_notices_an_edited_map(tmp_path):
             bp.load(path, density=normal_of(edited))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observed", "cell"),
     [

@@ -31,6 +31,7 @@ def test_normal_noise_is_exact_at_any_scale(d, noise):
     np.testing.assert_allclose(found.value, stats.norm.logpdf(X, 0, np.sqrt(d + noise**2)), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("noise", "expected"),
     [

@@ -49,6 +49,7 @@ def fit_to(name):
     return fit(train, rng.random(1500) < special.expit(LOG_ODDS[name](train))), test
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOG_ODDS)
 def test_it_comes_close_to_the_true_probabilities(name):
     model, test = fit_to(name)
@@ -128,6 +129,7 @@ def test_intervals_cover_the_true_probability():
     assert np.mean(widths) < 0.25
 
 
+@pytest.mark.slow
 def test_a_column_of_many_levels_is_used_whole():
     rng = np.random.default_rng(3)
     y = rng.integers(2, size=4000)

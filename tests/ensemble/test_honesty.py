@@ -81,6 +81,7 @@ def test_the_value_of_a_useless_column_is_no_evidence_though_one_label_often_lac
     np.testing.assert_allclose(gappy.predict(even).proba, 0.5, atol=3 * 0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.Auto(), bp.TAN(), bp.AODE()], ids=repr)
 @pytest.mark.parametrize(
     ("exact", "rounded", "others"), [(0.3, 0.1 + 0.2, 0), (0.3, 0.1 + 0.2, 0.2), (0.0, 0.1 + 0.2 - 0.3, 0.2)]
@@ -95,6 +96,7 @@ def test_rounding_is_no_evidence_even_among_other_values(density, exact, rounded
         np.testing.assert_allclose(model.predict(plain.assign(total=total)).proba, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_value_of_information_is_that_of_the_true_model():
     rng = np.random.default_rng(2)
     rows, y = sample(NORMALS, 3000, rng)
@@ -121,6 +123,7 @@ def on_grids():
     return axis, fits
 
 
+@pytest.mark.slow
 def test_each_class_density_integrates_to_one(on_grids):
     # They are balanced on 3,000 proposals, whose probabilities have a standard deviation of under 0.5 about 0.5.
     np.testing.assert_allclose([mass.sum(axis=(0, 1)) for _, mass in on_grids[1]], 1, atol=3 / np.sqrt(3000))

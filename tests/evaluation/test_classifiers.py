@@ -113,6 +113,7 @@ def test_an_array_stays_an_array(two_clouds):
     np.testing.assert_allclose(proba(judged(model, x, y, folds=FOLDS)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [(False, True), (-1, 7), (0.5, 1.5), (1.0, 2.0), ("10", "9"), (1, "other")])
 @pytest.mark.parametrize("classifier", [GaussianNB(), LinearSVC()], ids=repr)
 def test_labels_keep_their_type(two_clouds, labels, classifier):

@@ -78,6 +78,7 @@ def test_a_class_prior_holds_for_all(fits):
         bp.compare(fits | {"b": fixed["b"]}, TEST)
 
 
+@pytest.mark.slow
 def test_each_fit_calibrates_the_rule_for_itself(fits):
     rule = bp.NeymanPearson({"yes": 0.2})
     comparison = bp.compare(fits, TEST, rule=rule)

@@ -109,6 +109,7 @@ def test_auto_still_learns_from_the_many_rows_of_few_subjects():
     assert bp.evaluate(prediction, new["y"]).error.value < 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.Gaussian(), pytest.param(bp.Auto(), marks=pytest.mark.slow)], ids=repr)
 def test_update_and_saving_follow_the_groups_in_any_order_of_rows(density, subjects, tmp_path):
     table, _ = subjects(20, 6, 0)

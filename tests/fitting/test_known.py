@@ -41,6 +41,7 @@ def test_known_parameters_leave_no_doubt(fit):
     np.testing.assert_allclose(prediction.interval().sel(ci_bound="upper"), prediction.proba)
 
 
+@pytest.mark.slow
 def test_saving_keeps_the_distributions(fit, tmp_path):
     fit.save(tmp_path / "known.nc")
     np.testing.assert_allclose(bp.load(tmp_path / "known.nc").predict(ROWS).proba, fit.predict(ROWS).proba, rtol=1e-14)

@@ -30,6 +30,7 @@ def test_unlabelled_rows_are_refused_or_left_out_with_a_count(grades, tmp_path):
         bp.fit(bp.Gaussian(), gappy, "grade", unlabelled="skip")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.Gaussian(), bp.TAN()], ids=repr)
 def test_the_given_order_holds_everywhere(density, grades, tmp_path):
     bp.fit(density, grades[:60], "grade", labels=ORDER).save(tmp_path / "fit.nc")

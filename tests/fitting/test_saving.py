@@ -14,6 +14,7 @@ def saved(tmp_path):
     return tmp_path / "fit.nc"
 
 
+@pytest.mark.slow
 def test_names_labels_and_prior_survive(saved):
     fit = bp.load(saved)
     assert (fit.features, fit.target, list(fit.class_prior.values)) == (("km/h", "色泽"), "y", [0.8, 0.2])
@@ -44,6 +45,7 @@ def test_other_files_are_named(saved, tmp_path):
         bp.load(tmp_path / "newer.nc")
 
 
+@pytest.mark.slow
 def test_an_interrupted_save_leaves_the_old_file_whole(saved, monkeypatch):
     def interrupted(path, content):
         path.write_text("half")

@@ -129,6 +129,7 @@ def test_bad_weights_are_refused(weights, message):
         bp.fit(bp.NaiveBayes(), COUNTS, "y", weights=weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", [bp.NaiveBayes(), bp.TAN()], ids=repr)
 def test_update_follows_the_saved_weights_column(density, tmp_path):
     bp.fit(density, COUNTS.iloc[[0, 3, 1]], "y", weights="n").save(tmp_path / "fit.nc")

@@ -291,6 +291,7 @@ def test_late_fault_is_named_by_its_row(write, line, message):
         bp.read_table(write("\n".join([*LONG[:300], "", '1.5,2,"two\nlines"', line, *LONG[300:]])))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_stretches")
 @given(
     st.lists(

@@ -119,6 +119,7 @@ def test_the_class_prior_is_compared_with_the_policys_and_not_the_references(wat
     assert watch(patients(2), fit=balanced, rule=rule).finding.item() == "stable"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "advice"),
     [

@@ -109,6 +109,7 @@ def test_weights_give_the_figures_of_the_expanded_table(watch, patients, fit):
     pd.testing.assert_frame_equal(weighted, watch(new, reference=reference).to_pandas())
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(10, 10**6), st.floats(0, 1), st.floats(-1, 1), st.floats(0, 1), st.sampled_from([1e-6, 1e6]))
 def test_units_order_and_other_periods_change_nothing(watch, patients, seed, prevalence, drift, labelled, unit):

@@ -23,6 +23,7 @@ def documents(n, width, seed, rate=0.3):
     return rng.poisson(np.random.default_rng(0).gamma(2, rate / 2, (3, width))[y]), y
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")
 @given(st.integers(0, 10**6), st.sampled_from(["multinomial", "binary", "count", "normal", None]), st.booleans())
 def test_a_sparse_matrix_gives_the_answers_of_the_dense_table(seed, kind, awkward):
@@ -74,6 +75,7 @@ def test_it_follows_a_vectoriser_in_a_pipeline():
     assert list(model.predict(["cheap cheap", "noon"])) == ["spam", "ham"]
 
 
+@pytest.mark.slow
 def test_batches_saving_and_rules_agree_with_one_fit(tmp_path):
     counts, y = documents(300, 30, 3)
     cells, order = sparse.csr_array(counts), np.argsort(-y, kind="stable")

@@ -54,6 +54,7 @@ def test_whole_weights_give_the_expanded_table(density, n, most, seed):
     np.testing.assert_allclose(weighted.predict(rows).interval(), expanded.predict(rows).interval(), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", FAMILIES, ids=repr)
 def test_a_subject_whose_rows_are_all_equal_counts_once(density):
     rows = mixed_rows(120, 0)
@@ -80,6 +81,7 @@ def test_a_table_is_dirichlet_in_the_weighted_counts(scale):
     np.testing.assert_allclose(np.exp(found).T, (counts + 1) / (counts + 1).sum(axis=1, keepdims=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("density", FAMILIES, ids=repr)
 @pytest.mark.parametrize("scale", [1e-9, 0.12, 1e9])
 def test_any_size_of_weight_gives_a_density(density, scale):

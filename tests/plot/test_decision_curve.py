@@ -33,6 +33,7 @@ def true_benefit(threshold, share=0.3):
     return share * norm.sf(cut - 2) - (1 - share) * norm.sf(cut) * threshold / (1 - threshold)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [None, 0.02])
 @pytest.mark.parametrize("design", [None, "weights", "groups"])
 def test_it_matches_a_direct_count(ax, design, prior):

@@ -131,6 +131,7 @@ def test_rows_that_do_not_count_are_told_of_but_are_no_doubt(rng):
         judged(fit, rows, unlabelled="error")
 
 
+@pytest.mark.slow
 def test_an_informative_gap_is_a_reason(rng):
     rows = matrix.plain(rng)
     rows["c"] = rows["c"].mask(rng.random(600) < np.where(rows["state"] == "ill", 0.1, 0.6))

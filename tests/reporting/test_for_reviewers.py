@@ -30,6 +30,7 @@ def page(written, fit, rows):
     return written(fit, RULE, rows, against="now")
 
 
+@pytest.mark.slow
 def test_the_page_gives_the_four_rates_by_their_names(page, fit, rows):
     refused, bad = RULE.decide(fit.predict(rows), rows).action.values == "refuse", (rows["state"] == "bad").values
     header, line = page.tables["The policy as a test"][:2]
@@ -57,6 +58,7 @@ def test_the_difference_is_paired_and_the_changed_rows_are_listed(page, fit, row
     assert "It does better than the current policy" in page.top
 
 
+@pytest.mark.slow
 def test_a_policy_that_is_worse_than_the_current_one_is_an_alarm(written, fit, rows):
     page = written(fit, RULE, rows, against=np.where(rows["state"] == "bad", " Refuse", "LEND"))
     assert "Do not rely on it" in page.top

@@ -28,6 +28,7 @@ def credit(fit, loans, written):
     return page, rows
 
 
+@pytest.mark.slow
 def test_it_opens_with_policy_cost_and_trust(credit):
     page, rows = credit
     assert page.top.startswith("Policy Take the action with the least expected loss.")

@@ -41,6 +41,7 @@ def test_a_saved_fit(path):
         assert fit.update(rows.assign(state="new")).labels == ("fine", "new", "worn")
 
 
+@pytest.mark.slow
 @files("*/*.json")
 def test_a_saved_rule(path):
     rows = pd.read_csv(path.with_name("answers.csv"))

@@ -23,6 +23,7 @@ def saved(two_clouds, tmp_path):
     return fit, tmp_path / "fit.nc"
 
 
+@pytest.mark.slow
 def test_a_file_that_arviz_has_open_is_read_afresh(saved, two_clouds):
     _, path = saved
     other = bp.fit(bp.Gaussian(), two_clouds.assign(u=-two_clouds["u"]), "state", draws=10)

@@ -48,6 +48,7 @@ def test_a_miss_that_costs_five(textbook):
     assert bp.decision_surface(textbook, loss=MISS_COSTS_FIVE, digits=4) == "x1 = 0.1953"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0, 0.1, 0.5])
 @pytest.mark.parametrize("spread", [1, 2])
 def test_many_actions_match_quadrature(known_gaussians, share, spread):
