@@ -82,7 +82,8 @@ class Classifier(Density):
         return tuple(TwoClassPriors(repr(self), key) for key, value in own.items() if value is not None)
 
     def _columns(self, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
-        return tuple(_as_it_is(frame[name], name in self._named_columns()) for name in frame.columns)
+        named = self._named_columns()
+        return tuple(_as_it_is(frame[name], name in named) for name in frame.columns)
 
     def _settings(self) -> dict[str, Any]:
         return {"estimator": repr(self)}

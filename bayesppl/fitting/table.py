@@ -96,7 +96,8 @@ class Screening:
         reading: TableReading,
         grouped: bool,
     ) -> Self:
-        asked_for = [name for name in frame.columns if name in named_columns(density) and name != target]
+        named = named_columns(density) - {target}
+        asked_for = [name for name in frame.columns if name in named]
         if (features := given.features) is not None:
             wanted = [features] if isinstance(features, str) else features
             names = tuple(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
@@ -178,20 +179,18 @@ class LabelledTable:
         """As this table spells it."""
         return find_column(self.frame.columns, self.layout.target, "target")
 
-    def unread(self) -> UnreadColumns:
+    @property
+    def unread_names(self) -> list[str]:
+        """The columns that neither the density nor the design reads."""
         read = set()
         for name in (self.target, *self.layout.named("feature", "covariate"), *self.reading.design_columns):
             with suppress(AbsentColumnError):
                 read.add(find_column(self.frame.columns, name))
-        kept = label_capped(self.y, sample_size(self.layout))
-        return UnreadColumns(
-            self.rows.take(kept), self.frame.iloc[kept].drop(columns=list(read)).reset_index(drop=True)
-        )
+        return [name for name in self.frame.columns if name not in read]
 
-    @property
-    def has_unread_columns(self) -> bool:
-        read = {self.target, *self.layout.named("feature", "covariate"), *self.reading.design_columns}
-        return not read.issuperset(self.frame.columns)
+    def unread(self) -> UnreadColumns:
+        kept = label_capped(self.y, sample_size(self.layout))
+        return UnreadColumns(self.rows.take(kept), self.frame[self.unread_names].iloc[kept].reset_index(drop=True))
 
     def doubts(self) -> tuple[Doubt, ...]:
         """Warn of the table's faults, and return them."""

@@ -177,7 +177,7 @@ def train_on_table(
     table = LabelledTable.of(density, data, target, given)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
     record = train(drawn or density, table.rows, options, fixed_prior, table.reading, table.doubts())
-    return replace(record, unread=table.unread() if table.has_unread_columns else None)
+    return replace(record, unread=table.unread() if table.unread_names else None)
 
 
 def _with_given_draws(

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import pymc as pm
-import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import support_point as support_point
@@ -20,7 +19,7 @@ from pymc.pytensorf import rvs_in_graph as rvs_in_graph
 from pytensor.graph import graph_replace
 from pytensor.tensor.random.op import RandomVariable
 
-from .pytensor import Variable, ancestors, is_shared_tensor, rebuilt
+from .pytensor import Variable, frozen_constants, rebuilt
 
 #: The parameters that NumPy's samplers take only as integers, by their places among a distribution's own.
 _COUNTS = {pm.Binomial: (0,), pm.BetaBinomial: (0,), pm.Multinomial: (0,), pm.HyperGeometric: (0, 1, 2)}
@@ -113,8 +112,7 @@ def data_as_constants(model: pm.Model) -> Iterator[None]:
 
     def frozen(*arguments: Any, **options: Any) -> Any:
         terms = logp(*arguments, **options)
-        shared = filter(is_shared_tensor, ancestors(terms if isinstance(terms, list) else [terms]))
-        constants = {variable: pt.constant(variable.get_value()) for variable in shared}
+        constants = frozen_constants(terms if isinstance(terms, list) else [terms], {})
         return graph_replace(terms, constants) if constants else terms
 
     vars(model)["logp"] = frozen

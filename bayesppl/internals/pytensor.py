@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Constant, FunctionGraph, Op, node_rewriter
@@ -72,6 +73,15 @@ def is_row_sum(variable: Variable) -> bool:
 
 def constant_value(variable: Variable) -> np.ndarray:
     return np.asarray(variable.eval(mode="FAST_COMPILE"))
+
+
+def frozen_constants(outputs: Sequence[Variable], cuts: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+    """The shared tensors above the `cuts`, such as coordinate lengths and `pm.Data`, as constants."""
+    return {
+        variable: pt.constant(variable.get_value())
+        for variable in ancestors(outputs, blockers=list(cuts))
+        if is_shared_tensor(variable) and variable not in cuts
+    }
 
 
 def is_shared_tensor(variable: Variable) -> bool:

@@ -21,7 +21,14 @@ from ...internals.pymc import (
     observed_value,
     rvs_in_graph,
 )
-from ...internals.pytensor import Variable, ancestors, conjuncts, is_shared_tensor, recasts, with_op_replaced
+from ...internals.pytensor import (
+    Variable,
+    ancestors,
+    conjuncts,
+    frozen_constants,
+    recasts,
+    with_op_replaced,
+)
 from ...notices import ignoring_warnings
 from .cell_maps import BARE, CellMap
 from .refusals import across_rows, censoring_flags, flagged_bounds, parent_columns, why_not_integrable
@@ -199,15 +206,6 @@ def substitute(variable: Variable, replacements: Mapping[Variable, Variable]) ->
     reached = set(ancestors([variable], blockers=list(replacements)))
     used = {old: new for old, new in replacements.items() if old in reached}
     return used[variable] if variable in used else graph_replace(variable, used, strict=False) if used else variable
-
-
-def frozen_constants(outputs: Sequence[Variable], cuts: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
-    """Coordinate lengths and the user's own `pm.Data`, as constants."""
-    return {
-        variable: pt.constant(variable.get_value())
-        for variable in ancestors(outputs, blockers=list(cuts))
-        if is_shared_tensor(variable) and variable not in cuts
-    }
 
 
 def has_marginals(rv: Variable) -> bool:
