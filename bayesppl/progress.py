@@ -22,6 +22,12 @@ def silenced() -> Iterator[None]:
         _silent.reset(token)
 
 
+def announce(sentence: str, *, show: bool) -> None:
+    """Say what is under way, for a wait whose length is unknown."""
+    if show and not _silent.get():
+        print(sentence, file=sys.stderr, flush=True)
+
+
 def track[T](steps: Sequence[T], description: str, *, show: bool = True) -> Iterator[T]:
     """Yield the steps. Once they have taken a second, draw a bar, unless an outer job already has one."""
     if not show or _silent.get() or len(steps) < 2 or not _one_bar.acquire(blocking=False):

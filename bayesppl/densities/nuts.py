@@ -20,11 +20,16 @@ from .base import Options, SampleKwargs
 if TYPE_CHECKING:
     import pymc as pm
 
+#: Each variable over (chain, draw, ...), and the sampler's statistics.
+type _Sampled = tuple[dict[str, np.ndarray], xr.Dataset]
+
 #: The arguments of `pm.sample` that `fit` does not set itself, and that a saved file can hold.
 _SAMPLE_KWARGS = (
     *("target_accept", "max_treedepth", "nuts", "nuts_sampler", "init", "initvals", "jitter_max_retries", "n_init"),
     *("cores", "blas_cores", "mp_ctx", "backend", "compile_kwargs"),
 )
+#: Those that need nothing of PyMC.
+_NUTPIE_KWARGS = {"target_accept", "max_treedepth", "cores"}
 
 
 def checked_sample_kwargs(given: Any) -> SampleKwargs | None:
@@ -51,19 +56,38 @@ def checked_sample_kwargs(given: Any) -> SampleKwargs | None:
     return SampleKwargs(deepcopy(dict(given))) if given else None
 
 
-def nutpie_settings(options: Options) -> dict[str, Any]:
-    """`sample_kwargs` for a family that calls nutpie without PyMC."""
+def sample_points(model: Any, options: Options, seed: int, **defaults: Any) -> tuple[np.ndarray, xr.Dataset]:
+    """nutpie's draws of a model from `internals.nutpie`, over (chain, draw, number), and its statistics."""
+    import nutpie
+
     given = options.sampler_arguments
     nuts = given.pop("nuts", {})
-    if others := [name for name in given if name not in ("target_accept", "max_treedepth", "cores")]:
+    if others := [name for name in given if name not in _NUTPIE_KWARGS]:
         raise InputError(
             f"sample_kwargs names {listed(others)}, but this family calls nutpie without PyMC. It takes "
             "target_accept, max_treedepth, cores, and nutpie's own settings under nuts."
         )
-    return {"maxdepth" if name == "max_treedepth" else name: value for name, value in (nuts | given).items()}
+    settings = {"maxdepth" if name == "max_treedepth" else name: value for name, value in (nuts | given).items()}
+    try:
+        trace = nutpie.sample(
+            model,
+            draws=options.draws,
+            tune=max(options.tune, 1),  # nutpie panics without tuning.
+            chains=options.chains,
+            seed=seed,
+            save_warmup=False,
+            progress_bar=options.progress,
+            **({"cores": min(options.chains, core_count())} | defaults | settings),
+        )
+    except (TypeError, ValueError, AttributeError) as error:
+        raise _refused_settings(options, error) from error.__cause__
+    points = trace["posterior"]["point"].values
+    if points.shape[:2] != options.draw_shape or np.isnan(points).any():
+        raise KeyboardInterrupt  # nutpie swallows the interruption and returns the draws so far.
+    return points, trace["sample_stats"].to_dataset()
 
 
-def refused_settings(options: Options, error: Exception) -> Exception:
+def _refused_settings(options: Options, error: Exception) -> Exception:
     """What to raise for an error from a sampler, which may be about the user's settings."""
     if not options.sample_kwargs:
         return error
@@ -83,49 +107,74 @@ def statistics_per_draw(stats: xr.Dataset) -> xr.Dataset:
     return stats[[name for name, stat in stats.items() if stat.dims == ("chain", "draw") and stat.dtype.kind in "biuf"]]
 
 
-def sample_nuts(model: "pm.Model", options: Options, var_names: Sequence[str] | None = None) -> xr.DataTree:
-    """The groups `posterior` and `sample_stats`."""
+def dims_of(model: "pm.Model", name: str) -> list[str]:
+    """As ArviZ names them."""
+    declared = model.named_vars_to_dims.get(name) or [None] * model[name].ndim
+    return [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
+
+
+def labelled_draws(model: "pm.Model", draws: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """Arrays over (chain, draw, ...), under the model's dimensions and with its coordinates in the user's own types."""
+    group = xr.Dataset({name: (("chain", "draw", *dims_of(model, name)), values) for name, values in draws.items()})
+    own = {dim: model.coords.get(dim) or range(size) for dim, size in group.sizes.items()}
+    return arviz_ready(group.assign_coords({dim: as_coordinate(list(map(plain, at))) for dim, at in own.items()}))
+
+
+def sample_nuts(model: "pm.Model", options: Options, names: Sequence[str] | None = None) -> xr.DataTree:
+    """The groups `posterior`, with these variables or all, and `sample_stats`. The model is used up."""
     import pymc as pm
 
-    from ..internals.pymc import data_as_constants
-
-    draws, chains = options.draws, options.chains
-    settings: dict[str, Any] = {
-        "nuts_sampler": "nutpie",
-        "cores": min(chains, core_count()),
-    } | options.sampler_arguments
-    if "max_treedepth" in settings:
-        settings.setdefault("nuts", {})["max_treedepth"] = settings.pop("max_treedepth")
+    sample = _sample_compiled if _NUTPIE_KWARGS.issuperset(options.sampler_arguments) else _sample_with_pymc
     try:
         # Convergence is judged later, in words; the compilers' own warnings are nothing that a user can act on.
-        with ignoring_warnings(), data_as_constants(model):
-            trace = pm.sample(
-                model=with_tree_names(model),
-                draws=draws,
-                tune=options.tune,
-                chains=chains,
-                random_seed=options.seed,
-                var_names=var_names,
-                progressbar=options.progress,
-                quiet=not options.progress,
-                compute_convergence_checks=False,
-                **settings,
-            )
-    except (TypeError, ValueError, AttributeError, KeyError, ImportError, NotImplementedError) as error:
-        raise refused_settings(options, error) from error.__cause__
+        with ignoring_warnings():
+            draws, stats = sample(with_tree_names(model), options, names)
     except (RuntimeError, pm.exceptions.SamplingError) as error:
         raise InputError(
             f"Sampling could not start or go on: {_starting_problem(model) or error}. Check that every observed value "
             "is possible under its distribution, and that scales and rates stay positive."
         ) from error
-    if trace["posterior"].sizes["draw"] < draws or trace["posterior"].sizes["chain"] < chains:
-        raise KeyboardInterrupt  # nutpie swallows the interruption and returns the draws so far.
+    return xr.DataTree.from_dict(
+        {"posterior": labelled_draws(model, draws), "sample_stats": statistics_per_draw(stats)}
+    )
+
+
+def _sample_compiled(model: "pm.Model", options: Options, names: Sequence[str] | None) -> _Sampled:
+    from .compiled_model import CompiledModel
+
+    compiled = CompiledModel(model, progress=options.progress)
+    # The seed that `pm.sample` would give nutpie.
+    seed = int(np.random.default_rng(options.seed).spawn(1)[0].integers(2**30))
+    points, stats = sample_points(compiled.for_nutpie(), options, seed)
+    return compiled.constrained(points, names), stats
+
+
+def _sample_with_pymc(model: "pm.Model", options: Options, names: Sequence[str] | None) -> _Sampled:
+    import pymc as pm
+
+    settings = {"nuts_sampler": "nutpie", "cores": min(options.chains, core_count())} | options.sampler_arguments
+    if "max_treedepth" in settings:
+        settings.setdefault("nuts", {})["max_treedepth"] = settings.pop("max_treedepth")
+    try:
+        trace = pm.sample(
+            model=model,
+            draws=options.draws,
+            tune=options.tune,
+            chains=options.chains,
+            random_seed=options.seed,
+            var_names=names,
+            progressbar=options.progress,
+            quiet=not options.progress,
+            compute_convergence_checks=False,
+            **settings,
+        )
+    except (TypeError, ValueError, AttributeError, KeyError, ImportError, NotImplementedError) as error:
+        raise _refused_settings(options, error) from error.__cause__
     posterior = trace["posterior"].to_dataset()
-    # nutpie turns coordinates into text or integers; give them back in the user's own types.
-    coords = {dim: at for dim, at in model.coords.items() if at is not None and dim in posterior.dims}
-    own = {dim: as_coordinate(list(map(plain, at))) for dim, at in coords.items()}
-    stats = statistics_per_draw(trace["sample_stats"].to_dataset())
-    return xr.DataTree.from_dict({"posterior": arviz_ready(posterior.assign_coords(own)), "sample_stats": stats})
+    if (posterior.sizes["chain"], posterior.sizes["draw"]) != options.draw_shape:
+        raise KeyboardInterrupt  # nutpie swallows the interruption and returns the draws so far.
+    draws = {str(name): one.values for name, one in posterior.items() if name in (names or model.named_vars)}
+    return draws, trace["sample_stats"].to_dataset()
 
 
 def _starting_problem(model: "pm.Model") -> str | None:

@@ -1,25 +1,28 @@
 """PyMC's internals: how it builds distributions, checks parameters, seeds graphs and keeps a model's variables."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pymc as pm
+import pytensor
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import support_point as support_point
 from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.shape_utils import change_dist_size as change_dist_size
 from pymc.distributions.transforms import _default_transform
+from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import CheckParameterValue as CheckParameterValue
 from pymc.pytensorf import compile as compile_with_updates
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pymc.pytensorf import rvs_in_graph as rvs_in_graph
-from pytensor.graph import graph_replace
+from pytensor.compile import get_mode
+from pytensor.graph import Constant, rewrite_graph
 from pytensor.tensor.random.op import RandomVariable
 
-from .pytensor import Variable, frozen_constants, rebuilt
+from .pytensor import Variable, ancestors, rebuilt, with_op_replaced
 
 #: The parameters that NumPy's samplers take only as integers, by their places among a distribution's own.
 _COUNTS = {pm.Binomial: (0,), pm.BetaBinomial: (0,), pm.Multinomial: (0,), pm.HyperGeometric: (0, 1, 2)}
@@ -105,21 +108,38 @@ def observed_value(model: pm.Model, rv: Variable) -> Variable:
     return model.rvs_to_values[rv]
 
 
-@contextmanager
-def data_as_constants(model: pm.Model) -> Iterator[None]:
-    """Within this block, `model.logp` holds no shared variable. nutpie takes about a second to compile each one in."""
-    logp = model.logp
+def general_logp(model: pm.Model) -> Variable:
+    """`model.logp`, in a form that does not depend on the constants in its distributions. The model is used up.
 
-    def frozen(*arguments: Any, **options: Any) -> Any:
-        terms = logp(*arguments, **options)
-        constants = frozen_constants(terms if isinstance(terms, list) else [terms], {})
-        return graph_replace(terms, constants) if constants else terms
+    A prior's 0 or 1 would otherwise pass for part of a formula, and be simplified away.
+    """
+    nodes = {rv.owner for rv in ancestors(model.basic_RVs) if isinstance(getattr(rv.owner, "op", None), RandomVariable)}
+    for node in (node for node in nodes if node.outputs[-1].dtype.startswith("float")):
+        # The generator and the size come first.
+        for at, parameter in enumerate(node.inputs[2:], start=2):
+            roots = [one for one in ancestors([parameter]) if one.owner is None]
+            if all(isinstance(root, Constant) for root in roots) and not _is_infinite(parameter):
+                node.inputs[at] = parameter + pytensor.shared(np.float64(0))
+    logp = model.logp()
+    return logp if model.check_bounds else with_op_replaced(logp, CheckParameterValue, lambda checked, *_: checked)
 
-    vars(model)["logp"] = frozen
-    try:
-        yield
-    finally:
-        del vars(model)["logp"]
+
+def _is_infinite(bound: Variable) -> bool:
+    """PyMC knows by this that a distribution has no such bound."""
+    return isinstance(bound, Constant) and bool(np.isinf(bound.data).all())
+
+
+def with_gradient(logp: Variable, parameters: Sequence[Variable]) -> tuple[list[Variable], Any]:
+    """The gradients and then the log density, and the mode in which an invalid parameter gives −inf."""
+    logp = rewrite_graph(logp, include=["canonicalize", "stabilize"], clone=False)
+    gradients = pytensor.grad(logp, list(parameters), disconnected_inputs="ignore")
+    return [*gradients, logp], get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
+
+
+def starting_points(model: pm.Model) -> Callable[[int], list[np.ndarray]]:
+    """From a seed to a jittered start for each of `model.value_vars`."""
+    start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
+    return lambda seed: list(start(seed).values())
 
 
 def forget(model: pm.Model, variable: Variable) -> None:

@@ -8,7 +8,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Apply, Constant, FunctionGraph, Op, node_rewriter
+from pytensor.graph import Apply, FunctionGraph, Op, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors as ancestors
 from pytensor.graph.traversal import toposort
@@ -175,21 +175,15 @@ def _compiled_array_kernel(op: _ArrayKernel, **_: Any) -> tuple[Any, str]:
     return apply, kernel.py_func.__qualname__  # It holds a hash of the kernel's code.
 
 
-def numba_function(inputs: Sequence[Variable], output: Variable, kernels: Mapping[str, Any] | None = None) -> Any:
-    """The bare Numba function, which returns a tuple. Its Python wrapper holds the GIL and cannot be shared.
-
-    log(1 + z) is compiled as it is written, and not turned into the slower log1p. `kernels` stand in for the
+def scoring_mode(kernels: Mapping[str, Any]) -> Any:
+    """log(1 + z) is compiled as it is written, and not turned into the slower log1p. `kernels` stand in for the
     operations that they are named after, on arrays whose length is not fixed.
     """
 
     @node_rewriter([Elemwise])
     def use_kernel(_: Any, node: Apply) -> list[Variable] | None:
-        kernel, values = (kernels or {}).get(getattr(node.op.scalar_op, "name", "")), node.inputs[0]
+        kernel, values = kernels.get(getattr(node.op.scalar_op, "name", "")), node.inputs[0]
         suits = kernel is not None and values.dtype == "float64" and None in values.type.shape
         return [_ArrayKernel(kernel)(values)] if suits else None
 
-    # A random variable that is there only for its shape is rewritten away, but its generator would stay an input.
-    shared = [variable for variable in ancestors([output]) if isinstance(variable, SharedVariable)]
-    (output,) = rebuilt([output], {variable: Constant(variable.type, variable.get_value()) for variable in shared})
-    mode = pytensor.compile.get_mode("NUMBA").excluding("local_log1p").register((in2out(use_kernel), _BEFORE_FUSION))
-    return pytensor.function(list(inputs), output, mode=mode, on_unused_input="ignore").vm.jit_fn
+    return pytensor.compile.get_mode("NUMBA").excluding("local_log1p").register((in2out(use_kernel), _BEFORE_FUSION))

@@ -1,7 +1,7 @@
 """The array kernels that several packages share."""
 
 from .bayes_formula import log_mean_exp, log_odds, log_of, posterior_proba
-from .compiling import fused_kernel, kernel, vectorised_kernel
+from .compiling import callback, fused_kernel, kernel, vectorised_kernel
 from .draw_lanes import DRAW_LANES, add_entries, add_products, in_lanes
 from .lanes import (
     LANES,

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +30,22 @@ def fused_kernel(function: Callable[..., Any]) -> Any:
     return _compile(function, fastmath={"contract"})
 
 
+def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    """Like `kernel`, for a C function that is compiled at once."""
+    return partial(_cached, compiler=partial(numba.cfunc, signature))
+
+
 def _compile(function: Callable[..., Any], fastmath: bool | set[str]) -> Any:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    return _cached(function, partial(numba.njit, nogil=True, error_model="numpy", fastmath=fastmath))
+
+
+def _cached(function: Callable[..., Any], compiler: Callable[..., Any]) -> Any:
     # Numba names its cache files after this, and by itself watches only the kernel's own file.
     function.__qualname__ += f"_{_stamp(function.__module__)}"
     try:
-        return numba.njit(cache=True, **options)(function)
+        return compiler(cache=True)(function)
     except RuntimeError:  # Neither the install nor the home folder is writable.
-        return numba.njit(**options)(function)
+        return compiler()(function)
 
 
 @cache
@@ -52,6 +60,11 @@ def _stamp(name: str) -> str:
     for key, value in vars(module).items():
         if isinstance(value, int | float | np.ndarray) or (key.isupper() and isinstance(value, tuple)):
             digest.update(repr(np.asarray(value, dtype=object).tolist()).encode())
-        elif numba.extending.is_jitted(value) and value.py_func.__module__ != name:
-            digest.update(_stamp(value.py_func.__module__).encode())
+        elif _is_compiled_in(value) and value.__module__ != name:
+            digest.update(_stamp(value.__module__).encode())
     return digest.hexdigest()[:12]
+
+
+def _is_compiled_in(value: Any) -> bool:
+    """Whether it is a kernel or an intrinsic of ours."""
+    return type(value).__module__.startswith("numba.") and getattr(value, "__module__", "").startswith("bayesppl.")

@@ -115,9 +115,7 @@ class ProductPosterior(
 
         require_memory(self.n_draws * self.parameter_count, "The draws of NUTS", 'Use sampler="auto".')
         names = [name for factor in self.factors for name in factor.dims]
-        trace = sample_nuts(self.model(), self.options, names)
-        trace["posterior"] = xr.DataTree(trace["posterior"].to_dataset()[names])  # nutpie adds the free variables.
-        return replace(self, trace=trace)
+        return replace(self, trace=sample_nuts(self.model(), self.options, names))
 
     def state(self) -> State:
         return {

@@ -2,7 +2,7 @@
 
 import contextlib
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pymc as pm
@@ -21,7 +21,7 @@ from .indexing import IndexBounds
 from .latent_graph import LatentGraph
 from .likelihood import IntegratedLikelihood, forget_row_deterministics, observable_as_written, rewrite_factors
 from .row_graph import Point, RowGraph, logp_or_nan, plain_function
-from .tracing import Function, TracedModel, filled, integer_columns, trace, typical_cells
+from .tracing import Function, TracedModel, filled, trace, trace_with_integers, typical_cells
 
 #: To catch a function that works across rows, a few probe rows are scored singly and among `_MANY_ROWS` others.
 _PROBE_ROWS = 8
@@ -50,8 +50,7 @@ class Declaration:
         self.function, self.rows = function, rows
         self._shown = as_seen(rows)
         try:
-            self._integers = integer_columns(function, rows)
-            traced = trace(function, self._shown, self._integers)
+            traced, self._integers = trace_with_integers(function, self._shown)
             longer = trace(function, self._shown.take(np.append(np.arange(len(self._shown)), 0)), self._integers)
         except (TypeError, ValueError, IndexError, NotImplementedError) as error:
             if isinstance(error, InputError):
@@ -61,10 +60,10 @@ class Declaration:
             if "_level" not in str(error):
                 raise
             raise refusals.no_levels(error) from error
+        self._all_shapes = traced.shapes
         self._row_axes = refusals.row_axes(traced, longer)
         self.traced = self.retrace() if self._row_axes else traced
         refusals.check_structure(self.traced)
-        self._all_shapes = {name: tuple(map(int, shape)) for name, shape in traced.model.eval_rv_shapes().items()}
         #: Those of the parameters, which a row's latent variables are not.
         self.shapes = {rv.name: self._all_shapes[rv.name] for rv in self.traced.parameters}
         self.graph = RowGraph(self.traced, self._all_shapes)
@@ -199,7 +198,9 @@ class Declaration:
         forget_row_deterministics(traced)
         states = self.cell_rules.states(np.isnan(rows.values))
         if not latents and not (states == CellState.OPEN).any():
-            rewrite_factors(traced.model, self.graph, self.one_label_graph(point), rows, np.zeros(len(rows), bool))
+            rewrite_factors(
+                traced.model, self.graph, partial(self.one_label_graph, point), rows, np.zeros(len(rows), bool)
+            )
             return traced.model
         if not marginal and self._repeats_are_exact:
             rows = self._shown
@@ -213,7 +214,7 @@ class Declaration:
             for factor in self.graph.factors:
                 forget(traced.model, traced.model[factor.name])
         else:
-            rewrite_factors(traced.model, self.graph, self.one_label_graph(point), rows, self._likelihood.rows)
+            rewrite_factors(traced.model, self.graph, partial(self.one_label_graph, point), rows, self._likelihood.rows)
         self._likelihood.add_to(traced.model)
         return traced.model
 

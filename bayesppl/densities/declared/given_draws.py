@@ -13,9 +13,9 @@ from ...internals.arviz import tree_name
 from ...internals.pymc import observed_value
 from ...notices import Notice, notify
 from ...wording import listed
-from ..nuts import statistics_per_draw
+from ..nuts import dims_of, statistics_per_draw
 from .declaration import Declaration
-from .parameters import Draws, dims_of, log_prior_draws, log_terms, posterior_group
+from .parameters import Draws, log_prior_draws, log_terms, posterior_group
 from .row_graph import plain_function
 
 #: A budget of time: about how many draws of each chain are checked against the priors' support.

@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numba
 import numpy as np
 import pytensor.tensor as pt
 from scipy.cluster.hierarchy import DisjointSet
 
 from ...data import alike_rows
-from ...internals.pytensor import numba_function
-from ...notices import ApproximationWarning, Notice, ignoring_warnings
-from ...numerics import blocks, map_blocks
+from ...internals.compiled import CompiledGraph, call_graph
+from ...internals.pytensor import Variable, scoring_mode
+from ...notices import ApproximationWarning, Notice
+from ...numerics import blocks, kernel, map_blocks
 from .cell_rules import CellState
 from .declaration import Declaration
 from .factorising import Part, factorised, require_within_limits
 from .latent_graph import Coordinate, LatentGraph
 from .quadrature import ACCURACY, CONTINUOUS, Effort, Integrand, LogIntegral, integrate, integrated_but_for
 from .row_graph import BUILDING, Point, substitute
-from .scorer import BLOCK_ROWS, flat_parameters
+from .scorer import BLOCK_ROWS, as_doubles
 
 #: The (draw, row) integrals in one thread's task.
 _BLOCK_PROBLEMS = 8192
@@ -70,7 +70,7 @@ class Integrator:
     def __init__(self, declaration: Declaration, theta: np.ndarray, pilots: dict[int, Point]) -> None:
         """`pilots` are a few fixed draws, on which the cheap rules are checked against dense ones."""
         self._declaration, self._theta, self._pilots = declaration, theta, pilots
-        self._loops: dict[LatentGraph, Callable[..., None]] = {}
+        self._compiled: dict[LatentGraph, CompiledGraph] = {}
 
     def log_density(
         self, cells: np.ndarray, states: np.ndarray, draws: np.ndarray, label: int, *, checked: bool
@@ -211,27 +211,26 @@ class Integrator:
         self, piece: _Piece, cells: np.ndarray, draws: np.ndarray, label: int, shares: dict[int, float] | None = None
     ) -> Integrand:
         """Its problems are each draw's rows. The prior of a coordinate in `shares` counts by that share."""
-        graph, rows, loop = piece.graph, piece.rows, self._loop(piece.graph)
+        graph, rows = piece.graph, piece.rows
+        with BUILDING:
+            if graph not in self._compiled:
+                self._compiled[graph] = _compile(graph)
         weights = np.zeros((1, len(graph.terms)))
         for at in piece.part.terms:
             weights[0, at] = min([(shares or {}).get(one, 1.0) for one in graph.terms[at].coordinates], default=1.0)
-        fixed = (np.array([label]), piece.state[None].copy(), weights, np.array(piece.part.coordinates, np.int64))
+        places = np.array(piece.part.coordinates, np.int64)
 
         def evaluate(problems: np.ndarray, points: np.ndarray) -> LogIntegral:
             scores = np.empty(points.shape[:2])
             draw, row = np.divmod(problems, len(rows))
+            most = min(scores.size, BLOCK_ROWS + points.shape[1])
+            table, u = np.empty((most, cells.shape[1])), np.zeros((most, len(graph.coordinates)))
+            call = self._compiled[graph].given(table, u, np.array([label]), piece.state[None], weights)
             points = np.ascontiguousarray(points)
-            loop(self._theta, cells, draws[draw], rows[row], points, *fixed, len(graph.coordinates), scores)
+            _over_points(call.directory, table, u, self._theta, cells, draws[draw], rows[row], points, places, scores)
             return LogIntegral(scores)
 
         return evaluate
-
-    def _loop(self, graph: LatentGraph) -> Callable[..., None]:
-        with BUILDING:
-            if graph not in self._loops:
-                with ignoring_warnings():
-                    self._loops[graph] = _over_points(_compile(graph))
-        return self._loops[graph]
 
 
 def _effect(coordinate: Coordinate, codes: np.ndarray) -> _Effect | None:
@@ -241,53 +240,46 @@ def _effect(coordinate: Coordinate, codes: np.ndarray) -> _Effect | None:
     return coordinate.group, float(code), coordinate.name, coordinate.place
 
 
-def _compile(graph: LatentGraph) -> Any:
-    """A Numba function of (flat parameters, a label of length 1, cells, their state, coordinates, weights)."""
-    theta, replacements = flat_parameters(graph.parameters)
+def _compile(graph: LatentGraph) -> CompiledGraph:
+    """Its inputs are the cells, the coordinates, a label of length 1, the cells' state and the terms' weights."""
+    parameters, replacements = as_doubles(graph.parameters)
     label, weights = pt.tensor(dtype="int64", shape=(1,)), pt.tensor(shape=(1, len(graph.terms)))
     replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.table.shape[0],))
     total = substitute(graph.weighted(weights), replacements)
-    return numba_function([theta, label, graph.table, graph.state, graph.u, weights], total)
+    return CompiledGraph(parameters, [graph.table, graph.u, label, graph.state, weights], total, _plainly)
 
 
-def _over_points(log_joint: Any) -> Callable[..., None]:
-    @numba.njit(
-        "void(f8[:, ::1], f8[:, ::1], i8[::1], i8[::1], f8[:, :, ::1], i8[::1], i1[:, ::1], f8[:, ::1], i8[::1], i8,"
-        " f8[:, ::1])",
-        nogil=True,
-    )
-    def loop(
-        theta: np.ndarray,
-        cells: np.ndarray,
-        draws: np.ndarray,
-        rows: np.ndarray,
-        points: np.ndarray,
-        label: np.ndarray,
-        state: np.ndarray,
-        weights: np.ndarray,
-        places: np.ndarray,
-        n_coordinates: int,
-        scores: np.ndarray,
-    ) -> None:
-        start, n_nodes = 0, points.shape[1]
-        while start < len(draws):
-            # One call takes the points of as many problems as share a draw and fit in the cache.
-            stop = start + 1
-            while stop < len(draws) and draws[stop] == draws[start] and (stop - start) * n_nodes < BLOCK_ROWS:
-                stop += 1
-            n_points = (stop - start) * n_nodes
-            table, u = np.empty((n_points, cells.shape[1])), np.zeros((n_points, n_coordinates))
-            for problem in range(start, stop):
-                for node in range(n_nodes):
-                    at = (problem - start) * n_nodes + node
-                    for column in range(cells.shape[1]):
-                        table[at, column] = cells[rows[problem], column]
-                    for axis in range(len(places)):
-                        u[at, places[axis]] = points[problem, node, axis]
-            (logp,) = log_joint(theta[draws[start]], label, table, state, u, weights)
-            for problem in range(start, stop):
-                for node in range(n_nodes):
-                    scores[problem, node] = logp[(problem - start) * n_nodes + node]
-            start = stop
+def _plainly(output: Variable, parameters: Sequence[Variable]) -> tuple[list[Variable], Any]:
+    return [output], scoring_mode({})
 
-    return loop
+
+@kernel
+def _over_points(
+    directory: np.ndarray,
+    table: np.ndarray,
+    u: np.ndarray,
+    theta: np.ndarray,
+    cells: np.ndarray,
+    draws: np.ndarray,
+    rows: np.ndarray,
+    points: np.ndarray,
+    places: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """`table` and `u` are the graph's first two inputs, of which each call fills and uses the first rows."""
+    start, n_nodes = 0, points.shape[1]
+    while start < len(draws):
+        # One call takes the points of as many problems as share a draw and fit in the cache.
+        stop = start + 1
+        while stop < len(draws) and draws[stop] == draws[start] and (stop - start) * n_nodes < BLOCK_ROWS:
+            stop += 1
+        for problem in range(start, stop):
+            for node in range(n_nodes):
+                at = (problem - start) * n_nodes + node
+                for column in range(cells.shape[1]):
+                    table[at, column] = cells[rows[problem], column]
+                for axis in range(len(places)):
+                    u[at, places[axis]] = points[problem, node, axis]
+        directory[1, 1] = directory[2, 1] = (stop - start) * n_nodes
+        call_graph(directory, theta[draws[start]], scores[start:stop])
+        start = stop

@@ -67,18 +67,16 @@ def add_potential(model: pm.Model, name: str, total: Variable) -> None:
 
 
 def rewrite_factors(
-    model: pm.Model, graph: RowGraph, one_label_graph: RowGraph | None, rows: Rows, left_out: np.ndarray
+    model: pm.Model, graph: RowGraph, for_one_label: Callable[[], RowGraph | None], rows: Rows, left_out: np.ndarray
 ) -> None:
     """Let each row's log likelihood count by its weight, without its missing cells. `left_out` rows do not count.
 
     `chol[y]` costs rows × d³ in every gradient; summing the one-label graph over each label's rows costs labels × d³.
     """
     missing = np.isnan(rows.values) | left_out[:, None]
-    if rows.layout.n_labels > _MOST_LABELS_APART:
-        one_label_graph = None
-    apart = [
-        one_label_graph is not None and (factor.joint or len(rows) >= _ROWS_WORTH_SPLITTING) for factor in graph.factors
-    ]
+    worth = [factor.joint or len(rows) >= _ROWS_WORTH_SPLITTING for factor in graph.factors]
+    one_label_graph = for_one_label() if any(worth) and rows.layout.n_labels <= _MOST_LABELS_APART else None
+    apart = [one_label_graph is not None and factor_is_worth for factor_is_worth in worth]
     if observable_as_written(rows) and not any(apart):
         return
     cells = filled(rows.values, typical_cells(rows.values))

@@ -7,10 +7,9 @@ import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
-from ...data import as_coordinate, plain
-from ...internals.arviz import arviz_ready
 from ...internals.pytensor import Variable
 from ...notices import ignoring_warnings
+from ..nuts import labelled_draws
 from .declaration import Declaration
 from .row_graph import Point, plain_function
 
@@ -55,15 +54,7 @@ def posterior_group(declaration: Declaration, draws: Draws) -> xr.Dataset:
         derive = plain_function([model[name] for name in declaration.shapes], lacking)
         names = [variable.name for variable in lacking]
         draws = {**draws, **_over_draws(lambda point: derive(*map(point.get, declaration.shapes)), names, draws)}
-    group = xr.Dataset({name: (("chain", "draw", *dims_of(model, name)), values) for name, values in draws.items()})
-    own = {dim: model.coords.get(dim) or range(size) for dim, size in group.sizes.items()}
-    return arviz_ready(group.assign_coords({dim: as_coordinate(list(map(plain, at))) for dim, at in own.items()}))
-
-
-def dims_of(model: pm.Model, name: str) -> list[str]:
-    """As ArviZ names them."""
-    declared = model.named_vars_to_dims.get(name) or [None] * model[name].ndim
-    return [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(declared)]
+    return labelled_draws(model, draws)
 
 
 def _over_draws(

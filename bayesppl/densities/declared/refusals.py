@@ -33,10 +33,9 @@ _SPLINE = (
 
 def row_axes(traced: TracedModel, one_row_more: TracedModel) -> dict[str, int]:
     """The variables that grow with the table, and along which axis. `one_row_more` is traced on a longer one."""
-    shapes, longer = traced.model.eval_rv_shapes(), one_row_more.model.eval_rv_shapes()
     n_rows, axes = len(traced.y.get_value()), {}
     for rv in traced.model.free_RVs:
-        shape, other = tuple(shapes[rv.name]), tuple(longer.get(rv.name, ()))
+        shape, other = traced.shapes[rv.name], one_row_more.shapes.get(rv.name, ())
         if shape != other:
             grown = [axis for axis, sizes in enumerate(zip(shape, other, strict=False)) if sizes[0] != sizes[1]]
             if len(grown) != 1 or shape[grown[0]] != n_rows or grown[0] >= rv.ndim - rv.owner.op.ndim_supp:

@@ -1,22 +1,20 @@
 """Scoring rows under many draws. The compiled row graph runs in a loop that releases the GIL."""
 
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from ...data import missing_patterns
 from ...errors import UndefinedRowError
-from ...internals.pytensor import Variable, ancestors, numba_function
-from ...notices import ignoring_warnings
-from ...numerics import blocks, log_mean_exp, map_blocks, one_blas_thread
+from ...internals.compiled import CompiledGraph, call_graph
+from ...internals.pytensor import Variable, ancestors, scoring_mode
+from ...numerics import blocks, kernel, log_mean_exp, map_blocks, one_blas_thread
 from .indexing import with_guarded_indices
 from .quick_functions import QUICK_FUNCTIONS
-from .row_graph import ObservedFactor, RowGraph, substitute
+from .row_graph import BUILDING, ObservedFactor, RowGraph, substitute
 from .tracing import filled
 
 #: One call's intermediate arrays stay in the processor's cache.
@@ -25,7 +23,6 @@ BLOCK_ROWS = 2048
 _BLOCK_DRAWS = 125
 #: A thread's task is one such batch, or with fewer rows than this, as many as make up for them.
 _FEWEST_ROWS = 16
-_compiling = threading.Lock()
 
 
 class Scorer:
@@ -33,7 +30,7 @@ class Scorer:
 
     def __init__(self, graph: RowGraph, theta: np.ndarray, stand_ins: np.ndarray) -> None:
         self._graph, self._theta, self._stand_ins = graph, theta, stand_ins
-        self._loops: dict[bool, Callable[..., None]] = {}
+        self._compiled: dict[bool, CompiledGraph] = {}
 
     def log_density(self, values: np.ndarray, draws: np.ndarray, labels: np.ndarray, *, average: bool) -> np.ndarray:
         """A block of rows as (draw, row, label), or with `average` the log of the mean as (1, row, label)."""
@@ -69,11 +66,15 @@ class Scorer:
             for factor in factors
         ]
         arguments = (*(source.take(cells) for source in self._graph.cells), *masks)
-        loop = self._loop(marginal, theta, labels, arguments)
+        with BUILDING:
+            if marginal not in self._compiled:
+                self._compiled[marginal] = _compile(self._graph, marginal)
+        calls = [self._compiled[marginal].given(label[None], *arguments) for label in labels]
 
         def score(draws: slice) -> np.ndarray:
             scores = np.empty((draws.stop - draws.start, len(labels), len(values)))
-            loop(theta[draws], labels, arguments, scores)
+            for slot, call in enumerate(calls):
+                _over_draws(call.directory, theta[draws], slot, scores)
             if not average:
                 return scores
             with np.errstate(invalid="ignore"):
@@ -84,20 +85,9 @@ class Scorer:
         with np.errstate(invalid="ignore"):
             return (np.logaddexp.reduce(parts, keepdims=True) if average else parts).transpose(0, 2, 1)
 
-    def _loop(
-        self, marginal: bool, theta: np.ndarray, labels: np.ndarray, arguments: tuple[Any, ...]
-    ) -> Callable[..., None]:
-        with _compiling:
-            if marginal not in self._loops:
-                with ignoring_warnings():
-                    loop = _over_draws(_compile(self._graph, marginal))
-                    loop(theta[:0], labels, arguments, np.empty((0, 0, 0)))
-                self._loops[marginal] = loop
-        return self._loops[marginal]
 
-
-def _compile(graph: RowGraph, marginal: bool) -> Any:
-    """A Numba function of (flat parameters, a label of length 1, cells..., masks...)."""
+def _compile(graph: RowGraph, marginal: bool) -> CompiledGraph:
+    """Its inputs are a label of length 1, the cells and the masks."""
     masks, terms = [], []
     for factor in graph.factors:
         integrated = marginal and factor.marginalises
@@ -107,22 +97,21 @@ def _compile(graph: RowGraph, marginal: bool) -> Any:
         terms.append(
             _with_plain_log(term, factor) if isinstance(factor.rv.owner.op, pm.StudentT | pm.MvStudentT) else term
         )
-    theta, replacements = flat_parameters(graph.parameters)
+    parameters, replacements = as_doubles(graph.parameters)
     label = pt.tensor("label", dtype="int64", shape=(1,))
     replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.n_rows,))
     (total,) = with_guarded_indices([pt.add(*terms) if len(terms) > 1 else terms[0]], graph.parameters.values())
-    inputs = [theta, label, *graph.cells.values(), *masks]
-    return numba_function(inputs, substitute(total, replacements), QUICK_FUNCTIONS)
+    return CompiledGraph(parameters, [label, *graph.cells.values(), *masks], substitute(total, replacements), _quickly)
 
 
-def flat_parameters(parameters: Mapping[str, Variable]) -> tuple[Variable, dict[Variable, Variable]]:
-    """One vector that holds them all, and each one as a part of it."""
-    sizes = [int(np.prod(parameter.type.shape)) for parameter in parameters.values()]
-    theta = pt.tensor("theta", shape=(sum(sizes),))
-    return theta, {
-        parameter: theta[end - size : end].reshape(parameter.type.shape).astype(parameter.dtype)
-        for parameter, end, size in zip(parameters.values(), np.cumsum(sizes), sizes, strict=True)
-    }
+def _quickly(output: Variable, parameters: Sequence[Variable]) -> tuple[list[Variable], Any]:
+    return [output], scoring_mode(QUICK_FUNCTIONS)
+
+
+def as_doubles(parameters: Mapping[str, Variable]) -> tuple[list[Variable], dict[Variable, Variable]]:
+    """A variable of doubles for each, and each one in terms of that."""
+    doubles = {parameter: pt.tensor(shape=parameter.type.shape) for parameter in parameters.values()}
+    return list(doubles.values()), {parameter: own.astype(parameter.dtype) for parameter, own in doubles.items()}
 
 
 def _with_plain_log(term: Variable, factor: ObservedFactor) -> Variable:
@@ -132,13 +121,8 @@ def _with_plain_log(term: Variable, factor: ObservedFactor) -> Variable:
     return substitute(term, {step: pt.log(1 + step.owner.inputs[0]) for step in logs})
 
 
-def _over_draws(row_logp: Any) -> Callable[..., None]:
-    @numba.njit(nogil=True)
-    def loop(theta: np.ndarray, labels: np.ndarray, arguments: tuple[Any, ...], scores: np.ndarray) -> None:
-        for draw in range(len(theta)):
-            for slot in range(len(labels)):
-                (logp,) = row_logp(theta[draw], labels[slot : slot + 1], *arguments)
-                for row in range(len(logp)):
-                    scores[draw, slot, row] = logp[row]
-
-    return loop
+@kernel
+def _over_draws(directory: np.ndarray, theta: np.ndarray, slot: int, scores: np.ndarray) -> None:
+    for draw in range(len(theta)):
+        out = scores[draw, slot]
+        call_graph(directory, theta[draw], out)

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,11 @@ class TracedModel:
     def latents(self) -> list[Variable]:
         return [rv for rv in self.model.free_RVs if rv.name in self.row_axes]
 
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of the unobserved variables."""
+        return {name: tuple(map(int, shape)) for name, shape in self.model.eval_rv_shapes().items()}
+
     def columns_behind(self, variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[int]:
         """The columns whose cells these variables depend on."""
         found = value_ancestors(variables, stop)
@@ -180,27 +186,22 @@ def _any_length(model: pm.Model, row_axes: Mapping[str, int]) -> Iterator[None]:
         del model.register_rv
 
 
-def integer_columns(function: Function, rows: Rows) -> frozenset[int]:
-    """The numeric columns that the function can only take as integers, because it indexes with them.
+def trace_with_integers(function: Function, rows: Rows) -> tuple[TracedModel, frozenset[int]]:
+    """With the numeric columns that the function can only take as integers, because it indexes with them.
 
     All others are floats, so that a column of whole numbers in training can still hold 2.5 in a new row.
     """
-    try:
-        trace(function, rows)
-    except (TypeError, IndexError):
-        whole = (np.isnan(rows.values) | (rows.values == np.round(rows.values))).all(axis=0)
-        needed = {at for at, column in enumerate(rows.layout.columns) if whole[at] and not column.categorical}
-    else:
-        return frozenset()
-    read = {at for source in trace(function, rows, needed).sources for at in source.columns}
-    needed &= read
+    with suppress(TypeError, IndexError):
+        return trace(function, rows), frozenset()
+    whole = (np.isnan(rows.values) | (rows.values == np.round(rows.values))).all(axis=0)
+    needed = {at for at, column in enumerate(rows.layout.columns) if whole[at] and not column.categorical}
+    traced = trace(function, rows, needed)
+    needed &= {at for source in traced.sources for at in source.columns}
     for at in sorted(needed):
-        try:
-            trace(function, rows, needed - {at})
-        except (TypeError, IndexError):
-            continue
-        needed.remove(at)
-    return frozenset(needed)
+        with suppress(TypeError, IndexError):
+            traced = trace(function, rows, needed - {at})
+            needed.remove(at)
+    return traced, frozenset(needed)
 
 
 def value_ancestors(variables: Iterable[Variable], stop: Collection[Variable] = ()) -> set[Variable]:

@@ -17,9 +17,9 @@ import xarray as xr
 
 from ...data import missing_patterns
 from ...internals.nutpie import model_of
-from ...numerics import blocks, core_count, factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
+from ...numerics import blocks, factorise_block, kernel, lane_exp, lane_log, vectorised_kernel
 from ..base import Options
-from ..nuts import nutpie_settings, refused_settings
+from ..nuts import sample_points
 from ..scaling import weights_at
 from .components import log_constant, log_profile, log_sum, whiten
 from .model import MixtureForm, MixturePrior, free_variables
@@ -101,26 +101,9 @@ def _grouped(
 
 def sample_log_posterior(target: LogPosterior, form: MixtureForm, options: Options) -> tuple[xr.Dataset, xr.Dataset]:
     """The free variables' draws, and the sampler's statistics."""
-    import nutpie
-
-    settings = {"cores": min(options.chains, core_count()), "target_accept": 0.8 if form.parts == 1 else 0.9}
-    settings |= nutpie_settings(options)
-    try:
-        trace = nutpie.sample(
-            model_of(target, len(target.alpha), target.start),
-            draws=options.draws,
-            tune=max(options.tune, 1),  # nutpie panics without tuning.
-            chains=options.chains,
-            seed=int(np.random.SeedSequence(options.seed).generate_state(1)[0]),
-            save_warmup=False,
-            progress_bar=options.progress,
-            **settings,
-        )
-    except (TypeError, ValueError, AttributeError) as error:
-        raise refused_settings(options, error) from error.__cause__
-    points, stats = trace["posterior"]["point"].values, trace["sample_stats"].to_dataset()
-    if points.shape[:2] != options.draw_shape or np.isnan(points).any():
-        raise KeyboardInterrupt  # nutpie swallows the interruption and returns the draws so far.
+    seed = int(np.random.SeedSequence(options.seed).generate_state(1)[0])
+    model = model_of(target, len(target.alpha), target.start)
+    points, stats = sample_points(model, options, seed, target_accept=0.8 if form.parts == 1 else 0.9)
     kept = ["diverging", "energy", "logp", "depth", "maxdepth_reached", "n_steps", "step_size", "mean_tree_accept"]
     return target.named(points).assign_coords(stats[kept].coords), stats[kept].drop_attrs()
 
