@@ -117,7 +117,10 @@ def _compiled(
 
     for at, node in enumerate(graph.toposort()):
         function, key = numba_funcify_ensure_cache(node.op, node=node)
-        scope[f"op{at}"] = function if key is None else _operations.setdefault(key, function)
+        # PyTensor's key tells operations apart only together with the types of their operands.
+        operands = [(one.type, isinstance(one, Constant)) for one in [*node.inputs, *node.outputs]]
+        key = key and f"{key} {operands}"
+        scope[f"op{at}"] = _operations.setdefault(key, function) if key else function
         keys.append(key)
         lines.append(f"{', '.join(map(name, node.outputs))} = op{at}({', '.join(map(name, node.inputs))})")
     lines += [f"result = put(result, np.asarray({name(output)}))" for output in graph.outputs]

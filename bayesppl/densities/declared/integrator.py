@@ -1,9 +1,8 @@
 """Scoring rows that have unknowns: under each draw of θ, each part of a row's density is integrated over them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,21 +10,23 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from ...data import alike_rows
 from ...internals.compiled import CompiledGraph, call_graph
-from ...internals.pytensor import Variable, scoring_mode
 from ...notices import ApproximationWarning, Notice
 from ...numerics import blocks, kernel, map_blocks
 from .cell_rules import CellState
 from .declaration import Declaration
 from .factorising import Part, factorised, require_within_limits
 from .latent_graph import Coordinate, LatentGraph
+from .normal_integrals import QuadraticRows, normal_integrals, stencil
 from .quadrature import ACCURACY, CONTINUOUS, Effort, Integrand, LogIntegral, integrate, integrated_but_for
 from .row_graph import BUILDING, Point, substitute
-from .scorer import BLOCK_ROWS, as_doubles
+from .scorer import BLOCK_ROWS, as_doubles, with_quick_functions
 
 #: The (draw, row) integrals in one thread's task.
 _BLOCK_PROBLEMS = 8192
 #: The rows of a subject that are evaluated at once, at every node of its rule.
 _SUBJECT_ROWS = 8
+#: A subject with more effects, as among many raters, is first split into clusters that share none.
+_MOST_NORMAL_EFFECTS = 24
 #: The disagreement with the survey, in nats, that sends a row to the dense rules. Past three dimensions the survey is
 #: itself a sample, and shows only a gross error.
 _SUSPICIOUS, _GROSSLY_SUSPICIOUS = ACCURACY / 2, 0.1
@@ -59,6 +60,19 @@ class _Piece:
     def coordinates(self) -> list[Coordinate]:
         return [self.graph.coordinates[at] for at in self.part.coordinates]
 
+    @property
+    def is_quadratic(self) -> bool:
+        names = {self.graph.terms[at].name for at in self.part.terms}
+        continuous = all(one.support == CONTINUOUS for one in self.coordinates)
+        return not self.coordinates or (continuous and names <= self.graph.quadratic)
+
+    def weights(self, shares: Mapping[int, float]) -> np.ndarray:
+        """Over (1, term of the graph). The prior of a coordinate in `shares` counts by that share."""
+        weights = np.zeros((1, len(self.graph.terms)))
+        for at in self.part.terms:
+            weights[0, at] = min([shares.get(one, 1.0) for one in self.graph.terms[at].coordinates], default=1.0)
+        return weights
+
 
 #: A coordinate of one new group: the column, the group's code, the effect and the place in it.
 type _Effect = tuple[int, float, str, int]
@@ -70,7 +84,7 @@ class Integrator:
     def __init__(self, declaration: Declaration, theta: np.ndarray, pilots: dict[int, Point]) -> None:
         """`pilots` are a few fixed draws, on which the cheap rules are checked against dense ones."""
         self._declaration, self._theta, self._pilots = declaration, theta, pilots
-        self._compiled: dict[LatentGraph, CompiledGraph] = {}
+        self._functions: dict[LatentGraph, CompiledGraph] = {}
 
     def log_density(
         self, cells: np.ndarray, states: np.ndarray, draws: np.ndarray, label: int, *, checked: bool
@@ -81,22 +95,98 @@ class Integrator:
         """
         scores, errors = np.zeros((2, len(draws), len(cells)))
         for piece in self._pieces(cells, states, label):
+            rows = piece.rows
+            if piece.is_quadratic:
+                quadratic = self._quadratic_rows(piece, cells, label, np.arange(len(rows)), {})
+                value = normal_integrals([quadratic], len(rows), self._theta[draws])
+                exact = ~np.isnan(value).any(axis=0)
+                scores[:, rows[exact]] += value[:, exact]
+                if not len(rows := rows[~exact]):
+                    continue
 
             def problem(draws: np.ndarray, rows: np.ndarray, _: Effort, piece: _Piece = piece) -> Integrand:
                 return self._integrand(replace(piece, rows=rows), cells, draws, label)
 
-            value, error = self._integrated(problem, piece.coordinates, piece.coordinates, draws, piece.rows, checked)
-            scores[:, piece.rows] += value
-            errors[:, piece.rows] += error
+            value, error = self._integrated(problem, piece.coordinates, piece.coordinates, draws, rows, checked)
+            scores[:, rows] += value
+            errors[:, rows] += error
         return scores, errors
 
     def joined(
-        self, cells: np.ndarray, states: np.ndarray, codes: np.ndarray, draws: np.ndarray, label: int
+        self,
+        cells: np.ndarray,
+        states: np.ndarray,
+        codes: np.ndarray,
+        subjects: np.ndarray,
+        draws: np.ndarray,
+        label: int,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each draw, the log density of one subject's rows, and its error. Equal `codes` name one new group."""
-        singles = [
-            replace(piece, rows=row) for piece in self._pieces(cells, states, label) for row in piece.rows[:, None]
+        """Each (draw, subject) log density and its error. Within a subject, equal `codes` name one new group."""
+        pieces = list(self._pieces(cells, states, label))
+        scores = self._normal_subjects(pieces, cells, codes, subjects, draws, label)
+        errors = np.zeros(scores.shape)
+        for subject in np.flatnonzero(np.isnan(scores).any(axis=0)):
+            singles = [
+                replace(piece, rows=row)
+                for piece in pieces
+                for row in piece.rows[subjects[piece.rows] == subject, None]
+            ]
+            scores[:, subject], errors[:, subject] = self._subject(singles, cells, codes, draws, label)
+        return scores, errors
+
+    def _normal_subjects(
+        self,
+        pieces: list[_Piece],
+        cells: np.ndarray,
+        codes: np.ndarray,
+        subjects: np.ndarray,
+        draws: np.ndarray,
+        label: int,
+    ) -> np.ndarray:
+        """The (draw, subject) log densities that have a closed form, and NaN for the others."""
+        effects: list[dict[Hashable, int]] = [{} for _ in range(subjects.max() + 1)]
+
+        def place(row: int, coordinate: Coordinate) -> int:
+            own = effects[subjects[row]]
+            return own.setdefault(_effect(coordinate, codes[row]) or (row, coordinate), len(own))
+
+        places = [
+            {
+                at: np.array([place(row, one) for row in piece.rows])
+                for at, one in zip(piece.part.coordinates, piece.coordinates, strict=True)
+                if one.group is not None
+            }
+            for piece in pieces
         ]
+        closed = np.array([len(own) <= _MOST_NORMAL_EFFECTS for own in effects])
+        for piece in pieces:
+            closed[subjects[piece.rows]] &= piece.is_quadratic
+        parts = []
+        for piece, own in zip(pieces, places, strict=True):
+            if (chosen := closed[subjects[piece.rows]]).any():
+                rows, shared = piece.rows[chosen], {at: found[chosen] for at, found in own.items()}
+                parts.append(self._quadratic_rows(replace(piece, rows=rows), cells, label, subjects[rows], shared))
+        found = normal_integrals(parts, len(closed), self._theta[draws]) if parts else np.zeros((len(draws), 1))
+        return np.where(closed, found, np.nan)
+
+    def _quadratic_rows(
+        self, piece: _Piece, cells: np.ndarray, label: int, subjects: np.ndarray, shared: dict[int, np.ndarray]
+    ) -> QuadraticRows:
+        """`shared` has the coordinates that are effects, with each row's place for them among its subject's."""
+        own = [at for at in piece.part.coordinates if at not in shared]
+        nodes = stencil(len(piece.part.coordinates))
+        u = np.zeros((len(nodes) * len(piece.rows), len(piece.graph.coordinates)))
+        u[:, [*own, *shared]] = nodes.repeat(len(piece.rows), axis=0)
+        table = np.tile(cells[piece.rows], (len(nodes), 1))
+        weights = piece.weights(dict.fromkeys(shared, 0.0))
+        call = self._compiled(piece.graph).given(table, u, np.array([label]), piece.state[None], weights)
+        places = np.array(list(shared.values()), np.int64).reshape(len(shared), len(piece.rows))
+        return QuadraticRows(call, len(own), subjects, places)
+
+    def _subject(
+        self, singles: list[_Piece], cells: np.ndarray, codes: np.ndarray, draws: np.ndarray, label: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By quadrature, from pieces of one row each."""
         effects = [[_effect(one, codes[piece.rows[0]]) for one in piece.coordinates] for piece in singles]
         uses = Counter(effect for own in effects for effect in own if effect is not None)
         shared = [{at: one for at, one in enumerate(own) if one is not None and uses[one] > 1} for own in effects]
@@ -210,14 +300,9 @@ class Integrator:
     def _integrand(
         self, piece: _Piece, cells: np.ndarray, draws: np.ndarray, label: int, shares: dict[int, float] | None = None
     ) -> Integrand:
-        """Its problems are each draw's rows. The prior of a coordinate in `shares` counts by that share."""
+        """Its problems are each draw's rows."""
         graph, rows = piece.graph, piece.rows
-        with BUILDING:
-            if graph not in self._compiled:
-                self._compiled[graph] = _compile(graph)
-        weights = np.zeros((1, len(graph.terms)))
-        for at in piece.part.terms:
-            weights[0, at] = min([(shares or {}).get(one, 1.0) for one in graph.terms[at].coordinates], default=1.0)
+        compiled, weights = self._compiled(graph), piece.weights(shares or {})
         places = np.array(piece.part.coordinates, np.int64)
 
         def evaluate(problems: np.ndarray, points: np.ndarray) -> LogIntegral:
@@ -225,12 +310,18 @@ class Integrator:
             draw, row = np.divmod(problems, len(rows))
             most = min(scores.size, BLOCK_ROWS + points.shape[1])
             table, u = np.empty((most, cells.shape[1])), np.zeros((most, len(graph.coordinates)))
-            call = self._compiled[graph].given(table, u, np.array([label]), piece.state[None], weights)
+            call = compiled.given(table, u, np.array([label]), piece.state[None], weights)
             points = np.ascontiguousarray(points)
             _over_points(call.directory, table, u, self._theta, cells, draws[draw], rows[row], points, places, scores)
             return LogIntegral(scores)
 
         return evaluate
+
+    def _compiled(self, graph: LatentGraph) -> CompiledGraph:
+        with BUILDING:
+            if graph not in self._functions:
+                self._functions[graph] = _compile(graph)
+        return self._functions[graph]
 
 
 def _effect(coordinate: Coordinate, codes: np.ndarray) -> _Effect | None:
@@ -246,11 +337,7 @@ def _compile(graph: LatentGraph) -> CompiledGraph:
     label, weights = pt.tensor(dtype="int64", shape=(1,)), pt.tensor(shape=(1, len(graph.terms)))
     replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.table.shape[0],))
     total = substitute(graph.weighted(weights), replacements)
-    return CompiledGraph(parameters, [graph.table, graph.u, label, graph.state, weights], total, _plainly)
-
-
-def _plainly(output: Variable, parameters: Sequence[Variable]) -> tuple[list[Variable], Any]:
-    return [output], scoring_mode({})
+    return CompiledGraph(parameters, [graph.table, graph.u, label, graph.state, weights], total, with_quick_functions)
 
 
 @kernel

@@ -14,6 +14,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ...data import Layout
+from ...internals.polynomials import degrees
 from ...internals.pytensor import Variable, rebuilt
 from .cell_maps import BARE
 from .cell_rules import CellState
@@ -187,6 +188,12 @@ class LatentGraph:
     @property
     def inputs(self) -> list[Variable]:
         return [*self.parameters.values(), self.y, self.table, self.state, self.u]
+
+    @cached_property
+    def quadratic(self) -> set[str]:
+        """The variables whose log densities are at most quadratic in the coordinates."""
+        found = zip(self._terms_by_name, degrees(self.blocks, self.u), strict=True)
+        return {name for name, degree in found if degree <= 2}
 
     def weighted(self, weights: Variable) -> Variable:
         """Each row's sum of terms, given a (row or 1, term) matrix. A term of weight 0 may be undefined."""

@@ -124,23 +124,38 @@ class Predictive:
     def joined(self, values: np.ndarray, subjects: np.ndarray, draws: np.ndarray, *, average: bool) -> np.ndarray:
         """As `log_density`, over subjects. Their rows share θ, and the effects of any new group that they have."""
         states, labels = self.states(values), np.arange(self._layout.n_labels)
-        members = alike_rows(subjects[:, None])
-        scores, errors = np.empty((1 if average else len(draws), len(members), len(labels))), np.zeros(len(members))
-        for rows in track(members, "Joining rows", show=self._progress):
-            subject, sharing = subjects[rows[0]], (states[rows] == CellState.NEW).any(axis=1)
-            total, error = np.zeros((2, len(draws), 1, len(labels)))
-            for part in blocks(len(apart := rows[~sharing]), BLOCK_NUMBERS // total.size):
-                found, rough = self._score(values[apart[part]], states[apart[part]], draws, labels, False, checked=True)
-                total, error = total + found.sum(axis=1, keepdims=True), error + rough.sum()
-            if len(rows := rows[sharing]):
-                cells = self._cells(values[rows], states[rows])
-                for label in labels:
-                    found, rough = self._integrator.joined(cells, states[rows], values[rows], draws, label)
-                    total[:, 0, label], error[:, 0, label] = total[:, 0, label] + found, error[:, 0, label] + rough
-            scores[:, subject] = (log_mean_exp(total) if average else total).reshape(len(scores), -1)
-            errors[subject] = _mean_error(total, error).max()
+        n_subjects = subjects.max() + 1
+        scores, errors = np.empty((1 if average else len(draws), n_subjects, len(labels))), np.zeros(n_subjects)
+        batches = np.bincount(subjects).cumsum()[subjects] // _INTEGRATED_ROWS
+        for rows in track(alike_rows(batches[:, None]), "Joining rows", show=self._progress):
+            own, owners = np.unique(subjects[rows], return_inverse=True)
+            total, error = self._joined(values[rows], states[rows], owners, draws, labels)
+            scores[:, own] = log_mean_exp(total) if average else total
+            errors[own] = _mean_error(total, error).max(axis=1)
         _notify_if_rough(errors)
         return scores
+
+    def _joined(
+        self, values: np.ndarray, states: np.ndarray, subjects: np.ndarray, draws: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log densities over (draw, subject, label), and their errors."""
+        total, error = np.zeros((2, len(draws), subjects.max() + 1, len(labels)))
+        sharing = (states == CellState.NEW).any(axis=1)
+        apart = np.flatnonzero(~sharing)
+        for rows in (apart[part] for part in blocks(len(apart), BLOCK_NUMBERS // (len(draws) * len(labels)))):
+            found, rough = self._score(values[rows], states[rows], draws, labels, False, checked=True)
+            np.add.at(total, (slice(None), subjects[rows]), found)
+            error += np.bincount(subjects[rows], rough, error.shape[1])[:, None]
+        if sharing.any():
+            values, states = values[sharing], states[sharing]
+            own, owners = np.unique(subjects[sharing], return_inverse=True)
+            for label in labels:
+                found, rough = self._integrator.joined(
+                    self._cells(values, states), states, values, owners, draws, label
+                )
+                total[:, own, label] += found
+                error[:, own, label] += rough
+        return total, error
 
     def _score(
         self,

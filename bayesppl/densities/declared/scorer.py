@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from ...data import missing_patterns
 from ...errors import UndefinedRowError
-from ...internals.compiled import CompiledGraph, call_graph
+from ...internals.compiled import Call, CompiledGraph, call_graph
 from ...internals.pytensor import Variable, ancestors, scoring_mode
 from ...numerics import blocks, kernel, log_mean_exp, map_blocks, one_blas_thread
 from .indexing import with_guarded_indices
@@ -72,9 +72,7 @@ class Scorer:
         calls = [self._compiled[marginal].given(label[None], *arguments) for label in labels]
 
         def score(draws: slice) -> np.ndarray:
-            scores = np.empty((draws.stop - draws.start, len(labels), len(values)))
-            for slot, call in enumerate(calls):
-                _over_draws(call.directory, theta[draws], slot, scores)
+            scores = np.stack([score_draws(call, theta[draws], len(values)) for call in calls], axis=1)
             if not average:
                 return scores
             with np.errstate(invalid="ignore"):
@@ -101,10 +99,12 @@ def _compile(graph: RowGraph, marginal: bool) -> CompiledGraph:
     label = pt.tensor("label", dtype="int64", shape=(1,))
     replacements[graph.y] = label if graph.y.type.shape == (1,) else pt.broadcast_to(label, (graph.n_rows,))
     (total,) = with_guarded_indices([pt.add(*terms) if len(terms) > 1 else terms[0]], graph.parameters.values())
-    return CompiledGraph(parameters, [label, *graph.cells.values(), *masks], substitute(total, replacements), _quickly)
+    return CompiledGraph(
+        parameters, [label, *graph.cells.values(), *masks], substitute(total, replacements), with_quick_functions
+    )
 
 
-def _quickly(output: Variable, parameters: Sequence[Variable]) -> tuple[list[Variable], Any]:
+def with_quick_functions(output: Variable, parameters: Sequence[Variable]) -> tuple[list[Variable], Any]:
     return [output], scoring_mode(QUICK_FUNCTIONS)
 
 
@@ -121,8 +121,14 @@ def _with_plain_log(term: Variable, factor: ObservedFactor) -> Variable:
     return substitute(term, {step: pt.log(1 + step.owner.inputs[0]) for step in logs})
 
 
+def score_draws(call: Call, theta: np.ndarray, n_rows: int) -> np.ndarray:
+    """Over (draw, row)."""
+    scores = np.empty((len(theta), n_rows))
+    _over_draws(call.directory, theta, scores)
+    return scores
+
+
 @kernel
-def _over_draws(directory: np.ndarray, theta: np.ndarray, slot: int, scores: np.ndarray) -> None:
+def _over_draws(directory: np.ndarray, theta: np.ndarray, scores: np.ndarray) -> None:
     for draw in range(len(theta)):
-        out = scores[draw, slot]
-        call_graph(directory, theta[draw], out)
+        call_graph(directory, theta[draw], scores[draw])
