@@ -10,6 +10,10 @@ from .wording import listed
 
 #: The most that one array may take: above real use, and within a laptop's memory.
 MEMORY_LIMIT_BYTES = 4 * 2**30
+#: The most that a count of each name may be, far above real use. Those of other names are bounded by the rows.
+MOST_COUNTS = dict.fromkeys(["draws", "tune", "replicates", "bins"], 1_000_000)
+MOST_COUNTS |= dict.fromkeys(["chains", "cores", "components", "steps", "digits", "max_treedepth"], 1000)
+MOST_COUNTS |= dict.fromkeys(["rows", "skip_rows", "draws × chains"], 10_000_000)
 
 
 class InputError(ValueError):
@@ -70,6 +74,8 @@ def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
 def require_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} is {value!r}; it must be a whole number, at least {least}.")
+    if int(value) > MOST_COUNTS.get(name, value):
+        raise InputError(f"{name} is {value:,}, over the limit of {MOST_COUNTS[name]:,}. Ask for fewer.")
 
 
 def is_number(value: Any) -> bool:

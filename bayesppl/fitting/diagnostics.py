@@ -137,8 +137,15 @@ def _summarise(trace: xr.DataTree) -> pd.DataFrame:
 
     # A constant, such as the zeros of a Cholesky factor, has no R-hat, and ArviZ warns of the division.
     with ignoring_warnings():
-        table = az.summary(trace, ci_prob=0.9, ci_kind="eti", round_to="none")
-    return table.drop(columns=["mcse_mean", "mcse_sd"], errors="ignore")
+        table = az.summary(trace, kind="stats", ci_prob=0.9, ci_kind="eti", round_to="none")
+        # ArviZ's own summary would take the tails from a global setting, and not those that `LEAST_ESS` assumes.
+        figures = {
+            "ess_bulk": az.ess(trace, method="bulk"),
+            "ess_tail": az.ess(trace, method="tail", prob=(0.05, 0.95)),
+            "r_hat": az.rhat(trace),
+        }
+    dataset = xr.concat([one.to_dataset().expand_dims(summary=[name]) for name, one in figures.items()], "summary")
+    return table.join(az.dataset_to_dataframe(dataset, sample_dims=["summary"]).T)
 
 
 def _mixing_problems(summary: pd.DataFrame, trace: xr.DataTree) -> list[str]:

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
@@ -20,6 +21,13 @@ def diagnose(mu=NOISE, energy=NOISE, diverging=NOISE > 99):
 def test_independent_draws_and_a_constant_pass():
     assert diagnose().ok
     assert diagnose().summary.loc["mu", "ess_tail"] > 3000
+
+
+def test_tail_ess_is_that_of_the_5_and_95_percent_quantiles():
+    sticky = NOISE.copy()
+    sticky[0, :150] -= 9  # One long visit fills most of the lowest 5%.
+    expected = min(az.ess(sticky, method="quantile", prob=share) for share in (0.05, 0.95))
+    assert diagnose(sticky).summary.loc["mu", "ess_tail"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
