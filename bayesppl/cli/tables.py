@@ -29,12 +29,14 @@ class LaterTable:
         self.file, self._path, self._fit = file, path, fit
         #: By their names in the file.
         self.columns: dict[str, Column] = {}
-        self._typer = ColumnTyper(file)
+        self._typer = ColumnTyper(file, fit.features if record_of(fit).file_reading else ())
         self._missing: Counter[str] = Counter()
         self._n_rows = 0
 
     def use(self, column: Column, purpose: str = "column") -> None:
-        self.columns.setdefault(self.file.find(column.name, purpose), column)
+        name = self.file.find(column.name, purpose)
+        self.columns.setdefault(name, column)
+        self.file.expect(name, self.columns[name].levels or ())
 
     def use_target(self) -> None:
         self.use(Column(self._fit.target, self._fit.labels), "target")
@@ -112,8 +114,8 @@ def as_written(block: Block, name: str) -> pd.Series:
 
 
 def named_columns(rows: RowFlags, file: TableFile) -> dict[str, str]:
-    """The columns of --groups and --weights, by the name of the argument."""
-    named = {"groups": rows.groups, "weights": rows.weights}
+    """The columns of --groups and --weights, by the name of the argument. A file may have weights of its own."""
+    named = {"groups": rows.groups, "weights": rows.weights or file.weights}
     return {argument: file.find(name, f"--{argument} column") for argument, name in named.items() if name is not None}
 
 

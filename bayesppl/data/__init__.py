@@ -22,6 +22,7 @@ from .frames import (
     as_frame,
     by_position,
     column_or_index,
+    exact_integers,
     find_column,
     has_index,
     missing_patterns,

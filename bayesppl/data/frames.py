@@ -62,13 +62,27 @@ def _index_of(names: tuple[str, ...]) -> pd.Index:
 
 def _from_polars(data: Any) -> pd.DataFrame:
     table = data.collect() if hasattr(data, "collect") else data
-    frame = table.to_pandas()
+    integers = [name for name, dtype in table.schema.items() if dtype.is_integer()]
+    # A gap would make floats of these, and Arrow has no integers of 128 bits.
+    exact = [name for name in integers if table[name].has_nulls() or str(table.schema[name]).endswith("128")]
+    frame = table.cast(dict.fromkeys(exact, bool)).to_pandas()
     for name, dtype in table.schema.items():
         if dtype.base_type().__name__ == "Categorical":  # Only an Enum declares its levels.
             frame[name] = frame[name].astype(object)
-        elif dtype.is_integer() and table[name].has_nulls():
-            frame[name] = pd.array(table[name].to_list(), "Int64")
+        elif name in exact:
+            frame[name] = exact_integers(table[name].to_list())
     return frame
+
+
+def exact_integers(cells: Sequence[Any]) -> Any:
+    """Whole numbers and None, in an array that keeps every digit."""
+    whole = [None if cell is None else int(cell) for cell in cells]
+    lowest, highest = (extreme(filter(None, whole), default=0) for extreme in (min, max))
+    for dtype in (pd.Int64Dtype(), pd.UInt64Dtype()):
+        if np.iinfo(dtype.type).min <= lowest and highest <= np.iinfo(dtype.type).max:
+            values = np.array([cell or 0 for cell in whole], dtype.type)
+            return pd.arrays.IntegerArray(values, np.array([cell is None for cell in whole], bool))
+    return np.array(whole, object)
 
 
 def _from_mapping(data: dict[Any, Any]) -> pd.DataFrame:
@@ -116,6 +130,8 @@ def by_position(values: Any, rows: int | pd.Index) -> Any:
     """
     if isinstance(values, xr.DataArray):
         return values.values
+    if type(values).__module__.startswith("polars.series") and values.dtype.is_integer():
+        values = _from_polars(values.to_frame("cells"))["cells"].rename(values.name)
     index = rows if isinstance(rows, pd.Index) else pd.RangeIndex(rows)
     whole = isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(index)
     return values.set_axis(index) if whole else values

@@ -4,19 +4,34 @@ import re
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..data import exact_integers
 from ..wording import option
 
 _TEXT = pa.large_string()
 #: Around a cell these mean nothing: spaces of every width, a byte-order mark, and the padding of fixed-width exports.
 PADDING = " \t\r\n\xa0\u2009\u202f\u3000\u200b\ufeff\0"
-_LOOSE_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?")
-#: Each (decimal, thousands) pair in use.
-_MARKS = [(".", None), (",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
+#: A currency's sign, with any letters that tell whose it is, as in R$.
+_CURRENCY = "[A-Z]{0,2}[$¢-¥฿₠-₿]"
+_AMOUNT = r"([-+]?[\d.,' ]*\d)"
+#: How a number with a sign is written, and the same without it. An accountant's brackets are a minus.
+_SIGNED = {
+    rf"^([-+]?) ?{_CURRENCY} ?{_AMOUNT}$": r"\1\2",
+    rf"^{_AMOUNT} ?{_CURRENCY}$": r"\1",
+    rf"^(?:\({_CURRENCY}|{_CURRENCY} ?\() ?{_AMOUNT}\)$": r"-\1",
+    rf"^{_AMOUNT} ?%$": r"\1e-2",
+}
+_LOOSE_NUMBER = re.compile(rf"[-+−]?({_CURRENCY}\s?-?)?[.,]?\d[\d.,'\s]*([eE][-+]?\d+|%|{_CURRENCY})?")
+#: A decimal mark and a thousands separator.
+type Marks = tuple[str, str | None]
+MARKS: list[Marks] = [(".", None), (",", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
 #: Any number of this many digits fits in an int64.
 MOST_DIGITS = 18
+#: A float holds every whole number up to this.
+EXACT_FLOATS = 2**53
 
 
 def cleaned(cell: str) -> str:
@@ -64,6 +79,16 @@ def without(cells: pa.Array, unwanted: np.ndarray) -> pa.Array:
     return cells.take(pa.array(np.arange(len(cells)), mask=unwanted)) if unwanted.any() else cells
 
 
+def as_series(cells: pa.Array) -> pd.Series:
+    """Decimals, and integers with a gap, become floats, unless they are whole and so large that floats merge them."""
+    if pa.types.is_decimal(cells.type) or (pa.types.is_integer(cells.type) and cells.null_count):
+        floats = cells.cast(pa.float64(), safe=False).to_pandas()
+        if getattr(cells.type, "scale", 0) == 0 and (floats.abs() >= EXACT_FLOATS).any():
+            return pd.Series(exact_integers(cells.to_pylist()))
+        return floats
+    return cells.to_pandas()
+
+
 def bare_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
     """The numbers, if all cells are null or written as programs write them. Integers stay so unless one is null."""
     if decimal != ".":
@@ -84,12 +109,29 @@ def bare_numbers(cells: pa.Array, decimal: str) -> np.ndarray | None:
     return values
 
 
+def _in_ascii(cells: pa.Array) -> pa.Array:
+    """Without full-width digits, narrow and no-break spaces, and the typographer's minus and apostrophe."""
+    if is_ascii(cells):
+        return cells
+    return pc.replace_substring(pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-"), "’", "'")
+
+
+def without_signs(cells: pa.Array) -> pa.Array:
+    """Amounts without their currency, and percentages as hundredths."""
+    cells = _in_ascii(cells)
+    for signed, bare in _SIGNED.items():
+        cells = pc.replace_substring_regex(cells, signed, bare)
+    return cells
+
+
+def signs_of(cells: pa.Array) -> pa.Array:
+    """Each cell's currency or percent sign, or the empty text."""
+    return pc.struct_field(pc.extract_regex(_in_ascii(cells), f"(?P<sign>{_CURRENCY}|%)"), "sign").fill_null("")
+
+
 def plain_numbers(cells: pa.Array, decimal: str, thousands: str | None) -> pa.Array:
     """Each number as Python would write it; null for any other cell."""
-    if not is_ascii(cells):
-        # Full-width digits, narrow and no-break spaces, and the typographer's minus and apostrophe.
-        cells = pc.utf8_normalize(cells, "NFKC")
-        cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), "’", "'")
+    cells = _in_ascii(cells)
     # Indian grouping (12,34,567) has pairs before the last three digits.
     grouped = "" if thousands is None else rf"|[1-9]\d{{0,2}}([{thousands}]\d{{2,3}})*[{thousands}]\d{{3}}"
     pattern = rf"^[-+]?((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
@@ -106,14 +148,27 @@ def as_floats(cells: pa.Array, decimal: str, thousands: str | None) -> np.ndarra
     return plain_numbers(cells, decimal, thousands).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def likely_floats(cells: pa.Array, decimal: str, thousands: str | None) -> np.ndarray:
+    """As `as_floats`, before a column's style is known: a cell that these marks do not fit takes the first that do."""
+    values = as_floats(cells, decimal, thousands)
+    unread = np.flatnonzero(np.isnan(values))
+    if len(unread := unread[matches(cells.take(unread), r"\d")]):
+        bare = without_signs(cells.take(unread))
+        readings = np.array([as_floats(bare, *marks) for marks in [(decimal, thousands), *MARKS]])
+        values = values.copy()
+        values[unread] = readings[np.isnan(readings).argmin(axis=0), np.arange(len(unread))]
+    return values
+
+
 def other_marks(cells: pa.Array) -> str | None:
     """If other marks would make numbers of (nearly) all these cells: the cause, and the options that say so."""
-    unread = {marks: plain_numbers(cells, *marks).null_count for marks in _MARKS}
+    cells = without_signs(cells)
+    unread = {marks: plain_numbers(cells, *marks).null_count for marks in MARKS}
     fewest = min(unread.values())
     if fewest > len(cells) / 10:
         return None
     # A thousands mark that no cell needs is not worth a mention.
-    fitting = [marks for marks in _MARKS if unread[marks] == fewest]
+    fitting = [marks for marks in MARKS if unread[marks] == fewest]
     fitting = [marks for marks in fitting if marks[1] is None or (marks[0], None) not in fitting]
     fitting = [marks for marks in fitting if marks != (",", " ") or (".", " ") not in fitting]
     return " ".join(_advice(*marks) for marks in fitting)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,10 @@ from ..errors import InputError
 from ..notices import Notice, notify
 from ..wording import listed, option, spelled
 from .cells import (
+    EXACT_FLOATS,
     MOST_DIGITS,
+    as_floats,
+    as_series,
     bare_numbers,
     cleaned,
     folded,
@@ -24,21 +27,24 @@ from .cells import (
     is_ascii,
     is_text,
     lengths,
+    likely_floats,
     looks_numeric,
     matches,
     other_marks,
     plain_numbers,
     without,
+    without_signs,
 )
 from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS, missing_among_numbers, missing_among_words
-from .reading import PointWatch
+from .number_styles import NumberStyles
+from .reading import PointWatch, Style
 from .table_file import Block, TableFile
 
 _TRUE, _FALSE = "(?i)^true$", "(?i)^false$"
 COLUMN_KINDS = ("numeric", "categorical", "text")
 _DIGITS = r"[-+]?\d[\d.,' ]*"
-#: A number with a currency sign, a percent sign, or an accountant's minus.
-_DECORATED = re.compile(rf"-?[$€£¥₹] ?{_DIGITS}|{_DIGITS}\s?[$€£¥₹%]|\([$€£¥₹]?{_DIGITS}\)|{_DIGITS}-")
+#: An accountant's minus, which might as well mark a footnote or an open range.
+_ACCOUNTING = re.compile(rf"\({_DIGITS}\)|{_DIGITS}-")
 _WITH_UNIT = re.compile(rf"{_DIGITS}\s?([^\d\s]{{1,8}})")
 #: The distinct words that show whether they are numbers in some dress.
 _SAMPLE_WORDS = 1000
@@ -56,7 +62,12 @@ class Respelled(Notice):
 class ColumnTyper:
     """Types the blocks of one file. The frames are indexed by row number. Call `finish` after the last."""
 
-    def __init__(self, table: TableFile) -> None:
+    def __init__(self, table: TableFile, trained: Collection[str] = ()) -> None:
+        """`trained` are the columns whose style of numbers in the training file is known."""
+        self._nominal = table.nominal
+        self._styles = NumberStyles(table.reading, trained)
+        #: The columns of this block that were read with a decimal point for want of any other sign.
+        self._plain: dict[str, pa.Array] = {}
         self._reading = table.reading
         self._typed = table.typed
         settled = table.reading.states_marks or table.reading.sep in (None, ",")
@@ -67,6 +78,7 @@ class ColumnTyper:
         columns = {
             name: self._guessed(name, cells, block.rows, kinds.get(name)) for name, cells in block.columns.items()
         }
+        self._doubt_points(block.rows)
         return pd.DataFrame(columns, index=block.rows)
 
     def as_trained(self, block: Block, columns: Mapping[str, Column]) -> pd.DataFrame:
@@ -75,21 +87,40 @@ class ColumnTyper:
             column.name: self._trained(name, block.columns[name], block.rows, column)
             for name, column in columns.items()
         }
+        self._doubt_points(block.rows)
         return pd.DataFrame(typed, index=block.rows)
 
     def finish(self) -> None:
         self._points.conclude()
 
+    @property
+    def styles(self) -> tuple[Style, ...]:
+        return tuple(self._styles.found.values())
+
+    def _doubt_points(self, rows: np.ndarray) -> None:
+        """Beside a column with decimal commas, 1.234 is no longer taken for a fraction."""
+        if not self._reading.states_marks and any(decimal == "," for _, decimal, _, _ in self.styles):
+            for name, cells in self._plain.items():
+                watch = PointWatch(semicolons=True, settled=False)
+                watch.see(name, cells, rows, whole=True)
+                watch.conclude()
+        self._plain.clear()
+
     def _guessed(self, name: str, cells: pa.Array, rows: np.ndarray, kind: str | None) -> Any:
         """The column as an array, since a Series for each would take longer than reading a short file."""
+        if kind is None and name in self._nominal:
+            kind = "categorical"
         if not is_text(cells):
-            if kind is None and cells.type in (pa.float64(), pa.int64()) and not self._reading.missing_in(name):
+            as_it_is = cells.type == pa.float64() or (cells.type == pa.int64() and not cells.null_count)
+            if kind is None and as_it_is and not self._reading.missing_in(name):
                 return cells.to_numpy(zero_copy_only=False)
             stored = self._stored(name, cells, rows)
             if kind == "numeric":
                 return numeric_cells(stored, name)
             if kind == "text":
                 return stored.astype(TEXT).where(stored.notna())
+            if kind is not None and pa.types.is_integer(cells.type) and stored.dtype == float:
+                return pd.Categorical(stored).rename_categories(int)
             return stored if kind is None else stored.astype("category")
         if kind == "numeric" or (kind is None and _may_hold_numbers(cells)):
             numbers = self._as_numbers(name, cells, rows, declared=kind == "numeric")
@@ -99,7 +130,7 @@ class ColumnTyper:
             return categories
         return self._as_words(name, cells, rows, kind)
 
-    def _as_numbers(self, name: str, cells: pa.Array, rows: np.ndarray, *, declared: bool) -> np.ndarray | None:
+    def _as_numbers(self, name: str, cells: pa.Array, rows: np.ndarray, *, declared: bool) -> Any:
         """None if the cells are not meant as numbers."""
         cells = self._without(missing_among_numbers(self._reading, name), name, cells)
         values = bare_numbers(cells, self._reading.decimal_mark)
@@ -109,13 +140,14 @@ class ColumnTyper:
             if not declared and _are_codes(cells):
                 return None
             if values.dtype.kind == "f":
-                self._points.see(name, cells, rows)
+                self._see_plain(name, cells, rows)
+                if cells.null_count and np.nanmax(np.abs(values)) >= EXACT_FLOATS and _are_integers(cells):
+                    return as_series(pc.utf8_ltrim(cells, "+").cast(pa.int64())).array
             return values
         values = self._reading.floats(cells)
         if not declared and not _holds_numbers(cells, values):
             return None
-        self._require_numbers(name, cells, values, rows, None)
-        return self._narrowed(cells, values)
+        return self._narrowed(name, cells, self._all_numbers(name, cells, values, rows, None))
 
     def _are_few_texts(self, name: str, cells: pa.Array) -> bool:
         """A few numbers that the file stores as text are levels."""
@@ -170,7 +202,7 @@ class ColumnTyper:
             values = self._reading.floats(cells)
             if column.integer and np.isnan(values).sum() > cells.null_count:
                 values = np.where(matches(cells, _TRUE), 1.0, np.where(matches(cells, _FALSE), 0.0, values))
-            self._require_numbers(name, cells, values, rows, column)
+            values = self._all_numbers(name, cells, values, rows, column)
             # A count is still a count if a later file writes it as 3.0.
             whole = column.integer and ((values == values.round()) & (np.abs(values) < 10**MOST_DIGITS)).all()
             return values.astype(np.int64) if whole else values
@@ -182,6 +214,7 @@ class ColumnTyper:
             raise _dot_code_error(name, codes, rows[cells.index(codes[0]).as_py()])
         texts = list(map(cleaned, encoded.dictionary.to_pylist()))
         numbers = self._reading.floats(encoded.dictionary)
+        numbers = np.where(np.abs(numbers) < EXACT_FLOATS, numbers, np.nan)
         levels = as_levels(name, texts, numbers, column.levels, self._reading.case, self._reading.encoding)
         positions = encoded.indices.fill_null(len(levels)).to_numpy()
         return pd.Series(np.array([*levels, None], dtype=object)[positions], rows, object)
@@ -204,38 +237,53 @@ class ColumnTyper:
 
     def _stored(self, name: str, cells: pa.Array, rows: np.ndarray) -> pd.Series:
         """A column that is not plain text keeps its type, and declared levels such as "NA" stay levels."""
-        cells = cells.cast(pa.float64()) if pa.types.is_decimal(cells.type) else cells
-        stored = cells.to_pandas().set_axis(rows).rename(name)
+        if pa.types.is_integer(cells.type) and len(codes := self._missing_numbers(name)):
+            cells = without(cells, np.isin(cells.to_numpy(zero_copy_only=False), codes))
+        stored = as_series(cells).set_axis(rows).rename(name)
         if isinstance(stored.dtype, pd.CategoricalDtype):
             missing = missing_among_words(self._reading, name, MISSING - {"."})
             levels = stored.cat.categories
-            codes = self._missing_numbers(name).tolist()
-            return stored.cat.remove_categories([level for level in levels if level in missing or level in codes])
-        return stored.mask(stored.isin(self._missing_numbers(name))) if stored.dtype.kind in "iuf" else stored
+            codes = self._missing_numbers(name)
+            return stored.cat.remove_categories(
+                [level for level in levels if level in missing or level in codes.tolist()]
+            )
+        return stored.mask(stored.isin(self._missing_numbers(name))) if stored.dtype.kind == "f" else stored
 
-    def _require_numbers(
+    def _all_numbers(
         self, name: str, cells: pa.Array, values: np.ndarray, rows: np.ndarray, column: Column | None
-    ) -> None:
-        stray = np.isnan(values) & cells.is_valid().to_numpy(zero_copy_only=False)
-        if stray.any():
-            raise stray_text_error(name, cells.filter(stray), rows[stray], settled=column is not None)
-        self._points.see(name, cells, rows, whole=column is not None and column.integer)
+    ) -> np.ndarray:
+        """`values` are the cells under the file's own marks, which may leave some unread."""
+        present = cells.is_valid().to_numpy(zero_copy_only=False)
+        if not np.isnan(values[present]).any() and not self._styles.expects_style(name):
+            self._see_plain(name, cells, rows, whole=column is not None and column.integer)
+            self._styles.see_plain(name, cells)
+            return values
+        if (styled := self._styles.read(name, cells, rows)) is not None:
+            return np.where(np.isin(styled, self._missing_numbers(name)), np.nan, styled)
+        # The culprits are the cells that no marks fit, or else those that need some.
+        bare = without_signs(cells)
+        marks = (self._reading.decimal_mark, self._reading.thousands)
+        unread = (np.isnan(likely_floats(bare, *marks)), np.isnan(as_floats(bare, *marks)), matches(bare, "[.,]"), True)
+        stray = next(present & some for some in unread if (present & some).any())
+        raise stray_text_error(name, cells.filter(stray), rows[stray], settled=column is not None)
 
-    def _narrowed(self, cells: pa.Array, values: np.ndarray) -> np.ndarray:
+    def _see_plain(self, name: str, cells: pa.Array, rows: np.ndarray, *, whole: bool = False) -> None:
+        self._points.see(name, cells, rows, whole=whole)
+        self._plain[name] = cells
+
+    def _narrowed(self, name: str, cells: pa.Array, values: np.ndarray) -> np.ndarray:
         """Integers where every cell is written as one, as pandas would have it."""
         if len(values) and (values == values.round()).all():
-            mark = self._reading.decimal_mark
-            if (numbers := bare_numbers(cells, mark)) is not None:
-                return numbers
-            plain = plain_numbers(cells, mark, self._reading.thousands)
-            if not plain.null_count and (numbers := bare_numbers(plain, ".")) is not None:
+            style = self._styles.found.get(name)
+            marks = (self._reading.decimal_mark, self._reading.thousands) if style is None else style[1:3]
+            if (numbers := bare_numbers(plain_numbers(without_signs(cells), *marks), ".")) is not None:
                 return numbers
         return values
 
 
 def _may_hold_numbers(cells: pa.Array) -> bool:
-    """Whether any cell starts otherwise than with a letter of ASCII, as a number in any dress does."""
-    return any(matches(part, "^[^A-Za-z?]").any() for part in (cells[:1], cells))
+    """Whether any cell starts as a number in any dress does: with no letter of ASCII, or with those of R$ or US$."""
+    return any(matches(part, r"^([^A-Za-z?]|[A-Z]{1,2}\p{Sc})").any() for part in (cells[:1], cells))
 
 
 def _holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
@@ -249,15 +297,19 @@ def _holds_numbers(cells: pa.Array, values: np.ndarray) -> bool:
         return len(numbers) > 0
     distinct = pc.unique(words[: 20 * _SAMPLE_WORDS])[:_SAMPLE_WORDS]
     texts = distinct.to_pylist()
-    if np.mean([bool(_DECORATED.fullmatch(text)) for text in texts]) > 0.9 or _share_a_unit(texts):
+    if np.mean([bool(_ACCOUNTING.fullmatch(text)) for text in texts]) > 0.9 or _share_a_unit(texts):
         return True
-    if any(looks_numeric(folded(text).replace("’", "'")) for text in texts) and other_marks(distinct):
+    if matches(distinct, r"\p{Nd}").any() and other_marks(distinct):
         return True
     return len(numbers) > 0 and are_numbers(words.to_pandas(), numbers)
 
 
 def _are_numbers_and_errors(distinct: pa.Array, values: np.ndarray, missing: frozenset[str]) -> bool:
     return not np.isnan(values).all() and bool(is_among(distinct, missing)[np.isnan(values)].all())
+
+
+def _are_integers(cells: pa.Array) -> bool:
+    return bool(matches(cells.drop_null(), rf"^[-+]?\d{{1,{MOST_DIGITS}}}$").all())
 
 
 def _are_codes(cells: pa.Array) -> bool:
@@ -312,8 +364,8 @@ def stray_text_error(name: str, texts: pa.Array, rows: np.ndarray, *, settled: b
     more = f" (and text in {len(texts) - 1:,} more)" if len(texts) > 1 and not settled else ""
     if advice := other_marks(pc.unique(texts)[:_SAMPLE_WORDS]):
         pass
-    elif _DECORATED.fullmatch(first):
-        advice = "Save it as a plain number: no currency or percent sign, and any minus in front."
+    elif _ACCOUNTING.fullmatch(first):
+        advice = "Save it as a plain number, with any minus in front."
     elif first in SPREADSHEET_ERRORS:
         advice = f"That is an error of a spreadsheet: correct the cell, or make it missing with {option('na', first)}."
     elif matches(texts[:1], r"(?i)^[-+]?(inf|infinity|∞)$")[0]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..data import TEXT, plain
 from ..errors import InputError, require_choice
+from ..notices import Notice, notify
 from ..storage import PathLike
 from .cells import cleaned
 from .column_typer import COLUMN_KINDS, ColumnTyper
@@ -24,6 +25,16 @@ from .table_file import Block, TableFile
 
 #: The endings of the files that are not read as delimited text.
 NOT_TEXT = (*WORKBOOKS, *PARQUET, *PACKAGES, ".arff")
+#: The endings of compressed files and archives.
+PACKED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".lz4", ".7z", ".rar", ".tar", ".tgz")
+
+
+@dataclass(frozen=True)
+class WeightedRows(Notice):
+    def message(self) -> str:
+        return (
+            f"The file gives its rows weights, which are in the index. To use them, pass weights={self.columns[0]!r}."
+        )
 
 
 def read_table(
@@ -58,7 +69,7 @@ def read_table(
         spaces and tabs.
     encoding : str, default UTF-8 with or without a byte-order mark
     decimal, thousands : str, optional
-        The marks inside numbers: by default a decimal point and no thousands separator.
+        The marks inside numbers. By default each column takes the only ones that fit it.
     sheet : str, optional
         By default the first worksheet that holds a table.
     header : bool, optional
@@ -80,7 +91,8 @@ def read_table(
     Returns
     -------
     DataFrame
-        With typed columns, and rows numbered from 0, unless the file has a named pandas index or R's row names.
+        With typed columns, and rows numbered from 0, unless the file has a named pandas index, R's row names or
+        ARFF's weights.
 
     Raises
     ------
@@ -93,7 +105,7 @@ def read_table(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "pumps.csv")
     ...     _ = path.write_text("heat;state\\n71,5;healthy\\n?;worn\\n")
-    ...     bp.read_table(path, decimal=",")["heat"].tolist()
+    ...     bp.read_table(path)["heat"].tolist()
     [71.5, nan]
     """
     reading = Reading(
@@ -117,6 +129,8 @@ def read_table(
         frame = _typed(table, block, names, kinds)
         index = None if kinds.keys() & set(table.index_names) else table.row_names(block)
         frame.index = pd.RangeIndex(len(frame)) if index is None else index
+        if table.weights is not None:
+            notify(WeightedRows(columns=(table.weights,)))
         return frame
 
 
@@ -143,6 +157,8 @@ def _settled_kinds(table: TableFile, kinds: Mapping[str, str]) -> dict[str, str]
         if column is not None:
             table.find(column, "column given a missing code")
     kinds = {table.find(str(name), "column given a kind"): kind for name, kind in kinds.items()}
+    for name in kinds:
+        table.expect(name, ())
     if numeric := tuple(name for name, kind in kinds.items() if kind == "numeric"):
         table.reading = replace(table.reading, numeric=numeric)
     return kinds
@@ -152,6 +168,7 @@ def _typed(table: TableFile, block: Block, names: Sequence[str], kinds: Mapping[
     typer = ColumnTyper(table)
     frame = typer.by_look(Block({name: block.columns[name] for name in names}, block.rows), kinds)
     typer.finish()
+    table.reading = replace(table.reading, styles=typer.styles)
     empty = [name for name in names if name.startswith("Unnamed: ") and frame[name].isna().all()]
     return frame.drop(columns=empty) if empty else frame
 
@@ -209,7 +226,7 @@ def open_table(
 def _opened(path: Path, stack: ExitStack, stated: Reading, saved: dict[str, Any], expected: Expected) -> TableFile:
     suffix = path.suffix.lower()
     reading = stated.after(Reading.from_json(saved)) if saved else stated
-    if suffix in (".numbers", ".gz", ".zip"):
+    if suffix in (".numbers", *PACKED):
         raise InputError(f"{suffix} files are not read. Save or unpack it as CSV, TSV, xlsx or Parquet.")
     if suffix in PARQUET or path.is_dir():
         return ParquetFile(path, reading)

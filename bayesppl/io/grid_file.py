@@ -92,6 +92,9 @@ class GridFile(TableFile):
     def _settle_dialect(self, sep: str | None) -> None:
         """A file with another separator than the training file's is another dialect, and owes its marks nothing."""
         self.reading = replace(self.reading, sep=sep)
+        if sep != self._earlier.sep:
+            styles = tuple((column, "", None, sign) for column, _, _, sign in self.reading.styles)
+            self.reading = replace(self.reading, styles=styles)
         if not self.reading.states_marks and sep == self._earlier.sep and self._earlier.states_marks:
             self.reading = replace(self.reading, decimal=self._earlier.decimal, thousands=self._earlier.thousands)
         marks = {"decimal mark": self.reading.decimal, "thousands separator": self.reading.thousands}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from .cells import folded, looks_numeric
+from .cells import folded, likely_floats, looks_numeric
 from .missing import DOT_CODES, MISSING, SPREADSHEET_ERRORS
 from .reading import Reading
 
@@ -25,7 +25,7 @@ class Totals:
 
     def __init__(self, head: Sequence[RowTexts], reading: Reading) -> None:
         self._head = head
-        self._reading = reading
+        self._marks = (reading.decimal_mark, reading.thousands)
         self._sums: dict[int, float] = defaultdict(float)
         self._terms: dict[int, int] = defaultdict(int)
 
@@ -43,7 +43,7 @@ class Totals:
             return False
         if any(map(TOTAL_WORD.fullmatch, texts.values())):
             return True
-        values = self._reading.floats(pa.array(last, pa.large_string()))
+        values = likely_floats(pa.array(last, pa.large_string()), *self._marks)
         filled = np.flatnonzero(~np.isnan(values)).tolist()
         for at in filled:
             self._add(at, columns[at][:-1])
@@ -56,7 +56,7 @@ class Totals:
 
     def _add(self, at: int, cells: pa.Array) -> None:
         if any(at < len(row) and looks_numeric(row[at]) for row in self._head[:20]):
-            values = self._reading.floats(cells)
+            values = likely_floats(cells, *self._marks)
             values = values[np.isfinite(values)]
             with np.errstate(over="ignore", invalid="ignore"):
                 self._sums[at] += float(values.sum())

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..wording import counted, listed
-from .cells import cleaned
+from .cells import as_series, cleaned
 from .reading import Reading
 from .table_file import Block, TableFile, stored_block
 
@@ -69,7 +69,7 @@ class ParquetFile(TableFile):
                 done += start
 
     def row_names(self, block: Block) -> pd.Index | None:
-        levels = [pd.Index(block.columns[name].to_pandas(), name=name) for name in self._named_index]
+        levels = [pd.Index(as_series(block.columns[name]), name=name) for name in self._named_index]
         return pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else next(iter(levels), None)
 
     def _cells(
@@ -120,7 +120,8 @@ class ParquetFile(TableFile):
         with part.open("rb") as source:
             try:
                 # With a buffer, even a file of one huge row group is read a page at a time.
-                yield pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+                # In nanoseconds, Spark's and Hive's dates would wrap round after the year 2262.
+                yield pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
             except (pa.ArrowException, OSError) as error:
                 subject = "It" if part == self._path else f"Its part {self._short(part)!r}"
                 raise InputError(f"{subject} is not a whole Parquet file ({error}). Export it again.") from None

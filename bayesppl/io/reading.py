@@ -13,6 +13,8 @@ from .cells import as_floats, folded, matches
 
 #: Pairs of a column and a cell's text. A column of None stands for all.
 type Spellings = tuple[tuple[str | None, str], ...]
+#: A column, its decimal mark, its thousands separator, and its currency or percent sign.
+type Style = tuple[str, str, str | None, str]
 
 #: One point before three digits: a fraction in London, and a whole number in Berlin.
 TWO_WAY = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
@@ -37,6 +39,8 @@ class Reading:
     not_na: Spellings = ()
     #: The columns that were declared numeric, so that a file's value labels give way to its codes.
     numeric: tuple[str, ...] = ()
+    #: How the training file wrote the numbers that were not plain.
+    styles: tuple[Style, ...] = ()
 
     def __post_init__(self) -> None:
         if self.sep is not None and (not isinstance(self.sep, str) or len(self.sep) != 1 or self.sep in '"\r\n'):
@@ -84,6 +88,7 @@ class Reading:
             na=(*(pair for pair in saved.na if not _is_in(pair, self.not_na, covered=True)), *self.na),
             not_na=(*(pair for pair in saved.not_na if not _is_in(pair, self.na, covered=True)), *self.not_na),
             numeric=saved.numeric,
+            styles=saved.styles,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -92,7 +97,7 @@ class Reading:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         known = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
-        known |= {name: tuple(map(tuple, saved.get(name, ()))) for name in ("na", "not_na")}
+        known |= {name: tuple(map(tuple, saved.get(name, ()))) for name in ("na", "not_na", "styles")}
         known["numeric"] = tuple(saved.get("numeric", ()))
         return cls(**known)
 

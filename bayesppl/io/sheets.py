@@ -20,6 +20,8 @@ from .text_file import HEAD_ROWS, Row
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 #: How xlsx writes a character that XML cannot hold: as UTF-16 code units.
 _ESCAPES = re.compile(r"(?:_x[0-9A-Fa-f]{4}_)+")
+#: The built-in formats of dates and times in Chinese, Japanese, Korean and Thai, which openpyxl takes for numbers.
+_ASIAN_DATES = frozenset([*range(27, 37), *range(50, 59), *range(71, 82)])
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ def _open_xlsx(path: Path, *, results: bool) -> tuple[Any, bool]:
     except BaseException:
         reader.archive.close()
         raise
+    dates = {at for at, style in enumerate(reader.wb._cell_styles) if style.numFmtId in _ASIAN_DATES}
+    reader.wb._date_formats = dates.union(reader.wb._date_formats)
     return reader.wb, settings is not None and settings.get("fullCalcOnLoad") in ("1", "true")
 
 

@@ -40,6 +40,10 @@ class TableFile(ABC):
     typed: Collection[str] = ()
     #: Those of `names` that only name the rows, as a pandas index does. They are no evidence unless asked for.
     index_names: Sequence[str] = ()
+    #: Those of `names` that the file declares to be categories, though they may hold numbers.
+    nominal: Collection[str] = ()
+    #: The one of `index_names` that holds the rows' weights, if the format has a place for them.
+    weights: str | None = None
     _hint = ""
     _most_rows = BLOCK_ROWS
 
@@ -64,6 +68,9 @@ class TableFile(ABC):
 
     def has(self, name: str) -> bool:
         return cleaned(name).casefold() in map(str.casefold, self.names)
+
+    def expect(self, name: str, levels: Collection[object]) -> None:  # noqa: B027
+        """A fit or an option has settled that this column holds numbers or levels, which include these."""
 
     def limit_blocks(self, rows: int) -> None:
         self._most_rows = rows

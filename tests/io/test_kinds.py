@@ -38,7 +38,7 @@ def test_stray_text_is_an_error_naming_the_cell(column, numbers, stray):
     assert column([*numbers, *stray], kinds={"X": "categorical"}).iloc[-1] == stray[0]
 
 
-@pytest.mark.parametrize("pattern", ["${}.50", "{}%", "{} kg", "{},5", "{},000", "{}.000,5"])
+@pytest.mark.parametrize("pattern", ["{} kg", "{},000", "${},000", "({})", "{}-"])
 def test_column_of_dressed_numbers_is_not_categories(column, pattern):
     with pytest.raises(bp.InputError, match="holds numbers"):
         column([pattern.format(number) for number in range(1, 30)])

@@ -71,6 +71,8 @@ SAME = {
     **{f"R with {sep!r}": as_r_writes(sep) for sep in " \t,;"},
     "R without quotes and with commas": as_r_writes(",").replace('"', ""),
     "R without quotes": as_r_writes("\t").replace('"', ""),
+    "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands space": CLEAN.replace("1200", "1\u202f200"),
     "typographic digits": CLEAN.replace("-3400", "−３４００"),
 }
 
@@ -82,9 +84,7 @@ def test_layout_does_not_change_the_table(write, text):
 
 SEMICOLONS = CLEAN.replace(",", ";")
 MENDED = {
-    "decimal comma": (SEMICOLONS.replace(".", ","), "decimal comma", {"decimal": ","}),
     "thousands comma": (CLEAN.replace("1200", '"1,200"'), "thousands separator", {"thousands": ","}),
-    "thousands space": (CLEAN.replace("1200", "1\u202f200"), "thousands separator", {"thousands": " "}),
     "units": ("\n".join([LINES[0], "cm,kg,,", *LINES[1:]]), "row of units", {"units_row": True}),
     "dashes for units": ("\n".join([LINES[0], "-,kg,-,-", *LINES[1:]]), "row of units", {"units_row": True}),
     "leftover heading": ("\n".join([LINES[0], ",,,Kind", *LINES[1:]]), "Row 2 holds only 'Kind'", {"units_row": True}),

@@ -38,7 +38,7 @@ def test_arff(write):
         "wind speed": [1.5, np.nan, 0],
         "count": [3, 4, 5],
         "sky": pd.Categorical.from_codes([0, 1, 2], ["clear, blue", "it's grey", "NA"]),
-        "day": ["2024-01-31", None, None],
+        "day": pd.to_datetime(["2024-01-31", None, None]),
         "note": ["a 'b'", "é", None],
         "play": pd.Categorical(["1", "0", "1"], ["1", "0"]),
     }
