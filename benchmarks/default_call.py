@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +89,15 @@ def python(package: Path, *arguments: str) -> str:
     return done.stdout
 
 
+@contextmanager
+def checked_out(commit: str) -> Iterator[Path]:
+    """A folder with the `bayesppl` of that commit."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", commit, "bayesppl"], cwd=_ROOT, capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        yield Path(folder)
+
+
 def against_release(release: Path) -> None:
     before, now = (
         json.loads(python(package, "-c", f"from benchmarks.default_call import measure; measure({n_rows})"))
@@ -155,11 +166,9 @@ def against_all_draws(name: str, n_labels: int, n_rows: int) -> np.ndarray:
 
 def main() -> None:
     warnings.simplefilter("ignore", bp.BayesWarning)
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", _RELEASE, "bayesppl"], cwd=_ROOT, capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        against_release(Path(folder))
-        in_the_shell(Path(folder))
+    with checked_out(_RELEASE) as release:
+        against_release(release)
+        in_the_shell(release)
     many_levels()
     for name in _PEERS:
         against_scikit_learn(name)

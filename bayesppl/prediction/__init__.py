@@ -3,5 +3,5 @@
 from .draw_weights import DrawSums, add_figure, normalise_draws, variance_of_share, weigh_draws, weigh_rows
 from .prediction import Prediction, acted_on, probability_columns, scores_of
 from .scores import BARE_PROBABILITIES, JOINED, LIKELIHOODS, FarRows, KnownSubjects, LabelledSample, LabelShares, Scores
-from .spread import DrawBlock, DrawScorer
+from .spread import DrawBlock, DrawScorer, marginal_draws_will_do
 from .subjects import Subjects, SubjectTable

@@ -4,6 +4,7 @@ Every row meets the same draws in the same order, and only its own figures decid
 """
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
@@ -22,6 +23,9 @@ _EFFECTIVE_SHARE = 1 / 8
 _STAGED_NUMBERS = 65536
 #: The fewest rows that should share one reading of the draws' parameters.
 _TASK_ROWS = 64
+
+#: While it is true, a scorer may be prepared from other draws than the fit's own, which are right only row by row.
+marginal_draws_will_do = ContextVar("marginal_draws_will_do", default=False)
 
 
 class DrawScorer(NamedTuple):
@@ -97,7 +101,7 @@ class Stages:
         ess = np.full(self.n_rows, np.inf)
         for start, due, scorer in self._row_blocks():
             sums = DrawSums.empty(len(due), tally.n_figures)
-            for stage in blocks(len(self._order), _STAGE):
+            for stage in self._tracked(blocks(len(self._order), _STAGE)):
                 self._each_block(partial(_add, tally, sums), scorer, start, due, stage)
                 if stage.stop == len(self._order):
                     tally.settle(start + due, sums, stage.stop, fewest_effective(stage.stop))
@@ -131,8 +135,13 @@ class Stages:
     def _row_blocks(self) -> Iterator[tuple[int, np.ndarray, DrawScorer]]:
         n_labels = self.prior.shape[1]
         size = min(self.source.affordable_rows * n_labels, _STAGED_NUMBERS // n_labels)
-        for rows in track(blocks(self.n_rows, size), self.description, show=self.source.show_progress):
-            yield rows.start, np.arange(rows.stop - rows.start), self.source.scorer(rows)
+        context = copy_context()
+        context.run(marginal_draws_will_do.set, not self.all_draws)
+        for rows in self._tracked(blocks(self.n_rows, size)):
+            yield rows.start, np.arange(rows.stop - rows.start), context.run(self.source.scorer, rows)
+
+    def _tracked(self, steps: list[slice]) -> Iterator[slice]:
+        return track(steps, self.description, show=self.source.show_progress)
 
     def _needed(self, independent: np.ndarray, ess: np.ndarray, count: int) -> np.ndarray:
         """How many of the fit's own draws will do, since they are taken without replacement."""

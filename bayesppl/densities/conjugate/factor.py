@@ -5,6 +5,7 @@ NaN for missing; log densities are (label, row).
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
@@ -14,6 +15,7 @@ from scipy import sparse, special
 from ...data import Layout
 from ...errors import InputError, UnsupportedError
 from ...numerics import any_missing, log1p_in_place
+from ...prediction import DrawScorer
 from ...storage import Saved
 from ...wording import listed
 from ..base import Cached
@@ -74,6 +76,10 @@ class Factor(Cached, ABC):
     @abstractmethod
     def size(self) -> int:
         """How many numbers one draw holds."""
+
+    def marginal_draws(self, n_draws: int, seed: int) -> Callable[[np.ndarray], DrawScorer] | None:
+        """Where whole draws of θ are dear: from cells to scores that have the right distribution in each row alone."""
+        return None
 
     def suits_lanes(self, cells: np.ndarray) -> np.ndarray:
         """Which rows `add_draws` takes. It is the quick way to score a row under very many draws."""

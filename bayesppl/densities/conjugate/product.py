@@ -1,7 +1,7 @@
 """The posterior that is a product of conjugate factors. Columns in no factor are constant, and are ignored."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +14,7 @@ from ...data import Layout, Rows, as_coordinate
 from ...errors import InputError, require_memory
 from ...notices import Notice, notify, noting
 from ...numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_mean_exp, map_blocks
-from ...prediction import DrawScorer
+from ...prediction import DrawScorer, marginal_draws_will_do
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..base import Options, Posterior, Statistics
@@ -145,6 +145,11 @@ class ProductPosterior(
     def _draws(self) -> FactorDraws:
         return FactorDraws(self.factors, self.n_draws, self.options.seed, self.trace)
 
+    @cached_property
+    def _marginal_draws(self) -> Callable[[np.ndarray], DrawScorer] | None:
+        exact = len(self.factors) == 1 and self.trace is None
+        return self.factors[0].marginal_draws(self.n_draws, self.options.seed) if exact else None
+
     def _cells(self, values: np.ndarray) -> list[np.ndarray]:
         """Each factor's (column, row) cells."""
         cells = columns_first(values)
@@ -219,6 +224,8 @@ class ProductPosterior(
         return result.transpose(2, 0, 1)
 
     def prepared(self, values: np.ndarray) -> DrawScorer:
+        if marginal_draws_will_do.get() and self._marginal_draws is not None:
+            return self._marginal_draws(self._cells(values)[0])
         if sparse.issparse(values) or self.parameter_count * DRAW_LANES > _MOST_IN_LANES or not self.factors:
             return unprepared(self, values)
         by_factor = self._cells(self._supported(values))

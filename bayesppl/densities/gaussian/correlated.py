@@ -17,8 +17,12 @@ from ..conjugate import (
     normal_log_density,
     radial_log_density,
 )
+from .distance_draws import DistanceDraws
 from .mahalanobis import add_quadratics, distances, downdated, inverted
 from .statistics import IncompleteRows, Scatter, outer_sums
+
+#: Up to this many parameters, 4,000 whole draws take under half a second.
+_FEW_PARAMETERS = 5000
 
 
 def whitener_of(covariance: np.ndarray) -> np.ndarray:
@@ -169,6 +173,14 @@ class CorrelatedNormals(EllipticalFactor):
         whiteners = theta["whitener"].reshape(-1, len(cells), len(cells))
         squared, log_det = distances(cells, theta["mu"].reshape(len(whiteners), -1, len(cells)), whiteners)
         return normal_log_density(squared, log_det, count_observed(cells)).reshape(*theta["mu"].shape[:2], -1)
+
+    def marginal_draws(self, n_draws: int, seed: int) -> DistanceDraws | None:
+        """After incomplete rows κ differs by column. Within a factor of 2, its harmonic mean stands for all."""
+        alike = (self.mean_count.max(axis=1) <= 2 * self.mean_count.min(axis=1)).all()
+        if self.size <= _FEW_PARAMETERS or len(self.scale) == 1 or not alike:
+            return None
+        mean_count = 1 / (1 / self.mean_count).mean(axis=1, keepdims=True)
+        return DistanceDraws(self._distances, self._tail_dof, mean_count, len(self.columns), n_draws, seed)
 
     def suits_lanes(self, cells: np.ndarray) -> np.ndarray:
         return ~np.isnan(cells).any(axis=0)
