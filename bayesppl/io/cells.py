@@ -119,6 +119,8 @@ def _in_ascii(cells: pa.Array) -> pa.Array:
 def without_signs(cells: pa.Array) -> pa.Array:
     """Amounts without their currency, and percentages as hundredths."""
     cells = _in_ascii(cells)
+    if not matches(cells, f"{_CURRENCY}|%").any():
+        return cells
     for signed, bare in _SIGNED.items():
         cells = pc.replace_substring_regex(cells, signed, bare)
     return cells
@@ -150,13 +152,15 @@ def as_floats(cells: pa.Array, decimal: str, thousands: str | None) -> np.ndarra
 
 def likely_floats(cells: pa.Array, decimal: str, thousands: str | None) -> np.ndarray:
     """As `as_floats`, before a column's style is known: a cell that these marks do not fit takes the first that do."""
-    values = as_floats(cells, decimal, thousands)
-    unread = np.flatnonzero(np.isnan(values))
-    if len(unread := unread[matches(cells.take(unread), r"\d")]):
-        bare = without_signs(cells.take(unread))
-        readings = np.array([as_floats(bare, *marks) for marks in [(decimal, thousands), *MARKS]])
-        values = values.copy()
-        values[unread] = readings[np.isnan(readings).argmin(axis=0), np.arange(len(unread))]
+    if (numbers := bare_numbers(cells, decimal)) is not None:
+        return numbers.astype(float, copy=False)
+    cells = without_signs(cells)
+    values = np.full(len(cells), np.nan)
+    unread = np.flatnonzero(matches(cells, r"\d"))
+    for marks in [(decimal, thousands), *MARKS]:
+        if len(unread):
+            values[unread] = as_floats(cells.take(unread), *marks)
+            unread = unread[np.isnan(values[unread])]
     return values
 
 

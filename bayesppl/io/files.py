@@ -30,7 +30,7 @@ PACKED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".lz4", ".7z", ".rar", ".tar", "
 
 
 @dataclass(frozen=True)
-class WeightedRows(Notice):
+class WeightsInIndex(Notice):
     def message(self) -> str:
         return (
             f"The file gives its rows weights, which are in the index. To use them, pass weights={self.columns[0]!r}."
@@ -130,7 +130,7 @@ def read_table(
         index = None if kinds.keys() & set(table.index_names) else table.row_names(block)
         frame.index = pd.RangeIndex(len(frame)) if index is None else index
         if table.weights is not None:
-            notify(WeightedRows(columns=(table.weights,)))
+            notify(WeightsInIndex(columns=(table.weights,)))
         return frame
 
 

@@ -38,8 +38,10 @@ class NumberStyles:
         """None if no marks make numbers of all the cells, or several do and the numbers differ."""
         bare = without_signs(cells)
         known = self._stated or self._shown.get(name)
-        readings = {marks: as_floats(bare, *marks) for marks in MARKS if known is None or marks[0] == known[0]}
-        readings |= {} if known is None or known in readings else {known: as_floats(bare, *known)}
+        candidates = MARKS if known is None else [*(one for one in MARKS if one[0] == known[0]), known]
+        # A thousands separator that no cell has adds no reading.
+        candidates = [one for one in candidates if one[1] is None or pc.any(pc.match_substring(bare, one[1])).as_py()]
+        readings = {marks: as_floats(bare, *marks) for marks in candidates}
         fitting = {marks: values for marks, values in readings.items() if np.isnan(values).sum() == cells.null_count}
         marks = next(iter(fitting), None)
         if marks is None:

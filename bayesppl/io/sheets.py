@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,8 +105,6 @@ def _open_xlsx(path: Path, *, results: bool) -> tuple[Any, bool]:
     except BaseException:
         reader.archive.close()
         raise
-    dates = {at for at, style in enumerate(reader.wb._cell_styles) if style.numFmtId in _ASIAN_DATES}
-    reader.wb._date_formats = dates.union(reader.wb._date_formats)
     return reader.wb, settings is not None and settings.get("fullCalcOnLoad") in ("1", "true")
 
 
@@ -173,6 +171,11 @@ def _xlsx_text(cell: Any, decimal: str) -> str:
     value = getattr(cell.value, "text", cell.value)  # An array formula is an object.
     if isinstance(value, str):
         return _ESCAPES.sub(_unescaped, value)
+    if isinstance(value, int | float) and cell.style_array.numFmtId in _ASIAN_DATES:
+        from openpyxl.utils.datetime import from_excel
+
+        with suppress(OverflowError):  # A spreadsheet shows no date there either.
+            value = from_excel(value, cell.parent.parent.epoch)
     text = _text(value, decimal)
     if text.lstrip("-").isdecimal() and not cell.number_format.strip("0"):
         return text.zfill(len(cell.number_format))

@@ -90,7 +90,7 @@ class StatisticalFile(TableFile):
 
         with decoding(reading.encoding):
             lines = path.read_text(encoding=reading.encoding or "utf-8-sig").split("\n")
-        declared = _Declared()
+        declared = _ArffDeclarations()
         try:
             content = arff.load(_plain_lines(lines, declared))
         except (arff.ArffException, ValueError) as error:
@@ -169,7 +169,7 @@ def _narrowed(cells: pa.Array) -> pa.Array:
 
 
 @dataclass
-class _Declared:
+class _ArffDeclarations:
     """What an ARFF file says that liac-arff would lose."""
 
     names: list[str] = field(default_factory=list)
@@ -181,7 +181,7 @@ def _unquoted(text: str) -> str:
     return re.sub(r"\\(.)", r"\1", text[1:-1]) if text.startswith(("'", '"')) else text
 
 
-def _plain_lines(lines: Sequence[str], declared: _Declared) -> Iterator[str]:
+def _plain_lines(lines: Sequence[str], declared: _ArffDeclarations) -> Iterator[str]:
     """The lines, in the one form that liac-arff reads as Weka does. It adds to `declared`.
 
     That library knows no dates or weights, cuts the fraction off an `integer`, and trips over tabs and quoted names.
