@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from .text_file import HEAD_ROWS, Row
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 #: How xlsx writes a character that XML cannot hold: as UTF-16 code units.
 _ESCAPES = re.compile(r"(?:_x[0-9A-Fa-f]{4}_)+")
+#: The built-in formats of dates and times in Chinese, Japanese, Korean and Thai, which openpyxl takes for numbers.
+_ASIAN_DATES = frozenset([*range(27, 37), *range(50, 59), *range(71, 82)])
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,11 @@ def _xlsx_text(cell: Any, decimal: str) -> str:
     value = getattr(cell.value, "text", cell.value)  # An array formula is an object.
     if isinstance(value, str):
         return _ESCAPES.sub(_unescaped, value)
+    if isinstance(value, int | float) and cell.style_array.numFmtId in _ASIAN_DATES:
+        from openpyxl.utils.datetime import from_excel
+
+        with suppress(OverflowError):  # A spreadsheet shows no date there either.
+            value = from_excel(value, cell.parent.parent.epoch)
     text = _text(value, decimal)
     if text.lstrip("-").isdecimal() and not cell.number_format.strip("0"):
         return text.zfill(len(cell.number_format))
