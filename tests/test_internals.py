@@ -74,13 +74,46 @@ def test_pymc_distributions_are_recognised():
     assert ours.support_point(gamma).eval(mode="FAST_COMPILE") == 0.5
 
 
-def test_pytensor_numba_function_can_be_called_from_numba():
-    import numba
+def run_compiled(x, output, values, recipe):
+    from bayesppl.densities.declared.scorer import score_draws
+
+    call = internals("compiled").CompiledGraph([], [x], output, recipe).given(values)
+    return score_draws(call, np.empty((1, 0)), values.size)[0]
+
+
+@pytest.mark.slow
+def test_a_compiled_graph_is_called_by_address_and_its_errors_pass_on():
+    def as_written(output, _):
+        return [output], internals("pytensor").scoring_mode({})
 
     x = pt.dvector("x")
-    function = internals("pytensor").numba_function([x], pt.log(1 + x))
-    (found,) = numba.njit(nogil=True)(lambda cells: function(cells))(np.array([1.0, 1e-20]))
+    found = run_compiled(x, pt.log(1 + x), np.array([1.0, 1e-20]), as_written)
     assert found.tolist() == [np.log(2), 0.0]  # log1p would keep the 1e-20.
+    one = pt.tensor(shape=(1,))
+    assert run_compiled(one, (one + 1).squeeze(), np.array([2.0]), as_written).tolist() == [3]
+    for other_length in (x[1:], pt.concatenate([x, x])):
+        with pytest.raises(ValueError, match="another length"):
+            run_compiled(x, other_length, np.ones(2), as_written)
+
+
+def test_the_degree_of_a_graph_is_never_understated():
+    from bayesppl.densities.declared.row_graph import logp_or_nan
+
+    u, a, at = pt.dmatrix("u"), pt.dmatrix("a"), pt.lvector("at")
+    expected = {
+        0: [a, pt.exp(a), a * u.shape[0], pt.zeros_like(u)],
+        1: [u[at] / a - 2, (a @ u.T).sum(axis=0), pt.switch(a > 0, u, 0), pt.stack([u, a]).ravel()],
+        2: [u * u, u @ u, logp_or_nan(pm.Normal.dist(a * u, 2), a), logp_or_nan(pm.MvNormal.dist(u, a), a)],
+        4: [logp_or_nan(pm.Normal.dist(u**2, 2), a)],
+        np.inf: [a / u, pt.abs(u), pt.switch(u > 0, u, 0), u.astype("int64"), u**a, u.max(), pt.clip(u, -9, 9)],
+    }
+    expected[np.inf] += [
+        logp_or_nan(pm.Normal.dist(0, u), a),
+        a[u[0].astype("int64")],
+        pt.linalg.solve_triangular(u, a),
+    ]
+    for degree, graphs in expected.items():
+        assert internals("polynomials").degrees(graphs, u) == [degree] * len(graphs)
 
 
 def test_pymc_distribution_undoes_distribution_parameters():
@@ -138,19 +171,26 @@ def test_nutpie_model_of_samples_a_python_function():
     np.testing.assert_allclose(points.mean(("chain", "draw")), 3, atol=0.25)
 
 
+@pytest.mark.slow
 def test_kernels_stand_in_for_pytensors_functions_on_every_kind_of_number():
     from bayesppl.densities.declared.quick_functions import QUICK_FUNCTIONS
+    from bayesppl.densities.declared.scorer import with_quick_functions
 
-    x, usual = pt.dmatrix("x"), np.random.default_rng(0).lognormal(0, 2, 50)
-    values = np.append(usual, [0, -0.5, -1, -3, 1e-320, 1e-10, 705, -720, 1e308, np.inf, -np.inf, np.nan]).reshape(
-        2, -1
-    )
-    for name in QUICK_FUNCTIONS:
-        (found,) = internals("pytensor").numba_function([x], getattr(pt, name)(x.T), QUICK_FUNCTIONS)(values)
+    def with_log_for_exp(output, _):
+        return [output], internals("pytensor").scoring_mode({"exp": QUICK_FUNCTIONS["log"]})
+
+    x, usual = pt.dmatrix("x"), np.random.default_rng(0).lognormal(0, 2, 25).repeat(2)
+    unusual = [0, -0.5, -1, -3, 1e-320, 1e-10, 705, -720, 1e308, np.inf, -np.inf, np.nan]
+    values = np.append(usual, unusual).reshape(-1, 2)
+    for name in ("exp", "log", "log1p"):
         with np.errstate(all="ignore"):
-            np.testing.assert_allclose(found, getattr(np, name)(values.T), rtol=1e-12)
-    (swapped,) = internals("pytensor").numba_function([x], pt.exp(x), {"exp": QUICK_FUNCTIONS["log"]})(usual[None])
-    np.testing.assert_allclose(swapped[0], np.log(usual))
+            expected = getattr(np, name)(values.T).ravel()
+        found = run_compiled(x, getattr(pt, name)(x.T), values, with_quick_functions)
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+    positive = np.append(usual, [0, 0, 1e-10, np.inf, np.nan])
+    found = run_compiled(x, pt.gammaln(x), positive[None], with_quick_functions)
+    np.testing.assert_allclose(found, special.gammaln(positive), rtol=1e-12)
+    np.testing.assert_allclose(run_compiled(x, pt.exp(x), usual[None], with_log_for_exp), np.log(usual))
 
 
 @pytest.mark.parametrize("rows", [pd.RangeIndex(2), pd.Index(["a", "a"]), pd.date_range("2026", periods=2, tz="UTC")])

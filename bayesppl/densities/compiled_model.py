@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ import pytensor.tensor as pt
 from numba import carray
 from pytensor.graph import vectorize_graph
 
-from ..internals.compiled import CompiledGraph, call_graph
+from ..internals.compiled import Call, CompiledGraph, call_graph
 from ..internals.nutpie import compiled_model_of
 from ..internals.pymc import general_logp, starting_points, with_gradient
-from ..internals.pytensor import rebuilt
+from ..internals.pytensor import Variable, rebuilt
 from ..numerics import blocks, callback, kernel
 
 #: The draws that are constrained at once, which bounds the memory of a Deterministic's intermediate arrays.
@@ -23,42 +24,57 @@ _BLOCK_DRAWS = 500
 
 
 class CompiledModel:
-    def __init__(self, model: pm.Model, *, progress: bool) -> None:
-        """The model is used up."""
+    """The model is used up. For an optimiser, `terms` are the variables whose log densities count, with no Jacobian."""
+
+    def __init__(self, model: pm.Model, terms: Sequence[Variable] | None = None, *, progress: bool) -> None:
         self._model = model
-        self._start = starting_points(model)
+        self._terms = terms
+        self._progress = progress
+        self._start = starting_points(model, jittered=terms is None)
         self._starting = threading.Lock()
         self._shapes = [value.shape for value in self._start(0)]
         self._ends = np.cumsum([math.prod(shape) for shape in self._shapes])
-        parameters = [pt.tensor(shape=shape) for shape in self._shapes]
-        (logp,) = rebuilt([general_logp(model)], dict(zip(model.value_vars, parameters, strict=True)))
-        self._call = CompiledGraph(parameters, [], logp, with_gradient, progress=progress).given()
 
-    def for_nutpie(self) -> Any:
-        return compiled_model_of(_log_posterior, self._call.directory, int(self._ends[-1]), self._first_point)
-
-    def _first_point(self, seed: int) -> np.ndarray:
+    def start(self, seed: int) -> np.ndarray:
         with self._starting:
             return np.concatenate([np.ravel(value) for value in self._start(seed)], dtype=float)
 
-    def constrained(self, points: np.ndarray, names: Collection[str] | None) -> dict[str, np.ndarray]:
-        """From (chain, draw, number) to these unobserved variables, or all of them, over (chain, draw, ...)."""
+    def split(self, points: np.ndarray) -> list[np.ndarray]:
+        """The last axis, as a part for each free variable."""
+        parts = zip(np.split(points, self._ends[:-1], axis=-1), self._shapes, strict=True)
+        return [part.reshape((*points.shape[:-1], *shape)) for part, shape in parts]
+
+    def log_density(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its gradient. It is −inf where either cannot be computed."""
+        gradient = np.empty(len(point))
+        return _evaluate(self._call.directory, np.ascontiguousarray(point), gradient), gradient
+
+    def for_nutpie(self) -> Any:
+        return compiled_model_of(_log_posterior, self._call.directory, int(self._ends[-1]), self.start)
+
+    def constrained(self, points: np.ndarray, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+        """From (..., number) to these unobserved variables, or all of them, over the same leading axes."""
         model = self._model
         wanted = [one for one in model.unobserved_value_vars if one.name in (names or model.named_vars)]
         batches = [pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars]
         outputs = vectorize_graph(wanted, dict(zip(model.value_vars, batches, strict=True)))
         function = pytensor.function(batches, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
-        flat = points.reshape(-1, points.shape[2])
+        flat = points.reshape(-1, points.shape[-1])
         found = []
         for block in (flat[part] for part in blocks(len(flat), _BLOCK_DRAWS)):
-            parts = zip(np.split(block, self._ends[:-1], axis=1), self._shapes, strict=True)
             with np.errstate(all="ignore"):  # Both branches of a switch are evaluated.
-                values = function(*(part.reshape(len(block), *shape) for part, shape in parts))
+                pairs = zip(function(*self.split(block)), wanted, strict=True)
             # A Deterministic that no parameter enters has one value for all draws.
-            pairs = zip(values, wanted, strict=True)
             found.append([np.broadcast_to(one, (len(block), *one.shape[one.ndim - rv.ndim :])) for one, rv in pairs])
-        joined = (np.concatenate(parts, dtype=float) for parts in zip(*found, strict=True))
-        return {rv.name: one.reshape(*points.shape[:2], *one.shape[1:]) for rv, one in zip(wanted, joined, strict=True)}
+        joined = zip(wanted, (np.concatenate(parts, dtype=float) for parts in zip(*found, strict=True)), strict=True)
+        return {rv.name: values.reshape((*points.shape[:-1], *values.shape[1:])) for rv, values in joined}
+
+    @cached_property
+    def _call(self) -> Call:
+        parameters = [pt.tensor(shape=shape) for shape in self._shapes]
+        logp = general_logp(self._model, self._terms, jacobian=self._terms is None)
+        (logp,) = rebuilt([logp], dict(zip(self._model.value_vars, parameters, strict=True)))
+        return CompiledGraph(parameters, [], logp, with_gradient, progress=self._progress).given()
 
 
 @kernel

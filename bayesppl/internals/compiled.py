@@ -48,7 +48,8 @@ class Call:
 
     #: One row for the code's address, and then one for each array: its address and its shape.
     directory: np.ndarray
-    arrays: Sequence[np.ndarray]
+    #: What those addresses belong to.
+    owners: Any
 
 
 class CompiledGraph:
@@ -76,18 +77,26 @@ class CompiledGraph:
                 self._function, identified = _compiled(parameters, self._inputs, outputs, mode)
                 if identified:
                     _functions[key] = self._function
+        (code,) = self._function.overloads.values()
         self._held = list(structure.held.values())
+        self._directory = np.zeros((1 + len(self._inputs), _directory_width(self._inputs)), np.int64)
+        self._directory[0, 0] = code.library.get_pointer_to_function(code.fndesc.llvm_func_name)
+        _enter(self._held, self._inputs[len(inputs) :], self._directory[1 + len(inputs) :])
 
     def given(self, *values: np.ndarray) -> Call:
         """The values of the `inputs`. One that is contiguous and of the right type is not copied."""
-        pairs = zip([*values, *self._held], self._inputs, strict=True)
-        arrays = [variable.type.filter(np.asarray(value, variable.dtype, order="C")) for value, variable in pairs]
-        directory = np.zeros((1 + len(arrays), _directory_width(self._inputs)), np.int64)
-        (code,) = self._function.overloads.values()
-        directory[0, 0] = code.library.get_pointer_to_function(code.fndesc.llvm_func_name)
-        for row, array in zip(directory[1:], arrays, strict=True):
-            row[: 1 + array.ndim] = array.ctypes.data, *array.shape
-        return Call(directory, [*arrays, self._function])
+        inputs = self._inputs[: len(self._inputs) - len(self._held)]
+        arrays = [np.asarray(value, variable.dtype, order="C") for value, variable in zip(values, inputs, strict=True)]
+        directory = self._directory.copy()
+        _enter(arrays, inputs, directory[1:])
+        return Call(directory, (self, arrays))
+
+
+def _enter(arrays: Sequence[np.ndarray], variables: Sequence[Variable], rows: np.ndarray) -> None:
+    for array, variable, row in zip(arrays, variables, rows, strict=False):
+        # The compiled code trusts the declared shape, and would read past the end of a smaller array.
+        variable.type.filter(array, strict=True)
+        row[: 1 + array.ndim] = array.ctypes.data, *array.shape
 
 
 def _directory_width(inputs: Sequence[Variable]) -> int:
@@ -155,11 +164,12 @@ def _views(parameters: Sequence[Variable], inputs: Sequence[Variable]) -> list[s
 @numba_njit
 def _put(result: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Write the values at the start of the result, and return the rest of it."""
-    if values.size > len(result):
+    flat = np.ascontiguousarray(values).reshape(-1)  # Numba's `flat` misreads a view that has no axes.
+    if len(flat) > len(result):
         raise ValueError("The result has another length than the rows.")
-    for at, value in enumerate(values.flat):
-        result[at] = value
-    return result[values.size :]
+    for at in range(len(flat)):
+        result[at] = flat[at]
+    return result[len(flat) :]
 
 
 @intrinsic

@@ -22,6 +22,7 @@ from pytensor.compile import get_mode
 from pytensor.graph import Constant, rewrite_graph
 from pytensor.tensor.random.op import RandomVariable
 
+from ..notices import ignoring_warnings
 from .pytensor import Variable, ancestors, rebuilt, with_op_replaced
 
 #: The parameters that NumPy's samplers take only as integers, by their places among a distribution's own.
@@ -108,7 +109,7 @@ def observed_value(model: pm.Model, rv: Variable) -> Variable:
     return model.rvs_to_values[rv]
 
 
-def general_logp(model: pm.Model) -> Variable:
+def general_logp(model: pm.Model, terms: Sequence[Variable] | None, jacobian: bool) -> Variable:
     """`model.logp`, in a form that does not depend on the constants in its distributions. The model is used up.
 
     A prior's 0 or 1 would otherwise pass for part of a formula, and be simplified away.
@@ -120,7 +121,8 @@ def general_logp(model: pm.Model) -> Variable:
             roots = [one for one in ancestors([parameter]) if one.owner is None]
             if all(isinstance(root, Constant) for root in roots) and not _is_infinite(parameter):
                 node.inputs[at] = parameter + pytensor.shared(np.float64(0))
-    logp = model.logp()
+    with ignoring_warnings():
+        logp = model.logp(terms, jacobian)
     return logp if model.check_bounds else with_op_replaced(logp, CheckParameterValue, lambda checked, *_: checked)
 
 
@@ -136,9 +138,9 @@ def with_gradient(logp: Variable, parameters: Sequence[Variable]) -> tuple[list[
     return [*gradients, logp], get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
 
 
-def starting_points(model: pm.Model) -> Callable[[int], list[np.ndarray]]:
-    """From a seed to a jittered start for each of `model.value_vars`."""
-    start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs))
+def starting_points(model: pm.Model, jittered: bool) -> Callable[[int], list[np.ndarray]]:
+    """From a seed to a start for each of `model.value_vars`."""
+    start = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs if jittered else ()))
     return lambda seed: list(start(seed).values())
 
 

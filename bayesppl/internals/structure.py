@@ -16,9 +16,9 @@ from pytensor.tensor.random.type import RandomType
 from .pytensor import Variable, ancestors, elementwise_name, is_shared_tensor
 
 #: PyTensor's rewrites look for these, as in log(1 + x), so they stay in the formula. That includes those for stability.
-_LITERALS = (-2, -1, -0.5, 0, 0.5, 1, 2)
-#: So many integers are taken for a shape or a few positions, and more for data.
-_MOST_LITERAL_INTEGERS = 8
+_LITERALS = (-np.inf, -2, -1, -0.5, 0, 0.5, 1, 2, np.inf)
+#: So few integers, none larger than this, are taken for a shape or some positions, and others for data or its length.
+_FEW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +67,18 @@ class Structure:
         for node in kept:
             made = node.clone_with_new_inputs([operand(node, at) for at in range(len(node.inputs))], strict=False)
             for before, now in zip(node.outputs, made.outputs, strict=True):
-                now.tag = copy(before.tag)
-                new[before] = now
+                new[before] = _broadcasting_as(before, now)
+                new[before].tag = copy(before.tag)
         output = holder(output, output.dtype) if output in values else new[output]
         return cls(output, held, _key([*inputs, *held], output))
+
+
+def _broadcasting_as(before: Variable, now: Variable) -> Variable:
+    """An axis broadcasts only if it is known to have length 1, which a shape that is now an input does not show."""
+    if not isinstance(now.type, TensorType):
+        return now
+    lost = [axis for axis, length in enumerate(before.type.shape) if length == 1 and now.type.shape[axis] is None]
+    return pt.specify_broadcastable(now, *lost) if lost else now
 
 
 def _descendants(roots: Sequence[Variable], nodes: Sequence[Apply]) -> set[Variable]:
@@ -92,15 +100,13 @@ def _evaluated(variables: set[Variable]) -> dict[Variable, np.ndarray]:
 
 def _is_literal(value: np.ndarray, node: Apply, position: int, from_data: bool) -> bool:
     """Whether it stays in the structure. That is always right, but another value then means compiling again."""
-    if value.size == 1 and (value.dtype == bool or not np.isfinite(value).all()):
-        return True
+    operation = elementwise_name(node.outputs[0])
     if from_data:
-        return False
-    if operation := elementwise_name(node.outputs[0]):
-        return value.size == 1 and (value.item() in _LITERALS or (operation, position) == ("Pow", 1))
-    if value.dtype.kind in "iu":
-        return value.size <= _MOST_LITERAL_INTEGERS
-    return value.size == 1 and value.item() in _LITERALS
+        # A check of the data or of a prior's constant, which all sound models pass.
+        return not operation and value.dtype == bool and value.ndim == 0
+    if not operation and value.dtype.kind in "iu":
+        return value.size <= _FEW and bool((value <= _FEW).all())
+    return value.size == 1 and (value.item() in _LITERALS or (operation, position) == ("Pow", 1))
 
 
 def _as_constant(root: Variable) -> Variable:

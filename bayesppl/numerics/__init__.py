@@ -15,4 +15,5 @@ from .lanes import (
     scale_by_largest,
 )
 from .missing_cells import complete_residuals, factorise_block, incomplete_distances
+from .small_matrices import placed_points, symmetric_eigen
 from .threads import BLOCK_NUMBERS, CACHED_NUMBERS, blocks, core_count, map_blocks, one_blas_thread, share_rows, sweep

@@ -70,7 +70,7 @@ class Inference:
         else:
             trial = self._checked_point()
             if idata is None:
-                trace = self._one_draw(point_estimate(self.declaration, trial, options.estimate))
+                trace = self._one_draw(point_estimate(self.declaration, trial, options.estimate, options.progress))
             else:
                 trace = given_trace(self.declaration, idata)
             joint = self._holding(trace, options)

@@ -30,6 +30,8 @@ _MOST_NORMAL_EFFECTS = 24
 #: The disagreement with the survey, in nats, that sends a row to the dense rules. Past three dimensions the survey is
 #: itself a sample, and shows only a gross error.
 _SUSPICIOUS, _GROSSLY_SUSPICIOUS = ACCURACY / 2, 0.1
+#: A small rule that is this close to the survey on every pilot draw shows that the integrand is nearly normal.
+_VOUCHING = ACCURACY / 20
 
 
 @dataclass(frozen=True)
@@ -281,20 +283,21 @@ class Integrator:
 
         if not checked:
             return run(draws, units, Effort.ROUGH)
-        # Small rules that sit on one peak can agree with each other, and yet miss a second one.
-        suspicious = np.zeros(len(units), dtype=bool)
+        efforts = np.full(len(units), Effort.QUICK)
         if dimensions := sum(one.support == CONTINUOUS for one in every):
-            quick, survey = (
-                run(np.array(list(self._pilots)), units, effort)[0] for effort in (Effort.QUICK, Effort.SURVEY)
-            )
+            pilots = np.array(list(self._pilots))
+            survey = run(pilots, units, Effort.SURVEY)[0]
             with np.errstate(invalid="ignore"):
-                suspicious = (np.abs(quick - survey) > (_SUSPICIOUS if dimensions <= 3 else _GROSSLY_SUSPICIOUS)).any(
-                    axis=0
-                )
+                smooth = (np.abs(run(pilots, units, Effort.ROUGH)[0] - survey) < _VOUCHING).all(axis=0)
+                efforts[smooth] = Effort.TRUSTING
+                if len(others := np.flatnonzero(~smooth)):
+                    # Small rules that sit on one peak can agree with each other, and yet miss a second one.
+                    gaps = np.abs(run(pilots, units[others], Effort.QUICK)[0] - survey[:, others])
+                    suspicious = (gaps > (_SUSPICIOUS if dimensions <= 3 else _GROSSLY_SUSPICIOUS)).any(axis=0)
+                    efforts[others[suspicious]] = Effort.THOROUGH
         found = np.empty((2, len(draws), len(units)))
-        for chosen, effort in ((~suspicious, Effort.QUICK), (suspicious, Effort.THOROUGH)):
-            if chosen.any():
-                found[:, :, chosen] = run(draws, units[chosen], effort)
+        for effort in set(efforts):
+            found[:, :, efforts == effort] = run(draws, units[efforts == effort], effort)
         return found
 
     def _integrand(

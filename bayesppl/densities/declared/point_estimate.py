@@ -7,14 +7,14 @@ priors' support, so their Jacobians are left out.
 from collections.abc import Callable
 
 import numpy as np
-import pytensor.tensor as pt
 from scipy import optimize
 
 from ...errors import InputError
 from ...notices import ignoring_warnings
 from ...wording import listed
+from ..compiled_model import CompiledModel
 from .declaration import Declaration
-from .row_graph import Point, plain_function
+from .row_graph import Point
 
 #: Budgets of time: Newton's method takes two gradients for each number in every step.
 _MOST_NUMBERS = 1000
@@ -30,38 +30,23 @@ _SAME_VALUE = 1e-5
 type Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-def point_estimate(declaration: Declaration, trial: Point, estimate: str) -> Point:
+def point_estimate(declaration: Declaration, trial: Point, estimate: str, progress: bool) -> Point:
     model = declaration.sampling_model(trial, marginal=True)
     prior = {*declaration.shapes, *(term.name for term in declaration.traced.model.potentials)}
     terms = [term for term in [*model.basic_RVs, *model.potentials] if estimate == "map" or term.name not in prior]
-    inputs = model.value_vars
     with ignoring_warnings():
-        start = model.initial_point(random_seed=0)
-        ends = np.cumsum([start[value.name].size for value in inputs])
-        if ends[-1] > _MOST_NUMBERS:
-            raise InputError(
-                f"The density has {ends[-1]:,} parameters, over the limit of {_MOST_NUMBERS:,} for a point estimate. "
-                'Use estimate="posterior".'
-            )
-        total = -model.logp(terms, jacobian=False)
-        gradients = pt.grad(total, inputs, disconnected_inputs="ignore")
-        compiled = model.compile_fn([total, *gradients], inputs=inputs, point_fn=False, on_unused_input="ignore")
-    constrain = plain_function(inputs, model.replace_rvs_by_values(model.free_RVs))
-
-    def split(flat: np.ndarray) -> list[np.ndarray]:
-        parts = zip(np.split(flat, ends[:-1]), inputs, strict=True)
-        return [part.reshape(start[value.name].shape) for part, value in parts]
+        compiled = CompiledModel(model, terms, progress=progress)
+        first = compiled.start(0)
+    if len(first) > _MOST_NUMBERS:
+        raise InputError(
+            f"The density has {len(first):,} parameters, over the limit of {_MOST_NUMBERS:,} for a point estimate. "
+            'Use estimate="posterior".'
+        )
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        try:
-            value, *parts = compiled(*split(flat))
-        except (np.linalg.LinAlgError, ZeroDivisionError):
-            return np.inf, np.full(len(flat), np.nan)
-        gradient = np.concatenate([np.ravel(part) for part in parts])
-        valid = np.isfinite(value) and np.isfinite(gradient).all()
-        return (float(value), gradient) if valid else (np.inf, np.full(len(flat), np.nan))
+        value, gradient = compiled.log_density(flat)
+        return (-value, -gradient) if value > -np.inf else (np.inf, np.full(len(flat), np.nan))
 
-    first = np.concatenate([np.ravel(start[value.name]) for value in inputs])
     if loss(first)[0] == np.inf:
         raise InputError(
             declaration.impossible_training_rows(trial)
@@ -75,21 +60,30 @@ def point_estimate(declaration: Declaration, trial: Point, estimate: str) -> Poi
         # Where the density has a pole, the search ends on a slope, or where the floats run out.
         pole = ~(np.abs(loss(best)[1]) * scale < 0.1) | (scale < 1e-13 * np.abs(best))
         if pole.any():
-            raise _unbounded([name for name, part in zip(names, split(pole), strict=True) if part.any()], estimate)
-        values, loose = constrain(*split(best)), set()
+            parts = zip(names, compiled.split(pole), strict=True)
+            raise _unbounded([name for name, part in parts if part.any()], estimate)
+        ends = [best]
         for _ in range(2):
             # Outwards, so that a parameter that was on its way to infinity stays further out.
             push = np.copysign(scale, best) * rng.uniform(0.2, 1, len(best))
             while loss(best + push)[0] == np.inf:
                 push /= 2
-            again = _newton(loss, best + push)[0]
-            moved = split(np.abs(again - best) > _SAME_PLACE * scale)
-            for name, away, one, other in zip(names, moved, values, constrain(*split(again)), strict=True):
-                if away.any() and not np.abs(one - other).max() <= _SAME_VALUE * np.abs(one).max() + 1e-9:
-                    loose.add(name)
+            ends.append(_newton(loss, best + push)[0])
+        values = compiled.constrained(np.array(ends), names)
+        moved = compiled.split((np.abs(ends - best) > _SAME_PLACE * scale)[1:])
+        loose = {
+            name
+            for name, by_search in zip(names, moved, strict=True)
+            for away, other in zip(by_search, values[name][1:], strict=True)
+            if away.any() and not _same_value(values[name][0], other)
+        }
     if loose:
         raise _undetermined([name for name in names if name in loose], estimate)
-    return dict(zip(names, values, strict=True))
+    return {name: np.asarray(values[name][0]) for name in names}
+
+
+def _same_value(one: np.ndarray, other: np.ndarray) -> bool:
+    return bool(np.abs(one - other).max() <= _SAME_VALUE * np.abs(one).max() + 1e-9)
 
 
 def _newton(loss: Objective, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from ...numerics import blocks
+from ...numerics import blocks, kernel, lane_exp, placed_points, symmetric_eigen
 
 #: A coordinate's support: the real line, all the integers, or else, if positive, so many values from 0.
 CONTINUOUS, INTEGERS = 0, -1
@@ -55,7 +55,9 @@ type Nodes = Callable[[slice], tuple[np.ndarray, np.ndarray]]
 class Effort(Enum):
     #: Use one small rule, where any fixed score will do.
     ROUGH = auto()
-    #: Start with the smallest rules.
+    #: Start with the smallest rules, and believe the first two if they agree.
+    TRUSTING = auto()
+    #: Start with those, but believe them only if they agree far more closely than is needed.
     QUICK = auto()
     #: Use one dense rule, which spans the prior, to check those.
     SURVEY = auto()
@@ -105,13 +107,27 @@ def _weighted_sum(
     for part in blocks(len(problems), _BLOCK_POINTS // n_nodes):
         points, log_weights = nodes(part)
         values, errors = f(problems[part], points)
-        values = (values if strict else _defined(values)) + log_weights
-        top = np.nan_to_num(values.max(axis=1), neginf=0.0)
-        mass = np.exp(values - top[:, None])
-        total[part] = top + np.log(sums := mass.sum(axis=1))
+        values = values + log_weights
+        total[part] = _log_sums(values, strict)
         if errors.ndim:
-            inherited[part] = np.nan_to_num((mass * errors).sum(axis=1) / sums)
+            inherited[part] = np.nan_to_num((np.exp(_defined(values) - total[part, None]) * errors).sum(axis=1))
     return total, inherited
+
+
+@kernel
+def _log_sums(values: np.ndarray, strict: bool) -> np.ndarray:
+    totals = np.empty(len(values))
+    for problem in range(len(values)):
+        top, mass, undefined = -np.inf, 0.0, 0.0
+        for value in values[problem]:
+            if value < np.inf:
+                top = max(top, value)
+            elif strict:
+                undefined += value
+        for value in values[problem]:
+            mass += lane_exp(value - top) if top - 40 < value <= top else 0.0
+        totals[problem] = undefined or top + np.log(mass)
+    return totals
 
 
 def _defined(values: np.ndarray) -> np.ndarray:
@@ -154,7 +170,8 @@ def _over_reals(f: Integrand, problems: np.ndarray, d: int, effort: Effort) -> L
         value, inherited = _weighted_sum(f, problems[active], n_nodes, nodes, strict=False)
         latest = np.nan_to_num(np.abs(value - total[active]), nan=1.0, posinf=1.0) if step else 0.0
         # Agreement may be chance, between the first two rules or after a large change.
-        own = 100 * latest if step == 1 else np.maximum(latest, change[active] / 8)
+        caution = 1 if effort is Effort.TRUSTING else 100
+        own = caution * latest if step == 1 else np.maximum(latest, change[active] / 8)
         total[active], error[active], change[active] = value, own + inherited, latest
         if step:
             active = active[own > _AGREEMENT]
@@ -190,15 +207,17 @@ def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.nd
     It is Newton's method, with differences over a good part of the peak's width, so that a kink does not mislead it.
     """
     n, d = centre.shape
-    axes, edges, active = np.tile(np.eye(d), (n, 1, 1)), np.zeros(n), np.arange(n)
+    # Slightly skew, since differences along upright axes cannot tell which way a kink through the centre runs.
+    axes = np.tile(np.eye(d) + 0.01 * np.tri(d, k=-1), (n, 1, 1))
+    edges, active = np.zeros(n), np.arange(n)
     for _ in range(_MOST_STEPS):
         if not len(active):
             break
-        points = centre[active, None] + _along(_stencil(d)[None], axes[active])
+        points = placed_points(centre[active], _stencil(d)[None], axes[active])
         values = _defined(f(problems[active], points).value)
         inside = np.isfinite(values).all(axis=1)
         gradient, curvature = _derivatives(np.where(inside[:, None], values, 0.0), d)
-        sharpness, turn = _eigen(curvature)
+        sharpness, turn = symmetric_eigen(curvature)
         directions = _along(turn, axes[active])
         least = np.maximum(np.square(directions).sum(axis=2) / _WIDEST**2, 1 / 16)
         sharpness = np.where(inside[:, None], np.clip(sharpness, least, 1e4), 4.0)
@@ -215,22 +234,15 @@ def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.nd
             edges[active] += ~inside
             active = active[edges[active] < _MOST_EDGES]
     if d > 1:
-        turn, widths, directions = np.linalg.svd(axes)
-        axes = widths[..., None] * directions
+        variances, directions = symmetric_eigen(_along(np.ascontiguousarray(axes.mT), axes))
+        # Rounding may have taken the smallest below zero.
+        axes = np.sqrt(variances.clip(min=1e-15 * variances.max(axis=1, keepdims=True)))[..., None] * directions
     return centre, axes, edges >= _MOST_EDGES
 
 
 def _along(steps: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """`steps @ axes`, which is slow for matrices of one entry."""
-    return steps * axes if axes.shape[1] == 1 else steps @ axes
-
-
-def _eigen(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues, and the eigenvectors as rows."""
-    if matrices.shape[1] == 1:
-        return matrices[:, 0], np.ones_like(matrices)
-    values, vectors = np.linalg.eigh(matrices)
-    return values, np.ascontiguousarray(vectors.transpose(0, 2, 1))
+    """`steps @ axes`, which is slow for small matrices."""
+    return placed_points(np.zeros(axes.shape[:2]), np.ascontiguousarray(steps), axes)
 
 
 @cache
@@ -258,7 +270,7 @@ def _rules(d: int, effort: Effort) -> list[tuple[int, _Rule]]:
     dense: list[tuple[int, _Rule]] = [(order**d, partial(_sinh_rule, order)) for order in _DENSE_ORDERS.get(d, ())]
     dense = dense or [(size, partial(_fixed, _sobol_rule, size)) for size in _SOBOL_POINTS]
     small: list[tuple[int, _Rule]] = [(order**d, partial(_fixed, _hermite_rule, order)) for order in _HERMITE_ORDERS[d]]
-    if effort in (Effort.ROUGH, Effort.QUICK):
+    if effort in (Effort.ROUGH, Effort.TRUSTING, Effort.QUICK):
         return small[1:2] if effort is Effort.ROUGH else small + dense
     return dense[_SURVEY.get(d, 0) :][: 1 if effort is Effort.SURVEY else None]
 
@@ -267,7 +279,8 @@ def _placed(rule: _Rule, centre: np.ndarray, axes: np.ndarray, part: slice) -> t
     centre, axes = centre[part], axes[part]
     widths = np.linalg.norm(axes, axis=2)
     nodes, log_weights = rule((_REACH + np.linalg.norm(centre, axis=1, keepdims=True)) / widths)
-    return centre[:, None] + _along(nodes, axes), log_weights + np.log(widths).sum(axis=1, keepdims=True)
+    points = placed_points(centre, np.ascontiguousarray(nodes), axes)
+    return points, log_weights + np.log(widths).sum(axis=1, keepdims=True)
 
 
 def _fixed(

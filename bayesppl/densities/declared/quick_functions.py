@@ -1,8 +1,10 @@
-"""exp, log and log1p over whole arrays. PyTensor calls the C library for each entry, which takes most of a score."""
+"""Costly functions over whole arrays. PyTensor calls the C library for each entry, which takes most of a score."""
+
+import math
 
 import numpy as np
 
-from ...numerics import lane_exp, lane_log, lane_log1p, vectorised_kernel
+from ...numerics import kernel, lane_exp, lane_log, lane_log1p, vectorised_kernel
 
 
 @vectorised_kernel
@@ -38,5 +40,12 @@ def array_log1p(values: np.ndarray, out: np.ndarray) -> None:
             out[at] = np.log1p(values[at])
 
 
+@kernel
+def array_gammaln(values: np.ndarray, out: np.ndarray) -> None:
+    """Mostly of a cell, which is the same at all of its row's nodes."""
+    for at in range(len(values)):
+        out[at] = out[at - 1] if at and values[at] == values[at - 1] else math.lgamma(values[at])
+
+
 #: By the name of the operation that each stands in for.
-QUICK_FUNCTIONS = {"exp": array_exp, "log": array_log, "log1p": array_log1p}
+QUICK_FUNCTIONS = {"exp": array_exp, "log": array_log, "log1p": array_log1p, "gammaln": array_gammaln}
