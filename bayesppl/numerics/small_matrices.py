@@ -22,7 +22,7 @@ def symmetric_eigen(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             turned = False
             for i in range(d):
                 for j in range(i):
-                    if abs(a[i, j]) > 1e-15 * np.sqrt(abs(a[i, i] * a[j, j])):
+                    if abs(a[i, j]) > 1e-17 * np.sqrt(abs(a[i, i] * a[j, j])):
                         _rotate(a, v, i, j)
                         turned = True
             if not turned:

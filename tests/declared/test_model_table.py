@@ -271,7 +271,8 @@ def test_a_model_goes_through_the_whole_workflow(name, fit_on_prior_draws, tmp_p
     prediction = loaded.predict(rows)
     mean = special.logsumexp(expected, axis=0) - np.log(10)
     np.testing.assert_allclose(prediction.log_density, mean, atol=case.tolerance, rtol=1e-12)
-    np.testing.assert_array_equal(loaded.predict(rows[3:4]).log_density, prediction.log_density[3:4])
+    # BLAS adds up a product in another order for one row than for several.
+    np.testing.assert_array_max_ulp(loaded.predict(rows[3:4]).log_density, prediction.log_density[3:4], 2)
     by_draw = loaded.to_arviz(rows).log_likelihood["features"].values[0]
     np.testing.assert_allclose(by_draw, expected[:, range(6), rows["kind"]], atol=case.tolerance, rtol=1e-9)
     lower, upper = prediction.interval(0.9).values.T

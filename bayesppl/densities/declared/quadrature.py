@@ -207,9 +207,7 @@ def _peak(f: Integrand, problems: np.ndarray, centre: np.ndarray) -> tuple[np.nd
     It is Newton's method, with differences over a good part of the peak's width, so that a kink does not mislead it.
     """
     n, d = centre.shape
-    # Slightly skew, since differences along upright axes cannot tell which way a kink through the centre runs.
-    axes = np.tile(np.eye(d) + 0.01 * np.tri(d, k=-1), (n, 1, 1))
-    edges, active = np.zeros(n), np.arange(n)
+    axes, edges, active = np.tile(np.eye(d), (n, 1, 1)), np.zeros(n), np.arange(n)
     for _ in range(_MOST_STEPS):
         if not len(active):
             break
