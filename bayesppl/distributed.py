@@ -26,9 +26,11 @@ def decide(
     frame: Any,
     *,
     class_prior: Any = None,
+    without: Sequence[str] = (),
     keep: Sequence[str] = (),
     spread: bool = True,
     all_draws: bool = False,
+    check_feed: bool = True,
 ) -> Any:
     """Decide each partition of a Dask DataFrame, with the result of deciding all rows in memory.
 
@@ -44,8 +46,8 @@ def decide(
         Input columns to copy to the front of the result, such as an identifier.
     spread : bool
         False skips stability and regret, which score every row under many draws.
-    all_draws : bool
-        As for `Fit.predict`.
+    without, all_draws, check_feed
+        As for `Fit.predict`. Each partition is checked for a broken feed on its own, when it is computed.
 
     Returns
     -------
@@ -67,7 +69,8 @@ def decide(
             "A prior for each row must be a pandas frame, and is matched by index. Partitions often number their rows "
             "alike, so give the Dask frame an index with known divisions first: frame.set_index(...)."
         )
-    settings = (rule, class_prior, [keep] if isinstance(keep, str) else list(keep), spread, all_draws)
+    scoring = {"class_prior": class_prior, "without": without, "all_draws": all_draws, "check_feed": check_feed}
+    settings = (rule, scoring, [keep] if isinstance(keep, str) else list(keep), spread)
     # Deciding no rows gives the columns, and raises now what would otherwise fail in every task.
     meta = _decide(fit, frame._meta, *settings)
     packed = import_extra("dask", "dask", "bayesppl.distributed").delayed(pickle.dumps((fit, settings)), pure=True)
@@ -88,10 +91,10 @@ def _unpack(packed: bytes) -> Any:
 
 
 def _decide(
-    fit: Fit, rows: pd.DataFrame, rule: Rule, class_prior: Any, keep: list[str], spread: bool, all_draws: bool
+    fit: Fit, rows: pd.DataFrame, rule: Rule, scoring: dict[str, Any], keep: list[str], spread: bool
 ) -> pd.DataFrame:
     rows = as_frame(rows)
-    decision = rule.decide(fit.predict(rows, class_prior=class_prior, all_draws=all_draws))
+    decision = rule.decide(fit.predict(rows, **scoring))
     table = decision.to_pandas(spread=spread)
     if len(set(map(type, decision.actions))) > 1:  # A column of Parquet or of a database has one type.
         table["action"] = table["action"].astype(TEXT)

@@ -12,8 +12,18 @@ from sklearn.utils import Tags, assert_all_finite, check_consistent_length, chec
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .data import RowOptions, as_coordinate, as_frame, in_order, positions_of, unmasked
-from .decisions import Rule, checked_rule, taken_actions
+from .data import (
+    RowOptions,
+    TableReading,
+    as_coordinate,
+    as_frame,
+    in_order,
+    label_codes,
+    positions_of,
+    scale_of,
+    unmasked,
+)
+from .decisions import Rule, checked_rule, describe, labels_named_in, taken_actions
 from .densities import Density, Options, as_density, require_proba, takes_sparse
 from .densities.ensemble import Auto
 from .errors import InputError
@@ -27,11 +37,22 @@ from .fitting import (
     record_of,
     train_on_table,
 )
-from .notices import noting
-from .prediction import Prediction, scores_of
+from .notices import Notice, notify, noting
+from .prediction import Prediction, as_it_came, scores_of
 from .wording import listed
 
 type Table = pd.DataFrame | sparse.csr_array
+
+
+@dataclasses.dataclass(frozen=True)
+class RenumberedLabels(Notice):
+    names: tuple[Any, ...]
+
+    def message(self) -> str:
+        return (
+            f"y holds 0 to {len(self.names) - 1}, which are taken for {listed(self.names)} in that order, as "
+            f"cross_val_predict and VotingClassifier number them (labels={list(self.names)!r} confirms that)."
+        )
 
 
 class BayesClassifier(ClassifierMixin, BaseEstimator):
@@ -48,10 +69,13 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     class_prior, correct, estimate, sampler, draws, tune, chains, sample_kwargs, progress
         As for `fit`.
     random_state : int or RandomState, optional
-    features, unlabelled, missing
+    features, unlabelled, missing, not_na
         As for `fit`. By default identifiers, counters, dates and free text are left out.
     labels : list, optional
         The labels' order in `fit_`, which settles ties. `classes_` stays sorted, as scikit-learn's scorers assume.
+        Where `cross_val_predict` or `VotingClassifier` numbers the labels from 0, these are what the numbers mean.
+    check_feed : bool
+        As for `Fit.predict`. Only `predict` refuses a broken feed.
 
     Attributes
     ----------
@@ -66,6 +90,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     >>> bp.BayesClassifier(bp.Gaussian()).fit(X, y).predict(X[[0, 50, 100]])
     array([0, 1, 2])
     """
+
+    #: The sorted labels, where `y` held only their positions.
+    _names: tuple[Any, ...] | None = None
 
     def __init__(
         self,
@@ -85,7 +112,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         features: Any = None,
         labels: Any = None,
         unlabelled: str = "error",
-        missing: Any = "ignorable",
+        missing: Any = "auto",
+        not_na: Any = None,
+        check_feed: bool = True,
     ) -> None:
         self.density = density
         self.rule = rule
@@ -103,6 +132,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.labels = labels
         self.unlabelled = unlabelled
         self.missing = missing
+        self.not_na = not_na
+        self.check_feed = check_feed
 
     def fit(self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn from these rows alone.
@@ -113,7 +144,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         y : array (row,)
         sample_weight : array (row,), optional
             How many times each row was seen, as `weights` in `bp.fit`.
-        groups : array (row,) or str, optional
+        groups : array (row,), str or False, optional
             Whose each row is, as in `bp.fit`. A column of `X` that is named here is no feature.
 
         Returns
@@ -125,8 +156,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         InputError
             As for `bp.fit`.
         """
-        frame, y = self._labelled(X, y, reset=True)
-        return self._start(frame, y, _classes(y, sample_weight), sample_weight, groups)
+        frame, truth = self._labelled(X, y, reset=True)
+        return self._start(frame, truth, y, _classes(truth, sample_weight), sample_weight, groups)
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, *, sample_weight: Any = None, groups: Any = None
@@ -152,29 +183,30 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             If `classes` disagrees with `y`, or with an earlier call.
         """
         started = hasattr(self, "fit_")
+        given = y
         frame, y = self._labelled(X, y, reset=not started)
         seen = _classes(y, sample_weight)
         classes = None if classes is None else np.unique(_labels(classes))
         if classes is not None and len(unlisted := seen[positions_of(seen, classes.tolist()) < 0]):
             raise InputError(f"y holds {listed(unlisted)}, which classes does not list.")
         if not started:
-            return self._start(frame, y, seen if classes is None else classes, sample_weight, groups)
+            return self._start(frame, y, given, seen if classes is None else classes, sample_weight, groups)
         if classes is not None and not len(classes) == len(self.classes_) == len(in_order([*classes, *self.classes_])):
             raise InputError(f"classes is {listed(classes)}, but earlier calls had {listed(self.classes_)}.")
         options = RowOptions(groups=_by_position(groups), weights=_by_position(sample_weight))
         if sparse.issparse(frame):
-            updated = learned_fit(lambda: extend_by_sparse(record_of(self.fit_), frame, y, options))
+            updated = learned_fit(lambda: extend_by_sparse(record_of(self.fit_), frame, self._named(y), options))
         else:
-            updated = self.fit_.update(frame.assign(**{self.fit_.target: y}), **options)
+            updated = self.fit_.update(frame.assign(**{self.fit_.target: self._named(y)}), **options)
         return self._keep(updated, np.union1d(self.classes_, seen))
 
-    def predict(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
+    def predict(self, X: Any, *, class_prior: Any = None, per: Any = None, without: Any = ()) -> np.ndarray:
         """Follow the rule.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
-        class_prior, per : optional
+        class_prior, per, without : optional
             As for `Fit.predict`, but matched by position. An array of priors is (row, label), as `predict_proba` is.
 
         Returns
@@ -186,21 +218,18 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         ------
         NotFittedError
             Before `fit`.
+        InputError
+            If the rows look like a broken feed.
         """
-        frame = self._unlabelled(X)
-        decision = self.rule_.decide(self._prediction(frame, class_prior, per))
-        codes = taken_actions(decision).codes
-        if decision.actions == self.fit_.labels and (codes >= 0).all():
-            return self.classes_[np.argsort(self._label_positions)][codes]
-        return decision.action.values.copy()
+        return self._actions(self._prediction(self._unlabelled(X), class_prior, per, without))
 
-    def predict_proba(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, *, class_prior: Any = None, per: Any = None, without: Any = ()) -> np.ndarray:
         """Give the posterior-predictive probabilities, corrected if held-out rows contradict the density.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
-        class_prior, per : optional
+        class_prior, per, without : optional
             As for `Fit.predict`, but matched by position. An array of priors is (row, label), as `predict_proba` is.
 
         Returns
@@ -213,15 +242,17 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         NotFittedError
             Before `fit`.
         """
-        return scores_of(self._prediction(self._unlabelled(X), class_prior, per)).proba[:, self._label_positions]
+        return scores_of(self._prediction(self._unlabelled(X), class_prior, per, without)).proba[
+            :, self._label_positions
+        ]
 
-    def predict_log_proba(self, X: Any, *, class_prior: Any = None, per: Any = None) -> np.ndarray:
+    def predict_log_proba(self, X: Any, *, class_prior: Any = None, per: Any = None, without: Any = ()) -> np.ndarray:
         """Give the logarithms of the probabilities, which stay finite where one underflows.
 
         Parameters
         ----------
         X : DataFrame or array (row, feature)
-        class_prior, per : optional
+        class_prior, per, without : optional
             As for `Fit.predict`, but matched by position. An array of priors is (row, label), as `predict_proba` is.
 
         Returns
@@ -233,7 +264,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         NotFittedError
             Before `fit`.
         """
-        scores = scores_of(self._prediction(self._unlabelled(X), class_prior, per))
+        scores = scores_of(self._prediction(self._unlabelled(X), class_prior, per, without))
         with np.errstate(invalid="ignore"):
             centred = scores.log_density - scores.log_density.max(axis=1, keepdims=True)
             return log_softmax(centred + scores.shares.log_prior, axis=1)[:, self._label_positions]
@@ -257,7 +288,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         NotFittedError
             Before `fit`.
         """
-        actions, y = self.predict(X), self._truth(y)
+        actions = self._actions(as_it_came(self._prediction(self._unlabelled(X), None, None, ())))
+        y = self._truth(y)
         check_consistent_length(actions, y, sample_weight)
         labelled = ~pd.isna(y)
         (taken, names), (true, labels) = (pd.factorize(one[labelled], use_na_sentinel=False) for one in (actions, y))
@@ -297,7 +329,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _density(self) -> Density:
         return Auto() if self.density is None else self.density
 
-    def _start(self, frame: Table, y: np.ndarray, classes: np.ndarray, weights: Any, groups: Any) -> Self:
+    def _start(
+        self, frame: Table, y: np.ndarray, as_given: Any, classes: np.ndarray, weights: Any, groups: Any
+    ) -> Self:
         if len(classes) == 1:
             raise InputError(
                 f"y holds one class, {listed(classes)}. A classifier needs two; see partial_fit's classes."
@@ -309,39 +343,88 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         given = Options(self.estimate, self.sampler, self.draws, self.tune, self.chains, progress=self.progress)
         given = dataclasses.replace(given, sample_kwargs=self.sample_kwargs, correct=self.correct)
         options = checked_options(density, seed, given)
+        self._names = self._names_behind(classes) if isinstance(as_given, np.ndarray) else None
+        y, named, scale = self._named(y), self._named(classes), scale_of(as_given)
         # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
         table = TableArguments(
             features=self.features,
             rows=RowOptions(groups=_by_position(groups), weights=_by_position(weights), unlabelled=self.unlabelled),
-            labels=in_order(classes) if self.labels is None else self.labels,
+            labels=TableReading(scale=scale).along_scale(in_order(named)) if self.labels is None else self.labels,
             missing=self.missing,
+            not_na=self.not_na,
             keep_empty=True,
         )
         names = list(frame.columns) if isinstance(frame, pd.DataFrame) else [f"x{at}" for at in range(frame.shape[1])]
         self._columns_in, name = names, "label"
         while name in names:
             name += "_"
-        target = pd.Series(pd.Categorical(y), getattr(frame, "index", None), name=name)
+        target = pd.Series(pd.Categorical(as_given if scale else y), getattr(frame, "index", None), name=name)
         with noting(hold=UnseenLabels if self.labels is None else ()):  # Later calls of partial_fit bring their rows.
             fit = learned_fit(lambda: train_on_table(density, frame, target, table, self.class_prior, options))
         unseen = [
-            label for label, at in zip(fit.labels, positions_of(fit.labels, classes.tolist()), strict=True) if at < 0
+            label for label, at in zip(fit.labels, positions_of(fit.labels, named.tolist()), strict=True) if at < 0
         ]
+        if self._names is not None:
+            unseen = positions_of(unseen, self._names).tolist()
         return self._keep(fit, np.union1d(classes, unseen) if unseen else classes)
+
+    def _names_behind(self, classes: np.ndarray) -> tuple[Any, ...] | None:
+        """The labels that the arguments name, if scikit-learn has replaced them by their ranks from 0."""
+        if classes.dtype.kind != "i" or classes.min() < 0:
+            return None
+        rule = describe(checked_rule(self.rule))
+        shares = self.class_prior.keys() if hasattr(self.class_prior, "keys") else None
+        lists = [self.labels, shares, rule.loss and labels_named_in(rule.loss), rule.miss_limits]
+        names = next((in_order(own) for own in lists if pd.api.types.is_list_like(own) and len(own)), ())
+        ranks = range(max(len(names), len(classes)))
+        as_they_are = (positions_of(names, ranks) >= 0).all() or (positions_of(classes, names) >= 0).all()
+        if as_they_are or classes.max() not in ranks:
+            return None
+        if self.labels is not None and classes.max() < len(names):
+            return names
+        if not np.array_equal(classes, np.arange(len(names))):
+            raise InputError(
+                f"The arguments name {listed(names)}, but y holds {listed(classes)}. cross_val_predict and "
+                "VotingClassifier number the labels so; for them, list all the real ones in labels=[...]."
+            )
+        notify(RenumberedLabels(names))
+        return names
+
+    def _named(self, y: np.ndarray) -> np.ndarray:
+        if self._names is None:
+            return y
+        return as_coordinate(self._names)[label_codes(pd.Series(y), range(len(self._names)), "y")]
+
+    def _actions(self, prediction: Prediction) -> np.ndarray:
+        """One that is a label comes as `classes_` has it."""
+        decision = self.rule_.decide(prediction)
+        codes, labels = (
+            taken_actions(decision).codes,
+            positions_of(decision.actions, self._named(self.classes_).tolist()),
+        )
+        if (labels >= 0).all() and (codes >= 0).all():
+            return self.classes_[labels[codes]]
+        actions, is_label = decision.action.values.copy(), np.append(labels, -1)[codes] >= 0
+        if self._names is not None:
+            actions = actions.astype(object)
+            actions[is_label] = self.classes_[labels[codes[is_label]]]
+        return actions
 
     def _keep(self, fit: Fit, classes: np.ndarray) -> Self:
         self.rule_ = checked_rule(self.rule).calibrate_from_model(fit, seed=record_of(fit).options.seed)
         self.fit_ = fit
         self.classes_ = np.unique(_labels(classes))
-        self._label_positions = positions_of(self.classes_, fit.labels)
+        self._label_positions = positions_of(self._named(self.classes_), fit.labels)
         return self
 
-    def _prediction(self, frame: Table, class_prior: Any, per: Any) -> Prediction:
+    def _prediction(self, frame: Table, class_prior: Any, per: Any, without: Any) -> Prediction:
         if np.ndim(class_prior) == 2 and np.shape(class_prior)[0] == frame.shape[0]:
             named = hasattr(class_prior, "columns")
-            class_prior = as_frame(class_prior, names=None if named else list(map(str, self.classes_)))
+            class_prior = as_frame(class_prior, names=None if named else list(map(str, self._named(self.classes_))))
             class_prior.index = getattr(frame, "index", pd.RangeIndex(frame.shape[0]))
-        return self.fit_.predict(frame, class_prior=class_prior, per=_by_position(per)).corrected
+        return self.fit_.predict(
+            frame, class_prior=class_prior, per=_by_position(per), without=without, check_feed=self.check_feed
+        ).corrected
 
     def _truth(self, y: Any) -> np.ndarray:
         y = _labels(y)
@@ -377,8 +460,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _by_position(values: Any) -> Any:
-    """scikit-learn ignores an index. A column's name, and None, stay as they are."""
-    return values if values is None or isinstance(values, str) else np.asarray(unmasked(values))
+    """scikit-learn ignores an index. A column's name, None and False stay as they are."""
+    return values if values is None or isinstance(values, str | bool) else np.asarray(unmasked(values))
 
 
 def _labels(y: Any) -> np.ndarray:

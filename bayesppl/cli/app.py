@@ -19,6 +19,7 @@ from .options import (
     RuleOptions,
     SavedFit,
     Seed,
+    Without,
     with_groups,
 )
 
@@ -110,6 +111,7 @@ def rule(
     output: Annotated[Path, Option("-o", "--output", metavar="RULE.json")],
     model: DeclaredModel = None,
     per: Per = None,
+    without: Without = None,
     policy: RuleOptions,
     rows: RowFlags,
     class_prior: RowClassPrior = None,
@@ -123,7 +125,7 @@ def rule(
     with plain_messages(model):
         from .rule import run_rule
 
-        run_rule(saved, output, model, per, policy, rows, class_prior, seed, file)
+        run_rule(saved, output, model, per, without, policy, rows, class_prior, seed, file)
 
 
 @app.command()
@@ -146,7 +148,11 @@ def decide(
     all_draws: Annotated[
         bool, Option("--all-draws", help="Use every draw for those, and do not stop once they are close enough.")
     ] = False,
+    no_feed_check: Annotated[
+        bool, Option("--no-feed-check", help="Decide even if a column is blank throughout, or far outside its range.")
+    ] = False,
     per: Per = None,
+    without: Without = None,
     policy: RuleOptions,
     rows: RowFlags,
     class_prior: RowClassPrior = None,
@@ -160,8 +166,8 @@ def decide(
     with plain_messages(model):
         from .decide import Extras, run_decide
 
-        extras = Extras(keep or [], reasons, spread, all_draws)
-        run_decide(saved, data, output, model, extras, per, policy, rows, class_prior, seed, file)
+        extras = Extras(keep or [], reasons, spread, all_draws, not no_feed_check)
+        run_decide(saved, data, output, model, extras, per, without, policy, rows, class_prior, seed, file)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import TEXT, positions_of
+from ..data import TEXT, Feed, positions_of
 from ..decisions import Decision, taken_actions
 from ..errors import InputError
 from ..fitting import Fit
@@ -37,6 +37,7 @@ class Extras:
     reasons: int
     spread: bool
     all_draws: bool
+    check_feed: bool
 
 
 def run_decide(
@@ -46,6 +47,7 @@ def run_decide(
     model: str | None,
     extras: Extras,
     per: str | None,
+    without: list[str] | None,
     options: RuleOptions,
     rows: RowFlags,
     class_prior: list[str] | None,
@@ -64,9 +66,10 @@ def run_decide(
     if per is not None and extras.reasons:
         raise InputError("--reasons weighs the cells of single rows, so it cannot go with --per.")
     actions: Counter[object] = Counter()
+    feed: Feed | None = None
     keep_types = is_parquet(data) and is_parquet(output)
     with row_writer(output) as write:
-        rule, scoring = rule_of(options), Scoring.of(per, class_prior)
+        rule, scoring = rule_of(options), Scoring.of(per, class_prior, without)
         fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
         rule = calibrated(rule, fit, options, rows, scoring, seed, file)
         with later_table(data, fit, file) as table, row_counter("Decided") as count:
@@ -78,12 +81,19 @@ def run_decide(
             for block, frame in (
                 [table.whole_block([*joining, *table.design_columns(RowFlags())], keep)] if per else table.blocks(keep)
             ):
-                decision = rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws))
-                write(_decided(fit, decision, table, block, frame, keep, extras, keep_types))
+                prediction = scoring.predict(fit, frame, all_draws=extras.all_draws)
+                if extras.check_feed and (own := scores_of(prediction).feed()) is not None:
+                    feed = own if feed is None else feed.merged(own)
+                    if output is None:  # Unlike a file, what is printed cannot be taken back.
+                        feed.require_sound()
+                decision = rule.decide(prediction)
+                write(_decided(fit, decision, table, block, frame, keep, extras, keep_types, scoring.left_out(fit)))
                 names = (*decision.actions, "no action")
                 codes, counts = np.unique_counts(taken_actions(decision).codes)
                 actions.update({names[code]: int(n) for code, n in zip(codes, counts, strict=True)})
                 count(len(decision))
+        if feed is not None:
+            feed.require_sound()
         table.describe()
     shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())
     say(
@@ -102,12 +112,13 @@ def _decided(
     keep: Sequence[str],
     extras: Extras,
     keep_types: bool,
+    without: Sequence[str],
 ) -> pd.DataFrame:
     decided = decision.to_pandas(spread=extras.spread)
     decided["action"] = _actions(decision)
     if extras.reasons:
         written = pd.DataFrame({column.name: as_written(block, name) for name, column in table.columns.items()})
-        reasons = strongest_reasons(fit, frame, written, decision, extras.reasons)
+        reasons = strongest_reasons(fit, frame, written, decision, extras.reasons, without)
         decided = decided.assign(**{name: pd.array(cells, TEXT) for name, cells in reasons.items()})
     for position, name in enumerate(keep):
         heading = name
@@ -134,7 +145,7 @@ def _as_typed(block: Block, name: str) -> pd.Series:
 
 
 def strongest_reasons(
-    fit: Fit, frame: pd.DataFrame, written: pd.DataFrame, decision: Decision, count: int
+    fit: Fit, frame: pd.DataFrame, written: pd.DataFrame, decision: Decision, count: int, without: Sequence[str]
 ) -> dict[str, list[str]]:
     """Columns of cells such as "age = 61 (1.2 for yes)". `written` holds the features as the file spells them.
 
@@ -144,11 +155,12 @@ def strongest_reasons(
     named = np.append(positions_of(decision.actions, labels), -1)[taken_actions(decision).codes]
     focus = np.where(named >= 0, named, np.nan_to_num(decision.prediction.proba.values).argmax(axis=1))
     by_row = scores_of(decision.prediction).shares.by_row is not None
-    weights = fit.explain(frame, class_prior=decision.prediction.class_prior if by_row else None).values[rows, :, focus]
+    prior = decision.prediction.class_prior if by_row else None
+    weights = fit.explain(frame, class_prior=prior, without=without).values[rows, :, focus]
     strength = np.nan_to_num(np.abs(weights)).round(9)  # Rounding error is no evidence, and settles no tie.
     order = np.argsort(-strength, axis=1, kind="stable")
-    values, features = written[list(fit.features)].to_numpy(), fit.features
-    absent = frame[list(features)].isna().to_numpy()
+    values, features = written.reindex(columns=fit.features).to_numpy(), fit.features
+    absent = frame.reindex(columns=features).isna().to_numpy()
 
     def reason(row: int, feature: int) -> str:
         weight, label = weights[row, feature], focus[row]

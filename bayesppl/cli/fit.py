@@ -1,6 +1,7 @@
 """The command `fit`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ def fit_to_file(
     The column `against` is no feature unless it is asked for: a rule must not lean on the policy that it is to replace.
     """
     density, shares = density_of(options.model, options.set), class_prior_of(class_prior)
+    if options.no_groups and rows.groups is not None:
+        raise InputError("--no-groups contradicts --groups. Give only one.")
     sampling = {name: value for name, value in given(options).items() if name in _SAMPLING}
     with open_table(data, reading_of(file)) as table:
         target = table.find(target, "target")
@@ -77,9 +80,17 @@ def fit_to_file(
         # Two values may be numbers or words.
         types = {name: kind if kind == "categorical" else "numeric" for name, kind in kinds.items() if kind != "binary"}
         others, missing = also(table), _missing(options.missing, table)
-        frame = typed_by_look(table, list(dict.fromkeys([*names, target, *design.values(), *others])), types)
-    candidates = frame[[name for name in dict.fromkeys([*names, target, *design.values()]) if name in frame]]
-    arguments: dict[str, Any] = sampling | given(rows) | design
+        # A column that is no feature may still say whose the rows are. As text, nothing in it can be refused.
+        seeks_subject = rows.groups is None and not options.no_groups
+        unchosen = [name for name in offered if seeks_subject and name not in {*names, *unwanted}]
+        as_text = {name: "text" for name in unchosen if name not in {*types, *others}}
+        passed = list(dict.fromkeys([*names, target, *design.values(), *unchosen]))
+        frame = typed_by_look(table, list(dict.fromkeys([*passed, *others])), types | as_text)
+    for name in as_text.keys() & set(frame.columns):
+        with suppress(ValueError):
+            frame[name] = pd.to_numeric(frame[name].astype(object))
+    candidates = frame[[name for name in passed if name in frame]]
+    arguments: dict[str, Any] = sampling | given(rows) | design | ({"groups": False} if options.no_groups else {})
     fit = learn(
         density,
         candidates,
@@ -87,6 +98,7 @@ def fit_to_file(
         features=names if chosen else None,
         labels=_labels(options.labels, frame[target]),
         missing=missing,
+        not_na={name: _numbers(table.reading.not_missing_in(name)) for name in candidates.columns},
         class_prior=shares,
         correct=not options.no_correction,
         sample_kwargs=None if options.target_accept is None else {"target_accept": options.target_accept},
@@ -95,15 +107,20 @@ def fit_to_file(
     )
     columns = [*record_of(fit).layout.columns, Column(target, fit.labels)]
     roles = roles_of({column.name: column for column in columns}, fit)
+    design |= {"groups": subject} if (subject := record_of(fit).reading.groups) in table.names else {}
     roles |= {name: f"the {argument}" for argument, name in design.items()}
     describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}
     return Fit(replace(record_of(fit), file_reading=table.reading.to_json() | positions)), frame
 
 
+def _numbers(texts: list[str]) -> list[float]:
+    return pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist() if texts else []
+
+
 def _missing(texts: list[str] | None, table: TableFile) -> str | list[str]:
-    if texts in (None, ["informative"], ["ignorable"]):
-        return texts[0] if texts else "ignorable"
+    if texts in (None, ["auto"], ["informative"], ["ignorable"]):
+        return texts[0] if texts else "auto"
     return columns_of(texts, table, "--missing")
 
 

@@ -27,6 +27,9 @@ RowClassPrior = Annotated[
     ),
 ]
 Per = Annotated[str | None, Option(metavar="COLUMN", help="One answer for each value, from all of its rows.")]
+Without = Annotated[
+    list[str] | None, Option(metavar="COLUMNS", help="Integrate these features out, whatever they hold.")
+]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same answers.")]
 
 
@@ -51,7 +54,8 @@ class FileOptions:
         list[str] | None, Option(metavar="[COLUMN=]TEXT", help="What else means missing. Repeat it for more.")
     ] = None
     not_na: Annotated[
-        list[str] | None, Option(metavar="[COLUMN=]TEXT", help="What is a value although it looks missing, such as NA.")
+        list[str] | None,
+        Option(metavar="[COLUMN=]TEXT", help="What is a value although it looks missing, such as NA or 999."),
     ] = None
 
 
@@ -94,7 +98,13 @@ class FitOptions:
     ] = None
     missing: Annotated[
         list[str] | None,
-        Option(metavar="informative | COLUMNS", help="Take a missing cell as evidence, in all columns or in these."),
+        Option(
+            metavar="ignorable | informative | COLUMNS",
+            help="Take a gap as evidence in no column, in all, or in these. By default where it depends on the label.",
+        ),
+    ] = None
+    no_groups: Annotated[
+        bool | None, Option("--no-groups", help="Count each row, even if a column looks like a subject.")
     ] = None
     no_correction: Annotated[
         bool | None,

@@ -20,7 +20,6 @@ from ..decisions import (
 from ..errors import InputError, UnsupportedError
 from ..fitting import Fit, record_of
 from ..notices import CalibrationWarning, Notice, notify
-from ..prediction import JOINED
 from ..wording import in_the_shell
 from .arguments import coverage_of, model_file, saved_fit, share_ranges, shares
 from .messages import say, show
@@ -49,6 +48,7 @@ def run_rule(
     output: Path,
     model: str | None,
     per: str | None,
+    without: list[str] | None,
     options: RuleOptions,
     rows: RowFlags,
     class_prior: list[str] | None,
@@ -57,7 +57,7 @@ def run_rule(
 ) -> None:
     require_free(output, saved, model_file(model), *files_of(options))
     require_calibration_rows(options, rows)
-    rule, scoring = rule_of(options), Scoring.of(per, class_prior)
+    rule, scoring = rule_of(options), Scoring.of(per, class_prior, without)
     fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
     rule = calibrated(rule, fit, options, rows, scoring, seed, file, again=True)
     rule.save(output)
@@ -165,15 +165,16 @@ def calibrated(
     if options.calibrate is not None:
         return _on_held_out_rows(rule, fit, options.calibrate, rows, scoring, file, needs.truth)
     if earlier is not None and not again:
-        if earlier.fingerprint.removesuffix(JOINED) != record_of(fit).fingerprint:
+        if not earlier.fingerprint.startswith(record_of(fit).fingerprint):
             raise InputError(
                 f"The rule {options.rule} was calibrated for another fit, so its promise does not hold for this one. "
                 f"Calibrate it again: bayesppl rule FIT.nc --rule {options.rule} --calibrate DATA -o NEW.json"
             )
         return rule
-    if scoring.per is not None:
+    if scoring.per is not None or scoring.without:
         raise InputError(
-            "The model simulates single rows, so with --per this rule needs held-out ones: --calibrate DATA."
+            "The model simulates single, whole rows, so with --per or --without this rule needs held-out ones: "
+            "--calibrate DATA."
         )
     try:
         rule = rule.calibrate_from_model(fit, seed=seed or 0)

@@ -19,10 +19,16 @@ class Scoring:
     per: str | None = None
     #: The column that holds each label's share, where every row has a prior of its own.
     prior_columns: dict[str, str] | None = None
+    #: As they were typed: repeated, or separated by commas.
+    without: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, per: str | None, class_prior: list[str] | None) -> Self:
-        return cls(per, prior_columns_of(class_prior))
+    def of(cls, per: str | None, class_prior: list[str] | None, without: list[str] | None) -> Self:
+        return cls(per, prior_columns_of(class_prior), tuple(without or ()))
+
+    def left_out(self, fit: Fit) -> list[str]:
+        """A name may itself hold a comma."""
+        return [name for text in self.without for name in ([text] if text in fit.features else text.split(","))]
 
     def columns_in(self, table: LaterTable) -> list[str]:
         """Have the table read the prior's columns. Returns the other columns that scoring needs."""
@@ -30,7 +36,11 @@ class Scoring:
         return [] if self.per is None else [table.file.find(self.per, "--per column")]
 
     def predict(self, fit: Fit, frame: pd.DataFrame, *, all_draws: bool = False) -> Prediction:
-        return fit.predict(frame, class_prior=self._prior(fit, frame), per=self.per, all_draws=all_draws)
+        """The feed is not checked, since these rows may be only a block of it."""
+        prior, without = self._prior(fit, frame), self.left_out(fit)
+        return fit.predict(
+            frame, class_prior=prior, without=without, per=self.per, all_draws=all_draws, check_feed=False
+        )
 
     def _prior(self, fit: Fit, frame: pd.DataFrame) -> pd.DataFrame | None:
         if self.prior_columns is None:

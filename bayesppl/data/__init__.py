@@ -1,7 +1,7 @@
 """From frames to typed rows: columns, labels, groups, weights and splits."""
 
 from .absence import informative_gaps
-from .checks import doubts_about
+from .checks import doubts_about, settled, without_copies
 from .columns import (
     FEW_NUMBERS,
     ROUNDING,
@@ -13,9 +13,10 @@ from .columns import (
     real_steps,
     varies,
 )
-from .copies import copy_sets, count_copies
+from .copies import copy_sets, count_copies, originals
 from .design import Design, frequencies_of, subject_and_label, subject_codes
-from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt, copies_among
+from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt
+from .feed import FEWEST_FEED_ROWS, Feed, Ranges
 from .frames import (
     TEXT,
     alike_rows,
@@ -42,12 +43,14 @@ from .labels import (
     positions_of,
     prior_vector,
     require_classes,
+    scale_of,
     text_of,
 )
 from .layout import Layout, Rows
 from .leaks import leaking_columns
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
 from .screening import Unusable, unusable_columns
+from .sentinels import Sentinel, sentinels_in, with_codes
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .sparse import sparse_cells
 from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified, with_pieces_joined
@@ -59,4 +62,4 @@ from .subjects import (
     with_correlation,
 )
 from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_repeating
-from .unnamed_subjects import subject_identifier
+from .unnamed_subjects import LikelySubjects, likely_subject, likely_subjects, subject_identifier

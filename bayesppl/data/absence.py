@@ -10,6 +10,7 @@ from ..wording import listed, percent, spelled
 from .doubts import Doubt
 from .layout import Rows
 from .subjects import intraclass_correlation
+from .table import TableReading
 
 #: The chance of a false alarm, over all the columns and labels of a table.
 _LEVEL = 0.001
@@ -17,6 +18,12 @@ _LEVEL = 0.001
 _APART = 0.1
 _TIMES = 3.0
 _LEAST_APART = 0.03
+#: A code may be a real value at the top of a scale, whose evidence must not be lost. So its column is tested alone,
+#: at this level, and any difference matters.
+_LEVEL_WITH_CODES = 0.01
+#: A budget of time: the columns whose gaps are learned from, the clearest first, and rows × columns × those columns.
+_MOST_COLUMNS = 200
+_MOST_WORK = 2e9
 #: Fewer rows are too small a batch to judge.
 _FEWEST_ROWS = 30
 #: The columns whose rates a message spells out.
@@ -46,41 +53,50 @@ class InformativeGaps(Doubt):
             for name, rates in zip(self.columns[:_MOST_SHOWN], self.rates, strict=False)
         )
         rest = f"; likewise {listed(self.columns[_MOST_SHOWN:])}" if len(self.columns) > _MOST_SHOWN else ""
+        if self.handled:
+            undo = spelled('missing="ignorable"', "--missing ignorable")
+            return f"A gap counts as evidence, because it depends on the label: {each}{rest} ({undo} undoes that)."
         remedy = spelled('missing="informative"', "--missing informative")
         return (
             f"Whether a cell is missing depends on the label: {each}{rest}. The fit takes a gap to say nothing. If new "
-            f"rows will have gaps for the same reasons, pass {remedy}."
+            f"rows will have gaps for the same reasons, fit again on all rows with {remedy}."
         )
 
 
-def informative_gaps(rows: Rows, informative: tuple[str, ...]) -> list[Doubt]:
-    """One doubt, for all such features that are not among `informative`."""
+def informative_gaps(rows: Rows, reading: TableReading | None = None) -> list[InformativeGaps]:
+    """One doubt, for all such features whose gaps are not yet evidence."""
+    reading = reading or TableReading()
     has_gaps = np.isnan(rows.values.min(axis=0, initial=0.0))
     tested = {
         column.name: at
         for at, column in enumerate(rows.layout.columns)
-        if has_gaps[at] and column.role == "feature" and column.name not in informative
+        if has_gaps[at] and column.role == "feature" and column.name not in reading.informative
     }
     if not tested or rows.times_seen.sum() < _FEWEST_ROWS:
         return []
     n_tests = len(tested) * (1 if rows.layout.n_labels == 2 else rows.layout.n_labels)
-    critical, found = special.chdtri(1, _LEVEL / n_tests), {}
+    found = {}
     totals = np.bincount(rows.y, rows.design.frequencies, rows.layout.n_labels)
     for name, at in tested.items():
         missing = np.isnan(rows.values[:, at])
-        rates = _clearest_rates(rows, missing, rows.design.frequencies, totals)
+        coded = name in dict(reading.codes)
+        critical = special.chdtri(1, (_LEVEL_WITH_CODES * len(tested) if coded else _LEVEL) / n_tests)
+        rates = _clearest_rates(rows, missing, rows.design.frequencies, totals, coded)
         if rates.statistic > critical and rows.design.groups is not None:
             # A subject may lack the cell in all its rows, and then they tell no more than one does.
             correlation = np.nan_to_num(intraclass_correlation(missing * 1.0, rows.y, rows.design), nan=1.0)
             weights = replace(rows.design, correlation=float(correlation)).evidence(rows.y)
-            rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)))
+            rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)), coded)
         if rates.statistic > critical:
             found[name] = rates
     names = tuple(sorted(found, key=lambda name: -round(found[name].statistic, 6)))
+    names = names[: int(np.clip(_MOST_WORK / rows.values.size, 1, _MOST_COLUMNS))]
     return [InformativeGaps(tuple(found[name] for name in names), columns=names)] if found else []
 
 
-def _clearest_rates(rows: Rows, missing: np.ndarray, weights: np.ndarray | None, totals: np.ndarray) -> GapRates:
+def _clearest_rates(
+    rows: Rows, missing: np.ndarray, weights: np.ndarray | None, totals: np.ndarray, coded: bool
+) -> GapRates:
     """Test each label against the others. A difference too small to matter gets a statistic of 0."""
     at = np.flatnonzero(missing)
     absent = np.bincount(rows.y[at], None if weights is None else weights[at], len(totals))
@@ -89,7 +105,7 @@ def _clearest_rates(rows: Rows, missing: np.ndarray, weights: np.ndarray | None,
     rates, overall = (gaps / sizes.clip(min=1e-300)).clip(0, 1), min(absent.sum() / totals.sum(), 1)
     divergence = special.rel_entr(rates, overall) + special.rel_entr(1 - rates, 1 - overall)
     apart, many_times = np.abs(rates[0] - rates[1]), rates.max(axis=0) >= _TIMES * rates.min(axis=0)
-    matters = (sizes > 0).all(axis=0) & (apart >= np.where(many_times, _LEAST_APART, _APART))
+    matters = (sizes > 0).all(axis=0) & (coded | (apart >= np.where(many_times, _LEAST_APART, _APART)))
     statistic = 2 * (sizes * np.where(matters, divergence, 0)).sum(axis=0)
     best = np.lexsort([rates[0], statistic.round(6)])[-1]  # Two labels tie, and the one with more gaps is named.
     return GapRates(rows.layout.labels[best], float(rates[0, best]), float(rates[1, best]), float(statistic[best]))

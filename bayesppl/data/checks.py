@@ -1,17 +1,40 @@
-"""The checks that every labelled table gets before a fit learns from it."""
+"""What a fit makes of copies and gaps, and the faults that are left in a later table."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 
 from .absence import informative_gaps
-from .doubts import Doubt
+from .copies import originals
+from .doubts import Copies, Doubt
 from .layout import Rows
 from .sentinels import sentinels_in
+from .table import TableReading
 from .unnamed_subjects import likely_subjects
 
 
-def doubts_about(frame: pd.DataFrame, rows: Rows, informative: tuple[str, ...] = ()) -> list[Doubt]:
-    """The faults of single columns. `frame` holds the same rows, with the columns that are no features too.
+def without_copies(rows: Rows, reading: TableReading, hashes: np.ndarray | None = None) -> tuple[Rows, list[Doubt]]:
+    if not reading.drops_copies or (kept := originals(rows, hashes)) is None:
+        return rows, []
+    return rows.take(kept), [Copies(len(rows) - len(kept), len(rows), handled=True)]
 
-    `informative` are the columns whose gaps already count as evidence.
-    """
-    return [*likely_subjects(frame, rows), *sentinels_in(rows), *informative_gaps(rows, informative)]
+
+def settled(
+    rows: Rows, reading: TableReading, hashes: np.ndarray | None = None
+) -> tuple[Rows, TableReading, list[Doubt]]:
+    """The rows to learn from, the reading with the gaps that are evidence, and what has changed."""
+    rows, doubts = without_copies(rows, reading, hashes)
+    if not reading.finds_gaps:
+        return rows, reading, doubts
+    gaps = informative_gaps(rows, replace(reading, informative=()))
+    informative = tuple(name for name in rows.layout.names if gaps and name in gaps[0].columns)
+    if informative != reading.informative:
+        doubts += [replace(doubt, handled=True) for doubt in gaps]
+    return rows, replace(reading, informative=informative), doubts
+
+
+def doubts_about(frame: pd.DataFrame, rows: Rows, reading: TableReading) -> list[Doubt]:
+    """The faults that `reading` has not mended. `frame` holds the same rows, with the columns that are no features."""
+    copies = without_copies(rows, reading)[1]
+    return [*likely_subjects(frame, rows), *sentinels_in(rows, reading), *informative_gaps(rows, reading), *copies]

@@ -21,6 +21,8 @@ ROUNDING = 16 * np.finfo(float).eps
 FEW_NUMBERS = 12
 #: Up to this many distinct words among a frame's numbers are slips, to be corrected. More may be meant.
 _FEW_WORDS = 5
+#: A budget of time: the first rows, in which most measurements already show a fraction.
+_FIRST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Column:
     levels: Annotated[tuple[Any, ...] | None, Saved("levels", tuple)] = None
     #: The levels were declared (a pandas Categorical, or booleans), so they keep their order, seen or not.
     declared: Annotated[bool, Saved("declared")] = False
-    #: A numeric column whose dtype was an integer.
+    #: A numeric column that held only whole numbers, however they were stored.
     integer: Annotated[bool, Saved("integer")] = False
     #: A covariate is conditioned on. A context column serves only in training, so new rows need not have it.
     role: Annotated[Literal["feature", "covariate", "context"], Saved("role")] = "feature"
@@ -72,7 +74,7 @@ class Column:
             raise InputError(f"Column {name!r} holds {held} values. Derive a number from it, or leave it out.")
         inferred = categorical is None
         if held in ("integer", "floating", "mixed-integer-float", "decimal", "empty") if inferred else not categorical:
-            return cls(name, integer=held in ("integer", "boolean"))
+            return cls(name, integer=held in ("integer", "boolean") or _all_whole(cells))
         if held == "categorical":
             return cls(name, tuple(map(plain, cells.dtype.categories)), declared=True)
         if held == "boolean":
@@ -157,6 +159,23 @@ def numeric_cells(cells: pd.Series, name: str) -> np.ndarray:
             f"{listed(cells.index[infinite][:1])}. Correct the cells, or make them missing (NaN)."
         )
     return values
+
+
+def _floats(cells: pd.Series) -> np.ndarray:
+    """NaN where a cell is no number, which `numeric_cells` will name."""
+    numbers = cells if types.is_numeric_dtype(cells) else pd.to_numeric(cells.astype(object), errors="coerce")
+    return numbers.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _all_whole(cells: pd.Series) -> bool:
+    """From 2⁵³ on a float has no room for a fraction, and so tells nothing."""
+    parts = map(_floats, (cells.iloc[:_FIRST_ROWS], cells))
+    return not any(((part > np.floor(part)) | (np.abs(part) >= 2**53)).any() for part in parts)
+
+
+def without_codes(cells: pd.Series, code: float) -> pd.Series:
+    """Missing where a cell is the code, to the single precision in which some files store it."""
+    return cells.mask(np.isclose(_floats(cells), code, rtol=1e-7, atol=0))
 
 
 def varies(lowest: Any, highest: Any) -> Any:

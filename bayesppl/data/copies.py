@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .design import subject_and_label
 from .layout import Rows
 from .sketch import NEGLIGIBLE, hash_rows, mix_column
 
@@ -48,10 +49,34 @@ def _copy_sets(rows: Rows, scale: float) -> np.ndarray | None:
         return None
     by_chance = _expected_equals(distinct, count, scale)
     rare = by_chance < _CROWDED
-    repeated, expected = (rare & (count > 1)).sum(), -np.expm1(-by_chance[rare]).sum()
+    repeated = (rare & (count > 1)).sum()
+    # Copying changes no label, so cells that recur under another label show how often chance repeats them.
+    twins = pd.Index(_cell_hashes(distinct.values).sum(axis=1)).duplicated(keep=False)
+    expected = max(-np.expm1(-by_chance[rare]).sum(), twins[rare].sum())
     if not matter(count[rare]) or repeated < _SLACK * expected + 2 * np.sqrt(expected) + 1:
         return None
     return np.where(rare[pattern], pattern, -1)
+
+
+def originals(rows: Rows, hashes: np.ndarray | None = None) -> np.ndarray | None:
+    """The positions of the rows that stay when copies are dropped. None if all do, as weighted rows always do."""
+    if rows.design.frequencies is not None or (sets := copy_sets(rows, hashes)) is None:
+        return None
+    pattern = row_patterns(rows)
+    if (subjects := rows.design.subjects) is not None:
+        pattern = subject_and_label(subjects, pattern)
+        if pattern.max() == subject_and_label(subjects, rows.y).max():
+            return None  # No feature changes within a subject, so equal rows are its visits.
+    count = np.bincount(pattern)
+    rank = pd.Series(pattern).groupby(pattern).cumcount().to_numpy()
+    if (times := np.gcd.reduce(count)) > 1:  # The whole table was repeated, and may have had equal rows before.
+        once = np.flatnonzero(rank < count[pattern] // times)
+        within = originals(rows.take(once))
+        return once if within is None else once[within]
+    # Rows that chance repeats have been copied as often as the others, so they are thinned at the same rate.
+    rate = np.mean(rank[sets >= 0] == 0)
+    kept = np.flatnonzero(rank < np.where(sets >= 0, 1, np.maximum(np.round(rate * count[pattern]), 1)))
+    return kept if len(kept) < len(rows) else None
 
 
 def count_copies(rows: Rows, hashes: np.ndarray | None = None) -> float:

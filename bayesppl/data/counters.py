@@ -20,8 +20,11 @@ _EVEN = 0.38
 _USUAL_WIDTH = 10
 #: The neighbours from which the density around a number is estimated.
 _WINDOW = 10
+#: The records that may have been given another's number by a slip: this share of the numbers, and so many at most.
+_SLIPS = 0.05
+_MOST_SLIPS = 100
 #: Budgets of time: the first rows, in which most columns already fail, and the cells that must tell records apart.
-_FIRST_ROWS = 256
+_FIRST_ROWS = 512
 _WITNESS_ROWS = 2000
 _WITNESS_COLUMNS = 50
 
@@ -38,33 +41,45 @@ def whole_numbers(cells: pd.Series) -> np.ndarray | None:
     return numbers
 
 
-def one_record_each(cells: pd.Series, record: Sequence[pd.Series]) -> bool:
-    """Whether the rows that share a value are all copies: equal in every column of `record`."""
-    values, n_rows = _stored(cells), _FIRST_ROWS
-    while True:  # A clash among the first rows is one in the whole table, so stopping early changes no answer.
+def slips_in(cells: pd.Series, record: Sequence[pd.Series]) -> int | None:
+    """How many records have another's value, or None if more than a few do. Copies are equal in all of `record`."""
+    values = _stored(cells)
+    n_rows = _FIRST_ROWS
+    while True:  # A slip among the first rows is one in the whole table, so stopping early changes no answer.
         codes = pd.factorize(values[:n_rows])[0]
-        present = np.flatnonzero(codes >= 0)
-        # Codes are in order of first appearance, so a first row is one that raises the highest code so far.
-        is_first = np.diff(np.maximum.accumulate(codes[present]), prepend=-1) > 0
-        originals, later = present[is_first], present[~is_first]
-        if len(later) and not all(_equal_at(column, later, originals[codes[later]]) for column in record):
-            return False
-        if n_rows >= len(cells):
+        counts = np.bincount(codes + 1, minlength=1)[1:]
+        whole = n_rows >= len(cells)
+        most = min(_SLIPS * len(counts), _MOST_SLIPS) if whole else _MOST_SLIPS
+        shared = np.flatnonzero(np.append(counts, 0)[codes] > 1)
+        if (slips := _further_records(codes[shared], shared, record, most)) > most:
+            return None
+        if whole:
             break
         n_rows *= 16
-    counts = np.bincount(codes[present])
-    return len(counts) > 0 and (counts.min() == counts.max() or _tell_apart(record, cells, originals))
+    if not len(counts):
+        return None
+    repeats = int(counts.sum()) - len(counts)
+    originals = np.unique(codes, return_index=True)[1][-len(counts) :]
+    if counts.min() == counts.max() or _tell_apart(record, cells, originals):
+        return slips
+    return repeats if repeats <= most else None
 
 
 def _stored(cells: pd.Series) -> Any:
     return cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
 
 
-def _equal_at(cells: pd.Series, these: np.ndarray, those: np.ndarray) -> bool:
-    values = _stored(cells)
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iufb":
-        return np.array_equal(values[these], values[those], equal_nan=True)
-    return bool(cells.array.take(these).equals(cells.array.take(those)))
+def _further_records(codes: np.ndarray, positions: np.ndarray, record: Sequence[pd.Series], most: float) -> int:
+    """The distinct records among these rows, beyond one for each code. It stops counting past `most`."""
+    n_codes = len(pd.unique(codes))
+    further = 0
+    for column in record if n_codes else ():
+        cells = _stored(column)[positions]
+        own, seen = pd.factorize(cells.astype(str) if cells.dtype == object else cells, use_na_sentinel=False)
+        codes, records = pd.factorize(codes * len(seen) + own)
+        if (further := len(records) - n_codes) > most:
+            break
+    return further
 
 
 def _tell_apart(record: Sequence[pd.Series], cells: pd.Series, originals: np.ndarray) -> bool:
@@ -78,8 +93,8 @@ def _tell_apart(record: Sequence[pd.Series], cells: pd.Series, originals: np.nda
     return len(np.unique(hashes)) > len(in_order) / 2
 
 
-def is_counter(numbers: np.ndarray, n_columns: int) -> bool:
-    """Whether these whole numbers, one to a record, lie so close that measurements would surely have collided."""
+def is_counter(numbers: np.ndarray, n_columns: int, slips: int) -> bool:
+    """Whether these whole numbers lie so close that measurements would surely have collided more than `slips` times."""
     numbers = np.unique(numbers[np.isfinite(numbers)])
     if len(numbers) < _FEWEST_FROM_ONE or (len(numbers) < _FEWEST_NUMBERS and numbers[0] not in (0, 1)):
         return False
@@ -89,7 +104,8 @@ def is_counter(numbers: np.ndarray, n_columns: int) -> bool:
     places = np.append(0, np.cumsum(steps // np.gcd.reduce(steps)))
     # Where a share s of the places is taken, draws all differ with a log chance of −1 − (1 − s) log(1 − s) / s each.
     taken = (_WINDOW - 1) / (places[_WINDOW:] - places[:-_WINDOW] - 1)
-    surprise = len(places) * np.mean(1 + special.xlog1py(1 - taken, -taken) / taken)
+    collisions = len(places) * np.mean(1 + special.xlog1py(1 - taken, -taken) / taken)
+    surprise = -np.log(max(special.pdtr(slips, collisions), 1e-300))
     quarter = len(places) // 4
     even = places[-1 - quarter] - places[quarter] >= _EVEN * places[-1]
     return bool(surprise >= (_SURPRISE_IF_EVEN if even else _SURPRISE) + np.log(max(1, n_columns / _USUAL_WIDTH)))

@@ -1,21 +1,20 @@
 """Faults of a labelled table that would make a fit to it, or a figure from it, confidently wrong."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
-
-import numpy as np
 
 from ..notices import Notice
 from ..storage import State
 from ..wording import spelled
-from .copies import copy_sets, row_patterns
-from .layout import Rows
 
 
 @dataclass(frozen=True)
 class Doubt(Notice):
     """A notice about the training table. A fit keeps it, so that a report made later can repeat it."""
+
+    #: The fit has acted on it.
+    handled: bool = field(default=False, kw_only=True)
 
     @property
     def fault(self) -> str:
@@ -68,15 +67,6 @@ class Copies(Doubt):
 
     def message(self) -> str:
         return (
-            f"{self.count:,} of {self.n_rows:,} rows are copies of other rows, far more than chance explains. A row "
-            "and its copies are always held out together, but most families count each copy as evidence. If they "
-            "were added by mistake, remove the duplicates."
+            f"{self.count:,} of {self.n_rows:,} rows are copies of other rows, far more than chance explains, so they "
+            f"add no evidence (if the repeats are real, say so with {spelled('weights=', '--weights')}, even of 1)."
         )
-
-
-def copies_among(rows: Rows, hashes: np.ndarray | None = None) -> list[Doubt]:
-    """A weight is meant, so only rows that stand in the table several times count."""
-    listed = Rows(rows.layout, rows.values, rows.y)
-    if copy_sets(listed, hashes) is None:
-        return []
-    return [Copies(len(rows) - int(row_patterns(listed).max()) - 1, len(rows))]

@@ -92,6 +92,12 @@ def distinct_labels(target: pd.Series) -> tuple[tuple[Any, ...], np.ndarray]:
     return labels, positions_of(seen, labels)[codes]
 
 
+def scale_of(target: Any) -> tuple[Any, ...]:
+    """The categories of an ordered Categorical. Nothing for any other target."""
+    dtype = getattr(target, "dtype", None)
+    return tuple(map(plain, dtype.categories)) if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else ()
+
+
 def ordered_labels(order: Any, seen: Sequence[Any]) -> tuple[Any, ...]:
     """The argument `labels`, with each label that the rows have in the rows' own type."""
     if not pd.api.types.is_list_like(order, allow_sets=False) or not 2 <= len(order := list(order)) <= MOST_LABELS:

@@ -10,7 +10,7 @@ from pandas.api import types
 
 from ..notices import ignoring_warnings
 from .columns import factorized, stray_text
-from .counters import is_counter, one_record_each, whole_numbers
+from .counters import is_counter, slips_in, whole_numbers
 
 #: Text is judged on `_SAMPLE_ROWS` cells, of which `_DATE_ROWS` are parsed as dates.
 _SAMPLE_ROWS = 5000
@@ -103,10 +103,10 @@ def _holds_dates(sample: pd.Series) -> bool:
 
 
 def _numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusable | None:
-    """Whether a column gives each record a value of its own, which the record's copies share."""
+    """Whether a column gives each record a value of its own, but for a few slips. A record's copies share it."""
     name, numbers = str(cells.name), whole_numbers(cells)
     is_text = numbers is None and cells.dtype.kind == "O" and types.infer_dtype(cells) == "string"
-    if not (is_text or numbers is not None) or not one_record_each(cells, record):
+    if not (is_text or numbers is not None) or (slips := slips_in(cells, record)) is None:
         return None
     n_values = cells.nunique() if numbers is None else len(pd.unique(numbers[~np.isnan(numbers)]))
     if _IDENTIFIER_NAME.search(name) and n_values >= _FEWEST_NAMED:
@@ -117,4 +117,4 @@ def _numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusa
     named = _COUNTER_NAME.fullmatch(name.strip()) and n_values >= _FEWEST_NAMED
     if named and float(np.nanmax(numbers)) - float(np.nanmin(numbers)) <= _WIDEST_STEP * n_values:
         return Unusable.COUNTER
-    return Unusable.COUNTER if is_counter(numbers, len(record)) else None
+    return Unusable.COUNTER if is_counter(numbers, len(record), slips) else None

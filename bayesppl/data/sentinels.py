@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..wording import listed, spelled
 from .doubts import Doubt
 from .labels import text_of
 from .layout import Rows
+from .table import TableReading
 
 #: The codes of surveys and instruments: 99, −999.9, 9998, 7777, −1 to −9, and the limits of binary types.
 _CODE = re.compile(
@@ -50,29 +51,37 @@ class Sentinel(Doubt):
         code, first = _spelling(self.value), self.columns[0]
         holds = "Column {} holds" if len(self.columns) == 1 else "Columns {} hold"
         cells = "1 cell" if self.count == 1 else f"{self.count:,.10g} cells"
-        remedy = spelled(
-            f"read the file with bp.read_table(path, na={{{first!r}: {code}}}), or mend the frame with "
-            f"data.replace({{{first!r}: {code}}}, np.nan)",
-            f'pass --na "{first}={code}"',
-        )
-        return (
-            f"{holds.format(listed(self.columns))} {code} in {cells}, far from the other values, and it is taken for a "
-            f"measurement. If it means missing, {remedy}{', and likewise for the others' if self.columns[1:] else ''}."
-        )
+        found = f"{holds.format(listed(self.columns))} {code} in {cells}, far from the other values"
+        if self.handled:
+            named, flag = (f"{{{first!r}: {code}}}", f"{first}={code}") if len(self.columns) == 1 else (code, code)
+            undo = spelled(f"not_na={named}", f'--not-na "{flag}"')
+            return f"{found}, so it counts as missing, in new rows too ({undo} undoes that)."
+        remedy = spelled(f"replace it: data.replace({{{first!r}: {code}}}, np.nan)", f'pass --na "{first}={code}"')
+        return f"{found}, and it is taken for a measurement. If it means missing, {remedy}."
 
 
-def sentinels_in(rows: Rows) -> list[Doubt]:
-    """One doubt for each code, with all the columns that hold it."""
+def sentinels_in(rows: Rows, reading: TableReading, *, handle: bool = False) -> list[Sentinel]:
+    """One doubt for each code, with all the columns that hold it. Only a feature's missing cells can be handled."""
     lowest, highest = np.fmin.reduce(rows.values, initial=np.nan), np.fmax.reduce(rows.values, initial=np.nan)
-    found: dict[float, dict[str, float]] = defaultdict(dict)
+    found: dict[tuple[float, bool], dict[str, float]] = defaultdict(dict)
     for column, cells, low, high in zip(rows.layout.columns, rows.values.T, lowest, highest, strict=True):
         two_valued = column.integer and high == low + 1
         if column.categorical or column.role == "context" or two_valued or not low < high:
             continue
         if _may_hold_one(cells[:_FIRST_ROWS], float(low), float(high)) and ((cells > low) & (cells < high)).any():
+            meant = [value for name, value in reading.not_na if name in (None, column.name)]
             for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
-                found[value][column.name] = count
-    return [Sentinel(value, sum(counts.values()), columns=tuple(counts)) for value, counts in found.items()]
+                if not np.isclose(meant, value, rtol=1e-7, atol=0).any():
+                    found[value, handle and column.role == "feature"][column.name] = count
+    return [
+        Sentinel(value, sum(counts.values()), columns=tuple(counts), handled=handled)
+        for (value, handled), counts in found.items()
+    ]
+
+
+def with_codes(reading: TableReading, sentinels: list[Sentinel]) -> TableReading:
+    codes = [(name, one.value) for one in sentinels if one.handled for name in one.columns]
+    return replace(reading, codes=(*reading.codes, *codes))
 
 
 def _may_hold_one(some: np.ndarray, lowest: float, highest: float) -> bool:

@@ -11,9 +11,10 @@ import pandas as pd
 from ..errors import AbsentColumnError, InputError, require_choice
 from ..notices import Notice, notify
 from ..storage import Saved
+from .columns import without_codes
 from .design import Design, frequencies_of, subject_codes
-from .frames import as_frame, by_position, column_or_index, has_index
-from .labels import aligned, hash_values
+from .frames import as_frame, by_position, column_or_index, find_column, has_index
+from .labels import aligned, hash_values, positions_of
 
 
 class RowOptions(TypedDict, total=False):
@@ -33,6 +34,10 @@ class UnlabelledRows(Notice):
         return f"Left out {self.count:,} of {self.n_rows:,} rows, which have no label."
 
 
+def _pairs(saved: list[list[Any]]) -> tuple[tuple[Any, ...], ...]:
+    return tuple(map(tuple, saved))
+
+
 @dataclass(frozen=True)
 class TableReading:
     """What a table's columns mean, beside the features and the target of a `Layout`. A fit keeps its own."""
@@ -45,11 +50,34 @@ class TableReading:
     informative: Annotated[tuple[str, ...], Saved("informative", tuple)] = ()
     #: The features in their places among groups, weights and counters, for an array that still has those.
     array_columns: Annotated[tuple[str, ...], Saved("array_columns", tuple)] = ()
+    #: Pairs of a column and a number that stands for a missing cell there.
+    codes: Annotated[tuple[tuple[str, float], ...], Saved("codes", _pairs)] = ()
+    #: Numbers that the user says are no such codes, in one column or (None) in all.
+    not_na: Annotated[tuple[tuple[str | None, float], ...], Saved("not_na", _pairs)] = ()
+    #: What the user left to the checks.
+    finds_groups: Annotated[bool, Saved("finds_groups")] = False
+    finds_gaps: Annotated[bool, Saved("finds_gaps")] = False
+    drops_copies: Annotated[bool, Saved("drops_copies")] = True
+    #: The categories of an ordered target, whether or not a row has them.
+    scale: Annotated[tuple[Any, ...], Saved("scale", tuple)] = ()
 
     @property
     def design_columns(self) -> tuple[str, ...]:
         """Those that say how the rows were sampled."""
         return tuple(name for name in (self.groups, self.weights) if name is not None)
+
+    def with_codes_missing(self, frame: pd.DataFrame) -> pd.DataFrame:
+        for column, code in self.codes:
+            with suppress(AbsentColumnError):
+                name = find_column(frame.columns, column)
+                frame = frame.copy(deep=False)
+                frame[name] = without_codes(frame[name], code)
+        return frame
+
+    def along_scale(self, labels: tuple[Any, ...]) -> tuple[Any, ...]:
+        """In the order of an ordered target, if it has them all."""
+        ranks = positions_of(labels, self.scale)
+        return labels if (ranks < 0).any() else tuple(labels[at] for at in np.argsort(ranks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +99,7 @@ class UserTable:
         if features is not None and isinstance(data, np.ndarray | list):
             as_trained = np.asarray(data[:1], dtype=object).shape == (1, len(reading.array_columns))
             features = reading.array_columns if as_trained else features
-        return cls(as_frame(data, names=features), has_index(data), reading)
+        return cls(reading.with_codes_missing(as_frame(data, names=features)), has_index(data), reading)
 
     @classmethod
     def without_columns(cls, index: pd.Index, indexed: bool = True, reading: TableReading | None = None) -> Self:
@@ -145,6 +173,10 @@ class UserTable:
             raise InputError(f"None of the {n_rows:,} rows counts: each has no label, or a weight of zero.")
         if (groups := self.option("groups")) is None:
             return positions, Design(None, frequencies)
+        if self.reading.finds_groups and self.options.get("groups") is None and groups.hasnans:
+            # Nobody promised that a column which was found is complete. A row without a name is a subject of its own.
+            own = pd.util.hash_pandas_object(self.frame.astype(str), index=False).astype(str)
+            groups = groups.astype(object).where(groups.notna(), own.to_numpy())
         codes, seen = subject_codes(groups.iloc[positions], "groups")
         return positions, Design(hash_values(seen)[codes], frequencies)
 
@@ -182,7 +214,8 @@ def options_repeating(design: Design, reading: TableReading | None = None) -> Ro
         return False if values is None else column or values
 
     reading = reading or TableReading()
-    return RowOptions(groups=option(reading.groups, design.groups), weights=option(reading.weights, design.frequencies))
+    named = None if reading.finds_groups else reading.groups  # One that was found may have blanks.
+    return RowOptions(groups=option(named, design.groups), weights=option(reading.weights, design.frequencies))
 
 
 def _column_holding(groups: pd.Series, frame: pd.DataFrame) -> str | None:

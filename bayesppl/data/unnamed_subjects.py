@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from scipy import special
 from ..numerics import kernel
 from ..wording import spelled
 from .counters import whole_numbers
+from .design import Design
 from .doubts import Doubt
+from .frames import find_column
 from .labels import distinct_labels
 from .layout import Rows
 
@@ -70,51 +72,52 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class LikelySubjects(Doubt):
-    role: Literal["feature", "unused", "index"]
     fault = "subjects"
 
     def message(self) -> str:
         name = self.columns[0]
+        found = f"Rows that share a value of {name!r} are far more alike than chance"
+        if self.handled:
+            undo = spelled("groups=False, or naming it in features=,", "--no-groups, or naming it in --features,")
+            return f"{found}, so it is taken for their subject and is no feature ({undo} undoes that)."
         remedy = spelled(f"groups={name!r}", f"--groups {name}" if name.isidentifier() else f'--groups "{name}"')
-        use = {"feature": "It is used as a feature, and each", "unused": "It is left out, but each", "index": "Each"}
         return (
-            f"{'The index' if self.role == 'index' else 'Column'} {name!r} looks like a subject: its values repeat, "
-            f"and rows that share one are far more alike than chance. {use[self.role]} row counts as independent, so "
-            f"probabilities and held-out scores will look better than they are for a new subject. Pass {remedy}."
+            f"{found}, so it looks like a subject. Each row counts as independent, so probabilities and held-out "
+            f"scores will look better than they are for a new subject. Fit with {remedy}."
         )
 
 
-def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
-    """The one column or named index that looks most like a subject, if any does."""
-    layout, frequencies = rows.layout, rows.design.frequencies
-    if rows.design.groups is not None or len(rows) < _FEWEST_ROWS:
-        return []
-    columns = {str(name): cells for name, cells in frame.items() if name != layout.target}
-    if frequencies is not None:  # The weights' own column is not in the expanded table.
-        columns = {name: cells for name, cells in columns.items() if not _holds(cells, frequencies)}
+def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:
+    """The one column or named index that looks most like a subject, if any does. `frame` lacks the target."""
+    if design.groups is not None or len(frame) < _FEWEST_ROWS:
+        return None
+    columns = {str(name): cells for name, cells in frame.items()}
+    if design.frequencies is not None:  # The weights' own column is not in the expanded table.
+        columns = {name: cells for name, cells in columns.items() if not _holds(cells, design.frequencies)}
     index_names = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
     levels = {name: pd.Series(frame.index.get_level_values(name)) for name in index_names}
-    # The rows of an update may spell a column's name in another case.
-    folded = {name.strip().casefold(): name for name in columns}
-    roles = {
-        column.name if column.name in columns else folded.get(column.name.strip().casefold()): column.role
-        for column in layout.columns
-    }
-    features = {name: cells for name, cells in columns.items() if roles.get(name) == "feature"}
+    compared = {name: cells for name, cells in columns.items() if name in features}
 
     def best_of(candidates: dict[str, pd.Series], *, named: bool) -> str | None:
         chosen = {name: cells for name, cells in candidates.items() if _reads_as_subject(name) == named}
-        return _most_alike(chosen, features, rows.y, named=named)
+        return _most_alike(chosen, compared, y, named=named)
 
-    # Named columns come first, so that the one that `subject_identifier` has had left out is the one reported.
-    best = best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
-    if best is None or roles.get(best, "feature") != "feature":  # A declared density may model its subjects.
-        return []
-    return [LikelySubjects("index" if best in levels else "feature" if best in features else "unused", columns=(best,))]
+    return best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
+
+
+def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
+    """In a later table, which may spell a column's name in another case."""
+    roles = {find_column(frame.columns, one.name): one.role for one in rows.layout.columns if one.role != "context"}
+    features = [name for name, role in roles.items() if role == "feature"]
+    best = likely_subject(
+        frame.drop(columns=find_column(frame.columns, rows.layout.target)), features, rows.y, rows.design
+    )
+    modelled = roles.get(best or "") == "covariate" or best in rows.layout.named("context")
+    return [] if best is None or modelled else [LikelySubjects(columns=(best,))]
 
 
 def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: pd.Series) -> str | None:
-    """The feature whose name and rows both say that it identifies subjects. `likely_subjects` will name it."""
+    """The feature whose name and rows both say that it identifies subjects."""
     if len(frame) < _FEWEST_ROWS or len(features) < 2 or not any(map(_reads_as_subject, features)):
         return None
     named = {name: frame[name] for name in frame.columns if _reads_as_subject(name)}

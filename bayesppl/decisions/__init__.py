@@ -5,7 +5,7 @@ from .calibration import Calibration, ModelRows, shares_within_label
 from .decision import NO_ACTION, REASONS, Decision, set_columns, taken_actions
 from .description import CalibrationNeeds, Description, JudgedRows, Tone
 from .label_sets import LabelSets
-from .loss import LabelLosses, Loss, Terms, as_loss
+from .loss import LabelLosses, Loss, Terms, as_loss, labels_named_in
 from .min_error import MinError, checked_rule
 from .min_risk import MinRisk, OtherClassPrior
 from .minimax import Minimax

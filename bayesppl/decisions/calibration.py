@@ -10,7 +10,7 @@ import pandas as pd
 from ..data import Design, RowSketch, UserTable, hash_scores, subject_and_label
 from ..errors import InputError
 from ..numerics import log_of
-from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, LabelledSample, Scores
+from ..prediction import BARE_PROBABILITIES, JOINED, LIKELIHOODS, WITHOUT, LabelledSample, Scores
 from ..storage import State
 from ..wording import listed, spelled
 from .loss import LabelLosses, Loss
@@ -171,6 +171,12 @@ class Calibration:
             raise InputError(
                 f"The rows were joined with {spelled('per=', '--per')} either in calibration or now, but not both, so "
                 "the scores are on different scales. Calibrate on held-out rows, joined as these are."
+            )
+        same_fit = scores.fingerprint.partition(WITHOUT)[0] == self.fingerprint.partition(WITHOUT)[0]
+        if scores.fingerprint != self.fingerprint and same_fit:
+            raise InputError(
+                "This rule was calibrated with other columns, so its promise does not hold. Calibrate it on held-out "
+                f"rows, scored with the same {spelled('without=', '--without (pass --calibrate DATA)')}."
             )
         if scores.fingerprint != self.fingerprint:
             raise InputError(

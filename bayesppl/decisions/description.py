@@ -22,8 +22,6 @@ class CalibrationNeeds:
     #: The fewest rows, or with groups subjects, that cross-validation holds out: of every label, and of some.
     rows_of_each: int = 0
     rows_of: Mapping[Any, int] = field(default_factory=dict)
-    #: Its promise counts each row or subject as an independent draw, so copies void it.
-    independence: bool = False
 
     def rows(self, labels: tuple[Any, ...]) -> np.ndarray:
         needed = np.full(len(labels), self.rows_of_each)

@@ -118,8 +118,7 @@ class Loss(Result):
         DataFrame
             A row for each action, in the form that `Loss` and `Loss.read` accept.
         """
-        named = [label for entry in self._entries for label in entry if label is not None]
-        labels = list(dict.fromkeys(named)) or ["loss"]
+        labels = labels_named_in(self) or ["loss"]
         cells = [[_cell(entry.get(label, entry.get(None))) for label in labels] for entry in self._entries]
         return pd.DataFrame(cells, pd.Index(as_coordinate(self.actions), name="action"), labels).reset_index()
 
@@ -168,6 +167,10 @@ class LabelLosses:
     def cells(self, rows: UserTable) -> pd.DataFrame:
         """The columns that the losses depend on, from which some rows can be taken."""
         return pd.DataFrame({name: rows.column(name, "loss's column").array for name in self.columns}, rows.index)
+
+
+def labels_named_in(loss: Loss) -> list[Any]:
+    return list(dict.fromkeys(label for entry in loss._entries for label in entry if label is not None))
 
 
 def loss_state(loss: Loss) -> list[Any]:

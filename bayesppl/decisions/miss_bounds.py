@@ -24,7 +24,7 @@ _ROUNDING = 1e-10
 _VOIDED_BY = {
     "share_trained_on": "training rows",
     "share_of_training_subjects": "subjects that the fit trained on",
-    "copies": "rows that are copies of each other",
+    "copies": "rows that are copies of each other",  # Only rules saved by earlier releases have it.
 }
 #: The one-sided chance that a sound promise is called violated. Several bounds share it.
 _FALSE_ALARM = 0.05
@@ -121,7 +121,7 @@ class MissBounds:
     @property
     def needs(self) -> CalibrationNeeds:
         rows_of = {label: self.of(label).fewest_held_out for label in self.limits}
-        return CalibrationNeeds(rows_of=rows_of, independence=self.delta is not None)
+        return CalibrationNeeds(rows_of=rows_of)
 
     @property
     def fewest_simulated(self) -> int:

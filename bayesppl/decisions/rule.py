@@ -40,20 +40,6 @@ class CalibratedOnTrainingRows(Notice):
         )
 
 
-@dataclass(frozen=True)
-class CalibratedOnCopies(Notice):
-    count: int
-    n_rows: int
-    category = CalibrationWarning
-
-    def message(self) -> str:
-        return (
-            f"{self.count:,} of the {self.n_rows:,} calibration rows are copies of others, so the rule has less "
-            "evidence than it counts, and its promise does not hold. Remove the duplicates, or give each row and its "
-            f"copies one value of {spelled('groups', '--groups')}."
-        )
-
-
 class Rule(Result):
     """A way to turn predictions into actions. Rules never randomise, and ties go to the first action.
 
@@ -90,9 +76,11 @@ class Rule(Result):
         ------
         InputError
             If the rule is not calibrated for this fit and needs to be, or its loss does not match the labels or `data`.
+            If 20 rows or more look like a broken feed, unless `predict` was given `check_feed=False`.
         """
         prediction = acted_on(prediction)
         scores, own = scores_of(prediction), self._describe()
+        scores.require_sound_feed()
         if own.needs:
             self._calibrated().require_own(scores)
         losses = LabelLosses(own.loss, scores.labels)
@@ -147,6 +135,8 @@ class Rule(Result):
         self._check_labels(scores.labels)
         if truth is None and needs.truth:
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
+        if needs.truth:  # A copy is one more case for a capacity, but no more evidence for a promise.
+            sample = scores.without_copies(sample)
         rows = CalibrationRows.held_out(scores, sample, self._description.loss, data)
         as_if_new = rows
         if not needs.truth and scores.source is not None:  # Held-out scores give no guarantee of an error rate.
@@ -305,12 +295,7 @@ def _faults_of(scores: Scores, sample: LabelledSample, needs: CalibrationNeeds) 
     if known := scores.known_subjects(sample):
         notify(*known)
         return {"share_of_training_subjects": known[0].share}
-    if sample.design.groups is not None:
-        return {}
-    if needs.independence and (copies := scores.copies(sample)):
-        notify(CalibratedOnCopies(copies, len(sample.y)))
-        return {"copies": copies}
-    return {"groups_unknown": 1} if scores.expects_groups else {}
+    return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
 
 
 def describe(rule: Any) -> Description:

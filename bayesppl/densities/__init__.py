@@ -40,6 +40,7 @@ from .families import (
     density_state,
     display_name,
     family,
+    integrates_gaps,
     learned_posterior,
     may_simulate,
     named_columns,

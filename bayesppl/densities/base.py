@@ -139,6 +139,8 @@ class Density(ABC):
     _in_the_shell: ClassVar[bool] = True
     #: False if it is known before training that no rows can be simulated.
     _may_simulate: ClassVar[bool] = True
+    #: False if it is handed missing cells as they are, to read or to refuse.
+    _integrates_gaps: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

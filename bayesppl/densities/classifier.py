@@ -60,6 +60,7 @@ class Classifier(Density):
     name: ClassVar[str] = "classifier"
     _in_the_shell: ClassVar[bool] = False
     _may_simulate: ClassVar[bool] = False
+    _integrates_gaps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         from sklearn import clone
@@ -154,7 +155,7 @@ class TrainedClassifier(Posterior, ModelsLabel, ReadsCells, Saveable, HasIdentit
                 cells = cells.astype(object).where(cells.notna(), written)
             # Plain integers and booleans hold no missing cell, and a new row may have a fraction.
             plain_numbers = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu"
-            if plain_numbers or (not column.categorical and column.integer):
+            if plain_numbers or (not column.categorical and column.integer and column.dtype.kind != "f"):
                 features[column.name] = cells.astype(float) if cells.hasnans else cells.infer_objects()
             else:
                 features[column.name] = cells.astype(column.dtype)

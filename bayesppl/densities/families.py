@@ -52,6 +52,10 @@ def may_simulate(density: Density) -> bool:
     return density._may_simulate
 
 
+def integrates_gaps(density: Density) -> bool:
+    return density._integrates_gaps
+
+
 def class_prior_doubts(density: Density) -> tuple[Notice, ...]:
     return density._class_prior_doubts()
 

@@ -6,7 +6,7 @@ does not repeat that feature's evidence.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Self
 
@@ -77,6 +77,12 @@ class Gaps(Cached):
 
     def state(self) -> list[State]:
         return [state_of(table) for table in self.tables]
+
+    def without(self, hidden: np.ndarray) -> Self | None:
+        """For rows of which nothing is known in a mask of columns, not even whether the cell is there."""
+        tables = [table for table in self.tables if not hidden[table.column]]
+        tables = [replace(table, parent=-1) if hidden[table.parent] else table for table in tables]
+        return replace(self, tables=tables) if tables else None
 
     def log_density(self, values: np.ndarray, unknown: np.ndarray | None = None) -> np.ndarray:
         """Over (row, label). `unknown` marks the cells that were hidden, of which not even the absence is known."""

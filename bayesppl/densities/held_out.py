@@ -61,19 +61,33 @@ def share_worth(copies: np.ndarray) -> float:
     return min(1.0, copies.sum() / (copies @ copies))
 
 
-def held_out_sample(posterior: Posterior, sample: Rows, train: Trainer | None) -> HeldOut:
-    """Of some or all of the rows that the posterior learned from. `train` is None if it cannot be fitted again."""
+def held_out_sample(
+    posterior: Posterior, sample: Rows, train: Trainer | None, hidden: np.ndarray | None = None
+) -> HeldOut:
+    """Of some or all of the rows that the posterior learned from. `train` is None if it cannot be fitted again.
+
+    The columns in the mask `hidden` are learned from, but are integrated out of the scores.
+    """
     rows = separated(with_subjects(posterior, sample), sample_size(sample.layout))
     every_row = np.arange(len(rows))
     # With so few draws the fit is known to be rough, and refits would be no better.
     refits = train is not None and not (trace_of(posterior) is not None and posterior.n_draws < _FEWEST_DRAWS)
-    found = scores_without_refits(posterior, rows, every_row, _MOST_UNRELIABLE if refits else 1.0)
+    if hidden is None:
+        found = scores_without_refits(posterior, rows, every_row, _MOST_UNRELIABLE if refits else 1.0)
+    elif trace_of(posterior) is not None:  # Nobody expects a prediction to sample again.
+        found = _psis_scores(posterior, _masked(rows, hidden))[0], "PSIS-LOO"
+    else:
+        found = None
     if found is None:
         if train is None:
             raise UnsupportedError("This fit's rows cannot be held out, because it cannot be fitted again.")
         rows = rows.take(_canonical_order(posterior, rows))
-        found = scores_by_refits(rows, every_row, lambda part: train(with_pieces_joined(part)))
-    return HeldOut.of(rows, *found)
+        found = scores_by_refits(rows, every_row, lambda part: train(with_pieces_joined(part)), hidden)
+    return HeldOut.of(_masked(rows, hidden), *found)
+
+
+def _masked(rows: Rows, hidden: np.ndarray | None) -> Rows:
+    return rows if hidden is None else replace(rows, values=np.where(hidden, np.nan, rows.values))
 
 
 def scores_without_refits(
@@ -90,9 +104,9 @@ def scores_without_refits(
     return (scores, "PSIS-LOO") if np.mean(~reliable) <= most_unreliable else None
 
 
-def scores_by_refits(rows: Rows, judged: np.ndarray, train: Trainer) -> HeldOutScores:
+def scores_by_refits(rows: Rows, judged: np.ndarray, train: Trainer, hidden: np.ndarray | None = None) -> HeldOutScores:
     def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
-        return train(rows.take(learned)).log_density(rows.values[tested])
+        return train(rows.take(learned)).log_density(_masked(rows.take(tested), hidden).values)
 
     return scores_by_fold(rows, judged, _FOLDS, refitted), "folds"
 

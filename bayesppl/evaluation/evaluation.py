@@ -8,13 +8,12 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
-from ..data import RowOptions, as_coordinate, over_labels, positions_of, prior_vector
+from ..data import RowOptions, as_coordinate, over_labels, positions_of, prior_vector, scale_of
 from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for, set_columns
 from ..errors import InputError, require_share
 from ..notices import Notice, notify, noting
-from ..prediction import LabelledSample, Prediction, probability_columns, scores_of
+from ..prediction import LabelledSample, Prediction, as_it_came, probability_columns, scores_of
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import counted, listed, with_shares
 from .intervals import rate_interval
@@ -126,6 +125,12 @@ class Evaluation(Result):
         return self._outcome.sample.mean(self._outcome.brier, 0.0, 2.0, self.prob)
 
     @cached_property
+    def ranked_probability_score(self) -> Estimate:
+        """From 0 to 1, and higher the further along an ordered Categorical the probability misses. Otherwise NaN."""
+        own = self._outcome
+        return own.sample.mean(own.ranked_probability_score, 0.0, 1.0, self.prob) if own.scale else UNDEFINED
+
+    @cached_property
     def label_error(self) -> Estimate:
         """`error` among the rows of each label, each part over `label`."""
         return self._by_label("error")
@@ -165,7 +170,7 @@ class Evaluation(Result):
         -------
         Dataset (point)
             `false_positive_rate` and `true_positive_rate` when a row is called `label` from the probability `threshold`
-            on. `attrs["auc"]` is the area.
+            on. `attrs["auc"]` is the area, which also ranks the rows whose probabilities have rounded to 0 or 1.
 
         Raises
         ------
@@ -186,7 +191,8 @@ class Evaluation(Result):
     def summary(self) -> pd.DataFrame:
         """The main figures with their intervals, leaving out those that do not apply."""
         names = ["error", "coverage", "set_size"] if (self._outcome.action_labels >= 0).any() else []
-        figures = {name: getattr(self, name) for name in [*names, "risk", "expected_risk", "log_loss", "brier"]}
+        names += ["risk", "expected_risk", "log_loss", "brier", "ranked_probability_score"]
+        figures = {name: getattr(self, name) for name in names}
         return pd.DataFrame(list(figures.values()), index=list(figures)).dropna()
 
     def to_pandas(self) -> pd.DataFrame:
@@ -303,7 +309,8 @@ def evaluate(
         sample = scores.with_units(scores.sample(truth, row_options, data))
     shares = None if class_prior is None else prior_vector(class_prior, prediction.labels)
     found = evaluated(prediction, sample, rule, data, prob, shares)
-    return Evaluation(found._outcome, prob, notices=[*of_rows, *found.notices])
+    scale = scale_of(scores.table.told(row_options, data).cells(truth, "truth")) or found._outcome.scale
+    return Evaluation(replace(found._outcome, scale=scale), prob, notices=[*of_rows, *found.notices])
 
 
 def evaluated(
@@ -318,7 +325,7 @@ def evaluated(
         stand_ins = np.full(len(prediction), sample.positions[0])
         stand_ins[sample.positions] = sample.positions
         data = losses.cells(scores.table.told({}, data)).iloc[stand_ins].set_axis(scores.index)
-    decision = rule.decide(prediction, data)
+    decision = rule.decide(as_it_came(prediction), data)
     with noting() as notices:
         notify(*scores.known_subjects(sample))
         outcome = reweighted(Outcome.of(rule, decision, sample), shares, insist=insist)
@@ -379,19 +386,22 @@ def overall_reliability(outcome: Outcome, prob: float) -> xr.Dataset:
 
 
 def roc_curve(outcome: Outcome, label: int) -> xr.Dataset:
-    """One label against the rest, ranked by log odds, which still differ where probabilities have rounded to 1."""
+    """One label against the rest. The area ranks by log odds, which still differ where probabilities round to 1."""
     from sklearn import metrics
 
     kept = outcome.possible & (outcome.weight > 0)
     log_proba, positive = outcome.log_proba[kept], outcome.y[kept] == label
-    false = true = log_odds = np.empty(0)
+    false = true = log_odds = threshold = np.empty(0)
+    area = np.nan
     if positive.any() and not positive.all():
         score = log_proba[:, label] - np.logaddexp.reduce(np.delete(log_proba, label, axis=1), axis=1)
-        distinct, rank = np.unique(score, return_inverse=True)  # scikit-learn refuses infinite scores.
-        false, true, cuts = metrics.roc_curve(positive, rank, sample_weight=outcome.weight[kept])
-        log_odds = np.append(np.inf, distinct[cuts[1:].astype(np.int64)])
+        proba, weight = outcome.proba[kept, label], outcome.weight[kept]
+        rank = np.unique(score, return_inverse=True)[1]  # scikit-learn refuses infinite scores.
+        area = float(metrics.roc_auc_score(positive, rank, sample_weight=weight))
+        false, true, threshold = metrics.roc_curve(positive, proba, sample_weight=weight)
+        log_odds = np.append(np.inf, pd.Series(score).groupby(proba).min().loc[threshold[1:]])
     return xr.Dataset(
         {"false_positive_rate": ("point", false), "true_positive_rate": ("point", true)},
-        {"threshold": ("point", special.expit(log_odds)), "log_odds": ("point", log_odds)},
-        {"auc": float(np.trapezoid(true, false)) if len(true) else np.nan},
+        {"threshold": ("point", threshold), "log_odds": ("point", log_odds)},
+        {"auc": area},
     )

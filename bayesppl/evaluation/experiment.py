@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data import (
     Design,
+    Doubt,
     RowOptions,
     Rows,
     Split,
@@ -14,6 +15,7 @@ from ..data import (
     options_repeating,
     prior_vector,
     separate_rows,
+    settled,
     stratified,
 )
 from ..decisions import CalibrationNeeds, Decision, Rule, describe
@@ -28,6 +30,7 @@ from ..fitting import (
     learned_fit,
     train,
 )
+from ..notices import notify, noting
 from ..prediction import LabelledSample
 from .outcome import Fold, Outcome
 
@@ -47,7 +50,7 @@ class Experiment:
     @classmethod
     def of(cls, density: Any, data: Any, target: Any, **fit_options: Any) -> Self:
         density = as_density(density, data)
-        of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing"]
+        of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing", "not_na"]
         if fit_options.pop("idata", None) is not None:
             raise InputError("idata has seen every row, but each fold must be fitted without its own. Leave idata out.")
         for name in fit_options:
@@ -61,7 +64,7 @@ class Experiment:
         class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
         table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
-        table.doubts()
+        notify(*settled(table.rows, table.reading)[2])
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
         return cls(density, table, *separate_rows(table.rows), prior, options)
 
@@ -91,7 +94,8 @@ class Experiment:
     def fit(self, rows: Rows) -> Fit:
         options, n_rows = replace(self.options, progress=False), len(self.table.y)
         try:
-            return learned_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.reading))
+            with noting(hold=Doubt):  # They were told of the whole table.
+                return learned_fit(lambda: train(self.density, rows, options, self.class_prior, self.table.reading))
         except InputError as error:
             if len(rows) == n_rows:
                 raise
@@ -122,12 +126,12 @@ class Experiment:
             positions = self.owners[test]
             sample = LabelledSample(positions, self.table.y[positions], self.design.take(test))
         judged = self.table.frame.iloc[sample.positions]
-        return self.outcome(rule, rule.decide(fit.predict(judged)), sample)
+        return self.outcome(rule, rule.decide(fit.predict(judged, check_feed=False)), sample)
 
     def outcome(self, rule: Rule, decision: Decision, sample: LabelledSample) -> Outcome:
         """Of a decision on just the rows of `sample`."""
         outcome = Outcome.of(rule, decision, LabelledSample(np.arange(len(sample.y)), sample.y, sample.design))
-        return replace(outcome, positions=self.table.positions[sample.positions])
+        return replace(outcome, positions=self.table.positions[sample.positions], scale=self.table.reading.scale)
 
     def calibration_split(self, training: np.ndarray, needs: CalibrationNeeds) -> Split | None:
         """Hold out a third of the training units, or a half or two thirds if the rule needs it; else None."""

@@ -74,6 +74,8 @@ class Outcome:
     calibration: str | None = None
     #: Over (row, label), if the rule answers with sets.
     sets: np.ndarray | None = None
+    #: The categories of an ordered target.
+    scale: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
@@ -100,6 +102,7 @@ class Outcome:
             label_sizes=np.bincount(y, count, len(scores.labels)),
             design=design,
             sets=None if taken.choice.sets is None else taken.choice.sets[rows],
+            scale=scores.table.reading.scale,
         )
 
     @classmethod
@@ -247,6 +250,14 @@ class Outcome:
     @property
     def brier(self) -> np.ndarray:
         return np.square(self.proba - (self.y[:, None] == np.arange(len(self.labels)))).sum(axis=1)
+
+    @property
+    def ranked_probability_score(self) -> np.ndarray:
+        """The Brier score of "at most this label", as a mean over the cuts of the scale. NaN without a scale."""
+        if ((ranks := positions_of(self.labels, self.scale)) < 0).any():
+            return np.full(len(self), np.nan)
+        errors = (self.proba - (self.y[:, None] == np.arange(len(self.labels))))[:, np.argsort(ranks)]
+        return np.square(errors.cumsum(axis=1)[:, :-1]).mean(axis=1)
 
     @property
     def loss_range(self) -> tuple[np.ndarray, np.ndarray]:

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..errors import UnsupportedError
 from ..notices import ModelWarning, Notice, notify
+from ..prediction import WITHOUT
 from .correction import FEWEST_TO_JUDGE, Corrected, learned_correction
 from .held_out import held_out_of
 from .record import FitRecord
@@ -41,6 +44,29 @@ def with_correction(record: FitRecord) -> FitRecord:
     if (correction := learned_correction(held_out, record.label_counts)) is not None:
         notify(Corrected.of(correction))
     return replace(record, held_out=held_out, correction=correction)
+
+
+def without_features(record: FitRecord, names: tuple[str, ...]) -> FitRecord:
+    """The fit as it scores rows of which nothing is known in these features, not even whether the cell is there.
+
+    What was overcounted may have been just these features' evidence, so a correction is learned again without them.
+    """
+    if names not in record.narrower:
+        hidden = np.isin(record.layout.names, names)
+        narrower = replace(
+            record,
+            saved_fingerprint=record.fingerprint + WITHOUT + ", ".join(names),
+            gaps=record.gaps and record.gaps.without(hidden),
+            ranges=record.ranges and record.ranges.without(hidden),
+            held_out=None,
+        )
+        if record.correction is not None:
+            held_out = held_out_of(narrower, hidden=hidden)
+            narrower = replace(
+                narrower, held_out=held_out, correction=learned_correction(held_out, record.label_counts)
+            )
+        record.narrower[names] = narrower
+    return record.narrower[names]
 
 
 def say_if_contradicted(record: FitRecord) -> None:

@@ -1,6 +1,6 @@
 """The `Fit`: what was learned, and the questions that can be put to it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
@@ -11,14 +11,15 @@ import xarray as xr
 from scipy import sparse
 
 from ..checking import ERROR_RATE, Check
-from ..data import RowOptions, Rows, UserTable, as_coordinate, over_labels, over_rows
+from ..data import RowOptions, Rows, UserTable, as_coordinate, find_column, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
-from ..errors import InputError, require_count, require_memory, require_share
+from ..errors import AbsentColumnError, InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, SubjectTable, scores_of
 from ..results import Estimate, Result
 from ..storage import PathLike
-from .correcting import with_correction
+from ..wording import listed
+from .correcting import with_correction, without_features
 from .correction import Corrected, Correction
 from .criticism import checked, rows_to_check
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
@@ -54,7 +55,7 @@ class Fit(Result):
 
     @property
     def labels(self) -> tuple[Any, ...]:
-        """The labels, in the type that they came in. They are sorted, unless `fit` was given their order."""
+        """The labels, in the type that they came in. They are sorted, unless `fit` or the target gave an order."""
         return self._record.layout.labels
 
     @property
@@ -109,7 +110,15 @@ class Fit(Result):
         return Diagnostics(self._record)
 
     def predict(
-        self, data: Any, *, class_prior: Any = None, per: Any = None, weights: Any = None, all_draws: bool = False
+        self,
+        data: Any,
+        *,
+        class_prior: Any = None,
+        without: Sequence[str] = (),
+        per: Any = None,
+        weights: Any = None,
+        all_draws: bool = False,
+        check_feed: bool = True,
     ) -> Prediction:
         """Give each row's posterior-predictive probability of each label.
 
@@ -123,6 +132,9 @@ class Fit(Result):
         class_prior : mapping or DataFrame, optional
             `{label: share}`, in place of the fit's own shares. A frame gives each row a prior of its own, such as its
             site's prevalence, in one column per label. It is matched by index.
+        without : list of str
+            Features to integrate out, whatever they hold. The table need not have them, and unlike a gap their absence
+            is never evidence. A fit with a correction learns it again without them, once, which takes five fits.
         per : str or array, optional
             Give one answer for each value, such as a patient, from all of its rows. It takes those rows to have one
             label, and allows for how alike they are, which a fit with `groups` has learned. Under a declared density
@@ -132,6 +144,9 @@ class Fit(Result):
         all_draws : bool
             Use every draw for intervals, stability and regret. By default a row takes draws until those figures are
             close to their values under all: within 0.02, and regret within 0.005 of the range of the losses.
+        check_feed : bool
+            Rules refuse 20 rows or more in which a column is mostly far outside its training range, or is blank
+            throughout although it was nearly always present. False lets them go on.
 
         Returns
         -------
@@ -153,11 +168,10 @@ class Fit(Result):
         array([[0.25, 0.75],
                [0.5 , 0.5 ]])
         """
-        record = self._record
         if weights is not None and per is None:
             raise InputError("weights change no single row's probabilities, so they go only with per.")
         with noting() as notices:
-            table, values = _rows_to_score(record, data)
+            record, table, values = _rows_to_score(self._record, data, without)
             source: ScoredRows | JoinedRows = ScoredRows(record, values)
             if per is None:
                 log_density = checked_log_density(record, values, table.index, frame=table.frame)
@@ -165,7 +179,14 @@ class Fit(Result):
                 source = JoinedRows.of(record, values, table.told({"weights": weights}), per)
                 table, log_density = SubjectTable.joining(table, source.subjects), source.log_density()
         prediction = Prediction(
-            table, self.labels, log_density, record.shares, source, notices=notices, all_draws=bool(all_draws)
+            table,
+            self.labels,
+            log_density,
+            record.shares,
+            source,
+            notices=notices,
+            all_draws=bool(all_draws),
+            check_feed=bool(check_feed),
         )
         return prediction if class_prior is None else prediction.with_class_prior(class_prior)
 
@@ -224,12 +245,12 @@ class Fit(Result):
         values = simulated(self._record, y, rng)
         return layout.decode(values, y).drop(columns=list(layout.named("context")))
 
-    def explain(self, data: Any, *, class_prior: Any = None) -> xr.DataArray:
+    def explain(self, data: Any, *, class_prior: Any = None, without: Sequence[str] = ()) -> xr.DataArray:
         """Each feature's weight of evidence: a label's log odds given the row, less those without that feature.
 
         Parameters
         ----------
-        data, class_prior
+        data, class_prior, without
             As for `predict`.
 
         Returns
@@ -250,10 +271,10 @@ class Fit(Result):
         require_memory(
             len(frame) * len(self.features) * len(self.labels), "The weights", "Explain the rows in batches."
         )
-        scores = scores_of(self.predict(data, class_prior=class_prior))
+        scores = scores_of(self.predict(data, class_prior=class_prior, without=without))
         assert isinstance(scores.source, ScoredRows)
         prior = scores.shares.mean if scores.shares.by_row is None else scores.shares.by_row
-        weights = weights_of_evidence(self._record, scores.source.values, scores.log_density, prior)
+        weights = weights_of_evidence(scores.source.record, scores.source.values, scores.log_density, prior)
         return over_rows(weights, frame.index, "weight_of_evidence", feature=self.features, label=self.labels)
 
     def check(self, data: Any = None, **row_options: Unpack[RowOptions]) -> Check:
@@ -406,11 +427,21 @@ class Fit(Result):
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
 
 
-def _rows_to_score(record: FitRecord, data: Any) -> tuple[UserTable, np.ndarray]:
-    if sparse.issparse(data):
-        return sparse_rows(record, data)
-    table = record.table(data)
-    return table, record.encode(table.frame)
+def _rows_to_score(record: FitRecord, data: Any, without: Any) -> tuple[FitRecord, UserTable, np.ndarray]:
+    features = record.layout.named("feature")
+    given = without if pd.api.types.is_list_like(without) else [] if without is None else [without]
+    if not len(given):
+        if sparse.issparse(data):
+            return record, *sparse_rows(record, data)
+        table = record.table(data)
+        return record, table, record.encode(table.frame)
+    require_density(record.posterior, "leaving a feature out")
+    try:
+        names = tuple(sorted({find_column(pd.Index(features), name) for name in given}))
+    except AbsentColumnError as error:
+        raise InputError(f"without names {error.column!r}, but the features are {listed(features, 25)}.") from None
+    table = record.table(data)  # It keeps those columns, which a loss may read.
+    return without_features(record, names), table, record.encode(table.frame.assign(**dict.fromkeys(names, np.nan)))
 
 
 def record_of(fit: Any) -> FitRecord:

@@ -27,22 +27,22 @@ class NoHeldOutScores(Notice):
         )
 
 
-def held_out_of(record: FitRecord, training: Rows | None = None) -> HeldOut:
+def held_out_of(record: FitRecord, training: Rows | None = None, hidden: np.ndarray | None = None) -> HeldOut:
     """A bounded sample of the training rows, which a fit that keeps none must be given.
 
-    It raises `UnsupportedError` if they cannot be held out.
+    The columns in the mask `hidden` are integrated out. It raises `UnsupportedError` if they cannot be held out.
     """
     if record.held_out is not None:
         return record.held_out
     with noting(hold=Notice):  # Fitting has warned of these rows already.
-        found = _of_density(record, training)
+        found = _of_density(record, training, hidden)
     if record.gaps is None:
         return found
     return replace(found, log_density=found.log_density + record.gaps.log_density(found.rows.values))
 
 
-def _of_density(record: FitRecord, training: Rows | None) -> HeldOut:
-    if isinstance(record.posterior, KeepsHeldOutScores):
+def _of_density(record: FitRecord, training: Rows | None, hidden: np.ndarray | None) -> HeldOut:
+    if hidden is None and isinstance(record.posterior, KeepsHeldOutScores):
         return HeldOut(*record.posterior.held_out_scores(), "each member's own method")
     rows = next((own for own in (record.rows, record.sample, training) if own is not None), None)
     if rows is None or not len(rows):
@@ -52,7 +52,7 @@ def _of_density(record: FitRecord, training: Rows | None) -> HeldOut:
     options = replace(record.options, sampler="auto", progress=False)
     train = None if record.options.sampler == "given" else partial(learned_posterior, record.density, options=options)
     try:
-        return held_out_sample(record.posterior, sample, train)
+        return held_out_sample(record.posterior, sample, train, hidden)
     except InputError as error:
         raise UnsupportedError(f"The density cannot be fitted without some of its rows. {error}") from None
 

@@ -30,6 +30,11 @@ def later_table(
     positions, design = whole.counted(truth)
     frame = whole.frame if len(positions) == len(truth) else whole.frame.iloc[positions]
     layout = record.layout.widened_by(frame) if widen else record.layout
+    if (
+        layout.labels != record.layout.labels
+        and record.reading.along_scale(record.layout.labels) == record.layout.labels
+    ):
+        layout = replace(layout, labels=record.reading.along_scale(layout.labels))
     with record.encoding():
         rows = layout.rows(frame, design, training=training)
     return LabelledTable(whole, positions, frame, rows, whole.reading_in_force(str(truth.name)))

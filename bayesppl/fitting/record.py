@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..data import (
     Doubt,
     Layout,
     Overlap,
+    Ranges,
     Rows,
     RowSketch,
     TableReading,
@@ -25,6 +27,7 @@ from ..data import (
     count_copies,
     hash_rows,
     independent_label_counts,
+    settled,
     with_correlation,
 )
 from ..densities import (
@@ -85,6 +88,8 @@ class FitRecord:
     held_out: HeldOut | None = None
     #: Some training rows with the table's other columns, for `check`. They stay in this process.
     unread: UnreadColumns | None = None
+    #: Of the training columns, which tell a broken feed. Files of earlier releases lack them.
+    ranges: Ranges | None = None
 
     @property
     def layout(self) -> Layout:
@@ -122,6 +127,11 @@ class FitRecord:
         assert self.correction is not None
         return correction_draws(self.correction, self.posterior.n_draws, self.options.seed)
 
+    @cached_property
+    def narrower(self) -> "dict[tuple[str, ...], FitRecord]":
+        """What `without_features` has made of it so far."""
+        return {}
+
     def design_in_words(self) -> list[str]:
         """What the fit made of groups, weights and gaps, a sentence each."""
         reading, sentences = self.reading, []
@@ -138,6 +148,9 @@ class FitRecord:
             sentences.append(sentence)
         if reading.weights is not None:
             sentences.append(f"Weights: {reading.weights}.")
+        if reading.codes:
+            codes = [f"{code:.10g} in {name}" for name, code in reading.codes]
+            sentences.append(f"Read as missing: {joined(codes, 12)}.")
         if self.gaps is not None:
             gappy = [self.layout.names[table.column] for table in self.gaps.tables]
             sentences.append(f"A missing cell is evidence in: {joined(gappy, 12)}.")
@@ -187,7 +200,13 @@ def train(
     reading: TableReading | None = None,
     doubts: tuple[Doubt, ...] = (),
 ) -> FitRecord:
-    reading, grouped = reading or TableReading(), rows.design.groups is not None
+    grouped = rows.design.groups is not None
+    hashes = hash_rows(rows)
+    rows, reading, found = settled(rows, reading or TableReading(), hashes)
+    notify(*found)
+    if len(rows) < len(hashes):
+        hashes = hash_rows(rows)
+    may_have_copies = grouped or rows.design.frequencies is not None or not reading.drops_copies
     # More rows change what is learned about subjects and gaps, which no statistics could follow.
     keeps_rows = grouped or bool(reading.informative)
     if keeps_rows or not isinstance(density, SummarisedDensity):
@@ -196,7 +215,7 @@ def train(
         notify(*class_prior_doubts(density))
     rows = discounted(rows, reading)
     gaps = Gaps.learned(rows, reading.informative, options) if reading.informative else None
-    posterior, hashes = learned_posterior(density, rows, options), hash_rows(rows)
+    posterior = learned_posterior(density, rows, options)
     keeps_rows = keeps_rows or not isinstance(posterior, Summarised)
     return FitRecord(
         density,
@@ -207,13 +226,19 @@ def train(
         rows if keeps_rows else None,
         RowSketch.of(hashes, rows.design.frequencies),
         reading=reading,
-        doubts=doubts,
-        n_copies=count_copies(rows, hashes),
+        doubts=latest_doubts(*doubts, *found),
+        n_copies=count_copies(rows, hashes) if may_have_copies else 0,
+        ranges=None if sparse.issparse(rows.values) else Ranges.of(rows.values),
         gaps=gaps,
         share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if grouped else None,
         score_correlation=_score_correlation(posterior, gaps, rows) if grouped else None,
         sample=bounded_sample(rows) if options.corrects and not keeps_rows else None,
     )
+
+
+def latest_doubts(*doubts: Doubt) -> tuple[Doubt, ...]:
+    """A later one replaces what was known on the same topic."""
+    return tuple({doubt.topic: doubt for doubt in doubts}.values())
 
 
 def discounted(rows: Rows, reading: TableReading) -> Rows:

@@ -10,7 +10,7 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from ..data import Layout, Rows, RowSketch, SavedDoubt, TableReading
+from ..data import Layout, Ranges, Rows, RowSketch, SavedDoubt, TableReading
 from ..densities import (
     Density,
     Gaps,
@@ -61,6 +61,7 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
             "correction": record.correction and state_of(record.correction),
             "table": state_of(record.reading),
             "doubts": [doubt.state() for doubt in record.doubts],
+            "ranges": record.ranges and state_of(record.ranges),
             "copies": record.n_copies,
             "gaps": None if record.gaps is None else record.gaps.state(),
             "share_counts": record.share_counts,
@@ -140,6 +141,7 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
         share_counts=saved["share_counts"],
         score_correlation=saved["score_correlation"],
         sample=sample,
+        ranges=from_state(Ranges, saved["ranges"]) if saved.get("ranges") else None,
         correction=saved["correction"] and from_state(Correction, saved["correction"]),
     )
 

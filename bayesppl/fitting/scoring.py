@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, Rows, UserTable, share_of_known_subjects
+from ..data import Design, Rows, TableReading, UserTable, share_of_known_subjects
 from ..densities import (
     Posterior,
     PreparesDraws,
@@ -215,7 +215,8 @@ def scored(
 def scored_frame(record: FitRecord, frame: pd.DataFrame, values: np.ndarray) -> Prediction:
     """The prediction of a table that has been read and encoded already."""
     log_density = checked_log_density(record, values, frame.index, frame=frame)
-    return Prediction(UserTable(frame), record.layout.labels, log_density, record.shares, ScoredRows(record, values))
+    table = UserTable(frame, reading=TableReading(scale=record.reading.scale))
+    return Prediction(table, record.layout.labels, log_density, record.shares, ScoredRows(record, values))
 
 
 def weights_of_evidence(

@@ -17,6 +17,7 @@ from ..data import (
     distinct_labels,
     label_codes,
     prior_vector,
+    scale_of,
     sparse_cells,
 )
 from ..densities import Density, Options, takes_sparse
@@ -39,9 +40,9 @@ def train_on_sparse(
     cells = sparse_cells(data, None)
     truth, positions, design = _counted(table, cells, target)
     labels, y = labels_of(truth, design, given.labels)
-    rows = Rows(_layout(data, truth, labels), cells[positions], y, design)
+    rows = Rows(_layout(cells, truth, labels), cells[positions], y, design)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, labels)
-    return train(density, rows, options, fixed_prior, TableReading(unlabelled=table.unlabelled))
+    return train(density, rows, options, fixed_prior, TableReading(unlabelled=table.unlabelled, scale=scale_of(truth)))
 
 
 def extend_by_sparse(record: FitRecord, data: Any, target: Any, options: RowOptions) -> FitRecord:
@@ -50,7 +51,7 @@ def extend_by_sparse(record: FitRecord, data: Any, target: Any, options: RowOpti
     if record.rows is not None or options.get("groups") is not None:
         raise UnsupportedError("groups and informative gaps need a dense table. Use data.toarray().")
     truth, positions, design = _counted(table.told(options), cells, target)
-    layout = record.layout.union(_layout(data, truth, distinct_labels(truth)[0]))
+    layout = record.layout.union(_layout(cells, truth, distinct_labels(truth)[0]))
     rows = Rows(layout, cells[positions], label_codes(truth, layout.labels), design)
     return extend_by_rows(record, rows, None, [])
 
@@ -87,6 +88,7 @@ def _counted(table: UserTable, cells: sparse.csr_array, target: Any) -> tuple[pd
     return table.frame[name].iloc[positions], positions, design
 
 
-def _layout(data: Any, truth: pd.Series, labels: tuple[Any, ...]) -> Layout:
-    columns = tuple(Column(f"x{at}", integer=data.dtype.kind in "biu") for at in range(data.shape[1]))
+def _layout(cells: sparse.csr_array, truth: pd.Series, labels: tuple[Any, ...]) -> Layout:
+    fractional = np.bincount(cells.indices, cells.data % 1 > 0, cells.shape[1])
+    columns = tuple(Column(f"x{at}", integer=not count) for at, count in enumerate(fractional))
     return Layout(columns, str(truth.name), labels, str(truth.dtype))

@@ -1,6 +1,6 @@
 """A labelled table, and how a fit settles which of its columns are evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -13,24 +13,35 @@ from ..data import (
     Doubt,
     Layout,
     LeftOutCounter,
+    LikelySubjects,
     RowOptions,
     Rows,
     TableReading,
     Unusable,
     UserTable,
-    copies_among,
     distinct_labels,
-    doubts_about,
     find_column,
     label_capped,
     label_codes,
+    likely_subject,
     ordered_labels,
     require_classes,
     sample_size,
+    scale_of,
+    sentinels_in,
+    with_codes,
 )
-from ..densities import Density, named_columns, picks_its_columns, screened_out, typed_columns
-from ..errors import AbsentColumnError, InputError
-from ..notices import Notice, notify
+from ..densities import (
+    Density,
+    declared_parts,
+    integrates_gaps,
+    named_columns,
+    picks_its_columns,
+    screened_out,
+    typed_columns,
+)
+from ..errors import AbsentColumnError, InputError, is_number
+from ..notices import Notice, notify, noting
 from ..wording import listed, spelled
 
 
@@ -58,21 +69,33 @@ class TableArguments:
     features: Sequence[str] | None = None
     rows: RowOptions = field(default_factory=RowOptions)
     labels: Sequence[Any] | None = None
-    missing: str | Sequence[str] = "ignorable"
+    missing: str | Sequence[str] = "auto"
+    not_na: Any = None
     #: Empty columns stay, for the estimator's `partial_fit`, whose later rows may fill them.
     keep_empty: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.missing, str) or pd.api.types.is_list_like(self.missing)):
             raise InputError(
-                f'missing is {self.missing!r}; it must be "ignorable", "informative" or a list of columns.'
+                f'missing is {self.missing!r}; it must be "auto", "ignorable", "informative" or a list of columns.'
             )
 
     @property
     def needs_all_rows(self) -> bool:
         """What is learned about subjects and gaps cannot be added up from statistics."""
         groups = self.rows.get("groups")
-        return not (groups is None or groups is False) or not np.array_equal(self.missing, "ignorable")
+        return not (groups is None or groups is False) or str(self.missing) not in ("auto", "ignorable")
+
+    def reading_of(self, table: UserTable, target: str, density: Density) -> TableReading:
+        """What the user has said of the table, and what is left to the checks."""
+        return replace(
+            table.reading_in_force(target),
+            not_na=_real_values(self.not_na, table.frame.columns),
+            finds_groups=self.rows.get("groups") is None,
+            finds_gaps=str(self.missing) == "auto" and integrates_gaps(density),
+            drops_copies=table.option("weights") is None,
+            scale=scale_of(table.frame[target]),
+        )
 
 
 @dataclass(frozen=True)
@@ -94,7 +117,6 @@ class Screening:
         target: str,
         given: TableArguments,
         reading: TableReading,
-        grouped: bool,
     ) -> Self:
         named = named_columns(density) - {target}
         asked_for = [name for name in frame.columns if name in named]
@@ -107,14 +129,14 @@ class Screening:
         # A declared density picks its own columns, and may give each subject an effect.
         reserved = {target, *reading.design_columns} - ({reading.groups} if picks_its_columns(density) else set())
         others = [name for name in frame.columns if name not in reserved and name not in asked_for]
-        left_out = screened_out(density, frame[others], frame[target], grouped=grouped)
+        left_out = screened_out(density, frame[others], frame[target], grouped=given.rows.get("groups") is not False)
         left_out = {name: why for name, why in left_out.items() if not (why is Unusable.EMPTY and given.keep_empty)}
-        # A subject gets a warning of its own, among the doubts, which says that it is left out.
-        told = {name: reason for name, reason in left_out.items() if reason is not Unusable.SUBJECT}
-        notice = LeftOutColumns(tuple(told.values()), columns=tuple(told))
+        notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
         offered = {*others, *asked_for} - left_out.keys()
-        names = _some(tuple(name for name in frame.columns if name in offered), target, f" {notice}" if told else "")
-        if told:
+        names = _some(
+            tuple(name for name in frame.columns if name in offered), target, f" {notice}" if left_out else ""
+        )
+        if left_out:
             notify(notice)
         return cls(
             names,
@@ -143,24 +165,44 @@ class LabelledTable:
     reading: TableReading
     #: The columns that the density was offered. It may not use them all.
     candidates: tuple[str, ...] = ()
-    #: What screening found, and has warned of.
-    screened: tuple[Doubt, ...] = ()
+    #: What reading it found, and has warned of.
+    doubts: tuple[Doubt, ...] = ()
 
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, given: TableArguments) -> Self:
         whole, target = with_labels(UserTable.of(data).told(given.rows), target)
-        reading = whole.reading_in_force(target)
+        reading = given.reading_of(whole, target, density)
         positions, design = whole.counted(whole.frame[target])
         frame = whole.frame if len(positions) == len(whole.frame) else whole.frame.iloc[positions]
         labels, y = labels_of(frame[target], design, given.labels)
-        screening = Screening.of(density, frame, target, given, reading, design.groups is not None)
-        layout = replace(layout_of(density, frame, target, screening.candidates, labels), empty=screening.empty)
-        reading = replace(reading, informative=_informative_columns(given.missing, layout))
+        screening = Screening.of(density, frame, target, given, reading)
+        candidates = screening.candidates
+        doubts: list[Doubt] = []
+
+        def encoded(frame: pd.DataFrame) -> Rows:
+            layout = replace(layout_of(density, frame, target, candidates, labels), empty=screening.empty)
+            return Rows(layout, layout.encode(frame, training=True), y, design)
+
+        reading = with_subject(density, frame, target, candidates, given, reading, y, design)
+        if reading.finds_groups and reading.groups is not None:
+            doubts.append(LikelySubjects(columns=(reading.groups,), handled=True))
+            candidates = tuple(name for name in candidates if name != reading.groups)
+            design = replace(
+                design, groups=UserTable(frame, reading=replace(reading, weights=None)).counted()[1].groups
+            )
+        rows = encoded(frame)
+        sentinels = sentinels_in(rows, reading, handle=integrates_gaps(density))
+        reading = with_codes(reading, sentinels)
+        if reading.codes:
+            frame = reading.with_codes_missing(frame)
+            with noting(hold=Notice):  # The columns were typed a moment ago.
+                rows = encoded(frame)
+        notify(*doubts, *sentinels)
+        reading = replace(reading, informative=_informative_columns(given.missing, rows.layout))
         if others := {*reading.design_columns, *screening.numbering} & set(frame.columns):
-            used = others.union(layout.named("feature", "covariate"))
+            used = others.union(rows.layout.named("feature", "covariate"))
             reading = replace(reading, array_columns=tuple(name for name in frame.columns if name in used))
-        rows = Rows(layout, layout.encode(frame, training=True), y, design)
-        return cls(whole, positions, frame, rows, reading, screening.candidates, screening.doubts)
+        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *doubts, *sentinels))
 
     @property
     def layout(self) -> Layout:
@@ -192,11 +234,38 @@ class LabelledTable:
         kept = label_capped(self.y, sample_size(self.layout))
         return UnreadColumns(self.rows.take(kept), self.frame[self.unread_names].iloc[kept].reset_index(drop=True))
 
-    def doubts(self) -> tuple[Doubt, ...]:
-        """Warn of the table's faults, and return them."""
-        doubts = (*copies_among(self.rows), *doubts_about(self.frame, self.rows, self.reading.informative))
-        notify(*doubts)
-        return (*self.screened, *doubts)
+
+def with_subject(
+    density: Density,
+    frame: pd.DataFrame,
+    target: str,
+    candidates: tuple[str, ...],
+    given: TableArguments,
+    reading: TableReading,
+    y: np.ndarray,
+    design: Design,
+) -> TableReading:
+    """With the column that looks like a subject as the groups, unless the user or the density has a use for it."""
+    if not reading.finds_groups:
+        return reading
+    features = candidates
+    wanted = {*named_columns(density), *(candidates if given.features is not None or len(candidates) == 1 else ())}
+    if declared_parts([density]):
+        columns = typed_columns(density, frame[list(candidates)], frame[target])
+        features = tuple(column.name for column in columns if column.role == "feature")
+        wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
+    subject = likely_subject(frame.drop(columns=target), features, y, design)
+    return replace(reading, finds_groups=False) if subject in wanted else replace(reading, groups=subject)
+
+
+def _real_values(not_na: Any, columns: pd.Index) -> tuple[tuple[str | None, float], ...]:
+    by_column = not_na if isinstance(not_na, Mapping) else {None: [] if not_na is None else not_na}
+    pairs = [(name, value) for name, values in by_column.items() for value in np.ravel(values).tolist()]
+    if not all(is_number(value) for _, value in pairs):
+        raise InputError(f"not_na is {not_na!r}; it must be a number, a list, or a mapping from a column to either.")
+    return tuple(
+        (None if name is None else find_column(columns, name, "not_na column"), float(value)) for name, value in pairs
+    )
 
 
 def with_labels(table: UserTable, target: Any) -> tuple[UserTable, str]:
@@ -214,11 +283,13 @@ def with_labels(table: UserTable, target: Any) -> tuple[UserTable, str]:
 
 
 def labels_of(truth: pd.Series, design: Design, order: Any) -> tuple[tuple[Any, ...], np.ndarray]:
-    """The labels, in any `order` that was given, and each row's position among them."""
+    """The labels, in any `order` that was given or else in the target's own, and each row's position among them."""
     labels, y = distinct_labels(truth)
     if order is None:
         require_classes(str(truth.name), labels, int(max(len(y), design.seen(len(y)).sum())), str(truth.dtype))
-        return labels, y
+        if not (scale := scale_of(truth)):
+            return labels, y
+        order = TableReading(scale=scale).along_scale(labels)
     labels = in_given_order(order, labels)
     return labels, label_codes(truth, labels)
 
@@ -250,14 +321,14 @@ def layout_of(
 def _informative_columns(missing: str | Sequence[str], layout: Layout) -> tuple[str, ...]:
     features = layout.named("feature")
     if isinstance(missing, str):
-        if missing in ("ignorable", "informative"):
+        if missing in ("auto", "ignorable", "informative"):
             return features if missing == "informative" else ()
         missing = [missing]
     try:
         named = {find_column(pd.Index(features), name) for name in missing}
     except AbsentColumnError as error:
         raise InputError(
-            f'missing names {error.column!r}. It must be "ignorable", "informative", or some of the features: '
+            f'missing names {error.column!r}. It must be "auto", "ignorable", "informative", or some of the features: '
             f"{listed(features, 25)}."
         ) from None
     return tuple(name for name in features if name in named)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,11 @@ import pandas as pd
 from scipy import sparse
 
 from ..data import (
+    FEW_NUMBERS,
     Design,
+    Doubt,
     Layout,
+    Ranges,
     RowOptions,
     Rows,
     RowSketch,
@@ -21,12 +24,15 @@ from ..data import (
     UserTable,
     as_frame,
     bounded_sample,
+    count_copies,
     distinct_labels,
-    doubts_about,
     find_column,
     hash_rows,
+    informative_gaps,
     prior_vector,
     require_classes,
+    sentinels_in,
+    with_codes,
 )
 from ..densities import (
     Density,
@@ -43,6 +49,7 @@ from ..densities import (
 )
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
 from ..notices import notify, noting
+from ..wording import listed
 from .fit import Fit, learned_fit
 from .record import FitRecord, train
 from .sparse import train_on_sparse
@@ -52,11 +59,13 @@ from .table import (
     TableArguments,
     in_given_order,
     layout_of,
+    with_subject,
 )
 
 #: The rows of a Dask frame that type its columns, and the partitions' summaries that one task merges.
 _SAMPLE_ROWS = 5000
 _MERGED_AT_ONCE = 8
+_DECIMAL = r"-?(0|[1-9]\d*)(\.\d+)?(E[-+]\d+)?"
 
 
 def fit(
@@ -69,7 +78,8 @@ def fit(
     weights: Any = None,
     labels: Sequence[Any] | None = None,
     unlabelled: str = "error",
-    missing: str | Sequence[str] = "ignorable",
+    missing: str | Sequence[str] = "auto",
+    not_na: Any = None,
     class_prior: Any = None,
     correct: bool = True,
     estimate: str = "posterior",
@@ -94,20 +104,24 @@ def fit(
         The column that holds the labels, or the labels themselves.
     features : list of str, optional
         The columns to use. By default all are, except identifiers, counters, dates and free text.
-    groups : str or array, optional
+    groups : str, array or False, optional
         Which rows belong to one subject, such as a patient. The fit then counts subjects and not rows, and answers for
         a new subject. A column named here is no feature, and the fit follows it in every later table that has it.
+        By default they are the column that looks like a subject, if one does and `features` does not name it.
     weights : str or array, optional
         How many times each row was seen. The result is that of a table with so many such rows. A fraction counts as
         that part of a row, so the weights' sum is the amount of evidence. A column named here is no feature,
-        and is followed as that of the groups is.
+        and is followed as that of the groups is. Without weights, copies of a row are left out.
     labels : list, optional
-        All the labels, in the order that results are to have. By default they are sorted.
+        All the labels, in the order that results are to have. By default they are sorted, or in the order of an
+        ordered Categorical.
     unlabelled : {"error", "drop"}
         "drop" leaves out the rows that have no label, and says how many.
-    missing : {"ignorable", "informative"} or list of str
-        By default a missing cell says nothing about the label. "informative" learns from the gaps of every feature,
-        and a list from the gaps of those features.
+    missing : {"auto", "ignorable", "informative"} or list of str
+        The features whose missing cells are evidence: by default those in which they clearly depend on the label; or
+        none, all, or those listed.
+    not_na : number, list, or mapping from a column to either, optional
+        Real values. Otherwise a code such as 999999, far from the rest of its column, is a missing cell.
     class_prior : mapping, optional
         Fixes the label shares. Otherwise they are learned, under a Dirichlet(1) prior.
     correct : bool
@@ -156,7 +170,7 @@ def fit(
     options = checked_options(density, seed, asked)
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
     row_options = RowOptions(groups=groups, weights=weights, unlabelled=unlabelled)
-    given = TableArguments(features=features, rows=row_options, labels=labels, missing=missing)
+    given = TableArguments(features=features, rows=row_options, labels=labels, missing=missing, not_na=not_na)
     if idata is not None:
         return learned_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
     return learned_fit(lambda: learn(density, data, target, given, class_prior, options))
@@ -176,7 +190,7 @@ def train_on_table(
         return train_on_sparse(density, data, target, given, class_prior, options)
     table = LabelledTable.of(density, data, target, given)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-    record = train(drawn or density, table.rows, options, fixed_prior, table.reading, table.doubts())
+    record = train(drawn or density, table.rows, options, fixed_prior, table.reading, table.doubts)
     return replace(record, unread=table.unread() if table.unread_names else None)
 
 
@@ -231,6 +245,7 @@ class _PartitionSummary:
     n_given: int
     n_unlabelled: int
     sample: Rows
+    ranges: Ranges
 
     @classmethod
     def of(cls, partition: pd.DataFrame, density: SummarisedDensity, layout: Layout, reading: TableReading) -> Self:
@@ -238,9 +253,8 @@ class _PartitionSummary:
         rows = layout.rows(frame, design)
         sketch = RowSketch.of(hash_rows(rows), design.frequencies)
         n_unlabelled = int(as_frame(partition)[layout.target].isna().sum())
-        return cls(
-            statistics_of(density, rows), rows.times_seen, sketch, len(partition), n_unlabelled, bounded_sample(rows)
-        )
+        statistics, ranges = statistics_of(density, rows), Ranges.of(rows.values)
+        return cls(statistics, rows.times_seen, sketch, len(partition), n_unlabelled, bounded_sample(rows), ranges)
 
     def merged(self, other: Self) -> Self:
         return type(self)(
@@ -250,7 +264,16 @@ class _PartitionSummary:
             self.n_given + other.n_given,
             self.n_unlabelled + other.n_unlabelled,
             bounded_sample(self.sample.followed_by(other.sample)),
+            self.ranges.merged(other.ranges),
         )
+
+    @property
+    def telling_rows(self) -> Rows:
+        """The sample, and a row for each extreme that it lacks, since a code may be too rare to be drawn."""
+        drawn = Ranges.of(self.sample.values)
+        ends = np.array([self.ranges.lowest, self.ranges.highest])
+        ends[ends == [drawn.lowest, drawn.highest]] = np.nan
+        return self.sample.followed_by(Rows(self.sample.layout, ends, np.zeros(2, dtype=np.int64)))
 
 
 def _counted(partition: pd.DataFrame, target: str, reading: TableReading) -> tuple[pd.DataFrame, Design]:
@@ -280,9 +303,9 @@ def _train_on_partitions(
     categorical = [name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
     if unknown := [name for name in categorical if not data[name].cat.known]:
         data = data.categorize(unknown, index=False)
-    headings = UserTable(pd.DataFrame(columns=[str(name) for name in data.columns])).told(given.rows)
+    headings = UserTable.of(data._meta).told(given.rows)
     target = find_column(headings.frame.columns, target, "target")
-    reading = headings.reading_in_force(target)
+    reading = given.reading_of(headings, target, density)
 
     def counted(partition: pd.DataFrame) -> pd.DataFrame:
         return _counted(partition, target, reading)[0]
@@ -290,26 +313,64 @@ def _train_on_partitions(
     sample = _one_pass(data, lambda part: _first_rows(counted(part)), lambda *parts: _first_rows(pd.concat(parts)))
     if sample.empty:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
-    screening = Screening.of(density, sample, target, given, reading, grouped=False)
-    sampled = layout_of(density, sample, target, screening.candidates, distinct_labels(sample[target])[0])
-    sampled = replace(sampled, empty=screening.empty)
+    sample = sample.apply(_with_decimals_restored).assign(**{target: sample[target]})
+    screening = Screening.of(density, sample, target, given, reading)
+    labels, y = distinct_labels(sample[target])
+    design = UserTable(sample, reading=reading).counted()[1]
+    reading = with_subject(density, sample, target, screening.candidates, given, reading, y, design)
+    if reading.groups is not None:
+        raise _needs_memory(f"Column {reading.groups!r} looks like a subject", "If it is none, pass groups=False")
+    sampled = replace(layout_of(density, sample, target, screening.candidates, labels), empty=screening.empty)
     layout = _one_pass(data, lambda partition: sampled.widened_by(counted(partition)), Layout.union)
-    if given.labels is not None:
-        layout = replace(layout, labels=in_given_order(given.labels, layout.labels))
-    summary = _one_pass(
-        data, lambda partition: _PartitionSummary.of(partition, density, layout, reading), _PartitionSummary.merged
-    )
+    order = reading.along_scale(layout.labels) if given.labels is None else in_given_order(given.labels, layout.labels)
+    layout = replace(layout, labels=order)
+    doubts: list[Doubt] = []
+    while True:  # A code shows only once every row has been read, and then they are read again.
+        summarise = partial(_PartitionSummary.of, density=density, layout=layout, reading=reading)
+        summary = _one_pass(data, summarise, _PartitionSummary.merged)
+        if not (sentinels := sentinels_in(summary.telling_rows, reading, handle=True)):
+            break
+        reading = with_codes(reading, sentinels)
+        doubts += sentinels
     if summary.n_unlabelled:
         notify(UnlabelledRows(summary.n_unlabelled, summary.n_given))
     if given.labels is None:
         require_classes(target, layout.labels, max(summary.n_given, summary.label_counts.sum()), layout.label_dtype)
-    doubts = tuple(doubts_about(sample, layout.rows(sample)))
+    _require_nothing_to_mend(summary, reading)
     notify(*doubts)
-    doubts = screening.doubts + doubts
     fixed_prior = None if class_prior is None else prior_vector(class_prior, layout.labels)
     posterior, counts = posterior_from(density, summary.statistics, layout, options), summary.label_counts
     record = FitRecord(density, posterior, options, counts, fixed_prior, None, summary.sketch, reading=reading)
-    return replace(record, doubts=doubts, sample=summary.sample if options.corrects else None)
+    kept = summary.sample if options.corrects else None
+    return replace(record, doubts=(*screening.doubts, *doubts), sample=kept, ranges=summary.ranges)
+
+
+def _with_decimals_restored(cells: pd.Series) -> pd.Series:
+    """Dask turns a column of `Decimal` into text. A few whole numbers, or leading zeros, are rather meant as text."""
+    if not isinstance(cells.dtype, pd.StringDtype) or not (present := cells.dropna()).str.fullmatch(_DECIMAL).all():
+        return cells
+    measured = present.str.contains(".", regex=False).any() or present.nunique() > FEW_NUMBERS
+    return pd.to_numeric(cells.astype(object)) if measured else cells
+
+
+def _require_nothing_to_mend(summary: _PartitionSummary, reading: TableReading) -> None:
+    sample = summary.sample
+    # Only measurements can show, in a sample, that equal rows are no matter of chance.
+    whole = sample.times_seen.sum() == summary.label_counts.sum()
+    telling = whole or any(len(np.unique(cells)) > len(sample) / 2 for cells in sample.values.T)
+    if reading.drops_copies and telling and count_copies(sample):
+        raise _needs_memory(
+            "Many rows are copies of others",
+            "Or use data.drop_duplicates(); or if the repeats are real, name a column of ones in weights=",
+        )
+    if reading.finds_gaps and (gaps := informative_gaps(sample, reading)):
+        raise _needs_memory(
+            f"The gaps in {listed(gaps[0].columns)} depend on the label", 'To ignore them, pass missing="ignorable"'
+        )
+
+
+def _needs_memory(finding: str, remedy: str) -> UnsupportedError:
+    return UnsupportedError(f"{finding}, and allowing for that needs all rows in memory: data.compute(). {remedy}.")
 
 
 def _first_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -4,28 +4,34 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ..data import (
     Copies,
     Doubt,
+    Ranges,
     RowOptions,
     Rows,
     RowSketch,
+    Sentinel,
     bounded_sample,
-    copies_among,
     count_copies,
-    doubts_about,
     hash_rows,
+    informative_gaps,
+    likely_subjects,
     prior_vector,
     require_classes,
+    sentinels_in,
+    with_codes,
+    without_copies,
 )
-from ..densities import Summarised, SummarisedDensity, posterior_from, require, statistics_of
+from ..densities import Summarised, SummarisedDensity, integrates_gaps, posterior_from, require, statistics_of
 from ..errors import InputError, UnsupportedError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
 from .later_tables import later_table, require_design
-from .record import FitRecord, train, training_overlap
+from .record import FitRecord, latest_doubts, train, training_overlap
 
 #: In a small batch, a record or two that the fit has seen are a large share, but nothing to warn of.
 _FEWEST_COPIES = 3
@@ -51,7 +57,8 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     frame = table.frame
     if filled := [name for name in record.layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))
-    return extend_by_rows(record, table.rows, class_prior, doubts_about(frame, table.rows, record.reading.informative))
+    subjects = likely_subjects(frame, table.rows) if record.reading.finds_groups else []
+    return extend_by_rows(record, table.rows, class_prior, subjects)
 
 
 def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[Doubt]) -> FitRecord:
@@ -66,43 +73,90 @@ def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[
             f"The rows add the label {listed(added)}, which the fixed class prior lacks. "
             f"{spelled('Pass class_prior to update', 'Pass --class-prior')}."
         )
-    if record.rows is None:
-        return _with_statistics_of(new, replace(record, fixed_prior=fixed_prior), doubts)
-    rows = record.rows.followed_by(new)
-    kept = _all_doubts(record, [*copies_among(rows), *doubts])
-    return replace(
-        train(record.density, rows, record.options, fixed_prior, record.reading, kept), file_reading=record.file_reading
+    record = replace(record, fixed_prior=fixed_prior)
+    if (old := _every_training_row(record)) is None:
+        return _with_statistics_of(new, record, doubts)
+    rows, record = _with_codes_missing(old.followed_by(new), record, doubts)
+    trained = train(record.density, rows, record.options, fixed_prior, record.reading, record.doubts)
+    return replace(trained, file_reading=record.file_reading)
+
+
+def _every_training_row(record: FitRecord) -> Rows | None:
+    """The sample of a small table is all of it, and lets the checks see the old rows and the new together."""
+    sample = record.sample
+    if (
+        sample is None
+        or sparse.issparse(sample.values)
+        or not np.allclose(sample.times_seen, record.label_counts, 1e-9)
+    ):
+        return record.rows
+    return sample if sample.design.frequencies is None or not record.reading.drops_copies else None
+
+
+def _with_codes_missing(rows: Rows, record: FitRecord, doubts: list[Doubt]) -> tuple[Rows, FitRecord]:
+    """The record comes back with those codes, and with these doubts beside its own."""
+    found = (
+        []
+        if sparse.issparse(rows.values)
+        else sentinels_in(rows, record.reading, handle=integrates_gaps(record.density))
     )
+    if _every_training_row(record) is None:
+        found = [doubt if _is_new(doubt, record) else replace(doubt, handled=False) for doubt in found]
+    reading = with_codes(record.reading, found)
+    if reading != record.reading:
+        cells = reading.with_codes_missing(pd.DataFrame(rows.values, columns=rows.layout.names))
+        rows = replace(rows, values=cells.to_numpy())
+    notify(*doubts, *found)
+    return rows, replace(record, reading=reading, doubts=latest_doubts(*record.doubts, *doubts, *found))
 
 
-def _all_doubts(record: FitRecord, found: list[Doubt]) -> tuple[Doubt, ...]:
-    """Warn of what was found now. It replaces what was known on the same topic."""
-    notify(*found)
-    return tuple({doubt.topic: doubt for doubt in (*record.doubts, *found)}.values())
+def _is_new(code: Sentinel, record: FitRecord) -> bool:
+    """What statistics have taken in cannot be taken out."""
+    at = [record.layout.names.index(name) for name in code.columns]
+    ranges = record.ranges
+    return ranges is not None and not ((ranges.lowest[at] <= code.value) & (code.value <= ranges.highest[at])).any()
+
+
+def _without_known_rows(new: Rows, record: FitRecord) -> tuple[Rows, list[Doubt]]:
+    """Without the copies among them, or of the old rows, of which only hashes are left."""
+    if not record.reading.drops_copies or new.design.frequencies is not None or sparse.issparse(new.values):
+        return new, []
+    kept = without_copies(new, record.reading)[0]
+    overlap = training_overlap(record, kept.take(~np.isnan(kept.values).all(axis=1)))
+    # Where the old rows repeat by chance, equal rows are ordinary.
+    reused = overlap is not None and overlap.reused and overlap.by_chance < overlap.share
+    if overlap is not None and reused and overlap.share * len(kept) >= _FEWEST_COPIES:
+        if overlap.sampled:
+            raise InputError(
+                f"About {overlap.share:.0%} of these rows are copies of rows that the fit has learned from, and it "
+                "keeps too little to tell which. Leave them out, or fit again on all rows. If the repeats are real, "
+                f"say so with {spelled('weights=', '--weights')}, even of 1."
+            )
+        kept = kept.take(~np.isin(hash_rows(kept), record.sketch.smallest))
+    n_copies = len(new) - len(kept)
+    return kept, [Copies(n_copies, record.n_rows + len(new), handled=True)] if n_copies else []
 
 
 def _with_statistics_of(new: Rows, record: FitRecord, doubts: list[Doubt]) -> FitRecord:
+    new, record = _with_codes_missing(new, record, doubts)
+    new, found = _without_known_rows(new, record)
+    dense = not sparse.issparse(new.values)
+    found += informative_gaps(new, record.reading) if dense and record.reading.finds_gaps else []
+    notify(*found)
     density, layout, wider, hashes = record.density, record.layout, new.layout, hash_rows(new)
     assert isinstance(density, SummarisedDensity)
     merged = require(record.posterior, Summarised).statistics.widened(layout, wider).merged(statistics_of(density, new))
     counts = new.times_seen.astype(np.result_type(new.times_seen, record.label_counts))
     counts[layout.label_positions(wider)] += record.label_counts
-    copies, n_copies = copies_among(new, hashes), count_copies(new, hashes)
-    observed = new if sparse.issparse(new.values) else new.take(~np.isnan(new.values).all(axis=1))
-    overlap = training_overlap(record, observed)
-    # Of the old rows only hashes are left. Where they repeat by chance, equal rows are ordinary.
-    reused = overlap is not None and overlap.reused and overlap.by_chance < overlap.share
-    if overlap is not None and reused and overlap.share * len(new) >= _FEWEST_COPIES:
-        n_copies = max(n_copies, overlap.share * new.times_seen.sum())
-        copies = [Copies(round(n_copies), round(counts.sum()))]
     return replace(
         record,
-        doubts=_all_doubts(record, [*copies, *doubts]),
+        doubts=latest_doubts(*record.doubts, *found),
         posterior=posterior_from(density, merged, wider, record.options),
         label_counts=counts,
         sketch=record.sketch.merged(RowSketch.of(hashes, new.design.frequencies)),
-        n_copies=record.n_copies + n_copies,
+        n_copies=record.n_copies + count_copies(new, hashes),
         saved_fingerprint=None,
         sample=None if record.sample is None else bounded_sample(record.sample.followed_by(bounded_sample(new))),
         unread=None,
+        ranges=record.ranges.merged(Ranges.of(new.values)) if dense and record.ranges is not None else None,
     )

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ..data import RowOptions
+from ..data import RowOptions, without_copies
 from ..densities.declared.family import Declared, declared_model
 from ..errors import InputError
+from ..notices import notify
 from .record import discounted
 from .table import LabelledTable, TableArguments
 
@@ -45,7 +46,9 @@ class UserDensity(Declared):
         """
         given = TableArguments(features=features, rows=row_options, labels=labels)
         table = LabelledTable.of(self, data, target, given)
-        return declared_model(self, discounted(table.rows, table.reading))
+        rows, copies = without_copies(table.rows, table.reading)
+        notify(*copies)
+        return declared_model(self, discounted(rows, table.reading))
 
 
 def density(function: Callable[[Any, Any], Any]) -> UserDensity:

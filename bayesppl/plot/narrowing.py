@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from ..data import RowOptions, positions_of
+from ..data import RowOptions, positions_of, without_copies
 from ..densities import parameters_of
 from ..errors import InputError, UnsupportedError, require_choice, require_count, require_share
 from ..fitting import Diagnostics, Fit, later_table, record_of, require_design, train, with_training_design
@@ -84,7 +84,7 @@ def posterior_narrowing(
     element = _element(parameters[name], coords or {})
     table = with_training_design(record, later_table(record, data, row_options, training=True))
     require_design(record, table)
-    rows = table.rows
+    rows = without_copies(table.rows, record.reading)[0]
     if len(rows) < 4:
         raise InputError(f"data has {len(rows)} rows; at least 4 are needed to show a change.")
     first = min(2 * len(fit.labels), len(rows) // 2)
@@ -92,7 +92,10 @@ def posterior_narrowing(
     by_label = any(dim in _LABEL_DIMS for dim in parameters[name].dims)
     figures, unsound = np.full((len(sizes), 3, len(fit.labels) if by_label else 1), np.nan), []
     # Gaps change no parameter of the density.
-    options, reading = replace(record.options, progress=False), replace(record.reading, informative=())
+    options, reading = (
+        replace(record.options, progress=False),
+        replace(record.reading, informative=(), finds_gaps=False),
+    )
     for step in track(range(len(sizes)), "Fitting more and more rows", show=record.options.progress):
         seen = train(record.density, rows.take(slice(sizes[step])), options, None, reading)
         unsound += [] if Diagnostics(seen).ok else [sizes[step]]

@@ -59,8 +59,9 @@ class Prediction(Result):
         notices: Iterable[Notice] = (),
         all_draws: bool = False,
         relative: bool = False,
+        check_feed: bool = False,
     ) -> None:
-        scores = Scores(table, labels, log_density, shares, source, all_draws, relative)
+        scores = Scores(table, labels, log_density, shares, source, all_draws, relative, check_feed=check_feed)
         self._set(labels=labels, _scores=scores, _notices=tuple(notices))
 
     @classmethod
@@ -320,6 +321,12 @@ def acted_on(prediction: Any) -> Prediction:
     """Its `corrected`, once it is known to be a prediction."""
     scores_of(prediction)
     return prediction.corrected
+
+
+def as_it_came(prediction: Prediction) -> Prediction:
+    """For saying what happened to some rows, even if their feed was broken."""
+    scores = scores_of(prediction)
+    return prediction._with_scores(replace(scores, check_feed=False)) if scores.check_feed else prediction
 
 
 def probability_columns(

@@ -8,8 +8,23 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ..data import Design, Layout, RowOptions, Rows, UserTable, aligned, count_copies, label_codes, separate_rows
+from ..data import (
+    FEWEST_FEED_ROWS,
+    Copies,
+    Design,
+    Feed,
+    Layout,
+    Ranges,
+    RowOptions,
+    Rows,
+    UserTable,
+    aligned,
+    label_codes,
+    originals,
+    separate_rows,
+)
 from ..errors import InputError, UnsupportedError
 from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
 from ..numerics import log_of, posterior_proba
@@ -22,6 +37,8 @@ from .subjects import Subjects, SubjectTable
 LIKELIHOODS, BARE_PROBABILITIES = "likelihoods", "probabilities without a prior"
 #: What follows the fingerprint of a fit whose rows were joined by `per=`.
 JOINED = ", joined"
+#: What follows that of a fit whose rows were scored `without=` some features, before their names.
+WITHOUT = ", without "
 
 
 @dataclass(frozen=True)
@@ -106,6 +123,9 @@ class Training(Protocol):
     def n_subjects(self) -> int | None:
         """None without groups."""
 
+    @property
+    def ranges(self) -> Ranges | None: ...
+
 
 class DrawSource(Draws, Protocol):
     """The rows of a prediction, ready to be scored again under each posterior draw."""
@@ -158,6 +178,8 @@ class Scores:
     relative: bool = False
     #: The model's own, where `log_density` is corrected.
     uncorrected: np.ndarray | None = None
+    #: Rules refuse the rows if they look like a broken feed.
+    check_feed: bool = False
 
     @property
     def index(self) -> pd.Index:
@@ -233,11 +255,26 @@ class Scores:
         share = 0.0 if self.source is None else self.source.share_of_training_subjects(*sample)
         return (KnownSubjects(share),) if share else ()
 
-    def copies(self, sample: LabelledSample) -> int:
-        """How many of these rows are copies of others. Scores cannot tell, since different rows may share one."""
-        if self.source is None or self.subjects is not None:
-            return 0
-        return round(count_copies(Rows(self.source.record.layout, self.source.values[sample.positions], sample.y)))
+    def feed(self) -> Feed | None:
+        """None where the training ranges are not known."""
+        if self.source is None or (ranges := self.source.record.ranges) is None or sparse.issparse(self.source.values):
+            return None
+        return Feed.of(self.source.record.layout, ranges, self.source.values)
+
+    def require_sound_feed(self) -> None:
+        many = self.source is not None and self.check_feed and self.source.values.shape[0] >= FEWEST_FEED_ROWS
+        if many and (feed := self.feed()) is not None:
+            feed.require_sound()
+
+    def without_copies(self, sample: LabelledSample) -> LabelledSample:
+        """Scores cannot tell a copy, since different rows may share one. So it takes a fit's rows."""
+        if self.source is None or self.subjects is not None or not self.table.reading.drops_copies:
+            return sample
+        positions, y, design = sample
+        if (kept := originals(Rows(self.source.record.layout, self.source.values[positions], y, design))) is None:
+            return sample
+        notify(Copies(len(y) - len(kept), len(y), handled=True))
+        return LabelledSample(positions[kept], y[kept], design.take(kept))
 
     @property
     def expects_groups(self) -> bool:

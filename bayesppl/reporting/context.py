@@ -296,11 +296,15 @@ def _held_out(record: FitRecord, rule: Rule, table: LabelledTable) -> Evaluation
 
 def _by_folds(record: FitRecord, rule: Rule, table: LabelledTable, folds: int, seed: int) -> Evaluation:
     _require_as_trained(record, table)
-    layout = record.layout
+    layout, reading = record.layout, record.reading
     options: dict[str, Any] = {**asdict(record.options), **options_repeating(table.design, table.reading)}
     prior = None if record.fixed_prior is None else dict(zip(layout.labels, record.fixed_prior, strict=True))
     options.update(seed=seed, features=layout.names, class_prior=prior)
-    options.update(labels=list(layout.labels), missing=list(record.reading.informative))
+    options.update(labels=list(layout.labels), missing="auto" if reading.finds_gaps else list(reading.informative))
+    not_na = {name: [code for own, code in reading.not_na if own in (name, None)] for name in layout.names}
+    options.update(not_na=not_na)
+    if not reading.drops_copies and table.design.frequencies is None:
+        options.update(weights=np.ones(len(table.y)))
     options.update(sample_kwargs=record.options.sampler_arguments)
     return cross_validate(record.density, table.frame, table.target, rule, folds=folds, prob=PROB, **options)
 

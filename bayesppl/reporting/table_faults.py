@@ -13,7 +13,6 @@ from ..data import (
     LeftOutCounter,
     Rows,
     Unusable,
-    copies_among,
     doubts_about,
     leaking_columns,
     unusable_columns,
@@ -45,7 +44,7 @@ class TableFaults(NamedTuple):
     @classmethod
     def of(cls, record: FitRecord, table: LabelledTable, seed: int) -> Self:
         rows = table.rows
-        judged = [*doubts_about(table.frame, rows, record.reading.informative), *copies_among(rows)]
+        judged = doubts_about(table.frame, rows, record.reading)
         judged += [*_counters(record, table), *leaking_columns(rows)]
         return cls([*record.doubts, *_leaks_in_training(record, seed)], judged)
 

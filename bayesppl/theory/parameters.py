@@ -181,8 +181,8 @@ class ChosenDraws:
         record = record_of(fit)
         if record.gaps is not None:
             raise UnsupportedError(
-                "This figure is about complete rows, but the fit takes missing cells as evidence too. Fit it without "
-                "missing=, or use bp.evaluate on held-out rows."
+                "This figure is about complete rows, but the fit takes missing cells as evidence too. Fit it with "
+                'missing="ignorable", or use bp.evaluate on held-out rows.'
             )
         chains, draws = record.posterior.draw_shape or (1, 1)
         if most is not None:

@@ -21,8 +21,6 @@ _MOST_JUDGED = 20_000
 _MOST_JUDGED_SCORES = 1_000_000
 #: The chance that any column of a table of noise passes for clear evidence.
 _FALSE_ALARM = 0.05
-#: A budget of time: the columns whose gaps are allowed for, the clearest first.
-_MOST_GAPPY = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +122,8 @@ class TrainingRows:
         Whatever is fitted to the labels starts from these. Otherwise it would learn to read the gaps, and then take any
         value in such a column for evidence.
         """
-        names = [name for doubt in informative_gaps(self.rows, ()) for name in doubt.columns]
-        gaps = Gaps.learned(self.rows, tuple(names[:_MOST_GAPPY]), Options()) if names else None
+        names = [name for doubt in informative_gaps(self.rows) for name in doubt.columns]
+        gaps = Gaps.learned(self.rows, tuple(names), Options()) if names else None
         return np.zeros((len(self.y), self.n_labels)) if gaps is None else gaps.log_density(self.rows.values)
 
     def folds(self, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,5 +1,7 @@
 """Whether the probabilities mean what they say."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ... import plot
@@ -80,6 +82,13 @@ def _scores(context: ReportContext) -> Table:
         [Cell("Brier score", "0 to 2; lower is better"), *(with_interval(one.brier) for one in each), amount(impurity)],
         [Cell("Calibration error", "mean gap over ten bins"), *(percent(one.calibration_error) for one in each), ""],
     ]
+    if not np.isnan(context.evaluation.ranked_probability_score.value):
+        alone = np.bincount(outcome.y, outcome.weight, len(outcome.labels))
+        blind = replace(outcome, proba=np.broadcast_to(alone, outcome.proba.shape)).ranked_probability_score
+        scores = [with_interval(one.ranked_probability_score) for one in each]
+        rows.append(
+            [Cell("Ranked probability score", "0 to 1; lower is better"), *scores, amount(outcome.weight @ blind)]
+        )
     if len(outcome.labels) <= _MOST_LABELS_FOR_AUC and not np.isnan(areas := list(map(_area_under_roc, each))).any():
         rows.append([Cell("Area under ROC", "higher is better"), *(f"{area:.3f}" for area in areas), "0.500"])
     return Table("Scores", ["", *judged, "Label shares alone"], rows, "The last column ignores every feature.")

@@ -1,0 +1,99 @@
+"""Telling a broken feed from new rows: a column in other units, or one that has stopped arriving."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import numpy as np
+
+from ..errors import InputError
+from ..storage import Saved
+from ..wording import joined, spelled
+from .columns import varies
+from .layout import Layout
+
+#: Fewer rows, in training or to decide, may all be unusual by chance.
+FEWEST_FEED_ROWS = 20
+#: The share of training rows in which a column was present, if it was so nearly always.
+_NEARLY_ALWAYS = 0.9
+#: A smaller unit leaves a positive column within its width of the range, but this many times below its least value.
+_TIMES_BELOW = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """Of some rows' columns. Those of two sets of rows merge."""
+
+    n_rows: Annotated[int, Saved("n_rows")]
+    #: The cells that are not missing, and their extremes.
+    present: Annotated[np.ndarray, Saved("present")]
+    lowest: Annotated[np.ndarray, Saved("lowest")]
+    highest: Annotated[np.ndarray, Saved("highest")]
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        lowest, highest = (end.reduce(values, initial=np.nan) for end in (np.fmin, np.fmax))
+        return cls(len(values), len(values) - np.count_nonzero(np.isnan(values), axis=0), lowest, highest)
+
+    def merged(self, other: Self) -> Self:
+        lowest, highest = np.fmin(self.lowest, other.lowest), np.fmax(self.highest, other.highest)
+        return type(self)(self.n_rows + other.n_rows, self.present + other.present, lowest, highest)
+
+    def without(self, hidden: np.ndarray) -> Self:
+        return replace(self, present=np.where(hidden, 0, self.present))
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """Rows to decide, beside the training rows."""
+
+    layout: Layout
+    trained: Ranges
+    new: Ranges
+    #: Each column's cells that lie far outside its training range.
+    far: np.ndarray
+
+    @classmethod
+    def of(cls, layout: Layout, trained: Ranges, values: np.ndarray) -> Self:
+        new = Ranges.of(values)
+        with np.errstate(over="ignore"):
+            width = trained.highest - trained.lowest
+            low, high = trained.lowest - width, trained.highest + width
+        low = np.where(trained.lowest > 0, np.maximum(low, trained.lowest / _TIMES_BELOW), low)
+        far = np.zeros(len(layout.columns), dtype=np.int64)
+        for at in np.flatnonzero((new.lowest < low) | (new.highest > high)):
+            if not layout.columns[at].categorical:
+                far[at] = np.count_nonzero((values[:, at] < low[at]) | (values[:, at] > high[at]))
+        return cls(layout, trained, new, far)
+
+    def merged(self, later: Self) -> Self:
+        return replace(self, new=self.new.merged(later.new), far=self.far + later.far)
+
+    def require_sound(self) -> None:
+        trained, new = self.trained, self.new
+        if new.n_rows < FEWEST_FEED_ROWS:
+            return
+        read = np.array([column.role != "context" for column in self.layout.columns])
+        known = read & (trained.present >= FEWEST_FEED_ROWS) & varies(trained.lowest, trained.highest)
+        blank = (new.present == 0) & (trained.present >= _NEARLY_ALWAYS * trained.n_rows)
+        far = 2 * self.far > np.maximum(new.present, FEWEST_FEED_ROWS)
+        if not len(broken := np.flatnonzero(known & (blank | far))):
+            return
+        names = [self.layout.names[at] for at in broken if self.layout.columns[at].role == "feature"]
+        leave_out = spelled(f"predict(rows, without={names!r})", f'--without "{",".join(names)}"')
+        offer = f"decide from the other columns with {leave_out}, " if 0 < len(names) < read.sum() else ""
+        raise InputError(
+            f"These {new.n_rows:,} rows look like a broken feed: {joined([self._fault(at) for at in broken], 4)}. Mend "
+            f"them, {offer}or go on with {spelled('check_feed=False', '--no-feed-check')}."
+        )
+
+    def _fault(self, at: int) -> str:
+        column, trained, new = self.layout.columns[at], self.trained, self.new
+        before = f"from {trained.lowest[at]:.6g} to {trained.highest[at]:.6g}"
+        if new.present[at]:
+            return (
+                f"{column.name!r} runs from {new.lowest[at]:.6g} to {new.highest[at]:.6g}, with {self.far[at]:,} cells "
+                f"far outside its training range {before}"
+            )
+        now, then = ("blank or of an unknown level", "") if column.categorical else ("blank", f", {before}")
+        share = trained.present[at] / trained.n_rows
+        return f"{column.name!r} is {now} throughout, but was present in {share:.0%} of the training rows{then}"
