@@ -1,7 +1,7 @@
 """From frames to typed rows: columns, labels, groups, weights and splits."""
 
 from .absence import informative_gaps
-from .checks import doubts_about, settled, without_copies
+from .checks import MANY_COPIES, doubts_about, kept_rows, settled, without_copies
 from .columns import (
     FEW_NUMBERS,
     ROUNDING,
@@ -62,4 +62,4 @@ from .subjects import (
     with_correlation,
 )
 from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_repeating
-from .unnamed_subjects import LikelySubjects, likely_subject, likely_subjects, subject_identifier
+from .unnamed_subjects import LikelySubjects, could_name_subjects, likely_subject, likely_subjects, subject_identifier

@@ -13,9 +13,19 @@ from .sentinels import sentinels_in
 from .table import TableReading
 from .unnamed_subjects import likely_subjects
 
+#: The share of a table from which copies are left out. Sound public tables reach 9%, where columns are rounded or
+#: derived from each other, and so few narrow an interval by under a tenth.
+MANY_COPIES = 0.1
+
+
+def kept_rows(rows: Rows, reading: TableReading, hashes: np.ndarray | None = None) -> np.ndarray | None:
+    """The positions of those to learn from, if copies are left out."""
+    kept = originals(rows, hashes) if reading.drops_copies else None
+    return None if kept is None or len(kept) > (1 - MANY_COPIES) * len(rows) else kept
+
 
 def without_copies(rows: Rows, reading: TableReading, hashes: np.ndarray | None = None) -> tuple[Rows, list[Doubt]]:
-    if not reading.drops_copies or (kept := originals(rows, hashes)) is None:
+    if (kept := kept_rows(rows, reading, hashes)) is None:
         return rows, []
     return rows.take(kept), [Copies(len(rows) - len(kept), len(rows), handled=True)]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..storage import Saved
-from ..wording import joined, spelled
+from ..wording import spelled
 from .columns import varies
 from .layout import Layout
 
@@ -17,6 +17,8 @@ FEWEST_FEED_ROWS = 20
 _NEARLY_ALWAYS = 0.9
 #: A smaller unit leaves a positive column within its width of the range, but this many times below its least value.
 _TIMES_BELOW = 3.0
+#: The columns that a message spells out.
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +81,14 @@ class Feed:
         if not len(broken := np.flatnonzero(known & (blank | far))):
             return
         names = [self.layout.names[at] for at in broken if self.layout.columns[at].role == "feature"]
-        leave_out = spelled(f"predict(rows, without={names!r})", f'--without "{",".join(names)}"')
-        offer = f"decide from the other columns with {leave_out}, " if 0 < len(names) < read.sum() else ""
+        shown = names if len(names) <= _MOST_NAMED else ["..."]
+        leave_out = spelled(f"predict(rows, without={shown!r})", f'--without "{",".join(shown)}"')
+        faults = "; ".join(map(self._fault, broken[:_MOST_NAMED]))
+        more = f"; likewise {len(broken) - _MOST_NAMED:,} more" if len(broken) > _MOST_NAMED else ""
+        offer = f", leave those columns out with {leave_out}," if names else ""
         raise InputError(
-            f"These {new.n_rows:,} rows look like a broken feed: {joined([self._fault(at) for at in broken], 4)}. Mend "
-            f"them, {offer}or go on with {spelled('check_feed=False', '--no-feed-check')}."
+            f"These {new.n_rows:,} rows look like a broken feed: {faults}{more}. Mend them{offer} or go on with "
+            f"{spelled('check_feed=False', '--no-feed-check')}."
         )
 
     def _fault(self, at: int) -> str:

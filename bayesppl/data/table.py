@@ -54,8 +54,9 @@ class TableReading:
     codes: Annotated[tuple[tuple[str, float], ...], Saved("codes", _pairs)] = ()
     #: Numbers that the user says are no such codes, in one column or (None) in all.
     not_na: Annotated[tuple[tuple[str | None, float], ...], Saved("not_na", _pairs)] = ()
+    #: A check found the groups' column, which may therefore have blanks.
+    found_groups: Annotated[bool, Saved("found_groups")] = False
     #: What the user left to the checks.
-    finds_groups: Annotated[bool, Saved("finds_groups")] = False
     finds_gaps: Annotated[bool, Saved("finds_gaps")] = False
     drops_copies: Annotated[bool, Saved("drops_copies")] = True
     #: The categories of an ordered target, whether or not a row has them.
@@ -173,8 +174,8 @@ class UserTable:
             raise InputError(f"None of the {n_rows:,} rows counts: each has no label, or a weight of zero.")
         if (groups := self.option("groups")) is None:
             return positions, Design(None, frequencies)
-        if self.reading.finds_groups and self.options.get("groups") is None and groups.hasnans:
-            # Nobody promised that a column which was found is complete. A row without a name is a subject of its own.
+        if self.reading.found_groups and self.options.get("groups") is None and groups.hasnans:
+            # A row without a name is a subject of its own.
             own = pd.util.hash_pandas_object(self.frame.astype(str), index=False).astype(str)
             groups = groups.astype(object).where(groups.notna(), own.to_numpy())
         codes, seen = subject_codes(groups.iloc[positions], "groups")
@@ -214,7 +215,7 @@ def options_repeating(design: Design, reading: TableReading | None = None) -> Ro
         return False if values is None else column or values
 
     reading = reading or TableReading()
-    named = None if reading.finds_groups else reading.groups  # One that was found may have blanks.
+    named = None if reading.found_groups else reading.groups
     return RowOptions(groups=option(named, design.groups), weights=option(reading.weights, design.frequencies))
 
 

@@ -21,12 +21,14 @@ from .doubts import Doubt
 from .frames import find_column
 from .labels import distinct_labels
 from .layout import Rows
+from .screening import Unusable, unusable_columns
 
 #: Not every "index" or "number": a UV index or a visit number repeats too, and is evidence.
 _SUBJECT_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_]|编号|^[ps]id$|^(subj(ect)?|patient|participant|person|individual"
     r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
 )
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(date|time|hour|day|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])")
 
 
 class _Demands(NamedTuple):
@@ -82,8 +84,8 @@ class LikelySubjects(Doubt):
             return f"{found}, so it is taken for their subject and is no feature ({undo} undoes that)."
         remedy = spelled(f"groups={name!r}", f"--groups {name}" if name.isidentifier() else f'--groups "{name}"')
         return (
-            f"{found}, so it looks like a subject. Each row counts as independent, so probabilities and held-out "
-            f"scores will look better than they are for a new subject. Fit with {remedy}."
+            f"{found}, so it looks like a subject. Each row counts as independent, so held-out scores may look better "
+            f"than they are for a new subject. If it is one, fit with {remedy}."
         )
 
 
@@ -103,6 +105,15 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
         return _most_alike(chosen, compared, y, named=named)
 
     return best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
+
+
+def could_name_subjects(cells: pd.Series) -> bool:
+    """Rows are also alike that share a time, or a measurement of something that they have in common."""
+    name = str(cells.name)
+    if _reads_as_subject(name):
+        return True
+    fractional = cells.dtype.kind == "f" and whole_numbers(cells) is None
+    return not (fractional or _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE)
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..data import kept_rows
 from ..decisions import MinError
 from ..errors import InputError, require_count
 from ..notices import Notice, first_of_each_topic, notify, noting
@@ -54,18 +55,22 @@ def bootstrap_error(
     require_count("replicates", replicates)
     with noting(hold=Notice) as notices:
         experiment = Experiment.of(density, data, target, **fit_options)
+        # The repeats of a resample are meant, so the table's own copies are found beforehand.
+        table = experiment.table
+        distinct = _without_copies(experiment)
+        experiment = replace(experiment, table=replace(table, reading=replace(table.reading, drops_copies=False)))
         entries, rng = experiment.entries, np.random.default_rng(experiment.options.seed)
         unit_of = entries if experiment.design.units is None else experiment.design.units
         n_units, position_of = unit_of.max() + 1, experiment.table.positions[experiment.owners]
         if n_units < 2:
             raise InputError("All rows are in one group, so none can be held out. Check groups.")
-        whole = _judged(experiment, experiment.sample(entries), entries)
+        whole = _judged(experiment, experiment.sample(distinct), entries)
         wrong, judged = np.zeros((2, len(entries)))
         for _ in track(range(replicates), "Bootstrapping", show=experiment.options.progress):
             drawn = rng.integers(n_units, size=n_units)
             missed = np.flatnonzero(np.bincount(drawn, minlength=n_units)[unit_of] == 0)
             if len(missed):
-                outcome = _judged(experiment, _resample(experiment, unit_of, drawn), missed)
+                outcome = _judged(experiment, _resample(experiment, distinct, unit_of[distinct], drawn), missed)
                 wrong[missed] += (outcome.assigned != outcome.y)[outcome.positions.searchsorted(position_of[missed])]
                 judged[missed] += 1
     notify(*first_of_each_topic(notices))
@@ -89,9 +94,15 @@ def _judged(experiment: Experiment, training: LabelledSample, test: np.ndarray) 
     return experiment.judge(experiment.fit(experiment.rows(training)), MinError(), test)
 
 
-def _resample(experiment: Experiment, unit_of: np.ndarray, drawn: np.ndarray) -> LabelledSample:
+def _without_copies(experiment: Experiment) -> np.ndarray:
+    """The entries that a fit would learn from."""
+    kept = kept_rows(experiment.table.rows, experiment.table.reading)
+    return experiment.entries if kept is None else kept
+
+
+def _resample(experiment: Experiment, entries: np.ndarray, unit_of: np.ndarray, drawn: np.ndarray) -> LabelledSample:
     """The rows of the units that were drawn. A subject that was drawn twice counts as two."""
-    sample = experiment.sample(members_of(unit_of, drawn))
+    sample = experiment.sample(entries[members_of(unit_of, drawn)])
     if sample.design.groups is None:
         return sample
     draw = np.arange(len(drawn), dtype=np.uint64).repeat(np.bincount(unit_of)[drawn])

@@ -206,7 +206,6 @@ def train(
     notify(*found)
     if len(rows) < len(hashes):
         hashes = hash_rows(rows)
-    may_have_copies = grouped or rows.design.frequencies is not None or not reading.drops_copies
     # More rows change what is learned about subjects and gaps, which no statistics could follow.
     keeps_rows = grouped or bool(reading.informative)
     if keeps_rows or not isinstance(density, SummarisedDensity):
@@ -227,7 +226,7 @@ def train(
         RowSketch.of(hashes, rows.design.frequencies),
         reading=reading,
         doubts=latest_doubts(*doubts, *found),
-        n_copies=count_copies(rows, hashes) if may_have_copies else 0,
+        n_copies=count_copies(rows, hashes),
         ranges=None if sparse.issparse(rows.values) else Ranges.of(rows.values),
         gaps=gaps,
         share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if grouped else None,

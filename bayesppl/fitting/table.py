@@ -19,6 +19,8 @@ from ..data import (
     TableReading,
     Unusable,
     UserTable,
+    column_or_index,
+    could_name_subjects,
     distinct_labels,
     find_column,
     label_capped,
@@ -91,7 +93,6 @@ class TableArguments:
         return replace(
             table.reading_in_force(target),
             not_na=_real_values(self.not_na, table.frame.columns),
-            finds_groups=self.rows.get("groups") is None,
             finds_gaps=str(self.missing) == "auto" and integrates_gaps(density),
             drops_copies=table.option("weights") is None,
             scale=scale_of(table.frame[target]),
@@ -177,19 +178,17 @@ class LabelledTable:
         labels, y = labels_of(frame[target], design, given.labels)
         screening = Screening.of(density, frame, target, given, reading)
         candidates = screening.candidates
-        doubts: list[Doubt] = []
 
         def encoded(frame: pd.DataFrame) -> Rows:
             layout = replace(layout_of(density, frame, target, candidates, labels), empty=screening.empty)
             return Rows(layout, layout.encode(frame, training=True), y, design)
 
-        reading = with_subject(density, frame, target, candidates, given, reading, y, design)
-        if reading.finds_groups and reading.groups is not None:
-            doubts.append(LikelySubjects(columns=(reading.groups,), handled=True))
+        subject = unnamed_subject(density, frame, target, candidates, given, y, design)
+        if subject is not None and subject.handled:
+            reading = replace(reading, groups=subject.columns[0], found_groups=True)
             candidates = tuple(name for name in candidates if name != reading.groups)
-            design = replace(
-                design, groups=UserTable(frame, reading=replace(reading, weights=None)).counted()[1].groups
-            )
+            unweighted = UserTable(frame, reading=replace(reading, weights=None))
+            design = replace(design, groups=unweighted.counted()[1].groups)
         rows = encoded(frame)
         sentinels = sentinels_in(rows, reading, handle=integrates_gaps(density))
         reading = with_codes(reading, sentinels)
@@ -197,12 +196,13 @@ class LabelledTable:
             frame = reading.with_codes_missing(frame)
             with noting(hold=Notice):  # The columns were typed a moment ago.
                 rows = encoded(frame)
-        notify(*doubts, *sentinels)
+        doubts = [*filter(None, [subject]), *sentinels]
+        notify(*doubts)
         reading = replace(reading, informative=_informative_columns(given.missing, rows.layout))
         if others := {*reading.design_columns, *screening.numbering} & set(frame.columns):
             used = others.union(rows.layout.named("feature", "covariate"))
             reading = replace(reading, array_columns=tuple(name for name in frame.columns if name in used))
-        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *doubts, *sentinels))
+        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *doubts))
 
     @property
     def layout(self) -> Layout:
@@ -235,27 +235,27 @@ class LabelledTable:
         return UnreadColumns(self.rows.take(kept), self.frame[self.unread_names].iloc[kept].reset_index(drop=True))
 
 
-def with_subject(
+def unnamed_subject(
     density: Density,
     frame: pd.DataFrame,
     target: str,
     candidates: tuple[str, ...],
     given: TableArguments,
-    reading: TableReading,
     y: np.ndarray,
     design: Design,
-) -> TableReading:
-    """With the column that looks like a subject as the groups, unless the user or the density has a use for it."""
-    if not reading.finds_groups:
-        return reading
+) -> LikelySubjects | None:
+    """The column that looks like a subject, unless the user or the density has a use for it."""
+    if given.rows.get("groups") is not None:
+        return None
     features = candidates
     wanted = {*named_columns(density), *(candidates if given.features is not None or len(candidates) == 1 else ())}
     if declared_parts([density]):
         columns = typed_columns(density, frame[list(candidates)], frame[target])
         features = tuple(column.name for column in columns if column.role == "feature")
         wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
-    subject = likely_subject(frame.drop(columns=target), features, y, design)
-    return replace(reading, finds_groups=False) if subject in wanted else replace(reading, groups=subject)
+    if (name := likely_subject(frame.drop(columns=target), features, y, design)) is None or name in wanted:
+        return None
+    return LikelySubjects(columns=(name,), handled=could_name_subjects(column_or_index(frame, name, "subject")))
 
 
 def _real_values(not_na: Any, columns: pd.Index) -> tuple[tuple[str | None, float], ...]:

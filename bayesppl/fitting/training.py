@@ -59,7 +59,7 @@ from .table import (
     TableArguments,
     in_given_order,
     layout_of,
-    with_subject,
+    unnamed_subject,
 )
 
 #: The rows of a Dask frame that type its columns, and the partitions' summaries that one task merges.
@@ -317,14 +317,16 @@ def _train_on_partitions(
     screening = Screening.of(density, sample, target, given, reading)
     labels, y = distinct_labels(sample[target])
     design = UserTable(sample, reading=reading).counted()[1]
-    reading = with_subject(density, sample, target, screening.candidates, given, reading, y, design)
-    if reading.groups is not None:
-        raise _needs_memory(f"Column {reading.groups!r} looks like a subject", "If it is none, pass groups=False")
+    subject = unnamed_subject(density, sample, target, screening.candidates, given, y, design)
+    if subject is not None and subject.handled:
+        raise _needs_memory(
+            f"Column {listed(subject.columns)} looks like a subject", "If it is none, pass groups=False"
+        )
     sampled = replace(layout_of(density, sample, target, screening.candidates, labels), empty=screening.empty)
     layout = _one_pass(data, lambda partition: sampled.widened_by(counted(partition)), Layout.union)
     order = reading.along_scale(layout.labels) if given.labels is None else in_given_order(given.labels, layout.labels)
     layout = replace(layout, labels=order)
-    doubts: list[Doubt] = []
+    doubts: list[Doubt] = [] if subject is None else [subject]
     while True:  # A code shows only once every row has been read, and then they are read again.
         summarise = partial(_PartitionSummary.of, density=density, layout=layout, reading=reading)
         summary = _one_pass(data, summarise, _PartitionSummary.merged)

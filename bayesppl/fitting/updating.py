@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..data import (
+    MANY_COPIES,
     Copies,
     Doubt,
     Ranges,
@@ -57,8 +58,10 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     frame = table.frame
     if filled := [name for name in record.layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))
-    subjects = likely_subjects(frame, table.rows) if record.reading.finds_groups else []
-    return extend_by_rows(record, table.rows, class_prior, subjects)
+    # Whose the old rows were is not known, so it is too late to act. A feature has been meant as one so far.
+    subjects = [] if options.get("groups") is False else likely_subjects(frame, table.rows)
+    unused = [doubt for doubt in subjects if doubt.columns[0] in (*table.unread_names, *frame.index.names)]
+    return extend_by_rows(record, table.rows, class_prior, unused)
 
 
 def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[Doubt]) -> FitRecord:
@@ -122,10 +125,11 @@ def _without_known_rows(new: Rows, record: FitRecord) -> tuple[Rows, list[Doubt]
     if not record.reading.drops_copies or new.design.frequencies is not None or sparse.issparse(new.values):
         return new, []
     kept = without_copies(new, record.reading)[0]
+    n_rows = record.n_rows + len(new)
     overlap = training_overlap(record, kept.take(~np.isnan(kept.values).all(axis=1)))
     # Where the old rows repeat by chance, equal rows are ordinary.
     reused = overlap is not None and overlap.reused and overlap.by_chance < overlap.share
-    if overlap is not None and reused and overlap.share * len(kept) >= _FEWEST_COPIES:
+    if overlap is not None and reused and overlap.share * len(kept) >= max(_FEWEST_COPIES, MANY_COPIES * n_rows):
         if overlap.sampled:
             raise InputError(
                 f"About {overlap.share:.0%} of these rows are copies of rows that the fit has learned from, and it "
@@ -133,8 +137,7 @@ def _without_known_rows(new: Rows, record: FitRecord) -> tuple[Rows, list[Doubt]
                 f"say so with {spelled('weights=', '--weights')}, even of 1."
             )
         kept = kept.take(~np.isin(hash_rows(kept), record.sketch.smallest))
-    n_copies = len(new) - len(kept)
-    return kept, [Copies(n_copies, record.n_rows + len(new), handled=True)] if n_copies else []
+    return kept, [Copies(len(new) - len(kept), n_rows, handled=True)] if len(kept) < len(new) else []
 
 
 def _with_statistics_of(new: Rows, record: FitRecord, doubts: list[Doubt]) -> FitRecord:
