@@ -370,7 +370,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
 
     def _names_behind(self, classes: np.ndarray) -> tuple[Any, ...] | None:
         """The labels that the arguments name, if scikit-learn has replaced them by their ranks from 0."""
-        if classes.dtype.kind != "i" or classes.min() < 0:
+        if classes.dtype.kind != "i" or not len(classes) or classes.min() < 0:
             return None
         rule = describe(checked_rule(self.rule))
         shares = self.class_prior.keys() if hasattr(self.class_prior, "keys") else None

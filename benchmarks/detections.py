@@ -37,6 +37,13 @@ def changes(record: FitRecord) -> list[str]:
     return [" ".join([doubt.fault, *doubt.columns[:1]]) for doubt in acted_on]
 
 
+def renumbered(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Identifiers often follow the label in a table, as those of new rows would not."""
+    values = frame[name].dropna().unique()
+    cells = frame[name].map(dict(zip(values, np.random.default_rng(0).permutation(values), strict=True)))
+    return frame.assign(**{name: cells if cells.dtype.kind in "iuf" else cells.astype("category")})
+
+
 def log_losses(frame: pd.DataFrame, target: str, record: FitRecord, apart: np.ndarray | None) -> np.ndarray:
     """Of `Auto` by default and with every change undone, on the same folds. Rows that share `apart` stay together."""
     counters = [doubt.columns[0] for doubt in record.doubts if doubt.fault == "counter"]
@@ -68,6 +75,9 @@ def main() -> None:
             continue
         # That gaps depend on the label is no matter of documentation, so only their log loss judges them.
         wrong = [one for one in found if not one.startswith("gaps") and one not in RIGHT.get(name, "").split("; ")]
+        for one in found:
+            if one.startswith(("subjects", "counter")) and one not in wrong:
+                frame = renumbered(frame, one.partition(" ")[2])
         apart = None
         if record.reading.groups is not None and f"subjects {record.reading.groups}" not in wrong:
             apart = pd.factorize(frame[record.reading.groups])[0]

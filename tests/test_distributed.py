@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
@@ -17,7 +18,6 @@ from bayesppl.distributed import decide
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning", "ignore::bayesppl.SamplingWarning"),
-    pytest.mark.filterwarnings("ignore:Whether a cell is missing"),  # It does depend on the label in `ROWS`.
 ]
 
 rng = np.random.default_rng(0)
@@ -32,7 +32,7 @@ ROWS = pd.DataFrame(
     }
 )
 RULE = bp.Reject(bp.MinRisk({"run": {"fine": 0, "worn": 3, "broken": {"amount": 1}}, "stop": 4}), min_typicality=0.02)
-OPTIONS = {"seed": 1, "draws": 100, "chains": 2, "progress": False}
+OPTIONS = {"missing": "ignorable", "seed": 1, "draws": 100, "chains": 2, "progress": False}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_fitting_and_deciding_equal_memory_whatever_the_partitions(client, densi
 
 @pytest.mark.parametrize("every", [False, True])
 def test_partitions_stop_at_the_same_draws_as_memory(client, every):
-    fit = bp.fit(bp.NaiveBayes(), ROWS, "state", seed=1)
+    fit = bp.fit(bp.NaiveBayes(), ROWS, "state", missing="ignorable", seed=1)
     expected = RULE.decide(fit.predict(ROWS, all_draws=every), ROWS).to_pandas()
     pd.testing.assert_frame_equal(decide(fit, RULE, partitioned(1, 250), all_draws=every).compute(), expected)
 
@@ -124,3 +124,32 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask.dataframe", None)
     with pytest.raises(ImportError, match=r"bayesppl\[dask\]"):
         decide(None, RULE, None)
+
+
+def test_a_rare_code_in_a_late_partition_is_missing_as_it_is_in_memory(blobs):
+    rows = blobs(30_000, 2, 0)
+    rows.loc[29_000, "x0"] = 999999
+    with pytest.warns(bp.DataWarning, match="holds 999999"):
+        fits = [bp.fit(bp.Gaussian(), table, "y", correct=False) for table in (dd.from_pandas(rows, 3), rows)]
+    np.testing.assert_allclose(*(fit.predict(rows[28_990:29_010]).proba for fit in fits))
+
+
+def test_what_needs_all_rows_is_refused_with_the_argument_that_settles_it(blobs, subjects):
+    rows = blobs(200, 2, 0)
+    for table, option in (
+        (subjects(30, 10, 0)[0].rename(columns={"subject": "pen"}), {"groups": False}),
+        (pd.concat([rows] * 3, ignore_index=True).assign(n=1), {"weights": "n"}),
+        (rows.assign(x0=rows.x0.mask((rows.y == 1) & (rows.index > 50))), {"missing": "ignorable"}),
+    ):
+        with pytest.raises(bp.UnsupportedError, match=f"{next(iter(option))}="):
+            bp.fit(bp.Gaussian(), dd.from_pandas(table, 3), "y")
+        fits = [bp.fit(bp.Gaussian(), own, "y", correct=False, **option) for own in (dd.from_pandas(table, 3), table)]
+        np.testing.assert_allclose(*(fit.predict(table).proba for fit in fits), atol=1e-6)
+
+
+def test_decimals_are_numbers(blobs):
+    rows = blobs(200, 2, 0).round(2)
+    decimals = rows.assign(x0=rows.x0.astype(str).map(Decimal))
+    found = bp.fit(bp.Gaussian(), dd.from_pandas(decimals, 3), "y")
+    decided = decide(found, bp.MinError(), dd.from_pandas(decimals, 3), spread=False).compute()
+    np.testing.assert_allclose(decided.p_1, bp.fit(bp.Gaussian(), rows, "y").predict(rows).proba[:, 1])

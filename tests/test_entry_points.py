@@ -122,7 +122,7 @@ def test_categories_that_dask_does_not_know_stay_categories():
     np.testing.assert_allclose(found.predict(table).proba, expected.predict(table).proba, atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:Whether a cell is missing")
+@pytest.mark.filterwarnings("ignore:A gap counts as evidence")
 @pytest.mark.parametrize("labels", ["integers", "boolean"])
 def test_actions_of_mixed_types_reach_parquet_as_text(tmp_path, labels):
     table, rule = weather(2, labels), bp.Reject(min_proba=0.7)

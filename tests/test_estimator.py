@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 import sklearn
 from scipy import special, stats
+from sklearn import clone
 from sklearn.datasets import load_iris, load_wine
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
+from sklearn.ensemble import VotingClassifier
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
@@ -16,7 +18,6 @@ y = y.map(dict(enumerate(["setosa", "versicolor", "virginica"])))
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*rows are copies")  # One check repeats rows in place of weights.
 @pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
 @pytest.mark.parametrize("density", [None, bp.Gaussian(), bp.NaiveBayes()], ids=repr)
 def test_scikit_learns_own_checks(density):
@@ -126,3 +127,21 @@ def test_gaps_unlabelled_rows_an_order_and_a_prior_for_each_row():
         np.exp(model.predict_log_proba(rows, class_prior=prior)), expected.sel(label=model.classes_)
     )
     assert list(model.predict(rows, class_prior=prior)) == list(expected.idxmax("label").values)
+
+
+def test_labels_that_scikit_learn_renumbers_keep_their_names(two_clouds):
+    X, y = two_clouds[["u", "v"]], two_clouds["state"]
+    loss = {"well": {"well": 0, "ill": 5}, "ill": {"well": 1, "ill": 0}}
+    halves = [(np.arange(150), np.arange(150, 300)), (np.arange(150, 300), np.arange(150))]
+    for options in ({"class_prior": {"well": 0.9, "ill": 0.1}}, {"rule": bp.MinRisk(loss)}):
+        model = bp.BayesClassifier(bp.Gaussian(), random_state=0, **options)
+        direct = clone(model).fit(X[:150], y[:150])
+        with pytest.warns(bp.DataWarning, match="taken for 'ill', 'well' in that order"):
+            proba = cross_val_predict(model, X, y, cv=halves, method="predict_proba")
+        np.testing.assert_allclose(proba[150:], direct.predict_proba(X[150:]))
+        voting = VotingClassifier([("only", model.set_params(labels=["well", "ill"]))]).fit(X[:150], y[:150])
+        np.testing.assert_array_equal(voting.predict(X), direct.predict(X))
+    with pytest.raises(bp.InputError, match=r"labels=\[...\]"):
+        VotingClassifier([("only", bp.BayesClassifier(bp.Gaussian(), bp.NeymanPearson("ill", alpha=0.1)))]).fit(X, y)
+    with pytest.raises(bp.InputError, match="class_prior names"):  # scikit-learn passes no Series.
+        bp.BayesClassifier(bp.Gaussian(), class_prior={"no": 0.9, "yes": 0.1}).fit(X, (y == "ill") * 1)

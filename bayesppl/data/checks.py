@@ -16,12 +16,14 @@ from .unnamed_subjects import likely_subjects
 #: The share of a table from which copies are left out. Sound public tables reach 9%, where columns are rounded or
 #: derived from each other, and so few narrow an interval by under a tenth.
 MANY_COPIES = 0.1
+#: Fewer distinct rows are a tally, whose repeats are meant.
+_FEWEST_RECORDS = 20
 
 
 def kept_rows(rows: Rows, reading: TableReading, hashes: np.ndarray | None = None) -> np.ndarray | None:
     """The positions of those to learn from, if copies are left out."""
     kept = originals(rows, hashes) if reading.drops_copies else None
-    return None if kept is None or len(kept) > (1 - MANY_COPIES) * len(rows) else kept
+    return kept if kept is not None and _FEWEST_RECORDS <= len(kept) <= (1 - MANY_COPIES) * len(rows) else None
 
 
 def without_copies(rows: Rows, reading: TableReading, hashes: np.ndarray | None = None) -> tuple[Rows, list[Doubt]]:

@@ -122,9 +122,13 @@ def _expected_equals(distinct: Rows, count: np.ndarray, scale: float) -> np.ndar
     # Zeros and gaps come in runs, as in the row of a customer who did nothing, and no other pattern need show that.
     common = count >= _COMMON * np.median(count)
     independent, from_neighbours = label_sizes * scale, np.zeros(n_patterns)
+    partitions = set()
     for at, cells in enumerate(distinct.values.T):
         values, value = np.unique(cells, return_inverse=True)  # It takes all NaNs for one value.
         pair = pd.factorize(value * distinct.layout.n_labels + y)[0]
+        if (partition := hash(pair.tobytes())) in partitions and pair.max() + 1 < n_patterns:
+            continue  # It restates an earlier column, as a logarithm does, so their ties are one and the same.
+        partitions.add(partition)
         share = np.maximum((np.bincount(pair)[pair] - 1) / np.maximum(label_sizes - 1, 1), _resolution(values))
         share[common & ~(np.abs(cells) > 0)] = 1.0
         others = pd.factorize(hashes - by_cell[:, at])[0]

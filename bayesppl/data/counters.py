@@ -75,7 +75,9 @@ def _further_records(codes: np.ndarray, positions: np.ndarray, record: Sequence[
     further = 0
     for column in record if n_codes else ():
         cells = _stored(column)[positions]
-        own, seen = pd.factorize(cells.astype(str) if cells.dtype == object else cells, use_na_sentinel=False)
+        if cells.dtype == object:  # It may hold lists, which have no hash.
+            cells = np.array(list(map(str, cells)))
+        own, seen = pd.factorize(cells, use_na_sentinel=False)
         codes, records = pd.factorize(codes * len(seen) + own)
         if (further := len(records) - n_codes) > most:
             break

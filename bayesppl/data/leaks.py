@@ -145,5 +145,6 @@ def _intervals(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         with ignoring_warnings(UserWarning, "The number of unique classes"):
             tree.fit(held[:, None], labels, counts[held, labels])
         steps = np.flatnonzero(np.diff(tree.apply(held[:, None])))
-        cuts = values[held[steps]] / 2 + values[held[steps + 1]] / 2
+        # Not quite half way, where rounded data often lie and a change of units could tip them.
+        cuts = 0.503 * values[held[steps]] + 0.497 * values[held[steps + 1]]
     return np.where(np.isnan(values), len(values) - 1, np.searchsorted(cuts, values))

@@ -28,7 +28,9 @@ _SUBJECT_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_]|编号|^[ps]id$|^(subj(ect)?|patient|participant|person|individual"
     r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
 )
-_TIME_NAME = re.compile(r"(?i)(^|[\W_])(date|time|hour|day|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])")
+_TIME_NAME = re.compile(
+    r"(?i)date$|(^|[\W_])(date|time|hour|day|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])"
+)
 
 
 class _Demands(NamedTuple):

@@ -57,7 +57,7 @@ def test_neither_format_nor_blocks_change_the_answer(shell, month, monkeypatch, 
 def test_notice_is_not_repeated_for_each_block(shell, month, monkeypatch):
     monkeypatch.setattr(table_file, "BLOCK_ROWS", 30)
     month.assign(region=["east"] * 60 + ["west"] * 60).to_csv("month.csv")
-    notices = shell.ok("decide fit.nc month.csv").stderr
+    notices = shell.ok("decide fit.nc month.csv --no-feed-check").stderr
     assert notices.count("outside its levels") == 1
     assert "other values" in notices
     assert "Warning" not in notices

@@ -1,5 +1,6 @@
 """No check depends on the order of the rows, and each counts weights as the expanded table would."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -38,8 +39,9 @@ def faulty(panel):
 def findings(read):
     def find(frame, **arguments):
         table = read(frame, **arguments)
-        rows = table.rows
-        return table.candidates, [str(one) for one in (*doubts_about(table.frame, rows), *leaking_columns(rows))]
+        rows, reading = table.rows, replace(table.reading, drops_copies=False)
+        found = (*table.doubts, *doubts_about(table.frame, rows, reading), *leaking_columns(rows))
+        return table.candidates, [str(one) for one in found]
 
     return find
 

@@ -3,19 +3,42 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import bayesppl as bp
 
 
-def test_a_sentinel_is_named_and_both_remedies_work(sound, tmp_path):
-    data = sound(200, np.random.default_rng(0))
-    data.loc[:2, "v"] = 999999
-    with pytest.warns(bp.DataWarning, match=r"'v' holds 999999 in 3 cells.*na=\{'v': 999999\}"):
-        bp.fit(bp.Gaussian(), data, "y")
-    data.to_csv(tmp_path / "rows.csv", index=False)
-    for mended in (bp.read_table(tmp_path / "rows.csv", na={"v": 999999}), data.replace({"v": 999999}, np.nan)):
-        assert mended["v"].isna().sum() == 3
-        bp.fit(bp.Gaussian(), mended, "y")
+@pytest.mark.parametrize("code", [999999, -999.9])
+def test_a_code_is_missing_in_training_in_new_rows_and_in_an_update(sound, tmp_path, code):
+    blank = sound(200, np.random.default_rng(0))
+    blank.loc[196:, "u"] = np.nan
+    coded = blank.fillna(code)
+    expected = bp.fit(bp.Gaussian(), blank, "y").predict(blank).proba
+    firsts = [bp.fit(bp.Gaussian(), coded[:100], "y", correct=on) for on in (True, False)]
+    with pytest.warns(bp.DataWarning, match=f"'u' holds {code} in 4 cells.*not_na=."):
+        fits = [bp.fit(bp.Gaussian(), coded, "y"), *(first.update(coded[100:]) for first in firsts)]
+    fits[0].save(tmp_path / "fit.nc")
+    for fit in (*fits, bp.load(tmp_path / "fit.nc")):
+        np.testing.assert_allclose(fit.predict(coded.astype({"u": "float32"})).proba, expected, atol=1e-6)
+    assert coded.u.notna().all()
+    kept = bp.fit(bp.Gaussian(), coded, "y", not_na={"u": code}, estimate="mle")
+    assert kept.predict(coded[-1:]).log_evidence < kept.predict(blank[-1:]).log_evidence - 10
+
+
+def test_a_real_top_code_keeps_its_evidence(sound):
+    rows = sound(2000, np.random.default_rng(0))
+    rows.loc[rows.index[rows.y == 1][:20], "v"] = 99999
+    with pytest.warns(bp.DataWarning):
+        fit = bp.fit(bp.Gaussian(), rows, "y")
+    # The prior is worth one gap, so 20 against none give odds of 21 to 1.
+    assert fit.predict({"u": np.nan, "v": 99999}).proba[0, 1] == pytest.approx(21 / 22, abs=0.005)
+
+
+def test_a_classifier_gets_its_cells_as_they_are(sound):
+    rows = sound(200, np.random.default_rng(0))
+    rows.loc[:3, "v"] = 999999
+    with pytest.warns(bp.DataWarning, match="taken for a measurement"):
+        bp.fit(DecisionTreeClassifier(), rows, "y", correct=False)
 
 
 @pytest.mark.parametrize(
@@ -62,13 +85,17 @@ def with_gaps(rows, rates, rng):
     return rows.assign(v=rows.v.mask(rng.random(len(rows)) < np.array(rates)[rows.y]))
 
 
-def test_gaps_that_depend_on_the_label_are_named_with_their_rates():
+def test_gaps_that_depend_on_the_label_are_evidence():
     rng, y = np.random.default_rng(0), np.repeat(["healthy", "ill"], 100)
     rows = pd.DataFrame({"u": rng.normal(size=200), "test": rng.normal(size=200), "y": y})
     rows.loc[40:109, "test"] = np.nan
-    with pytest.warns(bp.DataWarning, match="'test' is missing in 60.0% .* 'healthy' and 10.0% .*missing=.informative"):
-        bp.fit(bp.Gaussian(), rows, "y")
-    bp.fit(bp.Gaussian(), rows, "y", missing=["test"])
+    with pytest.warns(bp.DataWarning, match="'test' is missing in 60.0% .* 'healthy' and 10.0% .*missing=.ignorable"):
+        fits = [bp.fit(bp.Gaussian(), rows, "y"), bp.fit(bp.Gaussian(), rows.dropna(), "y").update(rows[40:110])]
+    row = {"u": np.nan, "test": np.nan}
+    for fit in fits:
+        assert fit.predict(row).proba[0, 0] == pytest.approx(61 / 72, abs=1e-3)  # 6 / 7, but for the prior's one gap.
+        assert fit.predict({"u": np.nan}, without=["test"]).proba[0, 0] == pytest.approx(0.5)
+    assert bp.fit(bp.Gaussian(), rows, "y", missing="ignorable").predict(row).proba[0, 0] == pytest.approx(0.5)
 
 
 def test_gaps_are_found_when_they_depend_on_the_label_and_not_in_many_columns_when_they_do_not(sound, doubted):
@@ -84,7 +111,7 @@ def test_gaps_count_subjects(panel, doubted):
     for _ in range(20):
         rows = panel(20, 30, rng)
         rows["a"] = rows.a.mask((rng.random(20) < 0.4)[rows.s])
-        by_rows += len(doubted("gaps", rows))
+        by_rows += len(doubted("gaps", rows, groups=False))
         by_subjects += len(doubted("gaps", rows, groups="s"))
     assert by_subjects == 0
     assert by_rows >= 5

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
+from bayesppl.notices import Notice, noting
 from bayesppl.wording import in_the_shell
 
 
@@ -67,15 +68,38 @@ def test_copies_and_weights_are_no_subjects(sound, doubted):
     assert doubted("subjects", pd.concat([rows] * 4)) == doubted("subjects", rows, weights=np.full(100, 4)) == []
 
 
-@pytest.mark.parametrize(("name", "stays"), [("s", True), ("patient_id", False), ("Subject", False)])
-def test_one_warning_gives_the_remedy_and_only_a_named_subject_is_left_out(panel, name, stays):
+@pytest.mark.parametrize(("name", "stays"), [("s", True), ("patient_id", False)])
+def test_a_subject_is_used_as_the_groups_unless_that_is_undone(panel, name, stays):
     rows = panel(30, 10, np.random.default_rng(0)).rename(columns={"s": name})
-    with pytest.warns(bp.DataWarning, match=f"groups='{name}'") as warned:
-        assert (name in bp.fit(bp.Gaussian(), rows, "y").features) == stays
+    with pytest.warns(bp.DataWarning, match="groups=False") as warned:
+        found = bp.fit(bp.Gaussian(), rows, "y", correct=False)
+    told = bp.fit(bp.Gaussian(), rows, "y", groups=name, correct=False)
+    np.testing.assert_array_equal(found.predict(rows, per=name).proba, told.predict(rows, per=name).proba)
     assert len(warned) == 1
-    assert ("left out" in str(warned[0].message)) != stays
     with in_the_shell():
-        assert f"--groups {name}" in warned[0].message.notice.message()
+        assert "--no-groups" in warned[0].message.notice.message()
+    assert "Groups" not in repr(bp.fit(bp.Gaussian(), rows, "y", features=["a", name]))
+    with noting(hold=Notice):
+        undone = bp.fit(bp.Gaussian(), rows, "y", groups=False)
+    assert "Groups" not in repr(undone)
+    assert (name in undone.features) == stays
+
+
+def test_folds_keep_a_found_subject_whole_though_it_is_text_with_a_blank(panel):
+    rows = panel(30, 10, np.random.default_rng(0))
+    rows["s"] = rows.s.map("pig {}".format).mask(rows.index == 5)
+    with pytest.warns(bp.DataWarning, match="groups=False"):
+        found = bp.cross_validate(bp.Gaussian(), rows, "y", correct=False)
+    told = bp.cross_validate(bp.Gaussian(), rows.fillna("its own"), "y", groups="s", correct=False)
+    assert found.log_loss == told.log_loss
+
+
+@pytest.mark.parametrize(
+    "change", [lambda rows: rows.assign(s=rows.s / 7), lambda rows: rows.rename(columns={"s": "day"})]
+)
+def test_a_shared_measurement_or_time_stays_a_feature(panel, change):
+    with pytest.warns(bp.DataWarning, match="If it is one, fit with groups="):
+        assert len(bp.fit(bp.Gaussian(), change(panel(30, 10, np.random.default_rng(0))), "y").features) == 5
 
 
 def test_a_name_alone_leaves_nothing_out(sound):
@@ -90,11 +114,10 @@ def test_the_subject_is_named_and_not_its_attributes(panel, doubted):
     assert doubted("subjects", rows) == doubted("subjects", rows, features=["a", "b"]) == ["s"]
 
 
-def test_the_remedy_for_a_named_index_works(panel):
-    data = panel(30, 10, np.random.default_rng(0)).set_index("s")
-    with pytest.warns(bp.DataWarning, match="groups='s'"):
-        bp.fit(bp.Gaussian(), data, "y")
-    bp.fit(bp.Gaussian(), data, "y", groups="s")
+def test_a_named_index_is_used_too(panel):
+    with pytest.warns(bp.DataWarning, match="groups=False"):
+        fit = bp.fit(bp.Gaussian(), panel(30, 10, np.random.default_rng(0)).set_index("s"), "y")
+    assert "Groups: 30 in s." in repr(fit)
 
 
 def test_a_few_named_subjects_with_very_many_rows_are_found(panel, doubted):

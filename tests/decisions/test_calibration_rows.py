@@ -139,12 +139,14 @@ def test_new_rows_of_training_subjects_are_flagged():
         assert len(bp.evaluate(fit.predict(later), later["state"]).notices) == 1
 
 
-def test_copies_void_a_delta_unless_they_are_grouped():
+def test_copies_add_nothing_to_a_promise():
     train, held = (patients(200, seed, visits=1)[["a", "b", "state"]] for seed in (0, 1))
     fit, rule = bp.fit(bp.Gaussian(), train, "state", seed=0), bp.NeymanPearson("null", alpha=0.1, delta=0.05)
     thrice = pd.concat([held] * 3, ignore_index=True)
-    with pytest.warns(bp.CalibrationWarning, match="400 of the 600 calibration rows are copies"):
-        assert rule.calibrate(fit.predict(thrice), thrice["state"]).guarantee.startswith("None.")
+    with pytest.warns(bp.DataWarning, match="400 of 600 rows are copies"):
+        copied = rule.calibrate(fit.predict(thrice), thrice["state"])
+    assert "100 held-out rows" in copied.guarantee
+    assert copied.log_threshold == rule.calibrate(fit.predict(held), held["state"]).log_threshold
     grouped = rule.calibrate(fit.predict(thrice), thrice["state"], groups=np.arange(600) % 200)
     assert grouped.log_threshold == pytest.approx(rule.calibrate(fit.predict(held), held["state"]).log_threshold)
     assert "300 held-out rows" in rule.calibrate(fit.predict(held), held["state"], weights=[3] * 200).guarantee

@@ -100,7 +100,7 @@ def test_typicality_keeps_its_guarantee_on_real_rows_and_sees_a_broken_correlati
 def test_simulated_rows_look_like_the_training_rows(loans):
     model, rows = loans
     simulated = model.simulate(3000, seed=0)
-    assert (simulated.select_dtypes("number") >= 0).all(axis=None)
+    assert (simulated.select_dtypes("number").min() >= 0).all()
     assert set(simulated["Time"]) <= set(rows["Time"])
     found, expected = (each["Amount"].corr(each["Price"], "spearman") for each in (simulated, rows))
     # On Fisher's scale a rank correlation has the variance 1.06 / n. It comes from training, simulating and these rows.

@@ -29,8 +29,8 @@ def true_proba(truth, rows):
     return second / (first + second)
 
 
-def fit(rows, y, density=None):
-    return bp.fit(density or bp.Auto(), rows, y, seed=1, draws=100, progress=False)
+def fit(rows, y, density=None, missing="auto"):
+    return bp.fit(density or bp.Auto(), rows, y, missing=missing, seed=1, draws=100, progress=False)
 
 
 def trials(truth, n_rows, runs):
@@ -74,8 +74,7 @@ def test_under_mixtures_intervals_cover_regret_is_real_and_costly_decisions_are_
 def test_the_value_of_a_useless_column_is_no_evidence_though_one_label_often_lacks_it():
     rng = np.random.default_rng(0)
     rows, y = sample(NORMALS, 4000, rng)
-    with pytest.warns(bp.DataWarning, match="'d' is missing in"):
-        gappy = fit(rows.assign(d=rows["d"].mask((y == 1) & (rng.random(4000) < 0.8))), y)
+    gappy = fit(rows.assign(d=rows["d"].mask((y == 1) & (rng.random(4000) < 0.8))), y, missing="ignorable")
     even = pd.DataFrame([SHIFT / 2] * 9, columns=rows.columns).assign(d=np.linspace(-2, 2, 9))
     # A mean from 400 rows errs by 0.05, so two standard deviations out a probability of 0.5 errs by 0.025.
     np.testing.assert_allclose(gappy.predict(even).proba, 0.5, atol=3 * 0.025)

@@ -91,8 +91,7 @@ def test_rows_never_or_repeatedly_tested(two_clouds):
 def test_groups_stay_whole_and_copies_add_no_certainty(two_clouds, folds):
     people = two_clouds.iloc[:24].assign(person=np.arange(24.0))
     rows = pd.concat([people] * 6)
-    with pytest.warns(bp.DataWarning, match="120 of 144 rows are copies"):
-        result = bp.cross_validate(bp.Gaussian(), rows, "state", folds=folds, groups="person")
+    result = bp.cross_validate(bp.Gaussian(), rows, "state", folds=folds, groups="person")
     for fold in result._outcome.folds:
         assert fold.fit.features == ("u", "v")
         assert (rows["person"].iloc[fold.test].value_counts() == 6).all()

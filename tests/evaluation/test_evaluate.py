@@ -206,3 +206,13 @@ def test_evaluating_scores_no_draws_and_the_result_is_immutable(two_clouds, monk
 def test_bad_input_is_named(call, message):
     with pytest.raises(bp.InputError, match=message):
         call(two_labels([0.2, 0.7]))
+
+
+def test_every_threshold_reproduces_its_point_of_the_roc_curve(two_clouds):
+    fit = bp.fit(bp.Gaussian(covariance="shared"), two_clouds, "state")
+    far = two_clouds.assign(u=two_clouds.u * np.where(np.arange(300) % 4, 1, 40))  # Some probabilities round to 1.
+    prediction, well = fit.predict(far), (far.state == "well").to_numpy()
+    curve = bp.evaluate(prediction, "state").roc()
+    called = prediction.corrected.proba.values[:, 1] >= curve["threshold"].values[:, None]
+    np.testing.assert_allclose(called[:, well].mean(axis=1), curve["true_positive_rate"], atol=1e-12)
+    np.testing.assert_allclose(called[:, ~well].mean(axis=1), curve["false_positive_rate"], atol=1e-12)

@@ -20,9 +20,39 @@ def credit():
 def test_copies_are_counted_at_a_fit_and_at_an_update(two_clouds):
     with pytest.warns(bp.DataWarning, match="600 of 900 rows are copies"):
         bp.fit(bp.Gaussian(), pd.concat([two_clouds] * 3), "state")
-    for density in (bp.Gaussian(), bp.TAN()):  # One keeps its rows, and one only their hashes.
+    for density, correct in ((bp.TAN(), False), (bp.Gaussian(), True), (bp.Gaussian(), False)):  # Rows, sample, hashes.
+        once = bp.fit(density, two_clouds, "state", correct=correct)
         with pytest.warns(bp.DataWarning, match="100 of 400 rows are copies"):
-            bp.fit(density, two_clouds, "state").update(two_clouds[:100])
+            updated = once.update(two_clouds[:100])
+        np.testing.assert_allclose(updated.predict(two_clouds).proba, once.predict(two_clouds).proba)
+
+
+@pytest.mark.parametrize("density", [bp.Gaussian(), bp.NaiveBayes(), bp.TAN(), bp.KNN()], ids=repr)
+def test_copies_add_no_evidence_unless_weights_say_that_they_are_real(two_clouds, density):
+    rows = two_clouds[:60]
+    once = bp.fit(density, rows, "state", correct=False, **QUICK).predict(two_clouds).proba
+    for copied in (pd.concat([rows] * 5), pd.concat([rows, rows[:30], rows[:7]])):
+        with pytest.warns(bp.DataWarning, match="are copies.*weights="):
+            fit = bp.fit(density, copied, "state", correct=False, **QUICK)
+        np.testing.assert_array_equal(fit.predict(two_clouds).proba, once)
+    assert "to 97 rows" in repr(bp.fit(density, copied, "state", weights=np.ones(97), correct=False, **QUICK))
+
+
+def test_rows_that_chance_repeats_keep_their_share_when_copies_go():
+    rng, y = np.random.default_rng(0), np.arange(1000) % 2
+    rows = pd.DataFrame(rng.lognormal(size=(1000, 2)) * (rng.random(1000) < 0.8 - 0.6 * y)[:, None]).assign(y=y)
+    with pytest.warns(bp.DataWarning, match="are copies"):
+        fit = bp.fit(bp.Gaussian(), pd.concat([rows, rows, rows[:500]]), "y", correct=False)
+    # Half of the rows have a third copy, so the 100 to 400 rows of each part are thinned to within a few.
+    np.testing.assert_allclose(fit.class_prior, 0.5, atol=0.01)
+
+
+def test_a_large_fit_of_statistics_refuses_rows_that_it_has_seen(blobs):
+    rows = blobs(3000, 2, 0)
+    fit = bp.fit(bp.Gaussian(), rows, "y", correct=False)
+    with pytest.raises(bp.InputError, match=r"copies of rows that the fit has learned from.*weights="):
+        fit.update(rows)
+    assert "to 6,000 rows" in repr(fit.update(rows, weights=np.ones(3000)))
 
 
 def test_rows_that_are_equal_by_chance_are_ordinary(survey):
@@ -33,7 +63,9 @@ def test_rows_that_are_equal_by_chance_are_ordinary(survey):
     mostly_zero = rounded.assign(amount=rng.lognormal(size=3000)).mask(
         lambda rows: hidden & (rows.columns != "label"), 0
     )
-    for table in (survey, dependent, rounded, mostly_zero):
+    level = rng.normal(size=3000).round(3)
+    derived = pd.DataFrame({"level": level, "twice": 2 * level, "label": rounded.label})
+    for table in (survey, dependent, rounded, mostly_zero, derived):
         assert table.duplicated().mean() > 0.1
         first = bp.fit(bp.NaiveBayes(), table[::2], "label", correct=False)
         assert not first.notices
@@ -65,9 +97,13 @@ def test_copies_do_not_make_auto_overconfident(credit, tmp_path):
     updated.save(tmp_path / "fit.nc")
     found, kept = (fit.predict(new[:50]) for fit in (bp.load(tmp_path / "fit.nc"), updated))
     np.testing.assert_array_equal(found.interval(), kept.interval())
-    train = train.drop_duplicates()  # A record of six copies among those of three would give the forests other rows.
-    errors = [bp.cross_validate(bp.Auto(), pd.concat([train] * n), "Status", **QUICK).error.value for n in (1, 3)]
-    assert errors[1] == pytest.approx(errors[0], rel=0.05)
+    # One record is in these rows twice, and so six times in the copies. Random folds would differ for that alone.
+    fold = pd.util.hash_pandas_object(train, index=False).to_numpy() % 2
+    losses = []
+    for times in (1, 3):
+        folds = [(np.flatnonzero(np.tile(fold, times)), np.flatnonzero(1 - np.tile(fold, times)))]
+        losses.append(bp.cross_validate(bp.Auto(), pd.concat([train] * times), "Status", folds=folds, **QUICK).log_loss)
+    assert losses[1].value == pytest.approx(losses[0].value)
 
 
 def test_ties_in_one_skewed_column_of_four_digits_are_no_copies():

@@ -42,7 +42,9 @@ def fit():
 )
 def test_a_skipped_test_speaks_for_health(density):
     table, row = clinic(2000)[["test", "state"]], {"test": [np.nan]}
-    assert healthy(bp.fit(density, table, "state", correct=False, **QUICK), row) == pytest.approx(0.5)
+    assert healthy(bp.fit(density, table, "state", missing="ignorable", correct=False, **QUICK), row) == pytest.approx(
+        0.5
+    )
     for missing in ("informative", ["TEST"]):
         # The prior adds about one gap to each label.
         assert healthy(bp.fit(density, table, "state", missing=missing, **QUICK), row) == pytest.approx(6 / 7, abs=2e-3)
@@ -110,7 +112,7 @@ def test_the_value_of_a_test_starts_from_what_its_absence_says(fit):
         {"treat": {"healthy": 1, "ill": 0}, "wait": {"healthy": 0, "ill": 4}},
         {"test": [np.nan], "age": [np.nan]},
     )
-    ignoring, believed = bp.fit(bp.Gaussian(), clinic(4000), "state"), healthy(fit, row).item()
+    ignoring, believed = bp.fit(bp.Gaussian(), clinic(4000), "state", missing="ignorable"), healthy(fit, row).item()
     expected = bp.value_of_information(ignoring, row, loss, class_prior={"healthy": believed, "ill": 1 - believed})
     np.testing.assert_allclose(bp.value_of_information(fit, row, loss), expected, atol=1e-9)
     with pytest.raises(bp.UnsupportedError, match="about complete rows"):

@@ -16,7 +16,8 @@ QUICK = {"seed": 1, "draws": 50, "chains": 1, "progress": False}
 
 
 def expanded(frame):
-    return frame.loc[frame.index.repeat(frame["n"])].drop(columns="n")
+    """With weights of 1, which say that the repeats are real."""
+    return frame.loc[frame.index.repeat(frame["n"])].assign(n=1)
 
 
 def weighted_table(seed, holes):
@@ -42,7 +43,7 @@ def test_a_table_of_counts_gives_laplaces_rule():
 def test_statistics_are_those_of_the_expanded_table(density, seed, holes, estimate):
     table = weighted_table(seed, holes)
     weighted = bp.fit(density, table, "y", weights="n", estimate=estimate, **QUICK)
-    plain = bp.fit(density, expanded(table), "y", estimate=estimate, **QUICK)
+    plain = bp.fit(density, expanded(table), "y", weights="n", estimate=estimate, **QUICK)
     np.testing.assert_allclose(weighted.predict(table).proba, plain.predict(table).proba, atol=1e-6)
 
 
@@ -53,7 +54,10 @@ def test_every_kind_of_naive_bayes_takes_weights():
         cost=rng.lognormal(y), flag=rng.integers(2, size=40), y=y, n=1 + y + np.arange(40) % 3
     )
     density = bp.NaiveBayes(kinds={"calls": "count", "oil": "multinomial", "rust": "multinomial", "cost": "lognormal"})
-    weighted, plain = bp.fit(density, table, "y", weights="n", **QUICK), bp.fit(density, expanded(table), "y", **QUICK)
+    weighted, plain = (
+        bp.fit(density, table, "y", weights="n", **QUICK),
+        bp.fit(density, expanded(table), "y", weights="n", **QUICK),
+    )
     np.testing.assert_allclose(weighted.predict(table).interval(), plain.predict(table).interval(), atol=1e-9)
     pd.testing.assert_frame_equal(weighted.simulate(20, seed=0), plain.simulate(20, seed=0))
 
@@ -69,7 +73,7 @@ def test_a_stack_is_that_of_the_expanded_table(density, kind):
         table, options = table.assign(who=np.arange(60) % 15), options | {"groups": "who"}
     weighted, plain = (
         bp.fit(density, table, "y", weights="n", **options),
-        bp.fit(density, expanded(table), "y", **options),
+        bp.fit(density, expanded(table), "y", weights="n", **options),
     )
     np.testing.assert_allclose(weighted.predict(table).proba, plain.predict(table).proba, atol=1e-6)
     np.testing.assert_allclose(weighted.predict(table).interval(), plain.predict(table).interval(), atol=1e-6)

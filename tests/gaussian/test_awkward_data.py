@@ -122,7 +122,7 @@ def test_leave_one_out_under_the_default_prior_does_not_flatter():
     assert right < 0.5 + 2.5 * np.sqrt(0.25 / 40)
 
 
-@pytest.mark.filterwarnings("ignore:Whether a cell is missing depends on the label")
+@pytest.mark.filterwarnings("ignore:A gap counts as evidence")
 def test_em_finds_the_closed_form_estimate_for_a_monotone_pattern():
     """Anderson's factorisation: the first column from all rows, and the regression on it from the complete ones."""
     rows = correlated(200, np.random.default_rng(5))
@@ -154,7 +154,7 @@ def test_intervals_after_incomplete_rows_cover(case):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Whether a cell is missing")
+@pytest.mark.filterwarnings("ignore:A gap counts as evidence")
 @pytest.mark.parametrize("case", CASES)
 def test_a_column_that_one_label_never_shows_leaves_its_others_alone(case):
     rows, density = correlated(400, np.random.default_rng(7)), bp.Gaussian(covariance=case)

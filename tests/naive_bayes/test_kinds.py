@@ -118,9 +118,9 @@ def test_kinds_are_inferred_cautiously():
 
 
 @pytest.mark.parametrize("convert", [lambda x: x * 1e6, lambda x: x * -1e-6, lambda x: x + 1e9])
-def test_units_do_not_change_what_is_inferred_of_a_float_column(convert):
+def test_units_do_not_change_what_is_inferred_of_a_column_that_is_no_count(convert):
     rng, y = np.random.default_rng(6), np.arange(100) % 2
-    values = np.column_stack([rng.random(100) < 0.3 + 0.4 * y, rng.poisson(1 + y), rng.lognormal(y)])
+    values = np.column_stack([rng.random(100) < 0.3 + 0.4 * y, 1 + rng.poisson(1 + y), rng.lognormal(y)])
     found = bp.fit(bp.NaiveBayes(), convert(values), y).predict(convert(values)).proba
     np.testing.assert_allclose(found, bp.fit(bp.NaiveBayes(), values, y).predict(values).proba, atol=1e-5)
 

@@ -43,7 +43,6 @@ def test_the_cells_that_rows_read_give_the_scores_of_the_whole_tables(density, m
         np.testing.assert_array_equal(record.posterior.log_density_draws(values[[row]], draws)[:, 0], whole[:, row])
 
 
-@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")  # Rows of two linked columns repeat, and pass for copies.
 def test_an_interval_under_500_levels_is_that_of_the_exact_betas():
     rng = np.random.default_rng(0)
     y, code = np.arange(20_000) % 2, rng.integers(500, size=20_000)

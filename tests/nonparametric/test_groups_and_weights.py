@@ -46,7 +46,7 @@ def assert_same_answers(found, expected, queries):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Whether a cell is missing:bayesppl.DataWarning")  # Copies can make it seem so.
+@pytest.mark.filterwarnings("ignore:A gap counts as evidence:bayesppl.DataWarning")  # Copies can make it seem so.
 @both
 @seed(12)
 @settings(max_examples=15)
@@ -238,7 +238,7 @@ def test_saving_and_updating_keep_the_answers(density, design, tmp_path):
 @both
 def test_a_state_that_does_not_mention_copies_gives_the_densities_of_separate_rows(blobs, density):
     """So a file of format 1 keeps its probabilities."""
-    record = fit(density, expanded(blobs(30, 2, 0, holes=0.2), 3))._record
+    record = fit(density, expanded(blobs(18, 2, 0, holes=0.2), 3))._record  # Too few for the copies to be dropped.
     state = {name: value for name, value in record.posterior.state().items() if name != "separated"}
     if "k" in state:
         separate = KNNPosterior(

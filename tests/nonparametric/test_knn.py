@@ -59,7 +59,7 @@ def test_k_has_the_best_leave_one_out_brier_score_and_ignores_copies(blobs):
     best = min(range(1, 32, 2), key=lambda k: np.square(neighbours[:, :k].mean(axis=1) - rows.y).sum())
     assert fit(rows, scale=False).details["k"] == best > 1
     with pytest.warns(bp.DataWarning, match="rows are copies"):
-        assert fit(pd.concat([rows, rows]), scale=False).details["k"] == 2 * best
+        assert fit(pd.concat([rows, rows]), scale=False).details["k"] == best
 
 
 def test_leave_one_out_equals_refitting(blobs):

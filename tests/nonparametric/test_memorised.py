@@ -9,8 +9,8 @@ import bayesppl as bp
 pytestmark = pytest.mark.parametrize("density", [bp.Parzen(), bp.KNN()], ids=["parzen", "knn"])
 
 
-def fit(density, rows):
-    return bp.fit(density, rows, "y", seed=1, draws=100, progress=False)
+def fit(density, rows, missing="auto"):
+    return bp.fit(density, rows, "y", missing=missing, seed=1, draws=100, progress=False)
 
 
 @pytest.mark.slow
@@ -28,8 +28,7 @@ def test_real_rows_are_typical_as_often_as_promised(density, blobs, width, holes
 
 def test_a_label_that_never_shows_a_column_still_wins_where_it_lives(density, blobs, table):
     rows = blobs(200, 2, 0).assign(x0=lambda rows: rows.x0 + 4 * rows.y, x1=lambda rows: rows.x1.where(rows.y == 0))
-    with pytest.warns(bp.DataWarning, match="missing depends on the label"):
-        model = fit(density, rows)
+    model = fit(density, rows, missing="ignorable")
     proba = model.predict(table([[0, 0], [5.5, 0]])).proba.values
     assert (np.diagonal(proba) > 0.95).all()
 

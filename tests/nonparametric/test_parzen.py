@@ -18,10 +18,10 @@ def fit(rows, **settings):
     return bp.fit(bp.Parzen(**settings), rows, "y", seed=1, draws=500, progress=False)
 
 
-@pytest.mark.filterwarnings("ignore:Column .* looks like a subject:bayesppl.DataWarning")  # A line of the grid does.
 def test_exact_between_the_points_of_a_grid(table):
     grid = np.array(list(itertools.product(range(10), repeat=2)))
-    model = fit(table([*grid, *grid + 100], [0] * 100 + [1] * 100), bandwidth=0.05, scale=False)
+    rows = table([*grid, *grid + 100], [0] * 100 + [1] * 100)
+    model = bp.fit(bp.Parzen(bandwidth=0.05, scale=False), rows, "y", groups=False)  # A line looks like a subject.
     near, far = model.predict(table([[4.5, 4.5]])).log_density.values[0]
     assert near == pytest.approx(-99.0653, abs=5e-5)
     assert far == pytest.approx(2 * stats.norm(100, 0.05).logpdf(4.5) - np.log(100), rel=1e-12)

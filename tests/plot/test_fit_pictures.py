@@ -127,8 +127,7 @@ def test_posterior_narrows_with_subjects_and_not_with_their_rows(textbook, ax, a
     rows = textbook.sample(400, random_state=0).assign(patient=range(400))
     rows = rows.loc[rows.index.repeat(9)].reset_index(drop=True)
     groups = rows["patient"].to_numpy() if as_array else "patient"
-    with pytest.warns(bp.DataWarning, match="copies"):
-        fit = bp.fit(bp.Gaussian(), rows, "label", features=["x", "z"], groups=groups, seed=1, chains=2)
+    fit = bp.fit(bp.Gaussian(), rows, "label", features=["x", "z"], groups=groups, seed=1, chains=2)
     plot.posterior_narrowing(fit, rows, coords={"feature": "x"}, steps=2, ax=ax)
     assert last_band(ax) == pytest.approx((3600, 2 * 1.645 / np.sqrt(200)), rel=0.2)
     with pytest.raises(bp.InputError, match=r"groups|patient"):

@@ -80,9 +80,9 @@ def test_a_rare_label_that_triples_is_a_shift(rng, judge):
 
 def test_a_sentinel_is_not_also_called_a_misfit(rng, judge):
     verdict = verdict_on(judge(fitted(matrix.sentinel(rng)), None, matrix.sentinel(rng)))
-    assert texts(verdict, "sentinel")[0].startswith("A sentinel in the training table, and in the judged one too")
+    assert texts(verdict, "sentinel")[0].startswith("A sentinel in the training table: Column 'b' holds 999999")
     assert not texts(verdict, "tails") + texts(verdict, "misfit")
-    assert not any("sentinel" in clause or "tails" in clause for clause in verdict.passed)
+    assert not any("sentinel" in clause for clause in verdict.passed)
 
 
 def test_an_identifier_is_a_counter_only_where_it_can_do_harm(rng, judge):

@@ -1,0 +1,37 @@
+"""The shell acts on the checks of a table as Python does, and has a flag to undo each."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bayesppl as bp
+from bayesppl.io import table_file
+
+FIT = "fit rows.csv --target y --model gaussian --no-correction -o own.nc"
+
+
+@pytest.mark.parametrize("features", ["", "--features a,b"])
+def test_a_subject_a_code_and_gaps(shell, subjects, features):
+    rows = subjects(60, 5, 0)[0].rename(columns={"subject": "pen"})
+    rows.loc[:3, "a"] = 9999
+    rows.assign(b=rows.b.mask((rows.y == 1) & (rows.index % 3 > 0))).to_csv("rows.csv", index=False)
+    said = ["Groups: 60 in pen", "Read as missing: 9999 in a", "A missing cell is evidence in: b"]
+    shown = shell.ok(f"{FIT} {features}").stdout
+    assert all(sentence in shown for sentence in said)
+    shown = shell.ok(f"{FIT} {features} --no-groups --not-na a=9999 --missing ignorable").stdout
+    assert not any(sentence in shown for sentence in said)
+
+
+def test_a_broken_feed_leaves_no_output_and_is_judged_as_a_whole(shell, month, monkeypatch):
+    monkeypatch.setattr(table_file, "BLOCK_ROWS", 30)
+    month.assign(amount=month.amount * 100).to_csv("cents.csv", index=False)
+    assert '--without "amount"' in shell.error("decide fit.nc cents.csv")
+    assert "--no-feed-check" in shell.error("decide fit.nc cents.csv -o out.csv")
+    assert not Path("out.csv").exists()
+    found = shell.table("decide fit.nc cents.csv --without amount --reasons 3")
+    expected = bp.load("fit.nc").predict(month, without=["amount"]).corrected.proba.sel(label="yes")
+    np.testing.assert_allclose(found.p_yes, expected, atol=1e-5)
+    assert "amount" not in found.to_csv()
+    month.assign(amount=month.amount.mask(month.index < 40)).to_csv("late.csv", index=False)
+    shell.ok("decide fit.nc late.csv -o out.csv")
