@@ -62,4 +62,4 @@ from .subjects import (
     with_correlation,
 )
 from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_repeating
-from .unnamed_subjects import LikelySubjects, could_name_subjects, likely_subject, likely_subjects, subject_identifier
+from .unnamed_subjects import LikelySubjects, likely_subject, likely_subjects, subject_identifier, surely_subject

@@ -25,6 +25,8 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|no|nr|number|index|rownames?|unnamed: 0)\.?$|^id[\W_]|编号|序号)|[a-z](Id|ID)$"
 )
 _COUNTER_NAME = re.compile(r"(?i)obs(ervation)?\.?|row(_?num)?|rec(ord)?|case|seq(uence)?|serial|idx|#")
+#: A rank is a measurement, though it looks like a counter.
+_RANK_NAME = re.compile(r"(?i)(^|[\W_])rank(ing)?($|[\W_\d])")
 _DATE_LIKE = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}|\d{4}年\d"
 
 
@@ -117,4 +119,4 @@ def _numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusa
     named = _COUNTER_NAME.fullmatch(name.strip()) and n_values >= _FEWEST_NAMED
     if named and float(np.nanmax(numbers)) - float(np.nanmin(numbers)) <= _WIDEST_STEP * n_values:
         return Unusable.COUNTER
-    return Unusable.COUNTER if is_counter(numbers, len(record), slips) else None
+    return Unusable.COUNTER if is_counter(numbers, len(record), slips) and not _RANK_NAME.search(name) else None

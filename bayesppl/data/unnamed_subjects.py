@@ -109,13 +109,20 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
     return best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
 
 
-def could_name_subjects(cells: pd.Series) -> bool:
-    """Rows are also alike that share a time, or a measurement of something that they have in common."""
+def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
+    """Of a likely one. Rows are also alike that share a time, a measurement, or a word that tells the label."""
     name = str(cells.name)
     if _reads_as_subject(name):
         return True
-    fractional = cells.dtype.kind == "f" and whole_numbers(cells) is None
-    return not (fractional or _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE)
+    if _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE:
+        return False
+    if cells.dtype.kind == "f":
+        return whole_numbers(cells) is not None
+    is_code = pd.Series(cells.dropna().unique()).astype(str).str.contains(r"\d").all()
+    return bool(
+        is_code
+        or _most_alike({name: cells}, {str(key): own for key, own in features.items()}, y, named=False, by_label=False)
+    )
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
@@ -148,7 +155,12 @@ def _holds(cells: pd.Series, numbers: np.ndarray) -> bool:
 
 
 def _most_alike(
-    candidates: dict[str, pd.Series], features: dict[str, pd.Series], y: np.ndarray, *, named: bool
+    candidates: dict[str, pd.Series],
+    features: dict[str, pd.Series],
+    y: np.ndarray,
+    *,
+    named: bool,
+    by_label: bool = True,
 ) -> str | None:
     repeating = {name: found for name, cells in candidates.items() if (found := _repeats(cells, named))}
     if not repeating:
@@ -171,6 +183,8 @@ def _most_alike(
         scores, sizes = records.scores[record], np.bincount(codes)
         others = np.array([other != name for other in names] + [False])
         demands = _demands(sizes, sampled, named)
+        if demands and not by_label:
+            demands = demands._replace(label_likeness=np.inf)
         if demands and _are_alike(scores, sizes, others, demands, level):
             # A subject's attributes are as alike as it is, so a tie goes to what looks most like a code.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])

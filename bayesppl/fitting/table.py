@@ -20,7 +20,6 @@ from ..data import (
     Unusable,
     UserTable,
     column_or_index,
-    could_name_subjects,
     distinct_labels,
     find_column,
     label_capped,
@@ -31,6 +30,7 @@ from ..data import (
     sample_size,
     scale_of,
     sentinels_in,
+    surely_subject,
     with_codes,
 )
 from ..densities import (
@@ -255,7 +255,8 @@ def unnamed_subject(
         wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
     if (name := likely_subject(frame.drop(columns=target), features, y, design)) is None or name in wanted:
         return None
-    return LikelySubjects(columns=(name,), handled=could_name_subjects(column_or_index(frame, name, "subject")))
+    sure = surely_subject(column_or_index(frame, name, "subject"), frame[list(features)], y)
+    return LikelySubjects(columns=(name,), handled=sure)
 
 
 def _real_values(not_na: Any, columns: pd.Index) -> tuple[tuple[str | None, float], ...]:

@@ -80,6 +80,7 @@ def test_tiny_tables_an_only_column_and_a_restated_measurement_stay(sound, read)
     rng = np.random.default_rng(0)
     assert "x" in read(sound(20, rng).assign(x=range(20))).candidates
     assert read(sound(200, rng)[["y"]].assign(x=range(200))).candidates == ("x",)
+    assert "rank" in read(sound(200, rng).assign(rank=range(200))).candidates
     age = rng.integers(18, 90, 1000)
     assert read(pd.DataFrame({"age": age, "born": 2020 - age, "y": age > 64})).candidates == ("age", "born")
 
