@@ -34,7 +34,7 @@ def new_subjects(density: object, runs: int) -> str:
         rng = np.random.default_rng(FIRST_SEED + run)
         train, new = subjects(np.full(30, 10), rng), subjects(np.ones(300, dtype=int), rng)
         truth = special.expit(true_log_odds(new))
-        for at, groups in enumerate([None, "subject"]):
+        for at, groups in enumerate([False, "subject"]):
             prediction = bp.fit(density, train, "y", features=list("abcd"), groups=groups, **QUIET).predict(new)
             proba, (lower, upper) = prediction.proba.values[:, 1].clip(1e-3, 1 - 1e-3), prediction.interval()[:, 1].T
             loss = -truth * np.log(proba) - (1 - truth) * np.log1p(-proba)

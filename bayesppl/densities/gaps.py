@@ -13,7 +13,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
-from ..data import Column, Rows
+from ..data import Column, Rows, as_if_drawn_at_random, bounded_sample
 from ..errors import InputError
 from ..storage import Saved, State, from_state, state_of
 from .base import Cached, Options
@@ -25,6 +25,8 @@ _BINS = (1, 2, 4, 8)
 _MOST_LEVELS = 20
 #: Rows × columns × columns with gaps, past which the search for parents would take minutes.
 _MOST_WORK = 2e10
+#: A budget of time: past so many rows, the parents are chosen on a sample.
+_MOST_SEARCHED = 20_000
 #: The draws that are kept: 80 MB.
 _KEPT_NUMBERS = 10_000_000
 
@@ -60,8 +62,7 @@ class Gaps(Cached):
     def learned(cls, rows: Rows, names: tuple[str, ...], options: Options) -> Self | None:
         """None if no training row lacks one of these columns, so that a gap there says nothing of the label."""
         layout, missing = rows.layout, np.isnan(rows.values)
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        order = np.argsort((weights @ missing).round(9), kind="stable")
+        order = np.argsort((_weights(rows) @ missing).round(9), kind="stable")
         order = order[[layout.columns[at].role != "context" for at in order]]
         gappy = np.array([at for at in order if layout.names[at] in names and missing[:, at].any()], dtype=np.int64)
         if len(rows) * len(order) * len(gappy) > _MOST_WORK:
@@ -69,7 +70,11 @@ class Gaps(Cached):
                 f"Learning from the gaps of {len(gappy):,} columns in {len(rows):,} rows is over the limit. List in "
                 "missing only the columns whose absence means something."
             )
-        return cls(_best_tables(rows, weights, order, gappy), options) if len(gappy) else None
+        if not len(gappy):
+            return None
+        searched = rows if len(rows) <= _MOST_SEARCHED else as_if_drawn_at_random(bounded_sample(rows), rows.times_seen)
+        parents = _best_parents(searched, order, gappy)
+        return cls([_table(rows, int(at), *parent) for at, parent in zip(gappy, parents, strict=True)], options)
 
     @classmethod
     def restored(cls, state: list[State], options: Options) -> Self:
@@ -123,35 +128,43 @@ class Gaps(Cached):
         return DrawCache(_KEPT_NUMBERS)
 
 
-def _best_tables(rows: Rows, weights: np.ndarray, order: np.ndarray, gappy: np.ndarray) -> list[GapTable]:
+def _weights(rows: Rows) -> np.ndarray:
+    return np.ones(len(rows)) if rows.weights is None else rows.weights
+
+
+def _counts(rows: Rows, gaps: np.ndarray, parent: int, cuts: np.ndarray) -> np.ndarray:
+    """From (row, gappy column) indicators to (gappy column, the parent's state, label, present or missing)."""
+    from scipy.sparse import csc_array
+
+    n_labels, n_states = rows.layout.n_labels, 1 if parent < 0 else len(cuts) + 2
+    cell = rows.y if parent < 0 else _binned(rows.values[:, parent], cuts) * n_labels + rows.y
+    member = csc_array((_weights(rows), cell, np.arange(len(rows) + 1)), (n_states * n_labels, len(rows)))
+    missing, total = (member @ gaps).T, member.sum(axis=1)
+    return np.stack([np.maximum(total - missing, 0), missing], axis=2).reshape(-1, n_states, n_labels, 2)
+
+
+def _table(rows: Rows, column: int, parent: int, cuts: np.ndarray) -> GapTable:
+    gaps = np.isnan(rows.values[:, [column]]).astype(float)
+    counts = _counts(rows, gaps, parent, cuts)[0]
+    if parent >= 0:
+        counts = np.concatenate([counts, counts.sum(axis=0, keepdims=True)])
+    return GapTable(column, parent, cuts, _with_prior(counts))
+
+
+def _best_parents(rows: Rows, order: np.ndarray, gappy: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """For each gappy column, the earlier column and the cuts with the best BIC, or none."""
-    from scipy.sparse import csr_array
-
-    n_labels, gaps = rows.layout.n_labels, np.isnan(rows.values[:, gappy]).astype(float)
-
-    def counted(state: np.ndarray, n_states: int) -> np.ndarray:
-        """Over (gappy column, state, label, present or missing)."""
-        member = csr_array(
-            (weights, (state * n_labels + rows.y, np.arange(len(rows)))), (n_states * n_labels, len(rows))
-        )
-        missing, total = (member @ gaps).T, member.sum(axis=1)
-        return np.stack([np.maximum(total - missing, 0), missing], axis=2).reshape(len(gappy), n_states, n_labels, 2)
-
-    alone = counted(np.zeros(len(rows), dtype=np.int64), 1)
-    tables = [GapTable(int(at), -1, np.empty(0), _with_prior(own)) for at, own in zip(gappy, alone, strict=True)]
+    gaps = np.isnan(rows.values[:, gappy]).astype(float)
+    parents = [(-1, np.empty(0))] * len(gappy)
     rank = np.zeros(len(rows.layout.columns), dtype=np.int64)
     rank[order] = np.arange(len(order))
     # With many candidates one fits by luck, so each pays for having been picked.
-    best = _bic(alone) + np.log(len(order))
+    best = _bic(_counts(rows, gaps, -1, np.empty(0))) + np.log(len(order))
     for parent in order[: rank[gappy].max()]:
-        cells = rows.values[:, parent]
-        for cuts in _codings(rows.layout.columns[parent], cells, weights):
-            counts = counted(_binned(cells, cuts), len(cuts) + 2)
-            scores = _bic(counts)
+        for cuts in _codings(rows.layout.columns[parent], rows.values[:, parent], _weights(rows)):
+            scores = _bic(_counts(rows, gaps, parent, cuts))
             for slot in np.flatnonzero((scores > best + 1e-6) & (rank[gappy] > rank[parent])):
-                concentration = _with_prior(np.concatenate([counts[slot], alone[slot]]))
-                best[slot], tables[slot] = scores[slot], GapTable(int(gappy[slot]), int(parent), cuts, concentration)
-    return tables
+                best[slot], parents[slot] = scores[slot], (int(parent), cuts)
+    return parents
 
 
 def _codings(column: Column, cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
