@@ -374,7 +374,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             return None
         rule = describe(checked_rule(self.rule))
         shares = self.class_prior.keys() if hasattr(self.class_prior, "keys") else None
-        lists = [self.labels, shares, rule.loss and labels_named_in(rule.loss), rule.miss_limits]
+        lists: list[Any] = [self.labels, shares, rule.loss and labels_named_in(rule.loss), rule.miss_limits]
         names = next((in_order(own) for own in lists if pd.api.types.is_list_like(own) and len(own)), ())
         ranks = range(max(len(names), len(classes)))
         as_they_are = (positions_of(names, ranks) >= 0).all() or (positions_of(classes, names) >= 0).all()

@@ -183,9 +183,7 @@ def _most_alike(
         scores, sizes = records.scores[record], np.bincount(codes)
         others = np.array([other != name for other in names] + [False])
         demands = _demands(sizes, sampled, named)
-        if demands and not by_label:
-            demands = demands._replace(label_likeness=np.inf)
-        if demands and _are_alike(scores, sizes, others, demands, level):
+        if demands and _are_alike(scores, sizes, others, demands, level, by_label):
             # A subject's attributes are as alike as it is, so a tie goes to what looks most like a code.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
             is_code = candidates[name].dtype.kind != "f" or whole_numbers(candidates[name]) is not None
@@ -248,7 +246,9 @@ def _demands(sizes: np.ndarray, sampled: float, named: bool) -> _Demands | None:
     return demands if n_values >= demands.values else None
 
 
-def _are_alike(scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demands: _Demands, level: float) -> bool:
+def _are_alike(
+    scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demands: _Demands, level: float, by_label: bool
+) -> bool:
     """Whether the rows that share a value agree in the features `others`, or in the label."""
     # A measurement's counts scatter at least as Poisson counts do, so nearly equal counts were planned. Subjects are
     # often numbered in order of their label, or of a response; but times are planned too, and bring a trend.
@@ -258,7 +258,7 @@ def _are_alike(scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demand
     beyond_trend = _likeness(scores, sizes, by_neighbours=True) if demands.beyond_trend else overall
     likeness, chance = overall if planned and len(sizes) >= _PLANNED_SUBJECTS * sizes.mean() else beyond_trend
     label_likeness, label_chance = (figures[-1] for figures in (overall if planned else beyond_trend))
-    if label_likeness >= demands.label_likeness and label_chance < level:
+    if by_label and label_likeness >= demands.label_likeness and label_chance < level:
         return True
     others = others & ~np.isnan(likeness)
     least = demands.likeness if planned else demands.unplanned_likeness

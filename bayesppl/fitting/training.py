@@ -303,7 +303,7 @@ def _train_on_partitions(
     categorical = [name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
     if unknown := [name for name in categorical if not data[name].cat.known]:
         data = data.categorize(unknown, index=False)
-    headings = UserTable.of(data._meta).told(given.rows)
+    headings = UserTable.of(pd.DataFrame(columns=data.columns).astype(data.dtypes)).told(given.rows)
     target = find_column(headings.frame.columns, target, "target")
     reading = given.reading_of(headings, target, density)
 

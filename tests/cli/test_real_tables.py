@@ -95,7 +95,7 @@ def test_a_gap_is_evidence_and_a_reason(option, shell, history):
     table = history.assign(score=history["score"].mask((history["bought"] == "no") & (history.index % 2 == 0)))
     table.to_csv("gaps.csv", index=False)
     line = "fit gaps.csv --target bought --model naive-bayes -o fit.nc"
-    assert "--missing informative" in shell.ok(line).stderr
+    assert "--missing ignorable" in shell.ok(line).stderr
     shell.ok(f"{line} --missing {option}")
     found = shell.table("decide fit.nc gaps.csv --reasons 1 --no-spread")
     expected = bp.fit(bp.NaiveBayes(), table.drop(columns="id"), "bought", missing="informative").predict(table)
