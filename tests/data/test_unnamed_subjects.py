@@ -127,6 +127,8 @@ def test_a_few_named_subjects_with_very_many_rows_are_found(panel, doubted):
 def test_a_word_that_only_tells_the_label_stays_a_feature(sound):
     rng = np.random.default_rng(0)
     rows = sound(600, rng)
-    rows["town"] = [chr(97 + at % 26) + "aeiou"[at // 26] for at in 2 * rng.integers(60, size=600) + rows.y]
+    rows["town"] = [
+        chr(97 + at % 26) + "aeiou"[at // 26] for at in rng.permutation(120)[2 * rng.integers(60, size=600) + rows.y]
+    ]
     with pytest.warns(bp.DataWarning, match="If it is one, fit with groups="):
         assert "town" in bp.fit(bp.NaiveBayes(), rows, "y").features

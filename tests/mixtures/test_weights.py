@@ -88,12 +88,11 @@ def test_any_size_of_weight_gives_a_log_posterior(rows, density, weight):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")  # The expanded rows are copies.
 def test_a_weighted_fit_is_the_expanded_one_within_monte_carlo_error(blobs):
     frame, times = blobs(40, 2, 1), np.random.default_rng(1).integers(1, 8, 40)
     fits = (
         short_fit(bp.StudentT(), frame, 1000, weights=times),
-        short_fit(bp.StudentT(), frame.loc[frame.index.repeat(times)], 1000),
+        short_fit(bp.StudentT(), frame.loc[frame.index.repeat(times)], 1000, weights=np.ones(times.sum())),
     )
     ess = min(fit.diagnostics.summary["ess_bulk"].min() for fit in fits)
     for name in ("mu", "sigma", "nu"):

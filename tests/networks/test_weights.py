@@ -49,7 +49,7 @@ def test_whole_weights_give_the_expanded_table(density, n, most, seed):
     rows, weights = mixed_rows(n, seed), np.random.default_rng(seed).integers(1, most + 1, n)
     features, queries = list(rows.columns[:-1]), mixed_rows(30, seed + 1)
     weighted = fit(density, rows, weights=weights, features=features)
-    expanded = fit(density, rows.loc[rows.index.repeat(weights)], features=features)
+    expanded = fit(density, rows.loc[rows.index.repeat(weights)], weights=np.ones(weights.sum()), features=features)
     assert_same_network(weighted, expanded, queries[[*weighted._record.layout.names]])
     np.testing.assert_allclose(weighted.predict(rows).interval(), expanded.predict(rows).interval(), atol=1e-9)
 

@@ -56,7 +56,7 @@ def test_whole_weights_equal_the_expanded_table_in_any_order(density, blobs, dig
     rows, design = (rows.assign(subject=np.arange(40) // 3), {"groups": "subject"}) if grouped else (rows, {})
     long = expanded(rows, weights).sample(frac=1, random_state=0)
     found = fit(density, rows, weights=weights, **design)
-    assert_same_answers(found, fit(density, long, **design), blobs(8, 2, 100, holes))
+    assert_same_answers(found, fit(density, long, weights=np.ones(len(long)), **design), blobs(8, 2, 100, holes))
 
 
 def test_fractional_weights_give_a_weighted_sum_of_kernels(blobs, table):
