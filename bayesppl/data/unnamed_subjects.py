@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,20 @@ from scipy import special
 from ..numerics import kernel
 from ..wording import spelled
 from .counters import whole_numbers
+from .design import Design
 from .doubts import Doubt
+from .frames import find_column
 from .labels import distinct_labels
 from .layout import Rows
+from .screening import Unusable, unusable_columns
 
 #: Not every "index" or "number": a UV index or a visit number repeats too, and is evidence.
 _SUBJECT_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_]|编号|^[ps]id$|^(subj(ect)?|patient|participant|person|individual"
     r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
+)
+_TIME_NAME = re.compile(
+    r"(?i)date$|(^|[\W_])(date|time|hour|day|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])"
 )
 
 
@@ -70,51 +76,68 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class LikelySubjects(Doubt):
-    role: Literal["feature", "unused", "index"]
     fault = "subjects"
 
     def message(self) -> str:
         name = self.columns[0]
+        found = f"Rows that share a value of {name!r} are far more alike than chance"
+        if self.handled:
+            undo = spelled("groups=False, or naming it in features=,", "--no-groups, or naming it in --features,")
+            return f"{found}, so it is taken for their subject and is no feature ({undo} undoes that)."
         remedy = spelled(f"groups={name!r}", f"--groups {name}" if name.isidentifier() else f'--groups "{name}"')
-        use = {"feature": "It is used as a feature, and each", "unused": "It is left out, but each", "index": "Each"}
         return (
-            f"{'The index' if self.role == 'index' else 'Column'} {name!r} looks like a subject: its values repeat, "
-            f"and rows that share one are far more alike than chance. {use[self.role]} row counts as independent, so "
-            f"probabilities and held-out scores will look better than they are for a new subject. Pass {remedy}."
+            f"{found}, so it looks like a subject. Each row counts as independent, so held-out scores may look better "
+            f"than they are for a new subject. If it is one, fit with {remedy}."
         )
 
 
-def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
-    """The one column or named index that looks most like a subject, if any does."""
-    layout, frequencies = rows.layout, rows.design.frequencies
-    if rows.design.groups is not None or len(rows) < _FEWEST_ROWS:
-        return []
-    columns = {str(name): cells for name, cells in frame.items() if name != layout.target}
-    if frequencies is not None:  # The weights' own column is not in the expanded table.
-        columns = {name: cells for name, cells in columns.items() if not _holds(cells, frequencies)}
+def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:
+    """The one column or named index that looks most like a subject, if any does. `frame` lacks the target."""
+    if design.groups is not None or len(frame) < _FEWEST_ROWS:
+        return None
+    columns = {str(name): cells for name, cells in frame.items()}
+    if design.frequencies is not None:  # The weights' own column is not in the expanded table.
+        columns = {name: cells for name, cells in columns.items() if not _holds(cells, design.frequencies)}
     index_names = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
     levels = {name: pd.Series(frame.index.get_level_values(name)) for name in index_names}
-    # The rows of an update may spell a column's name in another case.
-    folded = {name.strip().casefold(): name for name in columns}
-    roles = {
-        column.name if column.name in columns else folded.get(column.name.strip().casefold()): column.role
-        for column in layout.columns
-    }
-    features = {name: cells for name, cells in columns.items() if roles.get(name) == "feature"}
+    compared = {name: cells for name, cells in columns.items() if name in features}
 
     def best_of(candidates: dict[str, pd.Series], *, named: bool) -> str | None:
         chosen = {name: cells for name, cells in candidates.items() if _reads_as_subject(name) == named}
-        return _most_alike(chosen, features, rows.y, named=named)
+        return _most_alike(chosen, compared, y, named=named)
 
-    # Named columns come first, so that the one that `subject_identifier` has had left out is the one reported.
-    best = best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
-    if best is None or roles.get(best, "feature") != "feature":  # A declared density may model its subjects.
-        return []
-    return [LikelySubjects("index" if best in levels else "feature" if best in features else "unused", columns=(best,))]
+    return best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
+
+
+def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
+    """Of a likely one. Rows are also alike that share a time, a measurement, or a word that tells the label."""
+    name = str(cells.name)
+    if _reads_as_subject(name):
+        return True
+    if _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE:
+        return False
+    if cells.dtype.kind == "f":
+        return whole_numbers(cells) is not None
+    is_code = pd.Series(cells.dropna().unique()).astype(str).str.contains(r"\d").all()
+    return bool(
+        is_code
+        or _most_alike({name: cells}, {str(key): own for key, own in features.items()}, y, named=False, by_label=False)
+    )
+
+
+def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
+    """In a later table, which may spell a column's name in another case."""
+    roles = {find_column(frame.columns, one.name): one.role for one in rows.layout.columns if one.role != "context"}
+    features = [name for name, role in roles.items() if role == "feature"]
+    best = likely_subject(
+        frame.drop(columns=find_column(frame.columns, rows.layout.target)), features, rows.y, rows.design
+    )
+    modelled = roles.get(best or "") == "covariate" or best in rows.layout.named("context")
+    return [] if best is None or modelled else [LikelySubjects(columns=(best,))]
 
 
 def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: pd.Series) -> str | None:
-    """The feature whose name and rows both say that it identifies subjects. `likely_subjects` will name it."""
+    """The feature whose name and rows both say that it identifies subjects."""
     if len(frame) < _FEWEST_ROWS or len(features) < 2 or not any(map(_reads_as_subject, features)):
         return None
     named = {name: frame[name] for name in frame.columns if _reads_as_subject(name)}
@@ -132,7 +155,12 @@ def _holds(cells: pd.Series, numbers: np.ndarray) -> bool:
 
 
 def _most_alike(
-    candidates: dict[str, pd.Series], features: dict[str, pd.Series], y: np.ndarray, *, named: bool
+    candidates: dict[str, pd.Series],
+    features: dict[str, pd.Series],
+    y: np.ndarray,
+    *,
+    named: bool,
+    by_label: bool = True,
 ) -> str | None:
     repeating = {name: found for name, cells in candidates.items() if (found := _repeats(cells, named))}
     if not repeating:
@@ -155,7 +183,7 @@ def _most_alike(
         scores, sizes = records.scores[record], np.bincount(codes)
         others = np.array([other != name for other in names] + [False])
         demands = _demands(sizes, sampled, named)
-        if demands and _are_alike(scores, sizes, others, demands, level):
+        if demands and _are_alike(scores, sizes, others, demands, level, by_label):
             # A subject's attributes are as alike as it is, so a tie goes to what looks most like a code.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
             is_code = candidates[name].dtype.kind != "f" or whole_numbers(candidates[name]) is not None
@@ -218,7 +246,9 @@ def _demands(sizes: np.ndarray, sampled: float, named: bool) -> _Demands | None:
     return demands if n_values >= demands.values else None
 
 
-def _are_alike(scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demands: _Demands, level: float) -> bool:
+def _are_alike(
+    scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demands: _Demands, level: float, by_label: bool
+) -> bool:
     """Whether the rows that share a value agree in the features `others`, or in the label."""
     # A measurement's counts scatter at least as Poisson counts do, so nearly equal counts were planned. Subjects are
     # often numbered in order of their label, or of a response; but times are planned too, and bring a trend.
@@ -228,7 +258,7 @@ def _are_alike(scores: np.ndarray, sizes: np.ndarray, others: np.ndarray, demand
     beyond_trend = _likeness(scores, sizes, by_neighbours=True) if demands.beyond_trend else overall
     likeness, chance = overall if planned and len(sizes) >= _PLANNED_SUBJECTS * sizes.mean() else beyond_trend
     label_likeness, label_chance = (figures[-1] for figures in (overall if planned else beyond_trend))
-    if label_likeness >= demands.label_likeness and label_chance < level:
+    if by_label and label_likeness >= demands.label_likeness and label_chance < level:
         return True
     others = others & ~np.isnan(likeness)
     least = demands.likeness if planned else demands.unplanned_likeness
