@@ -186,6 +186,7 @@ def report(
     against: Annotated[
         str | None, Option(metavar="COLUMN", help="Compare with the current policy, whose actions are in this column.")
     ] = None,
+    per: Per = None,
     policy: RuleOptions,
     fitting: FitOptions,
     rows: RowFlags,
@@ -197,7 +198,7 @@ def report(
     with plain_messages(fitting.model):
         from .report import run_report
 
-        run_report(data, output, target, saved, by, against, policy, fitting, rows, class_prior, seed, file)
+        run_report(data, output, target, saved, by, against, per, policy, fitting, rows, class_prior, seed, file)
 
 
 @app.command()
@@ -212,6 +213,7 @@ def monitor(
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Periods, or dates to cut into months. By default all rows are one.")
     ] = None,
+    per: Per = None,
     policy: RuleOptions,
     rows: RowFlags,
     class_prior: ClassPrior = None,
@@ -225,6 +227,8 @@ def monitor(
     with plain_messages(model):
         from .monitor import run_monitor
 
-        needs_attention = run_monitor(saved, data, reference, output, model, by, policy, rows, class_prior, seed, file)
+        needs_attention = run_monitor(
+            saved, data, reference, output, model, by, per, policy, rows, class_prior, seed, file
+        )
     if needs_attention:
         raise typer.Exit(3)

@@ -84,8 +84,6 @@ def run_decide(
                 prediction = scoring.predict(fit, frame, all_draws=extras.all_draws)
                 if extras.check_feed and (own := scores_of(prediction).feed()) is not None:
                     feed = own if feed is None else feed.merged(own)
-                    if output is None:  # Unlike a file, what is printed cannot be taken back.
-                        feed.require_sound()
                 decision = rule.decide(prediction)
                 write(_decided(fit, decision, table, block, frame, keep, extras, keep_types, scoring.left_out(fit)))
                 names = (*decision.actions, "no action")

@@ -22,6 +22,7 @@ def run_monitor(
     output: Path,
     model: str | None,
     by: str | None,
+    per: str | None,
     policy: RuleOptions,
     rows: RowFlags,
     class_prior: list[str] | None,
@@ -31,7 +32,7 @@ def run_monitor(
     """Returns whether a period needs attention."""
     require_free(output, saved, data, reference, model_file(model), *files_of(policy))
     fit = saved_fit(saved, model, class_prior)
-    rule = calibrated(rule_of(policy), fit, policy, rows, Scoring(), seed, file)
+    rule = calibrated(rule_of(policy), fit, policy, rows, Scoring(per), seed, file)
 
     def read(path: Path, *, labelled: bool, by: str | None = None) -> tuple[pd.DataFrame, pd.Series | None]:
         """The rows, and their periods."""
@@ -40,7 +41,7 @@ def run_monitor(
                 table.use_target()
             table.use_amounts(loss_columns(rule))
             named = [] if by is None else [table.file.find(by, "--by column")]
-            block, frame = table.whole_block([*named, *table.design_columns(rows)])
+            block, frame = table.whole_block([*named, *Scoring(per).columns_in(table), *table.design_columns(rows)])
         table.describe()
         if not named:
             return frame, None
@@ -51,7 +52,7 @@ def run_monitor(
 
     known, _ = read(reference, labelled=True)
     new, periods = read(data, labelled=False, by=by)
-    result = monitor(fit, rule, new, reference=known, by=periods, **given(rows))
+    result = monitor(fit, rule, new, reference=known, by=periods, per=per, **given(rows))
     monitoring_report(result, output)
     show(result)
     say(f"Wrote the page to {output}")

@@ -40,7 +40,7 @@ class FileOptions:
         Option(metavar="CHAR", help='The separator, "tab" or "space". By default it is found from the file.'),
     ] = None
     encoding: Annotated[str | None, Option(metavar="NAME", help="Such as cp1252 or gbk. By default UTF-8.")] = None
-    decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark. By default a point.")] = None
+    decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark. By default what fits.")] = None
     thousands: Annotated[str | None, Option(metavar="CHAR", help="The thousands separator. By default none.")] = None
     sheet: Annotated[str | None, Option(metavar="NAME", help="By default the first that holds a table.")] = None
     header: Annotated[bool | None, Option(help="Without one, the columns are column1, column2, ...")] = None

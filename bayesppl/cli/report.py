@@ -1,5 +1,6 @@
 """The command `report`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from .. import report
@@ -25,6 +26,7 @@ def run_report(
     saved: Path | None,
     by: list[str] | None,
     against: str | None,
+    per: str | None,
     policy: RuleOptions,
     fitting: FitOptions,
     rows: RowFlags,
@@ -42,22 +44,24 @@ def run_report(
     def other_columns(table: TableFile) -> list[str]:
         by_columns.extend(columns_of(by, table, "--by"))
         current = [] if against is None else [table.find(against, "--against column")]
-        return [*by_columns, *current, *(table.find(name, "loss's column") for name in loss_columns(rule))]
+        subjects = [] if per is None else [table.find(per, "--per column")]
+        return [*by_columns, *current, *subjects, *(table.find(name, "loss's column") for name in loss_columns(rule))]
 
     if target is not None:
         if policy.calibrate is not None:
             raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
+        rows = replace(rows, groups=rows.groups or per)
         fit, frame = fit_to_file(data, target, fitting, rows, class_prior, seed, file, other_columns, against)
-        report(fit, rule, frame, output, by=by_columns, against=against, folds=_FOLDS, seed=seed or 0)
+        report(fit, rule, frame, output, by=by_columns, against=against, per=per, folds=_FOLDS, seed=seed or 0)
     elif saved is not None:
         if unused := [name for name in given(fitting) if name != "model"]:
             raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
         fit = saved_fit(saved, fitting.model, class_prior)
-        rule = calibrated(rule, fit, policy, rows, Scoring(), seed, file)
+        rule = calibrated(rule, fit, policy, rows, Scoring(per), seed, file)
         with later_table(data, fit, file) as table:
             table.use_target()
             table.use_amounts(loss_columns(rule))
             frame = table.whole([*other_columns(table.file), *table.design_columns(rows)])
         table.describe()
-        report(fit, rule, frame, output, by=by_columns, against=against, seed=seed or 0, **given(rows))
+        report(fit, rule, frame, output, by=by_columns, against=against, per=per, seed=seed or 0, **given(rows))
     say(f"Wrote the report to {output}")

@@ -63,4 +63,12 @@ from .subjects import (
     with_correlation,
 )
 from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_repeating
-from .unnamed_subjects import LikelySubjects, likely_subject, likely_subjects, subject_identifier, surely_subject
+from .unnamed_subjects import (
+    LikelySubjects,
+    ModelledSubjects,
+    likely_subject,
+    likely_subjects,
+    modelled_subject,
+    subject_identifier,
+    surely_subject,
+)

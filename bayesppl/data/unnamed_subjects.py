@@ -91,6 +91,24 @@ class LikelySubjects(Doubt):
         )
 
 
+class ModelledSubjects(LikelySubjects):
+    def message(self) -> str:
+        return (
+            f"Each value of {self.columns[0]!r} has its own effect and only one label, so it is taken for a subject, "
+            f"which counts once in the class prior ({spelled('groups=False', '--no-groups')} undoes that)."
+        )
+
+
+def modelled_subject(pooled: pd.DataFrame, y: np.ndarray) -> str | None:
+    """Of the columns with pooled effects, the coarsest within which the label never changes. Its effects learn that."""
+    sizes = {}
+    for name, cells in pooled.items():
+        labels = pd.Series(y).groupby(pd.factorize(cells)[0]).nunique().drop(-1, errors="ignore")
+        if labels.max() == 1 and len(labels) < cells.count():
+            sizes[str(name)] = len(labels)
+    return min(sorted(sizes), key=sizes.__getitem__, default=None)
+
+
 def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:
     """The one column or named index that looks most like a subject, if any does. `frame` lacks the target."""
     if design.groups is not None or len(frame) < _FEWEST_ROWS:

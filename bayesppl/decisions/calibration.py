@@ -164,12 +164,10 @@ class Calibration:
                 "class_prior was given either in calibration or now, but not both, so the scores are on different "
                 "scales. Call Prediction.from_proba the same way each time."
             )
-        if scores.fingerprint != self.fingerprint and JOINED in (
-            scores.fingerprint.removeprefix(self.fingerprint),
-            self.fingerprint.removeprefix(scores.fingerprint),
-        ):
+        same_rows = scores.fingerprint.partition(JOINED)[0] == self.fingerprint.partition(JOINED)[0]
+        if scores.fingerprint != self.fingerprint and same_rows:
             raise InputError(
-                f"The rows were joined with {spelled('per=', '--per')} either in calibration or now, but not both, so "
+                f"The rows were joined with {spelled('per=', '--per')} differently in calibration and now, so "
                 "the scores are on different scales. Calibrate on held-out rows, joined as these are."
             )
         same_fit = scores.fingerprint.partition(WITHOUT)[0] == self.fingerprint.partition(WITHOUT)[0]

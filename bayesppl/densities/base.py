@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Column, Layout, Rows
-from ..errors import InputError, UnsupportedError, require_count
+from ..errors import InputError, UnsupportedError
 from ..notices import Notice
 from ..storage import Saved, State
 from ..wording import listed, spelled
@@ -40,10 +40,6 @@ class Options:
     sample_kwargs: Annotated[SampleKwargs | None, Saved("sample_kwargs", SampleKwargs)] = None
     #: Whether held-out rows may correct the probabilities that rules act on.
     correct: Annotated[bool, Saved("correct")] = True
-
-    def __post_init__(self) -> None:
-        if all(isinstance(count, int) and count > 0 for count in (self.draws, self.chains)):
-            require_count("draws × chains", self.draws * self.chains)
 
     @property
     def corrects(self) -> bool:

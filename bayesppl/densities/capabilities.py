@@ -41,6 +41,10 @@ class PreparesDraws(Protocol):
     def prepared(self, values: np.ndarray) -> DrawScorer:
         """Do once what needs no draws, and give what scores some of these rows under some draws."""
 
+    def prepared_marginally(self, values: np.ndarray) -> DrawScorer:
+        """The same, where other draws than the fit's own will do, if each row's scores have the right distribution."""
+        return self.prepared(values)
+
 
 @runtime_checkable
 class Simulates(Protocol):

@@ -144,6 +144,7 @@ def compare(
     target: Any = None,
     rule: Rule | None = None,
     *,
+    per: Any = None,
     folds: Any = 5,
     calibration: str = "auto",
     prob: float = 0.9,
@@ -158,7 +159,7 @@ def compare(
         correction unless `correct=True` is passed. If it has no `predict_proba`, its labels count as certain, and it
         has no log loss, Brier score or AUC. Or all may be fits, each of which is then judged on `data` as by
         `evaluate`, with no refit.
-    data, target, rule, folds, calibration, prob, **fit_options
+    data, target, rule, per, folds, calibration, prob, **fit_options
         As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling. Fits take no
         `folds`, and of the options only those for rows, `class_prior` and `seed`. Their `target` is by default their
         own, and a rule that needs calibration is calibrated from each one's model.
@@ -201,13 +202,13 @@ def compare(
             )
         given |= {} if np.isscalar(folds) and folds == 5 else {"folds": folds}
         with noting(hold=Notice) as every:
-            evaluations = evaluated_fits(named, data, target, rule, calibration=calibration, prob=prob, **given)
+            evaluations = evaluated_fits(named, data, target, rule, per, calibration=calibration, prob=prob, **given)
         notify(*first_of_each_topic(every))
         return Comparison(evaluations)
     if target is None:
         raise InputError("target must name the column of labels. It may be left out only when comparing fits.")
     with noting(hold=Notice) as every:
-        experiments = {name: _experiment(each, data, target, rule, given) for name, each in named.items()}
+        experiments = {name: _experiment(each, data, target, rule, per, given) for name, each in named.items()}
         # The density that sees the most columns can best tell copies from rows that are equal by chance.
         widest = max(experiments.values(), key=lambda experiment: len(experiment.table.layout.columns))
         plan, evaluations = plan_of(widest, folds), {}
@@ -228,13 +229,13 @@ def compare(
     return Comparison({name: evaluations[name] for name in named})
 
 
-def _experiment(candidate: Any, data: Any, target: Any, rule: Rule, options: dict[str, Any]) -> Experiment:
+def _experiment(candidate: Any, data: Any, target: Any, rule: Rule, per: Any, options: dict[str, Any]) -> Experiment:
     if isinstance(density := as_density(candidate, data), Classifier):
         if describe(rule).needs or describe(rule).sets_aside:
             require_proba(density, f"this {type(rule).__name__}")
         # It is usually the model in use, whose own probabilities are the ones to beat.
         options = {"correct": False} | {name: value for name, value in options.items() if name not in _OF_SAMPLING}
-    return Experiment.of(density, data, target, **options)
+    return Experiment.of(density, data, target, per, **options)
 
 
 def _named(densities: Any) -> dict[Any, Any]:

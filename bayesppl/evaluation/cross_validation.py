@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data import Design, Rows, Split, SplitPlan, UserTable, label_capped, sample_size, stratified
 from ..decisions import Rule, checked_rule, describe, losses_for
-from ..densities import HeldOut, ModelsLabel, left_out_scores, may_simulate, require_proba
+from ..densities import HeldOut, ModelsLabel, left_out_scores, require_proba
 from ..errors import InputError, UnsupportedError, require_choice, require_share
 from ..fitting import Fit, FitRecord, corrected_scores, learned_correction, record_of
 from ..notices import CalibrationWarning, Notice, first_of_each_topic, notify, noting
@@ -54,6 +54,7 @@ def cross_validate(
     target: Any,
     rule: Rule | None = None,
     *,
+    per: Any = None,
     folds: Any = 5,
     calibration: str = "auto",
     prob: float = 0.9,
@@ -66,6 +67,9 @@ def cross_validate(
     density, data, target
         As for `fit`.
     rule : a rule, default `MinError()`
+    per : str or array, optional
+        Judge one decision for each subject, from all of its rows, as in `Fit.predict`. Unless `groups` are given, the
+        subjects are the groups. A rule is then calibrated on held-out subjects.
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
         Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
@@ -100,7 +104,7 @@ def cross_validate(
     rule = checked_rule(rule)
     require_share("prob", prob)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, **fit_options)
+        experiment = Experiment.of(density, data, target, per, **fit_options)
         require_proba(experiment.density, "cross_validate")
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
     evaluation = Evaluation(outcome, prob, notices=first_of_each_topic(notices))
@@ -113,7 +117,7 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
     table, splits = experiment.table, plan.splits
     losses_for(rule, experiment.labels).table(UserTable(table.frame))  # Fail early.
     parts, kept, left = [], [], np.arange(len(splits))
-    if plan.one_row_each:
+    if plan.one_row_each and experiment.per is None:
         fit, closed = _fit_and_closed_form(experiment, rule)
         if closed is not None:
             if (units := experiment.design.units) is None:
@@ -133,9 +137,11 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
         parts.append(part)
         if keeps_fits:
             kept.append(fold)
-    frequencies = np.bincount(table.positions, table.design.seen(len(table.y)))
+    # Joining a subject's rows has used up their weights.
+    design = table.design if experiment.per is None else Design()
+    frequencies = np.bincount(table.positions, design.seen(len(table.y)))
     outcome = replace(Outcome.joined(parts, frequencies), rule=rule, folds=tuple(kept))
-    if plan.one_row_each and table.design.frequencies is not None:
+    if plan.one_row_each and design.frequencies is not None:
         outcome = replace(outcome, design=replace(outcome.design, frequencies=outcome.seen))
     return reweighted(replace(outcome, method=plan.name, calibration=source), experiment.class_prior)
 
@@ -147,16 +153,16 @@ def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Ru
         return None
     if asked == "auto" and own.calibration is not None:
         asked = "held-out" if own.calibration.source == "held-out" else "model"
-    if asked == "model" and not may_simulate(experiment.density):
+    if asked == "model" and not experiment.can_calibrate_from_model:
+        cannot = "A classifier cannot simulate rows" if experiment.per is None else "No model simulates whole subjects"
         raise UnsupportedError(
-            "A classifier cannot simulate rows, so the rule cannot be calibrated from its model. Pass "
-            'calibration="held-out".'
+            f'{cannot}, so the rule cannot be calibrated from its model. Pass calibration="held-out".'
         )
     if asked == "model" or all(experiment.calibration_split(training, own.needs) for training, _ in splits):
         return "held-out" if asked == "auto" else asked
     needed, grouped = tuple(own.needs.rows(experiment.labels)), experiment.design.groups is not None
     shortage = TooFewToCalibrate(own.title, experiment.labels, needed, grouped)
-    if not may_simulate(experiment.density):
+    if not experiment.can_calibrate_from_model:
         raise InputError(shortage.message("Add rows, use more folds, or ask less of the rule."))
     if asked == "held-out":
         raise InputError(

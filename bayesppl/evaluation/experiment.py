@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from ..data import (
     Design,
@@ -19,7 +20,7 @@ from ..data import (
     stratified,
 )
 from ..decisions import CalibrationNeeds, Decision, Rule, describe
-from ..densities import Density, Options, as_density
+from ..densities import Density, Options, as_density, may_simulate
 from ..errors import InputError, require_choice
 from ..fitting import (
     Fit,
@@ -31,8 +32,9 @@ from ..fitting import (
     train,
 )
 from ..notices import notify, noting
-from ..prediction import LabelledSample
+from ..prediction import LabelledSample, Prediction
 from .outcome import Fold, Outcome
+from .per_subject import JoinedSubjects, grouped_by, require_whole_subjects
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +48,11 @@ class Experiment:
     design: Design
     class_prior: np.ndarray | None
     options: Options
+    #: For each row of `table.frame`, the subject that is decided about, if single rows are not.
+    per: pd.Series | None
 
     @classmethod
-    def of(cls, density: Any, data: Any, target: Any, **fit_options: Any) -> Self:
+    def of(cls, density: Any, data: Any, target: Any, per: Any = None, /, **fit_options: Any) -> Self:
         density = as_density(density, data)
         of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing", "not_na"]
         if fit_options.pop("idata", None) is not None:
@@ -60,13 +64,20 @@ class Experiment:
         def taken(names: list[str]) -> Any:
             return {name: fit_options.pop(name) for name in names if name in fit_options}
 
-        given = TableArguments(rows=taken(of_rows), **taken(of_table))
+        given = TableArguments(rows=grouped_by(per, taken(of_rows)), **taken(of_table))
         class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
         table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
         notify(*settled(table.rows, table.reading)[2])
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-        return cls(density, table, *separate_rows(table.rows), prior, options)
+        if per is not None:
+            per = table.whole.cells(per, "per").iloc[table.positions]
+            require_whole_subjects(per, table.y, table.design)
+        return cls(density, table, *separate_rows(table.rows), prior, options, per)
+
+    @property
+    def can_calibrate_from_model(self) -> bool:
+        return may_simulate(self.density) and self.per is None
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -110,9 +121,9 @@ class Experiment:
         if calibration == "held-out":
             parts = self.calibration_split(training, describe(rule).needs or CalibrationNeeds())
             assert parts is not None
-            fit, (positions, y, design) = self.trained(parts[0]), self.sample(parts[1])
-            held, truth = self.table.frame.iloc[positions], as_coordinate(self.labels)[y]
-            rule = rule.calibrate(fit.predict(held), truth, **options_repeating(design))
+            fit = self.trained(parts[0])
+            held, (_, y, design) = self._predicted(fit, self.sample(parts[1]))
+            rule = rule.calibrate(held, as_coordinate(self.labels)[y], **options_repeating(design))
         else:
             fit = self.trained(training)
             if calibration == "model":
@@ -125,8 +136,17 @@ class Experiment:
         if self.design.units is not None:  # The intervals need each entry's unit, so pieces stay apart.
             positions = self.owners[test]
             sample = LabelledSample(positions, self.table.y[positions], self.design.take(test))
-        judged = self.table.frame.iloc[sample.positions]
-        return self.outcome(rule, rule.decide(fit.predict(judged, check_feed=False)), sample)
+        prediction, sample = self._predicted(fit, sample)
+        return self.outcome(rule, rule.decide(prediction), sample)
+
+    def _predicted(self, fit: Fit, sample: LabelledSample) -> tuple[Prediction, LabelledSample]:
+        """Of these rows or of their subjects, with the sample of just those."""
+        positions, y, design = sample
+        frame = self.table.frame.iloc[positions]
+        if self.per is None:
+            return fit.predict(frame, check_feed=False), sample
+        prediction, own, last = JoinedSubjects.of(fit, frame, self.per.iloc[positions], y, design)
+        return prediction, LabelledSample(positions[last], own.y, own.design)
 
     def outcome(self, rule: Rule, decision: Decision, sample: LabelledSample) -> Outcome:
         """Of a decision on just the rows of `sample`."""

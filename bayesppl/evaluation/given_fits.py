@@ -20,6 +20,7 @@ def evaluated_fits(
     data: Any,
     target: Any,
     rule: Rule,
+    per: Any,
     *,
     calibration: str,
     prob: float,
@@ -39,9 +40,10 @@ def evaluated_fits(
     if target is None:
         target = _shared_column([fit.target for fit in fits.values()], "target")
     predictions, notices = {}, {}
+    weights = None if per is None else options.pop("weights", None)  # Joining uses them up.
     for name, fit in fits.items():
         with noting() as notices[name]:
-            predictions[name] = fit.predict(data, class_prior=class_prior)
+            predictions[name] = fit.predict(data, class_prior=class_prior, per=per, weights=weights)
     # All are judged on one reading of the rows. The fit that sees the most columns can best tell copies from chance.
     widest = scores_of(predictions[max(fits, key=lambda name: len(record_of(fits[name]).layout.columns))])
     with noting() as of_rows:

@@ -116,6 +116,8 @@ class Fit(Result):
         class_prior: Any = None,
         without: Sequence[str] = (),
         per: Any = None,
+        running: bool = False,
+        time: Any = None,
         weights: Any = None,
         all_draws: bool = False,
         check_feed: bool = True,
@@ -139,6 +141,10 @@ class Fit(Result):
             Give one answer for each value, such as a patient, from all of its rows. It takes those rows to have one
             label, and allows for how alike they are, which a fit with `groups` has learned. Under a declared density
             the rows share their groups' effects.
+        running : bool
+            With `per`, answer at each row instead, from that subject's rows up to the same `time`.
+        time : str or array, optional
+            When each row was seen, for `running`. By default it is the fit's own column.
         weights : str or array, optional
             With `per`, how many times each row was seen. By default it is the fit's own column, if that is there.
         all_draws : bool
@@ -168,16 +174,20 @@ class Fit(Result):
         array([[0.25, 0.75],
                [0.5 , 0.5 ]])
         """
-        if weights is not None and per is None:
-            raise InputError("weights change no single row's probabilities, so they go only with per.")
+        if per is None and (weights is not None or running):
+            raise InputError("weights and running change no single row's probabilities, so they go only with per.")
+        if time is not None and not running:
+            raise InputError("time orders a subject's rows, so it goes only with per and running=True.")
         with noting() as notices:
             record, table, values = _rows_to_score(self._record, data, without)
             source: ScoredRows | JoinedRows = ScoredRows(record, values)
             if per is None:
                 log_density = checked_log_density(record, values, table.index, frame=table.frame)
             else:
-                source = JoinedRows.of(record, values, table.told({"weights": weights}), per)
-                table, log_density = SubjectTable.joining(table, source.subjects), source.log_density()
+                times = _times_of(table, time) if running else None
+                source = JoinedRows.of(record, values, table.told({"weights": weights}), per, times)
+                log_density = source.log_density()
+                table = table if running else SubjectTable.joining(table, source.subjects)
         prediction = Prediction(
             table,
             self.labels,
@@ -425,6 +435,12 @@ class Fit(Result):
         title = f"Fit of {record.density!r}" + (f" to {record.n_rows:,} rows" if record.n_rows else "")
         shown = table if record.n_rows else table[["class prior"]]
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
+
+
+def _times_of(table: UserTable, time: Any) -> np.ndarray:
+    if time is None or (cells := table.cells(time, "time")).hasnans:
+        raise InputError("running=True needs the order of each subject's rows. Give every row's time in time=.")
+    return cells.rank().to_numpy()
 
 
 def _rows_to_score(record: FitRecord, data: Any, without: Any) -> tuple[FitRecord, UserTable, np.ndarray]:

@@ -16,10 +16,10 @@ from scipy import special
 
 from ..data import Design, UserTable, frequencies_of, hash_values, subject_codes
 from ..densities import JoinsRows, SharesEffects, require
-from ..errors import InputError, UnsupportedError
+from ..errors import IndexOutOfRangeError, InputError, UndefinedRowError, UnsupportedError
 from ..notices import notify
 from ..numerics import BLOCK_NUMBERS, blocks, log_mean_exp
-from ..prediction import JOINED, DrawScorer, Subjects
+from ..prediction import JOINED, DrawScorer, Histories, Subjects
 from ..progress import track
 from ..wording import spelled
 from .correction import corrected_scores
@@ -35,18 +35,17 @@ _MOST_REPEATS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class JoinedRows:
-    """The `DrawSource` of a prediction with `per=`. Its rows are the subjects."""
+    """The `DrawSource` of a prediction with `per=`. Its rows are the subjects, or their histories."""
 
     record: FitRecord
-    values: np.ndarray
-    #: How many times each row was seen, which may be 0.
+    #: The single rows, encoded, and how many times each was seen, which may be 0.
+    cells: np.ndarray
     frequencies: np.ndarray
     subjects: Subjects
-    #: The model's own log densities of the single rows.
-    of_rows: np.ndarray
 
     @classmethod
-    def of(cls, record: FitRecord, values: np.ndarray, table: UserTable, per: Any) -> Self:
+    def of(cls, record: FitRecord, values: np.ndarray, table: UserTable, per: Any, times: np.ndarray | None) -> Self:
+        """With `times`, each row gets an answer from its subject's rows so far."""
         if not isinstance(record.posterior, SharesEffects):
             require(record.posterior, JoinsRows)
         if not isinstance(record.posterior, SharesEffects) and record.score_correlation is None:
@@ -63,12 +62,21 @@ class JoinedRows:
             groups = None if record.n_subjects is None else record.reading.groups or "subject"
             record.posterior.check_subjects(values, codes, groups)
         index = pd.Index(seen.to_numpy(), name=cells.name).infer_objects()
-        of_rows = checked_log_density(record, values, table.index)
-        return cls(record, values, frequencies, Subjects(index, codes, table.index), of_rows)
+        subjects = Subjects(index, codes, table.index)
+        return cls(record, values, frequencies, subjects if times is None else Histories.of(subjects, times))
 
     @property
     def fingerprint(self) -> str:
-        return self.record.fingerprint + JOINED
+        return self.record.fingerprint + JOINED + (" so far" if isinstance(self.subjects, Histories) else "")
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.cells[self.subjects.scored_rows]
+
+    @cached_property
+    def of_rows(self) -> np.ndarray:
+        """The model's own log densities of the single rows."""
+        return checked_log_density(self.record, self.cells, self.subjects.row_index)
 
     @property
     def n_draws(self) -> int:
@@ -81,11 +89,7 @@ class JoinedRows:
     def log_density(self) -> np.ndarray:
         """Over (subject, label). The rows share θ, so they are joined under each draw."""
         if isinstance(posterior := self.record.posterior, SharesEffects):
-            joined = np.empty((len(self.subjects.sizes), self.of_rows.shape[1]))
-            joined[self.subjects.codes] = self.of_rows
-            if len(several := self._several):
-                joined[several] = self._as_modelled(posterior, several, None)[0]
-            return joined
+            return self._joint_log_density(posterior)
         joined = self._tempered_sum(self.of_rows)
         for some, draws in self._averaged_parts():
             joined[some] += log_mean_exp(self._sums(some, draws, centred=True))
@@ -94,7 +98,7 @@ class JoinedRows:
     def corrected(self, log_density: np.ndarray) -> "tuple[CorrectedSubjects, np.ndarray] | None":
         if self.record.correction is None:
             return None
-        source = CorrectedSubjects(self.record, self.values, self.frequencies, self.subjects, self.of_rows)
+        source = self._of_some_rows(CorrectedSubjects, slice(None), self.subjects)
         return source, source.log_density()
 
     @property
@@ -105,7 +109,7 @@ class JoinedRows:
     def draw_order(self) -> np.ndarray:
         return self.record.posterior.draw_order
 
-    def scorer(self, rows: slice) -> DrawScorer:
+    def scorer(self, rows: slice, *, own_draws: bool) -> DrawScorer:
         def score(some: np.ndarray, draws: np.ndarray) -> np.ndarray:
             if isinstance(self.record.posterior, SharesEffects):
                 return self._as_modelled(self.record.posterior, rows.start + some, draws)
@@ -114,9 +118,13 @@ class JoinedRows:
         return DrawScorer(score)
 
     def take(self, positions: np.ndarray) -> Self:
-        rows = self.subjects.rows_of(positions)
-        parts = self.values[rows], self.frequencies[rows], self.subjects.take(positions), self.of_rows[rows]
-        return type(self)(self.record, *parts)
+        return self._of_some_rows(type(self), self.subjects.rows_kept_for(positions), self.subjects.take(positions))
+
+    def _of_some_rows[T: JoinedRows](self, kind: type[T], rows: np.ndarray | slice, subjects: Subjects) -> T:
+        source = kind(self.record, self.cells[rows], self.frequencies[rows], subjects)
+        if "of_rows" in vars(self):
+            vars(source)["of_rows"] = self.of_rows[rows]
+        return source
 
     def typicality(self) -> np.ndarray:
         raise UnsupportedError("Typicality ranks single rows, so a prediction with per= has none. Leave per out.")
@@ -136,24 +144,20 @@ class JoinedRows:
 
     def _as_rows(self, subjects: np.ndarray, y: np.ndarray, ask: Callable[..., float]) -> float:
         """Put a question about some labelled subjects to their rows."""
-        labels = np.full(len(self.subjects.sizes), -1)
-        labels[subjects] = y
-        rows = np.flatnonzero(labels[self.subjects.codes] >= 0)
-        codes = self.subjects.codes[rows]
-        design = Design(hash_values(self.subjects.index)[codes])
-        return ask(ScoredRows(self.record, self.values), rows, labels[codes], design)
+        rows, first = np.unique(self.subjects.rows_of(subjects), return_index=True)
+        design = Design(hash_values(self.subjects.index)[self.subjects.codes[rows]])
+        return ask(ScoredRows(self.record, self.cells), rows, y.repeat(self.subjects.sizes[subjects])[first], design)
 
     @cached_property
     def _several(self) -> np.ndarray:
         """The subjects that are other than one row, seen once."""
-        weighted = np.bincount(self.subjects.codes, self.frequencies != 1, len(self.subjects.sizes))
-        return np.flatnonzero((self.subjects.sizes > 1) | (weighted > 0))
+        return np.flatnonzero((self.subjects.sizes > 1) | (self.subjects.sums(1.0 * (self.frequencies != 1)) > 0))
 
     @cached_property
     def _tempering(self) -> np.ndarray:
         """A row with nothing observed adds no evidence, so it does not dilute the others'."""
-        observed = ~np.isnan(self.values).all(axis=1) | (self.record.gaps is not None)
-        informative = np.bincount(self.subjects.codes, observed * self.frequencies, len(self.subjects.sizes))
+        observed = ~np.isnan(self.cells).all(axis=1) | (self.record.gaps is not None)
+        informative = self.subjects.sums(observed * self.frequencies)
         return 1 / (1 + self._correlation * np.maximum(informative - 1, 0))
 
     @property
@@ -161,9 +165,7 @@ class JoinedRows:
         return self.record.score_correlation or 0.0
 
     def _tempered_sum(self, of_rows: np.ndarray) -> np.ndarray:
-        joined = np.zeros((len(self.subjects.sizes), of_rows.shape[1]))
-        np.add.at(joined, self.subjects.codes, _repeated(of_rows, self.frequencies))
-        return joined * self._tempering[:, None]
+        return self.subjects.sums(_repeated(of_rows, self.frequencies)) * self._tempering[:, None]
 
     def _averaged_parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The subjects with several rows, a few at a time, and the draws that their answers are averaged over."""
@@ -173,7 +175,21 @@ class JoinedRows:
             yield several[part], draws
 
     def _row_draws(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        return log_density_draws(self.record, self.values[rows], draws)
+        return log_density_draws(self.record, self.cells[rows], draws)
+
+    def _joint_log_density(self, posterior: SharesEffects) -> np.ndarray:
+        joined = np.empty((len(self.subjects.sizes), self.record.layout.n_labels))
+        single = np.setdiff1d(np.arange(len(joined)), self._several)
+        rows = self.subjects.rows_of(single)
+        joined[single] = checked_log_density(self.record, self.cells[rows], self.subjects.row_index[rows])
+        try:
+            joined[self._several] = self._as_modelled(posterior, self._several, None)[0]
+        except (IndexOutOfRangeError, UndefinedRowError):
+            joined[self._several] = np.nan
+        if not (joined < np.inf).all():
+            checked_log_density(self.record, self.cells, self.subjects.row_index)  # It names the row at fault.
+            raise InputError("The density is undefined for the joined rows of a subject. Leave per out.")
+        return joined
 
     def _as_modelled(self, posterior: SharesEffects, subjects: np.ndarray, draws: np.ndarray | None) -> np.ndarray:
         """The model says nothing of how alike a subject's gaps are, so they count as those of one row."""
@@ -184,7 +200,7 @@ class JoinedRows:
         scores = np.zeros((1 if draws is None else len(draws), len(subjects), self.record.layout.n_labels))
         if not len(seen):
             return scores
-        values = self.values[rows.repeat(times)]
+        values = self.cells[rows.repeat(times)]
         scores[:, seen] = posterior.log_density_joined(values, owner, draws)
         if (gaps := self.record.gaps) is not None:
             evidence = gaps.log_density(values)[None] if draws is None else gaps.log_density_draws(values, draws)
@@ -197,7 +213,8 @@ class JoinedRows:
         owner = np.arange(len(subjects)).repeat(self.subjects.sizes[subjects])
         sums = np.zeros((len(draws), len(subjects), self.record.layout.n_labels))
         for part in blocks(len(rows), BLOCK_NUMBERS // sums[:, 0].size):
-            scores = self._row_draws(rows[part], draws)
+            distinct, place = np.unique(rows[part], return_inverse=True)  # Histories share their rows.
+            scores = self._row_draws(distinct, draws)[:, place]
             if centred:
                 scores = scores - np.nan_to_num(log_mean_exp(scores), neginf=0.0)
             owners, starts = np.unique(owner[part], return_index=True)
@@ -217,7 +234,7 @@ class CorrectedSubjects(JoinedRows):
             joined[some] = np.where(np.isneginf(joined[some]), -np.inf, averaged)
         return joined
 
-    def scorer(self, rows: slice) -> DrawScorer:
+    def scorer(self, rows: slice, *, own_draws: bool) -> DrawScorer:
         return DrawScorer(lambda some, draws: self._sums(rows.start + some, draws, centred=False))
 
     @property
@@ -226,7 +243,7 @@ class CorrectedSubjects(JoinedRows):
         return max(super()._correlation, self.record.correction._correlation)
 
     def _row_draws(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        source = ScoredRows(self.record, self.values[rows], model_log_density=self.of_rows[rows])
+        source = ScoredRows(self.record, self.cells[rows], model_log_density=self.of_rows[rows])
         return source.plain_scorer().score(np.arange(len(rows)), draws)
 
 

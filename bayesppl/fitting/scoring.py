@@ -74,9 +74,12 @@ class ScoredRows:
     def draw_order(self) -> np.ndarray:
         return self.record.posterior.draw_order if self.some_draws is None else spread_order(self.n_draws)
 
-    def scorer(self, rows: slice) -> DrawScorer:
+    def scorer(self, rows: slice, *, own_draws: bool) -> DrawScorer:
         posterior, gaps, values = self.record.posterior, self.record.gaps, self.values[rows]
-        own = posterior.prepared(values) if isinstance(posterior, PreparesDraws) else unprepared(posterior, values)
+        if isinstance(posterior, PreparesDraws):
+            own = posterior.prepared(values) if own_draws else posterior.prepared_marginally(values)
+        else:
+            own = unprepared(posterior, values)
 
         def score(some: np.ndarray, draws: np.ndarray) -> np.ndarray:
             draws = draws if self.some_draws is None else self.some_draws[draws]

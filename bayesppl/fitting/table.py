@@ -14,6 +14,7 @@ from ..data import (
     Layout,
     LeftOutCounter,
     LikelySubjects,
+    ModelledSubjects,
     RowOptions,
     Rows,
     TableReading,
@@ -25,6 +26,7 @@ from ..data import (
     label_capped,
     label_codes,
     likely_subject,
+    modelled_subject,
     ordered_labels,
     require_classes,
     sample_size,
@@ -186,7 +188,8 @@ class LabelledTable:
         subject = unnamed_subject(density, frame, target, candidates, given, y, design)
         if subject is not None and subject.handled:
             reading = replace(reading, groups=subject.columns[0], found_groups=True)
-            candidates = tuple(name for name in candidates if name != reading.groups)
+            if not isinstance(subject, ModelledSubjects):
+                candidates = tuple(name for name in candidates if name != reading.groups)
             unweighted = UserTable(frame, reading=replace(reading, weights=None))
             design = replace(design, groups=unweighted.counted()[1].groups)
         rows = encoded(frame)
@@ -244,13 +247,15 @@ def unnamed_subject(
     y: np.ndarray,
     design: Design,
 ) -> LikelySubjects | None:
-    """The column that looks like a subject, unless the user or the density has a use for it."""
+    """The column that the density models as a subject, or else one that looks like it and has no other use."""
     if given.rows.get("groups") is not None:
         return None
     features = candidates
     wanted = {*named_columns(density), *(candidates if given.features is not None or len(candidates) == 1 else ())}
     if declared_parts([density]):
         columns = typed_columns(density, frame[list(candidates)], frame[target])
+        if (name := modelled_subject(frame[[column.name for column in columns if column.pooled]], y)) is not None:
+            return ModelledSubjects(columns=(name,), handled=True)
         features = tuple(column.name for column in columns if column.role == "feature")
         wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
     if (name := likely_subject(frame.drop(columns=target), features, y, design)) is None or name in wanted:
@@ -274,7 +279,7 @@ def with_labels(table: UserTable, target: Any) -> tuple[UserTable, str]:
     frame = table.frame
     if len(frame) == 0:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
-    if np.ndim(target) == 0:
+    if not pd.api.types.is_list_like(target):
         return table, find_column(frame.columns, target, "target")
     name, labels = str(getattr(target, "name", None) or "label"), table.cells(target, "target")
     while name in frame and not frame[name].equals(labels):  # A feature of that name must not be overwritten.

@@ -225,6 +225,7 @@ def checked_options(density: Any, seed: int | None, given: Options) -> Options:
         raise InputError(f"correct is {given.correct!r}; it must be True or False.")
     require_supported(density, given.estimate, given.sampler)
     draws, tune, chains, seed = map(int, counts.values())
+    require_count("draws × chains", draws * chains)
     given = replace(given, sample_kwargs=checked_sample_kwargs(given.sample_kwargs))
     return replace(
         given,

@@ -13,5 +13,5 @@ from .scores import (
     LabelShares,
     Scores,
 )
-from .spread import DrawBlock, DrawScorer, marginal_draws_will_do
-from .subjects import Subjects, SubjectTable
+from .spread import DrawBlock, DrawScorer
+from .subjects import Histories, Subjects, SubjectTable

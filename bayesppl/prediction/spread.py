@@ -4,7 +4,6 @@ Every row meets the same draws in the same order, and only its own figures decid
 """
 
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
@@ -23,9 +22,6 @@ _EFFECTIVE_SHARE = 1 / 8
 _STAGED_NUMBERS = 65536
 #: The fewest rows that should share one reading of the draws' parameters.
 _TASK_ROWS = 64
-
-#: While it is true, a scorer may be prepared from other draws than the fit's own, which are right only row by row.
-marginal_draws_will_do = ContextVar("marginal_draws_will_do", default=False)
 
 
 class DrawScorer(NamedTuple):
@@ -48,8 +44,8 @@ class Draws(Protocol):
     @property
     def show_progress(self) -> bool: ...
 
-    def scorer(self, rows: slice) -> DrawScorer:
-        """Its positions count from the start of these rows."""
+    def scorer(self, rows: slice, *, own_draws: bool) -> DrawScorer:
+        """Its positions count from the start of these rows. Without `own_draws`, any that suit each row will do."""
 
 
 class DrawBlock(NamedTuple):
@@ -135,10 +131,8 @@ class Stages:
     def _row_blocks(self) -> Iterator[tuple[int, np.ndarray, DrawScorer]]:
         n_labels = self.prior.shape[1]
         size = min(self.source.affordable_rows * n_labels, _STAGED_NUMBERS // n_labels)
-        context = copy_context()
-        context.run(marginal_draws_will_do.set, not self.all_draws)
         for rows in self._tracked(blocks(self.n_rows, size)):
-            yield rows.start, np.arange(rows.stop - rows.start), context.run(self.source.scorer, rows)
+            yield rows.start, np.arange(rows.stop - rows.start), self.source.scorer(rows, own_draws=self.all_draws)
 
     def _tracked(self, steps: list[slice]) -> Iterator[slice]:
         return track(steps, self.description, show=self.source.show_progress)

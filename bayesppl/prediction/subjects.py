@@ -11,6 +11,9 @@ from ..data import UserTable, aligned, as_frame
 from ..errors import InputError
 from ..wording import listed
 
+#: A budget of time and memory. A subject's m rows have m (m + 1) / 2 in their histories.
+_MOST_HISTORY_ROWS = 20_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Subjects:
@@ -28,6 +31,21 @@ class Subjects:
         sizes = self.sizes[subjects]
         shift = self._ends[subjects] - sizes.cumsum()
         return self._by_subject[np.arange(sizes.sum()) + shift.repeat(sizes)]
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """From (row, ...) to (subject, ...)."""
+        totals = np.zeros((len(self.index), *values.shape[1:]))
+        np.add.at(totals, self.codes, values)
+        return totals
+
+    @property
+    def scored_rows(self) -> np.ndarray | slice:
+        """Those that the user asked about."""
+        return slice(None)
+
+    def rows_kept_for(self, subjects: np.ndarray) -> np.ndarray | slice:
+        """The rows that `take` keeps."""
+        return self.rows_of(subjects)
 
     def take(self, subjects: np.ndarray) -> Self:
         """These subjects, with their rows in the order of `rows_of`."""
@@ -69,6 +87,56 @@ class Subjects:
         if self.index.name is not None and values.index.name == self.index.name:
             return values.index.equals(self.row_index) and not values.index.is_unique
         return len(values) >= len(self.codes) and bool(self.row_index.isin(values.index).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Histories(Subjects):
+    """In place of each subject stands each of its rows, with all those that came no later."""
+
+    #: The rows by subject and then by time, and the place in that order at which each row's history ends.
+    order: np.ndarray
+    history_ends: np.ndarray
+    #: The row whose history each entry is.
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, subjects: Subjects, times: np.ndarray) -> Self:
+        moments = subjects.codes * len(times) + np.unique_inverse(times).inverse_indices
+        order = np.argsort(moments, kind="stable")
+        ends = moments[order].searchsorted(moments, side="right")
+        histories = cls(subjects.index, subjects.codes, subjects.row_index, order, ends, np.arange(len(order)))
+        if (total := histories.sizes.sum()) > _MOST_HISTORY_ROWS:
+            raise InputError(
+                f"The histories of these {len(order):,} rows hold {total:,} in all, over the limit of "
+                f"{_MOST_HISTORY_ROWS:,}. Pass fewer subjects at a time, or only each one's recent rows."
+            )
+        return histories
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self._ends - self.codes[self.order].searchsorted(self.codes[self.rows])
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        totals = pd.DataFrame(values[self.order]).groupby(self.codes[self.order]).cumsum().to_numpy()
+        return totals[self._ends - 1].reshape(-1, *values.shape[1:])
+
+    @property
+    def scored_rows(self) -> np.ndarray:
+        return self.rows
+
+    def rows_kept_for(self, subjects: np.ndarray) -> slice:
+        return slice(None)
+
+    def take(self, subjects: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[subjects])
+
+    @cached_property
+    def _by_subject(self) -> np.ndarray:
+        return self.order
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return self.history_ends[self.rows]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

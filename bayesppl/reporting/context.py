@@ -8,11 +8,32 @@ from typing import Any, Self, Unpack
 import numpy as np
 import pandas as pd
 
-from ..data import Design, Overlap, RowOptions, Rows, find_column, hash_scores, options_repeating, separate_rows
-from ..decisions import Calibration, Description, Rule, describe
+from ..data import (
+    Design,
+    Overlap,
+    RowOptions,
+    Rows,
+    UserTable,
+    find_column,
+    hash_scores,
+    options_repeating,
+    separate_rows,
+    subject_codes,
+)
+from ..decisions import Calibration, Description, MinError, Rule, describe
 from ..densities import HeldOut
 from ..errors import AbsentColumnError, InputError
-from ..evaluation import Evaluation, Fold, Outcome, PolicyChange, cross_validate, evaluated, outcome_of
+from ..evaluation import (
+    Evaluation,
+    Fold,
+    JoinedSubjects,
+    Outcome,
+    PolicyChange,
+    cross_validate,
+    evaluated,
+    grouped_by,
+    outcome_of,
+)
 from ..fitting import (
     Fit,
     FitRecord,
@@ -69,6 +90,8 @@ class ReportContext:
     seed: int
     #: What reading and judging the rows warned of.
     notices: tuple[Notice, ...]
+    #: Each row's subject, if the policy decides about those. They are then the entries, and each has its last row.
+    per: pd.Series | None = None
 
     @classmethod
     def of(
@@ -79,16 +102,40 @@ class ReportContext:
         folds: int | None,
         seed: int,
         against: Any = None,
+        per: Any = None,
         **options: Unpack[RowOptions],
     ) -> Self:
         record = record_of(fit)
         with noting() as notices:
-            table = _read(record, data, options)
+            table = _read(record, data, grouped_by(per, options, UserTable.of(data, record.reading)))
             current = None if against is None else table.whole.cells(against, "against").iloc[table.positions]
-            evaluation = (
-                _held_out(record, rule, table) if folds is None else _by_folds(record, rule, table, folds, seed)
-            )
-        return cls(fit, rule, table, current, evaluation, seed, tuple(notices))
+            per = None if per is None else table.whole.cells(per, "per").iloc[table.positions]
+            if folds is not None:
+                evaluation = _by_folds(record, rule, table, per, folds, seed)
+            elif per is not None:
+                evaluation = _held_out_subjects(fit, rule, table, per)
+            else:
+                evaluation = _held_out(record, rule, table)
+        return cls(fit, rule, table, current, evaluation, seed, tuple(notices), per)
+
+    @cached_property
+    def single_rows(self) -> Self:
+        """For the sections about the cells and the density. Where subjects are decided, rows take the least error."""
+        if self.per is None:
+            return self
+        table, rule, parts = self.table, MinError(), []
+        for fold in self.folds:
+            rows = self._rows_of_subjects(fold.test)
+            own = replace(table, frame=table.frame.iloc[rows], rows=table.rows.take(rows))
+            parts.append(replace(outcome_of(_held_out(record_of(fold.fit), rule, own)), positions=rows))
+        folds = tuple(replace(fold, rule=rule) for fold in self.outcome.folds)
+        outcome = replace(Outcome.joined(parts, table.design.seen(len(table.y))), folds=folds)
+        return replace(self, rule=rule, current_actions=None, evaluation=Evaluation(outcome, PROB), per=None)
+
+    def _rows_of_subjects(self, entries: np.ndarray) -> np.ndarray:
+        assert self.per is not None
+        codes = subject_codes(self.per, "per")[0]
+        return np.flatnonzero(np.isin(codes, codes[self.outcome.positions[entries]]))
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -96,7 +143,8 @@ class ReportContext:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """Each entry's row."""
-        return self.table.frame.iloc[self._in_table]
+        frame = self.table.frame.iloc[self._in_table]
+        return frame if self.per is None else frame.set_axis(self.outcome.index)
 
     @cached_property
     def rows(self) -> Rows:
@@ -137,6 +185,8 @@ class ReportContext:
     @property
     def size(self) -> str:
         """Such as "600 rows of 60 subjects"."""
+        if self.per is not None:
+            return f"{counted(len(self), 'subject')} with {counted(len(self.table.y))}"
         return counted(self.n_rows) + ("" if self.n_subjects is None else f" of {counted(self.n_subjects, 'subject')}")
 
     @cached_property
@@ -183,6 +233,11 @@ class ReportContext:
         return folds or [Fold(np.arange(len(self)), self.fit, self.rule)]
 
     @property
+    def unit(self) -> str:
+        """What one decision is about."""
+        return "row" if self.per is None else "subject"
+
+    @property
     def counts_errors(self) -> bool:
         """The rule has no loss of its own, so an error costs 1 and reads best as a rate."""
         return self.policy.loss is None and self.policy.aside_cost is None
@@ -190,7 +245,7 @@ class ReportContext:
     @property
     def loss_unit(self) -> tuple[Callable[[float], str], str]:
         """How to write a mean loss, and what to call it."""
-        return (percent, "Error rate") if self.counts_errors else (amount, "Loss per row")
+        return (percent, "Error rate") if self.counts_errors else (amount, f"Loss per {self.unit}")
 
     @property
     def calibrations(self) -> list[Calibration]:
@@ -205,6 +260,8 @@ class ReportContext:
     @property
     def n_draws(self) -> int:
         """How many posterior draws stand behind the prediction of a `FoldRows`."""
+        if self.per is not None:
+            return self.record.posterior.n_draws
         most = np.clip(_MOST_RISKS // self.outcome.table[0].size, 50, _MOST_DRAWS)
         return len(affordable_draws(self.record.posterior, int(most)))
 
@@ -240,12 +297,16 @@ class ReportContext:
     def sample_note(self, n_rows: float) -> str:
         """For a sample that stands for so many rows."""
         return (
-            f"From a random sample of {n_rows:,.0f} of the {self.n_rows:,} rows. " if n_rows < self.n_rows - 0.5 else ""
+            f"From a random sample of {n_rows:,.0f} of the {self.n_rows:,} {self.unit}s. "
+            if n_rows < self.n_rows - 0.5
+            else ""
         )
 
     def among(self, positions: np.ndarray) -> str:
         """A sample's size in words."""
-        return counted(self.rows_in(positions), "row" if len(positions) == len(self) else "randomly sampled row")
+        return counted(
+            self.rows_in(positions), ("" if len(positions) == len(self) else "randomly sampled ") + self.unit
+        )
 
     def first_distinct(self, positions: np.ndarray, most: int) -> np.ndarray:
         """The first of these entries, with a row of the table listed once."""
@@ -257,9 +318,20 @@ class ReportContext:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
                 record, frame = record_of(fold.fit), self.frame.iloc[own]
                 values = record.encode(frame)
-                prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
+                if self.per is None:
+                    prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
+                else:
+                    prediction = self._joined(fold.fit, own)
                 parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected))
         return parts
+
+    def _joined(self, fit: Fit, entries: np.ndarray) -> Prediction:
+        assert self.per is not None
+        rows, table = self._rows_of_subjects(entries), self.table
+        joined = JoinedSubjects.of(
+            fit, table.frame.iloc[rows], self.per.iloc[rows], table.y[rows], table.design.take(rows)
+        )
+        return joined.prediction[np.argsort(joined.last)]
 
     def described(self, position: int) -> list[str]:
         """A row's index, true label and action."""
@@ -294,7 +366,14 @@ def _held_out(record: FitRecord, rule: Rule, table: LabelledTable) -> Evaluation
     return evaluated(prediction, scores_of(prediction).with_units(sample), rule, None, PROB)
 
 
-def _by_folds(record: FitRecord, rule: Rule, table: LabelledTable, folds: int, seed: int) -> Evaluation:
+def _held_out_subjects(fit: Fit, rule: Rule, table: LabelledTable, per: pd.Series) -> Evaluation:
+    prediction, sample, last = JoinedSubjects.of(fit, table.frame, per, table.y, table.design)
+    found = evaluated(prediction, sample, rule, None, PROB)
+    outcome = replace(outcome_of(found), positions=last).take(np.argsort(last))
+    return Evaluation(outcome, PROB, notices=found.notices)
+
+
+def _by_folds(record: FitRecord, rule: Rule, table: LabelledTable, per: Any, folds: int, seed: int) -> Evaluation:
     _require_as_trained(record, table)
     layout, reading = record.layout, record.reading
     options: dict[str, Any] = {**asdict(record.options), **options_repeating(table.design, table.reading)}
@@ -306,7 +385,7 @@ def _by_folds(record: FitRecord, rule: Rule, table: LabelledTable, folds: int, s
     if not reading.drops_copies and table.design.frequencies is None:
         options.update(weights=np.ones(len(table.y)))
     options.update(sample_kwargs=record.options.sampler_arguments)
-    return cross_validate(record.density, table.frame, table.target, rule, folds=folds, prob=PROB, **options)
+    return cross_validate(record.density, table.frame, table.target, rule, per=per, folds=folds, prob=PROB, **options)
 
 
 def _require_as_trained(record: FitRecord, table: LabelledTable) -> None:

@@ -37,6 +37,7 @@ def report(
     *,
     by: str | Sequence[str] | None = None,
     against: Any = None,
+    per: Any = None,
     folds: int | None = None,
     title: str | None = None,
     seed: int = 0,
@@ -63,6 +64,9 @@ def report(
     against : str or array, optional
         The action that the current policy took for each row, by the names of the rule's actions. The page then gives
         the paired difference in loss and the rows that change. A row with a missing cell is left out of that.
+    per : str or array, optional
+        Judge one decision for each subject, from all of its rows, as in `Fit.predict`. `by` and `against` are then read
+        in each subject's last row.
     folds : int, optional
         Judge by cross-validation instead. `data` is then the rows that the fit was trained on, its density is fitted
         again without each fold, and the rule is calibrated inside each. The folds follow the fit's groups, weights,
@@ -97,7 +101,7 @@ def report(
     # The path is entered first, so that a bad one is refused before the slow work. The context keeps the notices of
     # judging; the sections score samples of the same rows again, and would only repeat them with other numbers.
     with replacing(path) as scratch, noting(hold=Notice):
-        context = ReportContext.of(fit, rule, data, folds, seed, against, **row_options)
+        context = ReportContext.of(fit, rule, data, folds, seed, against, per, **row_options)
         steps = track(makers, "Making the report", show=record.options.progress)
         with closing(steps):  # type: ignore[type-var]
             sections = [make(context) for make in steps]
@@ -136,7 +140,12 @@ def _summary(context: ReportContext, sections: Sequence[Section]) -> dict[str, A
     """The top of the report: what the policy is, what it will cost, and whether to trust it."""
     verdict = Verdict.of(context, sections)
     conventions = "Figures in small type are 90% intervals."
-    if context.n_subjects is not None:
+    if context.per is not None:
+        conventions += (
+            " A decision is about a subject, from all of its rows, so rates and losses count subjects. The sections on"
+            " the tables, the density and the features concern single rows."
+        )
+    elif context.n_subjects is not None:
         conventions += f" Each of the {counted(context.n_subjects, 'subject')} counts once."
     if context.outcome.class_prior is not None:
         conventions += " Rates and losses are reweighted to the fixed class prior."

@@ -71,15 +71,19 @@ def section_makers(by: Sequence[str]) -> list[SectionMaker]:
         predictive_values,
         *(partial(groups, column=name) for name in by),
         probabilities,
-        tables,
+        _of_single_rows(tables),
         model,
-        predictive,
-        unusual,
+        _of_single_rows(predictive),
+        _of_single_rows(unusual),
         sensitivity,
         influence,
         least_certain,
         provenance,
     ]
+
+
+def _of_single_rows(make: SectionMaker) -> SectionMaker:
+    return lambda context: make(context.single_rows)
 
 
 def verdict_on(context: ReportContext, by: Sequence[str] = ()) -> Verdict:

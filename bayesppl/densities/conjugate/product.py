@@ -14,7 +14,7 @@ from ...data import Layout, Rows, as_coordinate
 from ...errors import InputError, require_memory
 from ...notices import Notice, notify, noting
 from ...numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_mean_exp, map_blocks
-from ...prediction import DrawScorer, marginal_draws_will_do
+from ...prediction import DrawScorer
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..base import Options, Posterior, Statistics
@@ -221,9 +221,10 @@ class ProductPosterior(
             map_blocks(score, len(batches), 1)
         return result.transpose(2, 0, 1)
 
+    def prepared_marginally(self, values: np.ndarray) -> DrawScorer:
+        return self.prepared(values) if self._marginal_draws is None else self._marginal_draws(self._cells(values)[0])
+
     def prepared(self, values: np.ndarray) -> DrawScorer:
-        if marginal_draws_will_do.get() and self._marginal_draws is not None:
-            return self._marginal_draws(self._cells(values)[0])
         if sparse.issparse(values) or self.parameter_count * DRAW_LANES > _MOST_IN_LANES or not self.factors:
             return unprepared(self, values)
         by_factor = self._cells(self._supported(values))

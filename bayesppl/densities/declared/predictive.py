@@ -133,6 +133,8 @@ class Predictive:
             scores[:, own] = log_mean_exp(total) if average else total
             errors[own] = _mean_error(total, error).max(axis=1)
         _notify_if_rough(errors)
+        if average:
+            self._notify_of_groups(values, states)
         return scores
 
     def _joined(

@@ -55,6 +55,7 @@ def monitor(
     *,
     reference: Any,
     by: Any = None,
+    per: Any = None,
     class_prior: Any = None,
     **row_options: Unpack[RowOptions],
 ) -> Monitoring:
@@ -77,6 +78,9 @@ def monitor(
         each label, but their labels need not be in the population's proportions.
     by : str or array, optional
         A column of `data` that holds periods, or dates to be cut into months. By default all rows are one period.
+    per : str, optional
+        The column of both tables that names the subjects, if the policy decides about each from all of its rows. A
+        subject's last row gives its period, and its features for the tests of drift.
     class_prior : mapping, optional
         The class prior that the policy decides under, if it is not the fit's own.
     **row_options
@@ -114,9 +118,9 @@ def monitor(
         of_new, of_reference = _for_each_table(row_options, given, UserTable.of(reference), fit.target)
         # The new rows go first, so that a fault of the rule is not blamed on the reference.
         losses_for(rule, fit.labels)
-        new, positions = WatchedRows.of_new(record, rule, given.told(of_new), class_prior)
+        new, positions = WatchedRows.of_new(fit, rule, given.told(of_new), class_prior, per)
         with _naming("the reference"):
-            table = WatchedRows.of_reference(record, rule, reference, class_prior, of_reference)
+            table = WatchedRows.of_reference(fit, rule, reference, class_prior, per, of_reference)
         known = Reference(record, describe(rule), table)
         shares = known.sample.shares
         notify(*known.doubts())

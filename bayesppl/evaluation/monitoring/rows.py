@@ -11,16 +11,17 @@ import pandas as pd
 from ...data import Design, RowOptions, Rows, UserTable, find_column, label_codes
 from ...decisions import NO_ACTION, Decision, Rule, taken_actions
 from ...errors import AbsentColumnError, InputError
-from ...fitting import FitRecord, later_table, scored_frame
+from ...fitting import Fit, FitRecord, later_table, record_of, scored_frame
 from ...prediction import LabelledSample, scores_of
 from ..outcome import Outcome
+from ..per_subject import JoinedSubjects, grouped_by
 from .samples import WeightedRows
 from .summaries import NEW_LEVEL
 
 
 @dataclass(frozen=True, eq=False)
 class WatchedRows:
-    """Only rows that count: none has a weight of zero."""
+    """Only rows that count: none has a weight of zero. Where subjects are decided, each has its last row here."""
 
     rule: Rule
     frame: pd.DataFrame
@@ -29,23 +30,34 @@ class WatchedRows:
     decision: Decision
 
     @classmethod
-    def of_reference(cls, record: FitRecord, rule: Rule, data: Any, class_prior: Any, options: RowOptions) -> Self:
-        table = later_table(record, data, options)
-        return cls._decided(record, rule, table.frame, table.rows, class_prior)
+    def of_reference(cls, fit: Fit, rule: Rule, data: Any, class_prior: Any, per: Any, options: RowOptions) -> Self:
+        record = record_of(fit)
+        table = later_table(record, data, grouped_by(per, options, UserTable.of(data, record.reading)))
+        return cls._decided(fit, rule, table.whole, table.positions, table.rows, class_prior, per)[0]
 
     @classmethod
-    def of_new(cls, record: FitRecord, rule: Rule, table: UserTable, class_prior: Any) -> tuple[Self, np.ndarray]:
+    def of_new(cls, fit: Fit, rule: Rule, table: UserTable, class_prior: Any, per: Any) -> tuple[Self, np.ndarray]:
         """With their positions in the table."""
+        record, table = record_of(fit), table.told(grouped_by(per, table.options, table))
         positions, design = table.counted()
-        frame = table.frame if len(positions) == len(table.frame) else table.frame.iloc[positions]
+        frame = _rows_at(table, positions)
         rows = Rows(record.layout, record.encode(frame), _labels(record, frame), design)
-        return cls._decided(record, rule, frame, rows, class_prior), positions
+        return cls._decided(fit, rule, table, positions, rows, class_prior, per)
 
     @classmethod
-    def _decided(cls, record: FitRecord, rule: Rule, frame: pd.DataFrame, rows: Rows, class_prior: Any) -> Self:
-        prediction = scored_frame(record, frame, rows.values)
+    def _decided(
+        cls, fit: Fit, rule: Rule, table: UserTable, positions: np.ndarray, rows: Rows, class_prior: Any, per: Any
+    ) -> tuple[Self, np.ndarray]:
+        frame = _rows_at(table, positions)
+        if per is None:
+            prediction = scored_frame(record_of(fit), frame, rows.values)
+        else:
+            subjects = table.cells(per, "per").iloc[positions]
+            prediction, sample, last = JoinedSubjects.of(fit, frame, subjects, rows.y, rows.design)
+            frame, positions = frame.iloc[last].set_axis(scores_of(prediction).index), positions[last]
+            rows = Rows(rows.layout, rows.values[last], sample.y, sample.design)
         prediction = prediction if class_prior is None else prediction.with_class_prior(class_prior)
-        return cls(rule, frame, rows, rule.decide(prediction))
+        return cls(rule, frame, rows, rule.decide(prediction)), positions
 
     def take(self, positions: np.ndarray) -> Self:
         parts = self.frame.iloc[positions], self.rows.take(positions), self.decision[positions]
@@ -102,6 +114,10 @@ class WatchedRows:
             return cells
         written = self.frame[find_column(self.frame.columns, column.name)].notna().to_numpy()
         return np.where(written & ~(cells < column.n_levels), NEW_LEVEL, cells)
+
+
+def _rows_at(table: UserTable, positions: np.ndarray) -> pd.DataFrame:
+    return table.frame if len(positions) == len(table.frame) else table.frame.iloc[positions]
 
 
 def _labels(record: FitRecord, frame: pd.DataFrame) -> np.ndarray:

@@ -33,11 +33,11 @@ def costs(context: ReportContext) -> Section:
         )
         return section
 
-    rows = counted(context.rows_in(priced)) + (" that it decided" if unpriced else "")
+    rows = counted(context.rows_in(priced), context.unit) + (" that it decided" if unpriced else "")
     if (n_subjects := context.subjects_in(priced)) is not None:
         rows += f", from {counted(n_subjects, 'subject')} counted once each"
     figure = write(realised.value) + bracketed(realised, write)
-    result = f"its error rate was {figure}" if context.counts_errors else f"the loss per row was {figure}"
+    result = f"its error rate was {figure}" if context.counts_errors else f"the loss per {context.unit} was {figure}"
     section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
     section.headlines += [
         Headline(f"Realised {unit}", with_interval(realised, write)),

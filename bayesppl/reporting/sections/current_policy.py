@@ -21,7 +21,7 @@ def current_policy(context: ReportContext) -> Section:
         section.concerns.append(Concern("caution", "current policy", text))
         section.blocks.append(Paragraph(text, "caution"))
     share = context.outcome.rate(np.where(change.on_record, change.changed, np.nan), PROB)
-    text = f"The action would change for {counted(context.rows_in(change.changed))}, which is {percent(share.value)}"
+    text = f"The action would change for {counted(context.rows_in(change.changed), context.unit)}, which is {percent(share.value)}"
     section.blocks.append(Paragraph(f"{text}{bracketed(share, percent)}."))
     if change.changed.any():
         section.blocks += [_kinds_of_change(context, change), _changed_rows(context, change)]

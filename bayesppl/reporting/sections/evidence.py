@@ -34,6 +34,7 @@ _MOST_DRAWN = 200_000_000
 
 def influence(context: ReportContext) -> Section:
     section, fit = Section("Each feature's influence"), context.fit
+    decides_rows, context = context.per is None, context.single_rows
     if not context.record.posterior.has_density:
         return section
     most = min(context.affordable_rows, _MOST_WEIGHTS / len(fit.labels)) / len(fit.features)
@@ -57,7 +58,7 @@ def influence(context: ReportContext) -> Section:
         note += f" The density cannot integrate out {joined(needed)}, so that has no weight here."
     chart = bar_chart(list(shown.index), shown.to_numpy(), "mean size of the weight, in nats")
     section.blocks.append(Picture("Weight of evidence", chart, note))
-    if len(fit.labels) > _MOST_CURVES:
+    if len(fit.labels) > _MOST_CURVES or not decides_rows:
         return section
     with suppress(UnsupportedError, InputError):  # The density may be undefined along a line that no real row is on.
         section.blocks.append(_strongest(context, shown.index[0]))
@@ -95,15 +96,22 @@ def least_certain(context: ReportContext) -> Section:
     if drawn:
         _stability(context, section)
     rows = {position: row for part in context.parts(closest) for position, row in _cases(context, part, drawn)}
-    header, note = ["Row", "True label", "Action", "Most probable", *(["Stability"] if drawn else [])], ""
+    header, note = (
+        [context.unit.capitalize(), "True label", "Action", "Most probable", *(["Stability"] if drawn else [])],
+        "",
+    )
     wordy: tuple[int, ...] = (1, 2, 3)
-    if context.record.posterior.has_density:
+    if _has_reasons(context):
         wordy = (*wordy, len(header))
         header.append("Strongest reasons")
         note = "Reasons are weights of evidence in nats: + speaks for the most probable label, and − against it."
-    caption = "The rows closest to another action"
+    caption = f"The {context.unit}s closest to another action"
     section.blocks.append(Table(caption, header, [rows[at] for at in closest], note, wordy=wordy))
     return section
+
+
+def _has_reasons(context: ReportContext) -> bool:
+    return context.record.posterior.has_density and context.per is None
 
 
 def _distances(context: ReportContext) -> np.ndarray:
@@ -128,7 +136,7 @@ def _stability(context: ReportContext, section: Section) -> None:
     among, count, known = context.among(positions), context.outcome.count[positions], ~np.isnan(regret)
     saving = float(count[known] @ regret[known] / (count[known].sum() or np.nan))
     unsteady = float(np.average(stability < _STABLE, weights=count))
-    saved = f"{percent(saving)} in error rate" if context.counts_errors else f"{amount(saving)} per row"
+    saved = f"{percent(saving)} in error rate" if context.counts_errors else f"{amount(saving)} per {context.unit}"
     text = (
         f"Stability is the share of {n_draws:,} posterior draws that agree with an action. Of {among}, "
         f"{percent(unsteady)} have a stability below {_STABLE:.0%}."
@@ -147,7 +155,7 @@ def _stability(context: ReportContext, section: Section) -> None:
 
 def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[int, list[str | Cell]]]:
     prediction, proba = part.prediction, part.prediction.proba.values
-    weights = weights_of(part) if context.record.posterior.has_density else None
+    weights = weights_of(part) if _has_reasons(context) else None
     cases: list[tuple[int, list[str | Cell]]] = []
     if drawn:
         bounds = prediction.interval(PROB).values

@@ -50,7 +50,7 @@ def provenance(context: ReportContext) -> Section:
     facts = [
         ("Training rows", f"{record.n_rows:,}" if record.n_rows else "none: the parameters were given"),
         ("Calibration", _calibration(context)),
-        ("Judged rows", f"{context.n_rows:,}"),
+        (f"Judged {context.unit}s", f"{context.n_rows:,}"),
         ("Data hash", _data_hash(context)),
         ("Fit fingerprint", record.fingerprint),
         ("Seeds", f"{record.options.seed} for the fit, {context.seed} for this report"),

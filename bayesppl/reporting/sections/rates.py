@@ -33,7 +33,7 @@ def actions(context: ReportContext) -> Section:
     evaluation, outcome, section = context.evaluation, context.outcome, Section("What it decides")
     side = max(len(outcome.labels), len(outcome.actions))
     chart = drawing(lambda ax: plot.confusion(evaluation, ax=ax), (4.7, 2.7 if side <= 3 else 4.2))
-    note = "Numbers of rows, shaded by their share of the true label."
+    note = f"Numbers of {context.unit}s, shaded by their share of the true label."
     note += "" if context.n_subjects is None else " In the shares, each subject counts once."
     section.blocks += [_shares(context, section), Picture("Confusion", chart, note), _by_label(context)]
     if outcome.sets is not None:
