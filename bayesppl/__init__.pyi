@@ -34,6 +34,8 @@ from .evaluation.evaluation import Evaluation as Evaluation
 from .evaluation.evaluation import evaluate as evaluate
 from .evaluation.monitoring import Monitoring as Monitoring
 from .evaluation.monitoring import monitor as monitor
+from .evaluation.sensitivity import Sensitivity as Sensitivity
+from .evaluation.sensitivity import sensitivity as sensitivity
 from .fitting.correction import Correction as Correction
 from .fitting.fit import Fit as Fit
 from .fitting.known_parameters import known as known

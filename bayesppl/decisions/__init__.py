@@ -1,5 +1,6 @@
 """Losses, rules and decisions. This part knows predictions, never a density."""
 
+from .assumptions import FARTHEST, Assumption, DecidedRows
 from .bounds import exact_rate
 from .calibration import Calibration, ModelRows, shares_within_label
 from .decision import NO_ACTION, REASONS, Decision, set_columns, taken_actions
@@ -7,7 +8,7 @@ from .description import CalibrationNeeds, Description, JudgedRows, Tone
 from .label_sets import LabelSets
 from .loss import LabelLosses, Loss, Terms, as_loss
 from .min_error import MinError, checked_rule
-from .min_risk import MinRisk, OtherClassPrior
+from .min_risk import MinRisk
 from .minimax import Minimax
 from .minimax_game import MinimaxGame
 from .neyman_pearson import NeymanPearson

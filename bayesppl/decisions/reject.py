@@ -16,7 +16,7 @@ from .decision import NO_ACTION, REASONS, Decision, taken_actions
 from .description import Description
 from .loss import Loss
 from .min_error import MinError
-from .risk import TIE, with_flat_action
+from .risk import TIE, conditional_risk, of_action, with_flat_action
 from .rule import Rule, describe, distance_to_another_action, what_if
 
 
@@ -107,12 +107,24 @@ class Reject(Rule):
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         return self._with(rule=self.rule.calibrate_from_model(fit, seed=seed))
 
-    def _triggers(self, inner: Decision) -> dict[str, np.ndarray]:
+    def _choose_again(
+        self, decision: Decision, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray
+    ) -> np.ndarray:
+        own = table[:, : len(taken_actions(decision).choice.actions)]
+        codes, aside = self.rule._choose(proba, log_density, own), positions_of([self.action], decision.actions)[0]
+        triggers = self._quick_triggers(proba, of_action(conditional_risk(proba, own), codes), table[:, aside, 0])
+        return np.where(np.any(list(triggers.values()), axis=0), aside, codes)
+
+    def _quick_triggers(self, proba: np.ndarray, own_risk: np.ndarray, cost: Any) -> dict[str, np.ndarray]:
         triggers = {}
         if self.cost is not None:
-            triggers["cost"] = self.cost + TIE * abs(self.cost) < taken_actions(inner).own_risk
+            triggers["cost"] = cost + TIE * abs(cost) < own_risk
         if self.min_proba is not None:
-            triggers["min_proba"] = scores_of(inner.prediction).proba.max(axis=1) < self.min_proba - TIE
+            triggers["min_proba"] = proba.max(axis=1) < self.min_proba - TIE
+        return triggers
+
+    def _triggers(self, inner: Decision) -> dict[str, np.ndarray]:
+        triggers = self._quick_triggers(scores_of(inner.prediction).proba, taken_actions(inner).own_risk, self.cost)
         if self.min_stability is not None:
             triggers["min_stability"] = inner.stability.values < self.min_stability - TIE
         if self.min_typicality is not None:

@@ -225,12 +225,18 @@ class Rule(Result):
         """Each row's action, from (..., row, label) arrays and the (row or 1, action, label) losses."""
         return least_risky(self._risks(proba, log_density, table))
 
+    def _choose_again(
+        self, decision: Decision, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray
+    ) -> np.ndarray:
+        """Among all the actions of one of its decisions, from other probabilities or other losses of those actions."""
+        return self._choose(proba, log_density, table)
+
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         """What the rule minimises, as (..., row, action)."""
         return conditional_risk(proba, table)
 
     def _as_bayes_action(self) -> BayesAction | None:
-        """The same choice as `_choose`, if it can be put so. Stability is then several times quicker."""
+        """The same choice as `_choose`, if it can be put so. Stability is then quicker, and break-evens are exact."""
         return None
 
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:

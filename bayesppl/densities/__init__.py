@@ -12,6 +12,7 @@ from .capabilities import (
     LeavesOneOut,
     ModelsLabel,
     PreparesDraws,
+    RaisedPrior,
     RanksTypicality,
     ReadsCells,
     Saveable,
@@ -32,6 +33,7 @@ from .capabilities import (
     trace_of,
     traces_to_judge,
     unprepared,
+    with_prior_power,
 )
 from .classifier import Classifier, as_density, require_proba
 from .families import (

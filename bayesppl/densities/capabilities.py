@@ -4,7 +4,7 @@ A family inherits the protocols that it implements. Callers ask with `require`, 
 and reports leave the figure out. `draws` are always positions, chain by chain, and a position is always the same θ.
 """
 
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -113,6 +113,22 @@ class HasLogPrior(Protocol):
         """The log prior density of each draw, as terms over (chain, draw)."""
 
 
+class RaisedPrior(NamedTuple):
+    posterior: Posterior
+    #: The parameters whose priors were raised.
+    names: list[str]
+    #: It ends a sentence.
+    method: str = "in closed form"
+    #: A sampler ran, whose convergence has to be judged.
+    refitted: bool = False
+
+
+@runtime_checkable
+class RaisesPrior(Protocol):
+    def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        """The posterior of the same rows, under the prior to this power. Only with `refit` may it sample again."""
+
+
 @runtime_checkable
 class Sampled(Protocol):
     #: The group `posterior`, with `sample_stats` if NUTS drew it. A point estimate may be held as a single draw.
@@ -205,6 +221,7 @@ _WITHOUT: dict[type, str] = {
     JoinsRows: "cannot join the rows of a subject. bp.Gaussian and bp.Auto can.",
     GaussianForm: "is not Gaussian. bp.Gaussian and bp.known with normal distributions are.",
     DiscreteForm: "is not of independent discrete features. bp.NaiveBayes on categorical columns is.",
+    RaisesPrior: "has no prior that can be raised to a power. Declared densities and the conjugate families have.",
     Saveable: "cannot be saved. Fit it again where you need it.",
 }
 _NEED_DENSITY: dict[type, str] = {
@@ -251,6 +268,13 @@ def left_out_scores(posterior: Posterior, rows: Rows) -> np.ndarray:
     if not isinstance(posterior, LeavesOneOut) or posterior.tuned_on_labels or not rows.design.plain:
         raise lacks(LeavesOneOut)
     return posterior.leave_one_out(rows)
+
+
+def with_prior_power(posterior: Posterior, power: float, *, refit: bool) -> RaisedPrior:
+    raises = require(posterior, RaisesPrior)
+    if not posterior.n_draws:
+        raise lacks("has a point estimate, and no posterior.")
+    return raises.with_prior_power(power, refit=refit)
 
 
 def trace_of(posterior: Posterior) -> xr.DataTree | None:

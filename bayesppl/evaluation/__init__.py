@@ -5,3 +5,4 @@ from .evaluation import Evaluation, evaluate, evaluated, outcome_of, overall_rel
 from .outcome import Fold, Outcome
 from .policy_change import PolicyChange
 from .predictive_value import diagnostic_rates, label_shares
+from .sensitivity import PARAMETER_PRIORS, Sensitivity, under_prior_power

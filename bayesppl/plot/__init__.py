@@ -7,6 +7,7 @@ from .narrowing import posterior_narrowing
 from .net_benefit import decision_curve
 from .networks import network
 from .periods import monitoring
+from .sensitivity import sensitivity
 
 __all__ = [
     "calibration",
@@ -21,4 +22,5 @@ __all__ = [
     "posterior_narrowing",
     "risk_by_prior",
     "roc",
+    "sensitivity",
 ]

@@ -31,6 +31,7 @@ def draw(request):
     with noting(hold=Notice):
         arguments["monitoring"] = [bp.monitor(fit, None, new, reference=rows, by="month")]
     arguments["check"] = [fit.check(rows.assign(**{FEATURES[0]: rows[FEATURES[0]] + 3}))]
+    arguments["sensitivity"] = [bp.sensitivity(fit, bp.MinError(), rows)]
     named = {"decision_curve": {"label": LABELS[0]}}
     return lambda name, **options: getattr(plot, name)(
         *arguments.get(name, [evaluation if name in OF_EVALUATIONS else fit]), **named.get(name, {}), **options

@@ -1,5 +1,6 @@
 """The mean and the log density of each kind of conjugate belief, read from a factor's saved fields."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,16 @@ def log_prior_of(prior: Factor, theta: Theta) -> np.ndarray:
     sigma = theta["sigma"]
     of_mean = scipy.stats.norm.logpdf(theta["mu"], held["mean"], sigma / np.sqrt(held["mean_count"]))
     return total(scipy.stats.invgamma.logpdf(sigma**2, held["dof"] / 2, scale=held["scale"] / 2), of_mean)
+
+
+def raised_prior(prior: Factor, power: float) -> Factor:
+    """The prior that is worth `power` times as many rows, which is its power relative to one that is worth none."""
+    held = state_of(prior)
+    counts = held.keys() & {"events", "exposure", "concentration", "mean_count", "scale", "dof"}
+    raised = {name: power * held[name] for name in counts}
+    if prior.name == "correlated":  # An inverse Wishart is proper only above d − 1, so its rows count from there.
+        raised["dof"] += (1 - power) * (len(prior.columns) - 1)
+    return replace(prior, **raised)
 
 
 def log_dirichlet_density(log_p: np.ndarray, alpha: np.ndarray, sums: np.ndarray) -> np.ndarray:

@@ -28,6 +28,8 @@ from ..capabilities import (
     JoinsRows,
     LeavesOneOut,
     PreparesDraws,
+    RaisedPrior,
+    RaisesPrior,
     Sampled,
     Saveable,
     ScoresDraws,
@@ -39,7 +41,7 @@ from ..capabilities import (
 )
 from ..nuts import sample_nuts
 from ..typicality import TypicalBySimulation
-from .beliefs import log_prior_of, point_parameters_of
+from .beliefs import log_prior_of, point_parameters_of, raised_prior
 from .draws import FactorDraws
 from .factor import Factor, Theta
 from .moments import block_rows, columns_first
@@ -82,6 +84,7 @@ class ProductPosterior(
     HasParameters,
     HasPointParameters,
     HasLogPrior,
+    RaisesPrior,
     Sampled,
     LeavesOneOut,
     JoinsRows,
@@ -330,6 +333,19 @@ class ProductPosterior(
             return xr.Dataset()
         by_factor = zip(self.priors, terms.reshape(-1, *self.draw_shape), strict=True)
         return xr.Dataset({" and ".join(prior.dims): (("chain", "draw"), term) for prior, term in by_factor})
+
+    def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        priors = [raised_prior(prior, power) for prior in self.priors]
+        posterior = replace(self, factors=list(map(self._updated, priors)), priors=priors, trace=None)
+        return RaisedPrior(posterior, [name for prior in priors for name in prior.dims])
+
+    def _updated(self, prior: Any) -> Factor:
+        summary = self.statistics.summary_for(prior)
+        if prior.name not in ("levels", "multinomial"):
+            return prior.updated(summary)
+        if not prior.concentration.all():
+            raise lacks("has no prior on its levels, because its smoothing is 0.")
+        return replace(prior, concentration=prior.concentration + summary)
 
     def _dataset(self, draws: FactorDraws, shape: tuple[int, int]) -> xr.Dataset:
         variables = {

@@ -69,6 +69,10 @@ class Groups:
             raise self.refusal(list(columns), "one of their effects runs over both")
         return sorted(effects, key=lambda effect: order.index(effect.name))
 
+    def pooled_effects(self, column: int) -> list[str]:
+        """Those of the column's effects that come from a learned population."""
+        return [effect.name for effect in self.population(column).effects if self._is_learned((effect,))]
+
     def refusal(self, columns: list[int], why: str) -> MissingCellError:
         names = [self._traced.layout.names[at] for at in columns]
         return MissingCellError(

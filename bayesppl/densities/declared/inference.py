@@ -1,6 +1,7 @@
 """From a declared function and its rows to a posterior: by NUTS, from given draws, or as a point estimate."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from ...data import Rows
 from ...errors import InputError
 from ...storage import State
 from ..base import Options, Posterior
-from ..capabilities import HasLogPrior
+from ..capabilities import HasLogPrior, RaisedPrior, RaisesPrior, lacks
 from ..nuts import with_tree_names
 from .adapters import AsWritten, LabelAsColumn, LabelObserved, with_label_column
 from .declaration import Declaration
@@ -20,14 +21,36 @@ from .label_model import LabelPosterior, check_label_distribution, training_shar
 from .parameters import log_prior_draws, posterior_group
 from .point_estimate import point_estimate
 from .posterior import DeclaredDensity, DeclaredPosterior
-from .row_graph import Point
+from .prior_power import resampled, sampled_again, top_level_priors
+from .row_graph import BUILDING, Point
 
 
-class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior):
+class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
     def log_prior(self) -> xr.Dataset:
         drawn = self.trace["posterior"].to_dataset()
         terms = log_prior_draws(self._declaration, {name: drawn[name].values for name in self._declaration.shapes})
         return xr.Dataset({name: (("chain", "draw"), values) for name, values in terms.items()})
+
+    def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        if not (terms := self._top_level_terms):
+            raise lacks("has only flat priors, which no power changes.")
+        trace = weighted = resampled(self.trace, (power - 1) * np.sum(list(terms.values()), axis=0))
+        if trace is None and (not refit or self._options.sampler == "given"):
+            way = "sample it yourself under other priors" if self._options.sampler == "given" else "use bp.sensitivity"
+            raise lacks(f"has draws that cannot stand for the power {power:g} of its priors. To refit it, {way}.")
+        if trace is None:
+            trace = sampled_again(self._declaration, self.point(0), self._options, list(terms), power)
+        posterior = type(self)(self._density, self._rows, trace, self._options, self._declaration)
+        method = "by refitting" if weighted is None else "by weighting the draws"
+        return RaisedPrior(posterior, list(terms), method, refitted=weighted is None)
+
+    @cached_property
+    def _top_level_terms(self) -> dict[str, np.ndarray]:
+        """The log densities that a power scales, over (chain, draw). A flat one is the same at any power."""
+        with BUILDING:
+            names = top_level_priors(self._declaration)
+        terms = self.log_prior()
+        return {name: terms[name].values for name in names if np.ptp(terms[name].values) > 1e-9}
 
     def model(self) -> pm.Model:
         return with_tree_names(super().model())

@@ -4,7 +4,7 @@ By Bayes' formula p(x | label) = p(x) · P(label | x) / share, where the shares 
 scores leave out p(x), which every label has in common. So under those shares they give back P(label | x) exactly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -17,7 +17,19 @@ from ...notices import Notice, ignoring_warnings, notify, noting
 from ...storage import State
 from ...wording import listed
 from ..base import Posterior
-from ..capabilities import HasIdentity, HasLogPrior, HasModel, ModelsLabel, PoolsGroups, Sampled, Saveable, ScoresDraws
+from ..capabilities import (
+    HasIdentity,
+    HasLogPrior,
+    HasModel,
+    ModelsLabel,
+    PoolsGroups,
+    RaisedPrior,
+    RaisesPrior,
+    Sampled,
+    Saveable,
+    ScoresDraws,
+    with_prior_power,
+)
 from .adapters import observing
 from .declaration import Declaration
 from .posterior import DeclaredPosterior
@@ -26,7 +38,7 @@ from .row_graph import logp_or_nan, plain_function
 
 @dataclass(eq=False)
 class LabelPosterior(
-    Posterior, ScoresDraws, ModelsLabel, PoolsGroups, HasModel, HasLogPrior, Sampled, Saveable, HasIdentity
+    Posterior, ScoresDraws, ModelsLabel, PoolsGroups, HasModel, HasLogPrior, RaisesPrior, Sampled, Saveable, HasIdentity
 ):
     layout: Layout
     #: Of the same function, with the label as the last column.
@@ -82,6 +94,11 @@ class LabelPosterior(
     def log_prior(self) -> xr.Dataset:
         assert isinstance(self.joint, HasLogPrior)
         return self.joint.log_prior()
+
+    def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        raised = with_prior_power(self.joint, power, refit=refit)
+        assert isinstance(raised.posterior, DeclaredPosterior)
+        return raised._replace(posterior=replace(self, joint=raised.posterior))
 
     def state(self) -> State:
         observed = [at for at, column in enumerate(self.joint.layout.columns) if column.role == "feature"]

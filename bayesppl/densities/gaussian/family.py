@@ -123,6 +123,16 @@ def _positive_definite(covariance: np.ndarray) -> bool:
     return np.allclose(correlation, correlation.T) and np.linalg.eigvalsh(correlation)[0] > 1e-13
 
 
+class GaussianPosterior(ProductPosterior):
+    statistics: GaussianStatistics
+
+    def _updated(self, prior: Any) -> Factor:
+        if not isinstance(prior, CorrelatedNormals):
+            return super()._updated(prior)
+        complete, incomplete = self.statistics.correlated(prior.columns)
+        return correlated_posterior(prior, complete, incomplete, self.statistics.moments.take(prior.columns))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Gaussian(SummarisedDensity):
     """A multivariate normal density for each label, with a conjugate prior, exact draws and a Student-t predictive.
@@ -195,7 +205,7 @@ class Gaussian(SummarisedDensity):
             learn = self._uncorrelated if self.covariance in _UNCORRELATED else self._correlated
             factor, priors, chosen = learn(np.flatnonzero(used), statistics, layout, options.estimate)
             factors = [factor]
-        return ProductPosterior(
+        return GaussianPosterior(
             layout, options, statistics, factors, priors, moments.lowest, np.zeros(width, dtype=bool), chosen
         ).sampled()
 
@@ -236,7 +246,7 @@ class Gaussian(SummarisedDensity):
 
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         kinds: list[type[Factor]] = [CorrelatedNormals, *_UNCORRELATED.values()]
-        return ProductPosterior.restored(state, rows.layout, options, GaussianStatistics, *kinds)
+        return GaussianPosterior.restored(state, rows.layout, options, GaussianStatistics, *kinds)
 
     def _settings(self) -> dict[str, Any]:
         return asdict(self)

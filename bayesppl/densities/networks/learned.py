@@ -18,6 +18,8 @@ from ..capabilities import (
     HasModel,
     JoinsRows,
     LeavesOneOut,
+    RaisedPrior,
+    RaisesPrior,
     Sampled,
     ScoresDraws,
     SimulatesPrior,
@@ -47,7 +49,7 @@ _MOST_WHOLE, _MOST_WHOLE_WITH_MANY_LEVELS, _MANY_LEVELS = 2**29, 2**25, 100
 _MANY_ROWS = 200
 
 
-class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, LeavesOneOut, JoinsRows):
+class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, RaisesPrior, LeavesOneOut, JoinsRows):
     """Every distribution is Dirichlet(counts + smoothing); a plug-in takes the raw frequencies."""
 
     def __init__(
@@ -146,6 +148,15 @@ class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, Le
             for batch in self._batches(len(draws))
         ]
         return xr.Dataset({"tables": (("chain", "draw"), np.concatenate(terms).reshape(self.draw_shape))})
+
+    def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        """The smoothing is the rows that the prior is worth. The structure and the bins stay."""
+        assert self.draw_shape is not None
+        if not self.smoothing:
+            raise lacks("has no prior, because its smoothing is 0.")
+        options = Options(chains=self.draw_shape[0], draws=self.draw_shape[1], seed=self.seed)
+        learned = self.counts, power * self.smoothing, None, self.tuned_on_labels
+        return RaisedPrior(type(self)(self.coding, self.graphs, self.rows, options, *learned), ["the tables"])
 
     def model(self) -> "pm.Model | None":
         return declare_tables(self.graphs, self.counts, self.smoothing)

@@ -1,42 +1,52 @@
-"""How the decisions change with the class prior and the losses."""
+"""How the decisions change with the priors and the losses."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from ... import plot
-from ...decisions import Loss, OtherClassPrior, losses_for, taken_actions, what_if
-from ...notices import noting
-from ...wording import name, percent
+from ...decisions import Assumption, DecidedRows
+from ...errors import UnsupportedError
+from ...evaluation import under_prior_power
+from ...wording import capitalised, name, percent, short
 from ..blocks import Cell, Paragraph, Picture, Section, Table
 from ..charts import drawing
 from ..context import FoldRows, ReportContext
 
 #: Rows × actions × labels that are decided again in each case.
 _MOST_RISKS = 2_000_000
+#: Other priors on the parameters score the rows again, so they get at most so many.
+_MOST_SCORED = 1000
 #: What fits on the page: labels or losses that are varied, actions whose shares are shown, and labels in the picture.
 _MOST_VARIED = 5
 _MOST_SHARES = 4
 _MOST_LABELS_DRAWN = 10
-#: Every case builds the loss cell by cell, so a larger one gets few cases.
-_MOST_LOSS_CELLS = 2500
 
+type Folds = list[tuple[FoldRows, DecidedRows]]
 #: A case's name, and the function that decides one fold's rows under it.
-type Case = tuple[str, Callable[[FoldRows], np.ndarray]]
+type Case = tuple[str, Callable[[FoldRows, DecidedRows], np.ndarray]]
 
 
 def sensitivity(context: ReportContext) -> Section:
-    section, outcome, policy = Section("If the class prior or the losses are wrong"), context.outcome, context.policy
-    n_cells = len(outcome.actions) * len(outcome.labels)
-    parts = context.parts(context.sample(np.clip(_MOST_RISKS / n_cells, 100, 20_000)))
+    section, outcome, policy = Section("If the priors or the losses are wrong"), context.outcome, context.policy
+    n_rows = np.clip(_MOST_RISKS / outcome.table[0].size, 100, 20_000)
+    folds = _decided(context, n_rows)
     if not policy.uses_class_prior:
         unused = "the class prior" if policy.uses_losses else "the class prior or the losses"
         section.blocks.append(Paragraph(f"The rule's choice does not depend on {unused}. What it costs does."))
-    if policy.uses_class_prior or policy.sets_aside:
-        section.blocks.append(_table(context, parts, "Decisions under another class prior", _prior_cases(context)))
-    if policy.uses_losses and n_cells <= _MOST_LOSS_CELLS:
-        section.blocks.append(_table(context, parts, "Decisions under other losses", _loss_cases(context)))
+    for what, cases in (("another class prior", _prior_cases), ("other losses", _loss_cases)):
+        if found := cases(context, folds[0][1]):
+            section.blocks.append(_table(context, folds, f"Decisions under {what}", found))
+    powers: list[Case] = [
+        ("Half as strong", partial(_under_power, 0.5)),
+        ("Twice as strong", partial(_under_power, 2.0)),
+    ]
+    try:
+        few = _decided(context, min(n_rows, _MOST_SCORED))
+        section.blocks.append(_table(context, few, "Decisions under other priors on the parameters", powers))
+    except UnsupportedError as error:
+        section.blocks.append(Paragraph(f"The parameters' priors are not varied. {error}"))
     most_drawn = 2 if policy.uses_class_prior else _MOST_LABELS_DRAWN
     priced = not np.isnan(outcome.loss[outcome.possible]).any()
     if priced and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels) <= most_drawn:
@@ -46,19 +56,24 @@ def sensitivity(context: ReportContext) -> Section:
     return section
 
 
-def _table(context: ReportContext, parts: list[FoldRows], caption: str, cases: list[Case]) -> Table:
+def _decided(context: ReportContext, most: float) -> Folds:
+    parts = context.parts(context.sample(most))
+    return [(part, DecidedRows.of(part.rule, part.prediction, part.frame)) for part in parts]
+
+
+def _table(context: ReportContext, folds: Folds, caption: str, cases: list[Case]) -> Table:
     actions = context.outcome.actions if len(context.outcome.actions) <= _MOST_SHARES else ()
-    positions = np.concatenate([part.positions for part in parts])
+    positions = np.concatenate([part.positions for part, _ in folds])
     weight = context.outcome.weight[positions]
     weight = weight / (weight.sum() or np.nan)
-    before = np.concatenate([_decided(part) for part in parts])
+    before = np.concatenate([decided.codes for _, decided in folds])
 
     def shares(codes: np.ndarray) -> list[str]:
         return [percent(weight @ (codes == action)) for action in range(len(actions))]
 
     rows: list[list[str | Cell]] = [["As it is", "", *shares(before)]] if actions else []
     for title, decide in cases:
-        after = np.concatenate([decide(part) for part in parts])
+        after = np.concatenate([decide(*fold) for fold in folds])
         rows.append([title, percent(weight @ (after != before)), *shares(after)])
     note = context.sample_note(context.rows_in(positions))
     if actions:
@@ -70,53 +85,35 @@ def _table(context: ReportContext, parts: list[FoldRows], caption: str, cases: l
     return Table(caption, ["", "Decisions changed", *map(name, actions)], rows, note)
 
 
-def _decided(part: FoldRows, prior: np.ndarray | None = None, loss: Loss | None = None) -> np.ndarray:
-    prediction = part.prediction
-    if prior is not None:
-        prediction = prediction.with_class_prior(dict(zip(prediction.labels, prior, strict=True)))
-    with noting(hold=OtherClassPrior):  # Here that is the very question.
-        return taken_actions(what_if(part.rule, loss).decide(prediction, part.frame)).codes
+def _under_power(power: float, part: FoldRows, decided: DecidedRows) -> np.ndarray:
+    return under_prior_power(part.fit, decided, part.frame, power, refit=False)[1]
 
 
-def _prior_cases(context: ReportContext) -> list[Case]:
+def _scaled(title: str, assumption: Assumption, factor: float) -> Case:
+    return title, lambda _, decided: assumption.actions(decided, factor)
+
+
+def _prior_cases(context: ReportContext, decided: DecidedRows) -> list[Case]:
     """Multiply one label's odds: the rarer of two, or each of the commonest."""
     prior, labels = context.fit.class_prior.values, context.fit.labels
-    order = [at for at in np.argsort(-prior, kind="stable") if 0 < prior[at] < 1]
-    most = _MOST_VARIED if context.outcome.table[0].size <= _MOST_LOSS_CELLS else 1
-    varied, factors = (order[1:], (0.25, 0.5, 2, 4)) if len(labels) == 2 else (order[:most], (0.5, 2))
+    order = sorted(
+        (one for one in decided.class_shares() if 0 < prior[one.label] < 1), key=lambda one: -prior[one.label]
+    )
+    varied, factors = (order[1:], (0.25, 0.5, 2, 4)) if len(labels) == 2 else (order[:_MOST_VARIED], (0.5, 2))
 
-    def case(at: int, factor: float) -> Case:
-        def shifted(shares: np.ndarray) -> np.ndarray:
-            scaled = shares * np.where(np.arange(len(shares)) == at, factor, 1)
-            return scaled / scaled.sum()
+    def title(at: int, factor: float) -> str:
+        return f"{name(labels[at])} at {percent(factor / (factor - 1 + 1 / prior[at]))}, not {percent(prior[at])}"
 
-        title = f"{name(labels[at])} at {percent(shifted(prior)[at])}, not {percent(prior[at])}"
-        return title, lambda part: _decided(part, prior=shifted(part.fit.class_prior.values))
-
-    return [case(at, factor) for at in varied for factor in factors]
+    return [_scaled(title(one.label, factor), one, factor) for one in varied for factor in factors]
 
 
-def _loss_cases(context: ReportContext) -> list[Case]:
+def _loss_cases(context: ReportContext, decided: DecidedRows) -> list[Case]:
     """Halve and double each loss, or, where they are many, all those of each of the commonest actions."""
-    labels = context.fit.labels
-    loss = losses_for(context.rule, labels)
-    terms = loss.terms()
-    varied: list[tuple[int, int | None]] = []
-    for action, row in enumerate(terms):
-        priced: list[int | None] = [None] if all(cell == row[0] for cell in row) else list(range(len(row)))
-        varied += [(action, at) for at in priced if any(row[at or 0].values())]
-    if len(varied) > _MOST_VARIED:
-        taken = np.bincount(context.outcome.codes + 1, context.outcome.count, len(terms) + 1)[1 : len(terms) + 1]
-        varied = [(int(action), None) for action in np.argsort(-taken, kind="stable")[:_MOST_VARIED]]
-
-    def case(action: int, at: int | None, factor: float, word: str) -> Case:
-        table: dict[Any, Any] = {
-            title: dict(zip(labels, row, strict=True)) for title, row in zip(loss.actions, terms, strict=True)
-        }
-        for label in labels if at is None else [labels[at]]:
-            cell = table[loss.actions[action]]
-            cell[label] = {column: factor * value for column, value in cell[label].items()}
-        which = name(loss.actions[action]) + ("" if at is None else f" if {name(labels[at])}")
-        return f"Loss of {which}, {word}", lambda part: _decided(part, loss=Loss(table))
-
-    return [case(*cell, *change) for cell in varied for change in ((0.5, "halved"), (2, "doubled"))]
+    costs = decided.costs(_MOST_VARIED)
+    if len(costs) > _MOST_VARIED:
+        costs.sort(key=lambda cost: -context.outcome.count[context.outcome.codes == cost.action].sum())
+    return [
+        _scaled(f"{capitalised(short(cost.name, 130))}, {word}", cost, factor)
+        for cost in costs[:_MOST_VARIED]
+        for factor, word in ((0.5, "halved"), (2, "doubled"))
+    ]
