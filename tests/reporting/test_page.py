@@ -67,6 +67,13 @@ def test_sensitivity_is_deciding_again(credit, fit):
     assert page.tables["Decisions under another class prior"][-1][1] == f"{(riskier != rows['action']).mean():.1%}"
 
 
+def test_the_parameters_priors_are_varied_as_sensitivity_does(credit, fit):
+    page, rows = credit
+    changes = bp.sensitivity(fit, bp.MinRisk(LOSS), rows).changes.sel(assumption="parameters' priors")
+    shown = [row[1] for row in page.tables["Decisions under other priors on the parameters"][-2:]]
+    assert shown == [f"{share:.1%}" for share in changes.mean("row").values]
+
+
 def test_close_cases_come_with_their_reasons(credit, fit):
     page, rows = credit
     margin = bp.MinRisk(LOSS).decide(fit.predict(rows), rows).margin.to_series()
