@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.graph import vectorize_graph
 
 from ...internals.pytensor import Variable
 from ...notices import ignoring_warnings
 from ..nuts import labelled_draws
 from .declaration import Declaration
-from .row_graph import Point, plain_function
+from .row_graph import Point, logp_or_nan, plain_function
 
 #: Each parameter's values over (chain, draw, ...).
 type Draws = Mapping[str, np.ndarray]
@@ -35,10 +37,17 @@ def log_terms(model: pm.Model, names: Sequence[str]) -> Callable[[Point], list[n
 
 def log_prior_draws(declaration: Declaration, draws: Draws) -> dict[str, np.ndarray]:
     """The log density of each parameter and each Potential of the prior, summed to (chain, draw)."""
-    traced = declaration.retrace()
-    names = [*declaration.shapes, *(term.name for term in traced.model.potentials)]
-    terms = log_terms(traced.model, names)
-    return _over_draws(lambda point: [np.sum(term) for term in terms(point)], names, draws)
+    graph = declaration.graph
+    terms = {name: logp_or_nan(graph.prior(name), value) for name, value in graph.parameters.items()}
+    terms |= {one.name: graph.prior(one.name) for one in declaration.traced.model.potentials}
+    batches = {
+        value: pt.tensor(dtype=value.dtype, shape=(None, *value.type.shape)) for value in graph.parameters.values()
+    }
+    totals = plain_function(list(batches.values()), vectorize_graph([term.sum() for term in terms.values()], batches))
+    # A chain at a time. A Potential that reads no parameter has one value for all draws.
+    chains = zip(*(draws[name] for name in graph.parameters), strict=True)
+    found = [[np.broadcast_to(total, len(chain[0])) for total in totals(*chain)] for chain in chains]
+    return dict(zip(terms, np.swapaxes(found, 0, 1), strict=True))
 
 
 def derived_variables(declaration: Declaration) -> list[Variable]:
