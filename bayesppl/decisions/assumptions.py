@@ -1,5 +1,6 @@
 """The class prior and the costs behind a decision, and the factor on each at which a row's action changes."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -59,7 +60,7 @@ class DecidedRows:
     def costs(self, most: int) -> list["Cost"]:
         """Each cost that is not 0, or if there are more than `most`, all those of each action together."""
         own, labels, actions = describe(self.rule), self.decision.prediction.labels, self.decision.actions
-        if np.prod(self.table.shape[1:]) > _MOST_LOSS_CELLS:
+        if math.prod(self.table.shape[1:]) > _MOST_LOSS_CELLS:
             return []
         terms = losses_for(self.rule, labels).terms() if own.uses_losses or own.aside_cost is not None else []
         by_action = dict(enumerate(terms))
@@ -96,7 +97,7 @@ class Assumption(ABC):
         """On the way from 1 to `end`, the factor at which each row's action first changes, and its new action."""
         factors, codes = np.full(len(rows.codes), np.nan), np.full(len(rows.codes), NO_ACTION)
         solve = self._searched if rows.rule._as_bayes_action() is None else self._crossing
-        for block in blocks(len(codes), BLOCK_NUMBERS // np.prod(rows.table.shape[1:])):
+        for block in blocks(len(codes), BLOCK_NUMBERS // math.prod(rows.table.shape[1:])):
             changed, factor, code = solve(rows.take(block), end)
             factors[block][changed], codes[block][changed] = factor, code
         return factors, codes

@@ -4,7 +4,8 @@ A family inherits the protocols that it implements. Callers ask with `require`, 
 and reports leave the figure out. `draws` are always positions, chain by chain, and a position is always the same θ.
 """
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -113,7 +114,8 @@ class HasLogPrior(Protocol):
         """The log prior density of each draw, as terms over (chain, draw)."""
 
 
-class RaisedPrior(NamedTuple):
+@dataclass(frozen=True)
+class RaisedPrior:
     posterior: Posterior
     #: The parameters whose priors were raised.
     names: list[str]
@@ -221,7 +223,7 @@ _WITHOUT: dict[type, str] = {
     JoinsRows: "cannot join the rows of a subject. bp.Gaussian and bp.Auto can.",
     GaussianForm: "is not Gaussian. bp.Gaussian and bp.known with normal distributions are.",
     DiscreteForm: "is not of independent discrete features. bp.NaiveBayes on categorical columns is.",
-    RaisesPrior: "has no prior that can be raised to a power. Declared densities and the conjugate families have.",
+    RaisesPrior: "cannot vary its prior. Declared densities, bp.Gaussian, bp.NaiveBayes and networks can.",
     Saveable: "cannot be saved. Fit it again where you need it.",
 }
 _NEED_DENSITY: dict[type, str] = {

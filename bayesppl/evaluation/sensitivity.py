@@ -182,7 +182,7 @@ def under_prior_power(
     """How the parameters' priors were raised to this power, and the rows' actions then. `options` are `predict`'s."""
     record = record_of(fit)
     if not fit.diagnostics.ok:
-        raise UnsupportedError("This fit's sampling has problems, whose noise would pass for an effect of the priors.")
+        raise UnsupportedError("The sampling has problems that could pass for their effect. See fit.diagnostics.")
     raised = with_prior_power(record.posterior, power, refit=refit)
     record = replace(record, posterior=raised.posterior)
     if raised.refitted and (problems := Diagnostics(record).problems):

@@ -1,6 +1,7 @@
 """How many decisions change as each assumption moves."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from ..errors import InputError
@@ -32,7 +33,7 @@ def sensitivity(result: Sensitivity, *, ax: Axes | None = None) -> Axes:
         raise InputError("Expected the Sensitivity of some rows. Pass bp.sensitivity(fit, rule, rows).")
     ax, keys = axes_or_new(ax, (8, 4)), []
     ups = np.geomspace(1, result.factor**3, 200)
-    changed = result.changes.mean("row").to_pandas()
+    changed = pd.DataFrame(result.changes.mean("row").to_pandas())
     shown = changed.drop(PARAMETER_PRIORS, errors="ignore").sum(axis=1)
     for at, name in enumerate(shown.nlargest(_MOST_CURVES).index):
         down, up = result.break_even_factor.sel(assumption=name).values.T

@@ -160,7 +160,7 @@ def test_what_cannot_be_varied_is_left_out_with_its_reason(fit):
     rows = clouds(90, 1)
     for other, why in [
         (fitted(bp.Gaussian(), rows, estimate="mle"), "point estimate"),
-        (fitted(bp.KNN(), rows), "no prior"),
+        (fitted(bp.KNN(), rows), "cannot vary"),
     ]:
         result = bp.sensitivity(other, bp.MinError(), rows[:3])
         assert PRIORS not in result.changes["assumption"]

@@ -98,7 +98,7 @@ class LabelPosterior(
     def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
         raised = with_prior_power(self.joint, power, refit=refit)
         assert isinstance(raised.posterior, DeclaredPosterior)
-        return raised._replace(posterior=replace(self, joint=raised.posterior))
+        return replace(raised, posterior=replace(self, joint=raised.posterior))
 
     def state(self) -> State:
         observed = [at for at, column in enumerate(self.joint.layout.columns) if column.role == "feature"]
