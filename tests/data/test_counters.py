@@ -47,6 +47,9 @@ def test_features_asks_for_it_and_update_does_not_warn_again(pima):
         lambda rows: rows.assign(q=2**60 - 7 * rows.q),
         lambda rows: rows.assign(q=rows.q.mask(rows.q % 37 == 0)),
         lambda rows: rows.assign(q=rows.q.astype("Int64").mask(rows.q % 37 == 0)),
+        lambda rows: rows.assign(q=rows.q.replace({8: 7, 60: 160, 91: 0, 92: 0, 120: 1200})),
+        lambda rows: rows[["type"]].assign(flag=rows.age > 30, q=rows.q.replace(8, 7)),
+        lambda rows: pd.concat([rows.assign(q=rows.q.replace(8, 7))] * 2),
         lambda rows: pd.concat([rows, rows]),
         lambda rows: pd.concat([rows, rows[:70], rows[:9]]),
     ],
@@ -77,6 +80,7 @@ def test_tiny_tables_an_only_column_and_a_restated_measurement_stay(sound, read)
     rng = np.random.default_rng(0)
     assert "x" in read(sound(20, rng).assign(x=range(20))).candidates
     assert read(sound(200, rng)[["y"]].assign(x=range(200))).candidates == ("x",)
+    assert "rank" in read(sound(200, rng).assign(rank=range(200))).candidates
     age = rng.integers(18, 90, 1000)
     assert read(pd.DataFrame({"age": age, "born": 2020 - age, "y": age > 64})).candidates == ("age", "born")
 
