@@ -6,3 +6,4 @@ from .outcome import Fold, Outcome
 from .per_subject import JoinedSubjects, grouped_by
 from .policy_change import PolicyChange
 from .predictive_value import diagnostic_rates, label_shares
+from .sensitivity import PARAMETER_PRIORS, Sensitivity, under_prior_power
