@@ -152,7 +152,8 @@ def _sample_compiled(model: "pm.Model", options: Options, names: Sequence[str] |
 def _sample_with_pymc(model: "pm.Model", options: Options, names: Sequence[str] | None) -> _Sampled:
     import pymc as pm
 
-    settings = {"nuts_sampler": "nutpie", "cores": min(options.chains, core_count())} | options.sampler_arguments
+    settings: dict[str, Any] = {"nuts_sampler": "nutpie", "cores": min(options.chains, core_count())}
+    settings |= options.sampler_arguments
     if "max_treedepth" in settings:
         settings.setdefault("nuts", {})["max_treedepth"] = settings.pop("max_treedepth")
     try:

@@ -238,6 +238,11 @@ class ReportContext:
         return "row" if self.per is None else "subject"
 
     @property
+    def units(self) -> str:
+        """The heading of a column that counts decisions."""
+        return f"{self.unit.capitalize()}s"
+
+    @property
     def counts_errors(self) -> bool:
         """The rule has no loss of its own, so an error costs 1 and reads best as a rate."""
         return self.policy.loss is None and self.policy.aside_cost is None

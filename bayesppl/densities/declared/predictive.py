@@ -146,7 +146,7 @@ class Predictive:
         apart = np.flatnonzero(~sharing)
         for rows in (apart[part] for part in blocks(len(apart), BLOCK_NUMBERS // (len(draws) * len(labels)))):
             found, rough = self._score(values[rows], states[rows], draws, labels, False, checked=True)
-            np.add.at(total, (slice(None), subjects[rows]), found)
+            np.add.at(total.swapaxes(0, 1), subjects[rows], found.swapaxes(0, 1))
             error += np.bincount(subjects[rows], rough, error.shape[1])[:, None]
         if sharing.any():
             values, states = values[sharing], states[sharing]

@@ -34,7 +34,7 @@ def costs(context: ReportContext) -> Section:
         return section
 
     rows = counted(context.rows_in(priced), context.unit) + (" that it decided" if unpriced else "")
-    if (n_subjects := context.subjects_in(priced)) is not None:
+    if context.per is None and (n_subjects := context.subjects_in(priced)) is not None:
         rows += f", from {counted(n_subjects, 'subject')} counted once each"
     figure = write(realised.value) + bracketed(realised, write)
     result = f"its error rate was {figure}" if context.counts_errors else f"the loss per {context.unit} was {figure}"
@@ -132,7 +132,7 @@ def _compare_with_baseline(
     saving = _difference(context, losses - context.outcome.loss, PROB)
     sentence = f"Always {always}, the best single action, would give {write(baseline.value)}"
     if not context.counts_errors and saving.value > 0:
-        sentence += f", an estimated {write(saving.value)} more per row{bracketed(saving, write)}"
+        sentence += f", an estimated {write(saving.value)} more per {context.unit}{bracketed(saving, write)}"
     section.opening.append(f"{sentence}.")
     section.headlines.append(
         Headline(f"Always {short(context.outcome.actions[action])}", with_interval(baseline, write))

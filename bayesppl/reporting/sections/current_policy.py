@@ -21,7 +21,8 @@ def current_policy(context: ReportContext) -> Section:
         section.concerns.append(Concern("caution", "current policy", text))
         section.blocks.append(Paragraph(text, "caution"))
     share = context.outcome.rate(np.where(change.on_record, change.changed, np.nan), PROB)
-    text = f"The action would change for {counted(context.rows_in(change.changed), context.unit)}, which is {percent(share.value)}"
+    changed = counted(context.rows_in(change.changed), context.unit)
+    text = f"The action would change for {changed}, which is {percent(share.value)}"
     section.blocks.append(Paragraph(f"{text}{bracketed(share, percent)}."))
     if change.changed.any():
         section.blocks += [_kinds_of_change(context, change), _changed_rows(context, change)]
@@ -69,7 +70,7 @@ def _kinds_of_change(context: ReportContext, change: PolicyChange) -> Table:
         [names[pairs[at, 0]], names[pairs[at, 1]], f"{context.rows_in(kind == at):,}", write(parts[at])]
         for at in commonest[:MOST_LISTED]
     ]
-    header = ["Current action", "New action", "Rows", "Part of the difference"]
+    header = ["Current action", "New action", context.units, "Part of the difference"]
     return Table("What changes", header, rows, cut_short(len(rows), len(commonest), "changes", "commonest"), wordy=[1])
 
 

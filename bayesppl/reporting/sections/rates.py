@@ -81,7 +81,7 @@ def _shares(context: ReportContext, section: Section) -> Table:
     reasons = [(reason, context.rows_in(outcome.reasons == at)) for at, reason in enumerate(REASONS.values())]
     why = [f"{counted(count)} because {reason}" for reason, count in reasons if count and reason]
     note = cut_short(len(shown), len(counts), "actions", "commonest") + (f"Set aside: {joined(why)}." if why else "")
-    return Table("Share of each action", ["Action", "Rows", "Share"], rows, note)
+    return Table("Share of each action", ["Action", context.units, "Share"], rows, note)
 
 
 def _excess(context: ReportContext, action: int, limit: float) -> Literal["caution", "alarm"] | None:
@@ -99,12 +99,15 @@ def _by_label(context: ReportContext) -> Table:
         for at in shown
     ]
     note = cut_short(len(shown), len(present), "labels", "commonest")
-    return Table(f"{unit} by true label", [name(context.fit.target), "Rows", unit], rows, note)
+    return Table(f"{unit} by true label", [name(context.fit.target), context.units, unit], rows, note)
 
 
 def _size(context: ReportContext, entries: np.ndarray) -> Cell:
     n_subjects = context.subjects_in(entries)
-    return Cell(f"{context.rows_in(entries):,}", "" if n_subjects is None else counted(n_subjects, "subject"))
+    return Cell(
+        f"{context.rows_in(entries):,}",
+        "" if n_subjects is None or context.per is not None else counted(n_subjects, "subject"),
+    )
 
 
 def groups(context: ReportContext, column: str) -> Section:
@@ -113,7 +116,7 @@ def groups(context: ReportContext, column: str) -> Section:
     limits = dict(zip(positions_of(stated_limits, outcome.labels), stated_limits.values(), strict=True))
     write, unit = context.loss_unit
     actions = outcome.actions if len(outcome.actions) <= _MOST_SHARES and outcome.sets is None else ()
-    header = [name(column), "Rows", unit, "Expected", *(f"Action: {name(action)}" for action in actions)]
+    header = [name(column), context.units, unit, "Expected", *(f"Action: {name(action)}" for action in actions)]
     # With two labels, each one's own error rate shows what a group's overall rate hides. So does a bounded label's.
     of_two = len(outcome.labels) == 2 and (outcome.action_labels >= 0).sum() == 2
     missable = [0, 1] if of_two else sorted(limits)[:_MOST_SHARES]
