@@ -66,9 +66,9 @@ from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_
 from .unnamed_subjects import (
     LikelySubjects,
     ModelledSubjects,
+    has_one_label_each,
     likely_subject,
     likely_subjects,
-    modelled_subject,
     subject_identifier,
     surely_subject,
 )

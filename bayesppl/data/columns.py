@@ -64,8 +64,8 @@ class Column:
     role: Annotated[Literal["feature", "covariate", "context"], Saved("role")] = "feature"
     #: The type that it came in, for a classifier, which is handed its cells in that type again.
     dtype: Any = field(default=None, compare=False)
-    #: A covariate whose levels have effects from a learned population, as sites or patients may.
-    pooled: bool = field(default=False, compare=False)
+    #: A covariate whose levels each have a pooled effect and only one label, which that effect learns.
+    names_subjects: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, cells: pd.Series, *, categorical: bool | None = None) -> Self:

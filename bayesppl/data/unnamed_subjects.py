@@ -99,14 +99,10 @@ class ModelledSubjects(LikelySubjects):
         )
 
 
-def modelled_subject(pooled: pd.DataFrame, y: np.ndarray) -> str | None:
-    """Of the columns with pooled effects, the coarsest within which the label never changes. Its effects learn that."""
-    sizes = {}
-    for name, cells in pooled.items():
-        labels = pd.Series(y).groupby(pd.factorize(cells)[0]).nunique().drop(-1, errors="ignore")
-        if labels.max() == 1 and len(labels) < cells.count():
-            sizes[str(name)] = len(labels)
-    return min(sorted(sizes), key=sizes.__getitem__, default=None)
+def has_one_label_each(codes: np.ndarray, y: np.ndarray) -> bool:
+    """Whether some rows share a value, and those always share their label."""
+    labels = pd.Series(y).groupby(codes).nunique()
+    return bool(labels.max() == 1 and len(labels) < np.count_nonzero(~np.isnan(codes)))
 
 
 def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from ..numerics import BLOCK_NUMBERS, blocks
 from ..prediction import Prediction, scores_of
@@ -51,6 +52,31 @@ class DecidedRows:
     def decided_again(self) -> np.ndarray:
         again = self.rule._choose_again(self.decision, self.proba, self.log_density, self.table)
         return np.where(np.isnan(self.proba[:, 0]), self.codes, again)
+
+    def thresholds(self, label: int) -> list[tuple[float, Any]]:
+        """The probabilities of one of two labels at which the action changes, each with the action above it.
+
+        There are none if rows of equal probability may get different actions.
+        """
+        log_prior = scores_of(self.decision.prediction).shares.log_prior
+        if self.proba.shape[1] != 2 or len(self.table) > 1 or len(log_prior) > 1:
+            return []
+
+        def actions(log_odds: np.ndarray) -> np.ndarray:
+            log_proba = special.log_expit(np.outer(log_odds, np.where(np.arange(2) == label, 1, -1)))
+            return self.rule._choose_again(self.decision, np.exp(log_proba), log_proba - log_prior, self.table)
+
+        grid, step = np.linspace(-2 * np.log(FARTHEST), 2 * np.log(FARTHEST), 100 * _STEPS, retstep=True)
+        above = grid[1:][np.diff(actions(grid)) != 0]
+        if not len(above):
+            return []
+        codes = actions(above)
+        for _ in range(_HALVINGS):
+            step /= 2
+            above = np.where(actions(above - step) == codes, above - step, above)
+        return [
+            (float(special.expit(cut)), self.decision.actions[code]) for cut, code in zip(above, codes, strict=True)
+        ]
 
     def class_shares(self) -> list["ClassShare"]:
         own = describe(self.rule)

@@ -1,6 +1,8 @@
 """Which rows' actions depend on the parameters' priors, the class prior or a cost."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..densities import RaisedPrior, with_prior_power
 from ..errors import InputError, UnsupportedError, is_number
 from ..fitting import Diagnostics, Fit, record_of
 from ..notices import Notice, noting
-from ..prediction import scores_of
+from ..prediction import Prediction, scores_of
 from ..progress import track
 from ..results import Result
 from ..wording import counted, joined
@@ -89,9 +91,7 @@ def sensitivity(
     rows: Any,
     *,
     factor: float = 2.0,
-    class_prior: Any = None,
-    per: Any = None,
-    weights: Any = None,
+    **scoring: Any,
 ) -> Sensitivity:
     """Say for each row whether its action depends on the parameters' priors, the class prior or a cost.
 
@@ -107,8 +107,8 @@ def sensitivity(
     factor : float
         How far an assumption may be off. Each label's odds and each cost are divided and multiplied by it, and the
         parameters' priors are raised to the powers 1 / `factor` and `factor`.
-    class_prior, per, weights : optional
-        As for `Fit.predict`. With `per`, the answers are about subjects.
+    **scoring
+        Passed to `Fit.predict`, such as `class_prior`, `without` and `per`. With `per`, the answers are about subjects.
 
     Returns
     -------
@@ -130,8 +130,9 @@ def sensitivity(
     show, policy = record_of(fit).options.progress, describe(rule)
     if not is_number(factor) or not 1 < factor <= FARTHEST:
         raise InputError(f"factor is {factor!r}; it must be above 1 and at most a million. 2 halves and doubles.")
-    factor, options = float(factor), {"class_prior": class_prior, "per": per, "weights": weights}
-    decided = DecidedRows.of(rule, fit.predict(rows, **options))
+    factor = float(factor)
+    predict = methodcaller("predict", rows, **scoring)
+    decided = DecidedRows.of(rule, predict(fit))
     costs = decided.costs(_MOST_COSTS)
     assumptions = [*decided.class_shares(), *costs]
     names = [PARAMETER_PRIORS, *(one.name for one in assumptions)]
@@ -147,7 +148,7 @@ def sensitivity(
 
     kept = slice(None)
     try:
-        under = [under_prior_power(fit, decided, rows, power, refit=True, **options) for power in (1 / factor, factor)]
+        under = [under_prior_power(fit, decided, predict, power, refit=True) for power in (1 / factor, factor)]
     except UnsupportedError as error:
         kept, notes = slice(1, None), [f"The {PARAMETER_PRIORS} are left out. {error}"]
     else:
@@ -177,9 +178,9 @@ def sensitivity(
 
 
 def under_prior_power(
-    fit: Fit, decided: DecidedRows, rows: Any, power: float, *, refit: bool, **options: Any
+    fit: Fit, decided: DecidedRows, predict: Callable[[Fit], Prediction], power: float, *, refit: bool
 ) -> tuple[RaisedPrior, np.ndarray]:
-    """How the parameters' priors were raised to this power, and the rows' actions then. `options` are `predict`'s."""
+    """How the parameters' priors were raised to this power, and the rows' actions then."""
     record = record_of(fit)
     if not fit.diagnostics.ok:
         raise UnsupportedError("The sampling has problems that could pass for their effect. See fit.diagnostics.")
@@ -188,5 +189,5 @@ def under_prior_power(
     if raised.refitted and (problems := Diagnostics(record).problems):
         raise UnsupportedError(f"Sampling under the power {power:g} cannot be trusted: {problems[0]}")
     with noting(hold=Notice):  # The fit itself has warned of these rows.
-        scores = scores_of(Fit(record).predict(rows, **options).corrected)
+        scores = scores_of(predict(Fit(record)).corrected)
     return raised, replace(decided, proba=scores.proba, log_density=scores.log_density).decided_again()

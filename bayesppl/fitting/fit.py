@@ -440,7 +440,7 @@ class Fit(Result):
 def _times_of(table: UserTable, time: Any) -> np.ndarray:
     if time is None or (cells := table.cells(time, "time")).hasnans:
         raise InputError("running=True needs the order of each subject's rows. Give every row's time in time=.")
-    return cells.rank().to_numpy()
+    return cells.to_numpy()
 
 
 def _rows_to_score(record: FitRecord, data: Any, without: Any) -> tuple[FitRecord, UserTable, np.ndarray]:

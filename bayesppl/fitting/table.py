@@ -26,7 +26,6 @@ from ..data import (
     label_capped,
     label_codes,
     likely_subject,
-    modelled_subject,
     ordered_labels,
     require_classes,
     sample_size,
@@ -254,8 +253,9 @@ def unnamed_subject(
     wanted = {*named_columns(density), *(candidates if given.features is not None or len(candidates) == 1 else ())}
     if declared_parts([density]):
         columns = typed_columns(density, frame[list(candidates)], frame[target])
-        if (name := modelled_subject(frame[[column.name for column in columns if column.pooled]], y)) is not None:
-            return ModelledSubjects(columns=(name,), handled=True)
+        if modelled := sorted(column.name for column in columns if column.names_subjects):
+            coarsest = min(modelled, key=lambda name: frame[name].nunique())
+            return ModelledSubjects(columns=(coarsest,), handled=True)
         features = tuple(column.name for column in columns if column.role == "feature")
         wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
     if (name := likely_subject(frame.drop(columns=target), features, y, design)) is None or name in wanted:

@@ -3,6 +3,7 @@
 from .check import check
 from .evaluations import calibration, confusion, error_reject, risk_by_prior, roc
 from .features import class_densities, decision_regions
+from .histories import running
 from .narrowing import posterior_narrowing
 from .net_benefit import decision_curve
 from .networks import network
@@ -22,5 +23,6 @@ __all__ = [
     "posterior_narrowing",
     "risk_by_prior",
     "roc",
+    "running",
     "sensitivity",
 ]

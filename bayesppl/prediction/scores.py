@@ -31,7 +31,7 @@ from ..numerics import log_of, posterior_proba
 from ..wording import listed
 from .draw_weights import fewest_effective
 from .spread import Draws, EffectiveSizes, RunningTally, Stages, WholeTally
-from .subjects import Subjects, SubjectTable
+from .subjects import Histories, Subjects, SubjectTable
 
 #: What a calibration is tied to where there is no fit. Saved rules hold these words, so they must not change.
 LIKELIHOODS, BARE_PROBABILITIES = "likelihoods", "probabilities without a prior"
@@ -189,6 +189,12 @@ class Scores:
     def subjects(self) -> Subjects | None:
         """Where `per=` joined the rows, so that `index` holds subjects."""
         return self.table.subjects if isinstance(self.table, SubjectTable) else None
+
+    @property
+    def histories(self) -> Histories | None:
+        """Where each row is answered from its subject's rows so far."""
+        joined = getattr(self.source, "subjects", None)
+        return joined if isinstance(joined, Histories) else None
 
     @property
     def model_log_density(self) -> np.ndarray:

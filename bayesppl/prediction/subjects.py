@@ -93,6 +93,7 @@ class Subjects:
 class Histories(Subjects):
     """In place of each subject stands each of its rows, with all those that came no later."""
 
+    times: np.ndarray
     #: The rows by subject and then by time, and the place in that order at which each row's history ends.
     order: np.ndarray
     history_ends: np.ndarray
@@ -104,7 +105,7 @@ class Histories(Subjects):
         moments = subjects.codes * len(times) + np.unique_inverse(times).inverse_indices
         order = np.argsort(moments, kind="stable")
         ends = moments[order].searchsorted(moments, side="right")
-        histories = cls(subjects.index, subjects.codes, subjects.row_index, order, ends, np.arange(len(order)))
+        histories = cls(subjects.index, subjects.codes, subjects.row_index, times, order, ends, np.arange(len(order)))
         if (total := histories.sizes.sum()) > _MOST_HISTORY_ROWS:
             raise InputError(
                 f"The histories of these {len(order):,} rows hold {total:,} in all, over the limit of "

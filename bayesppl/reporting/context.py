@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -75,6 +75,8 @@ class FoldRows:
     frame: pd.DataFrame
     values: np.ndarray
     prediction: Prediction
+    #: For another fit of the same density to answer about them.
+    predict: Callable[[Fit], Prediction]
 
 
 @dataclass(frozen=True, eq=False)
@@ -323,19 +325,20 @@ class ReportContext:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
                 record, frame = record_of(fold.fit), self.frame.iloc[own]
                 values = record.encode(frame)
+                predict = partial(self._predicted, own)
                 if self.per is None:
                     prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
                 else:
-                    prediction = self._joined(fold.fit, own)
-                parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected))
+                    prediction = predict(fold.fit)
+                parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected, predict))
         return parts
 
-    def _joined(self, fit: Fit, entries: np.ndarray) -> Prediction:
-        assert self.per is not None
+    def _predicted(self, entries: np.ndarray, fit: Fit) -> Prediction:
+        if self.per is None:
+            return fit.predict(self.frame.iloc[entries])
         rows, table = self._rows_of_subjects(entries), self.table
-        joined = JoinedSubjects.of(
-            fit, table.frame.iloc[rows], self.per.iloc[rows], table.y[rows], table.design.take(rows)
-        )
+        frame, per = table.frame.iloc[rows], self.per.iloc[rows]
+        joined = JoinedSubjects.of(fit, frame, per, table.y[rows], table.design.take(rows))
         return joined.prediction[np.argsort(joined.last)]
 
     def described(self, position: int) -> list[str]:

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import bayesppl as bp
 from bayesppl.densities.declared import integrator
+from bayesppl.evaluation import outcome_of
 
 pytestmark = pytest.mark.slow
 
@@ -73,3 +74,31 @@ def test_a_row_so_far_out_that_rounding_spoils_the_closed_form_is_still_right(fi
     rows = visits([*"AABB"], 2).assign(a=[0, 1, 1e5, 1e5])
     expected = [averaged(exact(fit, own)) for _, own in rows.groupby("id")]
     np.testing.assert_allclose(fit.predict(rows, per="id").log_density, expected, rtol=1e-9, atol=1e-6)
+
+
+def test_a_running_answer_is_that_of_the_visits_so_far(fit):
+    rows = visits([*"ABABAAB"], 3)
+    found = fit.predict(rows, per="id", running=True, time="t").log_density
+    expected = [averaged(exact(fit, rows[(rows["id"] == one.id) & (rows["t"] <= one.t)])) for one in rows.itertuples()]
+    np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
+@bp.density
+def patients(x, y):
+    effect = pm.HalfNormal("tau") * pm.Normal("z", dims="id_level")
+    pm.Normal("a", pm.Normal("mu", dims="label")[y] + effect[x["id"]], 1, observed=x["a"])
+
+
+def test_subjects_with_effects_and_one_label_each_are_the_groups(fit_on_prior_draws, without_nuts):
+    """Half of the patients are ill, and they come five times as often."""
+    patient = np.arange(40).repeat(np.resize([2, 10], 40))
+    rows = visits([f"p{one}" for one in patient], 4).assign(y=patient % 2)
+    with pytest.warns(bp.BayesWarning, match="'id' has its own effect and only one label"):
+        assert fit_on_prior_draws(patients, rows, "y").class_prior[1] == pytest.approx(0.5)
+    with pytest.warns(bp.BayesWarning):
+        result = bp.cross_validate(patients, rows, "y", folds=2, draws=5, chains=1, correct=False)
+    one, other = (set(patient[fold.test]) for fold in outcome_of(result).folds)
+    assert one.isdisjoint(other)
+    assert fit_on_prior_draws(patients, rows, "y", groups=False).class_prior[1] == pytest.approx(201 / 242)
+    sites = rows.assign(y=np.arange(240) % 4 == 0)
+    assert fit_on_prior_draws(patients, sites, "y").class_prior[1] == pytest.approx(61 / 242)

@@ -32,7 +32,10 @@ def draw(request):
         arguments["monitoring"] = [bp.monitor(fit, None, new, reference=rows, by="month")]
     arguments["check"] = [fit.check(rows.assign(**{FEATURES[0]: rows[FEATURES[0]] + 3}))]
     arguments["sensitivity"] = [bp.sensitivity(fit, bp.MinError(), rows)]
-    named = {"decision_curve": {"label": LABELS[0]}}
+    visits = rows.assign(subject=np.arange(200) % 20, day=np.arange(200))
+    grouped = bp.fit(bp.Gaussian(), visits.drop(columns="day"), "target", groups="subject", draws=20, chains=1)
+    arguments["running"] = [grouped.predict(visits, per="subject", running=True, time="day"), bp.MinError()]
+    named = {"running": {"label": LABELS[0]}, "decision_curve": {"label": LABELS[0]}}
     return lambda name, **options: getattr(plot, name)(
         *arguments.get(name, [evaluation if name in OF_EVALUATIONS else fit]), **named.get(name, {}), **options
     )

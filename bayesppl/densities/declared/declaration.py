@@ -96,9 +96,10 @@ class Declaration:
 
     def pools(self, column: int) -> bool:
         """Whether it is a covariate whose levels have effects from a learned population, as sites may."""
-        own = self.rows.layout.columns[column]
-        has_levels = own.categorical or column in self.seen_levels
-        return own.role == "covariate" and has_levels and self.groups.population(column).learned
+        factors = self.graph.factors
+        given = {at for one in factors for at in one.parents} - {at for one in factors for at in one.source.columns}
+        has_levels = self.rows.layout.columns[column].categorical or column in self.seen_levels
+        return column in given and has_levels and self.groups.population(column).learned
 
     def latent_graph(self, new: frozenset[int], opened: bool) -> LatentGraph:
         """For rows that name new groups in these columns, and that may have `OPEN` cells."""

@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from ...data import Column, Layout, Rows, distinct_labels
+from ...data import Column, Layout, Rows, distinct_labels, has_one_label_each
 from ...errors import AbsentColumnError, InputError
 from ...notices import Notice, noting
 from ...storage import State
@@ -71,21 +71,26 @@ class Declared(Density):
         conditioned_on = "feature" if inference.observes_label else "covariate"
         roles |= {names[at]: conditioned_on for factor in factors for at in factor.parents}
         roles |= {names[at]: "feature" for factor in factors for at in factor.source.columns}
-        pooled = inference.pooled_groups()
         if inference.observes_label:
             del roles[names[-1]]
             # A group is no trait of the row, and as a covariate it may have new levels.
-            roles |= {name: "covariate" for name in pooled if roles.get(name) == "feature"}
+            roles |= {name: "covariate" for name in inference.pooled_groups() if roles.get(name) == "feature"}
             if set(roles.values()) <= {"context"}:
                 raise InputError(
                     "The density observes y but reads no column, so every row would get the same answer. Add one:\n"
                     '    pm.Bernoulli("outcome", logit_p=intercept + slope * x["a"], observed=y)'
                 )
+        covariates = [name for name, role in roles.items() if role == "covariate"]
+        subjects = {
+            name for name in covariates if has_one_label_each(typed[name][1], y) and first.pools(names.index(name))
+        }
         # It may also read columns through x.train.
         others = [name for name in usable if name not in roles]
         roles |= dict.fromkeys(_fewest_needed(runs, list(roles), others), "context")
         return tuple(
-            replace(typed[name][0], role=roles[name], pooled=name in pooled) for name in typed if name in roles
+            replace(typed[name][0], role=roles[name], names_subjects=name in subjects)
+            for name in typed
+            if name in roles
         )
 
     def _posterior(self, rows: Rows, options: Options) -> Posterior:

@@ -86,7 +86,7 @@ def _table(context: ReportContext, folds: Folds, caption: str, cases: list[Case]
 
 
 def _under_power(power: float, part: FoldRows, decided: DecidedRows) -> np.ndarray:
-    return under_prior_power(part.fit, decided, part.frame, power, refit=False)[1]
+    return under_prior_power(part.fit, decided, part.predict, power, refit=False)[1]
 
 
 def _scaled(title: str, assumption: Assumption, factor: float) -> Case:
