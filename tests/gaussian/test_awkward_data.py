@@ -154,12 +154,11 @@ def test_intervals_after_incomplete_rows_cover(case):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:A gap counts as evidence")
 @pytest.mark.parametrize("case", CASES)
 def test_a_column_that_one_label_never_shows_leaves_its_others_alone(case):
     rows, density = correlated(400, np.random.default_rng(7)), bp.Gaussian(covariance=case)
     holed, query = rows.assign(x1=rows.x1.where(rows.y == 0)), rows.iloc[:20]
-    fit = bp.fit(density, holed, "y", seed=0)
+    fit = bp.fit(density, holed, "y", missing="ignorable", seed=0)
     expected = bp.fit(density, rows, "y").predict(query.assign(x1=np.nan)).proba
     np.testing.assert_allclose(fit.predict(query.assign(x1=np.nan)).proba, expected, atol=0.05)
     by_draw = fit._record.posterior.log_density_draws(query.values[:, :2], np.arange(4000))
