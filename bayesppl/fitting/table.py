@@ -204,7 +204,8 @@ class LabelledTable:
         if others := {*reading.design_columns, *screening.numbering} & set(frame.columns):
             used = others.union(rows.layout.named("feature", "covariate"))
             reading = replace(reading, array_columns=tuple(name for name in frame.columns if name in used))
-        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *doubts))
+        faults = [doubt for doubt in doubts if not isinstance(doubt, ModelledSubjects)]
+        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *faults))
 
     @property
     def layout(self) -> Layout:

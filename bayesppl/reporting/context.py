@@ -94,6 +94,8 @@ class ReportContext:
     notices: tuple[Notice, ...]
     #: Each row's subject, if the policy decides about those. They are then the entries, and each has its last row.
     per: pd.Series | None = None
+    #: False for `single_rows` of such a policy, which takes no action on any one of them.
+    acts: bool = True
 
     @classmethod
     def of(
@@ -132,7 +134,7 @@ class ReportContext:
             parts.append(replace(outcome_of(_held_out(record_of(fold.fit), rule, own)), positions=rows))
         folds = tuple(replace(fold, rule=rule) for fold in self.outcome.folds)
         outcome = replace(Outcome.joined(parts, table.design.seen(len(table.y))), folds=folds)
-        return replace(self, rule=rule, current_actions=None, evaluation=Evaluation(outcome, PROB), per=None)
+        return type(self)(self.fit, rule, table, None, Evaluation(outcome, PROB), self.seed, self.notices, acts=False)
 
     def _rows_of_subjects(self, entries: np.ndarray) -> np.ndarray:
         assert self.per is not None

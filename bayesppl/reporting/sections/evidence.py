@@ -34,7 +34,7 @@ _MOST_DRAWN = 200_000_000
 
 def influence(context: ReportContext) -> Section:
     section, fit = Section("Each feature's influence"), context.fit
-    decides_rows, context = context.per is None, context.single_rows
+    context = context.single_rows
     if not context.record.posterior.has_density:
         return section
     most = min(context.affordable_rows, _MOST_WEIGHTS / len(fit.labels)) / len(fit.features)
@@ -58,7 +58,7 @@ def influence(context: ReportContext) -> Section:
         note += f" The density cannot integrate out {joined(needed)}, so that has no weight here."
     chart = bar_chart(list(shown.index), shown.to_numpy(), "mean size of the weight, in nats")
     section.blocks.append(Picture("Weight of evidence", chart, note))
-    if len(fit.labels) > _MOST_CURVES or not decides_rows:
+    if len(fit.labels) > _MOST_CURVES or not context.acts:
         return section
     with suppress(UnsupportedError, InputError):  # The density may be undefined along a line that no real row is on.
         section.blocks.append(_strongest(context, shown.index[0]))
