@@ -110,19 +110,16 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
 
 
 def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
-    """Of a likely one. Rows are also alike that share a time, a measurement, or a word that tells the label."""
+    """Of a likely one. Rows are also alike that share a time, a measurement, or a category that tells the label."""
     name = str(cells.name)
     if _reads_as_subject(name):
         return True
     if _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE:
         return False
-    if cells.dtype.kind == "f":
+    if cells.dtype.kind in "iuf":
         return whole_numbers(cells) is not None
-    is_code = pd.Series(cells.dropna().unique()).astype(str).str.contains(r"\d").all()
-    return bool(
-        is_code
-        or _most_alike({name: cells}, {str(key): own for key, own in features.items()}, y, named=False, by_label=False)
-    )
+    compared = {str(key): own for key, own in features.items()}
+    return _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:

@@ -164,7 +164,7 @@ def test_a_column_that_one_label_never_shows_leaves_its_others_alone(case):
     by_draw = fit._record.posterior.log_density_draws(query.values[:, :2], np.arange(4000))
     np.testing.assert_allclose(special.logsumexp(by_draw, 0) - np.log(4000), fit.predict(query).log_density, atol=0.15)
     if case != "spherical":
-        moved = bp.fit(density, holed.assign(x0=holed.x0 + 1e9, x1=holed.x1 * 1e-6), "y")
+        moved = bp.fit(density, holed.assign(x0=holed.x0 + 1e9, x1=holed.x1 * 1e-6), "y", missing="ignorable")
         found = moved.predict(query.assign(x0=query.x0 + 1e9, x1=query.x1 * 1e-6)).proba
         np.testing.assert_allclose(found, fit.predict(query).proba, atol=1e-5)
 
