@@ -15,7 +15,7 @@ from bayesppl.fitting import FitRecord, record_of
 QUIET = {"seed": 1, "draws": 50, "chains": 1, "progress": False}
 #: The checks were tuned on so many of `public_tables`, and are judged on the rest.
 TUNED_ON = 400
-#: The changes that were judged right by reading the table. Any other counts as wrong.
+#: The changes that are right, as model-labelled from the tables' cells. Any other counts as wrong.
 RIGHT = {
     "AER/Fatalities": "subjects state",
     "Ecdat/Garch": "counter date",

@@ -72,7 +72,7 @@ def run_decide(
         rule, scoring = rule_of(options), Scoring.of(per, class_prior, without)
         fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
         rule = calibrated(rule, fit, options, rows, scoring, seed, file)
-        with later_table(data, fit, file) as table, row_counter("Decided") as count:
+        with later_table(data, fit, file, without=scoring.left_out(fit)) as table, row_counter("Decided") as count:
             table.use_amounts(loss_columns(rule))
             table.file.limit_blocks(_MOST_NUMBERS // (len(fit.labels) * (len(fit.features) if extras.reasons else 1)))
             joining = scoring.columns_in(table)

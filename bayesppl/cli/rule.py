@@ -188,7 +188,7 @@ def calibrated(
 def _on_held_out_rows(
     rule: Rule, fit: Fit, path: Path, rows: RowFlags, scoring: Scoring, file: FileOptions, labelled: bool
 ) -> Rule:
-    with later_table(path, fit, file) as table:
+    with later_table(path, fit, file, without=scoring.left_out(fit)) as table:
         # A capacity can be set on unlabelled rows, such as the very list that is to be decided.
         if labelled or (record_of(fit).fixed_prior is not None and table.file.has(fit.target)):
             table.use_target()

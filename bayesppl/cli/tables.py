@@ -86,9 +86,12 @@ class LaterTable:
 
 
 @contextmanager
-def later_table(path: Path, fit: Fit, options: FileOptions, *, learning: bool = False) -> Iterator[LaterTable]:
+def later_table(
+    path: Path, fit: Fit, options: FileOptions, *, learning: bool = False, without: Sequence[str] = ()
+) -> Iterator[LaterTable]:
     """Open a file for a fit. Only `learning` needs the columns that serve in training alone."""
     columns = [column for column in record_of(fit).layout.columns if learning or column.role != "context"]
+    columns = [column for column in columns if folded(column.name) not in map(folded, without)]
     reading, names = reading_of(options), [column.name for column in columns]
     levels = {folded(text_of(level)) for level in chain(fit.labels, *(column.levels or () for column in columns))}
     with open_table(path, reading, saved=record_of(fit).file_reading, expected=Expected(names, levels)) as file:

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import bayesppl as bp
-from bayesppl.densities.compiled_model import CompiledModel
+from bayesppl.densities.nuts.compiled_model import CompiledModel
 from bayesppl.internals import compiled
 from bayesppl.internals.pymc import general_logp
 from bayesppl.internals.pytensor import rebuilt

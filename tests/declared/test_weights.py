@@ -60,12 +60,13 @@ def test_fractional_weights_give_the_poisson_gamma_posterior_through_saving_and_
     assert np.ptp([logp(np.log(rate)) - exact.logpdf(rate).sum() for rate in drawn[::1000]]) < 1e-9
 
 
-@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")  # The expanded rows are copies.
 def test_whole_weights_give_the_model_of_the_expanded_table(fit_on_prior_draws, blobs):
     rows, times = blobs(20, 3, 0), np.random.default_rng(0).integers(1, 9, 20)
     rows.iloc[:3, 1], rows.iloc[2:5, 2] = np.nan, np.nan
     found = log_posterior(fit_on_prior_draws(scaled_by_the_rows, rows, "y", weights=times))
-    expected = log_posterior(fit_on_prior_draws(scaled_by_the_rows, rows.loc[rows.index.repeat(times)], "y"))
+    expected = log_posterior(
+        fit_on_prior_draws(scaled_by_the_rows, rows.loc[rows.index.repeat(times)], "y", weights=np.ones(times.sum()))
+    )
     for mu in np.random.default_rng(1).normal(size=(3, 2, 2)):
         assert found(mu) == pytest.approx(expected(mu), rel=1e-12)
 

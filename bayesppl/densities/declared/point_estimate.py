@@ -12,7 +12,7 @@ from scipy import optimize
 from ...errors import InputError
 from ...notices import ignoring_warnings
 from ...wording import listed
-from ..compiled_model import CompiledModel
+from ..nuts.compiled_model import CompiledModel
 from .declaration import Declaration
 from .row_graph import Point
 

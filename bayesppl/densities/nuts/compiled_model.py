@@ -13,11 +13,11 @@ import pytensor.tensor as pt
 from numba import carray
 from pytensor.graph import vectorize_graph
 
-from ..internals.compiled import Call, CompiledGraph, call_graph
-from ..internals.nutpie import compiled_model_of
-from ..internals.pymc import general_logp, starting_points, with_gradient
-from ..internals.pytensor import Variable, rebuilt
-from ..numerics import blocks, callback, kernel
+from ...internals.compiled import Call, CompiledGraph, call_graph
+from ...internals.nutpie import compiled_model_of
+from ...internals.pymc import general_logp, starting_points, with_gradient
+from ...internals.pytensor import Variable, rebuilt
+from ...numerics import blocks, callback, kernel
 
 #: The draws that are constrained at once, which bounds the memory of a Deterministic's intermediate arrays.
 _BLOCK_DRAWS = 500

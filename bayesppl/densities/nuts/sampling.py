@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from ..data import as_coordinate, plain
-from ..errors import InputError, require_count, require_share
-from ..internals.arviz import arviz_ready, tree_name
-from ..notices import ignoring_warnings
-from ..numerics import core_count
-from ..storage import Flattened
-from ..wording import listed
-from .base import Options, SampleKwargs
+from ...data import as_coordinate, plain
+from ...errors import InputError, require_count, require_share
+from ...internals.arviz import arviz_ready, tree_name
+from ...notices import ignoring_warnings
+from ...numerics import core_count
+from ...storage import Flattened
+from ...wording import listed
+from ..base import Options, SampleKwargs
 
 if TYPE_CHECKING:
     import pymc as pm
