@@ -66,5 +66,5 @@ def _stamp(name: str) -> str:
 
 
 def _is_compiled_in(value: Any) -> bool:
-    """Whether it is a kernel or an intrinsic of ours."""
-    return type(value).__module__.startswith("numba.") and getattr(value, "__module__", "").startswith("bayesppl.")
+    """Whether it is a kernel or an intrinsic."""
+    return type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")

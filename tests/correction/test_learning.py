@@ -151,7 +151,7 @@ def own_effects(x, y):
 @pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
 def test_a_subject_with_an_effect_of_its_own_is_held_out_as_a_new_one(subjects):
     rows = subjects(60, 4, 0, between=0.95)[0].astype({"subject": str})
-    fit = bp.fit(own_effects, rows, "y", seed=1, draws=300, tune=300, chains=2, progress=False)
+    fit = bp.fit(own_effects, rows, "y", groups=False, seed=1, draws=300, tune=300, chains=2, progress=False)
     held_out = fit._record.held_out
     ratios = np.diff(held_out.log_density)[:, 0]
     assert fit.correction is None

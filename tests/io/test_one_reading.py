@@ -71,7 +71,9 @@ def test_a_column_that_varies_only_by_rounding_is_constant_for_every_family(dens
 def test_codes_that_fit_accepts_are_accepted_in_every_fold_and_identifiers_left_out(blobs):
     codes = [str(at % 30) if at % 5 else f"w_{at // 5 % 22}" for at in range(120)]
     rows = blobs(120, 1, 0).assign(code=codes, ticket=[f"{1000 + at}{'' if at % 12 else 'B'}" for at in range(120)])
-    assert bp.fit(bp.NaiveBayes(), rows, "y").features == ("x0", "code")
+    assert bp.fit(bp.NaiveBayes(), rows, "y", groups=False).features == ("x0", "code")
     declared = rows.assign(code=rows["code"].map("code {}".format))
-    found, expected = (bp.cross_validate(bp.NaiveBayes(), table, "y").log_loss.value for table in (rows, declared))
+    found, expected = (
+        bp.cross_validate(bp.NaiveBayes(), table, "y", groups=False).log_loss.value for table in (rows, declared)
+    )
     assert found == pytest.approx(expected)
