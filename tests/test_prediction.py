@@ -22,7 +22,7 @@ def from_draws(log_density):
         draw_order=np.arange(len(log_density)),
         affordable_rows=1000,
         show_progress=False,
-        scorer=lambda block: DrawScorer(lambda rows, draws: log_density[:, block][:, rows][draws]),
+        scorer=lambda block, own_draws: DrawScorer(lambda rows, draws: log_density[:, block][:, rows][draws]),
     )
     mean = special.logsumexp(log_density, axis=0) - np.log(len(log_density))
     return bp.Prediction(
