@@ -135,7 +135,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.not_na = not_na
         self.check_feed = check_feed
 
-    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
         """Learn from these rows alone.
 
         Parameters
@@ -144,8 +144,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         y : array (row,)
         sample_weight : array (row,), optional
             How many times each row was seen, as `weights` in `bp.fit`.
-        groups : array (row,), str or False, optional
-            Whose each row is, as in `bp.fit`. A column of `X` that is named here is no feature.
+        groups, time : array (row,), str or False, optional
+            Whose each row is and when it was seen, as in `bp.fit`. A column of `X` that is named here is no feature.
 
         Returns
         -------
@@ -157,10 +157,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             As for `bp.fit`.
         """
         frame, truth = self._labelled(X, y, reset=True)
-        return self._start(frame, truth, y, _classes(truth, sample_weight), sample_weight, groups)
+        return self._start(frame, truth, y, _classes(truth, sample_weight), _row_options(sample_weight, groups, time))
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, *, sample_weight: Any = None, groups: Any = None
+        self, X: Any, y: Any, classes: Any = None, *, sample_weight: Any = None, groups: Any = None, time: Any = None
     ) -> Self:
         """Learn from these rows too, with the result of one `fit` on all rows so far.
 
@@ -170,7 +170,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         y : array (row,)
         classes : array, optional
             Every label. It is needed only if the first rows hold just one; later rows may add labels.
-        sample_weight, groups : optional
+        sample_weight, groups, time : optional
             As for `fit`.
 
         Returns
@@ -189,11 +189,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         classes = None if classes is None else np.unique(_labels(classes))
         if classes is not None and len(unlisted := seen[positions_of(seen, classes.tolist()) < 0]):
             raise InputError(f"y holds {listed(unlisted)}, which classes does not list.")
+        options = _row_options(sample_weight, groups, time)
         if not started:
-            return self._start(frame, y, given, seen if classes is None else classes, sample_weight, groups)
+            return self._start(frame, y, given, seen if classes is None else classes, options)
         if classes is not None and not len(classes) == len(self.classes_) == len(in_order([*classes, *self.classes_])):
             raise InputError(f"classes is {listed(classes)}, but earlier calls had {listed(self.classes_)}.")
-        options = RowOptions(groups=_by_position(groups), weights=_by_position(sample_weight))
         if sparse.issparse(frame):
             updated = learned_fit(lambda: extend_by_sparse(record_of(self.fit_), frame, self._named(y), options))
         else:
@@ -329,9 +329,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _density(self) -> Density:
         return Auto() if self.density is None else self.density
 
-    def _start(
-        self, frame: Table, y: np.ndarray, as_given: Any, classes: np.ndarray, weights: Any, groups: Any
-    ) -> Self:
+    def _start(self, frame: Table, y: np.ndarray, as_given: Any, classes: np.ndarray, rows: RowOptions) -> Self:
         if len(classes) == 1:
             raise InputError(
                 f"y holds one class, {listed(classes)}. A classifier needs two; see partial_fit's classes."
@@ -348,7 +346,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
         table = TableArguments(
             features=self.features,
-            rows=RowOptions(groups=_by_position(groups), weights=_by_position(weights), unlabelled=self.unlabelled),
+            rows=rows | RowOptions(unlabelled=self.unlabelled),
             labels=TableReading(scale=scale).along_scale(in_order(named)) if self.labels is None else self.labels,
             missing=self.missing,
             not_na=self.not_na,
@@ -457,6 +455,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         else:
             frame = as_frame(validate_data(self, unmasked(X), reset=reset, ensure_all_finite="allow-nan"))
         return frame if reset else frame.set_axis(self._columns_in, axis="columns")
+
+
+def _row_options(weights: Any, groups: Any, time: Any) -> RowOptions:
+    return RowOptions(groups=_by_position(groups), weights=_by_position(weights), time=_by_position(time))
 
 
 def _by_position(values: Any) -> Any:

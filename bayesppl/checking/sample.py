@@ -70,6 +70,8 @@ class Sample:
     def weight(self) -> np.ndarray:
         """Each row's part of the independent rows that all are worth (Kish)."""
         count = self.rows.design.headcount(len(self))
+        if self.rows.design.stretches is not None:
+            return count if self.rows.weights is None else self.rows.weights
         return count * count.sum() / np.square(np.bincount(self.units, count)).sum()
 
     def folds(self) -> Iterator[np.ndarray]:

@@ -80,9 +80,9 @@ def fit_to_file(
         # Two values may be numbers or words.
         types = {name: kind if kind == "categorical" else "numeric" for name, kind in kinds.items() if kind != "binary"}
         others, missing = also(table), _missing(options.missing, table)
-        # A column that is no feature may still say whose the rows are. As text, nothing in it can be refused.
-        seeks_subject = rows.groups is None and not options.no_groups
-        unchosen = [name for name in offered if seeks_subject and name not in {*names, *unwanted}]
+        # A column that is no feature may still say whose the rows are, or when. As text, it cannot be refused.
+        seeks = rows.groups is None and not (options.no_groups and "time" in rows.arguments)
+        unchosen = [name for name in offered if seeks and name not in {*names, *unwanted}]
         as_text = {name: "text" for name in unchosen if name not in {*types, *others}}
         passed = list(dict.fromkeys([*names, target, *design.values(), *unchosen]))
         frame = typed_by_look(table, list(dict.fromkeys([*passed, *others])), types | as_text)
@@ -90,7 +90,7 @@ def fit_to_file(
         with suppress(ValueError):
             frame[name] = pd.to_numeric(frame[name].astype(object))
     candidates = frame[[name for name in passed if name in frame]]
-    arguments: dict[str, Any] = sampling | given(rows) | design | ({"groups": False} if options.no_groups else {})
+    arguments: dict[str, Any] = sampling | rows.arguments | design | ({"groups": False} if options.no_groups else {})
     fit = learn(
         density,
         candidates,
@@ -107,7 +107,8 @@ def fit_to_file(
     )
     columns = [*record_of(fit).layout.columns, Column(target, fit.labels)]
     roles = roles_of({column.name: column for column in columns}, fit)
-    design |= {"groups": subject} if (subject := record_of(fit).reading.groups) in table.names else {}
+    found = {"groups": record_of(fit).reading.groups, "time": record_of(fit).reading.time}
+    design |= {argument: name for argument, name in found.items() if name is not None and name in table.names}
     roles |= {name: f"the {argument}" for argument, name in design.items()}
     describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}

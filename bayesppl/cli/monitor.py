@@ -8,7 +8,7 @@ from .. import monitor, monitoring_report
 from ..data import find_column
 from .arguments import model_file, saved_fit
 from .messages import say, show
-from .options import FileOptions, RowFlags, RuleOptions, given
+from .options import FileOptions, RowFlags, RuleOptions
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .scoring import Scoring
@@ -52,7 +52,7 @@ def run_monitor(
 
     known, _ = read(reference, labelled=True)
     new, periods = read(data, labelled=False, by=by)
-    result = monitor(fit, rule, new, reference=known, by=periods, per=per, **given(rows))
+    result = monitor(fit, rule, new, reference=known, by=periods, per=per, **rows.arguments)
     monitoring_report(result, output)
     show(result)
     say(f"Wrote the page to {output}")

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from ..errors import InputError
+
 Data = Annotated[Path, Argument(metavar="DATA", help="A table: text, a workbook, Parquet, ARFF, SPSS, Stata or SAS.")]
 SavedFit = Annotated[Path, Argument(metavar="FIT.nc", help="A fit saved by fit or update.")]
 DeclaredModel = Annotated[
@@ -67,9 +69,21 @@ class RowFlags:
         str | None, Option(metavar="COLUMN", help="Whose each labelled row is, such as a patient. A fit keeps this.")
     ] = None
     weights: Annotated[str | None, Option(metavar="COLUMN", help="How many times each labelled row was seen.")] = None
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="When each row was seen. By default a date whose close rows are alike."),
+    ] = None
+    no_time: Annotated[bool | None, Option("--no-time", help="Take the rows to have no order.")] = None
     unlabelled: Annotated[
         Literal["error", "drop"] | None, Option(help="What to do with rows that have no label. By default error.")
     ] = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As Python takes them."""
+        if self.no_time and self.time is not None:
+            raise InputError("--no-time contradicts --time. Give only one.")
+        return given(dataclasses.replace(self, no_time=None)) | ({"time": False} if self.no_time else {})
 
 
 @dataclass(frozen=True)

@@ -63,5 +63,5 @@ def run_report(
             table.use_amounts(loss_columns(rule))
             frame = table.whole([*other_columns(table.file), *table.design_columns(rows)])
         table.describe()
-        report(fit, rule, frame, output, by=by_columns, against=against, per=per, seed=seed or 0, **given(rows))
+        report(fit, rule, frame, output, by=by_columns, against=against, per=per, seed=seed or 0, **rows.arguments)
     say(f"Wrote the report to {output}")

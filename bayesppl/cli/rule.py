@@ -129,9 +129,9 @@ def _read_loss(path: Path, encoding: str | None) -> Loss:
 
 
 def require_calibration_rows(options: RuleOptions, rows: RowFlags) -> None:
-    if options.calibrate is None and given(rows):
+    if options.calibrate is None and rows.arguments:
         raise InputError(
-            f"{flags(given(rows))} would say how the rows of --calibrate count, but there are none. For one answer for "
+            f"{flags(rows.arguments)} would say how the rows of --calibrate count, but there are none. For one answer for "
             "each subject, use --per."
         )
 
@@ -194,6 +194,6 @@ def _on_held_out_rows(
             table.use_target()
         table.use_amounts(loss_columns(rule))
         frame = table.whole([*table.design_columns(rows), *scoring.columns_in(table)])
-        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), **given(rows))
+        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), **rows.arguments)
     table.describe()
     return rule

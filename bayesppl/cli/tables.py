@@ -46,7 +46,7 @@ class LaterTable:
             self.use(Column(name), purpose)
 
     def design_columns(self, rows: RowFlags) -> list[str]:
-        """The columns that the options name, and those of the fit's own groups and weights that the file has."""
+        """The columns that the options name, and those of the fit's own design that the file has."""
         followed = filter(self.file.has, record_of(self._fit).reading.design_columns)
         return [*named_columns(rows, self.file).values(), *map(self.file.find, followed)]
 
@@ -114,8 +114,8 @@ def as_written(block: Block, name: str) -> pd.Series:
 
 
 def named_columns(rows: RowFlags, file: TableFile) -> dict[str, str]:
-    """The columns of --groups and --weights, by the name of the argument. A file may have weights of its own."""
-    named = {"groups": rows.groups, "weights": rows.weights or file.weights}
+    """The columns of --groups, --weights and --time, by the name of the argument. A file may have weights of its own."""
+    named = {"groups": rows.groups, "weights": rows.weights or file.weights, "time": rows.time}
     return {argument: file.find(name, f"--{argument} column") for argument, name in named.items() if name is not None}
 
 

@@ -7,7 +7,7 @@ from ..wording import listed
 from .arguments import class_prior_of, model_file, saved_fit
 from .fit import save_and_show
 from .messages import say
-from .options import FileOptions, RowFlags, given
+from .options import FileOptions, RowFlags
 from .outputs import require_free
 from .tables import later_table
 
@@ -26,7 +26,7 @@ def run_update(
     with later_table(data, fit, file, learning=True) as table:
         table.use_target()
         frame = table.whole(table.design_columns(rows))
-        updated = fit.update(frame, class_prior=class_prior_of(class_prior), **given(rows))
+        updated = fit.update(frame, class_prior=class_prior_of(class_prior), **rows.arguments)
     table.describe()
     before, after = record_of(fit).layout, record_of(updated).layout
     levels = [(old.name, old.levels, new.levels) for old, new in zip(before.columns, after.columns, strict=True)]

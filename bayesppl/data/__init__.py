@@ -14,7 +14,8 @@ from .columns import (
     varies,
 )
 from .copies import copy_sets, count_copies, originals
-from .design import Design, frequencies_of, subject_and_label, subject_codes
+from .dates import YEAR_FIRST, days_of, moments_of
+from .design import Design, crowding_of, cut_in_time, frequencies_of, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt
 from .feed import FEWEST_FEED_ROWS, Feed, Ranges
 from .frames import (
@@ -49,6 +50,7 @@ from .labels import (
 )
 from .layout import Layout, Rows
 from .leaks import leaking_columns
+from .neighbours import likely_time
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
 from .screening import Unusable, unusable_columns
 from .sentinels import Sentinel, sentinels_in, with_codes

@@ -87,8 +87,14 @@ def count_copies(rows: Rows, hashes: np.ndarray | None = None) -> float:
 
 
 def row_patterns(rows: Rows) -> np.ndarray:
-    """Codes from 0, in order of first appearance, that rows share when their labels and all their cells are equal."""
-    return pd.factorize(_cell_hashes(rows.values).sum(axis=1) + rows.y.astype(np.uint64))[0]
+    """Codes from 0, in order of first appearance, that rows share when their labels and all their cells are equal.
+
+    Without subjects, their times must be equal too: the same reading on another day is no copy.
+    """
+    hashes = _cell_hashes(rows.values).sum(axis=1) + rows.y.astype(np.uint64)
+    if rows.design.times is not None and rows.design.groups is None:
+        hashes += pd.util.hash_array(rows.design.times)
+    return pd.factorize(hashes)[0]
 
 
 def _cell_hashes(values: np.ndarray) -> np.ndarray:

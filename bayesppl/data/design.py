@@ -1,4 +1,4 @@
-"""How rows were sampled: whose they are, and how often each was seen."""
+"""How rows were sampled: whose they are, how often each was seen, and when."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ..errors import InputError
 from ..storage import Saved
@@ -15,6 +16,9 @@ from .labels import hash_values
 
 #: Past this total, float64 no longer counts single rows.
 _MOST_WEIGHT = 1e15
+#: Time is cut into so many stretches, or the root of the rows if that is less. More would be too short to be unlike
+#: their neighbours, and fewer would widen an interval by over 5% for want of degrees of freedom.
+_MOST_STRETCHES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +29,38 @@ class Design:
     groups: Annotated[np.ndarray | None, Saved("groups")] = None
     #: How many times each row was seen. All are positive.
     frequencies: Annotated[np.ndarray | None, Saved("frequencies")] = None
-    #: How alike one subject's rows of one label are, from 0 to 1. It is learned from the training rows.
+    #: How alike one subject's rows of one label are, or a stretch's rows, from 0 to 1. It is learned in training.
     correlation: Annotated[float, Saved("correlation")] = 0.0
     #: Codes of the rows that are held out together, once `separate_rows` has found them. None if each stands alone.
     units: Annotated[np.ndarray | None, Saved("units")] = None
+    #: When each row was seen, as `times_of` reads it. A row without a date has inf.
+    times: Annotated[np.ndarray | None, Saved("times")] = None
 
     @property
     def plain(self) -> bool:
-        return self.groups is None and self.frequencies is None and self.units is None
+        return self.groups is None and self.frequencies is None and self.units is None and self.times is None
 
     @cached_property
     def subjects(self) -> np.ndarray | None:
         """The groups as codes from 0, in order of first appearance."""
         return None if self.groups is None else pd.factorize(self.groups)[0]
+
+    @cached_property
+    def stretches(self) -> np.ndarray | None:
+        """Codes that rise with time. None if the rows have no order, or have subjects, which stay whole instead."""
+        if self.times is None or self.groups is not None or (self.times == self.times[:1]).all():
+            return None
+        if self.units is not None:
+            return self.units
+        seen = self.seen(len(self.times))
+        return cut_in_time(self.times, seen, int(np.clip(np.sqrt(seen.sum()), 2, _MOST_STRETCHES)))
+
+    def crowding(self, values: np.ndarray, tail: float = 0.05) -> float:
+        """How many rows are worth one independent row, for a bound on the mean of `values`. 1 without stretches."""
+        if self.stretches is None:
+            return 1.0
+        seen = self.seen(len(values))
+        return crowding_of(values - np.average(values, weights=seen), seen, self.stretches, tail)
 
     def seen(self, n_rows: int) -> np.ndarray:
         """Each row's frequency."""
@@ -49,10 +72,14 @@ class Design:
         The mean of m rows with correlation ρ varies as that of m / (1 + ρ (m − 1)) independent ones (Kish). All rows of
         a subject get that one discount, whatever their labels, or a trait that makes a label frequent would be hidden.
         Each label's weights are then scaled to add up to the independent rows that its weighted mean is worth.
+        Rows in time all get the discount of a typical stretch.
         """
+        seen = self.seen(len(y))
+        if self.correlation and self.stretches is not None:
+            sizes = np.bincount(self.stretches, seen)
+            return seen / (1 + self.correlation * max(sizes @ sizes / sizes.sum() - 1, 0))
         if self.subjects is None:
             return self.frequencies
-        seen = self.seen(len(y))
 
         def design_effect(codes: np.ndarray) -> np.ndarray:
             return 1 + self.correlation * np.maximum(np.bincount(codes, seen) - 1, 0)[codes]
@@ -67,8 +94,32 @@ class Design:
         return seen if self.subjects is None else seen / np.bincount(self.subjects, seen)[self.subjects]
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        arrays = {name: getattr(self, name) for name in ("groups", "frequencies", "units")}
+        arrays = {name: getattr(self, name) for name in ("groups", "frequencies", "units", "times")}
         return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+
+
+def cut_in_time(times: np.ndarray, seen: np.ndarray, n_parts: int) -> np.ndarray:
+    """Codes from 0, in the order of time, for at most so many parts of nearly equal weight. Ties stay together."""
+    moment = np.unique_inverse(times).inverse_indices
+    sizes = np.bincount(moment, seen)
+    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    return np.unique_inverse(np.floor(middles * n_parts + 1e-9)).inverse_indices[moment]
+
+
+def crowding_of(deviations: np.ndarray, count: np.ndarray, stretches: np.ndarray, tail: float) -> float:
+    """The variance of a mean by batch means, over that of independent rows. It is at least 1.
+
+    It is then widened as Student's quantile at `tail` is over the normal one, since the stretches are few.
+    """
+    stretch = np.unique_inverse(stretches).inverse_indices
+    shares = np.bincount(stretch, count) / count.sum()
+    dof, squares = 1 / (shares @ shares) - 1, count @ deviations**2
+    if len(shares) < 2 or squares < 1e-24 * count.sum():
+        return 1.0
+    ratio = np.square(np.bincount(stretch, count * deviations)).sum() / squares * (dof + 1) / dof
+    return float(
+        np.clip(ratio * (special.stdtrit(max(dof, 1), tail) / special.ndtri(tail)) ** 2, 1, max(count.sum(), 1))
+    )
 
 
 def subject_and_label(subjects: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -190,6 +190,7 @@ class Rows:
         design = Design(
             None if first.groups is None or second.groups is None else np.concatenate([first.groups, second.groups]),
             None if unweighted else np.concatenate([first.seen(len(self)), second.seen(len(later))]),
+            times=None if first.times is None or second.times is None else np.concatenate([first.times, second.times]),
         )
         parts = [values, later.values]
         values = sparse.vstack(parts, "csr") if any(map(sparse.issparse, parts)) else np.concatenate(parts)

@@ -7,6 +7,7 @@ its frequency, and the smallest keys stay. So a row that makes up much of the ta
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ..numerics import CACHED_NUMBERS, kernel, map_blocks
@@ -84,6 +85,8 @@ def _exact_hashes(rows: Rows) -> np.ndarray:
     hashes, salts = hash_values(layout.labels)[rows.y], hash_values(layout.names)
     if rows.design.groups is not None:
         mix_column(hashes, rows.design.groups)
+    elif rows.design.times is not None:
+        mix_column(hashes, pd.util.hash_array(rows.design.times))
     # A level's code changes when levels are added, so a number from its spelling stands in for it.
     levels = {
         at: np.append(hash_values(column.levels) / 2**64, np.nan)

@@ -54,6 +54,15 @@ def unusable_columns(frame: pd.DataFrame, target: pd.Series | None = None) -> di
     return {name: reasons[name] for name in columns if name in reasons}
 
 
+def is_date(cells: pd.Series) -> bool:
+    """Whether a column holds dates, stored or written as such. Its first cells rule most columns out at once."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = pd.Series(cells.cat.categories)
+    first = cells.iloc[:0] if types.is_numeric_dtype(cells) else cells.dropna().iloc[:_FEWEST_ROWS].astype(str)
+    may_be = isinstance(cells.dtype, pd.PeriodDtype) or any(re.match(_DATE_LIKE, text) for text in first)
+    return may_be and _reason("", cells) is Unusable.DATE
+
+
 def _reason(name: str, cells: pd.Series) -> Unusable | None:
     """What a column shows on its own."""
     if isinstance(cells.dtype, pd.CategoricalDtype):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ..errors import InputError, require_count
 from .copies import copy_sets, row_patterns
-from .design import Design, subject_and_label
+from .design import Design, cut_in_time, subject_and_label
 from .layout import Rows
 
 #: A budget of time and memory: the entries that weighted rows are expanded to, so that some can be held out.
@@ -60,9 +60,12 @@ class SplitPlan(NamedTuple):
 def separate_rows(rows: Rows, most: int = _MOST_PIECES) -> tuple[np.ndarray, Design]:
     """Decide which rows may be held out from which. Returns positions in `rows`, and those entries' design.
 
-    The design's `units` join a subject's rows, and a record's copies. Any other row with a frequency of 2 or more
-    stands for separate observations, so it is listed once for each, or in fewer, heavier pieces past `most` entries.
+    The design's `units` join a subject's rows, or else those of a stretch of time, and a record's copies. Any other row
+    with a frequency of 2 or more stands for separate observations, so it is listed once for each, or in fewer, heavier
+    pieces past `most` entries.
     """
+    if rows.design.stretches is not None:
+        return np.arange(len(rows)), replace(rows.design, units=rows.design.stretches)
     design, sets = rows.design, copy_sets(rows)
     if design.subjects is not None:
         return np.arange(len(rows)), replace(design, units=_linked(design.subjects, sets))
@@ -143,6 +146,8 @@ def splits_of(folds: Any, y: np.ndarray, design: Design, owners: np.ndarray, see
     if n_units < 2:
         raise InputError("All rows are in one group, so none can be held out. Check groups.")
     if isinstance(folds, str) and folds == "loo":
+        if not grouped and (later := _later_rows(design, n_units - 1)):
+            return later
         if grouped:
             return SplitPlan(Partition(unit_of), "leave-one-group-out")
         # Leaving out any one observation of a row gives the same fit, so its first is enough.
@@ -155,8 +160,32 @@ def splits_of(folds: Any, y: np.ndarray, design: Design, owners: np.ndarray, see
         )
     require_count("folds", folds, 2)
     n_folds = int(folds)  # type: ignore[call-overload]
+    if later := _later_rows(design, n_folds):
+        return later
     if n_folds > n_units:
         units = "groups" if grouped else "rows" if design.units is None else "distinct rows"
         raise InputError(f'folds is {n_folds:,}, but there are only {n_units:,} {units}. Use fewer, or "loo".')
     partition = stratified(y, n_folds, design.units, seed)
-    return SplitPlan(partition, f"{len(partition)}-fold cross-validation")
+    overlap = " of subjects that overlap in time" if design.times is not None else ""
+    return SplitPlan(partition, f"{len(partition)}-fold cross-validation{overlap}")
+
+
+def _later_rows(design: Design, n_folds: int) -> SplitPlan | None:
+    """Each part of time but the first is judged by a fit to the units that ended before it began.
+
+    A subject goes with its first visit. None without times, or if most earlier subjects are still being seen then, as
+    when times count from each one's enrolment.
+    """
+    if design.times is None:
+        return None
+    start = end = design.times
+    if design.groups is not None:
+        start, end = (pd.Series(design.times).groupby(design.units).transform(at).to_numpy() for at in ("min", "max"))
+    part = cut_in_time(start, design.headcount(len(start)), n_folds + 1)
+    tests = [np.flatnonzero(part == at) for at in range(1, part.max() + 1)]
+    splits = [(np.flatnonzero(end < start[test].min()), test) for test in tests]
+    if design.groups is not None and (
+        len(splits) < n_folds or any(2 * len(own) < (part <= at).sum() for at, (own, _) in enumerate(splits))
+    ):
+        return None
+    return SplitPlan(splits, f"{len(splits)}-fold cross-validation on later rows")

@@ -8,6 +8,7 @@ from scipy import special
 
 from .design import Design, subject_and_label
 from .layout import Rows
+from .neighbours import correlation_in_time
 
 #: Fewer subjects in common cannot show that two tables hold the same people, and not merely the same numbers.
 _FEWEST_IN_COMMON = 3
@@ -22,8 +23,10 @@ _MOST_LABELS = 20
 def with_correlation(rows: Rows) -> Rows:
     """The rows, with the correlation that discounts them: that of the feature in which a subject's rows agree most.
 
-    A smaller one would count that feature's evidence several times over.
+    A smaller one would count that feature's evidence several times over. Rows in time get that of a stretch.
     """
+    if rows.design.stretches is not None:
+        return replace(rows, design=replace(rows.design, correlation=correlation_in_time(rows)))
     if rows.design.groups is None:
         return rows
     each = [
@@ -87,6 +90,8 @@ def independent_label_counts(y: np.ndarray, n_labels: int, design: Design) -> np
     """
     headcount = design.headcount(len(y))
     counts = np.bincount(y, headcount, n_labels)
+    if design.stretches is not None:
+        return counts / design.crowding(y == counts.argmax())
     if design.subjects is None or counts.sum() < 1.5:
         return counts
     shares, n_subjects = counts / counts.sum(), counts.sum()

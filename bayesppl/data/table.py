@@ -11,10 +11,16 @@ import pandas as pd
 from ..errors import AbsentColumnError, InputError, require_choice
 from ..notices import Notice, notify
 from ..storage import Saved
+from ..wording import listed, spelled
 from .columns import without_codes
+from .dates import times_of
 from .design import Design, frequencies_of, subject_codes
 from .frames import as_frame, by_position, column_or_index, find_column, has_index
 from .labels import aligned, hash_values, positions_of
+from .screening import is_date
+
+#: What an index of dates is called if it has no name.
+INDEX = "index"
 
 
 class RowOptions(TypedDict, total=False):
@@ -22,6 +28,7 @@ class RowOptions(TypedDict, total=False):
 
     groups: Any
     weights: Any
+    time: Any
     unlabelled: str | None
 
 
@@ -61,11 +68,14 @@ class TableReading:
     drops_copies: Annotated[bool, Saved("drops_copies")] = True
     #: The categories of an ordered target, whether or not a row has them.
     scale: Annotated[tuple[Any, ...], Saved("scale", tuple)] = ()
+    #: The column that held the times, and whether a check found it, so that it may have blanks.
+    time: Annotated[str | None, Saved("time")] = None
+    found_time: Annotated[bool, Saved("found_time")] = False
 
     @property
     def design_columns(self) -> tuple[str, ...]:
         """Those that say how the rows were sampled."""
-        return tuple(name for name in (self.groups, self.weights) if name is not None)
+        return tuple(name for name in (self.groups, self.weights, self.time) if name is not None)
 
     def with_codes_missing(self, frame: pd.DataFrame) -> pd.DataFrame:
         for column, code in self.codes:
@@ -125,6 +135,8 @@ class UserTable:
 
     def column(self, name: Any, purpose: str) -> pd.Series:
         """A column or a level of the index, in `further` or else in the table itself."""
+        if name == INDEX and name not in (*self.frame.columns, *self.index.names) and is_date(self.index.to_series()):
+            return self.index.to_series(name=INDEX)
         own = len(self.frame.columns) > 0 or name in self.frame.index.names
         if self.further is not None:
             with suppress(*([AbsentColumnError] if own else [])):
@@ -145,7 +157,7 @@ class UserTable:
         return cells
 
     def option(self, name: str) -> pd.Series | None:
-        """The cells of "groups" or "weights": those given, or else those of the fit's own column, if it is here."""
+        """The cells of "groups", "weights" or "time": those given, or else the fit's own column, if it is here."""
         given, own = self.options.get(name), getattr(self.reading, name)
         if given is not None:
             return None if given is False else self.cells(given, name)
@@ -172,19 +184,32 @@ class UserTable:
             positions, frequencies = positions[frequencies > 0], frequencies[frequencies > 0]
         if n_rows and not len(positions) and not or_none:
             raise InputError(f"None of the {n_rows:,} rows counts: each has no label, or a weight of zero.")
+        times = self.times(positions)
         if (groups := self.option("groups")) is None:
-            return positions, Design(None, frequencies)
+            return positions, Design(None, frequencies, times=times)
         if self.reading.found_groups and self.options.get("groups") is None and groups.hasnans:
             # A row without a name is a subject of its own.
             own = pd.util.hash_pandas_object(self.frame.astype(str), index=False).astype(str)
             groups = groups.astype(object).where(groups.notna(), own.to_numpy())
         codes, seen = subject_codes(groups.iloc[positions], "groups")
-        return positions, Design(hash_values(seen)[codes], frequencies)
+        return positions, Design(hash_values(seen)[codes], frequencies, times=times)
+
+    def times(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray | None:
+        """A blank that is let through counts as the latest time, so no earlier row is judged by a fit that saw it."""
+        if (cells := self.option("time")) is None:
+            return None
+        times = times_of(cells := cells.iloc[positions])
+        if (blank := np.isnan(times)).any() and not (self.reading.found_time and self.options.get("time") is None):
+            raise InputError(
+                f"time is missing in {blank.sum():,} of {len(blank):,} rows, first at row "
+                f"{listed(cells.index[blank][:1])}. Give every row a time, or pass {spelled('time=False', '--no-time')}."
+            )
+        return np.where(blank, np.inf, times)
 
     def reading_in_force(self, target: str) -> TableReading:
         """The fit's reading, amended by the options."""
-        groups, weights = (self._column_behind(name, target) for name in ("groups", "weights"))
-        return replace(self.reading, groups=groups, weights=weights, unlabelled=self.unlabelled)
+        groups, weights, time = (self._column_behind(name, target) for name in ("groups", "weights", "time"))
+        return replace(self.reading, groups=groups, weights=weights, time=time, unlabelled=self.unlabelled)
 
     def _column_behind(self, option: str, target: str) -> str | None:
         """Passing a column itself comes to the same as naming it."""
@@ -192,6 +217,8 @@ class UserTable:
             return None
         name, given = str(cells.name), cast(Any, self.options.get(option))
         if np.ndim(given) > 0 and not (name in self.frame and self.frame[name].equals(cells)):
+            if option == "time" and isinstance(given, pd.Index) and given.equals(self.index):
+                return self.index.name if isinstance(self.index.name, str) else INDEX
             # An amount may serve as a weight and as a feature, but a subject's name is never evidence.
             return (
                 _column_holding(cells, self.frame.drop(columns=target, errors="ignore")) if option == "groups" else None
@@ -216,7 +243,11 @@ def options_repeating(design: Design, reading: TableReading | None = None) -> Ro
 
     reading = reading or TableReading()
     named = None if reading.found_groups else reading.groups
-    return RowOptions(groups=option(named, design.groups), weights=option(reading.weights, design.frequencies))
+    return RowOptions(
+        groups=option(named, design.groups),
+        weights=option(reading.weights, design.frequencies),
+        time=option(None if reading.found_time else reading.time, design.times),
+    )
 
 
 def _column_holding(groups: pd.Series, frame: pd.DataFrame) -> str | None:

@@ -26,6 +26,9 @@ def exact_rate(happened: np.ndarray, design: Design | None = None, tail: float =
     count = design.headcount(len(happened))
     hits, others = float(count[happened].sum()), float(count[~happened].sum())
     rate = hits / (hits + others)
+    if design.stretches is not None:
+        crowding = design.crowding(happened, tail)
+        return Estimate(rate, *rate_limits(hits / crowding, others / crowding, tail))
     if (units := design.subjects if design.units is None else design.units) is None:
         return Estimate(rate, *rate_limits(hits, others, tail))
     units = np.unique_inverse(units).inverse_indices

@@ -80,6 +80,9 @@ class BoundedRows:
         alpha, delta = self.bound.alpha, self.bound.delta
         design = self.design
         if design is not None:
+            if delta is not None and design.stretches is not None:  # Neighbours are missed together.
+                crowding = design.crowding(np.unique_inverse(scores).inverse_indices)
+                design = Design(frequencies=design.seen(len(scores)) / crowding)
             # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
             candidates = np.append(np.unique(scores), np.inf)
             first = bisect.bisect_left(candidates[:-1], True, key=lambda cut: self.bound.kept_by(scores > cut, design))
@@ -171,7 +174,8 @@ class MissBounds:
         """What `guarantee` needs to know of the held-out rows."""
         if rows.simulated:
             return {}
-        return {"label_rows" if rows.design.groups is None else "label_subjects": self.sizes(rows)}
+        sizes = {"label_rows" if rows.design.groups is None else "label_subjects": self.sizes(rows)}
+        return sizes if rows.design.stretches is None else sizes | {"in_time": 1}
 
     @property
     def in_words(self) -> str:
@@ -207,9 +211,12 @@ class MissBounds:
             each = [f"{counted(int(size), 'held-out subject')} with rows of {label}" for size, label in sizes]
             return f"{promise}, in new subjects. This is distribution-free, from {joined(each)}."
         sizes = zip(figures["label_rows"], self.limits, strict=True)
-        promise += (
-            f". This is distribution-free, from {joined([f'{n:,.10g} held-out rows of {of}' for n, of in sizes])}."
+        kind = (
+            "is approximate, and holds while later rows are like these"
+            if "in_time" in figures
+            else "is distribution-free"
         )
+        promise += f". This {kind}, from {joined([f'{n:,.10g} held-out rows of {of}' for n, of in sizes])}."
         if "groups_unknown" in figures:
             promise += " It assumes that no two are of one subject: the fit has groups, but they had none."
         return promise
@@ -222,7 +229,9 @@ class MissBounds:
         worst = findings[order[0]]
         seen = joined([findings[at].seen for at in sorted(order[:3])])
         kind = "are exact binomial ones"
-        if rows.design.groups is not None or rows.design.units is not None:
+        if rows.design.stretches is not None:
+            kind = "allow for neighbours in time being alike"
+        elif rows.design.groups is not None or rows.design.units is not None:
             kind = "hold however alike the rows of one subject, or the copies of one row, are"
         note = (
             f"The intervals {kind}. The promise is met if the whole interval is within the bound, violated if the "

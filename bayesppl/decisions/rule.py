@@ -111,7 +111,7 @@ class Rule(Result):
         data : DataFrame, optional
             More columns of the same rows. It is needed only for a column that the scored table lacks.
         **row_options
-            `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are
+            `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are
             followed, and False turns a column off. With groups, each subject counts once, and the promise is about a
             row of a new subject.
 

@@ -96,8 +96,9 @@ class Classifier(Density):
         if unseeded := [key for key, seed in arguments_named(model, "random_state").items() if seed is None]:
             model.set_params(**dict.fromkeys(unseeded, options.seed % 2**32))
         positions, arguments = weighted_rows(model, rows.design.seen(len(rows)))
-        if rows.design.subjects is not None and splits_by_groups(model):
-            arguments["groups"] = rows.design.subjects[positions]
+        together = rows.design.stretches if rows.design.groups is None else rows.design.subjects
+        if together is not None and splits_by_groups(model):
+            arguments["groups"] = together[positions]
         # A label with no rows has no probability, and any share will do for it.
         counts = np.where(rows.times_seen > 0, rows.times_seen, rows.times_seen.max())
         trained = TrainedClassifier(rows.layout, self, model, counts / counts.sum(), rows.values[:_TELLING_ROWS])

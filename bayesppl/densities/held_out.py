@@ -1,4 +1,4 @@
-"""Scoring training rows as if each had been held out with its subject and its copies: by formula, PSIS or folds."""
+"""Scoring training rows as if each had been held out with its unit: by formula, PSIS or folds."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -48,7 +48,7 @@ class HeldOut:
         if design.groups is not None:
             of_scores = np.nan_to_num(correlation_of_scores(log_density, rows.y, design), nan=1.0)
             design = replace(design, correlation=max(design.correlation, float(of_scores)))
-        elif not design.plain:
+        elif not design.plain and design.stretches is None:
             # The pieces of a very heavy row are no more independent of their folds than copies are.
             seen = design.seen(len(rows))
             together = seen if design.units is None else np.bincount(design.units, seen)

@@ -45,7 +45,7 @@ class ContentOrder(NamedTuple):
             row_keys = hash_array(row_keys + of_values)
         column_keys = np.array([coded[at][1].sum() if at in coded else 0 for at in range(len(columns))], np.uint64)
         column_order = np.lexsort([np.array(rows.layout.names), column_keys])
-        ties = [own for own in (rows.design.groups, rows.design.frequencies) if own is not None]
+        ties = [own for own in (rows.design.times, rows.design.groups, rows.design.frequencies) if own is not None]
         row_order = np.lexsort([*ties, rows.y, *rows.values.T[column_order], row_keys])
         return cls(row_order, column_order, pd.unique(np.append(rows.y[row_order], np.arange(rows.layout.n_labels))))
 

@@ -38,8 +38,9 @@ def bootstrap_error(
     replicates : int
         How many resamples to fit. A row and its copies are drawn as one.
     **fit_options
-        Passed to `fit`. With `groups`, whole subjects are drawn, and each counts once in the error. `seed` also draws
-        the resamples, and is 0 by default. Rates are reweighted to `class_prior`.
+        Passed to `fit`. With `groups`, whole subjects are drawn, and each counts once in the error; with `time`,
+        whole stretches are. `seed` also draws the resamples, and is 0 by default. Rates are reweighted to
+        `class_prior`.
 
     Returns
     -------

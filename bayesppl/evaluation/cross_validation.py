@@ -73,13 +73,14 @@ def cross_validate(
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
         Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
+        With `time`, the rows are cut into one part more, and each but the first is judged by a fit to those before it.
     calibration : {"auto", "held-out", "model"}
         How a rule that needs it is calibrated inside each fold. "auto" repeats the way that the rule was calibrated,
         or else holds out a part of the training rows, or warns and uses the model if they are too few.
     prob : float
         The probability that each interval holds.
     **fit_options
-        Passed to `fit`, such as `groups`, `weights` and `missing`. Each of the `groups` stays on one side of each split
+        Passed to `fit`, such as `groups`, `time` and `missing`. Each of the `groups` stays on one side of each split
         and counts once in the figures; given splits that divide one are used, with a warning. `seed` also shuffles the
         folds, and is 0 by default. Rates are reweighted to `class_prior`.
 

@@ -235,6 +235,8 @@ class Evaluation(Result):
             sentences.append(
                 f"The rows are of {counted(len(np.unique(outcome.design.subjects)), 'subject')}, each counted once."
             )
+        if outcome.sample.in_time:
+            sentences.append("They allow for neighbours in time being alike.")
         if outcome.class_prior is not None:
             sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")
         if outcome.corrected:
@@ -279,7 +281,7 @@ def evaluate(
     prob : float
         The probability that each interval holds.
     **row_options
-        `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are followed,
+        `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are followed,
         and False turns a column off. With groups, each subject counts once. The intervals allow for a subject's
         rows being alike, and for copies of a row.
 

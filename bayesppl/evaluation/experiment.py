@@ -13,6 +13,7 @@ from ..data import (
     Rows,
     Split,
     as_coordinate,
+    cut_in_time,
     options_repeating,
     prior_vector,
     separate_rows,
@@ -68,6 +69,8 @@ class Experiment:
         class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
         table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
+        if table.design.times is not None and table.design.groups is None and table.design.stretches is None:
+            raise InputError("All rows have one time, so none is later than another. Check time.")
         notify(*settled(table.rows, table.reading)[2])
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
         if per is not None:
@@ -154,12 +157,18 @@ class Experiment:
         return replace(outcome, positions=self.table.positions[sample.positions], scale=self.table.reading.scale)
 
     def calibration_split(self, training: np.ndarray, needs: CalibrationNeeds) -> Split | None:
-        """Hold out a third of the training units, or a half or two thirds if the rule needs it; else None."""
+        """Hold out a third of the training units, or a half or two thirds if the rule needs it; else None.
+
+        Of rows in time, it is the latest.
+        """
         y, design = self.table.y[self.owners[training]], self.design.take(training)
         n_units = len(y) if design.units is None else len(np.unique(design.units))
         for n_parts, held_parts in ((3, 1), (2, 1), (3, 2)):
             if n_parts <= n_units:
-                held = stratified(y, n_parts, design.units, self.options.seed).fold_of < held_parts
-                if not held.all() and needs.met_by(self.labels, y[held], design.take(held)):
+                if design.times is not None and design.groups is None:
+                    held = cut_in_time(design.times, design.seen(len(y)), n_parts) >= n_parts - held_parts
+                else:
+                    held = stratified(y, n_parts, design.units, self.options.seed).fold_of < held_parts
+                if held.any() and not held.all() and needs.met_by(self.labels, y[held], design.take(held)):
                     return training[~held], training[held]
         return None

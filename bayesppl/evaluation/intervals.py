@@ -6,7 +6,8 @@ row at each end instead, which gives Jeffreys' interval. For a loss, that would 
 the lower end too.
 
 Where rows come in groups, the groups' means take the place of the rows, and the prior adds a whole group. That keeps an
-interval wide when the groups are too few to show how much they differ.
+interval wide when the groups are too few to show how much they differ. Where the groups are stretches of time, the rows
+stay, and count for as much less as the stretches' means show.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from ..data import subject_and_label
+from ..data import crowding_of, subject_and_label
 from ..results import UNDEFINED, Estimate
 
 
@@ -31,6 +32,7 @@ class StratifiedSample:
     sizes: np.ndarray
     #: Codes of the groups whose rows may be alike.
     groups: np.ndarray | None = None
+    in_time: bool = False
 
     @property
     def weight(self) -> np.ndarray:
@@ -48,7 +50,11 @@ class StratifiedSample:
         if not np.isfinite(value):
             return Estimate(value, value, value)
         crowding = 1.0
-        if self.groups is not None:
+        if self.groups is not None and self.in_time:
+            means = np.bincount(stratum, count * values)[stratum] / np.bincount(stratum, count)[stratum]
+            influence = (values - means) / (np.ptp(values) or np.inf) * weight[among] / count * count.sum()
+            crowding = crowding_of(influence, count, self.groups[among], (1 - prob) / 2)
+        elif self.groups is not None:
             cells, values = self._group_means(values, among)
             stratum, count, crowding = cells.stratum, cells.count, cells._design_effect(values)
         # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.

@@ -165,12 +165,13 @@ class Outcome:
 
     @cached_property
     def sample(self) -> StratifiedSample:
-        groups = self.design.subjects if self.design.units is None else self.design.units
+        design, in_time = self.design, self.design.stretches is not None
+        groups = design.stretches if in_time else design.subjects if design.units is None else design.units
         if self.class_prior is None:
             return StratifiedSample(
-                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups
+                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups, in_time
             )
-        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups)
+        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups, in_time)
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -275,6 +276,6 @@ class Outcome:
 
 def _joined_designs(parts: Sequence[Outcome]) -> Design:
     """The parts come from one table, so each has the arrays that the first has."""
-    names = [name for name in ("groups", "frequencies", "units") if getattr(parts[0].design, name) is not None]
+    names = [name for name in ("groups", "frequencies", "units", "times") if getattr(parts[0].design, name) is not None]
     arrays: dict[str, Any] = {name: np.concatenate([getattr(part.design, name) for part in parts]) for name in names}
     return Design(**arrays)

@@ -16,7 +16,7 @@ class JoinedSubjects(NamedTuple):
     prediction: Prediction
     #: Of all the subjects. The label of one that has none is −1.
     sample: LabelledSample
-    #: The position of each one's last row.
+    #: The position of each one's last row: the latest, if the rows have times.
     last: np.ndarray
 
     @classmethod
@@ -27,10 +27,14 @@ class JoinedSubjects(NamedTuple):
         prediction = fit.predict(frame, per=per, weights=weights, check_feed=False)
         subjects = scores_of(prediction).subjects
         assert subjects is not None
-        by_subject = pd.DataFrame({"position": np.arange(len(y)), "y": y}).groupby(subjects.codes).max()
-        last = by_subject["position"].to_numpy()
-        own = Design(None if design.groups is None else design.groups[last])
-        return cls(prediction, LabelledSample(np.arange(len(last)), by_subject["y"].to_numpy(), own), last)
+        order = np.arange(len(y))
+        if design.times is not None:  # A row's cells break ties, and one without a date is not taken for the latest.
+            cells = pd.util.hash_pandas_object(frame.astype(str), index=False).to_numpy()
+            order = np.lexsort([cells, design.times, np.isfinite(design.times)])
+        last = pd.Series(order).groupby(subjects.codes[order]).last().to_numpy()
+        labels = pd.Series(y).groupby(subjects.codes).max().to_numpy()
+        own = Design(design.groups, times=design.times).take(last)
+        return cls(prediction, LabelledSample(np.arange(len(last)), labels, own), last)
 
 
 def grouped_by(per: Any, options: RowOptions, table: UserTable | None = None) -> RowOptions:

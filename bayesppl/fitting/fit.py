@@ -184,10 +184,12 @@ class Fit(Result):
             if per is None:
                 log_density = checked_log_density(record, values, table.index, frame=table.frame)
             else:
-                times = _times_of(table, time) if running else None
+                times = _times_of(table.told({"time": time})) if running else None
                 source = JoinedRows.of(record, values, table.told({"weights": weights}), per, times)
                 log_density = source.log_density()
-                table = table if running else SubjectTable.joining(table, source.subjects)
+                if not running:  # A subject has no one time.
+                    untimed = replace(table, reading=replace(table.reading, time=None))
+                    table = SubjectTable.joining(untimed, source.subjects)
         prediction = Prediction(
             table,
             self.labels,
@@ -210,7 +212,7 @@ class Fit(Result):
         class_prior : mapping, optional
             Fixes new label shares. It is needed if the shares were fixed and the rows bring a new label.
         **row_options
-            `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are
+            `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are
             followed, and False turns a column off. Rows may belong to known subjects.
 
         Returns
@@ -437,10 +439,10 @@ class Fit(Result):
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown
 
 
-def _times_of(table: UserTable, time: Any) -> np.ndarray:
-    if time is None or (cells := table.cells(time, "time")).hasnans:
+def _times_of(table: UserTable) -> np.ndarray:
+    if (times := table.times()) is None or np.isinf(times).any():
         raise InputError("running=True needs the order of each subject's rows. Give every row's time in time=.")
-    return cells.rank().to_numpy()
+    return times
 
 
 def _rows_to_score(record: FitRecord, data: Any, without: Any) -> tuple[FitRecord, UserTable, np.ndarray]:

@@ -41,7 +41,7 @@ def later_table(
 
 
 def with_training_design(record: FitRecord, table: LabelledTable) -> LabelledTable:
-    """The training rows, in their order, get back the groups and weights that the fit was given as arrays."""
+    """The training rows, in their order, get back the groups, weights and times that the fit was given as arrays."""
     trained, design = record.rows, table.design
     if trained is None or trained.design.plain or len(trained) != len(table.rows):
         return table
@@ -54,6 +54,7 @@ def with_training_design(record: FitRecord, table: LabelledTable) -> LabelledTab
     design = Design(
         recalled("groups", design.groups, trained.design.groups),
         recalled("weights", design.frequencies, trained.design.frequencies),
+        times=recalled("time", design.times, trained.design.times),
     )
     return replace(table, rows=replace(table.rows, design=design))
 
@@ -65,6 +66,12 @@ def require_design(record: FitRecord, table: LabelledTable) -> None:
         lacking = "" if own is None else f", but its groups column {own!r} is not in the table"
         raise InputError(
             f"The fit has groups{lacking}. Pass {spelled('groups=', '--groups')} to say whose these rows are too."
+        )
+    if record.has_times and table.design.times is None and table.whole.options.get("time") is None:
+        lacking = "" if record.reading.time is None else f", but {record.reading.time!r} is not in the table"
+        raise InputError(
+            f"The fit knows when its rows were seen{lacking}. Pass {spelled('time=', '--time')} to say so of these "
+            f"too, or {spelled('time=False', '--no-time')} to do without."
         )
     unsaid = table.design.frequencies is None and table.whole.options.get("weights") is None
     if record.reading.weights is not None and unsaid:

@@ -106,6 +106,10 @@ class FitRecord:
         return None if subjects is None else int(subjects.max()) + 1
 
     @property
+    def has_times(self) -> bool:
+        return self.rows is not None and self.rows.design.times is not None
+
+    @property
     def _prior_counts(self) -> np.ndarray:
         return self.label_counts if self.share_counts is None else self.share_counts
 
@@ -133,7 +137,7 @@ class FitRecord:
         return {}
 
     def design_in_words(self) -> list[str]:
-        """What the fit made of groups, weights and gaps, a sentence each."""
+        """What the fit made of groups, weights, time and gaps, a sentence each."""
         reading, sentences = self.reading, []
         if self.rows is not None and self.n_subjects is not None:
             whose = "" if reading.groups is None else f" in {reading.groups}"
@@ -148,6 +152,12 @@ class FitRecord:
             sentences.append(sentence)
         if reading.weights is not None:
             sentences.append(f"Weights: {reading.weights}.")
+        if self.has_times:
+            assert self.rows is not None
+            sentence = f"Time: {reading.time or 'as given'}."
+            if self.n_subjects is None and self.rows.design.correlation:
+                sentence += f" Neighbours are alike, so the rows are worth {self.rows.label_counts.sum():,.0f} independent ones."
+            sentences.append(sentence)
         if reading.codes:
             codes = [f"{code:.10g} in {name}" for name, code in reading.codes]
             sentences.append(f"Read as missing: {joined(codes, 12)}.")
@@ -206,8 +216,8 @@ def train(
     notify(*found)
     if len(rows) < len(hashes):
         hashes = hash_rows(rows)
-    # More rows change what is learned about subjects and gaps, which no statistics could follow.
-    keeps_rows = grouped or bool(reading.informative)
+    # More rows change what is learned about subjects, time and gaps, which no statistics could follow.
+    keeps_rows = grouped or rows.design.times is not None or bool(reading.informative)
     if keeps_rows or not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
     if fixed_prior is not None:
@@ -215,6 +225,7 @@ def train(
     rows = discounted(rows, reading)
     gaps = Gaps.learned(rows, reading.informative, options) if reading.informative else None
     posterior = learned_posterior(density, rows, options)
+    alike = grouped or rows.design.correlation > 0
     keeps_rows = keeps_rows or not isinstance(posterior, Summarised)
     return FitRecord(
         density,
@@ -229,7 +240,7 @@ def train(
         n_copies=count_copies(rows, hashes),
         ranges=None if sparse.issparse(rows.values) else Ranges.of(rows.values),
         gaps=gaps,
-        share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if grouped else None,
+        share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if alike else None,
         score_correlation=_score_correlation(posterior, gaps, rows) if grouped else None,
         sample=bounded_sample(rows) if options.corrects and not keeps_rows else None,
     )
@@ -241,8 +252,9 @@ def latest_doubts(*doubts: Doubt) -> tuple[Doubt, ...]:
 
 
 def discounted(rows: Rows, reading: TableReading) -> Rows:
-    """With the correlation of a subject's rows, unless the density itself models the subjects."""
-    return rows if reading.groups in rows.layout.named("covariate") else with_correlation(rows)
+    """With the correlation of a subject's or a stretch's rows, unless the density itself models those."""
+    column = reading.time if rows.design.groups is None else reading.groups
+    return rows if column in rows.layout.named("covariate") else with_correlation(rows)
 
 
 def _score_correlation(posterior: Posterior, gaps: Gaps | None, rows: Rows) -> float | None:

@@ -29,7 +29,7 @@ class FitSimulation:
             return None
         held_out = held_out_of(record)
         rows, scores = held_out.rows, corrected_scores(record.correction, held_out.log_density)
-        design = Design(rows.design.groups, rows.design.frequencies)
+        design = Design(rows.design.groups, rows.design.frequencies, times=rows.design.times)
         return ModelRows(record.layout.decode(rows.values), scores, rows.y, shares_within_label(rows.y, design), design)
 
     def rows(self, at_least: int, seed: int) -> ModelRows:

@@ -33,8 +33,8 @@ def train_on_sparse(
     _require_sparse_family(density)
     if given.features is not None or given.needs_all_rows:
         raise UnsupportedError(
-            "features, groups and informative gaps need a dense table. Slice the sparse matrix's columns first, or "
-            "use data.toarray()."
+            "features, groups, time and informative gaps need a dense table. Slice the sparse matrix's columns first, "
+            "or use data.toarray()."
         )
     table = _numbered(data, TableReading()).told(given.rows)
     cells = sparse_cells(data, None)
@@ -48,8 +48,8 @@ def train_on_sparse(
 def extend_by_sparse(record: FitRecord, data: Any, target: Any, options: RowOptions) -> FitRecord:
     """What `train_on_sparse` would give on the old rows and these together."""
     table, cells = sparse_rows(record, data)
-    if record.rows is not None or options.get("groups") is not None:
-        raise UnsupportedError("groups and informative gaps need a dense table. Use data.toarray().")
+    if record.rows is not None or TableArguments(rows=options).needs_all_rows:
+        raise UnsupportedError("groups, time and informative gaps need a dense table. Use data.toarray().")
     truth, positions, design = _counted(table.told(options), cells, target)
     layout = record.layout.union(_layout(cells, truth, distinct_labels(truth)[0]))
     rows = Rows(layout, cells[positions], label_codes(truth, layout.labels), design)

@@ -26,6 +26,7 @@ from ..data import (
     label_capped,
     label_codes,
     likely_subject,
+    likely_time,
     modelled_subject,
     ordered_labels,
     require_classes,
@@ -86,9 +87,12 @@ class TableArguments:
 
     @property
     def needs_all_rows(self) -> bool:
-        """What is learned about subjects and gaps cannot be added up from statistics."""
-        groups = self.rows.get("groups")
-        return not (groups is None or groups is False) or str(self.missing) not in ("auto", "ignorable")
+        """What is learned about subjects, time and gaps cannot be added up from statistics."""
+        given = [self.rows.get("groups"), self.rows.get("time")]
+        return any(own is not None and own is not False for own in given) or str(self.missing) not in (
+            "auto",
+            "ignorable",
+        )
 
     def reading_of(self, table: UserTable, target: str, density: Density) -> TableReading:
         """What the user has said of the table, and what is left to the checks."""
@@ -129,8 +133,9 @@ class Screening:
             if target in names:
                 raise InputError(f"features includes the target {target!r}. Take it out.")
             return cls(_some(tuple(dict.fromkeys([*names, *asked_for])), target, ""))
-        # A declared density picks its own columns, and may give each subject an effect.
-        reserved = {target, *reading.design_columns} - ({reading.groups} if picks_its_columns(density) else set())
+        # A declared density picks its own columns, and may give each subject an effect or read the time.
+        modelled = {reading.groups, reading.time} if picks_its_columns(density) else set()
+        reserved = {target, *reading.design_columns} - modelled
         others = [name for name in frame.columns if name not in reserved and name not in asked_for]
         left_out = screened_out(density, frame[others], frame[target], grouped=given.rows.get("groups") is not False)
         left_out = {name: why for name, why in left_out.items() if not (why is Unusable.EMPTY and given.keep_empty)}
@@ -185,12 +190,14 @@ class LabelledTable:
             layout = replace(layout_of(density, frame, target, candidates, labels), empty=screening.empty)
             return Rows(layout, layout.encode(frame, training=True), y, design)
 
-        subject = unnamed_subject(density, frame, target, candidates, given, y, design)
+        # Rows that share a time are alike too.
+        untimed = frame if reading.time in (None, *candidates) else frame.drop(columns=reading.time, errors="ignore")
+        subject = unnamed_subject(density, untimed, target, candidates, given, y, design)
         if subject is not None and subject.handled:
             reading = replace(reading, groups=subject.columns[0], found_groups=True)
             if not isinstance(subject, ModelledSubjects):
                 candidates = tuple(name for name in candidates if name != reading.groups)
-            unweighted = UserTable(frame, reading=replace(reading, weights=None))
+            unweighted = UserTable(frame, reading=replace(reading, weights=None, time=None))
             design = replace(design, groups=unweighted.counted()[1].groups)
         rows = encoded(frame)
         sentinels = sentinels_in(rows, reading, handle=integrates_gaps(density))
@@ -199,7 +206,11 @@ class LabelledTable:
             frame = reading.with_codes_missing(frame)
             with noting(hold=Notice):  # The columns were typed a moment ago.
                 rows = encoded(frame)
-        doubts = [*filter(None, [subject]), *sentinels]
+        time = likely_time(frame, rows) if given.rows.get("time") is None else None
+        if time is not None and time.handled:
+            reading = replace(reading, time=time.columns[0], found_time=True)
+            rows = replace(rows, design=replace(design, times=UserTable(frame, reading=reading).times()))
+        doubts = [*filter(None, [subject, time]), *sentinels]
         notify(*doubts)
         reading = replace(reading, informative=_informative_columns(given.missing, rows.layout))
         if others := {*reading.design_columns, *screening.numbering} & set(frame.columns):

@@ -29,6 +29,7 @@ from ..data import (
     find_column,
     hash_rows,
     informative_gaps,
+    likely_time,
     prior_vector,
     require_classes,
     sentinels_in,
@@ -76,6 +77,7 @@ def fit(
     features: Sequence[str] | None = None,
     groups: Any = None,
     weights: Any = None,
+    time: Any = None,
     labels: Sequence[Any] | None = None,
     unlabelled: str = "error",
     missing: str | Sequence[str] = "auto",
@@ -112,6 +114,11 @@ def fit(
         How many times each row was seen. The result is that of a table with so many such rows. A fraction counts as
         that part of a row, so the weights' sum is the amount of evidence. A column named here is no feature,
         and is followed as that of the groups is. Without weights, copies of a row are left out.
+    time : str, array or False, optional
+        When each row was seen, as numbers or dates. Whatever is held out is then a stretch of time, and rows count for
+        less as far as their neighbours repeat them. With `groups`, subjects are held out instead. A column named here
+        is no feature, and is followed as that of the groups is. By default it is a column or index of dates in which
+        close rows are far more alike than chance.
     labels : list, optional
         All the labels, in the order that results are to have. By default they are sorted, or in the order of an
         ordered Categorical.
@@ -169,7 +176,7 @@ def fit(
     asked = Options(estimate, sampler, draws, tune, chains, progress=progress, sample_kwargs=settings, correct=correct)
     options = checked_options(density, seed, asked)
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
-    row_options = RowOptions(groups=groups, weights=weights, unlabelled=unlabelled)
+    row_options = RowOptions(groups=groups, weights=weights, time=time, unlabelled=unlabelled)
     given = TableArguments(features=features, rows=row_options, labels=labels, missing=missing, not_na=not_na)
     if idata is not None:
         return learned_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
@@ -295,8 +302,8 @@ def _train_on_partitions(
         )
     if given.needs_all_rows:
         raise UnsupportedError(
-            "groups and informative gaps need all the training rows in memory. Use data.compute(), or take a sample of "
-            "whole subjects."
+            "groups, time and informative gaps need all the training rows in memory. Use data.compute(), or take a "
+            "sample of whole subjects or stretches of time."
         )
     if not isinstance(target, str | int) or not isinstance(given.rows.get("weights"), str | int | None):
         raise InputError("With a Dask frame, target and weights must be the names of columns.")
@@ -324,6 +331,10 @@ def _train_on_partitions(
             f"Column {listed(subject.columns)} looks like a subject", "If it is none, pass groups=False"
         )
     sampled = replace(layout_of(density, sample, target, screening.candidates, labels), empty=screening.empty)
+    if given.rows.get("time") is None and (time := likely_time(sample, sampled.rows(sample))) is not None:
+        raise _needs_memory(
+            f"Rows that are close in {listed(time.columns)} are alike", "To ignore that, pass time=False"
+        )
     layout = _one_pass(data, lambda partition: sampled.widened_by(counted(partition)), Layout.union)
     order = reading.along_scale(layout.labels) if given.labels is None else in_given_order(given.labels, layout.labels)
     layout = replace(layout, labels=order)

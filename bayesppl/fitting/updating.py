@@ -21,6 +21,7 @@ from ..data import (
     hash_rows,
     informative_gaps,
     likely_subjects,
+    likely_time,
     prior_vector,
     require_classes,
     sentinels_in,
@@ -55,12 +56,19 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     require_design(record, table)
     if record.n_subjects is None and table.design.groups is not None:
         raise InputError("The fit has no groups, so it does not know whose its rows are. Fit again on all rows.")
+    if not record.has_times and table.design.times is not None:
+        raise InputError("The fit has no time, so it does not know when its rows were seen. Fit again on all rows.")
+    if record.has_times and table.design.times is None:
+        doubts = tuple(doubt for doubt in record.doubts if doubt.fault != "time")
+        record = replace(record, reading=replace(record.reading, time=None, found_time=False), doubts=doubts)
     frame = table.frame
     if filled := [name for name in record.layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))
     # Whose the old rows were is not known, so it is too late to act. A feature has been meant as one so far.
     subjects = [] if options.get("groups") is False else likely_subjects(frame, table.rows)
     unused = [doubt for doubt in subjects if doubt.columns[0] in (*table.unread_names, *frame.index.names)]
+    if options.get("time") is None and (time := likely_time(frame, table.rows)) is not None:
+        unused.append(replace(time, handled=False))
     return extend_by_rows(record, table.rows, class_prior, unused)
 
 

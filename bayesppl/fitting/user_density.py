@@ -31,8 +31,8 @@ class UserDensity(Declared):
         Parameters
         ----------
         data, target, features, labels, **row_options
-            As for `fit`, with its `groups`, `weights` and `unlabelled`. To use the draws, give `fit` the same
-            arguments, and `idata`.
+            As for `fit`, with its `groups`, `weights`, `time` and `unlabelled`. To use the draws, give `fit` the
+            same arguments, and `idata`.
 
         Returns
         -------

@@ -52,6 +52,8 @@ def independent_rows(outcome: Outcome) -> float:
     if units is None:
         return n_rows
     share, wrong = outcome.count / outcome.count.sum(), outcome.proba.argmax(axis=1) != outcome.y
+    if outcome.sample.in_time:
+        return n_rows / outcome.design.crowding(wrong)
     rate, n_draws = share @ wrong, _n_draws(outcome)
     totals = np.bincount(units, share * (wrong - rate))
     if wrong.all() or not wrong.any() or n_draws < 1.5:  # With nothing to go by, a subject's rows are all alike.
@@ -74,6 +76,7 @@ def _variance_of_mean(outcome: Outcome, deviations: np.ndarray) -> float:
 
 
 def _label_gain(outcome: Outcome) -> float:
-    """How many independent labels a subject is worth: one, unless labels vary within subjects."""
+    """How many independent labels a subject or a stretch is worth: one, unless labels vary within it."""
     n_labels, design = len(outcome.labels), outcome.design
-    return float(independent_label_counts(outcome.y, n_labels, design).sum() / design.headcount(len(outcome)).sum())
+    n_units = _n_draws(outcome) if outcome.sample.in_time else design.headcount(len(outcome)).sum()
+    return float(independent_label_counts(outcome.y, n_labels, design).sum() / n_units)

@@ -10,6 +10,7 @@ import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ..notices import ignoring_warnings
@@ -74,6 +75,26 @@ def interval_chart(
         finish(ax, xlabel, "")
 
     return drawing(draw, (4.7, 0.9 + 0.3 * len(estimates)))
+
+
+def time_chart(
+    edges: np.ndarray, realised: np.ndarray, expected: np.ndarray, labels: tuple[str, str], *, percent: bool
+) -> Drawing:
+    """The (period, 3) figures with their intervals, as steps between the periods' `edges`."""
+
+    def draw(ax: Axes) -> None:
+        value, lower, upper = realised.T
+        band = ax.stairs(upper, edges, baseline=lower, fill=True, color=colour(0), alpha=0.2, linewidth=0)
+        real = ax.stairs(value, edges, baseline=None, color=colour(0), linewidth=2)
+        claimed = ax.stairs(expected, edges, baseline=None, color=INK, linestyle=":", linewidth=1.2)
+        if edges.dtype.kind == "M":
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        ax.use_sticky_edges = False
+        if percent:
+            in_percent(ax, "y")
+        finish(ax, *labels, [(real, "realised"), (band, "90% interval"), (claimed, "expected")])
+
+    return drawing(draw, (9.4, 2.9))
 
 
 def bar_chart(names: Sequence[str], values: np.ndarray, xlabel: str) -> Drawing:

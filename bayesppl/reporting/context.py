@@ -402,7 +402,8 @@ def _require_as_trained(record: FitRecord, table: LabelledTable) -> None:
         )
     trained, found = options_repeating(record.rows.design if record.rows else Design()), options_repeating(table.design)
     for option in trained:
-        if trained.get(option) is not False and found.get(option) is False:
+        undone = option == "time" and table.whole.options.get("time") is False
+        if trained.get(option) is not False and found.get(option) is False and not undone:
             raise InputError(
                 f"The fit has {option}, and these rows are not its training rows in their order, so the folds cannot "
                 f"follow it. Give the rows' {option}: {spelled(f'{option}=...', f'--{option} COLUMN')}."

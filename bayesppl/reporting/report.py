@@ -70,12 +70,12 @@ def report(
     folds : int, optional
         Judge by cross-validation instead. `data` is then the rows that the fit was trained on, its density is fitted
         again without each fold, and the rule is calibrated inside each. The folds follow the fit's groups, weights,
-        label order and informative gaps.
+        label order and informative gaps. With `time`, they judge only later rows.
     title : str, optional
     seed : int
         For the folds, the simulations, and the samples that a large table's costlier sections use.
     **row_options
-        `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are followed,
+        `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are followed,
         and False turns a column off. With groups, each subject counts once in every figure and check. A fit with
         groups, judged on rows whose subjects are unknown, gets a doubt.
 

@@ -1,7 +1,7 @@
 """The faults of the training table and of the judged table."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..data import (
     Unusable,
     doubts_about,
     leaking_columns,
+    likely_time,
     unusable_columns,
 )
 from ..densities import Simulates, require
@@ -46,7 +47,10 @@ class TableFaults(NamedTuple):
         rows = table.rows
         judged = doubts_about(table.frame, rows, record.reading)
         judged += [*_counters(record, table), *leaking_columns(rows)]
-        return cls([*record.doubts, *_leaks_in_training(record, seed)], judged)
+        if table.whole.options.get("time") is None and (time := likely_time(table.frame, rows)) is not None:
+            judged.append(replace(time, handled=False))
+        training = [doubt for doubt in record.doubts if not (doubt.fault == "time" and doubt.handled)]
+        return cls([*training, *_leaks_in_training(record, seed)], judged)
 
 
 def _counters(record: FitRecord, table: LabelledTable) -> list[Doubt]:

@@ -17,6 +17,7 @@ from .sections.costs import costs
 from .sections.current_policy import current_policy
 from .sections.evidence import influence, least_certain
 from .sections.model import model
+from .sections.over_time import over_time
 from .sections.policy import premises, promise
 from .sections.predictive import predictive
 from .sections.predictive_values import predictive_values
@@ -66,6 +67,7 @@ def section_makers(by: Sequence[str]) -> list[SectionMaker]:
         promise,
         premises,
         costs,
+        over_time,
         current_policy,
         actions,
         predictive_values,

@@ -180,7 +180,11 @@ class Forest(Member):
 def _tree_weights(training: TrainingRows, discounted: bool) -> np.ndarray:
     design = training.rows.design
     seen = design.seen(len(training.y))
-    return training.weights if discounted or design.groups is None else seen * share_worth(seen)
+    return (
+        training.weights
+        if discounted or (not design.correlation and design.groups is None)
+        else seen * share_worth(seen)
+    )
 
 
 def _resampled(weights: np.ndarray, units: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -146,9 +146,9 @@ class Clusters(NamedTuple):
 
 
 def _with_copies_discounted(rows: Rows) -> Rows:
-    """Among a subject's rows, the correlation has done that already."""
+    """Among a subject's rows or a stretch's, the correlation has done that already."""
     design = rows.design
-    if design.units is None:
+    if design.units is None or design.stretches is not None:
         return rows
     alone = len(np.unique(design.units)) == len(rows)
     if design.groups is None:

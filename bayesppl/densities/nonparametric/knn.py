@@ -137,7 +137,7 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
     def counts(self) -> np.ndarray:
         """All the votes of each label."""
         if self.rows.design.groups is None:
-            return self.rows.label_counts
+            return self.rows.times_seen * 1.0 if self.rows.design.correlation else self.rows.label_counts
         return np.bincount(self.sample.y, self.sample.weights, self.layout.n_labels)
 
     @cached_property
@@ -158,7 +158,7 @@ class KNNPosterior(MemorisedPosterior, ModelsLabel):
     def _candidates(self) -> np.ndarray:
         """The values of k to try. They reach as many units as they would rows, within what a left-out unit leaves."""
         sample, ks = self.sample, _CANDIDATES * self._votes_per_unit
-        if sample.grouped:  # Where labels vary within a subject, a part of one may be best.
+        if sample.grouped or self.rows.design.stretches is not None:  # Labels may vary within a unit.
             fine = _CANDIDATES * max(1, round(np.median(self.rows.design.seen(len(self.rows)))))
             ks = np.concatenate([fine, ks[ks > fine[-1]]])
         held = np.bincount(sample.units, sample.weights)

@@ -67,9 +67,11 @@ class StandardisedRows:
             assert entries.weights is not None
             worth, shares = entries.weights, independent_label_counts(y, entries.layout.n_labels, design)
             weights = worth / entries.label_counts[y] * (shares / shares.sum() * weights.sum())[y]
+        elif design.stretches is not None:
+            worth = weights if entries.weights is None else entries.weights
         elif design.units is not None:
             worth = np.minimum(weights, 1)
-        tie_breaks = [key for key in (design.groups, design.frequencies) if key is not None]
+        tie_breaks = [key for key in (design.times, design.groups, design.frequencies) if key is not None]
         order = np.lexsort([*tie_breaks, *values.T, np.argsort(label_order)[y]])
         order = order[np.random.default_rng(0).permutation(len(y))]
         order = order[np.argsort(y[order], kind="stable")]

@@ -84,7 +84,7 @@ def monitor(
     class_prior : mapping, optional
         The class prior that the policy decides under, if it is not the fit's own.
     **row_options
-        `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are followed,
+        `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are followed,
         and False turns a column off. A column's name holds for both tables. Values are those of `data`, and a pair
         gives those of `data` and of `reference`. "drop" leaves out the reference rows that have no label.
 

@@ -1,8 +1,6 @@
 """From a column of periods or dates to each row's period, with the periods in order."""
 
-import functools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,23 +8,15 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from ...data import in_order, positions_of, text_of
+from ...data import YEAR_FIRST, days_of, in_order, positions_of, text_of
 from ...errors import InputError
 from ...notices import Notice, notify
 from ...wording import listed
 
 #: More values are a measurement or an identifier. Three years of days fit.
 _MOST_PERIODS = 1200
-_MONTH_NAMES = "january february march april may june july august september october november december"
-#: Each spelling of a month, and the one that %b reads.
-_MONTHS = {name[:length]: name[:3] for name in _MONTH_NAMES.split() for length in (3, None)} | {"sept": "sep"}
-#: A time of day, with any zone. A date counts as it is written, in its own zone.
-_TIME = re.compile(r"(?:T|,?\s+(?:at\s+)?)\d{1,2}:\d{2}.*")
-#: The orders of a date's words that cannot be mistaken. %y stands for 1969 to 2068.
-_ORDERS = ("%Y %m %d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 #: A spreadsheet that loses a date's format shows its days since 1900. These are the years 1990 to 2063.
 _DAY_NUMBERS = (32_874, 60_000)
-_REMEDY = "Write the dates with the year first, as in 2024-03-15."
 
 
 @dataclass(frozen=True)
@@ -52,17 +42,18 @@ def periods_of(cells: pd.Series) -> tuple[tuple[Any, ...], np.ndarray]:
     if types.is_numeric_dtype(seen) and _DAY_NUMBERS[0] <= seen.min() < seen.max() < _DAY_NUMBERS[1]:
         raise InputError(
             f"The by column {column!r} holds numbers such as {listed(seen[:2])}, which may be a spreadsheet's dates. "
-            f"{_REMEDY} If they name periods, put a word before each."
+            f"{YEAR_FIRST} If they name periods, put a word before each."
         )
     seen = _with_final_zeros(seen, column)
     # Periods of pandas may be days or weeks, and are meant as they are.
-    months = None if isinstance(seen, pd.PeriodIndex) else _months([text_of(value) for value in seen], column)
+    days = None if isinstance(seen, pd.PeriodIndex) else days_of(list(map(text_of, seen)), f"The by column {column!r}")
+    months = None if days is None else days.dt.strftime("%Y-%m").tolist()
     if months is not None:
         periods = tuple(sorted(set(months)))
     elif len(seen) > _MOST_PERIODS:
         raise InputError(
             f"The by column {column!r} has {len(seen):,} distinct values, such as {listed(seen[:2])}, over the limit "
-            f"of {_MOST_PERIODS:,} periods. If they are dates, they were not recognised. {_REMEDY}"
+            f"of {_MOST_PERIODS:,} periods. If they are dates, they were not recognised. {YEAR_FIRST}"
         )
     elif isinstance(seen.dtype, pd.CategoricalDtype) and seen.dtype.ordered:
         periods = tuple(in_order([level])[0] for level in seen.sort_values())
@@ -116,68 +107,3 @@ def _order_depends_on_year(ordered: list[list[str]]) -> bool:
         return False
     since_1969 = [[(int(number) - 69) % 100 for number in numbers] for numbers in ordered]
     return since_1969 != sorted(since_1969) or since_1969 != sorted(since_1969, key=lambda pair: pair[::-1])
-
-
-def _months(texts: list[str], column: str) -> list[str] | None:
-    """The month of each date. None if most of the texts are no dates."""
-    days = [_TIME.sub("", text).strip() for text in texts]
-    # Over each day as it is written.
-    words = pd.Series({day: _words(day) for day in set(days)})
-    dates = _parsed(words, _ORDERS).fillna(_with_year_last(words, column))
-    # A spreadsheet writes a month as Mar-24, but "Mar 24" may be a day.
-    dates = dates.fillna(_parsed(words.where(words.index.str.contains("-")), ["%b %y"]))
-    months = dates.dt.strftime("%Y-%m").loc[days]
-    unread = [texts[at] for at in np.flatnonzero(months.isna())]
-    # Numbered weeks, as in 2024-13, look like months until the thirteenth.
-    may_be_weeks = words.str.fullmatch(r"\d{4} \d+|\d+ \d{4}").all()
-    if 2 * len(unread) > len(texts) or (unread and may_be_weeks):
-        return None
-    if unread:
-        raise InputError(
-            f"The by column {column!r} holds dates, but {listed(unread, 3)} cannot be read as one. Correct those "
-            f"cells, or leave them empty. {_REMEDY}"
-        )
-    return months.tolist()
-
-
-def _words(date: str) -> str:
-    """A date's numbers and words, with a space between them. Beside a month's name, other words are left out."""
-    if len(date) == 8 and date.isdecimal() and date.startswith(("19", "20")):
-        return f"{date[:4]} {date[4:6]} {date[6:]}"
-    words = re.findall(r"\d+|[^\W\d年月日]+", date.lower())
-    if _MONTHS.keys() & words:
-        words = [_MONTHS.get(word, word) for word in words if word in _MONTHS or word.isdecimal()]
-    return " ".join(words)
-
-
-def _parsed(words: pd.Series, orders: Sequence[str]) -> pd.Series:
-    """Under the first order that fits each date; NaT if none does."""
-    readings = [pd.to_datetime(words, format=order, errors="coerce") for order in orders]
-    return functools.reduce(pd.Series.fillna, readings)
-
-
-def _with_year_last(words: pd.Series, column: str) -> pd.Series:
-    """Dates such as 03/04/2024. The whole column must show the order, except that dots put the day first."""
-    written = words.index
-    day_first = _parsed(words, ["%d %m %Y", "%d %m %y"])
-    month_first = _parsed(words, ["%m %d %Y", "%m %d %y"])
-    only_day_first = written[day_first.notna() & month_first.isna()]
-    only_month_first = written[month_first.notna() & day_first.isna()]
-    if len(short := written[written.str.fullmatch(r"\d\d?-\d\d?-\d\d")]):
-        raise InputError(
-            f"The by column {column!r} holds {min(short)!r}, which may start or end with the year. {_REMEDY}"
-        )
-    if len(only_day_first) and len(only_month_first):
-        raise InputError(
-            f"The by column {column!r} has the day first in {min(only_day_first)!r}, but the month first in "
-            f"{min(only_month_first)!r}. {_REMEDY}"
-        )
-    if len(only_month_first):
-        return month_first
-    unsure = written[day_first.notna() & (day_first != month_first) & ~written.str.contains(".", regex=False)]
-    if len(unsure) and not len(only_day_first):
-        raise InputError(
-            f"The by column {column!r} holds {min(unsure)!r}, and no cell shows whether the day or the month comes "
-            f"first. {_REMEDY}"
-        )
-    return day_first

@@ -70,7 +70,8 @@ class WatchedRows:
 
     @property
     def design(self) -> Design:
-        return replace(self.rows.design, units=self.sample.units)
+        design = self.rows.design
+        return replace(design, units=self.sample.units if design.stretches is None else design.stretches)
 
     @property
     def labelled(self) -> np.ndarray:

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ...data import Rows, separate_rows
+from ...data import Rows, cut_in_time, separate_rows
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedRows:
-    """A unit is a subject, a record with its copies, or else a single row."""
+    """A unit is a subject, a stretch of time, a record with its copies, or else a single row."""
 
     #: Each row's share of the population. They sum to 1.
     weight: np.ndarray
@@ -24,6 +24,11 @@ class WeightedRows:
     @classmethod
     def of(cls, rows: Rows) -> Self:
         count, (positions, design) = rows.design.headcount(len(rows)), separate_rows(rows)
+        if design.times is not None and design.stretches is not None:
+            # A stretch counts as one draw, so it is cut no longer than the slowest column needs.
+            crowding = max(design.crowding(np.unique_inverse(cells).inverse_indices) for cells in rows.values.T)
+            units = cut_in_time(design.times, count, max(design.stretches.max() + 1, count.sum() // crowding**2))
+            return cls(count / count.sum(), np.ones(units.max() + 1), units)
         if design.units is None:
             return cls(count / count.sum(), count, None)
         _, first, pieces = np.unique(positions, return_index=True, return_counts=True)

@@ -92,6 +92,6 @@ def _data_hash(context: ReportContext) -> str:
         cells = table.frame[find_column(table.frame.columns, column)]
         cells = cells.where(cells.notna()) + 0.0 if cells.dtype.kind == "f" else cells  # One NaN, and one zero.
         digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
-    for array in (table.rows.design.groups, table.rows.design.frequencies):
+    for array in (table.rows.design.groups, table.rows.design.frequencies, table.rows.design.times):
         digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()

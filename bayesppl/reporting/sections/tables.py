@@ -14,6 +14,7 @@ _FAULTS = {
     "counter": ("A counter", "no column is a row counter"),
     "sentinel": ("A sentinel", "no feature holds a sentinel, a code for a missing value"),
     "leak": ("A leak", "no single feature gives the label away"),
+    "time": ("Neighbours in time", ""),
     "gaps": ("Gaps that depend on the label", ""),
 }
 #: A table whose size is within this share of the training table's gives practically the same fit.
@@ -77,7 +78,9 @@ def _judged(context: ReportContext) -> str:
         )
     elif context.record.reading.weights is not None:
         sentences.append(f"They lack the fit's weights, {name(context.record.reading.weights)}, so each counts once.")
-    if context.n_subjects is None and context.outcome.sample.groups is not None:
+    if context.outcome.sample.in_time:
+        sentences.append("The intervals allow for neighbours in time being alike.")
+    elif context.n_subjects is None and context.outcome.sample.groups is not None:
         sentences.append("Repeats of one record tell nothing new, and the intervals allow for that.")
     if context.outcome.sample.groups is not None:
         sentences.append(
@@ -126,10 +129,10 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
 
 def _check_training_size(context: ReportContext, section: Section) -> None:
     """A fit that kept only statistics does not know the weights that it got as an array, so only its size tells."""
-    trained = context.record.n_rows
-    if context.cross_validated and abs(context.n_rows - trained) > max(1, _SAME_SIZE * trained):
+    trained, shared = context.record.n_rows, round(context.table.design.seen(len(context.table.y)).sum())
+    if context.cross_validated and abs(shared - trained) > max(1, _SAME_SIZE * trained):
         text = (
-            f"The fit was trained on {counted(trained)}, but the folds share out {context.n_rows:,}, so the figures "
+            f"The fit was trained on {counted(trained)}, but the folds share out {shared:,}, so the figures "
             f"describe another fit. Pass the training table, and its {spelled('weights=', '--weights')} if it had any."
         )
         section.concerns.append(Concern("caution", "other table", text))
