@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from .. import fit as learn
-from ..data import Column, text_of
+from ..data import Column, is_date, text_of
 from ..densities import Density
 from ..errors import InputError
 from ..fitting import Fit, record_of
@@ -85,7 +85,11 @@ def fit_to_file(
         unchosen = [name for name in offered if seeks and name not in {*names, *unwanted}]
         as_text = {name: "text" for name in unchosen if name not in {*types, *others}}
         passed = list(dict.fromkeys([*names, target, *design.values(), *unchosen]))
-        frame = typed_by_look(table, list(dict.fromkeys([*passed, *others])), types | as_text)
+        indexes = [
+            name for name in table.index_names if seeks and name in table.names and name not in {*passed, *unwanted}
+        ]
+        frame = typed_by_look(table, list(dict.fromkeys([*passed, *others, *indexes])), types | as_text)
+    passed += [name for name in indexes if name in frame and is_date(frame[name])]
     for name in as_text.keys() & set(frame.columns):
         with suppress(ValueError):
             frame[name] = pd.to_numeric(frame[name].astype(object))

@@ -129,9 +129,9 @@ def _read_loss(path: Path, encoding: str | None) -> Loss:
 
 
 def require_calibration_rows(options: RuleOptions, rows: RowFlags) -> None:
-    if options.calibrate is None and rows.arguments:
+    if options.calibrate is None and given(rows):
         raise InputError(
-            f"{flags(rows.arguments)} would say how the rows of --calibrate count, but there are none. For one answer for "
+            f"{flags(given(rows))} would say how the rows of --calibrate count, but there are none. For one answer for "
             "each subject, use --per."
         )
 

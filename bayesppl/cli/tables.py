@@ -114,7 +114,7 @@ def as_written(block: Block, name: str) -> pd.Series:
 
 
 def named_columns(rows: RowFlags, file: TableFile) -> dict[str, str]:
-    """The columns of --groups, --weights and --time, by the name of the argument. A file may have weights of its own."""
+    """The columns of --groups, --weights and --time, by the argument's name. A file may have weights of its own."""
     named = {"groups": rows.groups, "weights": rows.weights or file.weights, "time": rows.time}
     return {argument: file.find(name, f"--{argument} column") for argument, name in named.items() if name is not None}
 

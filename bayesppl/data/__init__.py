@@ -52,7 +52,7 @@ from .layout import Layout, Rows
 from .leaks import leaking_columns
 from .neighbours import likely_time
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
-from .screening import Unusable, unusable_columns
+from .screening import Unusable, is_date, unusable_columns
 from .sentinels import Sentinel, sentinels_in, with_codes
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .sparse import sparse_cells

@@ -19,6 +19,8 @@ _MOST_WEIGHT = 1e15
 #: Time is cut into so many stretches, or the root of the rows if that is less. More would be too short to be unlike
 #: their neighbours, and fewer would widen an interval by over 5% for want of degrees of freedom.
 _MOST_STRETCHES = 20
+#: Over so many, chance gives this design effect in 5% of tables (χ² with 19 degrees of freedom).
+BEYOND_CHANCE = 1.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +116,14 @@ def crowding_of(deviations: np.ndarray, count: np.ndarray, stretches: np.ndarray
     stretch = np.unique_inverse(stretches).inverse_indices
     shares = np.bincount(stretch, count) / count.sum()
     dof, squares = 1 / (shares @ shares) - 1, count @ deviations**2
-    if len(shares) < 2 or squares < 1e-24 * count.sum():
-        return 1.0
-    ratio = np.square(np.bincount(stretch, count * deviations)).sum() / squares * (dof + 1) / dof
-    return float(
-        np.clip(ratio * (special.stdtrit(max(dof, 1), tail) / special.ndtri(tail)) ** 2, 1, max(count.sum(), 1))
-    )
+    if len(shares) < 2 or squares < 1e-24 * count.sum():  # With nothing to go by, a stretch's rows are all alike.
+        return max(1.0, count.sum() / (dof + 1))
+    totals = np.bincount(stretch, count * deviations)
+    ratio = totals @ totals / squares * (dof + 1) / dof
+    if ratio > BEYOND_CHANCE:  # Then the stretches may be like their neighbours too. Centring takes 1 / B off that.
+        ratio *= 1 + 2 * max(totals[1:] @ totals[:-1] / (totals @ totals) + 1 / len(totals), 0)
+    ratio *= (special.stdtrit(max(dof, 1), tail) / special.ndtri(tail)) ** 2
+    return float(np.clip(ratio, 1, max(count.sum(), 1)))
 
 
 def subject_and_label(subjects: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -10,15 +10,13 @@ from ..errors import InputError
 from ..wording import spelled
 from .copies import originals
 from .dates import times_of
-from .design import Design, cut_in_time
+from .design import BEYOND_CHANCE, Design, cut_in_time
 from .doubts import Doubt
 from .layout import Rows
 from .screening import is_date
 from .table import INDEX
 
-#: Design effects over the stretches. Chance passes the first in at most 5% of tables (χ² with 19 degrees of freedom),
-#: and the second in 1 of 100,000. Rows are discounted from the first on, and a date is taken for the time at the second.
-_BEYOND_CHANCE = 1.6
+#: A date is taken for the time at this design effect, which chance gives in 1 of 100,000 long tables.
 _FAR_BEYOND_CHANCE = 3.0
 #: Or it is if most columns have this correlation among so many neighbours.
 _ALIKE = 0.4
@@ -49,7 +47,7 @@ def correlation_in_time(rows: Rows) -> float:
     assert rows.design.stretches is not None
     sizes = np.bincount(rows.design.stretches, rows.design.seen(len(rows)))
     effect, typical_size = _design_effect(rows, *_standardised(rows)), sizes @ sizes / sizes.sum()
-    return min(1.0, (effect - 1) / max(typical_size - 1, 1)) if effect > _BEYOND_CHANCE else 0.0
+    return min(1.0, (effect - 1) / max(typical_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
 
 
 def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:

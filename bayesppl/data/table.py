@@ -202,7 +202,7 @@ class UserTable:
         if (blank := np.isnan(times)).any() and not (self.reading.found_time and self.options.get("time") is None):
             raise InputError(
                 f"time is missing in {blank.sum():,} of {len(blank):,} rows, first at row "
-                f"{listed(cells.index[blank][:1])}. Give every row a time, or pass {spelled('time=False', '--no-time')}."
+                f"{listed(cells.index[blank][:1])}. Fill it in, or pass {spelled('time=False', '--no-time')}."
             )
         return np.where(blank, np.inf, times)
 
@@ -219,10 +219,9 @@ class UserTable:
         if np.ndim(given) > 0 and not (name in self.frame and self.frame[name].equals(cells)):
             if option == "time" and isinstance(given, pd.Index) and given.equals(self.index):
                 return self.index.name if isinstance(self.index.name, str) else INDEX
-            # An amount may serve as a weight and as a feature, but a subject's name is never evidence.
-            return (
-                _column_holding(cells, self.frame.drop(columns=target, errors="ignore")) if option == "groups" else None
-            )
+            # An amount may serve as a weight and as a feature, but a subject's name or a time is no evidence.
+            others = self.frame.drop(columns=target, errors="ignore")
+            return None if option == "weights" else _column_holding(cells, others)
         if name == target:
             raise InputError(f"{option} is the target {target!r}. Name another column.")
         return name

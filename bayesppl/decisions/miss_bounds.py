@@ -83,6 +83,12 @@ class BoundedRows:
             if delta is not None and design.stretches is not None:  # Neighbours are missed together.
                 crowding = design.crowding(np.unique_inverse(scores).inverse_indices)
                 design = Design(frequencies=design.seen(len(scores)) / crowding)
+                if not self.bound.allows(0, worth := design.seen(len(scores)).sum()):
+                    raise InputError(
+                        f"alpha={alpha:g} with delta={delta:g} needs {self.bound.fewest_held_out} independent rows of "
+                        f"its label. Neighbours in time are alike, so these are worth {worth:.0f}. Add rows, or "
+                        "loosen the promise."
+                    )
             # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
             candidates = np.append(np.unique(scores), np.inf)
             first = bisect.bisect_left(candidates[:-1], True, key=lambda cut: self.bound.kept_by(scores > cut, design))
@@ -174,8 +180,7 @@ class MissBounds:
         """What `guarantee` needs to know of the held-out rows."""
         if rows.simulated:
             return {}
-        sizes = {"label_rows" if rows.design.groups is None else "label_subjects": self.sizes(rows)}
-        return sizes if rows.design.stretches is None else sizes | {"in_time": 1}
+        return {"label_rows" if rows.design.groups is None else "label_subjects": self.sizes(rows)}
 
     @property
     def in_words(self) -> str:

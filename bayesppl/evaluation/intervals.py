@@ -32,7 +32,12 @@ class StratifiedSample:
     sizes: np.ndarray
     #: Codes of the groups whose rows may be alike.
     groups: np.ndarray | None = None
-    in_time: bool = False
+    #: If they are stretches of time, a score that shows how long errors would run where a figure never varies.
+    scores: np.ndarray | None = None
+
+    @property
+    def in_time(self) -> bool:
+        return self.scores is not None
 
     @property
     def weight(self) -> np.ndarray:
@@ -50,9 +55,10 @@ class StratifiedSample:
         if not np.isfinite(value):
             return Estimate(value, value, value)
         crowding = 1.0
-        if self.groups is not None and self.in_time:
-            means = np.bincount(stratum, count * values)[stratum] / np.bincount(stratum, count)[stratum]
-            influence = (values - means) / (np.ptp(values) or np.inf) * weight[among] / count * count.sum()
+        if self.groups is not None and self.scores is not None:
+            varying = values / np.ptp(values) if np.ptp(values) else self.scores[among]
+            means = np.bincount(stratum, count * varying)[stratum] / np.bincount(stratum, count)[stratum]
+            influence = (varying - means) * weight[among] / count * count.sum()
             crowding = crowding_of(influence, count, self.groups[among], (1 - prob) / 2)
         elif self.groups is not None:
             cells, values = self._group_means(values, among)

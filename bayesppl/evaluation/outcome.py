@@ -167,11 +167,12 @@ class Outcome:
     def sample(self) -> StratifiedSample:
         design, in_time = self.design, self.design.stretches is not None
         groups = design.stretches if in_time else design.subjects if design.units is None else design.units
+        scores = np.nan_to_num(self.brier) if in_time else None
         if self.class_prior is None:
             return StratifiedSample(
-                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups, in_time
+                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups, scores
             )
-        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups, in_time)
+        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups, scores)
 
     @cached_property
     def weight(self) -> np.ndarray:

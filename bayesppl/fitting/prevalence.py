@@ -17,14 +17,15 @@ def estimate_shares(rows: ScoredRows, log_density: np.ndarray, design: Design, p
     """The shares that best explain the rows as a mixture of the class densities, and their interval: (3, label).
 
     The interval is a weighted likelihood bootstrap. Each replicate takes one draw of θ, exponential weights on the
-    subjects, and exponential pseudo-counts that stand for the Dirichlet(1) prior.
+    subjects or the stretches of time, and exponential pseudo-counts that stand for the Dirichlet(1) prior.
     """
     if not np.isfinite(log_density).any():
         raise InputError("There is no row that any label could have produced, so the shares cannot be estimated.")
     record = rows.record
     posterior, rng = record.posterior, np.random.default_rng(record.options.seed)
     n_rows, n_labels = log_density.shape
-    subjects, headcount = np.arange(n_rows) if design.subjects is None else design.subjects, design.headcount(n_rows)
+    together = design.subjects if design.stretches is None else design.stretches
+    subjects, headcount = np.arange(n_rows) if together is None else together, design.headcount(n_rows)
     best = _best_shares(log_density, headcount, np.ones(n_labels), np.full(n_labels, 1 / n_labels))
     check_mixture(record, rows.values, design, best)
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)

@@ -156,7 +156,8 @@ class FitRecord:
             assert self.rows is not None
             sentence = f"Time: {reading.time or 'as given'}."
             if self.n_subjects is None and self.rows.design.correlation:
-                sentence += f" Neighbours are alike, so the rows are worth {self.rows.label_counts.sum():,.0f} independent ones."
+                worth = self.rows.label_counts.sum()
+                sentence += f" Neighbours are alike, so the rows are worth {worth:,.0f} independent ones."
             sentences.append(sentence)
         if reading.codes:
             codes = [f"{code:.10g} in {name}" for name, code in reading.codes]

@@ -26,7 +26,8 @@ class WeightedRows:
         count, (positions, design) = rows.design.headcount(len(rows)), separate_rows(rows)
         if design.times is not None and design.stretches is not None:
             # A stretch counts as one draw, so it is cut no longer than the slowest column needs.
-            crowding = max(design.crowding(np.unique_inverse(cells).inverse_indices) for cells in rows.values.T)
+            ranks = (np.unique_inverse(cells).inverse_indices for cells in rows.values.T)
+            crowding = max((design.crowding(own) for own in ranks if own.any()), default=1.0)
             units = cut_in_time(design.times, count, max(design.stretches.max() + 1, count.sum() // crowding**2))
             return cls(count / count.sum(), np.ones(units.max() + 1), units)
         if design.units is None:

@@ -31,12 +31,13 @@ def over_time(context: ReportContext) -> Section:
         return section
     seen = outcome.seen[dated]
     period = cut_in_time(times[dated], seen, int(np.clip(seen.sum() // _FEWEST_ROWS, 2, _MOST_PERIODS)))
-    parts = [outcome.take(dated[period == at]) for at in range(period.max() + 1)]
-    # A period has stretches of its own, which are shorter.
-    parts = [replace(part, design=replace(part.design, units=None)) for part in parts]
-    each = [Evaluation(part.recounted(), PROB) for part in parts]
+    # Each period is cut into stretches of its own.
+    unjoined = (
+        outcome if outcome.design.stretches is None else replace(outcome, design=replace(outcome.design, units=None))
+    )
+    each = [Evaluation(unjoined.take(dated[period == at]).recounted(), PROB) for at in range(period.max() + 1)]
     distinct = np.unique(times[dated])
-    starts = [times[dated][period == at].min() for at in range(len(parts))]
+    starts = [times[dated][period == at].min() for at in range(len(each))]
     edges = np.append(starts, 2 * distinct[-1] - distinct[-2])
     if (cells := table.whole.option("time")) is not None and moments_of(cells).dtype.kind == "M":
         edges = (edges * 1e3).astype("datetime64[ms]")
