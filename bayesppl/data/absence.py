@@ -87,6 +87,9 @@ def informative_gaps(rows: Rows, reading: TableReading | None = None) -> list[In
             correlation = np.nan_to_num(intraclass_correlation(missing * 1.0, rows.y, rows.design), nan=1.0)
             weights = replace(rows.design, correlation=float(correlation)).evidence(rows.y)
             rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)), coded)
+        elif rates.statistic > critical and rows.design.stretches is not None:  # So may a run of neighbours.
+            weights = rows.design.seen(len(rows)) / rows.design.crowding(missing)
+            rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)), coded)
         if rates.statistic > critical:
             found[name] = rates
     names = tuple(sorted(found, key=lambda name: -round(found[name].statistic, 6)))

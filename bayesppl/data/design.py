@@ -79,7 +79,7 @@ class Design:
         seen = self.seen(len(y))
         if self.correlation and self.stretches is not None:
             sizes = np.bincount(self.stretches, seen)
-            return seen / (1 + self.correlation * max(sizes @ sizes / sizes.sum() - 1, 0))
+            return seen / (1 + self.correlation * max(float(sizes @ sizes / sizes.sum()) - 1, 0))
         if self.subjects is None:
             return self.frequencies
 

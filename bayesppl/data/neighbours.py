@@ -46,7 +46,8 @@ def correlation_in_time(rows: Rows) -> float:
     """Among a stretch's rows, of what they add to a fit. It is 0 unless it is beyond chance."""
     assert rows.design.stretches is not None
     sizes = np.bincount(rows.design.stretches, rows.design.seen(len(rows)))
-    effect, typical_size = _design_effect(rows, *_standardised(rows)), sizes @ sizes / sizes.sum()
+    typical_size = float(sizes @ sizes / sizes.sum())
+    effect = _design_effect(rows, *_standardised(rows))
     return min(1.0, (effect - 1) / max(typical_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
 
 
@@ -57,7 +58,8 @@ def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
     """
     if rows.design.groups is not None or rows.design.times is not None or len(rows) < _FEWEST_ROWS:
         return None
-    index = {name or INDEX: frame.index.get_level_values(at).to_series() for at, name in enumerate(frame.index.names)}
+    names = [INDEX] if frame.index.names == [None] else frame.index.names
+    index = {name: frame.index.get_level_values(at).to_series() for at, name in enumerate(names)}
     found = []
     for name, cells in (index | dict(frame.items())).items():
         if isinstance(name, str) and name not in (*rows.layout.names, rows.layout.target) and is_date(cells):

@@ -37,8 +37,8 @@ class RowsTakenAsIndependent(Notice):
 
     def message(self) -> str:
         return (
-            "This fit has groups or weights, but ArviZ takes each row of the log likelihood for one independent "
-            "observation, so az.loo and az.compare will mislead. Use bp.compare, with groups= or weights=."
+            "This fit has groups, weights or times, but ArviZ takes each row of the log likelihood for one independent "
+            "observation, so az.loo and az.compare will mislead. Use bp.compare, which takes the same arguments."
         )
 
 

@@ -169,6 +169,13 @@ def test_order_parts_and_saving_change_nothing(density, tmp_path):
         np.testing.assert_allclose(answers(other), answers(whole), atol=1e-9)
 
 
+def test_one_outage_is_no_informative_gap():
+    rows = hours().assign(y=np.arange(600) // 40 % 2, u=lambda own: own["u"].mask(own.index // 40 == 3))
+    with pytest.warns(bp.DataWarning, match="A gap counts"):
+        fitted(rows, time=False)
+    assert not record_of(fitted(rows, time="when")).reading.informative
+
+
 def test_weights_give_what_the_expanded_table_does():
     rows = hours(300).assign(n=np.arange(300) % 3 + 1)
     expanded = rows.loc[rows.index.repeat(rows["n"])].assign(n=1)
