@@ -88,11 +88,8 @@ class TableArguments:
     @property
     def needs_all_rows(self) -> bool:
         """What is learned about subjects, time and gaps cannot be added up from statistics."""
-        given = [self.rows.get("groups"), self.rows.get("time")]
-        return any(own is not None and own is not False for own in given) or str(self.missing) not in (
-            "auto",
-            "ignorable",
-        )
+        named = any(own is not None and own is not False for own in map(self.rows.get, ("groups", "time")))
+        return named or str(self.missing) not in ("auto", "ignorable")
 
     def reading_of(self, table: UserTable, target: str, density: Density) -> TableReading:
         """What the user has said of the table, and what is left to the checks."""
