@@ -99,14 +99,10 @@ class ModelledSubjects(LikelySubjects):
         )
 
 
-def modelled_subject(pooled: pd.DataFrame, y: np.ndarray) -> str | None:
-    """Of the columns with pooled effects, the coarsest within which the label never changes. Its effects learn that."""
-    sizes = {}
-    for name, cells in pooled.items():
-        labels = pd.Series(y).groupby(pd.factorize(cells)[0]).nunique().drop(-1, errors="ignore")
-        if labels.max() == 1 and len(labels) < cells.count():
-            sizes[str(name)] = len(labels)
-    return min(sorted(sizes), key=sizes.__getitem__, default=None)
+def has_one_label_each(codes: np.ndarray, y: np.ndarray) -> bool:
+    """Whether some rows share a value, and those always share their label."""
+    labels = pd.Series(y).groupby(codes).nunique()
+    return bool(labels.max() == 1 and len(labels) < np.count_nonzero(~np.isnan(codes)))
 
 
 def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:
@@ -128,19 +124,16 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
 
 
 def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
-    """Of a likely one. Rows are also alike that share a time, a measurement, or a word that tells the label."""
+    """Of a likely one. Rows are also alike that share a time, a measurement, or a category that tells the label."""
     name = str(cells.name)
     if _reads_as_subject(name):
         return True
     if _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE:
         return False
-    if cells.dtype.kind == "f":
+    if cells.dtype.kind in "iuf":
         return whole_numbers(cells) is not None
-    is_code = pd.Series(cells.dropna().unique()).astype(str).str.contains(r"\d").all()
-    return bool(
-        is_code
-        or _most_alike({name: cells}, {str(key): own for key, own in features.items()}, y, named=False, by_label=False)
-    )
+    compared = {str(key): own for key, own in features.items()}
+    return _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import sparse
 
 from ..checking import ERROR_RATE, Check
-from ..data import RowOptions, Rows, UserTable, as_coordinate, find_column, over_labels, over_rows
+from ..data import RowOptions, Rows, UserTable, as_coordinate, find_column, moments_of, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
 from ..errors import AbsentColumnError, InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
@@ -440,9 +440,9 @@ class Fit(Result):
 
 
 def _times_of(table: UserTable) -> np.ndarray:
-    if (times := table.times()) is None or np.isinf(times).any():
+    if (cells := table.option("time")) is None or (moments := moments_of(cells)).hasnans:
         raise InputError("running=True needs the order of each subject's rows. Give every row's time in time=.")
-    return times
+    return moments.to_numpy()
 
 
 def _rows_to_score(record: FitRecord, data: Any, without: Any) -> tuple[FitRecord, UserTable, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -75,6 +75,8 @@ class FoldRows:
     frame: pd.DataFrame
     values: np.ndarray
     prediction: Prediction
+    #: For another fit of the same density to answer about them.
+    predict: Callable[[Fit], Prediction]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,8 @@ class ReportContext:
     notices: tuple[Notice, ...]
     #: Each row's subject, if the policy decides about those. They are then the entries, and each has its last row.
     per: pd.Series | None = None
+    #: False for `single_rows` of such a policy, which takes no action on any one of them.
+    acts: bool = True
 
     @classmethod
     def of(
@@ -130,7 +134,7 @@ class ReportContext:
             parts.append(replace(outcome_of(_held_out(record_of(fold.fit), rule, own)), positions=rows))
         folds = tuple(replace(fold, rule=rule) for fold in self.outcome.folds)
         outcome = replace(Outcome.joined(parts, table.design.seen(len(table.y))), folds=folds)
-        return replace(self, rule=rule, current_actions=None, evaluation=Evaluation(outcome, PROB), per=None)
+        return type(self)(self.fit, rule, table, None, Evaluation(outcome, PROB), self.seed, self.notices, acts=False)
 
     def _rows_of_subjects(self, entries: np.ndarray) -> np.ndarray:
         assert self.per is not None
@@ -323,19 +327,20 @@ class ReportContext:
             if len(own := np.sort(positions[np.isin(positions, fold.test)])):
                 record, frame = record_of(fold.fit), self.frame.iloc[own]
                 values = record.encode(frame)
+                predict = partial(self._predicted, own)
                 if self.per is None:
                     prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
                 else:
-                    prediction = self._joined(fold.fit, own)
-                parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected))
+                    prediction = predict(fold.fit)
+                parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected, predict))
         return parts
 
-    def _joined(self, fit: Fit, entries: np.ndarray) -> Prediction:
-        assert self.per is not None
+    def _predicted(self, entries: np.ndarray, fit: Fit) -> Prediction:
+        if self.per is None:
+            return fit.predict(self.frame.iloc[entries])
         rows, table = self._rows_of_subjects(entries), self.table
-        joined = JoinedSubjects.of(
-            fit, table.frame.iloc[rows], self.per.iloc[rows], table.y[rows], table.design.take(rows)
-        )
+        frame, per = table.frame.iloc[rows], self.per.iloc[rows]
+        joined = JoinedSubjects.of(fit, frame, per, table.y[rows], table.design.take(rows))
         return joined.prediction[np.argsort(joined.last)]
 
     def described(self, position: int) -> list[str]:
