@@ -194,6 +194,6 @@ def _on_held_out_rows(
             table.use_target()
         table.use_amounts(loss_columns(rule))
         frame = table.whole([*table.design_columns(rows), *scoring.columns_in(table)])
-        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), **given(rows))
+        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), **rows.arguments)
     table.describe()
     return rule

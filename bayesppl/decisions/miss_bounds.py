@@ -80,6 +80,15 @@ class BoundedRows:
         alpha, delta = self.bound.alpha, self.bound.delta
         design = self.design
         if design is not None:
+            if delta is not None and design.stretches is not None:  # Neighbours are missed together.
+                crowding = design.crowding(np.unique_inverse(scores).inverse_indices)
+                design = Design(frequencies=design.seen(len(scores)) / crowding)
+                if not self.bound.allows(0, worth := design.seen(len(scores)).sum()):
+                    raise InputError(
+                        f"alpha={alpha:g} with delta={delta:g} needs {self.bound.fewest_held_out} independent rows of "
+                        f"its label. Neighbours in time are alike, so these are worth {worth:.0f}. Add rows, or "
+                        "loosen the promise."
+                    )
             # A higher threshold misses no more of any subject, so trying many costs nothing in confidence.
             candidates = np.append(np.unique(scores), np.inf)
             first = bisect.bisect_left(candidates[:-1], True, key=lambda cut: self.bound.kept_by(scores > cut, design))
@@ -207,9 +216,12 @@ class MissBounds:
             each = [f"{counted(int(size), 'held-out subject')} with rows of {label}" for size, label in sizes]
             return f"{promise}, in new subjects. This is distribution-free, from {joined(each)}."
         sizes = zip(figures["label_rows"], self.limits, strict=True)
-        promise += (
-            f". This is distribution-free, from {joined([f'{n:,.10g} held-out rows of {of}' for n, of in sizes])}."
+        kind = (
+            "is approximate, and holds while later rows are like these"
+            if "in_time" in figures
+            else "is distribution-free"
         )
+        promise += f". This {kind}, from {joined([f'{n:,.10g} held-out rows of {of}' for n, of in sizes])}."
         if "groups_unknown" in figures:
             promise += " It assumes that no two are of one subject: the fit has groups, but they had none."
         return promise
@@ -222,7 +234,9 @@ class MissBounds:
         worst = findings[order[0]]
         seen = joined([findings[at].seen for at in sorted(order[:3])])
         kind = "are exact binomial ones"
-        if rows.design.groups is not None or rows.design.units is not None:
+        if rows.design.stretches is not None:
+            kind = "allow for neighbours in time being alike"
+        elif rows.design.groups is not None or rows.design.units is not None:
             kind = "hold however alike the rows of one subject, or the copies of one row, are"
         note = (
             f"The intervals {kind}. The promise is met if the whole interval is within the bound, violated if the "

@@ -111,7 +111,7 @@ class Rule(Result):
         data : DataFrame, optional
             More columns of the same rows. It is needed only for a column that the scored table lacks.
         **row_options
-            `groups`, `weights` and `unlabelled`, as for `fit`. By default the fit's own columns and choice are
+            `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are
             followed, and False turns a column off. With groups, each subject counts once, and the promise is about a
             row of a new subject.
 
@@ -301,6 +301,8 @@ def _faults_of(scores: Scores, sample: LabelledSample, needs: CalibrationNeeds) 
     if known := scores.known_subjects(sample):
         notify(*known)
         return {"share_of_training_subjects": known[0].share}
+    if sample.design.stretches is not None and not scores.expects_groups:
+        return {"in_time": 1}
     return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
 
 
