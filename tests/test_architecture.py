@@ -113,6 +113,7 @@ def test_a_package_takes_from_another_only_what_that_one_offers():
     direct = (
         "bayesppl.internals.",
         "bayesppl.densities.declared.",
+        "bayesppl.densities.nuts.compiled_model",
         "bayesppl.plot.style",
         "bayesppl.reporting.sections.",
     )
