@@ -95,7 +95,8 @@ class CompiledGraph:
 def _enter(arrays: Sequence[np.ndarray], variables: Sequence[Variable], rows: np.ndarray) -> None:
     for array, variable, row in zip(arrays, variables, rows, strict=False):
         # The compiled code trusts the declared shape, and would read past the end of a smaller array.
-        variable.type.filter(array, strict=True)
+        for declared, length in zip(variable.type.shape, array.shape, strict=True):
+            assert declared in (None, length)
         row[: 1 + array.ndim] = array.ctypes.data, *array.shape
 
 

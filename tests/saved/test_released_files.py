@@ -33,6 +33,24 @@ def files(*patterns):
     return pytest.mark.parametrize("path", paths, ids=lambda path: path.relative_to(HERE).as_posix())
 
 
+@pytest.fixture(scope="module")
+def saved_again(tmp_path_factory):
+    """From a file to its copy in the current format, beside copies of the rows and of the fit that rules decide for."""
+    root = tmp_path_factory.mktemp("again")
+
+    @cache
+    def save(path):
+        again = root / path.relative_to(HERE)
+        again.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path.with_name("answers.csv"), again.parent)
+        if path.suffix == ".json":
+            save(path.with_name("gaussian.nc"))
+        (bp.load_rule if path.suffix == ".json" else load_fit)(path).save(again)
+        return again
+
+    return save
+
+
 @files("*/*.nc")
 def test_a_saved_fit(path):
     rows, fit = pd.read_csv(path.with_name("answers.csv")), load_fit(path)
@@ -45,7 +63,7 @@ def test_a_saved_fit(path):
 @files("*/*.json")
 def test_a_saved_rule(path):
     rows = pd.read_csv(path.with_name("answers.csv"))
-    decision = bp.load_rule(path).decide(bp.load(path.with_name("gaussian.nc")).predict(rows), rows)
+    decision = bp.load_rule(path).decide(load_fit(path.with_name("gaussian.nc")).predict(rows), rows)
     assert list(decision.action.values) == list(rows[path.name])
 
 
@@ -61,10 +79,9 @@ def test_actions_intervals_stability_regret_and_typicality_are_those_of_the_rele
 
 @pytest.mark.slow
 @files(f"{CURRENT}/**/*.nc")
-def test_saving_a_fit_again_writes_the_same_fields(path, tmp_path):
+def test_saving_a_fit_again_writes_the_same_fields(path, saved_again):
     """So no field of the format has changed its name, its place or its value."""
-    load_fit(path).save(tmp_path / "again.nc")
-    before, after = (xr.load_dataset(file, group="bayesppl") for file in (path, tmp_path / "again.nc"))
+    before, after = (xr.load_dataset(file, group="bayesppl") for file in (path, saved_again(path)))
     assert json.loads(after.attrs["outline"]) == json.loads(before.attrs["outline"])
     xr.testing.assert_allclose(after, before, rtol=1e-9)
 
@@ -77,11 +94,8 @@ def test_saving_a_rule_again_writes_the_same_fields(path, tmp_path):
 
 @pytest.mark.slow
 @files("*/**/*.nc", "*/**/*.json")
-def test_a_file_saved_again_in_the_current_format_gives_the_same_figures(path, tmp_path):
-    for beside in ("answers.csv", "gaussian.nc"):
-        shutil.copy(path.with_name(beside), tmp_path)
-    (bp.load_rule if path.suffix == ".json" else load_fit)(path).save(tmp_path / path.name)
-    pd.testing.assert_frame_equal(figures_of(tmp_path / path.name), figures_of(path))
+def test_a_file_saved_again_in_the_current_format_gives_the_same_figures(path, saved_again):
+    pd.testing.assert_frame_equal(figures_of(saved_again(path)), figures_of(path))
 
 
 @files("*/variants/for-known.rule")

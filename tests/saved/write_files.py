@@ -5,6 +5,7 @@ Run it once after raising a format version: `python tests/saved/write_files.py`.
 
 import warnings
 from contextlib import chdir, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -154,7 +155,9 @@ def write_variants(folder):
     rows.head(40).to_csv(folder / "answers.csv", index=False)
 
 
+@cache
 def load_fit(path):
+    """Several tests ask about each file, and a fit never changes."""
     return bp.load(path, {"declared": declared, "regression": regression}.get(path.stem))
 
 

@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from ...data import alike_rows
 from ...internals.compiled import CompiledGraph, call_graph
 from ...notices import ApproximationWarning, Notice
-from ...numerics import blocks, kernel, map_blocks
+from ...numerics import blocks, core_count, kernel, map_blocks
 from .cell_rules import CellState
 from .declaration import Declaration
 from .factorising import Part, factorised, require_within_limits
@@ -24,7 +24,7 @@ from .scorer import BLOCK_ROWS, as_doubles, with_quick_functions
 #: The (draw, row) integrals in one thread's task.
 _BLOCK_PROBLEMS = 8192
 #: The rows of a subject that are evaluated at once, at every node of its rule.
-_SUBJECT_ROWS = 8
+_SUBJECT_ROWS = 16
 #: A subject with more effects, as among many raters, is first split into clusters that share none.
 _MOST_NORMAL_EFFECTS = 24
 #: The disagreement with the survey, in nats, that sends a row to the dense rules. Past three dimensions the survey is
@@ -226,16 +226,17 @@ class Integrator:
         require_within_limits(every, self._declaration.rows.layout)
 
         def problem(draws: np.ndarray, _: np.ndarray, effort: Effort) -> Integrand:
+            factors = []
+            for piece, own in batches:
+                # A shared effect's prior is split evenly among the rows that use it.
+                shares = {piece.part.coordinates[at]: 1 / uses[effect] for at, effect in own.items()}
+                whole = self._integrand(piece, cells, draws, label, shares)
+                f = integrated_but_for(list(own), whole, [one.support for one in piece.coordinates], effort)
+                factors.append((f, [list(outer).index(effect) for effect in own.values()], len(piece.rows)))
+
             def product(problems: np.ndarray, points: np.ndarray) -> LogIntegral:
                 value, error = np.zeros((2, *points.shape[:2]))
-                for piece, own in batches:
-                    # A shared effect's prior is split evenly among the rows that use it.
-                    shares = {piece.part.coordinates[at]: 1 / uses[effect] for at, effect in own.items()}
-                    supports, n_rows = [one.support for one in piece.coordinates], len(piece.rows)
-                    f = integrated_but_for(
-                        list(own), self._integrand(piece, cells, draws, label, shares), supports, effort
-                    )
-                    places = [list(outer).index(effect) for effect in own.values()]
+                for f, places, n_rows in factors:
                     each = (problems[:, None] * n_rows + np.arange(n_rows)).ravel()
                     found = f(each, points[..., places].repeat(n_rows, axis=0))
                     value += found.value.reshape(len(problems), n_rows, -1).sum(axis=1)
@@ -278,7 +279,7 @@ class Integrator:
                 found = integrate(problem(draws[some], units, effort), problems, supports, effort)
                 return np.reshape(found, (2, -1, len(units)))
 
-            size = min(_BLOCK_PROBLEMS // len(units), max(len(draws) // 4, 64))
+            size = min(_BLOCK_PROBLEMS // len(units), max(-(-len(draws) // core_count()), 256))
             return np.concatenate(map_blocks(task, len(draws), size), axis=1)
 
         if not checked:
