@@ -90,6 +90,8 @@ class FitRecord:
     unread: UnreadColumns | None = None
     #: Of the training columns, which tell a broken feed. Files of earlier releases lack them.
     ranges: Ranges | None = None
+    #: Set where this is a policy's own copy of a fit, which keeps nothing of single training rows.
+    policy_id: str | None = None
 
     @property
     def layout(self) -> Layout:
