@@ -26,7 +26,7 @@ class Doubt(Notice):
         return self.fault, self.columns
 
     def state(self) -> State:
-        return {"fault": self.fault, "columns": self.columns, "message": self.message()}
+        return {"fault": self.fault, "columns": self.columns, "message": self.message(), "handled": self.handled}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class SavedDoubt(Doubt):
 
     @classmethod
     def restored(cls, state: State) -> Self:
-        return cls(state["fault"], state["message"], columns=tuple(state["columns"]))
+        return cls(
+            state["fault"], state["message"], columns=tuple(state["columns"]), handled=state.get("handled", False)
+        )
 
     @property
     def fault(self) -> str:
