@@ -52,6 +52,12 @@ def _total(hashes: np.ndarray, frequencies: np.ndarray | None) -> int:
     return int((hashes if frequencies is None else hashes * np.ceil(frequencies).astype(np.uint64)).sum())
 
 
+def _telling(hashes: np.ndarray, frequencies: np.ndarray | None) -> bool:
+    """Whether another table would have these counts under once in 200 times. The labels' sizes may settle two."""
+    counts = np.sort(np.bincount(pd.factorize(hashes)[0], frequencies))[:-2]
+    return bool(np.log(2 * np.pi * counts.clip(min=1)).sum() / 2 > np.log(200))
+
+
 def hash_rows(rows: Rows) -> np.ndarray:
     """Hashes of labelled rows that do not change when labels or levels are added."""
     hashes = hash_values(rows.layout.labels)[rows.y]
@@ -129,10 +135,11 @@ class Overlap:
         # A new row matches about as often as an old row matches another (Good–Turing): at most twice the repeats.
         by_chance = min(1.0, 2 * repeats)
         share = sketch.share_seen(hashes)
-        noise = 3 * np.sqrt(by_chance * (1 - by_chance) * (1 / max(covered * len(hashes), 1) + 2 / n_sketched))
+        most = min(1.0, by_chance + 2 / n_sketched)  # A few rows may hold no repeat by luck.
+        noise = 3 * np.sqrt(most * (1 - most) * (1 / max(covered * len(hashes), 1) + 2 / n_sketched))
         # Where every row repeats by chance, the same rows still give themselves away by their counts.
-        same_table = share == 1 and sketch.total == _total(hashes, frequencies)
-        return cls(kind, share, by_chance, bool(same_table or share > by_chance + noise + NEGLIGIBLE), sampled)
+        same_table = share == 1 and sketch.total == _total(hashes, frequencies) and _telling(hashes, frequencies)
+        return cls(kind, share, by_chance, bool(same_table or share > most + noise + NEGLIGIBLE), sampled)
 
     @property
     def ruled_out(self) -> bool:
