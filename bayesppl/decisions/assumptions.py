@@ -34,6 +34,8 @@ class DecidedRows:
     proba: np.ndarray
     log_density: np.ndarray
     table: np.ndarray
+    #: As in `Choice`.
+    charges: np.ndarray
 
     @classmethod
     def of(cls, rule: Rule, prediction: Prediction, data: Any = None) -> Self:
@@ -43,28 +45,32 @@ class DecidedRows:
             rule = what_if(rule, Loss({one: {other: float(one != other) for other in labels} for one in labels}))
         decision = rule.decide(prediction, data)
         taken, scores = taken_actions(decision), scores_of(decision.prediction)
-        return cls(rule, decision, taken.codes, scores.proba, scores.log_density, taken.table)
+        return cls(rule, decision, taken.codes, scores.proba, scores.log_density, taken.table, taken.choice.charges)
 
     def take(self, rows: slice | np.ndarray) -> Self:
         own = {name: getattr(self, name)[rows] for name in ("codes", "proba", "log_density")}
-        return replace(self, **own, table=rows_of(self.table, rows))
+        return replace(self, **own, table=rows_of(self.table, rows), charges=rows_of(self.charges, rows))
 
     def decided_again(self) -> np.ndarray:
-        again = self.rule._choose_again(self.decision, self.proba, self.log_density, self.table)
+        again = self.rule._choose_again(self.decision, self.proba, self.log_density, self.table, self.charges)
         return np.where(np.isnan(self.proba[:, 0]), self.codes, again)
 
-    def thresholds(self, label: int) -> list[tuple[float, Any]]:
-        """The probabilities of one of two labels at which the action changes, each with the action above it.
+    def thresholds(self, label: int, other: int | None = None) -> list[tuple[float, Any]]:
+        """The probabilities of a label at which the action changes, each with the action above it.
 
-        There are none if rows of equal probability may get different actions.
+        The rest is the `other` label's, by default the other of two. There are none if rows of equal probability may
+        get different actions.
         """
-        log_prior = scores_of(self.decision.prediction).shares.log_prior
-        if self.proba.shape[1] != 2 or len(self.table) > 1 or len(log_prior) > 1:
+        log_prior, n_labels = scores_of(self.decision.prediction).shares.log_prior, self.proba.shape[1]
+        if (other is None and n_labels != 2) or max(len(self.table), len(self.charges), len(log_prior)) > 1:
             return []
+        pair = [label, 1 - label if other is None else other]
 
         def actions(log_odds: np.ndarray) -> np.ndarray:
-            log_proba = special.log_expit(np.outer(log_odds, np.where(np.arange(2) == label, 1, -1)))
-            return self.rule._choose_again(self.decision, np.exp(log_proba), log_proba - log_prior, self.table)
+            log_proba = np.full((len(log_odds), n_labels), -np.inf)
+            log_proba[:, pair] = special.log_expit(np.outer(log_odds, [1, -1]))
+            log_density = log_proba - np.maximum(log_prior, -1e300)
+            return self.rule._choose_again(self.decision, np.exp(log_proba), log_density, self.table, self.charges)
 
         grid, step = np.linspace(-2 * np.log(FARTHEST), 2 * np.log(FARTHEST), 100 * _STEPS, retstep=True)
         above = grid[1:][np.diff(actions(grid)) != 0]
@@ -135,7 +141,7 @@ class Assumption(ABC):
 
         def extra_risk(factor: float) -> np.ndarray:
             scaled, multiple = self._scaled(rows, np.array([[factor]]))
-            risk = rows.rule._risks(scaled.proba, scaled.log_density, scaled.table)
+            risk = rows.rule._risks(scaled.proba, scaled.log_density, scaled.table) + scaled.charges[..., 0]
             own = of_action(risk, rows.codes)[:, None]
             return multiple * np.where(np.abs(risk - own) <= TIE * np.abs(own), 0.0, risk - own)
 

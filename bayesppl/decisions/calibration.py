@@ -82,19 +82,20 @@ class CalibrationRows:
     prior_by_row: np.ndarray | None = None
 
     @classmethod
-    def held_out(cls, scores: Scores, sample: LabelledSample, loss: Loss | None, data: Any) -> Self:
+    def held_out(cls, scores: Scores, sample: LabelledSample, cells: pd.DataFrame, *, by_label: bool) -> Self:
+        """`cells` are those that the rule reads. Rows that were sampled `by_label` are reweighted to the prior."""
         (positions, y, design), prior, by_row = sample, scores.shares.mean, scores.shares.by_row
         rows = slice(None) if len(positions) == len(scores.index) else positions
         count = design.headcount(len(y))
         within = overall = count / count.sum()
         if (y >= 0).all():
             within, totals = shares_within_label(y, design), np.bincount(y, count, len(prior))
-            if scores.shares.fixed and totals.all():
+            if by_label and totals.all():
                 overall = count / totals[y] * prior[y]
         if by_row is not None:
             by_row = by_row[rows]
             prior = overall @ by_row
-        table = UserTable(LabelLosses(loss, scores.labels).cells(scores.table.told({}, data)).iloc[rows])
+        table = UserTable(cells.iloc[rows])
         log_density = scores.log_density[rows]
         return cls(scores.labels, table, log_density, prior, y, within, overall, "held-out", design, by_row)
 

@@ -1,6 +1,6 @@
 """What a rule decided for each row, at what risk, and how surely."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -43,12 +43,18 @@ class Choice:
     all_draws: bool = False
     #: For a rule that answers with sets of labels.
     make_sets: SetMaker | None = None
+    #: Over (row or 1, action, 1), what a budget adds to the losses that the choice weighs.
+    charges: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1)))
+
+    @property
+    def charged(self) -> np.ndarray:
+        return self.table + self.charges if self.charges.any() else self.table
 
     @cached_property
     def codes(self) -> np.ndarray:
         scores = scores_of(self.prediction)
         return np.where(
-            np.isnan(scores.proba[:, 0]), NO_ACTION, self.choose(scores.proba, scores.log_density, self.table)
+            np.isnan(scores.proba[:, 0]), NO_ACTION, self.choose(scores.proba, scores.log_density, self.charged)
         )
 
     @cached_property
@@ -59,7 +65,7 @@ class Choice:
     def stability_and_regret(self) -> np.ndarray:
         """As (2, row). A set has no loss, and so no regret."""
         figures = np.empty((2, len(self.codes)))
-        tally = StabilityTally(figures, self.codes, self.table, self.choose, self.bayes_action)
+        tally = StabilityTally(figures, self.codes, self.charged, self.choose, self.bayes_action)
         if self.make_sets is not None and self.sets is not None:
             tally = SetTally(
                 figures, self.codes, np.nan_to_num(self.table), self.choose, None, self.sets, self.make_sets
@@ -70,7 +76,8 @@ class Choice:
         return figures
 
     def take(self, positions: np.ndarray) -> Self:
-        taken = replace(self, prediction=self.prediction[positions], table=rows_of(self.table, positions))
+        by_row: dict[str, Any] = {name: rows_of(getattr(self, name), positions) for name in ("table", "charges")}
+        taken = replace(self, prediction=self.prediction[positions], **by_row)
         vars(taken)["codes"] = self.codes[positions]
         if "stability_and_regret" in vars(self):
             vars(taken)["stability_and_regret"] = self.stability_and_regret[:, positions]

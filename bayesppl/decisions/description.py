@@ -10,6 +10,7 @@ from ..data import Design, positions_of
 from ..results import Estimate
 from .bounds import exact_rate
 from .calibration import Calibration, count_within_label
+from .capacity import Budget
 from .loss import Loss
 
 type Tone = Literal["good", "caution", "alarm"]
@@ -114,6 +115,9 @@ class Description:
     #: The most of a label that may be missed, and the most of all rows that may get an action.
     miss_limits: Mapping[Any, float] = field(default_factory=dict)
     share_limits: Mapping[Any, float] = field(default_factory=dict)
+    budgets: Sequence[Budget] = ()
+    #: The actions that a limit on their share keeps some rows from, once that is calibrated.
+    full_actions: Sequence[Any] = ()
     roc_point: RocPoint | None = None
     #: False for a rule that gives up mean loss on purpose, so that doing worse than a single action is no fault.
     minimises_risk: bool = True
@@ -128,3 +132,9 @@ class Description:
     #: `Rule` fills these in once the rule is calibrated.
     calibration: Calibration | None = None
     findings: Sequence[str] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that the rule reads beside the probabilities."""
+        of_loss = () if self.loss is None else self.loss.columns
+        return tuple(dict.fromkeys([*of_loss, *(budget.column for budget in self.budgets)]))

@@ -17,12 +17,13 @@ from ..results import Result
 from ..storage import PathLike
 from ..wording import listed
 
-#: {column: coefficient}, where the key "constant" stands for 1.
+#: {column: coefficient}, where the key "constant" stands for 1, and "amount * rate" for a product of columns.
 type Terms = dict[str, float]
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-#: A signed number, perhaps times a column whose name runs up to the next signed number.
+#: A signed number, perhaps times columns whose names run up to the next signed number.
 _TERM = re.compile(rf"\s*([-+]?)\s*({_NUMBER})(?:\s*[*×]\s*(.+?))?\s*(?=[-+]\s*[\d.]|$)")
+_TIMES = " * "
 
 
 class Loss(Result):
@@ -32,8 +33,9 @@ class Loss(Result):
     ----------
     table : mapping or DataFrame
         `{action: {label: loss}}`, or `{action: loss}` for an action that costs the same under every label. A loss is a
-        number, or `{column: coefficient}` with an optional `"constant"` where it depends on the row. A frame has a
-        column `action` and one column per label; there such a loss is written `0.6 * amount + 10`.
+        number, or `{column: coefficient}` with an optional `"constant"` where it depends on the row. A key such as
+        `"amount * rate"` is a product of columns. A frame has a column `action` and one column per label; there such a
+        loss is written `0.6 * amount * rate + 10`.
 
     Attributes
     ----------
@@ -108,7 +110,7 @@ class Loss(Result):
     def columns(self) -> tuple[str, ...]:
         """The data columns that the loss depends on."""
         names = (name for entry in self._entries for terms in entry.values() for name in terms)
-        return tuple(name for name in dict.fromkeys(names) if name != "constant")
+        return tuple(dict.fromkeys(column for name in names for column in factors_of(name)))
 
     def to_pandas(self) -> pd.DataFrame:
         """The loss as a table.
@@ -135,8 +137,10 @@ class Loss(Result):
 class LabelLosses:
     """A loss matched to some labels. Without one, each label is an action that costs 1 when it is wrong."""
 
-    def __init__(self, loss: Loss | None, labels: tuple[Any, ...]) -> None:
-        self.labels, self.actions, self.columns = labels, labels, () if loss is None else loss.columns
+    def __init__(self, loss: Loss | None, labels: tuple[Any, ...], columns: tuple[str, ...] = ()) -> None:
+        self.labels = self.actions = labels
+        #: Those that the losses depend on; or all that a rule reads, if they are given.
+        self.columns = columns or (() if loss is None else loss.columns)
         self._stated: list[list[Terms]] | None = None
         if loss is not None:
             self._stated = [_by_label(*pair, labels) for pair in zip(loss.actions, loss._entries, strict=True)]
@@ -157,16 +161,25 @@ class LabelLosses:
             return np.array([[cell.get(name, 0.0) for cell in action] for action in self.terms()])
 
         table = coefficients("constant")[None]
-        if self.columns:
+        products = dict.fromkeys(
+            name for action in self._stated for cell in action for name in cell if factors_of(name)
+        )
+        if products:
             assert rows is not None
             require_memory(len(rows.index) * table.size, "The losses of every row", "Decide the rows in batches.")
-            for name in self.columns:
-                table = table + _amounts(rows, name)[:, None, None] * coefficients(name)
+            for product in products:
+                amounts = math.prod(amounts_in(rows, column, "loss") for column in factors_of(product))
+                table = table + np.reshape(amounts, (-1, 1, 1)) * coefficients(product)
         return table
 
     def cells(self, rows: UserTable) -> pd.DataFrame:
         """The columns that the losses depend on, from which some rows can be taken."""
         return pd.DataFrame({name: rows.column(name, "loss's column").array for name in self.columns}, rows.index)
+
+
+def factors_of(term: str) -> list[str]:
+    """The columns whose product a key of `Terms` stands for."""
+    return [] if term == "constant" else term.split(_TIMES)
 
 
 def labels_named_in(loss: Loss) -> list[Any]:
@@ -232,20 +245,27 @@ def _terms(cell: Any, where: str) -> Terms:
     if not terms or not all(isinstance(value, numbers.Real) and math.isfinite(value) for value in terms.values()):
         raise InputError(
             f"The loss of {where} is {cell!r}. It must be a finite number (with a decimal point, and no thousands "
-            "separator or currency sign), or depend on the row, as in 0.6 * amount + 10 or {'amount': 0.6}."
+            "separator or currency sign), or depend on the row, as in 0.6 * amount + 10, "
+            "1 * amount * rate or {'amount': 0.6}."
         )
-    return {str(name): float(value) for name, value in terms.items()}
+    return {
+        _TIMES.join(map(str, name)) if isinstance(name, tuple) else str(name): float(value)
+        for name, value in terms.items()
+    }
 
 
 def _parse(text: str) -> Terms:
-    """A sum of numbers and multiples of columns; empty if it is anything else."""
+    """A sum of numbers and multiples of columns or their products; empty if it is anything else."""
     terms: Terms = {}
     position, text = 0, text.strip().replace("−", "-")
     while position < len(text):
         found = _TERM.match(text, position)
-        if found is None or "*" in (found[3] or ""):
+        if found is None:
             return {}
-        name = found[3] or "constant"
+        columns = [column.strip() for column in re.split("[*×]", found[3] or "constant")]
+        if len(columns) > 1 and not all(column and not re.fullmatch(_NUMBER, column) for column in columns):
+            return {}
+        name = _TIMES.join(columns)
         terms[name] = terms.get(name, 0.0) + float(found[1] + found[2])
         position = found.end()
     return terms
@@ -258,12 +278,12 @@ def _cell(terms: Terms | None) -> float | str | None:
     return " + ".join(parts).replace("+ -", "- ")
 
 
-def _amounts(rows: UserTable, name: str) -> np.ndarray:
-    amounts = numeric_cells(rows.column(name, "loss's column"), name)
+def amounts_in(rows: UserTable, name: str, user: str) -> np.ndarray:
+    amounts = numeric_cells(rows.column(name, f"{user}'s column"), name)
     missing = np.isnan(amounts)
     if missing.any():
         raise InputError(
-            f"The loss depends on column {name!r}, which is missing in {missing.sum():,} of {len(missing):,} rows, "
+            f"The {user} depends on column {name!r}, which is missing in {missing.sum():,} of {len(missing):,} rows, "
             f"first at row {listed(rows.index[missing][:1])}. Fill it in, or decide those rows separately."
         )
     return amounts

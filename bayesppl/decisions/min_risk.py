@@ -1,4 +1,4 @@
-"""The minimum-risk rule, with optional limits on how often an action is taken."""
+"""The minimum-risk rule, with optional limits on how often an action is taken, and on what it spends."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data import as_coordinate, plain, positions_of
-from ..errors import InputError, require_share
+from ..data import UserTable, as_coordinate, plain, positions_of
+from ..errors import InputError, require_count, require_share
 from ..notices import CalibrationWarning, Notice
 from ..numerics import posterior_proba
 from ..prediction import LabelShares, Scores
-from ..wording import listed, with_shares
+from ..wording import listed, spelled, with_shares
 from .calibration import CalibrationRows
+from .capacity import Budget, Limit, checked_budget, least_prices
 from .description import CalibrationNeeds, Description
 from .loss import Loss, as_loss
 from .risk import conditional_risk
 from .rule import Rule
 from .stability import BayesAction
 
-#: Rounds of raising surcharges, after which the limits are taken to be out of reach.
-_MOST_ROUNDS = 500
 #: The standard errors by which the mean of the rows' own priors may stray from that in calibration.
 _PRIOR_ERRORS = 4
 
@@ -34,8 +33,9 @@ class OtherClassPrior(Notice):
 
     def message(self) -> str:
         return (
-            f"max_share was calibrated under another class prior ({with_shares(self.labels, self.calibrated_under)}), "
-            "so the shares may not hold. Use that prior, or calibrate again under this one."
+            "The capacity was calibrated under another class prior "
+            f"({with_shares(self.labels, self.calibrated_under)}), so it may not hold. Use that prior, or "
+            "calibrate again under this one."
         )
 
 
@@ -49,11 +49,16 @@ class MinRisk(Rule):
         `{action: share}`: take that action for at most this share of rows, on average. Calibration turns each limit
         into a fixed surcharge on the action's risk, so rows stay independent. The share holds while the rows and the
         class prior stay as they were in calibration. With `groups` there, each subject counts once.
+    budget : mapping, optional
+        `{action: {column: total}}`: over the rows that get the action, that column adds up to at most this total, on
+        average. Calibration turns it into a price on each unit of the column, which a decision's regret includes.
+    budget_rows : int
+        How many rows, whatever their actions, a budget must last for.
 
     Raises
     ------
     InputError
-        If `max_share` names an unknown action, or leaves no room for all the rows.
+        If `max_share` or `budget` names an unknown action, or leaves no room for all the rows.
 
     Examples
     --------
@@ -63,12 +68,32 @@ class MinRisk(Rule):
     """
 
     _name = "min-risk"
-    _mappings = ("max_share",)
+    _mappings = ("max_share", "budget")
     loss: Loss
     max_share: dict[Any, float] | None
+    budget: dict[Any, dict[str, float]] | None
+    budget_rows: int | None
 
-    def __init__(self, loss: Loss | Mapping[Any, Any], *, max_share: Mapping[Any, float] | None = None) -> None:
+    def __init__(
+        self,
+        loss: Loss | Mapping[Any, Any],
+        *,
+        max_share: Mapping[Any, float] | None = None,
+        budget: Mapping[Any, Mapping[str, float]] | None = None,
+        budget_rows: int | None = None,
+    ) -> None:
         loss = as_loss(loss)
+        budget = checked_budget(budget, loss.actions)
+        if (budget is None) != (budget_rows is None):
+            raise InputError(
+                f"A budget is for so many rows, so {spelled('budget and budget_rows', '--budget and --budget-rows')} "
+                "go together. Give both."
+            )
+        if budget_rows is not None:
+            require_count("budget_rows", budget_rows)
+        if budget and len({*positions_of([*budget, *(max_share or ())], loss.actions)}) == len(loss.actions):
+            raise InputError("Every action has a budget or a share, which may leave a row none. Leave one action free.")
+        self._set(budget=budget, budget_rows=None if budget_rows is None else int(budget_rows))
         if max_share is not None and not isinstance(max_share, Mapping):
             raise InputError(f"max_share must map an action to its share, as in {{{loss.actions[-1]!r}: 0.1}}.")
         limits = dict(max_share or {})
@@ -89,19 +114,44 @@ class MinRisk(Rule):
         return xr.DataArray(amounts, {"action": as_coordinate(self.loss.actions)}, "action", name="surcharge")
 
     def _describe(self) -> Description:
-        limits = self.max_share or {}
-        each = " and ".join(f"{action} for at most {100 * share:.4g}%" for action, share in limits.items())
+        limits, budgets = self.max_share or {}, self._budgets
+        clauses = [f"{action} for at most {100 * share:.4g}% of rows" for action, share in limits.items()]
+        clauses += [f"{budget.action} for at most {budget.in_words}" for budget in budgets]
+        charged = self._calibration.figures["surcharge"] if self._calibration else [0.0] * len(self.loss.actions)
         return Description(
             title="minimum-risk",
-            sentence="Take the action with the least expected loss" + (f", choosing {each} of rows." if each else "."),
+            sentence="Take the action with the least expected loss"
+            + (f", choosing {' and '.join(clauses)}." if clauses else "."),
             loss=self.loss,
             # A capacity is about the rows' scores, not about whether they are right.
-            needs=CalibrationNeeds(truth=False) if limits else None,
+            needs=CalibrationNeeds(truth=False) if clauses else None,
             share_limits=limits,
+            budgets=budgets,
+            full_actions=[action for action, price in zip(self.loss.actions, charged, strict=True) if price],
         )
 
+    @property
+    def _budgets(self) -> list[Budget]:
+        return [
+            Budget(action, column, total, self.budget_rows or 1)
+            for action, totals in (self.budget or {}).items()
+            for column, total in totals.items()
+        ]
+
+    @property
+    def _budget_prices(self) -> list[tuple[Budget, float]]:
+        return list(zip(self._budgets, self._calibrated().figures.get("budget_prices", ()), strict=True))
+
+    def _charges(self, rows: UserTable) -> np.ndarray:
+        if not self.budget:
+            return super()._charges(rows)
+        charges = np.zeros((len(rows.index), len(self.loss.actions), 1))
+        for budget, price in self._budget_prices:
+            charges[:, positions_of([budget.action], self.loss.actions)[0], 0] += price * budget.amounts(rows)
+        return charges
+
     def _doubts(self, scores: Scores) -> tuple[Notice, ...]:
-        if not self.max_share:
+        if not self.max_share and not self.budget:
             return ()
         figures = self._calibrated().figures
         if _same_prior(scores.shares, figures):
@@ -114,6 +164,10 @@ class MinRisk(Rule):
             f"To keep within its share, {action} carries a surcharge of {amount:.4g}."
             for action, amount in charged
             if amount
+        ] + [
+            f"To keep within its budget, {budget.action} carries a surcharge of {price:.4g} × {budget.column}."
+            for budget, price in self._budget_prices
+            if price
         ]
 
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -124,28 +178,21 @@ class MinRisk(Rule):
         return BayesAction(surcharge=np.array(self._calibrated().figures["surcharge"]) if self.max_share else 0.0)
 
     def _figures(self, rows: CalibrationRows) -> dict[str, Any]:
-        assert self.max_share is not None
-        table = rows.losses(self.loss)
-        risk = conditional_risk(posterior_proba(rows.log_density, rows.log_prior), table)
-        possible = ~np.isnan(risk[:, 0])
-        risk, weight = risk[possible], rows.overall[possible]
-        limits = dict(zip(positions_of(self.max_share, self.loss.actions), self.max_share.values(), strict=True))
-        surcharge = np.array([np.inf if limits.get(at) == 0 else 0.0 for at in range(risk.shape[1])])
-        # A new row exceeds the k-th largest of n held-out rows with probability k / (n + 1). So it is for n subjects,
-        # where k is the sum of their shares (conformal risk control).
-        unseen = 0.0 if rows.simulated else 1 / rows.size
-        # Raising one surcharge sends rows to the other limited actions, so go round until none needs raising.
-        for _ in range(_MOST_ROUNDS):
-            before = surcharge.copy()
-            for at, share in limits.items():
-                advantage = np.delete(risk + surcharge, at, axis=1).min(axis=1) - risk[:, at]
-                surcharge[at] = max(surcharge[at], _price(advantage, weight, share * (1 + unseen) - unseen))
-            if np.allclose(surcharge, before, rtol=1e-7, atol=0):
-                return {"surcharge": surcharge.tolist(), **_prior_figures(rows)}
-        raise InputError(
-            f"No surcharges keep {listed(self.max_share)} within their shares on these rows, because too many rows "
-            "are alike. Raise a share, or leave one more action free."
-        )
+        risk = conditional_risk(posterior_proba(rows.log_density, rows.log_prior), rows.losses(self.loss))
+        shares, budgets = self.max_share or {}, self._budgets
+        limited = [*shares, *(budget.action for budget in budgets)]
+        uses = [*(np.ones(len(risk)) for _ in shares), *(budget.amounts(rows.table) for budget in budgets)]
+        most = [*shares.values(), *(budget.per_row for budget in budgets)]
+        actions = positions_of(limited, self.loss.actions)
+        if (prices := least_prices(risk, list(map(Limit, actions, uses, most)), rows)) is None:
+            raise InputError(
+                f"No surcharges keep {listed(dict.fromkeys(limited))} within their limits on these rows, because too "
+                "many rows are alike. Raise a limit, or leave one more action free."
+            )
+        surcharge = np.zeros(risk.shape[1])
+        surcharge[actions[: len(shares)]] = prices[: len(shares)]
+        of_budgets = {"budget_prices": prices[len(shares) :].tolist()} if budgets else {}
+        return {"surcharge": surcharge.tolist(), **of_budgets, **_prior_figures(rows)}
 
 
 def _prior_figures(rows: CalibrationRows) -> dict[str, Any]:
@@ -165,15 +212,3 @@ def _same_prior(shares: LabelShares, figures: dict[str, Any]) -> bool:
         return False
     error = np.sqrt(variance * (1 / figures["size"] + 1 / max(len(shares.by_row), 1e-9)))
     return bool((np.abs(shares.mean - prior) <= _PRIOR_ERRORS * error + 1e-8).all())
-
-
-def _price(advantage: np.ndarray, weight: np.ndarray, room: float) -> float:
-    """The least surcharge that leaves an action attractive to rows of at most `room` in weight."""
-    order = np.argsort(-advantage)
-    first_refused = np.searchsorted(np.cumsum(weight[order]), room + 1e-12, side="right")
-    if first_refused == len(order) or advantage[order[first_refused]] < 0:
-        return 0.0
-    # A little more, so that the rows tied at the limit are all refused.
-    return float(
-        advantage[order[first_refused]] + 1e-9 * (np.abs(advantage[np.isfinite(advantage)]).max(initial=0) or 1)
-    )

@@ -70,10 +70,10 @@ class Minimax(Rule):
     def max_risk_interval(self) -> Estimate:
         """`max_risk` with limits that hold its value on new rows at least 90% of the time.
 
-        The limits are NaN if the rule was calibrated from the model, or saved in format 1.
+        The limits are NaN if the rule was calibrated from the model or on selected labels, or saved in format 1.
         """
         figures, priors = self._calibrated().figures, self._priors(self._calibrated().labels)
-        ends = [figures.get(f"label_risks_{end}") for end in ("lower", "upper")]
+        ends = [None if "unseen_rows" in figures else figures.get(f"label_risks_{end}") for end in ("lower", "upper")]
         return Estimate(self.max_risk, *(np.nan if end is None else priors.worst_risk(end) for end in ends))
 
     @property
@@ -147,6 +147,8 @@ class Minimax(Rule):
         prior = with_shares(self._calibrated().labels, self.least_favorable_prior.values)
         what = "The worst risk in the range" if self.class_prior_range else "The worst label's risk"
         worst = f"{self.max_risk:.4g}{bracketed(self.max_risk_interval, '{:.4g}'.format)}"
+        if "unseen_rows" in self._calibrated().figures:
+            what = f"The labels were selected, so nothing is guaranteed. Among the labelled rows, {what.lower()}"
         return [
             f"{what} is {worst}, against a lower bound of {self.lower_bound:.4g}.",
             f"Least favourable prior: {prior}.",

@@ -15,6 +15,7 @@ from ..wording import capitalised, counted, joined, listed, name, percent, spell
 from .bounds import chance_of_mean_above, chance_of_rate_above
 from .calibration import Calibration, CalibrationRows, Simulation
 from .description import CalibrationNeeds, JudgedRows, PromiseCheck, PromisedRate, Tone
+from .selected_calibration import unseen_in_words
 
 #: Simulation takes 200 / alpha rows a label, which gives the error to about 7% of itself. Here that is two million.
 _LEAST_SIMULATED_ALPHA = 1e-4
@@ -24,6 +25,7 @@ _ROUNDING = 1e-10
 _VOIDED_BY = {
     "share_trained_on": "training rows",
     "share_of_training_subjects": "subjects that the fit trained on",
+    "unseen_rows": "labels that were selected",
     "copies": "rows that are copies of each other",  # Only rules saved by earlier releases have it.
 }
 #: The one-sided chance that a sound promise is called violated. Several bounds share it.
@@ -205,11 +207,19 @@ class MissBounds:
             return f"{promise}. This comes from the model, and is only as good as the model."
         for fault, rows in _VOIDED_BY.items():
             if fault in figures:
-                return f"None. It aims to miss at most {self.in_words}, but was set on {rows}."
+                bounded = dict(zip(self.limits, self.by_position(calibration.labels), strict=True))
+                ranges = f" {unseen_in_words(figures, bounded)}" if fault == "unseen_rows" else ""
+                return f"None. It aims to miss at most {self.in_words}, but was set on {rows}.{ranges}"
         if calibration.source == "training":
             return (
                 f"{promise}. The model is contradicted, so this comes from its {counted(calibration.n_rows)}, each "
                 "scored as if held out, and is a close approximation."
+            )
+        if "by_label_chance" in figures:
+            worth = [f"{size:,.0f} of {label}" for size, label in zip(figures["label_rows"], self.limits, strict=True)]
+            return (
+                f"{promise}. This is approximate, from held-out rows that were weighted by their chances of being "
+                f"labelled, and are worth {joined(worth)}."
             )
         if "label_subjects" in figures:
             sizes = zip(figures["label_subjects"], self.limits, strict=True)
@@ -297,7 +307,7 @@ class MissBounds:
 
 
 def is_distribution_free(calibration: Calibration) -> bool:
-    return calibration.source == "held-out" and not calibration.figures.keys() & _VOIDED_BY
+    return calibration.source == "held-out" and not calibration.figures.keys() & {*_VOIDED_BY, "by_label_chance"}
 
 
 def _badness(finding: _Finding) -> tuple[int, float]:

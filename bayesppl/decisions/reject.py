@@ -3,11 +3,11 @@
 import math
 import numbers
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 import numpy as np
 
-from ..data import RowOptions, plain, positions_of
+from ..data import UserTable, plain, positions_of
 from ..errors import InputError, require_share
 from ..prediction import Prediction, scores_of
 from ..wording import spelled
@@ -99,19 +99,20 @@ class Reject(Rule):
             )
         return Decision(taken.choice, actions, table, np.where(reasons == 0, taken.codes, aside), reasons)
 
-    def calibrate(
-        self, prediction: Prediction, truth: Any = None, *, data: Any = None, **row_options: Unpack[RowOptions]
-    ) -> Self:
-        return self._with(rule=self.rule.calibrate(prediction, truth, data=data, **row_options))
+    def calibrate(self, prediction: Prediction, truth: Any = None, **options: Any) -> Self:
+        return self._with(rule=self.rule.calibrate(prediction, truth, **options))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         return self._with(rule=self.rule.calibrate_from_model(fit, seed=seed))
 
     def _choose_again(
-        self, decision: Decision, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray
+        self, decision: Decision, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray, charges: np.ndarray
     ) -> np.ndarray:
         own = table[:, : len(taken_actions(decision).choice.actions)]
-        codes, aside = self.rule._choose(proba, log_density, own), positions_of([self.action], decision.actions)[0]
+        codes, aside = (
+            self.rule._choose(proba, log_density, own + charges),
+            positions_of([self.action], decision.actions)[0],
+        )
         triggers = self._quick_triggers(proba, of_action(conditional_risk(proba, own), codes), table[:, aside, 0])
         return np.where(np.any(list(triggers.values()), axis=0), aside, codes)
 
@@ -148,6 +149,9 @@ class Reject(Rule):
             sets_aside=True,
             aside_cost=self.cost,
         )
+
+    def _charges(self, rows: UserTable) -> np.ndarray:
+        return self.rule._charges(rows)
 
     def _check_labels(self, labels: tuple[Any, ...]) -> None:
         self.rule._check_labels(labels)

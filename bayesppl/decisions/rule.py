@@ -13,18 +13,23 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 import pandas as pd
 
-from ..data import RowOptions
+from ..data import RowOptions, UnlabelledRows, UserTable, positions_of
 from ..errors import InputError, require_count
-from ..notices import CalibrationWarning, Notice, notify
+from ..notices import CalibrationWarning, Notice, notify, noting
+from ..numerics import posterior_proba
 from ..prediction import LabelledSample, Prediction, Scores, acted_on, scores_of
 from ..results import Result
 from ..storage import RULE_FORMAT, PathLike, State, import_submodules, json_checksum, replacing
-from ..wording import listed, spelled
+from ..wording import listed, percent, spelled, with_shares
 from .calibration import Calibration, CalibrationRows, Simulation, Simulator
+from .capacity import FAR_FROM_LIMIT
 from .decision import NO_ACTION, REASONS, Choice, Decision
-from .description import CalibrationNeeds, Description
+from .description import Description
+from .label_shares import OwnShares
 from .loss import LabelLosses, Loss, loss_state, restored_loss
 from .risk import conditional_risk, least_risky
+from .selected_calibration import by_chance_of_label, selection_figures
+from .selection import Selection, letting_in, selection_in, tell_of_unlabelled
 from .stability import BayesAction
 
 
@@ -84,9 +89,12 @@ class Rule(Result):
         if own.needs:
             self._calibrated().require_own(scores)
         losses = LabelLosses(own.loss, scores.labels)
-        table, notices = losses.table(scores.table.told({}, data)), self._doubts(scores)
+        rows = scores.table.told({}, data)
+        table, notices = losses.table(rows), self._doubts(scores)
         notify(*notices)
         choice = self._choice(prediction, losses.actions, table, notices)
+        if own.budgets:
+            choice = replace(choice, charges=self._charges(rows))
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
         return Decision(choice, choice.actions, choice.table, choice.codes, reasons)
 
@@ -96,9 +104,15 @@ class Rule(Result):
         truth: Any = None,
         *,
         data: Any = None,
+        against: Any = None,
+        label_chance: Any = None,
+        sampled_by_label: bool | None = None,
         **row_options: Unpack[RowOptions],
     ) -> Self:
         """Calibrate on held-out rows, for a promise that needs no model.
+
+        If having a label depends on the features or on `against`, a promise about misses gets no guarantee, unless
+        `label_chance` gives every row a chance. A capacity then counts every row.
 
         Parameters
         ----------
@@ -110,6 +124,11 @@ class Rule(Result):
             without them.
         data : DataFrame, optional
             More columns of the same rows. It is needed only for a column that the scored table lacks.
+        against, label_chance : str or array, optional
+            As in `evaluate`.
+        sampled_by_label : bool, optional
+            For a capacity: True reweights the rows to the class prior, and False takes them as they are. By default
+            labelled rows are reweighted to a fixed prior, and unlabelled ones are refused if the choice matters.
         **row_options
             `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are
             followed, and False turns a column off. With groups, each subject counts once, and the promise is about a
@@ -124,25 +143,69 @@ class Rule(Result):
         ------
         InputError
             If `truth` does not match the rows or the labels, a group or a weight is invalid, or the rows or subjects
-            are too few for the promise.
+            are too few for the promise. If `sampled_by_label` is needed.
         """
         scores, needs = scores_of(acted_on(prediction)), self._description.needs
         if needs is None:
             return self
         if not len(prediction):
             raise InputError("There are no rows to calibrate on.")
-        sample = scores.sample(truth, row_options, data)
-        self._check_labels(scores.labels)
+        row_options = letting_in(row_options, label_chance)
+        table = scores.table.told(row_options, data)
+        with noting(hold=UnlabelledRows) as left_out:
+            sample = scores.sample(truth, row_options, data)
+        cells = losses_for(self, scores.labels).cells(table)
         if truth is None and needs.truth:
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
+        selection = None if truth is None else selection_in(scores, table, sample.positions, against, label_chance)
+        if needs.truth or selection is None:
+            tell_of_unlabelled(left_out, selection)
         if needs.truth:  # A copy is one more case for a capacity, but no more evidence for a promise.
-            sample = scores.without_copies(sample)
-        rows = CalibrationRows.held_out(scores, sample, self._description.loss, data)
-        as_if_new = rows
-        if not needs.truth and scores.source is not None:  # Held-out scores give no guarantee of an error rate.
-            as_if_new = replace(rows, log_density=scores.source.as_if_new(sample.positions, rows.log_density))
-        figures = self._figures(as_if_new) | _faults_of(scores, sample, needs)
+            return self._promising(scores, scores.without_copies(sample), cells, selection)
+        if selection is not None:
+            sample = LabelledSample(selection.positions, np.full(len(selection.positions), -1), selection.design)
+        return self._rationing(scores, sample, cells, sampled_by_label)
+
+    def _promising(
+        self, scores: Scores, sample: LabelledSample, cells: pd.DataFrame, selection: Selection | None
+    ) -> Self:
+        rows = weighted = CalibrationRows.held_out(scores, sample, cells, by_label=scores.shares.fixed)
+        if selection is not None and selection.chances_given:
+            weighted = by_chance_of_label(rows, selection.stands_for[selection.at(sample.positions)])
+        figures = self._figures(weighted) | _faults_of(scores, sample)
+        rule = self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
+        if selection is None:
+            return rule
+        every = selection.positions
+        y = np.full(len(every), -1)
+        y[selection.at(sample.positions)] = sample.y
+        missed = rule._would_miss(scores.proba[every], scores.log_density[every], UserTable(cells.iloc[every]))
+        figures = figures | selection_figures(selection, y, missed)
         return self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
+
+    def _rationing(self, scores: Scores, sample: LabelledSample, cells: pd.DataFrame, by_label: bool | None) -> Self:
+        """Calibrate a rule that needs no labels, but rows with the population's label shares."""
+        in_doubt = by_label is None and scores.shares.fixed
+        given = rows = CalibrationRows.held_out(scores, sample, cells, by_label=bool(by_label or in_doubt))
+        faults = {}
+        if scores.source is not None:
+            rows = replace(rows, log_density=scores.source.as_if_new(sample.positions, rows.log_density))
+            faults = _training_share(scores, sample, (rows.log_density != given.log_density).any(axis=1))
+
+        def set_on(rows: CalibrationRows) -> Any:
+            return self._with(_calibration=Calibration.of(given, scores.fingerprint, self._figures(rows) | faults))
+
+        # The labels can reweight the rows only if each has some.
+        by_truth = (sample.y >= 0).all() and (not by_label or len(np.unique(sample.y)) == len(rows.labels))
+        if by_truth or not (by_label or in_doubt) or rows.prior_by_row is not None:
+            return set_on(rows)
+        own = OwnShares.of(rows)
+        if by_label:
+            return set_on(own.reweighted)
+        as_they_are = set_on(rows)
+        if own.differ:
+            _require_same_use(as_they_are, set_on(own.reweighted), own)
+        return as_they_are
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         """Calibrate on rows simulated from a fit. The promise is then only as good as the model.
@@ -216,10 +279,20 @@ class Rule(Result):
         return least_risky(self._risks(proba, log_density, table))
 
     def _choose_again(
-        self, decision: Decision, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray
+        self, decision: Decision, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray, charges: np.ndarray
     ) -> np.ndarray:
         """Among all the actions of one of its decisions, from other probabilities or other losses of those actions."""
-        return self._choose(proba, log_density, table)
+        return self._choose(proba, log_density, table + charges)
+
+    def _charges(self, rows: UserTable) -> np.ndarray:
+        """Over (row or 1, action, 1), what its budgets add to the losses that `_choose` is given."""
+        return np.zeros((1, 1, 1))
+
+    def _would_miss(self, proba: np.ndarray, log_density: np.ndarray, rows: UserTable) -> np.ndarray:
+        """Over (row, label), whether the row would be missed if it had that label."""
+        losses = losses_for(self, self._calibrated().labels)
+        codes = self._choose(proba, log_density, losses.table(rows))
+        return (codes[:, None] != positions_of(losses.labels, losses.actions)) & ~np.isnan(proba)
 
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         """What the rule minimises, as (..., row, action)."""
@@ -291,9 +364,9 @@ class Rule(Result):
 _RULES: dict[str, type[Rule]] = {}
 
 
-def _faults_of(scores: Scores, sample: LabelledSample, needs: CalibrationNeeds) -> dict[str, Any]:
+def _faults_of(scores: Scores, sample: LabelledSample) -> dict[str, Any]:
     """Warn if the calibration rows void a promise. Returns figures that say why, for the rule to keep."""
-    if not needs.truth or scores.source is None:
+    if scores.source is None:
         return {}
     if trained_on := scores.source.share_trained_on(*sample):
         notify(CalibratedOnTrainingRows(trained_on))
@@ -306,6 +379,39 @@ def _faults_of(scores: Scores, sample: LabelledSample, needs: CalibrationNeeds) 
     return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
 
 
+def _training_share(scores: Scores, sample: LabelledSample, rescored: np.ndarray) -> dict[str, Any]:
+    """The figure that says how many of a capacity's rows the fit trained on. They need have no labels."""
+    assert scores.source is not None
+    positions, y, design = sample
+    likeliest = np.where(y >= 0, y, scores.log_density[positions].argmax(axis=1))
+    share = max(rescored.mean(), scores.source.share_trained_on(positions, likeliest, design))
+    return {"share_trained_on": float(share)} if share else {}
+
+
+def _require_same_use(as_they_are: Rule, reweighted: Rule, own: OwnShares) -> None:
+    """Refuse if the two calibrations would use some action far differently in a population with the class prior."""
+    rows, description = own.reweighted, describe(reweighted)
+    proba, table = posterior_proba(rows.log_density, rows.log_prior), rows.losses(description.loss)
+    plain, meant = (
+        np.bincount(
+            rule._choose(proba, rows.log_density, table + rule._charges(rows.table)), rows.overall, table.shape[1]
+        )
+        for rule in (as_they_are, reweighted)
+    )
+    if (off := np.maximum(plain, meant) > FAR_FROM_LIMIT * np.minimum(plain, meant) + 1 / rows.size).any():
+        assert description.loss is not None
+        at = min(np.flatnonzero(off), key=lambda at: meant[at])
+        by_label = spelled("sampled_by_label=True", "--sampled-by-label")
+        typical = spelled("sampled_by_label=False", "--no-sampled-by-label")
+        raise InputError(
+            f"The calibration rows seem to have other label shares ({with_shares(rows.labels, own.shares)}) than the "
+            f"class prior ({with_shares(rows.labels, rows.class_prior)}). Under that prior, a capacity set on them "
+            f"would choose {description.loss.actions[at]} for {percent(plain[at])} of rows, and not "
+            f"{percent(meant[at])}. If they were sampled by label, pass {by_label} to reweight them. If they are "
+            f"like the rows to be decided, pass {typical}."
+        )
+
+
 def describe(rule: Any) -> Description:
     if not isinstance(rule, Rule):
         raise InputError(f"rule is a {type(rule).__name__}, not a rule such as bp.MinError() or bp.MinRisk(loss).")
@@ -315,7 +421,7 @@ def describe(rule: Any) -> Description:
 def losses_for(rule: Rule, labels: tuple[Any, ...]) -> LabelLosses:
     """The rule's losses under these labels. Raises `InputError` if the rule cannot serve them."""
     rule._check_labels(labels)
-    return LabelLosses(describe(rule).loss, labels)
+    return LabelLosses(describe(rule).loss, labels, describe(rule).columns)
 
 
 def what_if(rule: Rule, loss: Loss | None = None) -> Rule:
@@ -323,8 +429,13 @@ def what_if(rule: Rule, loss: Loss | None = None) -> Rule:
     return rule._variant(loss)
 
 
-def distance_to_another_action(rule: Rule, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """How far each row is from getting another action, on a scale of the rule's own."""
+def distance_to_another_action(
+    rule: Rule, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray, rows: UserTable | None = None
+) -> np.ndarray:
+    """How far each row is from getting another action, on a scale of the rule's own. A budget needs the `rows`."""
+    if rows is not None and describe(rule).budgets:
+        charges = rule._charges(rows)
+        table = table[:, : charges.shape[1]] + charges
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.nan_to_num(rule._distance_to_another_action(proba, log_density, table), nan=np.inf)
 
