@@ -31,7 +31,7 @@ from .evaluation.comparison import Comparison as Comparison
 from .evaluation.comparison import compare as compare
 from .evaluation.cross_validation import cross_validate as cross_validate
 from .evaluation.evaluation import Evaluation as Evaluation
-from .evaluation.evaluation import evaluate as evaluate
+from .evaluation.held_out import evaluate as evaluate
 from .evaluation.monitoring import Monitoring as Monitoring
 from .evaluation.monitoring import monitor as monitor
 from .evaluation.sensitivity import Sensitivity as Sensitivity

@@ -51,11 +51,16 @@ def bootstrap_error(
     Raises
     ------
     InputError
-        If a resample cannot be fitted, or none leaves a row out.
+        If a resample cannot be fitted, none leaves a row out, or the labels were selected.
     """
     require_count("replicates", replicates)
     with noting(hold=Notice) as notices:
         experiment = Experiment.of(density, data, target, **fit_options)
+        if experiment.selection is not None:
+            raise InputError(
+                f"Having a label depends on {experiment.selection.cause}, so the labelled rows' error is not that of "
+                "all rows. Use bp.cross_validate, which allows for the others."
+            )
         # The repeats of a resample are meant, so the table's own copies are found beforehand.
         table = experiment.table
         distinct = _without_copies(experiment)

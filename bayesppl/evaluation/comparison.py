@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..data import positions_of
 from ..decisions import Rule, checked_rule, describe
 from ..densities import Classifier, as_density, display_name, require_proba
 from ..errors import InputError, require_choice, require_share
@@ -16,11 +18,14 @@ from ..fitting import Fit, record_of
 from ..notices import Notice, first_of_each_topic, notify, noting
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import listed
-from .cross_validation import cross_validated
-from .evaluation import Evaluation, outcome_of
+from .cross_validation import cross_validated, unlabelled_outcomes
+from .evaluation import Evaluation, outcome_of, partly_labelled
 from .experiment import Experiment
 from .folds import plan_of
 from .given_fits import evaluated_fits
+from .outcome import Outcome
+from .partly_labelled import between
+from .selected import RangeEvaluation, ends_of, with_selection
 
 #: Each figure, and the per-row array of an outcome that it is the mean of.
 _FIGURES = {"risk": "loss", "error": "wrong", "log_loss": "log_loss", "brier": "brier"}
@@ -35,6 +40,10 @@ class LabelEvaluation(Evaluation):
     expected_risk: Estimate = UNDEFINED
     calibration_error: float = np.nan
     auc: float = np.nan
+
+
+class LabelRangeEvaluation(LabelEvaluation, RangeEvaluation):
+    """The same, where some labels are unseen."""
 
 
 class Comparison(Result):
@@ -52,8 +61,11 @@ class Comparison(Result):
 
     @property
     def best(self) -> Any:
-        """The name of the density with the least risk; log loss settles a tie."""
-        return self._ranked()[0]
+        """The name of the density with the least risk; log loss settles a tie. None if unseen labels would decide."""
+        first, *others = self._ranked()
+        if isinstance(self._evaluations[first], RangeEvaluation):
+            return first if all(self._ends(first, other, "risk")[1].value <= 0 for other in others) else None
+        return first
 
     def difference(self, a: Any, b: Any, *, figure: str = "risk") -> Estimate:
         """One density's figure less another's, paired by row.
@@ -78,15 +90,27 @@ class Comparison(Result):
         for name in (a, b):
             require_choice("The density's name", name, list(self._evaluations))
         first, second = self._evaluations[a], self._evaluations[b]
-        value = getattr(first, figure).value - getattr(second, figure).value
-        if not np.isfinite(value):
-            return UNDEFINED if np.isnan(value) else Estimate(value, value, value)
-        if a == b:
-            return Estimate(0.0, 0.0, 0.0)
-        gaps = _contributions(first, figure) - _contributions(second, figure)
-        least, most = outcome_of(first).loss_range
-        widest = {"risk": most - least, "error": 1.0, "brier": 2.0, "log_loss": np.abs(gaps).max()}[figure]
-        return outcome_of(first).sample.mean(gaps, -widest, widest, first.prob)
+        if isinstance(first, RangeEvaluation) and not np.isnan(getattr(second, figure).lower):
+            return UNDEFINED if np.isnan(getattr(first, figure).lower) else between(*self._ends(a, b, figure))
+        return _difference(first, second, figure)
+
+    def _ends(self, a: Any, b: Any, figure: str) -> tuple[Estimate, Estimate]:
+        """The difference if the unseen labels were the best for `a`, and if they were the worst."""
+        first, second = (partly_labelled(self._evaluations[name]) for name in (a, b))
+        assert first is not None
+        assert second is not None
+        in_second, per_row = positions_of(first.rows.labels, second.rows.labels), attrgetter(_FIGURES[figure])
+        prob = self._evaluations[a].prob
+
+        def pair(outcome: Outcome) -> tuple[Evaluation, Evaluation]:
+            return Evaluation(outcome, prob), Evaluation(second.assuming(in_second[outcome.y]), prob)
+
+        def gaps(outcome: Outcome) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                return per_row(outcome) - per_row(outcome_of(pair(outcome)[1]))
+
+        least, most = (_difference(*pair(outcome), figure) for outcome in first.extremes(gaps))
+        return (Estimate(0.0, 0.0, 0.0),) * 2 if a == b else (least, most)
 
     def to_pandas(self) -> pd.DataFrame:
         """The comparison as a table.
@@ -100,7 +124,7 @@ class Comparison(Result):
         columns = {}
         for figure in _FIGURES:
             values = [getattr(self._evaluations[name], figure).value for name in ranked]
-            if not np.isnan(values).all():
+            if not np.isnan([getattr(self._evaluations[name], figure).lower for name in ranked]).all():
                 gaps = np.transpose([self.difference(name, ranked[0], figure=figure) for name in ranked])
                 columns[figure] = values
                 columns |= dict(
@@ -109,7 +133,13 @@ class Comparison(Result):
         return pd.DataFrame(columns, index=pd.Index(ranked, name="density", tupleize_cols=False))
 
     def _ranked(self) -> list[Any]:
-        figures = [(result.log_loss.value, result.risk.value) for result in self._evaluations.values()]
+        """Where labels are unseen, by the middle of each risk's range: no other can be the best whatever they are."""
+        figures = [
+            (result.log_loss.value, np.mean([end.value for end in ends_of(result, "risk")]))
+            if isinstance(result, RangeEvaluation)
+            else (result.log_loss.value, result.risk.value)
+            for result in self._evaluations.values()
+        ]
         names = list(self._evaluations)
         return [names[at] for at in np.lexsort(np.transpose(figures))]
 
@@ -117,6 +147,9 @@ class Comparison(Result):
         first = next(iter(self._evaluations.values()))
         table = self.to_pandas().filter(regex="^risk|^error$|^log_loss$")
         sentences = [f"Differences are from the best, paired by row; their intervals hold {100 * first.prob:.4g}%."]
+        if isinstance(first, RangeEvaluation):
+            sentences[0] = sentences[0].replace("the best", "the first")
+            sentences.append("The labels were selected, so each interval covers whatever the unseen ones are.")
         if bare := [name for name, result in self._evaluations.items() if isinstance(result, LabelEvaluation)]:
             sentences.append(f"The rule takes the labels of {listed(bare)} as certain, for lack of probabilities.")
         if partial := [name for name, result in self._evaluations.items() if not outcome_of(result).possible.all()]:
@@ -128,6 +161,18 @@ class Comparison(Result):
         if describe(outcome.rule).needs is not None:
             sentences.append("The rule was calibrated for each fit by calibrate_from_model.")
         return f"Comparison of {len(table)} fits on the same {outcome.seen.sum():,.0f} rows", sentences, table
+
+
+def _difference(first: Evaluation, second: Evaluation, figure: str) -> Estimate:
+    value = getattr(first, figure).value - getattr(second, figure).value
+    if not np.isfinite(value):
+        return UNDEFINED if np.isnan(value) else Estimate(value, value, value)
+    if first is second:
+        return Estimate(0.0, 0.0, 0.0)
+    gaps = _contributions(first, figure) - _contributions(second, figure)
+    least, most = outcome_of(first).loss_range
+    widest = {"risk": most - least, "error": 1.0, "brier": 2.0, "log_loss": np.abs(gaps).max()}[figure]
+    return outcome_of(first).sample.mean(gaps, -widest, widest, first.prob)
 
 
 def _contributions(evaluation: Evaluation, figure: str) -> np.ndarray:
@@ -145,6 +190,7 @@ def compare(
     rule: Rule | None = None,
     *,
     per: Any = None,
+    label_chance: Any = None,
     folds: Any = 5,
     calibration: str = "auto",
     prob: float = 0.9,
@@ -159,7 +205,7 @@ def compare(
         correction unless `correct=True` is passed. If it has no `predict_proba`, its labels count as certain, and it
         has no log loss, Brier score or AUC. Or all may be fits, each of which is then judged on `data` as by
         `evaluate`, with no refit.
-    data, target, rule, per, folds, calibration, prob, **fit_options
+    data, target, rule, per, label_chance, folds, calibration, prob, **fit_options
         As for `cross_validate`. Classifiers ignore the options that concern estimation and sampling. Fits take no
         `folds`, and of the options only those for rows, `class_prior` and `seed`. Their `target` is by default their
         own, and a rule that needs calibration is calibrated from each one's model.
@@ -192,7 +238,7 @@ def compare(
     """
     rule, named = checked_rule(rule), _named(densities)
     require_share("prob", prob)
-    given = dict(fit_options)
+    given = fit_options | {"label_chance": label_chance}
     if fits := [name for name, each in named.items() if isinstance(each, Fit)]:
         if others := [name for name in named if name not in fits]:
             raise InputError(
@@ -217,14 +263,15 @@ def compare(
         for name, experiment in sorted(
             experiments.items(), key=lambda pair: not isinstance(pair[1].density, Classifier)
         ):
+            alike = replace(experiment, owners=widest.owners, design=widest.design, selection=widest.selection)
             with noting() as own:
-                outcome = cross_validated(
-                    replace(experiment, owners=widest.owners, design=widest.design), plan, rule, calibration
-                )
-            bare = isinstance(experiment.density, Classifier) and not experiment.density.gives_proba
-            evaluations[name] = (LabelEvaluation if bare else Evaluation)(
-                outcome, prob, notices=first_of_each_topic(shared + own)
-            )
+                outcome = cross_validated(alike, plan, rule, calibration)
+                unlabelled = unlabelled_outcomes(alike, outcome)
+            notices = first_of_each_topic(shared + own)
+            evaluations[name] = found = with_selection(outcome, alike.selection, unlabelled, prob, notices=notices)
+            if isinstance(experiment.density, Classifier) and not experiment.density.gives_proba:
+                kind = LabelRangeEvaluation if isinstance(found, RangeEvaluation) else LabelEvaluation
+                evaluations[name] = kind(outcome_of(found), prob, notices=notices, partly=partly_labelled(found))
     notify(*first_of_each_topic(every))
     return Comparison({name: evaluations[name] for name in named})
 

@@ -20,6 +20,8 @@ from .evaluation import Evaluation, reweighted
 from .experiment import Experiment
 from .folds import plan_of
 from .outcome import Outcome
+from .partly_labelled import decided_by
+from .selected import with_selection
 
 #: Budgets of time: the most refits that leave-one-out may take, without NUTS and with it.
 _MOST_REFITS = 2000
@@ -55,6 +57,7 @@ def cross_validate(
     rule: Rule | None = None,
     *,
     per: Any = None,
+    label_chance: Any = None,
     folds: Any = 5,
     calibration: str = "auto",
     prob: float = 0.9,
@@ -70,6 +73,8 @@ def cross_validate(
     per : str or array, optional
         Judge one decision for each subject, from all of its rows, as in `Fit.predict`. Unless `groups` are given, the
         subjects are the groups. A rule is then calibrated on held-out subjects.
+    label_chance : str or array, optional
+        As in `evaluate`. It is no feature, and the folds' fits and calibrations do not use it.
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
         Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
@@ -105,10 +110,11 @@ def cross_validate(
     rule = checked_rule(rule)
     require_share("prob", prob)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, per, **fit_options)
+        experiment = Experiment.of(density, data, target, per, label_chance=label_chance, **fit_options)
         require_proba(experiment.density, "cross_validate")
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
-    evaluation = Evaluation(outcome, prob, notices=first_of_each_topic(notices))
+        unlabelled = unlabelled_outcomes(experiment, outcome)
+    evaluation = with_selection(outcome, experiment.selection, unlabelled, prob, notices=first_of_each_topic(notices))
     notify(*evaluation.notices)
     return evaluation
 
@@ -145,6 +151,16 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
     if plan.one_row_each and design.frequencies is not None:
         outcome = replace(outcome, design=replace(outcome.design, frequencies=outcome.seen))
     return reweighted(replace(outcome, method=plan.name, calibration=source), experiment.class_prior)
+
+
+def unlabelled_outcomes(experiment: Experiment, labelled: Outcome) -> list[Outcome]:
+    """If the labels were selected, the other rows as the folds decide them; or as one fit does, if none were kept."""
+    if experiment.selection is None:
+        return []
+    every_row = experiment.entries
+    folds = labelled.folds or [experiment.run((every_row, every_row), labelled.rule, labelled.calibration)[1]]
+    frame = experiment.table.reading.with_codes_missing(experiment.table.whole.frame)
+    return decided_by(folds, experiment.selection, frame, experiment.per_in_whole)
 
 
 def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Rule, asked: str) -> str | None:

@@ -3,21 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data import RowOptions, as_coordinate, over_labels, positions_of, prior_vector, scale_of
-from ..decisions import NO_ACTION, REASONS, Rule, checked_rule, losses_for, set_columns
-from ..errors import InputError, require_share
-from ..notices import Notice, notify, noting
-from ..prediction import LabelledSample, Prediction, as_it_came, probability_columns, scores_of
+from ..data import as_coordinate, over_labels, positions_of
+from ..decisions import NO_ACTION, REASONS, set_columns
+from ..errors import InputError
+from ..notices import Notice, notify
+from ..prediction import probability_columns
 from ..results import UNDEFINED, Estimate, Result
 from ..wording import counted, listed, with_shares
 from .intervals import rate_interval
 from .outcome import Outcome
+from .partly_labelled import PartlyLabelled
+from .policy_change import PolicyChange
 from .predictive_value import label_shares
 
 #: The customary number for a reliability diagram.
@@ -35,6 +37,9 @@ class LabelsWithoutRows(Notice):
 class Evaluation(Result):
     """Error rates and losses with their posterior intervals. Made by `evaluate` and `cross_validate`.
 
+    If the labels were selected, a figure that depends on the unseen ones has the value NaN, and its interval covers
+    whatever they are. `confusion`, `calibration`, `roc`, `to_pandas` and the pictures then show the labelled rows.
+
     Attributes
     ----------
     labels, actions : tuple
@@ -48,10 +53,41 @@ class Evaluation(Result):
     actions: tuple[Any, ...]
     prob: float
     notices: tuple[Notice, ...]
+    #: Of the labelled rows.
     _outcome: Outcome
+    #: Every row, if the labels were selected.
+    _partly: PartlyLabelled | None
+    _change: PolicyChange | None
 
-    def __init__(self, outcome: Outcome, prob: float = 0.9, *, notices: Iterable[Notice] = ()) -> None:
-        self._set(labels=outcome.labels, actions=outcome.actions, prob=prob, notices=tuple(notices), _outcome=outcome)
+    def __init__(
+        self,
+        outcome: Outcome,
+        prob: float = 0.9,
+        *,
+        notices: Iterable[Notice] = (),
+        partly: PartlyLabelled | None = None,
+        change: PolicyChange | None = None,
+    ) -> None:
+        self._set(labels=outcome.labels, actions=outcome.actions, prob=prob, notices=tuple(notices))
+        self._set(_outcome=outcome, _partly=partly, _change=change)
+
+    @cached_property
+    def counted(self) -> "Evaluation":
+        """The same figures for the labelled rows just as they are, with no reweighting and no unlabelled row."""
+        return Evaluation(self._outcome.as_counted(), self.prob, notices=self.notices)
+
+    @cached_property
+    def difference(self) -> Estimate:
+        """The rule's mean loss less that of the current policy, paired by row; NaN without `against`."""
+        return UNDEFINED if self._change is None else self._change.difference(self.prob)
+
+    @property
+    def break_even(self) -> float:
+        """The share of the changed, unseen rows that may turn out for the worst before the change stops saving.
+
+        It is below 0 if the change costs whatever their labels, over 1 if it saves, and NaN if there are no such rows.
+        """
+        return np.nan if self._change is None else self._change.break_even
 
     @property
     def class_prior(self) -> xr.DataArray | None:
@@ -81,8 +117,7 @@ class Evaluation(Result):
 
         Under `LabelSets` it is the share of rows whose set holds their true label.
         """
-        own = self._outcome
-        return own.rate(own.assigned >= 0 if own.sets is None else ~own.missed, self.prob)
+        return self._outcome.rate(self._outcome.covered, self.prob)
 
     @cached_property
     def set_size(self) -> Estimate:
@@ -191,9 +226,9 @@ class Evaluation(Result):
     def summary(self) -> pd.DataFrame:
         """The main figures with their intervals, leaving out those that do not apply."""
         names = ["error", "coverage", "set_size"] if (self._outcome.action_labels >= 0).any() else []
-        names += ["risk", "expected_risk", "log_loss", "brier", "ranked_probability_score"]
+        names += ["risk", "expected_risk", "log_loss", "brier", "ranked_probability_score", "difference"]
         figures = {name: getattr(self, name) for name in names}
-        return pd.DataFrame(list(figures.values()), index=list(figures)).dropna()
+        return pd.DataFrame(list(figures.values()), index=list(figures)).dropna(how="all")
 
     def to_pandas(self) -> pd.DataFrame:
         """The judged rows as a table.
@@ -225,7 +260,7 @@ class Evaluation(Result):
 
     def _by_label(self, name: str) -> Estimate:
         each = np.eye(len(self.labels), dtype=bool)
-        figures = [getattr(type(self)(self._outcome.among(only), self.prob), name) for only in each]
+        figures = [getattr(Evaluation(self._outcome.among(only), self.prob), name) for only in each]
         return Estimate(*(over_labels(part, self.labels, f"label_{name}") for part in np.transpose(figures)))
 
     def _display(self) -> tuple[str, list[str], pd.DataFrame]:
@@ -239,6 +274,12 @@ class Evaluation(Result):
             sentences.append("They allow for neighbours in time being alike.")
         if outcome.class_prior is not None:
             sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")
+        if outcome.stands_for is not None:
+            sentences.append("Each labelled row weighs one over its chance of being labelled.")
+        if self._partly is not None or outcome.class_prior is not None:
+            sentences.append(f"Counted as they are, the labelled rows have a risk of {self.counted.risk.value:.4g}.")
+        if self._change is not None:
+            sentences += self._change.in_words(self.prob)
         if outcome.corrected:
             sentences.append("The probabilities are the corrected ones, which the rule acted on.")
         if outcome.calibration is not None:
@@ -252,86 +293,8 @@ class Evaluation(Result):
         elif unpriced := round(times[np.isnan(outcome.loss)].sum()):
             sentences.append(f"The risk leaves out {unpriced:,} rows with no action, or set aside at no stated cost.")
         how = f", by {outcome.method}" if outcome.method else ""
-        return f"Evaluation of {outcome.seen.sum():,.0f} rows{how}", sentences, self.summary
-
-
-def evaluate(
-    prediction: Prediction,
-    truth: Any,
-    rule: Rule | None = None,
-    *,
-    data: Any = None,
-    class_prior: Any = None,
-    prob: float = 0.9,
-    **row_options: Unpack[RowOptions],
-) -> Evaluation:
-    """Judge a rule on rows whose labels are known, and that neither the fit nor the rule has seen.
-
-    Parameters
-    ----------
-    prediction : Prediction
-    truth : str, Series or array
-        The true labels: a column's name, or matched by index if a Series, else by position.
-    rule : a rule, default `MinError()`
-    data : DataFrame, optional
-        More columns of the same rows. It is needed only for a column that the scored table lacks.
-    class_prior : mapping, optional
-        The population's label shares, to which rates are reweighted; by default those that the prediction fixed. It
-        changes no probability or action. For that, pass it to `Fit.predict` instead.
-    prob : float
-        The probability that each interval holds.
-    **row_options
-        `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are followed,
-        and False turns a column off. With groups, each subject counts once. The intervals allow for a subject's
-        rows being alike, and for copies of a row.
-
-    Returns
-    -------
-    Evaluation
-
-    Raises
-    ------
-    InputError
-        If `truth` does not match the rows or the labels, a group or a weight is invalid, or the rule cannot decide
-        these rows.
-
-    Examples
-    --------
-    >>> prediction = bp.Prediction.from_proba(pd.DataFrame({"a": [0.9, 0.6, 0.2, 0.3], "b": [0.1, 0.4, 0.8, 0.7]}))
-    >>> bp.evaluate(prediction, ["a", "b", "b", "b"]).error.value
-    0.25
-    """
-    scores, rule = scores_of(prediction), checked_rule(rule)
-    require_share("prob", prob)
-    if not len(prediction):
-        raise InputError("The prediction has no rows to evaluate.")
-    if truth is None:
-        raise InputError("truth is None; it must hold the rows' true labels.")
-    with noting() as of_rows:
-        sample = scores.with_units(scores.sample(truth, row_options, data))
-    shares = None if class_prior is None else prior_vector(class_prior, prediction.labels)
-    found = evaluated(prediction, sample, rule, data, prob, shares)
-    scale = scale_of(scores.table.told(row_options, data).cells(truth, "truth")) or found._outcome.scale
-    return Evaluation(replace(found._outcome, scale=scale), prob, notices=[*of_rows, *found.notices])
-
-
-def evaluated(
-    prediction: Prediction, sample: LabelledSample, rule: Rule, data: Any, prob: float, shares: np.ndarray | None = None
-) -> Evaluation:
-    """Of a prediction whose rows have been read. `shares` are those of a class prior to reweight them to."""
-    scores, insist = scores_of(prediction), shares is not None
-    if shares is None and scores.shares.fixed:
-        shares = scores.shares.mean
-    if (losses := losses_for(rule, scores.labels)).columns:
-        # The rows that do not count may lack their amounts, so others stand in for them.
-        stand_ins = np.full(len(prediction), sample.positions[0])
-        stand_ins[sample.positions] = sample.positions
-        data = losses.cells(scores.table.told({}, data)).iloc[stand_ins].set_axis(scores.index)
-    decision = rule.decide(as_it_came(prediction), data)
-    with noting() as notices:
-        notify(*scores.known_subjects(sample))
-        outcome = reweighted(Outcome.of(rule, decision, sample), shares, insist=insist)
-    return Evaluation(outcome, prob, notices=[*decision.notices, *notices])
+        rows = outcome if self._partly is None else self._partly.rows
+        return f"Evaluation of {rows.seen.sum():,.0f} rows{how}", sentences, self.summary
 
 
 def outcome_of(evaluation: Any) -> Outcome:
@@ -340,6 +303,14 @@ def outcome_of(evaluation: Any) -> Outcome:
             f"Expected an Evaluation from bp.evaluate or bp.cross_validate, not a {type(evaluation).__name__}."
         )
     return evaluation._outcome
+
+
+def partly_labelled(evaluation: Evaluation) -> PartlyLabelled | None:
+    return evaluation._partly
+
+
+def policy_change_of(evaluation: Evaluation) -> PolicyChange | None:
+    return evaluation._change
 
 
 def reweighted(outcome: Outcome, class_prior: np.ndarray | None, *, insist: bool = False) -> Outcome:
@@ -358,7 +329,7 @@ def reweighted(outcome: Outcome, class_prior: np.ndarray | None, *, insist: bool
 def reliability(outcome: Outcome, claimed: np.ndarray, happened: np.ndarray, prob: float) -> xr.Dataset:
     """How often an event happened, in ten equal bins of the probability claimed for it."""
     kept = outcome.possible
-    claimed, happened, weight, count = claimed[kept], happened[kept], outcome.weight[kept], outcome.count[kept]
+    claimed, happened, weight, count = claimed[kept], happened[kept], outcome.weight[kept], outcome.draws[kept]
     bins = np.minimum((claimed * _BINS).astype(np.int64), _BINS - 1)
 
     def total(values: np.ndarray) -> np.ndarray:

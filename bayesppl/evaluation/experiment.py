@@ -12,7 +12,10 @@ from ..data import (
     RowOptions,
     Rows,
     Split,
+    UnlabelledRows,
+    UserTable,
     as_coordinate,
+    as_frame,
     cut_in_time,
     options_repeating,
     prior_vector,
@@ -20,7 +23,7 @@ from ..data import (
     settled,
     stratified,
 )
-from ..decisions import CalibrationNeeds, Decision, Rule, describe
+from ..decisions import CalibrationNeeds, Decision, Rule, Selection, describe, letting_in, tell_of_unlabelled
 from ..densities import Density, Options, as_density, may_simulate
 from ..errors import InputError, require_choice
 from ..fitting import (
@@ -35,6 +38,7 @@ from ..fitting import (
 from ..notices import notify, noting
 from ..prediction import LabelledSample, Prediction
 from .outcome import Fold, Outcome
+from .partly_labelled import selection_in_table
 from .per_subject import JoinedSubjects, grouped_by, require_whole_subjects
 
 
@@ -51,6 +55,9 @@ class Experiment:
     options: Options
     #: For each row of `table.frame`, the subject that is decided about, if single rows are not.
     per: pd.Series | None
+    #: None unless the labels were selected. With it, `per` for each row of the table as it was passed.
+    selection: Selection | None = None
+    per_in_whole: pd.Series | None = None
 
     @classmethod
     def of(cls, density: Any, data: Any, target: Any, per: Any = None, /, **fit_options: Any) -> Self:
@@ -58,6 +65,7 @@ class Experiment:
         of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing", "not_na"]
         if fit_options.pop("idata", None) is not None:
             raise InputError("idata has seen every row, but each fold must be fitted without its own. Leave idata out.")
+        label_chance = fit_options.pop("label_chance", None)
         for name in fit_options:
             valid = [*of_table, *of_rows, "class_prior", *(field.name for field in fields(Options))]
             require_choice("An option of fit", name, valid)
@@ -65,18 +73,26 @@ class Experiment:
         def taken(names: list[str]) -> Any:
             return {name: fit_options.pop(name) for name in names if name in fit_options}
 
-        given = TableArguments(rows=grouped_by(per, taken(of_rows)), **taken(of_table))
+        given = TableArguments(rows=grouped_by(per, letting_in(taken(of_rows), label_chance)), **taken(of_table))
+        if label_chance is not None and np.ndim(label_chance) == 0:  # The policy that set it is no evidence.
+            label_chance = UserTable.of(data).cells(label_chance, "label_chance")
+            if given.features is None:
+                data = as_frame(data).drop(columns=label_chance.name, errors="ignore")
         class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
-        table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
+        with noting(hold=UnlabelledRows) as left_out:
+            table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
         if table.design.times is not None and table.design.groups is None and table.design.stretches is None:
             raise InputError("All rows have one time, so none is later than another. Check time.")
         notify(*settled(table.rows, table.reading)[2])
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-        if per is not None:
-            per = table.whole.cells(per, "per").iloc[table.positions]
+        per_in_whole = None if per is None else table.whole.cells(per, "per")
+        if per_in_whole is not None:
+            per = per_in_whole.iloc[table.positions]
             require_whole_subjects(per, table.y, table.design)
-        return cls(density, table, *separate_rows(table.rows), prior, options, per)
+        selection = selection_in_table(table, per_in_whole, None, label_chance)
+        tell_of_unlabelled(left_out, selection)
+        return cls(density, table, *separate_rows(table.rows), prior, options, per, selection, per_in_whole)
 
     @property
     def can_calibrate_from_model(self) -> bool:

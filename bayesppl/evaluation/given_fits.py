@@ -1,18 +1,20 @@
 """Several fits judged on the same held-out rows, in such a way that their figures can be paired."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from ..data import RowOptions, positions_of
-from ..decisions import Rule, describe
+from ..data import RowOptions, UnlabelledRows, positions_of
+from ..decisions import Rule, describe, letting_in, selection_in, tell_of_unlabelled
 from ..errors import InputError, require_choice
 from ..fitting import Fit, record_of
 from ..notices import first_of_each_topic, noting
 from ..prediction import LabelledSample, Prediction, scores_of
 from ..wording import listed
-from .evaluation import Evaluation, evaluated, outcome_of
+from .evaluation import Evaluation
+from .held_out import judged
+from .selected import with_selection
 
 
 def evaluated_fits(
@@ -25,8 +27,9 @@ def evaluated_fits(
     calibration: str,
     prob: float,
     class_prior: Any = None,
+    label_chance: Any = None,
     seed: int | None = None,
-    **options: Any,
+    **options: Unpack[RowOptions],
 ) -> dict[Any, Evaluation]:
     if of_training := [name for name in options if name not in RowOptions.__annotations__]:
         raise InputError(
@@ -47,7 +50,11 @@ def evaluated_fits(
     # All are judged on one reading of the rows. The fit that sees the most columns can best tell copies from chance.
     widest = scores_of(predictions[max(fits, key=lambda name: len(record_of(fits[name]).layout.columns))])
     with noting() as of_rows:
-        sample = widest.with_units(widest.sample(target, _shared_options(predictions, options)))
+        shared = _shared_options(predictions, letting_in(options, label_chance))
+        with noting(hold=UnlabelledRows) as left_out:
+            sample = widest.with_units(widest.sample(target, shared))
+        selection = selection_in(widest, widest.table.told(shared), sample.positions, None, label_chance)
+        tell_of_unlabelled(left_out, selection)
     evaluations = {}
     for name, prediction in predictions.items():
         own = LabelledSample(sample.positions, positions_of(widest.labels, prediction.labels)[sample.y], sample.design)
@@ -57,9 +64,10 @@ def evaluated_fits(
                 "flexible fit. Pass rows that no fit has seen, or pass the densities to cross-validate them."
             )
         with noting() as of_judging:
-            found = evaluated(prediction, own, rule.calibrate_from_model(fits[name], seed=seed or 0), None, prob)
+            calibrated = rule.calibrate_from_model(fits[name], seed=seed or 0)
+            labelled, unlabelled = judged(prediction, own, calibrated, selection=selection)
         every = first_of_each_topic([*notices[name], *of_rows, *of_judging])
-        evaluations[name] = Evaluation(outcome_of(found), prob, notices=every)
+        evaluations[name] = with_selection(labelled, selection, unlabelled, prob, notices=every)
     return evaluations
 
 

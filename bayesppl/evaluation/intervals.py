@@ -34,6 +34,8 @@ class StratifiedSample:
     groups: np.ndarray | None = None
     #: If they are stretches of time, a score that shows how long errors would run where a figure never varies.
     scores: np.ndarray | None = None
+    #: Where rows had unequal chances of being labelled, the factor in `count` that makes up for that.
+    stands_for: np.ndarray | None = None
 
     @property
     def in_time(self) -> bool:
@@ -63,6 +65,8 @@ class StratifiedSample:
         elif self.groups is not None:
             cells, values = self._group_means(values, among)
             stratum, count, crowding = cells.stratum, cells.count, cells._design_effect(values)
+        if self.stands_for is not None and (self.groups is None or self.in_time):
+            crowding = max(crowding, self._weighting_effect(values, among))
         # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.
         strata = np.flatnonzero((self.shares > 0) & (self.sizes > 0))
         prior = self.shares[strata] ** 2 / self.sizes[strata]
@@ -83,6 +87,13 @@ class StratifiedSample:
             bounds = np.array([_ratio_quantile(sums, sizes, self.shares[strata], tail) for tail in tails])
         lower, upper = low + (high - low) * bounds
         return Estimate(value, min(float(lower), value), max(float(upper), value))
+
+    def _weighting_effect(self, values: np.ndarray, among: np.ndarray) -> float:
+        """The count that is worth one draw: the mean of `stands_for` (Kish), or its mean where the values vary."""
+        assert self.stands_for is not None
+        stands_for, count = self.stands_for[among], self.count[among]
+        squares = count * np.square(values - np.average(values, weights=count))
+        return float(max(np.average(stands_for, weights=own) for own in (count, squares) if own.any()))
 
     def _group_means(self, values: np.ndarray, among: np.ndarray) -> tuple[Self, np.ndarray]:
         """One entry for each group in each stratum, and its mean. `values` are those of the entries `among`."""

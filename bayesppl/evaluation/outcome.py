@@ -76,6 +76,8 @@ class Outcome:
     sets: np.ndarray | None = None
     #: The categories of an ordered target.
     scale: tuple[Any, ...] = ()
+    #: Where the chances of being labelled are known, how many rows each of an entry's stands for. `count` includes it.
+    stands_for: np.ndarray | None = None
 
     @classmethod
     def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
@@ -154,6 +156,7 @@ class Outcome:
     def recounted(self) -> Self:
         """These entries as a sample of their own, in which each of their subjects counts once."""
         count = replace(self.design, frequencies=self.seen).headcount(len(self))
+        count = count if self.stands_for is None else count * self.stands_for
         return replace(self, count=count, label_sizes=np.bincount(self.y, count, len(self.labels)))
 
     def __len__(self) -> int:
@@ -161,7 +164,17 @@ class Outcome:
 
     @property
     def _per_row(self) -> tuple[str, ...]:
-        return _PER_ROW if self.sets is None else (*_PER_ROW, "sets")
+        return (*_PER_ROW, *(name for name in ("sets", "stands_for") if getattr(self, name) is not None))
+
+    def as_counted(self) -> Self:
+        """Reweighted neither to a class prior nor by the chances of being labelled."""
+        plain = replace(self, class_prior=None, stands_for=None)
+        return plain if self.stands_for is None else plain.recounted()
+
+    @property
+    def draws(self) -> np.ndarray:
+        """How many observations stand behind each entry's `count`."""
+        return self.count if self.stands_for is None else self.as_counted().count
 
     @cached_property
     def sample(self) -> StratifiedSample:
@@ -169,10 +182,10 @@ class Outcome:
         groups = design.stretches if in_time else design.subjects if design.units is None else design.units
         scores = np.nan_to_num(self.brier) if in_time else None
         if self.class_prior is None:
-            return StratifiedSample(
-                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups, scores
-            )
-        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups, scores)
+            strata, shares, sizes = np.zeros(len(self), dtype=np.int64), np.ones(1), self.count.sum()[None]
+        else:
+            strata, shares, sizes = self.y, self.class_prior, self.label_sizes
+        return StratifiedSample(strata, self.count, shares, sizes, groups, scores, self.stands_for)
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -225,6 +238,11 @@ class Outcome:
         if self.sets is not None:
             return ~self.sets[np.arange(len(self)), self.y]
         return (self.assigned != self.y) & ((self.reasons == 0) | (self.assigned >= 0))
+
+    @property
+    def covered(self) -> np.ndarray:
+        """Whether a row was given a label, or its set holds the true one."""
+        return self.assigned >= 0 if self.sets is None else ~self.missed
 
     @cached_property
     def loss(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..results import Estimate
+from ..results import UNDEFINED, Estimate
 from .outcome import Outcome
 
 
@@ -48,6 +48,22 @@ def _least_share(part: Estimate, rest: Estimate) -> np.ndarray:
     product, above = part.value * rest.value, part.lower * (2 * part.value - part.lower)
     below = product + np.sqrt((product**2 - above * rest.upper * (2 * rest.value - rest.upper)).clip(min=0))
     return np.divide(above, above + below, out=np.zeros_like(above), where=above > 0)
+
+
+def gap_between(first: Estimate, second: Estimate) -> Estimate:
+    """The difference of two independent rates, by the same method, which is Newcombe's here."""
+    gap = first.value - second.value
+    below = np.hypot(first.value - first.lower, second.upper - second.value)
+    return Estimate(gap, gap - below, gap + np.hypot(first.upper - first.value, second.value - second.lower))
+
+
+def ratio_between(first: Estimate, second: Estimate) -> Estimate:
+    """Their ratio. It has no upper limit if the second may be 0, and no value if both are."""
+    one, other = (Estimate(*np.array(rate, dtype=float)[:, None]) for rate in (first, second))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        least, most = _least_share(one, other), 1 - _least_share(other, one)
+        ratio = np.concatenate([one.value / other.value, least / (1 - least), most / (1 - most)])
+    return UNDEFINED if np.isnan(ratio[0]) else Estimate(*ratio.tolist())
 
 
 def diagnostic_rates(outcome: Outcome, label: int, prob: float) -> DiagnosticRates | None:

@@ -1,0 +1,146 @@
+"""Judged rows whose labels were selected, and the best and the worst that the unseen labels could be."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data import Design
+from ..decisions import RowTraits, Selection, selection_of
+from ..fitting import LabelledTable
+from ..notices import Notice, noting
+from ..prediction import LabelledSample
+from ..results import Estimate
+from .outcome import Fold, Outcome
+from .per_subject import JoinedSubjects
+
+#: A figure of each entry, such as its loss; NaN where it has none.
+type PerRow = Callable[[Outcome], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class PartlyLabelled:
+    selection: Selection
+    #: Every row, counted as it is, for what needs no label. An unlabelled one has a stand-in.
+    rows: Outcome
+    #: Each entry's place in the selection's arrays.
+    places: np.ndarray
+    #: The label shares that figures are reweighted to, which they can be only if no entry is unseen.
+    class_prior: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, selection: Selection, labelled: Outcome, unlabelled: Sequence[Outcome]) -> Self:
+        """The outcomes' positions are in the table as it was passed."""
+        parts = [replace(part, design=Design(), stands_for=None, class_prior=None) for part in (labelled, *unlabelled)]
+        frequencies = np.bincount(
+            np.concatenate([part.positions for part in parts]), np.concatenate([part.seen for part in parts])
+        )
+        rows = Outcome.joined(parts, frequencies)
+        places = selection.at(rows.positions)
+        design = replace(selection.design.take(places), frequencies=None if (rows.seen == 1).all() else rows.seen)
+        return cls(selection, replace(rows, design=design).recounted(), places)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.selection.labelled[self.places]
+
+    @property
+    def unseen(self) -> np.ndarray:
+        """The unlabelled entries that no labelled one speaks for."""
+        return self.selection.unseen[self.places]
+
+    @cached_property
+    def weighted(self) -> Outcome:
+        """The entries, each counting for the rows that it stands for."""
+        return replace(weighted_by(self.selection, self.rows, self.rows.positions), class_prior=self.class_prior)
+
+    def assuming(self, labels: np.ndarray | int) -> Outcome:
+        """With these labels for the unseen entries."""
+        return replace(self.weighted, y=np.where(self.unseen, labels, self.rows.y)).recounted()
+
+    def extremes(self, figure: PerRow) -> tuple[Outcome, Outcome]:
+        """Under the unseen labels that make the figure's mean least, and under those that make it most."""
+        each = np.nan_to_num([figure(self.assuming(label)) for label in range(len(self.rows.labels))])
+        return self.assuming(each.argmin(axis=0)), self.assuming(each.argmax(axis=0))
+
+    def extremes_among(self, label: int, figure: PerRow) -> tuple[Outcome, Outcome]:
+        """The same for its mean among the rows of one label, which an unseen entry may join or stay out of."""
+        joined = self.assuming(label)
+        values, count = figure(joined).astype(float), joined.count
+        counts = ~np.isnan(values)
+        known, free = counts & ~self.unseen & (joined.y == label), np.flatnonzero(counts & self.unseen)
+        found = []
+        for sign in (1, -1):
+            # Entries join from the most extreme on, for as long as that moves the mean further.
+            order = free[np.argsort(sign * values[free], kind="stable")]
+            totals = np.append(count[known] @ values[known], (count * values)[order]).cumsum()
+            sizes = np.append(count[known].sum(), count[order]).cumsum()
+            means = np.divide(sign * totals, sizes, out=np.full(len(sizes), np.inf), where=sizes > 0)
+            labels = np.full(len(values), (label + 1) % len(joined.labels))
+            labels[order[: means.argmin()]] = label
+            found.append(self.assuming(labels))
+        return found[0], found[1]
+
+    def miss_rate(self, label: int, prob: float) -> Estimate:
+        only = np.arange(len(self.rows.labels)) == label
+        each = (outcome.among(only) for outcome in self.extremes_among(label, lambda outcome: outcome.missed))
+        return between(*(own.rate(own.missed, prob) for own in each))
+
+
+def between(least: Estimate, most: Estimate) -> Estimate:
+    """A figure that lies between two others. It has a value only if they agree."""
+    value = np.where(np.isclose(least.value, most.value, rtol=1e-12, atol=0), least.value, np.nan)[()]
+    return Estimate(value, np.minimum(least.lower, most.lower), np.maximum(least.upper, most.upper))
+
+
+def weighted_by(selection: Selection, outcome: Outcome, positions: np.ndarray) -> Outcome:
+    """By one over each entry's chance of being labelled, if that is known. `positions` are in the whole table."""
+    if not selection.chances_given:
+        return outcome
+    return replace(outcome, stands_for=selection.stands_for[selection.at(positions)]).recounted()
+
+
+def selection_in_table(
+    table: LabelledTable,
+    per: pd.Series | None,
+    against: Any,
+    label_chance: Any,
+    score: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Selection | None:
+    """`per` is over the whole table, and `score` gives the log densities of its encoded rows, if those are new."""
+    whole = table.whole
+    # One label serves all of a subject's rows.
+    labelled = table.positions if per is None else np.flatnonzero(per.isin(per.iloc[table.positions]) | per.isna())
+
+    def traits() -> RowTraits:
+        with noting(hold=Notice):  # The rows that count have had their say.
+            values = table.layout.encode(table.reading.with_codes_missing(whole.frame))
+            return RowTraits(table.layout, values, None if score is None else score(values))
+
+    return selection_of(whole, labelled, traits, against, label_chance)
+
+
+def decided_by(
+    folds: Sequence[Fold], selection: Selection, frame: pd.DataFrame, per: pd.Series | None
+) -> list[Outcome]:
+    """The unlabelled rows of the whole table. No fold has seen them, so they are dealt to the folds in turn."""
+    positions, y, design = selection.unlabelled
+    whose = np.arange(len(y)) if per is None else pd.factorize(per.iloc[positions])[0]
+    outcomes = []
+    for at, fold in enumerate(folds):
+        if not (own := whose % len(folds) == at).any():
+            continue
+        rows, entries = frame.iloc[positions[own]], np.arange(own.sum())
+        sample = LabelledSample(entries, y[own], design.take(own))
+        with noting(hold=Notice):
+            if per is None:
+                prediction = fold.fit.predict(rows, check_feed=False)
+            else:
+                subjects = per.iloc[positions[own]]
+                prediction, sample, entries = JoinedSubjects.of(fold.fit, rows, subjects, y[own], sample.design)
+            outcome = Outcome.of(fold.rule, fold.rule.decide(prediction), sample)
+        outcomes.append(replace(outcome, positions=positions[own][entries]))
+    return outcomes
