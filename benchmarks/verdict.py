@@ -2,6 +2,7 @@
 
 `python -m benchmarks.verdict RUNS [FIRST_SEED [FAMILY ...]]` changes the size of the run, its seeds and its families.
 The checks were tuned on seeds under 4,000. `Auto` takes minutes a run, so it is run only when it is named.
+`python -m benchmarks.verdict real` gives `Auto`'s verdicts on public tables instead.
 
 Unless its maker says otherwise, a table has 600 independent rows, 30% of them ill, and four unit normal columns that
 the illness shifts by (1.5, 0.75, 0, 0). A maker's docstring states the size of its fault.
@@ -23,6 +24,8 @@ from bayesppl.notices import Notice, noting
 from bayesppl.reporting.context import ReportContext
 from bayesppl.reporting.verdict import Verdict, verdict_on
 
+from .tables import Table, set_aside, tuned_on
+
 type Maker = Callable[[np.random.Generator], pd.DataFrame]
 
 ROWS = 600
@@ -32,6 +35,7 @@ FAMILIES = {"Gaussian": bp.Gaussian, "NaiveBayes": bp.NaiveBayes, "TAN": bp.TAN,
 #: fault, so it is saved and loaded.
 PLACES = ("training", "judged", "both", "folds")
 LEAST_HITS, MOST_FALSE_ALARMS = 0.9, 0.1
+LEAST_CLEAN = 0.8
 
 
 def patients(ill: np.ndarray, noise: np.ndarray) -> pd.DataFrame:
@@ -192,9 +196,10 @@ def verdict(case: Case, family: str, place: str, seed: int) -> Verdict:
 
 
 def hit_rate(fault: str, family: str, place: str, seeds: Iterable[int]) -> float:
-    """The share of verdicts that name the fault, exactly once."""
+    """The share of verdicts that name the fault, exactly once. One that the fit has handled is named in a statement."""
     case = FAULTS[fault]
-    found = ([c.text for c in verdict(case, family, place, seed).concerns if c.fault == fault] for seed in seeds)
+    verdicts = (verdict(case, family, place, seed) for seed in seeds)
+    found = ([c.text for c in (*own.concerns, *own.statements) if c.fault == fault] for own in verdicts)
     return float(np.mean([len(texts) == 1 and case.word in texts[0] for texts in found]))
 
 
@@ -230,7 +235,31 @@ def show_false_alarms(seeds: range, families: Iterable[str]) -> None:
     print(f"All {len(doubted):,}: {rate:.1%}; target at most {MOST_FALSE_ALARMS:.0%} {outcome}")
 
 
+def show_real_tables(tables: Iterable[Table]) -> None:
+    """Of at most 1,500 rows, 60% train. The loss agrees if the 90% interval of its gap from the expected holds 0."""
+    clean = []
+    for name, features, labels in tables:
+        rows = features.assign(label=labels).sample(frac=1, random_state=0)[:1500]
+        training, judged = rows[: int(0.6 * len(rows))], rows[int(0.6 * len(rows)) :]
+        with noting(hold=Notice):
+            fit = bp.fit(bp.Auto(), training, "label", seed=0, draws=50, progress=False)
+            context = ReportContext.of(fit, bp.MinError(), judged, None, 0)
+        outcome, found = context.outcome, verdict_on(context)
+        gap = outcome.sample.mean(outcome.loss - outcome.expected_loss, -1, 1, 0.9)
+        agrees = gap.lower <= 0 <= gap.upper
+        clean += [not found.concerns] * bool(agrees)
+        faults = ", ".join(dict.fromkeys(concern.fault for concern in found.concerns)) or "clean"
+        print(f"{name:18}{len(judged):5} rows  {'agrees' if agrees else 'differs':8} {faults}", flush=True)
+    met = "met" if np.mean(clean) >= LEAST_CLEAN else "MISSED"
+    print(f"Clean where the loss agrees: {sum(clean)} of {len(clean)}; target at least {LEAST_CLEAN:.0%} {met}")
+
+
 def main(runs: int | str = 10, first_seed: int | str = 4000, *families: str) -> None:
+    if runs == "real":
+        for title, tables in (("Set aside", set_aside), ("Tuned on", tuned_on)):
+            print(title)
+            show_real_tables(tables())
+        return
     seeds = range(int(first_seed), int(first_seed) + int(runs))
     families = families or tuple(family for family in FAMILIES if family != "Auto")
     show_hits(seeds, families)

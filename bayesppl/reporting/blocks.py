@@ -63,12 +63,15 @@ class Facts:
 class Concern:
     """A reason for doubt, which goes to the top of the report. After an alarm, the policy is not to be relied on."""
 
-    tone: Literal["caution", "alarm"]
+    #: A statement is of something that was found but moves nothing on the page, and leaves the verdict clean.
+    tone: Literal["statement", "caution", "alarm"]
     #: Its kind, such as "copies" or "tails". Code tells concerns apart by this and by `about`, never by `text`.
     fault: str
     text: str
     #: What has the fault, such as a column, where a report can find several of its kind.
     about: tuple[str, ...] = ()
+    #: It could do harm only by spoiling the probabilities, so it is a statement unless another check finds them off.
+    if_harmful: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,12 @@ class Section:
     opening: list[str] = field(default_factory=list)
     #: The checks that ran on enough rows and found nothing wrong, each as a clause.
     passed: list[str] = field(default_factory=list)
+
+
+def in_range(least: Estimate, most: Estimate, write: Callable[[float], str]) -> Cell:
+    """A figure that unseen labels leave open: its ends, and the interval that covers both."""
+    ends = " to ".join(dict.fromkeys(write(float(end.value)) for end in (least, most)))
+    return Cell(ends, span(Estimate(least.value, least.lower, most.upper), write))
 
 
 def with_interval(estimate: Estimate, write: Callable[[float], str] = amount, tone: Tone | None = None) -> Cell:

@@ -11,6 +11,8 @@ FALSE_ALARMS = 0.005
 #: A share is off by enough to matter at 5 points; a rare one at 1 point, if it has also halved or doubled.
 _LARGE_GAP = 0.05
 _LARGE_FOR_RARE = 0.01
+#: A loss is off by enough to matter at this share of itself.
+LARGE_IN_LOSS = 0.1
 
 
 def matters(claimed: float, observed: float) -> bool:
@@ -50,7 +52,7 @@ def independent_rows(outcome: Outcome) -> float:
     """How many independent rows would tell as much about the error rate of the most probable label."""
     n_rows, units = float(outcome.seen.sum()), outcome.sample.groups
     if units is None:
-        return n_rows
+        return n_rows if outcome.stands_for is None else _n_draws(outcome)
     share, wrong = outcome.count / outcome.count.sum(), outcome.proba.argmax(axis=1) != outcome.y
     if outcome.sample.in_time:
         return n_rows / outcome.design.crowding(wrong)
@@ -64,15 +66,15 @@ def independent_rows(outcome: Outcome) -> float:
 
 
 def _n_draws(outcome: Outcome) -> float:
-    """The rows; or Kish's effective number of subjects, or of records that have copies."""
+    """The rows, allowing for their chances of a label; or Kish's number of subjects, or of copied records."""
     if (units := outcome.sample.groups) is None:
-        return float(outcome.count.sum())
+        return float(outcome.count.sum() ** 2 / (outcome.count**2 / outcome.draws).sum())
     return float(outcome.count.sum() ** 2 / np.square(np.bincount(units, outcome.count)).sum())
 
 
 def _variance_of_mean(outcome: Outcome, deviations: np.ndarray) -> float:
     terms, units = outcome.weight * deviations, outcome.sample.groups
-    return float((terms**2 / outcome.count).sum() if units is None else np.square(np.bincount(units, terms)).sum())
+    return float((terms**2 / outcome.draws).sum() if units is None else np.square(np.bincount(units, terms)).sum())
 
 
 def _label_gain(outcome: Outcome) -> float:

@@ -1,7 +1,7 @@
 """The rows that a report judges, what happened to them, and samples of them for the costly questions."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, Unpack
 
@@ -9,48 +9,50 @@ import numpy as np
 import pandas as pd
 
 from ..data import (
-    Design,
     Overlap,
     RowOptions,
     Rows,
     UserTable,
     find_column,
     hash_scores,
-    options_repeating,
     separate_rows,
     subject_codes,
 )
-from ..decisions import Calibration, Description, MinError, Rule, describe
+from ..decisions import Calibration, Description, MinError, Rule, describe, letting_in
 from ..densities import HeldOut
-from ..errors import AbsentColumnError, InputError
+from ..errors import InputError
 from ..evaluation import (
     Evaluation,
     Fold,
     JoinedSubjects,
     Outcome,
+    PartlyLabelled,
     PolicyChange,
-    cross_validate,
-    evaluated,
+    RangeEvaluation,
+    decided_by,
     grouped_by,
     outcome_of,
+    partly_labelled,
+    policy_change_of,
+    selection_in_table,
+    with_selection,
 )
 from ..fitting import (
     Fit,
     FitRecord,
     LabelledTable,
     affordable_draws,
-    later_table,
     record_of,
     scored,
-    scored_frame,
     training_overlap,
-    with_training_design,
 )
 from ..notices import Notice, noting
-from ..prediction import KnownSubjects, LabelledSample, Prediction, scores_of
+from ..prediction import KnownSubjects, Prediction
 from ..results import Estimate
-from ..wording import amount, counted, listed, name, percent, spelled
+from ..wording import amount, counted, name, percent, spelled
 from .chance import independent_rows
+from .judging import as_the_population, by_folds, log_density_of, on_held_out_rows, on_held_out_subjects, read_table
+from .presentation import Presentation
 from .table_faults import TableFaults
 
 #: The probability inside every interval of the report.
@@ -86,8 +88,7 @@ class ReportContext:
     fit: Fit
     rule: Rule
     table: LabelledTable
-    #: What the current policy did with each row of the table, if that was given.
-    current_actions: pd.Series | None
+    #: Of the labelled rows, as the page leads with them. Its positions are in `table.frame`.
     evaluation: Evaluation
     seed: int
     #: What reading and judging the rows warned of.
@@ -96,6 +97,12 @@ class ReportContext:
     per: pd.Series | None = None
     #: False for `single_rows` of such a policy, which takes no action on any one of them.
     acts: bool = True
+    #: The actions depend on the density's shape, and not only on the probabilities that the rows can check.
+    rests_on_density: bool = False
+    presentation: Presentation = field(default_factory=Presentation)
+    #: With the current policy, and with the unlabelled rows if the labels were selected. Its positions are in the
+    #: table as it was passed.
+    whole: Evaluation | None = None
 
     @classmethod
     def of(
@@ -107,20 +114,45 @@ class ReportContext:
         seed: int,
         against: Any = None,
         per: Any = None,
+        *,
+        label_chance: Any = None,
+        sampled_by_label: bool = False,
+        presentation: Presentation | None = None,
         **options: Unpack[RowOptions],
     ) -> Self:
         record = record_of(fit)
         with noting() as notices:
-            table = _read(record, data, grouped_by(per, options, UserTable.of(data, record.reading)))
-            current = None if against is None else table.whole.cells(against, "against").iloc[table.positions]
-            per = None if per is None else table.whole.cells(per, "per").iloc[table.positions]
+            options = grouped_by(per, letting_in(options, label_chance), UserTable.of(data, record.reading))
+            table = read_table(record, data, options)
+            current = None if against is None else table.whole.cells(against, "against")
+            subjects = None if per is None else table.whole.cells(per, "per")
+            per = None if subjects is None else subjects.iloc[table.positions]
+            # A fit is surer of its training rows, so under cross-validation its scores would tell them apart.
+            score = partial(log_density_of, record, table.whole.frame) if folds is None else None
+            selection = selection_in_table(table, subjects, current, label_chance, score)
+            if sampled_by_label and selection is not None and selection.notices:
+                raise InputError(
+                    f"{selection.notices[0].finding} So the rows cannot be reweighted as a sample by label. Leave out "
+                    f"{spelled('sampled_by_label', '--sampled-by-label')}. {selection.notices[0].remedy}"
+                )
             if folds is not None:
-                evaluation = _by_folds(record, rule, table, per, folds, seed)
+                outcome = by_folds(record, rule, table, per, folds, seed)
             elif per is not None:
-                evaluation = _held_out_subjects(fit, rule, table, per)
+                outcome = on_held_out_subjects(fit, rule, table, per)
             else:
-                evaluation = _held_out(record, rule, table)
-        return cls(fit, rule, table, current, evaluation, seed, tuple(notices), per)
+                outcome = on_held_out_rows(record, rule, table)
+        outcome = as_the_population(record, outcome) if sampled_by_label else outcome.as_counted()
+        unlabelled = []
+        if selection is not None:
+            deciders = outcome.folds or [Fold(outcome.positions, fit, rule)]
+            unlabelled = decided_by(deciders, selection, table.whole.frame, subjects)
+        placed = replace(outcome, positions=table.positions[outcome.positions])
+        whole = with_selection(placed, selection, unlabelled, PROB, current_actions=current)
+        evaluation = Evaluation(replace(outcome_of(whole), positions=outcome.positions), PROB)
+        context = cls(fit, rule, table, evaluation, seed, tuple(notices), per, whole=whole)
+        simulated = any(calibration.source == "model" for calibration in context.calibrations)
+        rests_on_density = simulated or context.policy.uses_typicality
+        return replace(context, presentation=presentation or Presentation(), rests_on_density=rests_on_density)
 
     @cached_property
     def single_rows(self) -> Self:
@@ -131,10 +163,10 @@ class ReportContext:
         for fold in self.folds:
             rows = self._rows_of_subjects(fold.test)
             own = replace(table, frame=table.frame.iloc[rows], rows=table.rows.take(rows))
-            parts.append(replace(outcome_of(_held_out(record_of(fold.fit), rule, own)), positions=rows))
+            parts.append(replace(on_held_out_rows(record_of(fold.fit), rule, own).as_counted(), positions=rows))
         folds = tuple(replace(fold, rule=rule) for fold in self.outcome.folds)
         outcome = replace(Outcome.joined(parts, table.design.seen(len(table.y))), folds=folds)
-        return type(self)(self.fit, rule, table, None, Evaluation(outcome, PROB), self.seed, self.notices, acts=False)
+        return replace(self, rule=rule, evaluation=Evaluation(outcome, PROB), per=None, acts=False)
 
     def _rows_of_subjects(self, entries: np.ndarray) -> np.ndarray:
         assert self.per is not None
@@ -155,10 +187,38 @@ class ReportContext:
         """Each entry as the fit encodes it."""
         return replace(self.table.rows.take(self._in_table), design=self.outcome.design)
 
-    @cached_property
+    @property
     def policy_change(self) -> PolicyChange | None:
-        current = self.current_actions
-        return None if current is None else PolicyChange.of(self.outcome, current.iloc[self._in_table])
+        return None if self.whole is None else policy_change_of(self.whole)
+
+    @property
+    def partly(self) -> PartlyLabelled | None:
+        """None unless the labels were selected."""
+        return None if self.whole is None else partly_labelled(self.whole)
+
+    @property
+    def ranges(self) -> RangeEvaluation | None:
+        """None unless some labels are unseen."""
+        return self.whole if isinstance(self.whole, RangeEvaluation) else None
+
+    @cached_property
+    def placed(self) -> Outcome:
+        """The outcome with its positions in the table as it was passed."""
+        return replace(self.outcome, positions=self.table.positions[self.outcome.positions])
+
+    @property
+    def every_row(self) -> Outcome:
+        """The same for what needs no label, with the unlabelled rows if they are unlike the others."""
+        # Reweighting to a class prior takes the labels.
+        return self.placed if self.partly is None or self.outcome.class_prior is not None else self.partly.rows
+
+    @cached_property
+    def under_class_prior(self) -> Evaluation | None:
+        """The rows reweighted to the class prior; None if a label has no rows, or some labels are unseen."""
+        prior = self.record.shares.mean
+        if self.ranges is not None or (prior[self.outcome.label_sizes == 0] > 0).any():
+            return None
+        return Evaluation(replace(self.outcome, class_prior=prior), PROB)
 
     @property
     def _in_table(self) -> np.ndarray | slice:
@@ -171,7 +231,7 @@ class ReportContext:
 
     def share_of(self, entries: np.ndarray) -> float:
         """The share of the judged rows, with each subject counted once, whatever the class prior."""
-        return float(self.outcome.count[entries].sum() / self.outcome.count.sum())
+        return float(self.outcome.draws[entries].sum() / self.outcome.draws.sum())
 
     def subjects_in(self, entries: np.ndarray | slice) -> int | None:
         """None without groups."""
@@ -222,6 +282,11 @@ class ReportContext:
         return describe(self.rule)
 
     @property
+    def fold_policy(self) -> Description:
+        """Of a rule that is calibrated: under cross-validation, the first fold's."""
+        return describe(self.folds[0].rule)
+
+    @property
     def outcome(self) -> Outcome:
         return outcome_of(self.evaluation)
 
@@ -254,7 +319,17 @@ class ReportContext:
     @property
     def loss_unit(self) -> tuple[Callable[[float], str], str]:
         """How to write a mean loss, and what to call it."""
-        return (percent, "Error rate") if self.counts_errors else (amount, f"Loss per {self.unit}")
+        return (percent, "Error rate") if self.counts_errors else (self.presentation.money, f"Loss per {self.unit}")
+
+    def total(self, per_row: float) -> str:
+        """A mean loss as a period's total."""
+        total = self.presentation.in_period(per_row)
+        return f"{amount(total)} errors" if self.counts_errors else self.presentation.money(total)
+
+    @property
+    def period_in_words(self) -> str:
+        """Such as "At 5,000 rows per month"."""
+        return f"At {self.presentation.rows_per_period:,.10g} {self.unit}s {self.presentation.per_period}"
 
     @property
     def calibrations(self) -> list[Calibration]:
@@ -344,11 +419,29 @@ class ReportContext:
         return joined.prediction[np.argsort(joined.last)]
 
     def described(self, position: int) -> list[str]:
-        """A row's index, true label and action."""
-        outcome = self.outcome
+        """A row's name, true label and action."""
+        outcome = self.placed
         action = (*outcome.actions, "none")[outcome.codes[position]]
-        index = self.frame.index[position : position + 1].tolist()[0]
-        return [name(index), name(outcome.labels[outcome.y[position]]), name(action)]
+        return [self.row_name(outcome, position), name(outcome.labels[outcome.y[position]]), name(action)]
+
+    @property
+    def row_heading(self) -> str:
+        if self.presentation.identifiers is not False:
+            return self.unit.capitalize()
+        return "Position" if self.per is None else "Position of last row"
+
+    def row_name(self, placed: Outcome, entry: int) -> str:
+        """Its position in the table as it was passed, unless the user asked for identifiers."""
+        asked, position = self.presentation.identifiers, int(placed.positions[entry])
+        if asked is False:
+            return str(position)
+        if asked is True:
+            return name(placed.index[entry : entry + 1].tolist()[0])
+        return name(self.table.whole.cells(asked, "identifiers").iloc[position : position + 1].tolist()[0])
+
+    def cells_of(self, placed: Outcome) -> UserTable:
+        """The entries' rows, from the table as it was passed."""
+        return self.table.whole.take(placed.positions)
 
     def cell(self, position: int, column: str) -> Any:
         return self.frame[find_column(self.frame.columns, column)].iloc[position]
@@ -356,63 +449,6 @@ class ReportContext:
     @cached_property
     def _shuffled(self) -> np.ndarray:
         return np.random.default_rng(self.seed).permutation(len(self))
-
-
-def _read(record: FitRecord, data: Any, options: RowOptions) -> LabelledTable:
-    try:
-        return with_training_design(record, later_table(record, data, options))
-    except AbsentColumnError as error:
-        if error.column != record.layout.target:
-            raise
-        raise InputError(
-            f"{error} A report compares decisions with the true labels, so it needs labelled rows. For rows without "
-            "labels, use rule.decide(fit.predict(rows)) or `bayesppl decide`."
-        ) from None
-
-
-def _held_out(record: FitRecord, rule: Rule, table: LabelledTable) -> Evaluation:
-    prediction = scored_frame(record, table.frame, table.rows.values)
-    sample = LabelledSample(np.arange(len(table.y)), table.y, table.design)
-    return evaluated(prediction, scores_of(prediction).with_units(sample), rule, None, PROB)
-
-
-def _held_out_subjects(fit: Fit, rule: Rule, table: LabelledTable, per: pd.Series) -> Evaluation:
-    prediction, sample, last = JoinedSubjects.of(fit, table.frame, per, table.y, table.design)
-    found = evaluated(prediction, sample, rule, None, PROB)
-    outcome = replace(outcome_of(found), positions=last).take(np.argsort(last))
-    return Evaluation(outcome, PROB, notices=found.notices)
-
-
-def _by_folds(record: FitRecord, rule: Rule, table: LabelledTable, per: Any, folds: int, seed: int) -> Evaluation:
-    _require_as_trained(record, table)
-    layout, reading = record.layout, record.reading
-    options: dict[str, Any] = {**asdict(record.options), **options_repeating(table.design, table.reading)}
-    prior = None if record.fixed_prior is None else dict(zip(layout.labels, record.fixed_prior, strict=True))
-    options.update(seed=seed, features=layout.names, class_prior=prior)
-    options.update(labels=list(layout.labels), missing="auto" if reading.finds_gaps else list(reading.informative))
-    not_na = {name: [code for own, code in reading.not_na if own in (name, None)] for name in layout.names}
-    options.update(not_na=not_na)
-    if not reading.drops_copies and table.design.frequencies is None:
-        options.update(weights=np.ones(len(table.y)))
-    options.update(sample_kwargs=record.options.sampler_arguments)
-    return cross_validate(record.density, table.frame, table.target, rule, per=per, folds=folds, prob=PROB, **options)
-
-
-def _require_as_trained(record: FitRecord, table: LabelledTable) -> None:
-    labels, present = record.layout.labels, np.unique(table.y)
-    if not np.isin(np.flatnonzero(record.label_counts), present).all():
-        raise InputError(
-            f"With folds, data must be the rows that the fit was trained on, but its labels are "
-            f"{listed(labels[at] for at in present)} and the fit's are {listed(labels)}. Otherwise leave folds out."
-        )
-    trained, found = options_repeating(record.rows.design if record.rows else Design()), options_repeating(table.design)
-    for option in trained:
-        undone = option == "time" and table.whole.options.get("time") is False
-        if trained.get(option) is not False and found.get(option) is False and not undone:
-            raise InputError(
-                f"The fit has {option}, and these rows are not its training rows in their order, so the folds cannot "
-                f"follow it. Give the rows' {option}: {spelled(f'{option}=...', f'--{option} COLUMN')}."
-            )
 
 
 def _calibration_overlap(rule: Rule, outcome: Outcome) -> Overlap | None:

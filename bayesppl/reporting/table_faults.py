@@ -49,8 +49,14 @@ class TableFaults(NamedTuple):
         judged += [*_counters(record, table), *leaking_columns(rows)]
         if table.whole.options.get("time") is None and (time := likely_time(table.frame, rows)) is not None:
             judged.append(replace(time, handled=False))
-        training = [doubt for doubt in record.doubts if not (doubt.fault == "time" and doubt.handled)]
-        return cls([*training, *_leaks_in_training(record, seed)], judged)
+        training = [*record.doubts, *_leaks_in_training(record, seed)]
+        return cls(*([_as_it_stands(doubt, record) for doubt in doubts] for doubts in (training, judged)))
+
+
+def _as_it_stands(doubt: Doubt, record: FitRecord) -> Doubt:
+    """A counter that is no feature has been dealt with."""
+    left_out = doubt.fault == "counter" and doubt.columns[0] not in record.layout.named("feature")
+    return replace(doubt, handled=True) if left_out else doubt
 
 
 def _counters(record: FitRecord, table: LabelledTable) -> list[Doubt]:

@@ -1,12 +1,13 @@
 """Whether to trust a policy: what the sections' checks found, with each fault named once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from ..data import Doubt, UnlabelledRows
+from ..data import Doubt, UnknownLevels, UnlabelledRows
 from ..decisions import Tone
+from ..evaluation import LabelsWithoutRows
 from ..fitting import Corrected, SamplingProblems
 from ..notices import Notice, noting
 from ..prediction import KnownSubjects
@@ -16,6 +17,7 @@ from .context import ReportContext
 from .sections.costs import costs
 from .sections.current_policy import current_policy
 from .sections.evidence import influence, least_certain
+from .sections.groups import groups
 from .sections.model import model
 from .sections.over_time import over_time
 from .sections.policy import premises, promise
@@ -23,7 +25,8 @@ from .sections.predictive import predictive
 from .sections.predictive_values import predictive_values
 from .sections.probabilities import probabilities
 from .sections.provenance import provenance
-from .sections.rates import actions, groups
+from .sections.rates import actions
+from .sections.selected_labels import selected_labels
 from .sections.sensitivity import sensitivity
 from .sections.tables import tables
 from .sections.unusual import unusual
@@ -33,9 +36,23 @@ type SectionMaker = Callable[[ReportContext], Section]
 #: These sections describe, and check nothing.
 _WITHOUT_CHECKS = (predictive_values, sensitivity, influence)
 #: Causes are listed before their symptoms, which keep the order of the page.
-_CAUSES = ("promise", "subjects", "known subjects", "copies", "counter", "sentinel", "leak", "prevalence", "group")
+_CAUSES = (
+    "selected labels",
+    "promise",
+    "subjects",
+    "known subjects",
+    "copies",
+    "counter",
+    "sentinel",
+    "leak",
+    "prevalence",
+    "group",
+)
 #: A section speaks of each of these in its own words.
-_TOLD_ELSEWHERE = (Corrected, SamplingProblems, Doubt, KnownSubjects, UnlabelledRows)
+_TOLD_ELSEWHERE = (Corrected, SamplingProblems, Doubt, KnownSubjects, UnlabelledRows, LabelsWithoutRows)
+#: The findings that show the probabilities to be off.
+_HARM = ("too hopeful", "calibration", "group", "no gain")
+_TONES = ("alarm", "caution", "statement")
 _MOST_WARNINGS = 8
 
 
@@ -45,38 +62,44 @@ class Verdict:
     concerns: tuple[Concern, ...]
     #: The checks that ran on enough rows and found nothing wrong, each as a clause.
     passed: tuple[str, ...]
+    #: What was found, but has been allowed for or does no harm.
+    statements: tuple[Concern, ...] = ()
 
     @classmethod
     def of(cls, context: ReportContext, sections: Sequence[Section]) -> Self:
-        found = [concern for section in sections for concern in section.concerns]
-        found.sort(key=lambda concern: (concern.tone != "alarm", _rank(concern.fault)))
+        found = [*(concern for section in sections for concern in section.concerns), *_warnings(context)]
+        if not any(concern.fault in _HARM for concern in found):
+            found = [replace(concern, tone="statement") if concern.if_harmful else concern for concern in found]
+        found.sort(key=lambda concern: (_TONES.index(concern.tone), _rank(concern.fault)))
         firsts: dict[tuple[str, tuple[str, ...]], Concern] = {}
         for concern in found:
             firsts.setdefault((concern.fault, concern.about), concern)
+        concerns = tuple(concern for concern in firsts.values() if concern.tone != "statement")
         passed = tuple(clause for section in sections for clause in section.passed)
-        return cls((*firsts.values(), *_warnings(context)), passed)
+        return cls(concerns, passed, tuple(firsts.values())[len(concerns) :])
 
     @property
     def tone(self) -> Tone:
-        return self.concerns[0].tone if self.concerns else "good"
+        return "good" if not self.concerns else "alarm" if self.concerns[0].tone == "alarm" else "caution"
 
 
 def section_makers(by: Sequence[str]) -> list[SectionMaker]:
     """In the order of the page. `by` are the columns to give rates by."""
     return [
+        selected_labels,
         promise,
         premises,
         costs,
-        over_time,
+        _of_labelled_rows(over_time),
         current_policy,
         actions,
         predictive_values,
         *(partial(groups, column=name) for name in by),
-        probabilities,
+        _of_labelled_rows(probabilities),
         _of_single_rows(tables),
         model,
-        _of_single_rows(predictive),
-        _of_single_rows(unusual),
+        _of_labelled_rows(_of_single_rows(predictive)),
+        _of_labelled_rows(_of_single_rows(unusual)),
         sensitivity,
         influence,
         least_certain,
@@ -86,6 +109,19 @@ def section_makers(by: Sequence[str]) -> list[SectionMaker]:
 
 def _of_single_rows(make: SectionMaker) -> SectionMaker:
     return lambda context: make(context.single_rows)
+
+
+def _of_labelled_rows(make: SectionMaker) -> SectionMaker:
+    """Where labels are unseen, the section says that it speaks only for the others."""
+
+    def made(context: ReportContext) -> Section:
+        section = make(context)
+        if context.ranges is None:
+            return section
+        passed = [f"among the labelled rows, {clause.removeprefix('over all rows, ')}" for clause in section.passed]
+        return replace(section, title=f"{section.title}, in the labelled rows", passed=passed)
+
+    return made
 
 
 def verdict_on(context: ReportContext, by: Sequence[str] = ()) -> Verdict:
@@ -99,9 +135,14 @@ def _rank(fault: str) -> int:
 
 
 def _warnings(context: ReportContext) -> list[Concern]:
-    warned = [str(notice) for notice in dict.fromkeys(context.notices) if not isinstance(notice, _TOLD_ELSEWHERE)]
+    warned = [notice for notice in dict.fromkeys(context.notices) if not isinstance(notice, _TOLD_ELSEWHERE)]
+    warned.sort(key=lambda notice: isinstance(notice, UnknownLevels))
     lead = "While cross-validating: " if context.cross_validated else ""
-    texts = [lead + short(text, 600) for text in warned[:_MOST_WARNINGS]]
-    if len(warned) > _MOST_WARNINGS:
-        texts.append(f"There were {counted(len(warned) - _MOST_WARNINGS, 'more warning')}.")
-    return [Concern("caution", "warning", text) for text in texts]
+    # The realised figures include what it costs to take a new level for a missing cell.
+    concerns = [
+        Concern("caution", "warning", lead + short(notice, 600), (str(at),), isinstance(notice, UnknownLevels))
+        for at, notice in enumerate(warned)
+    ]
+    if rest := concerns[_MOST_WARNINGS:]:
+        concerns[_MOST_WARNINGS:] = [replace(rest[0], text=f"There were {counted(len(rest), 'more warning')}.")]
+    return concerns

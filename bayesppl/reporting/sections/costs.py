@@ -6,18 +6,18 @@ import numpy as np
 from scipy import special
 
 from ...data import positions_of
+from ...evaluation import PolicyChange, RangeEvaluation, ends_of
 from ...results import Estimate, bracketed, span
-from ...wording import counted, cut_short, name, short
-from ..blocks import Cell, Concern, Headline, Picture, Section, Table, with_interval
-from ..chance import mean_in_errors
+from ...wording import counted, cut_short, name, percent, short
+from ..blocks import Cell, Concern, Headline, Picture, Section, Table, in_range, with_interval
+from ..chance import LARGE_IN_LOSS, mean_in_errors
 from ..charts import interval_chart
 from ..context import ENOUGH_ROWS, PROB, ReportContext
 
 #: The single actions that are listed beside the policy.
 _MOST_BASELINES = 6
-#: A gap must be this sure, and this large against the loss, before it becomes a concern.
+#: A gap must be this sure before it becomes a concern.
 _SURE = 0.998
-_LARGE = 0.1
 
 
 def costs(context: ReportContext) -> Section:
@@ -26,6 +26,8 @@ def costs(context: ReportContext) -> Section:
     realised, expected = evaluation.risk, evaluation.expected_risk
     priced = ~np.isnan(context.outcome.loss)
     unpriced = context.rows_in(~priced)
+    if context.ranges is not None and not np.isnan(context.ranges.risk.lower):
+        return _costs_in_range(context, context.ranges, section)
     if np.isnan(realised.value):
         section.opening.append("Its cost is unknown, because it decided none of the rows.")
         section.concerns.append(
@@ -38,22 +40,34 @@ def costs(context: ReportContext) -> Section:
         rows += f", from {counted(n_subjects, 'subject')} counted once each"
     figure = write(realised.value) + bracketed(realised, write)
     result = f"its error rate was {figure}" if context.counts_errors else f"the loss per {context.unit} was {figure}"
-    section.opening.append(f"On the {rows}, {result}; the model expected {write(expected.value)}.")
-    section.headlines += [
-        Headline(f"Realised {unit}", with_interval(realised, write)),
-        Headline("Expected by the model", with_interval(expected, write)),
-    ]
+    lead, title = f"On the {rows}", f"Realised {unit}"
+    if (how := _reweighting(context)) is not None:
+        lead, title = f"{lead}, {how}", f"{unit.capitalize()}, reweighted"
+    section.opening.append(f"{lead}, {result}; the model expected {write(expected.value)}.")
+    if context.presentation.rows_per_period is not None:
+        total = context.total(realised.value) + bracketed(realised, context.total)
+        section.opening.append(f"{context.period_in_words}, that comes to {total}.")
+    section.headlines.append(Headline(title, with_interval(realised, write)))
+    lines = [(f"This policy, {'realised' if how is None else 'reweighted'}", realised)]
+    lines += _beside(context, section)
+    lines.append(("This policy, expected", expected))
+    section.headlines.append(Headline("Expected by the model", with_interval(expected, write)))
     _compare_with_expected(context, section, write)
 
-    lines = [("This policy, realised", realised), ("This policy, expected", expected)]
+    n_own = len(lines)
     baselines = _baselines(context)
     for action, (estimate, _) in baselines.items():
         lines.append((f"Always {name(context.outcome.actions[action])}", estimate))
     if allowed := [action for action in baselines if action not in _limited(context)]:
         _compare_with_baseline(context, section, allowed[0], *baselines[allowed[0]])
-    over = [False, False, *(action in _limited(context) for action in baselines)]
+    over = [*[False] * n_own, *(action in _limited(context) for action in baselines)]
     table: list[list[str | Cell]] = [
-        [Cell(title, "over its limit" if beyond else ""), write(estimate.value), span(estimate, write)]
+        [
+            Cell(title, "over its limit" if beyond else ""),
+            write(estimate.value),
+            span(estimate, write),
+            *totals(context, estimate),
+        ]
         for (title, estimate), beyond in zip(lines, over, strict=True)
     ]
     note = cut_short(len(baselines), int((~np.isnan(context.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
@@ -62,12 +76,95 @@ def costs(context: ReportContext) -> Section:
         note += f"Every line leaves out the {counted(unpriced)} {why}."
         section.opening.append(f"That leaves out {counted(unpriced)} {why}.")
     named = [(short(title), estimate) for title, estimate in lines]
-    chart = interval_chart(named, unit, stressed=2, mark=realised.value, percent=context.counts_errors)
+    chart = interval_chart(named, unit, stressed=n_own, mark=realised.value, percent=context.counts_errors)
     legend = "Realised uses the true labels; expected uses only the model's probabilities."
     section.blocks.append(
-        Table("Realised, expected and baselines", ["", unit.capitalize(), "90% interval"], table, note)
+        Table(
+            "Realised, expected and baselines",
+            ["", unit.capitalize(), "90% interval", *total_heading(context)],
+            table,
+            note,
+        )
     )
     section.blocks.append(Picture("The same, side by side", chart, legend))
+    return section
+
+
+def totals(context: ReportContext, estimate: Estimate) -> list[Cell]:
+    """The cell of a period's total, if there is a period."""
+    return [] if context.presentation.rows_per_period is None else [with_interval(estimate, context.total)]
+
+
+def total_heading(context: ReportContext) -> list[str]:
+    return [] if context.presentation.rows_per_period is None else [f"Total {context.presentation.per_period}"]
+
+
+def _reweighting(context: ReportContext) -> str | None:
+    """How the figures that lead the page are reweighted, if they are."""
+    ways = {
+        "weighted by their chances of being labelled": context.outcome.stands_for,
+        "reweighted to the class prior": context.outcome.class_prior,
+    }
+    return " and ".join(way for way, weights in ways.items() if weights is not None) or None
+
+
+def _beside(context: ReportContext, section: Section) -> list[tuple[str, Estimate]]:
+    """The counted figure beside a reweighted one, or else the figure under a fixed class prior beside the counted."""
+    write = context.loss_unit[0]
+    if _reweighting(context) is not None:
+        title, figure = "Counted as they are", context.evaluation.counted.risk
+        section.opening.append(f"Counted as they are, those {context.unit}s gave {write(figure.value)}.")
+    elif context.record.shares.fixed and context.under_class_prior is not None:
+        prior, sizes = context.record.shares.mean, context.outcome.label_sizes
+        title, figure, at = "Reweighted to the class prior", context.under_class_prior.risk, int(prior.argmin())
+        section.opening.append(
+            f"Reweighted to the class prior, in which {name(context.fit.labels[at])} has {percent(prior[at])} against "
+            f"{percent(sizes[at] / sizes.sum())} here, it would be {write(figure.value)}{bracketed(figure, write)}."
+        )
+    else:
+        return []
+    section.headlines.append(Headline(title, with_interval(figure, write)))
+    return [(title, figure)]
+
+
+def _costs_in_range(context: ReportContext, ranges: RangeEvaluation, section: Section) -> Section:
+    """Where labels are unseen, the policy beats a single action only if it does so whatever they are."""
+    assert context.partly is not None
+    (write, unit), rows = context.loss_unit, context.partly.rows
+    ends, labelled = ends_of(ranges, "risk"), context.evaluation.counted.risk
+    every = f"all {counted(round(rows.seen.sum()), context.unit)}"
+    if unpriced := round(rows.seen @ np.isnan(rows.loss)):
+        every = f"the {counted(round(rows.seen.sum()) - unpriced, context.unit)} that have a stated cost"
+    figure = in_range(*ends, write)
+    section.opening.append(
+        f"On {every}, the labels allow {'an' if context.counts_errors else 'a'} {unit.lower()} of {figure.text}."
+    )
+    if context.presentation.rows_per_period is not None:
+        section.opening.append(f"{context.period_in_words}, that comes to {in_range(*ends, context.total).text}.")
+    section.opening.append(
+        f"The {context.n_rows:,} labelled ones gave {write(labelled.value)}, but they are not typical."
+    )
+    section.headlines.append(Headline(f"{unit}, as far as the labels show", figure))
+    if not np.isnan(labelled.value):
+        _compare_with_expected(context, section, write)
+    lines: list[list[str | Cell]] = [
+        ["This policy", figure],
+        ["This policy, as the model expects", with_interval(ranges.expected_risk, write)],
+        ["This policy, in the labelled rows alone", with_interval(labelled, write)],
+    ]
+    free = [at for at in _baselines(context) if at not in _limited(context)]
+    changes = {at: PolicyChange.from_always(at, context.partly) for at in free}
+    gaps = {at: [own.difference(PROB) for own in change.extremes] for at, change in changes.items()}
+    lines += [
+        [f"Its difference from always {name(rows.actions[at])}", in_range(gap[0], gap[1], write)]
+        for at, gap in gaps.items()
+    ]
+    if context.policy.minimises_risk and (better := [at for at, gap in gaps.items() if gap[0].lower > 0]):
+        always = name(rows.actions[better[0]])
+        text = f"The policy does worse than always choosing {always}, whatever the unseen labels are."
+        section.concerns.append(Concern("alarm", "no gain", text))
+    note = "A range runs from the best that the unseen labels could be to the worst. A difference below 0 is a saving."
+    section.blocks.append(Table("What the labels allow", ["", unit], lines, note))
     return section
 
 
@@ -80,14 +177,15 @@ def _difference(context: ReportContext, gaps: np.ndarray, prob: float) -> Estima
 def _compare_with_expected(context: ReportContext, section: Section, write: Callable[[float], str]) -> None:
     outcome, realised, expected = context.outcome, context.evaluation.risk.value, context.evaluation.expected_risk.value
     excess = _difference(context, outcome.loss - outcome.expected_loss, _SURE)
-    if excess.lower > 0 and excess.value > _LARGE * abs(expected):
+    if excess.lower > 0 and excess.value > LARGE_IN_LOSS * abs(expected):
         text = (
             f"The model is too hopeful: it expected {write(expected)} where the rows gave {write(realised)}, "
             "which is more than chance explains. Plan with the realised figure."
         )
         section.concerns.append(Concern("caution", "too hopeful", text))
     elif excess.lower <= 0 <= excess.upper and context.worth >= ENOUGH_ROWS:
-        section.passed.append("the realised loss is within chance of what the model expected")
+        among = "" if context.ranges is None else "among the labelled rows, "
+        section.passed.append(f"{among}the realised loss is within chance of what the model expected")
 
 
 def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]:
@@ -121,7 +219,8 @@ def _probabilities_inform(context: ReportContext) -> bool:
 
 def _limited(context: ReportContext) -> list[int]:
     limits = context.policy.share_limits
-    return list(positions_of([action for action, share in limits.items() if share < 1], context.outcome.actions))
+    limited = [action for action, share in limits.items() if share < 1]
+    return list(positions_of([*limited, *(own.action for own in context.policy.budgets)], context.outcome.actions))
 
 
 def _compare_with_baseline(

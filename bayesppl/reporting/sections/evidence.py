@@ -10,10 +10,10 @@ from ...decisions import distance_to_another_action, what_if
 from ...errors import InputError, UnsupportedError
 from ...fitting import record_of, weights_of_evidence
 from ...prediction import scores_of
-from ...wording import amount, cut_short, joined, name, percent
+from ...wording import cut_short, joined, name, percent
 from ..blocks import Cell, Concern, Paragraph, Picture, Section, Table
 from ..charts import bar_chart, svg_of
-from ..context import PROB, FoldRows, ReportContext
+from ..context import ENOUGH_ROWS, PROB, FoldRows, ReportContext
 
 #: What fits on the page: features in the bar chart, and labels in the picture of densities.
 _MOST_BARS = 12
@@ -97,7 +97,7 @@ def least_certain(context: ReportContext) -> Section:
         _stability(context, section)
     rows = {position: row for part in context.parts(closest) for position, row in _cases(context, part, drawn)}
     header, note = (
-        [context.unit.capitalize(), "True label", "Action", "Most probable", *(["Stability"] if drawn else [])],
+        [context.row_heading, "True label", "Action", "Most probable", *(["Stability"] if drawn else [])],
         "",
     )
     wordy: tuple[int, ...] = (1, 2, 3)
@@ -116,10 +116,12 @@ def _has_reasons(context: ReportContext) -> bool:
 
 def _distances(context: ReportContext) -> np.ndarray:
     """How far each row is from another action; NaN, which sorts last, for a row with no probabilities."""
-    outcome, distance = context.outcome, np.empty(len(context))
+    outcome, distance = context.placed, np.empty(len(context))
     for fold in context.folds:
         own = outcome.take(fold.test)
-        distance[fold.test] = distance_to_another_action(fold.rule, own.proba, own.log_density, own.table)
+        distance[fold.test] = distance_to_another_action(
+            fold.rule, own.proba, own.log_density, own.table, context.cells_of(own)
+        )
     return np.where(outcome.possible, distance, np.nan)
 
 
@@ -136,11 +138,16 @@ def _stability(context: ReportContext, section: Section) -> None:
     among, count, known = context.among(positions), context.outcome.count[positions], ~np.isnan(regret)
     saving = float(count[known] @ regret[known] / (count[known].sum() or np.nan))
     unsteady = float(np.average(stability < _STABLE, weights=count))
-    saved = f"{percent(saving)} in error rate" if context.counts_errors else f"{amount(saving)} per {context.unit}"
-    text = (
-        f"Stability is the share of {n_draws:,} posterior draws that agree with an action. Of {among}, "
-        f"{percent(unsteady)} have a stability below {_STABLE:.0%}."
+    saved = (
+        f"{percent(saving)} in error rate"
+        if context.counts_errors
+        else f"{context.presentation.money(saving)} per {context.unit}"
     )
+    text = f"Stability is the share of {n_draws:,} posterior draws that agree with an action."
+    if context.rows_in(positions) < ENOUGH_ROWS:  # A share of so few would say nothing.
+        section.blocks.append(Paragraph(text))
+        return
+    text += f" Of {among}, {percent(unsteady)} have a stability below {_STABLE:.0%}."
     text += f" By the model's own account, endless training rows would save {saved}." if known.any() else ""
     section.blocks.append(Paragraph(text))
     if far := sum(notice.count for part in parts for notice in scores_of(part.prediction).far_rows):
@@ -150,7 +157,7 @@ def _stability(context: ReportContext, section: Section) -> None:
         )
         section.blocks.append(Paragraph(text))
         if share > _MANY_FAR:
-            section.concerns.append(Concern("caution", "far rows", text))
+            section.concerns.append(Concern("caution", "far rows", text, if_harmful=not context.policy.uses_stability))
 
 
 def _cases(context: ReportContext, part: FoldRows, drawn: bool) -> list[tuple[int, list[str | Cell]]]:

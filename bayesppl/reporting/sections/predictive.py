@@ -11,6 +11,9 @@ from ..context import ENOUGH_ROWS, ReportContext
 
 #: The verdict gathers many checks, so this one may doubt few sound models. With few rows, slight faults pass too.
 _ERROR_RATE = 0.002
+#: In nats a row. A misfit that costs less leaves the probabilities all but as they are. On the tables that
+#: `benchmarks.verdict` was tuned on, `Auto`'s misfits cost at most half of it, and planted heavy tails thrice or more.
+_LEAST_COST = 0.01
 _MOST_ROWS = 1000
 _MOST_LISTED = 8
 
@@ -47,9 +50,15 @@ def _conclude(context: ReportContext, section: Section, check: Check) -> None:
     if unexplained:
         in_tails = [finding for finding in unexplained if _in_tails(finding)]
         faults = " ".join(f"{finding.fault}." for finding in dict.fromkeys([unexplained[0], *in_tails[:1]]))
-        harm = "The realised figures stand, but those that come from the model alone may be off."
+        cost = sum(finding.cost for finding in unexplained)
+        slight = cost < _LEAST_COST and not context.rests_on_density
+        harm = "The realised figures stand, but what comes from the model alone may be off."
+        if cost >= _LEAST_COST:
+            harm += f" Mending it would save about {cost:.2f} of the model's log loss of {check.log_loss:.2f}."
         text = f"{_summary(context, unexplained)} {faults} {harm}"
-        section.concerns.append(Concern("caution", "tails" if in_tails else "misfit", text))
+        section.concerns.append(
+            Concern("caution", "tails" if in_tails else "misfit", text, if_harmful=not context.rests_on_density)
+        )
     elif context.worth >= ENOUGH_ROWS and not check.findings:
         if "shapes" not in check.looked_for:
             section.passed.append(f"the model misses no {' or '.join(check.looked_for)}")

@@ -14,6 +14,8 @@ _MOST_COLUMNS = 6
 
 def predictive_values(context: ReportContext) -> Section:
     section, outcome = Section("Sensitivity, specificity and predictive values"), context.outcome
+    if context.ranges is not None:  # Among selected labels they would be far off, which is verification bias.
+        return section
     as_a_test = _as_a_test(context)
     section.blocks += [] if as_a_test is None else [as_a_test]
     if len(outcome.labels) <= _MOST_COLUMNS and (as_a_test is None or len(outcome.actions) > 2):
@@ -58,4 +60,4 @@ def _labels_by_action(context: ReportContext) -> Table:
 def _premise(context: ReportContext) -> str:
     if context.outcome.class_prior is None:
         return "Predictive values depend on the prevalence, and these hold at that of the judged rows."
-    return "Predictive values depend on the prevalence, and these hold at the fixed class prior."
+    return "Predictive values depend on the prevalence, and these hold at the class prior."

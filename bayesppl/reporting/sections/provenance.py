@@ -38,19 +38,30 @@ def provenance(context: ReportContext) -> Section:
             )
         elif not overlap.ruled_out:
             section.passed.append(f"it cannot be told from the rows whether they were held out from {overlap.kind}")
-    if context.overlaps and all(overlap.ruled_out for overlap in context.overlaps):
+    unchecked = (
+        record.n_rows and not context.cross_validated and all(own.kind != "training" for own in context.overlaps)
+    )
+    if unchecked:
+        holder = "The fit" if record.policy_id is None else "A policy"
+        text = f"{holder} keeps no trace of its training rows, so it cannot be told whether the judged rows are new."
+        section.blocks.append(Paragraph(text))
+        section.concerns.append(Concern("statement", "training rows", text))
+    elif context.overlaps and all(overlap.ruled_out for overlap in context.overlaps):
         section.passed.append("the judged rows are new to the model")
     if context.worth < _FEW_ROWS:
         n_worth = max(round(context.worth), 1)
         worth = "" if n_worth == context.n_rows else f", worth about {counted(n_worth, 'independent row')}"
         text = f"With only {context.size} to judge{worth}, every figure is rough."
         section.concerns.append(Concern("caution", "few rows", text))
+    partly = context.partly
+    unlabelled = "" if partly is None else f" with a label, and {partly.rows.seen @ ~partly.labelled:,.0f} without"
     versions = [f"bayesppl {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{package} {metadata.version(package)}" for package in _PACKAGES]
     facts = [
+        *([] if record.policy_id is None else [("Policy", record.policy_id)]),
         ("Training rows", f"{record.n_rows:,}" if record.n_rows else "none: the parameters were given"),
         ("Calibration", _calibration(context)),
-        (f"Judged {context.unit}s", f"{context.n_rows:,}"),
+        (f"Judged {context.unit}s", f"{context.n_rows:,}" + unlabelled),
         ("Data hash", _data_hash(context)),
         ("Fit fingerprint", record.fingerprint),
         ("Seeds", f"{record.options.seed} for the fit, {context.seed} for this report"),
@@ -80,8 +91,15 @@ def _calibration(context: ReportContext) -> str:
     if not context.calibrations:
         return "none: this rule needs none"
     calibration = context.calibrations[0]
-    kinds = {"model": "simulated row", "held-out": "held-out row", "training": "held-out training row"}
-    rows = counted(calibration.n_rows, kinds[calibration.source])
+    rows, figures = counted(calibration.n_rows), calibration.figures
+    if calibration.source == "training":
+        rows = f"{counted(calibration.n_rows, 'training row')}, each scored as if it were new"
+    elif "share_trained_on" in figures:
+        rows += f", of which the fit was trained on about {figures['share_trained_on']:.0%}"
+    elif "share_of_training_subjects" in figures:
+        rows += f"; the fit was trained on {figures['share_of_training_subjects']:.0%} of their subjects"
+    else:
+        rows = counted(calibration.n_rows, "simulated row" if calibration.source == "model" else "held-out row")
     return f"inside each fold, on about {rows}" if context.cross_validated else rows
 
 
@@ -94,4 +112,6 @@ def _data_hash(context: ReportContext) -> str:
         digest.update(column.encode() + pd.util.hash_pandas_object(cells, index=False).to_numpy().tobytes())
     for array in (table.rows.design.groups, table.rows.design.frequencies, table.rows.design.times):
         digest.update(b"" if array is None else array.tobytes())
+    if context.partly is not None:  # The unlabelled rows count by their actions and their weights.
+        digest.update(context.partly.rows.codes.astype(np.int64).tobytes() + context.partly.weighted.count.tobytes())
     return digest.hexdigest()

@@ -49,7 +49,11 @@ def sensitivity(context: ReportContext) -> Section:
         section.blocks.append(Paragraph(f"The parameters' priors are not varied. {error}"))
     most_drawn = 2 if policy.uses_class_prior else _MOST_LABELS_DRAWN
     priced = not np.isnan(outcome.loss[outcome.possible]).any()
-    if priced and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels) <= most_drawn:
+    if (
+        priced
+        and context.ranges is None
+        and len(np.unique(outcome.y[outcome.possible])) == len(outcome.labels) <= most_drawn
+    ):
         note = "If the label shares move, this rule follows the line. The curve is plain minimum risk, told the shares."
         chart = drawing(lambda ax: plot.risk_by_prior(context.evaluation, ax=ax))
         section.blocks.append(Picture("Loss against the class prior", chart, note))
@@ -76,6 +80,7 @@ def _table(context: ReportContext, folds: Folds, caption: str, cases: list[Case]
         after = np.concatenate([decide(*fold) for fold in folds])
         rows.append([title, percent(weight @ (after != before)), *shares(after)])
     note = context.sample_note(context.rows_in(positions))
+    note += "" if context.ranges is None else "These are labelled rows only. "
     if actions:
         note += "The other columns are each action's share of the same rows. "
     if context.policy.needs:

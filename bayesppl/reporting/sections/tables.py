@@ -39,7 +39,8 @@ def _each_fault_once(context: ReportContext) -> list[tuple[Doubt, str]]:
     training, judged = context.faults
 
     def among(doubt: Doubt, others: list[Doubt]) -> bool:
-        return any(other.fault == doubt.fault and set(doubt.columns) <= set(other.columns) for other in others)
+        alike = (other for other in others if (other.fault, other.handled) == (doubt.fault, doubt.handled))
+        return any(set(doubt.columns) <= set(other.columns) for other in alike)
 
     if context.cross_validated:  # The two are one table.
         return [(doubt, "") for doubt in [*judged, *(doubt for doubt in training if not among(doubt, judged))]]
@@ -51,8 +52,11 @@ def _each_fault_once(context: ReportContext) -> list[tuple[Doubt, str]]:
 def _concern(context: ReportContext, doubt: Doubt, where: str) -> Concern:
     title = _FAULTS.get(doubt.fault, ("A fault",))[0]
     text = f"{title}{where}: {short(doubt.message(), 600)}"
+    if doubt.handled:
+        return Concern("statement", doubt.fault, text, () if doubt.fault == "subjects" else doubt.columns)
     if doubt.fault != "subjects":
-        return Concern("caution", doubt.fault, text, doubt.columns)
+        # Gaps that the fit ignores are evidence that it goes without, which the realised figures include.
+        return Concern("caution", doubt.fault, text, doubt.columns, if_harmful=doubt.fault == "gaps")
     if context.cross_validated and context.n_subjects is None:
         return Concern("alarm", "subjects", f"{text} The folds split the subjects, so the figures may flatter.")
     return Concern("caution", "subjects", text)
@@ -86,7 +90,10 @@ def _judged(context: ReportContext) -> str:
         sentences.append(
             f"For the error rate, they are worth about {counted(round(context.worth), 'independent row')}."
         )
-    sentences += [str(notice) for notice in context.notices if isinstance(notice, UnlabelledRows)]
+    for notice in context.notices:
+        if isinstance(notice, UnlabelledRows):
+            like = f"{notice} Nothing shows that they are unlike the others."
+            sentences.append(like if context.partly is None else f"Another {notice.count:,} have no label.")
     return " ".join(sentences)
 
 
@@ -94,7 +101,7 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
     record, judged = context.record, context.outcome.design.groups
     trained = None if record.rows is None else record.rows.design.groups
     if judged is None:
-        if record.n_subjects is not None:
+        if record.n_subjects is not None or record.reading.groups is not None:
             lacking = "" if record.reading.groups is None else f", as the table lacks {name(record.reading.groups)}"
             text = (
                 f"The fit counts subjects, but the subjects of the judged rows are unknown{lacking}. Each row was "
@@ -107,7 +114,8 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
         section.passed.append("each subject was judged by a fit that had seen none of its rows")
     elif trained is None:
         if record.n_rows:
-            text = "The fit has no groups, so it cannot be told whether the judged subjects were in training."
+            lacking = "The fit has no groups" if record.policy_id is None else "A policy holds no training subjects"
+            text = f"{lacking}, so it cannot be told whether the judged subjects were in training."
             section.blocks.append(Paragraph(text))
     elif share := context.share_of_training_subjects:
         text = (

@@ -88,20 +88,21 @@ def _atypical_rows(context: ReportContext, section: Section) -> list[Table]:
         f"Rows unlike every label (typicality below {_ATYPICAL}) make up {percent(rate.value)} of {among}. "
         f"If the model were right, they would be at most about {stated(_ATYPICAL)}."
     )
-    section.blocks.append(Paragraph(text))
+    # Of few rows, the share says something only if it is far too high.
+    if context.rows_in(positions) >= ENOUGH_ROWS or rate.lower > 3 * _ATYPICAL:
+        section.blocks.append(Paragraph(text))
     if rate.lower <= 3 * _ATYPICAL:
         if rate.lower <= _ATYPICAL and min(context.worth, context.rows_in(positions)) >= ENOUGH_ROWS:
             section.passed.append("no more rows are atypical than the model expects")
     elif not context.faulty_features:  # A sentinel or a counter makes rows atypical, and is named for what it is.
-        section.concerns.append(
-            Concern("caution", "tails", f"{text} The rows may have changed, or the model's tails are too light.")
-        )
+        text += " The rows may have changed, or the model's tails are too light."
+        section.concerns.append(Concern("caution", "tails", text, if_harmful=not context.rests_on_density))
     of_entry = dict(zip(positions, typicality, strict=True))
     rows: list[list[str | Cell]] = [
         [*context.described(at), f"{of_entry[at]:.4f}" if of_entry[at] >= 1e-4 else "<0.0001"]
         for at in context.first_distinct(positions[np.argsort(typicality, kind="stable")[: atypical.sum()]], 5)
     ]
-    header = ["Row", "True label", "Action" if context.acts else "Most probable", "Typicality"]
+    header = [context.row_heading, "True label", "Action" if context.acts else "Most probable", "Typicality"]
     return [Table("The least typical rows", header, rows, wordy=(1, 2))] if rows else []
 
 
