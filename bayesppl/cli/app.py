@@ -13,6 +13,7 @@ from .options import (
     DeclaredModel,
     FileOptions,
     FitOptions,
+    PageOptions,
     Per,
     RowClassPrior,
     RowFlags,
@@ -187,6 +188,7 @@ def report(
         str | None, Option(metavar="COLUMN", help="Compare with the current policy, whose actions are in this column.")
     ] = None,
     per: Per = None,
+    page: PageOptions,
     policy: RuleOptions,
     fitting: FitOptions,
     rows: RowFlags,
@@ -198,7 +200,7 @@ def report(
     with plain_messages(fitting.model):
         from .report import run_report
 
-        run_report(data, output, target, saved, by, against, per, policy, fitting, rows, class_prior, seed, file)
+        run_report(data, output, target, saved, by, against, per, page, policy, fitting, rows, class_prior, seed, file)
 
 
 @app.command()

@@ -149,6 +149,11 @@ class RuleOptions:
     max_share: Annotated[
         list[str] | None, Option(metavar="ACTION=SHARE", help="Take the action for at most this share of rows.")
     ] = None
+    budget: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION:COLUMN=TOTAL", help="Keep the column's sum over the action's rows within this total."),
+    ] = None
+    budget_rows: Annotated[int | None, Option(metavar="N", help="How many rows a budget must last for.")] = None
     minimax: Annotated[bool, Option("--minimax", help="Guard the worst-off label, with or without --loss.")] = False
     class_prior_range: Annotated[
         list[str] | None,
@@ -180,6 +185,23 @@ class RuleOptions:
     ] = None
     calibrate: Annotated[
         Path | None, Option(metavar="DATA", help="Held-out rows to calibrate on. By default the model is used.")
+    ] = None
+    label_chance: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Each row's known chance of being labelled, in a calibration or a report."),
+    ] = None
+    sampled_by_label: Annotated[
+        bool | None, Option(help="Whether those rows were sampled by label, and so are reweighted to the class prior.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class PageOptions:
+    unit: Annotated[str | None, Option(metavar="TEXT", help="Of the losses, such as EUR.")] = None
+    rows_per_period: Annotated[float | None, Option(metavar="N", help="Add totals for a period of N rows.")] = None
+    period: Annotated[str | None, Option(metavar="NAME", help="What that period is called, such as month.")] = None
+    identifiers: Annotated[
+        str | None, Option(metavar="COLUMN", help="List rows by this column. By default by their position.")
     ] = None
 
 
