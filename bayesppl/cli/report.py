@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .. import report
 from ..errors import InputError
@@ -9,7 +10,7 @@ from ..io import TableFile
 from .arguments import columns_of, model_file, saved_fit
 from .fit import fit_to_file
 from .messages import say
-from .options import FileOptions, FitOptions, RowFlags, RuleOptions, flags, given
+from .options import FileOptions, FitOptions, PageOptions, RowFlags, RuleOptions, flags, given
 from .outputs import require_free
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .scoring import Scoring
@@ -27,6 +28,7 @@ def run_report(
     by: list[str] | None,
     against: str | None,
     per: str | None,
+    page: PageOptions,
     policy: RuleOptions,
     fitting: FitOptions,
     rows: RowFlags,
@@ -39,29 +41,38 @@ def run_report(
             "Give either --target COLUMN, to fit and cross-validate, or --fit FIT.nc, to judge a saved fit."
         )
     require_free(output, data, saved, model_file(fitting.model), *files_of(policy))
-    rule, by_columns = rule_of(policy), []
+    rule = rule_of(policy)
+    chance = policy.label_chance
+    by_columns: list[str] = []
+    if chance is not None:
+        rows = replace(rows, unlabelled=rows.unlabelled or "drop")
+    options: dict[str, Any] = {"by": by_columns, "against": against, "per": per, "seed": seed or 0} | given(page)
+    options |= {"label_chance": chance, "sampled_by_label": bool(policy.sampled_by_label)}
 
     def other_columns(table: TableFile) -> list[str]:
         by_columns.extend(columns_of(by, table, "--by"))
-        current = [] if against is None else [table.find(against, "--against column")]
-        subjects = [] if per is None else [table.find(per, "--per column")]
-        return [*by_columns, *current, *subjects, *(table.find(name, "loss's column") for name in loss_columns(rule))]
+        named = {"--against": against, "--per": per, "--label-chance": chance, "--identifiers": page.identifiers}
+        others = [table.find(name, f"{flag} column") for flag, name in named.items() if name is not None]
+        return [*by_columns, *others, *(table.find(name, "loss's column") for name in loss_columns(rule))]
 
     if target is not None:
         if policy.calibrate is not None:
             raise InputError("With --target each fold calibrates the rule, so leave out --calibrate, or use --fit.")
         rows = replace(rows, groups=rows.groups or per)
+        if chance is not None:  # The policy that set it is no evidence.
+            fitting = replace(fitting, drop=[*(fitting.drop or ()), chance])
         fit, frame = fit_to_file(data, target, fitting, rows, class_prior, seed, file, other_columns, against)
-        report(fit, rule, frame, output, by=by_columns, against=against, per=per, folds=_FOLDS, seed=seed or 0)
+        report(fit, rule, frame, output, folds=_FOLDS, **options)
     elif saved is not None:
         if unused := [name for name in given(fitting) if name != "model"]:
             raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
         fit = saved_fit(saved, fitting.model, class_prior)
-        rule = calibrated(rule, fit, policy, rows, Scoring(per), seed, file)
+        rule = calibrated(rule, fit, policy, rows, Scoring(per), seed, file, against=against)
         with later_table(data, fit, file) as table:
             table.use_target()
             table.use_amounts(loss_columns(rule))
+            table.use_amounts([] if chance is None else [chance], "--label-chance column")
             frame = table.whole([*other_columns(table.file), *table.design_columns(rows)])
         table.describe()
-        report(fit, rule, frame, output, by=by_columns, against=against, per=per, seed=seed or 0, **rows.arguments)
+        report(fit, rule, frame, output, **options, **rows.arguments)
     say(f"Wrote the report to {output}")

@@ -1,5 +1,6 @@
 """The command `rule`, and the way from the rule options to a calibrated rule."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from ..errors import InputError, UnsupportedError
 from ..fitting import Fit, record_of
 from ..notices import CalibrationWarning, Notice, notify
 from ..wording import in_the_shell
-from .arguments import coverage_of, model_file, saved_fit, share_ranges, shares
+from .arguments import coverage_of, model_file, pairs, saved_fit, share_ranges, shares
 from .messages import say, show
 from .options import FileOptions, RowFlags, RuleOptions, flags, given
 from .outputs import require_free
@@ -29,7 +30,21 @@ from .scoring import Scoring
 from .tables import later_table
 
 #: The options that choose the rule inside any `Reject`.
-_SHAPING = ("loss", "max_share", "minimax", "class_prior_range", "max_miss", "null", "alpha", "delta", "coverage")
+_SHAPING = (
+    "loss",
+    "max_share",
+    "budget",
+    "budget_rows",
+    "minimax",
+    "class_prior_range",
+    "max_miss",
+    "null",
+    "alpha",
+    "delta",
+    "coverage",
+)
+#: Those that say how the rows of --calibrate, or of a report, were sampled.
+_OF_SAMPLING = ("label_chance", "sampled_by_label")
 
 
 @dataclass(frozen=True)
@@ -74,7 +89,7 @@ def files_of(options: RuleOptions) -> tuple[Path | None, ...]:
 def rule_of(options: RuleOptions) -> Rule:
     """The rule that the options describe, not yet calibrated unless it was saved so."""
     if options.rule is not None:
-        if others := [name for name in given(options) if name not in ("rule", "calibrate")]:
+        if others := [name for name in given(options) if name not in ("rule", "calibrate", *_OF_SAMPLING)]:
             raise InputError(
                 f"--rule gives the whole rule, so {flags(others)} cannot go with it. Use one or the other."
             )
@@ -109,13 +124,29 @@ def _inner_rule(options: RuleOptions) -> Rule:
         _refuse_others(chosen, "--max-miss makes a Neyman-Pearson rule, which", "max_miss", "loss", "delta")
         return NeymanPearson(shares(options.max_miss, "--max-miss", "ill=0.05"), loss, options.delta)
     minimax = options.minimax or options.class_prior_range
-    if options.max_share and (loss is None or minimax):
+    limits = [name for name in ("max_share", "budget", "budget_rows") if name in chosen]
+    if limits and (loss is None or minimax):
         raise InputError(
-            "--max-share limits a minimum-risk rule: it needs --loss FILE, and no --minimax or --class-prior-range."
+            f"{flags(limits[:1])} limits a minimum-risk rule: it needs --loss FILE, and no --minimax or "
+            "--class-prior-range."
         )
     if minimax:
         return Minimax(loss, class_prior_range=share_ranges(options.class_prior_range, "--class-prior-range"))
-    return MinError() if loss is None else MinRisk(loss, max_share=shares(options.max_share, "--max-share", "call=0.1"))
+    if loss is None:
+        return MinError()
+    max_share = shares(options.max_share, "--max-share", "call=0.1")
+    return MinRisk(loss, max_share=max_share, budget=_budget_of(options.budget), budget_rows=options.budget_rows)
+
+
+def _budget_of(texts: list[str] | None) -> dict[str, dict[str, float]] | None:
+    budget: dict[str, dict[str, float]] = {}
+    example = "approve:amount=500000"
+    for key, total in pairs(texts, "--budget", example).items():
+        action, _, column = (part.strip() for part in key.partition(":"))
+        if not (action and column and re.fullmatch(r"\d+(\.\d*)?([eE]\+?\d+)?", total)):
+            raise InputError(f"--budget is '{key}={total}'; write it as in --budget {example}, with a plain number.")
+        budget.setdefault(action, {})[column] = float(total)
+    return budget or None
 
 
 def _refuse_others(chosen: Collection[str], rule: str, *own: str) -> None:
@@ -129,16 +160,16 @@ def _read_loss(path: Path, encoding: str | None) -> Loss:
 
 
 def require_calibration_rows(options: RuleOptions, rows: RowFlags) -> None:
-    if options.calibrate is None and given(rows):
+    of_rows = [*given(rows), *(name for name in given(options) if name in _OF_SAMPLING)]
+    if options.calibrate is None and of_rows:
         raise InputError(
-            f"{flags(given(rows))} would say how the rows of --calibrate count, but there are none. For one answer for "
+            f"{flags(of_rows)} would say how the rows of --calibrate count, but there are none. For one answer for "
             "each subject, use --per."
         )
 
 
 def loss_columns(rule: Rule) -> tuple[str, ...]:
-    loss = describe(rule).loss
-    return () if loss is None else loss.columns
+    return describe(rule).columns
 
 
 def calibrated(
@@ -151,6 +182,7 @@ def calibrated(
     file: FileOptions,
     *,
     again: bool = False,
+    against: str | None = None,
 ) -> Rule:
     """The rule, checked against the fit and ready to decide. `again` replaces a saved rule's calibration."""
     losses_for(rule, fit.labels)
@@ -158,12 +190,12 @@ def calibrated(
     if needs is None:
         if options.calibrate is not None:
             raise InputError(
-                "This rule has nothing to calibrate; --calibrate goes with --max-share, --max-miss, --null, "
-                "--coverage or --minimax."
+                "This rule has nothing to calibrate; --calibrate goes with --max-share, --budget, --max-miss, "
+                "--null, --coverage or --minimax."
             )
         return rule
     if options.calibrate is not None:
-        return _on_held_out_rows(rule, fit, options.calibrate, rows, scoring, file, needs.truth)
+        return _on_held_out_rows(rule, fit, options, rows, scoring, file, against)
     if earlier is not None and not again:
         if not earlier.fingerprint.startswith(record_of(fit).fingerprint):
             raise InputError(
@@ -186,14 +218,27 @@ def calibrated(
 
 
 def _on_held_out_rows(
-    rule: Rule, fit: Fit, path: Path, rows: RowFlags, scoring: Scoring, file: FileOptions, labelled: bool
+    rule: Rule, fit: Fit, options: RuleOptions, rows: RowFlags, scoring: Scoring, file: FileOptions, against: str | None
 ) -> Rule:
-    with later_table(path, fit, file, without=scoring.left_out(fit)) as table:
+    needs, chance = describe(rule).needs, options.label_chance
+    assert needs is not None
+    assert options.calibrate is not None
+    with later_table(options.calibrate, fit, file, without=scoring.left_out(fit)) as table:
         # A capacity can be set on unlabelled rows, such as the very list that is to be decided.
-        if labelled or (record_of(fit).fixed_prior is not None and table.file.has(fit.target)):
+        reweights = record_of(fit).fixed_prior is not None or options.sampled_by_label
+        if needs.truth or (reweights and table.file.has(fit.target)):
             table.use_target()
+            table.use_amounts([] if chance is None else [chance], "--label-chance column")
         table.use_amounts(loss_columns(rule))
-        frame = table.whole([*table.design_columns(rows), *scoring.columns_in(table)])
-        rule = rule.calibrate(scoring.predict(fit, frame), frame.get(fit.target), **rows.arguments)
+        current = [table.file.find(against)] if against is not None and table.file.has(against) else []
+        frame = table.whole([*table.design_columns(rows), *scoring.columns_in(table), *current])
+        rule = rule.calibrate(
+            scoring.predict(fit, frame),
+            frame.get(fit.target),
+            against=current[0] if current else None,
+            label_chance=chance,
+            sampled_by_label=options.sampled_by_label,
+            **rows.arguments,
+        )
     table.describe()
     return rule
