@@ -53,9 +53,9 @@ def _total(hashes: np.ndarray, frequencies: np.ndarray | None) -> int:
 
 
 def _telling(hashes: np.ndarray, frequencies: np.ndarray | None) -> bool:
-    """Whether another table would have these counts under once in 200 times. The labels' sizes may settle two."""
+    """Whether another table would have these counts under once in 50 times. The labels' sizes may settle two."""
     counts = np.sort(np.bincount(pd.factorize(hashes)[0], frequencies))[:-2]
-    return bool(np.log(2 * np.pi * counts.clip(min=1)).sum() / 2 > np.log(200))
+    return bool(np.log(4 * np.pi * counts.clip(min=1)).sum() / 2 > np.log(50))
 
 
 def hash_rows(rows: Rows) -> np.ndarray:
