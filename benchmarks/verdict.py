@@ -13,6 +13,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from bayesppl.notices import Notice, noting
 from bayesppl.reporting.context import ReportContext
 from bayesppl.reporting.verdict import Verdict, verdict_on
 
-from .tables import Table, set_aside, tuned_on
+from .tables import MOST_ROWS, Source, Table, read, set_aside, tuned_on
 
 type Maker = Callable[[np.random.Generator], pd.DataFrame]
 
@@ -36,6 +37,27 @@ FAMILIES = {"Gaussian": bp.Gaussian, "NaiveBayes": bp.NaiveBayes, "TAN": bp.TAN,
 PLACES = ("training", "judged", "both", "folds")
 LEAST_HITS, MOST_FALSE_ALARMS = 0.9, 0.1
 LEAST_CLEAN = 0.8
+#: No check was changed with these in view. The columns that are dropped are names, or follow from the target.
+_UNTOUCHED: list[Source] = [
+    ("ISLR", "Default", "default", []),
+    ("ISLR", "Wage", "jobclass", ["region", "logwage"]),
+    ("ISLR", "Credit", "Student", ["ID"]),
+    ("carData", "Mroz", "lfp", ["lwg"]),
+    ("carData", "TitanicSurvival", "survived", []),
+    ("carData", "Arrests", "released", []),
+    ("carData", "Cowles", "volunteer", []),
+    ("carData", "Wells", "switch", []),
+    ("carData", "Salaries", "rank", []),
+    ("carData", "Womenlf", "partic", []),
+    ("MASS", "birthwt", "low", ["bwt"]),
+    ("MASS", "cats", "Sex", []),
+    ("AER", "CreditCard", "card", ["share", "expenditure"]),
+    ("AER", "CPS1985", "gender", []),
+    ("AER", "Affairs", "gender", []),
+    ("AER", "SmokeBan", "smoker", []),
+    ("AER", "CollegeDistance", "income", []),
+    ("modeldata", "two_class_dat", "Class", []),
+]
 
 
 def patients(ill: np.ndarray, noise: np.ndarray) -> pd.DataFrame:
@@ -256,9 +278,10 @@ def show_real_tables(tables: Iterable[Table]) -> None:
 
 def main(runs: int | str = 10, first_seed: int | str = 4000, *families: str) -> None:
     if runs == "real":
-        for title, tables in (("Set aside", set_aside), ("Tuned on", tuned_on)):
+        untouched = (read(source, MOST_ROWS) for source in _UNTOUCHED)
+        for title, tables in (("Never tuned on", untouched), ("Tuned on", chain(tuned_on(), set_aside()))):
             print(title)
-            show_real_tables(tables())
+            show_real_tables(tables)
         return
     seeds = range(int(first_seed), int(first_seed) + int(runs))
     families = families or tuple(family for family in FAMILIES if family != "Auto")

@@ -3,7 +3,6 @@
 from .assumptions import FARTHEST, Assumption, DecidedRows
 from .bounds import exact_rate
 from .calibration import Calibration, ModelRows, shares_within_label
-from .capacity import FAR_FROM_LIMIT, Budget
 from .decision import NO_ACTION, REASONS, Decision, set_columns, taken_actions
 from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck, Tone
 from .label_sets import LabelSets

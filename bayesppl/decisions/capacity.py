@@ -12,8 +12,6 @@ from ..wording import counted, listed
 from .calibration import CalibrationRows
 from .loss import amounts_in
 
-#: An action that is used so many times more, or less, than its limit has missed its mark.
-FAR_FROM_LIMIT = 1.25
 #: Rounds of raising prices, after which the limits are taken to be out of reach.
 _MOST_ROUNDS = 500
 

@@ -11,6 +11,8 @@ from .calibration import CalibrationRows
 
 #: The chance that rows which do follow the class prior are taken to have other shares.
 _FALSE_ALARMS = 0.001
+#: The factor in an action's use from which other shares matter. The fit's own error alone can show as 1.25.
+MATTERS = 1.5
 #: EM stops when no share moves by more, or after so many steps.
 _TOLERANCE = 1e-7
 _MOST_STEPS = 2000

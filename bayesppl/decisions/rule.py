@@ -22,10 +22,9 @@ from ..results import Result
 from ..storage import RULE_FORMAT, PathLike, State, import_submodules, json_checksum, replacing
 from ..wording import listed, percent, spelled, with_shares
 from .calibration import Calibration, CalibrationRows, Simulation, Simulator
-from .capacity import FAR_FROM_LIMIT
 from .decision import NO_ACTION, REASONS, Choice, Decision
 from .description import Description
-from .label_shares import OwnShares
+from .label_shares import MATTERS, OwnShares
 from .loss import LabelLosses, Loss, loss_state, restored_loss
 from .risk import conditional_risk, least_risky
 from .selected_calibration import by_chance_of_label, selection_figures
@@ -398,7 +397,7 @@ def _require_same_use(as_they_are: Rule, reweighted: Rule, own: OwnShares) -> No
         )
         for rule in (as_they_are, reweighted)
     )
-    if (off := np.maximum(plain, meant) > FAR_FROM_LIMIT * np.minimum(plain, meant) + 1 / rows.size).any():
+    if (off := np.maximum(plain, meant) > MATTERS * np.minimum(plain, meant) + 1 / rows.size).any():
         assert description.loss is not None
         at = min(np.flatnonzero(off), key=lambda at: meant[at])
         by_label = spelled("sampled_by_label=True", "--sampled-by-label")

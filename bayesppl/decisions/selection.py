@@ -149,15 +149,17 @@ def selection_of(
         chances = _chances(table.cells(label_chance, "label_chance").iloc[positions], has_label)
         stands_for = _stands_for(chances, has_label, design)
         return Selection("the stated chances", positions, design, has_label, stands_for, chances_given=True)
-    tests = [_of_features(rows) + _of_scores(None if log_density is None else log_density[positions])]
+    seen, cause = design.seen(len(positions)), None
+    error_rate = FALSE_ALARMS if against is None else FALSE_ALARMS / 2
     if against is not None:
-        tests.insert(0, [_of_actions(table.cells(against, "against").iloc[positions])])
-    for tested in tests:
-        cause = clearest_dependence(
-            has_label, tested, design.seen(len(positions)), design.units, FALSE_ALARMS / len(tests)
-        )
-        if cause is not None:
-            return Selection(cause, positions, design, has_label, np.ones(len(positions)), chances_given=False)
+        actions = table.cells(against, "against").iloc[positions]
+        known = actions.notna().to_numpy()
+        trait, units = _of_actions(actions[known]), design.take(known).units
+        cause = clearest_dependence(has_label[known], [trait], seen[known], units, error_rate)
+    tested = _of_features(rows) + _of_scores(None if log_density is None else log_density[positions])
+    cause = cause or clearest_dependence(has_label, tested, seen, design.units, error_rate)
+    if cause is not None:
+        return Selection(cause, positions, design, has_label, np.ones(len(positions)), chances_given=False)
     return None
 
 
@@ -204,7 +206,7 @@ def _of_scores(log_density: np.ndarray | None) -> list[Trait]:
 def _of_actions(actions: pd.Series) -> Trait:
     codes, seen = pd.factorize(actions)
     merged = pd.factorize(np.array([folded(text_of(action)) for action in seen], dtype=object))[0]
-    return Trait("the current action", np.append(merged, np.nan)[codes], categorical=True)
+    return Trait("the current action", merged[codes].astype(float), categorical=True)
 
 
 def _chances(cells: pd.Series, has_label: np.ndarray) -> np.ndarray:

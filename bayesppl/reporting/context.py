@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import (
+    MANY_COPIES,
     Overlap,
     RowOptions,
     Rows,
@@ -357,8 +358,10 @@ class ReportContext:
         """How far the rows repeat the training rows and the calibration rows. Cross-validation keeps them apart."""
         if self.cross_validated:
             return []
+        # Sound tables hold a few repeated records, and any split puts some of those on both sides.
+        few = self.record.n_copies < MANY_COPIES * self.record.n_rows
         found = [
-            training_overlap(self.record, self.table.rows),
+            training_overlap(replace(self.record, n_copies=0) if few else self.record, self.table.rows),
             _calibration_overlap(self.rule, self.outcome),
         ]
         return [overlap for overlap in found if overlap is not None]

@@ -32,7 +32,7 @@ def test_the_table_form_round_trips(numbers):
         ({"go": float("inf"), "stop": 1}, "finite number"),
         ({"go": "1,5", "stop": 1}, "decimal point"),
         ({"go": "1 000", "stop": 1}, "thousands"),
-        ({"go": "2 * a * b", "stop": 1}, "finite number"),
+        ({"go": "2 * a * 3", "stop": 1}, "finite number"),
         (pd.DataFrame({"action": ["go", "go"], 1: 0, 2: 1}), "twice"),
         (pd.DataFrame({"choice": ["go", "stop"], 1: 0, 2: 1}), "'action' is not in"),
         ("loss.csv", "Loss.read"),

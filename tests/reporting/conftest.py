@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
+from bayesppl.notices import Notice, noting
 from bayesppl.reporting.context import ReportContext
 
 
@@ -49,7 +50,11 @@ def written(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def judge():
-    return lambda fit, rule, data, folds=None: ReportContext.of(fit, rule or bp.MinError(), data, folds, 0)
+    def context(fit, rule, data, folds=None, **options):
+        with noting(hold=Notice):  # As in `report`, they go to the verdict.
+            return ReportContext.of(fit, rule or bp.MinError(), data, folds, 0, **options)
+
+    return context
 
 
 @pytest.fixture(scope="session")

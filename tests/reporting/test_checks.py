@@ -15,7 +15,7 @@ from scipy import stats
 import bayesppl as bp
 from bayesppl import wording
 from bayesppl.decisions.description import exact_rate
-from bayesppl.reporting.sections import costs, model, policy, probabilities, rates
+from bayesppl.reporting.sections import costs, groups, model, policy, probabilities, rates
 from bayesppl.reporting.sections.policy import promise
 from bayesppl.reporting.sections.predictive import predictive
 from bayesppl.reporting.sections.provenance import provenance
@@ -143,12 +143,12 @@ def test_an_exceeded_limit_is_an_alarm(fit, loans, judge):
     assert "over its limit of 10%" in said(rates.actions(judge(fit, rule, borderline)))
 
 
-def test_a_fixed_class_prior_reweights_the_baselines(loans, judge):
+def test_rows_that_were_sampled_by_label_reweight_the_baselines(loans, judge):
     prior = {"bad": 0.02, "good": 0.98}
     fit = bp.fit(bp.Gaussian(), loans(300, 0), "state", features=["debt"], class_prior=prior)
     assert (
         "Always choosing good, the best single action, would give 2.0%."
-        in costs.costs(judge(fit, None, loans(300, 1))).opening
+        in costs.costs(judge(fit, None, loans(300, 1), sampled_by_label=True)).opening
     )
 
 
@@ -168,11 +168,11 @@ def test_bad_sampling_is_an_alarm(loans, judge, monkeypatch):
 
 
 def test_a_measurement_is_cut_into_bands_and_rare_values_pooled():
-    titles, codes = rates._grouping(pd.Series([*range(1, 101), None]))
+    titles, codes = groups._grouping(pd.Series([*range(1, 101), None]))
     assert titles == ["up to 20", "over 20 to 40", "over 40 to 60", "over 60 to 80", "over 80", "(missing)"]
     assert list(np.bincount(codes)) == [20] * 5 + [1]
     cells = pd.Series([f"shop {at:02}" for at in range(30)] + ["shop 29"] * 5)
-    titles, codes = rates._grouping(cells)
+    titles, codes = groups._grouping(cells)
     assert titles[-2:] == ["shop 29", "(10 others)"]
     assert list(np.bincount(codes)[-2:]) == [6, 10]
 

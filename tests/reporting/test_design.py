@@ -135,11 +135,11 @@ def test_rows_that_do_not_count_are_told_of_but_are_no_doubt(rng):
 def test_an_informative_gap_is_a_reason(rng):
     rows = matrix.plain(rng)
     rows["c"] = rows["c"].mask(rng.random(600) < np.where(rows["state"] == "ill", 0.1, 0.6))
-    assert "gaps" in faults(judged(fitted(rows), rows, 3))
+    assert "gaps" in [found.fault for found in verdict_on(judged(fitted(rows), rows, 3)).statements]
     context = judged(fitted(rows, missing=["c"]), rows, 3)
     assert "gaps" not in faults(context)
     assert "In c, that a cell is missing is itself evidence" in unusual(context).blocks[0].text
     gappy = rows[rows["c"].isna()]
     for line in least_certain(judged(context.fit, gappy)).blocks[-1].rows:
-        weight = context.fit.explain(gappy.loc[[int(line[0])]]).sel(feature="c", label=line[3].text.split(":")[0])
+        weight = context.fit.explain(gappy.iloc[[int(line[0])]]).sel(feature="c", label=line[3].text.split(":")[0])
         assert f"c is missing ({weight.item():+.2f})".replace("-", "−") in line[-1]

@@ -50,7 +50,7 @@ def test_the_difference_is_paired_and_the_changed_rows_are_listed(page, fit, row
         normal, abs=stats.sem(gaps) / 4
     )
     assert f"would change for {(actions != rows['now']).sum()} rows" in page.text
-    listed = [int(line[0]) for line in page.tables["The rows that change"][1:]]
+    listed = [rows.index[int(line[0])] for line in page.tables["The rows that change"][1:]]
     largest = gaps.abs()[gaps != 0].groupby([rows["now"], rows["state"]]).nlargest(3).index.get_level_values(-1)
     assert len(listed) == 20
     assert set(largest) <= set(listed)

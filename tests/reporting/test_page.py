@@ -31,7 +31,7 @@ def credit(fit, loans, written):
 @pytest.mark.slow
 def test_it_opens_with_policy_cost_and_trust(credit):
     page, rows = credit
-    assert page.top.startswith("Policy Take the action with the least expected loss.")
+    assert page.top.startswith("Policy The thresholds depend on amount. For a typical row")
     assert f"the loss per row was {rows['loss'].mean():.1f}" in page.top
     assert "These checks found no reason for doubt" in page.top
 

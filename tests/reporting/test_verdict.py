@@ -16,7 +16,7 @@ def fitted(table, density=None, **options):
 
 
 def texts(verdict, fault):
-    return [concern.text for concern in verdict.concerns if concern.fault == fault]
+    return [concern.text for concern in (*verdict.concerns, *verdict.statements) if concern.fault == fault]
 
 
 @pytest.fixture

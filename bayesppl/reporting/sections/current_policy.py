@@ -93,8 +93,8 @@ def _compare_in_range(context: ReportContext, change: PolicyChange, section: Sec
         far = min(_FAR_FROM_BREAK_EVEN, share / 2, (1 - share) / 2)
         few, many = (float(f"{change.rows_to_settle(distance, PROB):.2g}") for distance in (far, far / 2))
         section.opening.append(
-            f"Taking the new action for about {few:,.0f} such {context.unit}s, chosen at random, would settle it if the "
-            f"true share is {100 * far:.2g} points from that, and for {many:,.0f} if it is {50 * far:.2g}."
+            f"Taking the new action for about {few:,.0f} such {context.unit}s, chosen at random, would settle it if "
+            f"the true share is {100 * far:.2g} points from that, and for {many:,.0f} if it is {50 * far:.2g}."
         )
         section.headlines.append(Headline("Break-even", Cell(percent(share), "of the unlabelled changes")))
     ends = {"If every unseen label is the best for it": best, "If every one is the worst": worst}

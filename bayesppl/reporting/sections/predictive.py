@@ -54,11 +54,9 @@ def _conclude(context: ReportContext, section: Section, check: Check) -> None:
         slight = cost < _LEAST_COST and not context.rests_on_density
         harm = "The realised figures stand, but what comes from the model alone may be off."
         if cost >= _LEAST_COST:
-            harm += f" Mending it would save about {cost:.2f} of the model's log loss of {check.log_loss:.2f}."
+            harm += f" Mending it could save up to {min(cost, check.log_loss):.2f} of the model's log loss."
         text = f"{_summary(context, unexplained)} {faults} {harm}"
-        section.concerns.append(
-            Concern("caution", "tails" if in_tails else "misfit", text, if_harmful=not context.rests_on_density)
-        )
+        section.concerns.append(Concern("caution", "tails" if in_tails else "misfit", text, if_harmful=slight))
     elif context.worth >= ENOUGH_ROWS and not check.findings:
         if "shapes" not in check.looked_for:
             section.passed.append(f"the model misses no {' or '.join(check.looked_for)}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import plot
 from ...data import positions_of
-from ...decisions import FAR_FROM_LIMIT, NO_ACTION, REASONS
+from ...decisions import NO_ACTION, REASONS
 from ...results import Estimate, bracketed, span
 from ...wording import amount, capitalised, counted, cut_short, joined, name, percent, short, stated
 from ..blocks import MOST_LISTED, Cell, Concern, Headline, Picture, Section, Table, with_interval
@@ -15,6 +15,8 @@ from ..context import PROB, ReportContext
 
 #: Calibration aims at the limit itself, so chance alone takes half of all samples over it.
 _SURE = 0.99
+#: An action that is surely used so many times more, or less, than its limit has missed its mark.
+_FAR = 1.25
 _CALIBRATE = "Calibrate the rule on held-out rows like these."
 
 
@@ -88,7 +90,7 @@ def _check_share(
     title, share = name(outcome.actions[action]), outcome.rate(outcome.codes == action, _SURE)
     tone, side = _excess(share, limit), "over"
     full = action in positions_of(context.fold_policy.full_actions, outcome.actions) and not context.policy.sets_aside
-    if full and share.upper * FAR_FROM_LIMIT < limit and _room_in_calibration(context, limit, share):
+    if full and share.upper * _FAR < limit and _room_in_calibration(context, limit, share):
         tone, side = "caution", "although it is rationed to keep"
     if tone is not None:
         text = f"{title} was chosen for {percent(share.value)} of rows, {side} its limit of {stated(limit)}."
@@ -103,7 +105,7 @@ def _room_in_calibration(context: ReportContext, limit: float, share: Estimate) 
 
 
 def _excess(use: Estimate, limit: float) -> Literal["caution", "alarm"] | None:
-    return "alarm" if use.lower > FAR_FROM_LIMIT * limit else "caution" if use.lower > limit else None
+    return "alarm" if use.lower > _FAR * limit else "caution" if use.lower > limit else None
 
 
 def _budgets(context: ReportContext, section: Section) -> Table:
