@@ -2,7 +2,8 @@
 
 `python -m benchmarks.verdict RUNS [FIRST_SEED [FAMILY ...]]` changes the size of the run, its seeds and its families.
 The checks were tuned on seeds under 4,000. `Auto` takes minutes a run, so it is run only when it is named.
-`python -m benchmarks.verdict real` gives `Auto`'s verdicts on public tables instead.
+`python -m benchmarks.verdict real` gives `Auto`'s verdicts on public tables instead, and `... selection` how often
+labels that are missing at random are taken for selected.
 
 Unless its maker says otherwise, a table has 600 independent rows, 30% of them ill, and four unit normal columns that
 the illness shifts by (1.5, 0.75, 0, 0). A maker's docstring states the size of its fault.
@@ -21,6 +22,7 @@ import numpy as np
 import pandas as pd
 
 import bayesppl as bp
+from bayesppl.decisions import SelectedLabels
 from bayesppl.notices import Notice, noting
 from bayesppl.reporting.context import ReportContext
 from bayesppl.reporting.verdict import Verdict, verdict_on
@@ -276,7 +278,27 @@ def show_real_tables(tables: Iterable[Table]) -> None:
     print(f"Clean where the loss agrees: {sum(clean)} of {len(clean)}; target at least {LEAST_CLEAN:.0%} {met}")
 
 
+def show_selection(runs: int = 200) -> None:
+    """Each run hides 10% to 70% of a public table's labels at random, and invents a current policy from one column."""
+    alarms = []
+    for source in _UNTOUCHED[:10]:
+        name, features, labels = read(source, 1500)
+        rng, first = np.random.default_rng(0), features.iloc[:, 0]
+        today = 1 * (pd.factorize(first, sort=True)[0] >= first.nunique() / 2)
+        with noting(hold=Notice):
+            prediction = bp.fit(bp.NaiveBayes(), features[::3], labels[::3], seed=0, draws=10).predict(features)
+            for _ in range(runs):
+                seen = np.where(rng.random(len(labels)) < rng.uniform(0.1, 0.7), None, labels)
+                result = bp.evaluate(prediction, seen, against=today, unlabelled="drop")
+                alarms.append(any(isinstance(notice, SelectedLabels) for notice in result.notices))
+        print(f"{name:18}{sum(alarms[-runs:])} of {runs}", flush=True)
+    print(f"Taken for selected: {sum(alarms)} of {len(alarms):,}; the stated rate is at most 0.5%")
+
+
 def main(runs: int | str = 10, first_seed: int | str = 4000, *families: str) -> None:
+    if runs == "selection":
+        show_selection()
+        return
     if runs == "real":
         untouched = (read(source, MOST_ROWS) for source in _UNTOUCHED)
         for title, tables in (("Never tuned on", untouched), ("Tuned on", chain(tuned_on(), set_aside()))):

@@ -67,6 +67,8 @@ def run_report(
         if unused := [name for name in given(fitting) if name != "model"]:
             raise InputError(f"{flags(unused)} would shape a new fit, but --fit judges a saved one. Use --target.")
         fit = saved_fit(saved, fitting.model, class_prior)
+        if policy.calibrate is None:  # They then concern the judged rows alone.
+            policy = replace(policy, label_chance=None, sampled_by_label=None)
         rule = calibrated(rule, fit, policy, rows, Scoring(per), seed, file, against=against)
         with later_table(data, fit, file) as table:
             table.use_target()

@@ -160,10 +160,9 @@ def _read_loss(path: Path, encoding: str | None) -> Loss:
 
 
 def require_calibration_rows(options: RuleOptions, rows: RowFlags) -> None:
-    of_rows = [*given(rows), *(name for name in given(options) if name in _OF_SAMPLING)]
-    if options.calibrate is None and of_rows:
+    if options.calibrate is None and given(rows):
         raise InputError(
-            f"{flags(of_rows)} would say how the rows of --calibrate count, but there are none. For one answer for "
+            f"{flags(given(rows))} would say how the rows of --calibrate count, but there are none. For one answer for "
             "each subject, use --per."
         )
 
@@ -186,6 +185,8 @@ def calibrated(
 ) -> Rule:
     """The rule, checked against the fit and ready to decide. `again` replaces a saved rule's calibration."""
     losses_for(rule, fit.labels)
+    if options.calibrate is None and (unused := [name for name in given(options) if name in _OF_SAMPLING]):
+        raise InputError(f"{flags(unused)} would say how the rows of --calibrate were sampled, but there are none.")
     needs, earlier = describe(rule).needs, describe(rule).calibration
     if needs is None:
         if options.calibrate is not None:

@@ -17,6 +17,8 @@ FALSE_ALARMS = 0.005
 _CUTS = np.array([0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98])
 #: A budget of time: the commonest levels of a column that are asked about.
 _MOST_LEVELS = 50
+#: And the rows, with a label and without. Thinning either kind at random leaves Fisher's test exact.
+_MOST_ROWS = 50_000
 
 
 class Trait(NamedTuple):
@@ -34,11 +36,17 @@ def clearest_dependence(
 
     `seen` is each row's frequency. The rows of one of the `units` may be alike, and may lose their labels together.
     """
-    questions = [(trait, at) for trait in traits for at, _ in enumerate(_questions(trait, seen))]
+    if max(labelled.sum(), (~labelled).sum()) > _MOST_ROWS:
+        order = np.random.default_rng(0).permutation(len(labelled))
+        kept = np.sort(np.concatenate([order[labelled[order] == kind][:_MOST_ROWS] for kind in (True, False)]))
+        traits = [trait._replace(cells=trait.cells[kept]) for trait in traits]
+        labelled, seen, units = labelled[kept], seen[kept], None if units is None else units[kept]
+    by_trait = [[_counts(labelled, answers, seen) for answers in _questions(trait, seen)] for trait in traits]
+    questions = [(trait, at) for trait, own in zip(traits, by_trait, strict=True) for at in range(len(own))]
     if not questions:
         return None
     level = error_rate / len(questions)
-    tables = np.array([_counts(labelled, answers, seen) for trait in traits for answers in _questions(trait, seen)])
+    tables = np.array([table for own in by_trait for table in own])
     chances = _fisher(tables)
     for at in np.argsort(chances, kind="stable")[: (chances < level).sum()]:
         trait, number = questions[at]
@@ -46,7 +54,6 @@ def clearest_dependence(
             return trait.name
         answers = list(_questions(trait, seen))[number]
         products = (labelled - np.average(labelled, weights=seen)) * (answers - np.average(answers, weights=seen))
-        # With nothing to tell the units' rows apart, they count as one.
         crowding = crowding_of(products - np.average(products, weights=seen), seen, units, 0.05)
         if _fisher(tables[at : at + 1] / crowding)[0] < level:
             return trait.name

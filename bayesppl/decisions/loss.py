@@ -262,7 +262,7 @@ def _parse(text: str) -> Terms:
         found = _TERM.match(text, position)
         if found is None:
             return {}
-        columns = [column.strip() for column in re.split("[*×]", found[3] or "constant")]
+        columns = [column.strip() for column in re.split(r"\*| × ", found[3] or "constant")]
         if len(columns) > 1 and not all(column and not re.fullmatch(_NUMBER, column) for column in columns):
             return {}
         name = _TIMES.join(columns)

@@ -78,6 +78,11 @@ def cross_validate(
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
         Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
+        The closed form keeps the levels, the scaling and the default prior that all rows set, so it equals refitting
+        only under an explicit prior or a plug-in estimate. It is not used where the labels tuned something, for a rule
+        that needs calibration, stability or typicality, for informative gaps or copies, or for weights other than
+        counts of discrete patterns. scikit-learn's `LeaveOneOut()` always refits, without a limit. Weights give the
+        folds of the expanded table, though past 200,000 observations several move together.
         With `time`, the rows are cut into one part more, and each but the first is judged by a fit to those before it.
     calibration : {"auto", "held-out", "model"}
         How a rule that needs it is calibrated inside each fold. "auto" repeats the way that the rule was calibrated,

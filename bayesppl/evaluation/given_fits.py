@@ -74,7 +74,7 @@ def evaluated_fits(
 def _shared_options(predictions: Mapping[Any, Prediction], given: Mapping[str, Any]) -> Any:
     """A column that any one fit follows holds for all, and rows are dropped if any would drop them."""
     tables = [scores_of(prediction).table for prediction in predictions.values()]
-    options = {"unlabelled": "drop" if any(table.unlabelled == "drop" for table in tables) else "error"}
+    options = {"unlabelled": "drop" if any(table.unlabelled != "error" for table in tables) else "error"}
     for name in ("groups", "weights", "time"):
         if given.get(name) is None:
             followed = (table.option(name) for table in tables)

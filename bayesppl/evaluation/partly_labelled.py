@@ -39,6 +39,9 @@ class PartlyLabelled:
             np.concatenate([part.positions for part in parts]), np.concatenate([part.seen for part in parts])
         )
         rows = Outcome.joined(parts, frequencies)
+        if labelled.method and (times := selection.design.times) is not None and selection.design.groups is None:
+            # Folds in time judge none of the earliest labelled rows, so the unlabelled ones of that time stay out too.
+            rows = rows.take(times[selection.at(rows.positions)] >= times[selection.at(labelled.positions)].min())
         places = selection.at(rows.positions)
         design = replace(selection.design.take(places), frequencies=None if (rows.seen == 1).all() else rows.seen)
         return cls(selection, replace(rows, design=design).recounted(), places)

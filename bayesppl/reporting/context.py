@@ -50,7 +50,7 @@ from ..fitting import (
 from ..notices import Notice, noting
 from ..prediction import KnownSubjects, Prediction
 from ..results import Estimate
-from ..wording import amount, counted, name, percent, spelled
+from ..wording import counted, name, percent, spelled
 from .chance import independent_rows
 from .judging import as_the_population, by_folds, log_density_of, on_held_out_rows, on_held_out_subjects, read_table
 from .presentation import Presentation
@@ -325,12 +325,12 @@ class ReportContext:
     def total(self, per_row: float) -> str:
         """A mean loss as a period's total."""
         total = self.presentation.in_period(per_row)
-        return f"{amount(total)} errors" if self.counts_errors else self.presentation.money(total)
+        return self.presentation.money(total)
 
-    @property
-    def period_in_words(self) -> str:
-        """Such as "At 5,000 rows per month"."""
-        return f"At {self.presentation.rows_per_period:,.10g} {self.unit}s {self.presentation.per_period}"
+    def in_a_period(self, subject: str, total: str) -> str:
+        """Such as "At 5,000 rows per month, that comes to €900."."""
+        size = f"{self.presentation.rows_per_period:,.10g} {self.unit}s {self.presentation.per_period}"
+        return f"At {size}, {subject}{', in errors,' * self.counts_errors} comes to {total}."
 
     @property
     def calibrations(self) -> list[Calibration]:

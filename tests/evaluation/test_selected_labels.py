@@ -153,6 +153,14 @@ def test_cross_validation_counts_the_unlabelled_rows(options):
     assert "Evaluation of 400 rows" in str(result)
 
 
+def test_folds_in_time_count_the_unlabelled_rows_of_the_time_that_they_judge():
+    rows = loans(0, 400).assign(day=np.arange(400))
+    with noting(hold=Notice):
+        options = {"features": ["debt"], "time": "day", "unlabelled": "drop", "folds": 2, "draws": 10}
+        result = bp.cross_validate(bp.Gaussian(), rows, "seen", **options)
+    assert f"Evaluation of {400 - result.to_pandas().index.min()} rows" in str(result)
+
+
 def test_no_candidate_is_best_on_the_strength_of_unseen_labels():
     rows, other = loans(0, 600)[["debt", "age", "seen"]], loans(1, 600)
     fits = {name: bp.fit(bp.Gaussian(), other, "truth", features=[name], draws=10) for name in ("debt", "age")}

@@ -46,7 +46,7 @@ def costs(context: ReportContext) -> Section:
     section.opening.append(f"{lead}, {result}; the model expected {write(expected.value)}.")
     if context.presentation.rows_per_period is not None:
         total = context.total(realised.value) + bracketed(realised, context.total)
-        section.opening.append(f"{context.period_in_words}, that comes to {total}.")
+        section.opening.append(context.in_a_period("that", total))
     section.headlines.append(Headline(title, with_interval(realised, write)))
     lines = [(f"This policy, {'realised' if how is None else 'reweighted'}", realised)]
     lines += _beside(context, section)
@@ -96,7 +96,8 @@ def totals(context: ReportContext, estimate: Estimate) -> list[Cell]:
 
 
 def total_heading(context: ReportContext) -> list[str]:
-    return [] if context.presentation.rows_per_period is None else [f"Total {context.presentation.per_period}"]
+    what = "Errors" if context.counts_errors else "Total"
+    return [] if context.presentation.rows_per_period is None else [f"{what} {context.presentation.per_period}"]
 
 
 def _reweighting(context: ReportContext) -> str | None:
@@ -140,31 +141,29 @@ def _costs_in_range(context: ReportContext, ranges: RangeEvaluation, section: Se
         f"On {every}, the labels allow {'an' if context.counts_errors else 'a'} {unit.lower()} of {figure.text}."
     )
     if context.presentation.rows_per_period is not None:
-        section.opening.append(f"{context.period_in_words}, that comes to {in_range(*ends, context.total).text}.")
+        section.opening.append(context.in_a_period("that", in_range(*ends, context.total).text))
     section.opening.append(
         f"The {context.n_rows:,} labelled ones gave {write(labelled.value)}, but they are not typical."
     )
     section.headlines.append(Headline(f"{unit}, as far as the labels show", figure))
     if not np.isnan(labelled.value):
         _compare_with_expected(context, section, write)
-    lines: list[list[str | Cell]] = [
-        ["This policy", figure],
-        ["This policy, as the model expects", with_interval(ranges.expected_risk, write)],
-        ["This policy, in the labelled rows alone", with_interval(labelled, write)],
+    lines = [
+        ("This policy", figure),
+        ("As the model expects", with_interval(ranges.expected_risk, write)),
+        ("In the labelled rows alone", with_interval(labelled, write)),
     ]
     free = [at for at in _baselines(context) if at not in _limited(context)]
     changes = {at: PolicyChange.from_always(at, context.partly) for at in free}
     gaps = {at: [own.difference(PROB) for own in change.extremes] for at, change in changes.items()}
-    lines += [
-        [f"Its difference from always {name(rows.actions[at])}", in_range(gap[0], gap[1], write)]
-        for at, gap in gaps.items()
-    ]
+    lines += [(f"Less always {name(rows.actions[at])}", in_range(gap[0], gap[1], write)) for at, gap in gaps.items()]
     if context.policy.minimises_risk and (better := [at for at, gap in gaps.items() if gap[0].lower > 0]):
         always = name(rows.actions[better[0]])
         text = f"The policy does worse than always choosing {always}, whatever the unseen labels are."
         section.concerns.append(Concern("alarm", "no gain", text))
+    table = [[title, cell.text, cell.detail] for title, cell in lines]
     note = "A range runs from the best that the unseen labels could be to the worst. A difference below 0 is a saving."
-    section.blocks.append(Table("What the labels allow", ["", unit], lines, note))
+    section.blocks.append(Table("What the labels allow", ["", unit, "90% interval"], table, note))
     return section
 
 

@@ -60,7 +60,7 @@ def _compare(context: ReportContext, change: PolicyChange, section: Section) -> 
     section.opening += [] if gap.lower > 0 else [finding]
     if context.presentation.rows_per_period is not None:
         total = context.total(gap.value) + bracketed(gap, context.total)
-        section.opening.append(f"{context.period_in_words}, the difference from the current policy is {total}.")
+        section.opening.append(context.in_a_period("the difference from the current policy", total))
     if change.partly is not None:
         section.opening += change.in_words(PROB, write, context.unit)
         if gap.lower <= 0 <= gap.upper:
@@ -87,7 +87,7 @@ def _compare_in_range(context: ReportContext, change: PolicyChange, section: Sec
     section.opening += [finding, *change.in_words(PROB, write, context.unit)]
     if context.presentation.rows_per_period is not None:
         total = in_range(best, worst, context.total).text
-        section.opening.append(f"{context.period_in_words}, the difference is {total}.")
+        section.opening.append(context.in_a_period("the difference", total))
     section.headlines.append(Headline("Against the current policy", in_range(best, worst, write)))
     if 0 < (share := change.break_even) < 1:
         far = min(_FAR_FROM_BREAK_EVEN, share / 2, (1 - share) / 2)
