@@ -26,7 +26,8 @@ class Doubt(Notice):
         return self.fault, self.columns
 
     def state(self) -> State:
-        return {"fault": self.fault, "columns": self.columns, "message": self.message(), "handled": self.handled}
+        handled = {"handled": True} if self.handled else {}
+        return {"fault": self.fault, "columns": self.columns, "message": self.message(), **handled}
 
 
 @dataclass(frozen=True)
