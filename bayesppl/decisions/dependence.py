@@ -39,7 +39,7 @@ def clearest_dependence(
     if max(labelled.sum(), (~labelled).sum()) > _MOST_ROWS:
         order = np.random.default_rng(0).permutation(len(labelled))
         kept = np.sort(np.concatenate([order[labelled[order] == kind][:_MOST_ROWS] for kind in (True, False)]))
-        traits = [trait._replace(cells=trait.cells[kept]) for trait in traits]
+        traits = [Trait(name, cells[kept], categorical) for name, cells, categorical in traits]
         labelled, seen, units = labelled[kept], seen[kept], None if units is None else units[kept]
     by_trait = [[_counts(labelled, answers, seen) for answers in _questions(trait, seen)] for trait in traits]
     questions = [(trait, at) for trait, own in zip(traits, by_trait, strict=True) for at in range(len(own))]

@@ -69,6 +69,7 @@ class MinRisk(Rule):
 
     _name = "min-risk"
     _mappings = ("max_share", "budget")
+    _optional = ("budget", "budget_rows")
     loss: Loss
     max_share: dict[Any, float] | None
     budget: dict[Any, dict[str, float]] | None

@@ -3,11 +3,11 @@
 import math
 import numbers
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from ..data import UserTable, plain, positions_of
+from ..data import RowOptions, UserTable, plain, positions_of
 from ..errors import InputError, require_share
 from ..prediction import Prediction, scores_of
 from ..wording import spelled
@@ -99,8 +99,19 @@ class Reject(Rule):
             )
         return Decision(taken.choice, actions, table, np.where(reasons == 0, taken.codes, aside), reasons)
 
-    def calibrate(self, prediction: Prediction, truth: Any = None, **options: Any) -> Self:
-        return self._with(rule=self.rule.calibrate(prediction, truth, **options))
+    def calibrate(
+        self,
+        prediction: Prediction,
+        truth: Any = None,
+        *,
+        data: Any = None,
+        against: Any = None,
+        label_chance: Any = None,
+        sampled_by_label: bool | None = None,
+        **row_options: Unpack[RowOptions],
+    ) -> Self:
+        sampling = {"against": against, "label_chance": label_chance, "sampled_by_label": sampled_by_label}
+        return self._with(rule=self.rule.calibrate(prediction, truth, data=data, **sampling, **row_options))
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
         return self._with(rule=self.rule.calibrate_from_model(fit, seed=seed))

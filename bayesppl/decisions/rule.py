@@ -55,6 +55,8 @@ class Rule(Result):
     _name: ClassVar[str]
     #: Its arguments that may be mappings, which a file holds as pairs because their keys may be numbers.
     _mappings: ClassVar[tuple[str, ...]] = ()
+    #: Those that a file holds only if they are set, so that a rule without them is saved as it always was.
+    _optional: ClassVar[tuple[str, ...]] = ()
     _calibration: Calibration | None = None
 
     def __init_subclass__(cls) -> None:
@@ -476,7 +478,8 @@ def _rule_state(rule: Rule) -> State:
     """The arguments are saved under their public names, which no release may change."""
     writers: dict[str, Any] = {"loss": loss_state, "rule": _rule_state} | dict.fromkeys(rule._mappings, _pairs)
     names = inspect.signature(_RULES[rule._name]).parameters
-    arguments = _converted({name: getattr(rule, name) for name in names}, writers)
+    given = {name: getattr(rule, name) for name in names if name not in rule._optional or getattr(rule, name)}
+    arguments = _converted(given, writers)
     state = {"type": rule._name, "arguments": arguments, "calibration": rule._calibration and rule._calibration.state()}
     # Arguments that no calibration rests on may be edited by hand.
     return state if rule._calibration is None else state | {"checksum": _checksum(state)}

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
-from bayesppl.notices import Notice, noting
 from bayesppl.reporting.context import ReportContext
 
 
@@ -51,8 +50,7 @@ def written(tmp_path_factory):
 @pytest.fixture(scope="session")
 def judge():
     def context(fit, rule, data, folds=None, **options):
-        with noting(hold=Notice):  # As in `report`, they go to the verdict.
-            return ReportContext.of(fit, rule or bp.MinError(), data, folds, 0, **options)
+        return ReportContext.of(fit, rule or bp.MinError(), data, folds, 0, **options)
 
     return context
 

@@ -27,6 +27,15 @@ def _without_pictures(monkeypatch):
     monkeypatch.setattr(charts, "svg_of", lambda *_: "")
 
 
+@pytest.fixture
+def judge(judge):
+    def context(*arguments, **options):
+        with noting(hold=Notice):  # As in `report`, they go to the verdict.
+            return judge(*arguments, **options)
+
+    return context
+
+
 @pytest.fixture(scope="module")
 def rows(loans):
     rows = loans(900, 1).set_axis([f"patient-{at}" for at in range(900)])
