@@ -10,7 +10,7 @@ from ..data import UserTable, plain, positions_of
 from ..errors import InputError, is_number
 from ..wording import counted, listed
 from .calibration import CalibrationRows
-from .loss import amounts_in
+from .loss import Loss, amounts_in
 
 #: Rounds of raising prices, after which the limits are taken to be out of reach.
 _MOST_ROUNDS = 500
@@ -23,6 +23,8 @@ class Budget(NamedTuple):
     column: str
     total: float
     rows: float
+    #: What each unit of the column adds to the action's risk, once that is calibrated.
+    price: float = 0.0
 
     @property
     def per_row(self) -> float:
@@ -48,6 +50,15 @@ class Limit(NamedTuple):
     action: int
     use: np.ndarray
     most: float
+
+
+def charges_of(budgets: Sequence[Budget], loss: Loss | None, rows: UserTable) -> np.ndarray:
+    """Over (row, action, 1), what the budgets add to the losses that a choice weighs."""
+    assert loss is not None
+    charges = np.zeros((len(rows.index), len(loss.actions), 1))
+    for budget in budgets:
+        charges[:, positions_of([budget.action], loss.actions)[0], 0] += budget.price * budget.amounts(rows)
+    return charges
 
 
 def checked_budget(given: Any, actions: tuple[Any, ...]) -> dict[Any, dict[str, float]] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data import UserTable, over_labels, positions_of
+from ..data import over_labels, positions_of
 from ..errors import InputError, require_share
 from ..notices import CalibrationWarning, Notice, notify
 from ..numerics import log_odds
@@ -163,9 +163,6 @@ class LabelSets(Rule):
         sets = self._sets(log_density)
         size, n_labels = sets.sum(axis=-1), sets.shape[-1]
         return np.select([size == 1, size > 1], [sets.argmax(axis=-1), n_labels], n_labels + 1)
-
-    def _would_miss(self, proba: np.ndarray, log_density: np.ndarray, rows: UserTable) -> np.ndarray:
-        return ~self._sets(log_density)
 
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         figures = self._calibrated().figures

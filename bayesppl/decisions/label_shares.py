@@ -6,13 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from ..errors import InputError
 from ..numerics import log_of, posterior_proba
+from ..wording import percent, spelled, with_shares
 from .calibration import CalibrationRows
+from .decision import Decision, taken_actions
 
 #: The chance that rows which do follow the class prior are taken to have other shares.
 _FALSE_ALARMS = 0.001
 #: The factor in an action's use from which other shares matter. The fit's own error alone can show as 1.25.
-MATTERS = 1.5
+_MATTERS = 1.5
 #: EM stops when no share moves by more, or after so many steps.
 _TOLERANCE = 1e-7
 _MOST_STEPS = 2000
@@ -42,3 +45,24 @@ class OwnShares(NamedTuple):
         overall = np.zeros(len(rows.y))
         overall[possible] = weight * np.exp(stated - own)
         return cls(shares, bool(chance < _FALSE_ALARMS), replace(rows, overall=overall / overall.sum()))
+
+    def require_same_use(self, as_they_are: Decision, reweighted: Decision) -> None:
+        """Refuse if, under the class prior, rules that were calibrated both ways use some action far differently."""
+        rows = self.reweighted
+        plain, meant = (
+            np.bincount(taken_actions(decision).codes + 1, rows.overall, len(decision.actions) + 1)[1:]
+            for decision in (as_they_are, reweighted)
+        )
+        off = np.maximum(plain, meant) > _MATTERS * np.minimum(plain, meant) + 1 / rows.size
+        if not off.any():
+            return
+        at = min(np.flatnonzero(off), key=lambda at: meant[at])
+        by_label = spelled("sampled_by_label=True", "--sampled-by-label")
+        typical = spelled("sampled_by_label=False", "--no-sampled-by-label")
+        raise InputError(
+            f"The calibration rows seem to have other label shares ({with_shares(rows.labels, self.shares)}) than the "
+            f"class prior ({with_shares(rows.labels, rows.class_prior)}). Under that prior, a capacity set on them "
+            f"would choose {as_they_are.actions[at]} for {percent(plain[at])} of rows, and not "
+            f"{percent(meant[at])}. If they were sampled by label, pass {by_label} to reweight them. If they are "
+            f"like the rows to be decided, pass {typical}."
+        )

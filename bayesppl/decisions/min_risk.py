@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data import UserTable, as_coordinate, plain, positions_of
+from ..data import as_coordinate, plain, positions_of
 from ..errors import InputError, require_count, require_share
 from ..notices import CalibrationWarning, Notice
 from ..numerics import posterior_proba
@@ -69,7 +69,6 @@ class MinRisk(Rule):
 
     _name = "min-risk"
     _mappings = ("max_share", "budget")
-    _optional = ("budget", "budget_rows")
     loss: Loss
     max_share: dict[Any, float] | None
     budget: dict[Any, dict[str, float]] | None
@@ -133,23 +132,9 @@ class MinRisk(Rule):
 
     @property
     def _budgets(self) -> list[Budget]:
-        return [
-            Budget(action, column, total, self.budget_rows or 1)
-            for action, totals in (self.budget or {}).items()
-            for column, total in totals.items()
-        ]
-
-    @property
-    def _budget_prices(self) -> list[tuple[Budget, float]]:
-        return list(zip(self._budgets, self._calibrated().figures.get("budget_prices", ()), strict=True))
-
-    def _charges(self, rows: UserTable) -> np.ndarray:
-        if not self.budget:
-            return super()._charges(rows)
-        charges = np.zeros((len(rows.index), len(self.loss.actions), 1))
-        for budget, price in self._budget_prices:
-            charges[:, positions_of([budget.action], self.loss.actions)[0], 0] += price * budget.amounts(rows)
-        return charges
+        stated = [(action, *pair) for action, totals in (self.budget or {}).items() for pair in totals.items()]
+        prices = self._calibration.figures.get("budget_prices", []) if self._calibration else [0.0] * len(stated)
+        return [Budget(*own, self.budget_rows or 1, price) for own, price in zip(stated, prices, strict=True)]
 
     def _doubts(self, scores: Scores) -> tuple[Notice, ...]:
         if not self.max_share and not self.budget:
@@ -166,9 +151,9 @@ class MinRisk(Rule):
             for action, amount in charged
             if amount
         ] + [
-            f"To keep within its budget, {budget.action} carries a surcharge of {price:.4g} × {budget.column}."
-            for budget, price in self._budget_prices
-            if price
+            f"To keep within its budget, {budget.action} carries a surcharge of {budget.price:.4g} × {budget.column}."
+            for budget in self._budgets
+            if budget.price
         ]
 
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:

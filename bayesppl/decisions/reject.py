@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from ..data import RowOptions, UserTable, plain, positions_of
+from ..data import RowOptions, plain, positions_of
 from ..errors import InputError, require_share
 from ..prediction import Prediction, scores_of
 from ..wording import spelled
@@ -160,9 +160,6 @@ class Reject(Rule):
             sets_aside=True,
             aside_cost=self.cost,
         )
-
-    def _charges(self, rows: UserTable) -> np.ndarray:
-        return self.rule._charges(rows)
 
     def _check_labels(self, labels: tuple[Any, ...]) -> None:
         self.rule._check_labels(labels)

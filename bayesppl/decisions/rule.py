@@ -13,18 +13,18 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 import pandas as pd
 
-from ..data import RowOptions, UnlabelledRows, UserTable, positions_of
+from ..data import RowOptions, UnlabelledRows, UserTable
 from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify, noting
-from ..numerics import posterior_proba
-from ..prediction import LabelledSample, Prediction, Scores, acted_on, scores_of
+from ..prediction import LabelledSample, Prediction, Scores, acted_on, as_it_came, scores_of
 from ..results import Result
 from ..storage import RULE_FORMAT, PathLike, State, import_submodules, json_checksum, replacing
-from ..wording import listed, percent, spelled, with_shares
+from ..wording import listed, spelled
 from .calibration import Calibration, CalibrationRows, Simulation, Simulator
+from .capacity import charges_of
 from .decision import NO_ACTION, REASONS, Choice, Decision
 from .description import Description
-from .label_shares import MATTERS, OwnShares
+from .label_shares import OwnShares
 from .loss import LabelLosses, Loss, loss_state, restored_loss
 from .risk import conditional_risk, least_risky
 from .selected_calibration import by_chance_of_label, selection_figures
@@ -55,8 +55,6 @@ class Rule(Result):
     _name: ClassVar[str]
     #: Its arguments that may be mappings, which a file holds as pairs because their keys may be numbers.
     _mappings: ClassVar[tuple[str, ...]] = ()
-    #: Those that a file holds only if they are set, so that a rule without them is saved as it always was.
-    _optional: ClassVar[tuple[str, ...]] = ()
     _calibration: Calibration | None = None
 
     def __init_subclass__(cls) -> None:
@@ -95,7 +93,7 @@ class Rule(Result):
         notify(*notices)
         choice = self._choice(prediction, losses.actions, table, notices)
         if own.budgets:
-            choice = replace(choice, charges=self._charges(rows))
+            choice = replace(choice, charges=charges_of(own.budgets, own.loss, rows))
         reasons = np.where(choice.codes == NO_ACTION, [*REASONS].index("impossible"), [*REASONS].index("rule"))
         return Decision(choice, choice.actions, choice.table, choice.codes, reasons)
 
@@ -162,14 +160,15 @@ class Rule(Result):
         if needs.truth or selection is None:
             tell_of_unlabelled(left_out, selection)
         if needs.truth:  # A copy is one more case for a capacity, but no more evidence for a promise.
-            return self._promising(scores, scores.without_copies(sample), cells, selection)
+            return self._promising(prediction, scores.without_copies(sample), cells, selection)
         if selection is not None:
             sample = LabelledSample(selection.positions, np.full(len(selection.positions), -1), selection.design)
-        return self._rationing(scores, sample, cells, sampled_by_label)
+        return self._rationing(prediction, sample, cells, sampled_by_label)
 
     def _promising(
-        self, scores: Scores, sample: LabelledSample, cells: pd.DataFrame, selection: Selection | None
+        self, prediction: Prediction, sample: LabelledSample, cells: pd.DataFrame, selection: Selection | None
     ) -> Self:
+        scores = scores_of(prediction.corrected)
         rows = weighted = CalibrationRows.held_out(scores, sample, cells, by_label=scores.shares.fixed)
         if selection is not None and selection.chances_given:
             weighted = by_chance_of_label(rows, selection.stands_for[selection.at(sample.positions)])
@@ -180,12 +179,15 @@ class Rule(Result):
         every = selection.positions
         y = np.full(len(every), -1)
         y[selection.at(sample.positions)] = sample.y
-        missed = rule._would_miss(scores.proba[every], scores.log_density[every], UserTable(cells.iloc[every]))
-        figures = figures | selection_figures(selection, y, missed)
+        decision = rule.decide(as_it_came(prediction[every]), cells.iloc[every])
+        figures = figures | selection_figures(selection, y, decision)
         return self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
 
-    def _rationing(self, scores: Scores, sample: LabelledSample, cells: pd.DataFrame, by_label: bool | None) -> Self:
+    def _rationing(
+        self, prediction: Prediction, sample: LabelledSample, cells: pd.DataFrame, by_label: bool | None
+    ) -> Self:
         """Calibrate a rule that needs no labels, but rows with the population's label shares."""
+        scores = scores_of(prediction.corrected)
         in_doubt = by_label is None and scores.shares.fixed
         given = rows = CalibrationRows.held_out(scores, sample, cells, by_label=bool(by_label or in_doubt))
         faults = {}
@@ -205,7 +207,9 @@ class Rule(Result):
             return set_on(own.reweighted)
         as_they_are = set_on(rows)
         if own.differ:
-            _require_same_use(as_they_are, set_on(own.reweighted), own)
+            cases = as_it_came(prediction[sample.positions])
+            both = (rule.decide(cases, rows.table.frame) for rule in (as_they_are, set_on(own.reweighted)))
+            own.require_same_use(*both)
         return as_they_are
 
     def calibrate_from_model(self, fit: Simulator, *, seed: int = 0) -> Self:
@@ -285,16 +289,6 @@ class Rule(Result):
         """Among all the actions of one of its decisions, from other probabilities or other losses of those actions."""
         return self._choose(proba, log_density, table + charges)
 
-    def _charges(self, rows: UserTable) -> np.ndarray:
-        """Over (row or 1, action, 1), what its budgets add to the losses that `_choose` is given."""
-        return np.zeros((1, 1, 1))
-
-    def _would_miss(self, proba: np.ndarray, log_density: np.ndarray, rows: UserTable) -> np.ndarray:
-        """Over (row, label), whether the row would be missed if it had that label."""
-        losses = losses_for(self, self._calibrated().labels)
-        codes = self._choose(proba, log_density, losses.table(rows))
-        return (codes[:, None] != positions_of(losses.labels, losses.actions)) & ~np.isnan(proba)
-
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         """What the rule minimises, as (..., row, action)."""
         return conditional_risk(proba, table)
@@ -363,6 +357,8 @@ class Rule(Result):
 
 
 _RULES: dict[str, type[Rule]] = {}
+#: Arguments that a file holds only if they are set, so that a rule without them is saved as it always was.
+_OPTIONAL = ("budget", "budget_rows")
 
 
 def _faults_of(scores: Scores, sample: LabelledSample) -> dict[str, Any]:
@@ -389,30 +385,6 @@ def _training_share(scores: Scores, sample: LabelledSample, rescored: np.ndarray
     return {"share_trained_on": float(share)} if share else {}
 
 
-def _require_same_use(as_they_are: Rule, reweighted: Rule, own: OwnShares) -> None:
-    """Refuse if the two calibrations would use some action far differently in a population with the class prior."""
-    rows, description = own.reweighted, describe(reweighted)
-    proba, table = posterior_proba(rows.log_density, rows.log_prior), rows.losses(description.loss)
-    plain, meant = (
-        np.bincount(
-            rule._choose(proba, rows.log_density, table + rule._charges(rows.table)), rows.overall, table.shape[1]
-        )
-        for rule in (as_they_are, reweighted)
-    )
-    if (off := np.maximum(plain, meant) > MATTERS * np.minimum(plain, meant) + 1 / rows.size).any():
-        assert description.loss is not None
-        at = min(np.flatnonzero(off), key=lambda at: meant[at])
-        by_label = spelled("sampled_by_label=True", "--sampled-by-label")
-        typical = spelled("sampled_by_label=False", "--no-sampled-by-label")
-        raise InputError(
-            f"The calibration rows seem to have other label shares ({with_shares(rows.labels, own.shares)}) than the "
-            f"class prior ({with_shares(rows.labels, rows.class_prior)}). Under that prior, a capacity set on them "
-            f"would choose {description.loss.actions[at]} for {percent(plain[at])} of rows, and not "
-            f"{percent(meant[at])}. If they were sampled by label, pass {by_label} to reweight them. If they are "
-            f"like the rows to be decided, pass {typical}."
-        )
-
-
 def describe(rule: Any) -> Description:
     if not isinstance(rule, Rule):
         raise InputError(f"rule is a {type(rule).__name__}, not a rule such as bp.MinError() or bp.MinRisk(loss).")
@@ -434,8 +406,8 @@ def distance_to_another_action(
     rule: Rule, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray, rows: UserTable | None = None
 ) -> np.ndarray:
     """How far each row is from getting another action, on a scale of the rule's own. A budget needs the `rows`."""
-    if rows is not None and describe(rule).budgets:
-        charges = rule._charges(rows)
+    if rows is not None and (own := describe(rule)).budgets:
+        charges = charges_of(own.budgets, own.loss, rows)
         table = table[:, : charges.shape[1]] + charges
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.nan_to_num(rule._distance_to_another_action(proba, log_density, table), nan=np.inf)
@@ -478,7 +450,7 @@ def _rule_state(rule: Rule) -> State:
     """The arguments are saved under their public names, which no release may change."""
     writers: dict[str, Any] = {"loss": loss_state, "rule": _rule_state} | dict.fromkeys(rule._mappings, _pairs)
     names = inspect.signature(_RULES[rule._name]).parameters
-    given = {name: getattr(rule, name) for name in names if name not in rule._optional or getattr(rule, name)}
+    given = {name: getattr(rule, name) for name in names if name not in _OPTIONAL or getattr(rule, name)}
     arguments = _converted(given, writers)
     state = {"type": rule._name, "arguments": arguments, "calibration": rule._calibration and rule._calibration.state()}
     # Arguments that no calibration rests on may be edited by hand.

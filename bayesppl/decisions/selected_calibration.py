@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design
+from ..data import Design, positions_of
 from ..wording import counted, joined, percent
 from .calibration import CalibrationRows, count_within_label
+from .decision import NO_ACTION, Decision, taken_actions
 from .selection import Selection
 
 
@@ -28,10 +29,17 @@ def by_chance_of_label(rows: CalibrationRows, stands_for: np.ndarray) -> Calibra
     return replace(rows, within_label=within, overall=overall / overall.sum(), design=design)
 
 
-def selection_figures(selection: Selection, y: np.ndarray, missed: np.ndarray) -> dict[str, Any]:
-    """For the rule to keep. Over the selection's rows, `missed` says for each label whether it would be a miss."""
+def selection_figures(selection: Selection, y: np.ndarray, decision: Decision) -> dict[str, Any]:
+    """For the rule to keep. `y` and the decision are of the selection's rows, and `y` is −1 without a label."""
     if not (notices := selection.notices):
         return {"by_label_chance": 1}
+    taken = taken_actions(decision)
+    # Over (row, label), whether the row would be missed if it had that label.
+    if taken.choice.sets is not None:
+        missed = ~taken.choice.sets
+    else:
+        codes = taken.codes[:, None]
+        missed = (codes != positions_of(decision.prediction.labels, decision.actions)) & (codes != NO_ACTION)
     weight = selection.design.headcount(len(y)) * selection.stands_for
     own = (y[:, None] == np.arange(missed.shape[1])) * weight[:, None]
     unseen = selection.unseen * weight

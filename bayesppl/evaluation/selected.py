@@ -13,7 +13,7 @@ from ..data import over_labels
 from ..decisions import Selection
 from ..notices import Notice
 from ..results import Estimate
-from .evaluation import Evaluation
+from .evaluation import Evaluation, partly_labelled
 from .outcome import Outcome
 from .partly_labelled import PartlyLabelled, PerRow, between, weighted_by
 from .policy_change import PolicyChange
@@ -83,7 +83,9 @@ class RangeEvaluation(Evaluation):
 
 def ends_of(evaluation: RangeEvaluation, name: str) -> tuple[Estimate, Estimate]:
     """A figure if the unseen labels were the best for it, and if they were the worst."""
-    extremes = evaluation._partly.extremes(_PER_ROW[name])
+    partly = partly_labelled(evaluation)
+    assert partly is not None
+    extremes = partly.extremes(_PER_ROW[name])
     least, most = (getattr(Evaluation(outcome, evaluation.prob), name) for outcome in extremes)
     return least, most
 

@@ -94,6 +94,15 @@ def test_known_chances_keep_the_promise_on_average():
     assert 0.08 < np.mean(rates) < 0.1 + 3 * stats.sem(rates)
 
 
+def test_rows_that_share_an_index_are_calibrated_alike():
+    _, x, truth = loans(0)
+    rows = pd.DataFrame({"amount": 1 + np.arange(2000) % 5, "y": truth.where(x < 1)}).set_axis(np.arange(2000) // 2)
+    prediction = bp.Prediction.from_proba(scored(x).proba.to_pandas().set_axis(rows.index))
+    rule = bp.NeymanPearson({"good": 0.1}, {"good": {"good": 0, "bad": {"amount": 1}}, "bad": 1})
+    with pytest.warns(bp.CalibrationWarning, match="labels were selected"):
+        assert rule.calibrate(prediction, "y", data=rows, unlabelled="drop").guarantee.startswith("None.")
+
+
 def test_a_capacity_counts_the_unlabelled_rows_too():
     _, x, truth = loans(0)
     rule = bp.MinRisk({"pass": {"good": 0, "bad": 100}, "review": 1}, max_share={"review": 0.1})
