@@ -139,7 +139,7 @@ def roles_of(columns: dict[str, Column], fit: Fit) -> dict[str, str]:
 
 def describe_reading(path: Path, file: TableFile, n_rows: int, roles: dict[str, str], missing: dict[str, int]) -> None:
     """Say how the file and each column were read. A column without a role was not used."""
-    width = min(30, max(map(len, roles)))
+    width = min(30, max(map(len, roles), default=0))
     lines = [
         f"  {name:{width}}  {roles[name]}" + (f"; {missing[name]:,} missing" if missing.get(name) else "")
         for name in file.names

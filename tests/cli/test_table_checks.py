@@ -36,3 +36,9 @@ def test_a_broken_feed_leaves_no_output_and_is_judged_as_a_whole(shell, month, m
     assert "amount" not in found.to_csv()
     month.assign(amount=month.amount.mask(month.index < 40)).to_csv("late.csv", index=False)
     shell.ok("decide fit.nc late.csv -o out.csv")
+
+
+def test_without_every_feature_each_row_gets_the_class_prior(shell, month):
+    fit = bp.load("fit.nc")
+    found = shell.table(f"decide fit.nc month.csv --without {','.join(fit.features)}")
+    np.testing.assert_allclose(found.p_yes, np.full(len(month), fit.class_prior.sel(label="yes")))
