@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..errors import AbsentColumnError, InputError, require_choice
-from ..notices import Notice, notify
+from ..notices import CalibrationWarning, Notice, notify
 from ..storage import Saved
 from ..wording import listed, spelled
 from .columns import without_codes
 from .dates import times_of
 from .design import Design, frequencies_of, subject_codes
+from .feed import FEWEST_FEED_ROWS
 from .frames import as_frame, by_position, column_or_index, find_column, has_index
 from .labels import aligned, hash_values, positions_of
 from .screening import is_date
@@ -39,6 +40,27 @@ class UnlabelledRows(Notice):
 
     def message(self) -> str:
         return f"Left out {self.count:,} of {self.n_rows:,} rows, which have no label."
+
+
+@dataclass(frozen=True)
+class UnreadTimes(Notice):
+    cause: str
+
+    def message(self) -> str:
+        return f"The times are left out. {self.cause}"
+
+
+@dataclass(frozen=True)
+class TakenAsIndependent(Notice):
+    option: str
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            f"The fit took {listed(self.columns)} for its {self.option}, which these rows lack. So each counts as "
+            "independent, and an interval, a promise or an alarm may be too sure. Give them in "
+            f"{spelled(f'{self.option}=', f'--{self.option}')}."
+        )
 
 
 def _pairs(saved: list[list[Any]]) -> tuple[tuple[Any, ...], ...]:
@@ -84,6 +106,16 @@ class TableReading:
                 frame = frame.copy(deep=False)
                 frame[name] = without_codes(frame[name], code)
         return frame
+
+    def lost_in(self, design: Design, options: RowOptions) -> list[TakenAsIndependent]:
+        """The notice that later rows have lost the times, or the subjects that a check found, without a word."""
+        if design.groups is not None or options.get("groups") is not None:
+            return []
+        if self.groups is not None:
+            return [TakenAsIndependent("groups", columns=(self.groups,))] if self.found_groups else []
+        if self.time is not None and design.times is None and options.get("time") is None:
+            return [TakenAsIndependent("time", columns=(self.time,))]
+        return []
 
     def along_scale(self, labels: tuple[Any, ...]) -> tuple[Any, ...]:
         """In the order of an ordered target, if it has them all."""
@@ -161,9 +193,21 @@ class UserTable:
         given, own = self.options.get(name), getattr(self.reading, name)
         if given is not None:
             return None if given is False else self.cells(given, name)
-        with suppress(AbsentColumnError):
-            return None if own is None else self.cells(own, name)
-        return None
+        try:
+            cells = None if own is None else self.cells(own, name)
+        except AbsentColumnError:
+            return None
+        if cells is None or not self._follows_found(name):
+            return cells
+        if cells.dtype.kind == "O":
+            cells = cells.mask(cells.astype(str).str.strip() == "")
+        # A found column that has stopped arriving is absent, and no proof that the rows are independent.
+        return None if len(cells) >= FEWEST_FEED_ROWS and cells.isna().all() else cells
+
+    def _follows_found(self, name: str) -> bool:
+        """Nobody asked for a column that a check found, so its faults stop no call."""
+        found = {"groups": self.reading.found_groups, "time": self.reading.found_time}
+        return found.get(name, False) and self.options.get(name) is None
 
     @property
     def unlabelled(self) -> str:
@@ -187,7 +231,7 @@ class UserTable:
         times = self.times(positions)
         if (groups := self.option("groups")) is None:
             return positions, Design(None, frequencies, times=times)
-        if self.reading.found_groups and self.options.get("groups") is None and groups.hasnans:
+        if self._follows_found("groups") and groups.hasnans:
             # A row without a name is a subject of its own.
             own = pd.util.hash_pandas_object(self.frame.astype(str), index=False).astype(str)
             groups = groups.astype(object).where(groups.notna(), own.to_numpy())
@@ -198,8 +242,14 @@ class UserTable:
         """A blank that is let through counts as the latest time, so no earlier row is judged by a fit that saw it."""
         if (cells := self.option("time")) is None:
             return None
-        times = times_of(cells := cells.iloc[positions])
-        if (blank := np.isnan(times)).any() and not (self.reading.found_time and self.options.get("time") is None):
+        try:
+            times = times_of(cells := cells.iloc[positions])
+        except InputError as error:
+            if not self._follows_found("time"):
+                raise
+            notify(UnreadTimes(str(error), columns=(str(cells.name),)))
+            return None
+        if (blank := np.isnan(times)).any() and not self._follows_found("time"):
             raise InputError(
                 f"time is missing in {blank.sum():,} of {len(blank):,} rows, first at row "
                 f"{listed(cells.index[blank][:1])}. Fill it in, or pass {spelled('time=False', '--no-time')}."

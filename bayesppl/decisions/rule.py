@@ -301,7 +301,8 @@ def _faults_of(scores: Scores, sample: LabelledSample, needs: CalibrationNeeds) 
     if known := scores.known_subjects(sample):
         notify(*known)
         return {"share_of_training_subjects": known[0].share}
-    if sample.design.stretches is not None and not scores.expects_groups:
+    undated = scores.table.reading.time is not None and sample.design.groups is None
+    if (sample.design.stretches is not None or undated) and not scores.expects_groups:
         return {"in_time": 1}
     return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
 

@@ -63,12 +63,13 @@ def require_design(record: FitRecord, table: LabelledTable) -> None:
     """Rows that are learned from, or that a density is held to, must be counted as the fit's own were."""
     if record.n_subjects is not None and table.design.groups is None:
         own = record.reading.groups
-        lacking = "" if own is None else f", but its groups column {own!r} is not in the table"
+        lacking = "" if own is None else f", but its groups column {own!r} is not in the table, or is blank"
         raise InputError(
             f"The fit has groups{lacking}. Pass {spelled('groups=', '--groups')} to say whose these rows are too."
         )
     if record.has_times and table.design.times is None and table.whole.options.get("time") is None:
-        lacking = "" if record.reading.time is None else f", but {record.reading.time!r} is not in the table"
+        own = record.reading.time
+        lacking = "" if own is None else f", but {own!r} is not in the table, or is blank or unreadable"
         raise InputError(
             f"The fit knows when its rows were seen{lacking}. Pass {spelled('time=', '--time')} to say so of these "
             f"too, or {spelled('time=False', '--no-time')} to do without."

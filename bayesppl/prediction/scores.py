@@ -292,6 +292,8 @@ class Scores:
         table = self.table.told(options, data)
         truth = None if truth is None else table.cells(truth, "truth")
         positions, design = table.counted(truth)
+        if truth is not None and self.subjects is None:
+            notify(*table.reading.lost_in(design, options))
         y = np.full(len(positions), -1) if truth is None else label_codes(truth.iloc[positions], self.labels, "truth")
         return LabelledSample(positions, y, design)
 

@@ -143,6 +143,34 @@ def test_a_found_date_may_have_a_few_blanks_which_never_train_for_an_earlier_row
         assert not record_of(fitted(rows.assign(when=rows["when"].mask(rows.index % 3 == 0)))).has_times
 
 
+@pytest.mark.filterwarnings("ignore:The times are left out", "ignore:There are fewer than 30")
+@pytest.mark.parametrize("when", [None, np.nan, " ", "03/04/2024", "soon"])
+def test_a_found_date_that_is_lost_later_stops_no_judging_and_is_missed(when):
+    fit, reference = found(hours()), hours(100, seed=1)
+    later = hours(100, seed=2).drop(columns="when").assign(**{} if when is None else {"when": when})
+    with pytest.warns(bp.CalibrationWarning, match="'when' for its time, which these rows lack"):
+        assert bp.evaluate(fit.predict(later), "y").error == bp.evaluate(fit.predict(later), "y", time=False).error
+    with pytest.warns(bp.CalibrationWarning, match="which these rows lack"):
+        assert "distribution-free" not in str(bp.NeymanPearson(False, alpha=0.2).calibrate(fit.predict(later), "y"))
+    with pytest.warns(bp.CalibrationWarning, match="which these rows lack"):
+        bp.monitor(fit, None, later, reference=reference)
+    with pytest.raises(bp.InputError, match="time=False to do without"):
+        fit.update(later)
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_a_found_subject_that_is_blank_later_is_not_one_subject_nor_many(blank):
+    rows = visits(0).drop(columns="day").astype({"patient": str})
+    with pytest.warns(bp.DataWarning, match="taken for their subject"):
+        fit = fitted(rows)
+    later = rows.assign(u=rows["u"] + 0.1, patient="new" + rows["patient"])
+    assert record_of(fit.update(later.assign(patient=later["patient"].mask(later.index < 4, blank)))).n_subjects == 123
+    with pytest.warns(bp.CalibrationWarning, match="'patient' for its groups, which these rows lack"):
+        bp.evaluate(fit.predict(later.assign(patient=blank)), "y")
+    with pytest.raises(bp.InputError, match="or is blank"):
+        fit.update(later.assign(patient=blank))
+
+
 @pytest.mark.parametrize("folds", [3, "loo"])
 def test_cross_validation_judges_only_later_rows(folds):
     rows = hours(200).assign(when=np.arange(200) // 3).sample(frac=1, random_state=0)

@@ -127,6 +127,9 @@ def monitor(
         unknown = [what for what, own in (("reference", table), ("new rows", new)) if own.rows.design.groups is None]
         if record.n_subjects is not None or len(unknown) == 1:
             notify(*map(SubjectsUnknown, unknown))
+        else:
+            lost = record.reading.lost_in(new.rows.design, of_new)
+            notify(*lost or record.reading.lost_in(table.rows.design, of_reference))
         periods, codes = ("all",), np.zeros(len(new.frame), np.int64)
         if by is not None:
             periods, codes = periods_of(given.cells(by, "by").iloc[positions])

@@ -1,10 +1,12 @@
 """What the policy cost, period by period."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ...data import cut_in_time, moments_of
+from ...errors import InputError
 from ...evaluation import Evaluation
 from ...wording import name, spelled
 from ..blocks import Concern, Picture, Section
@@ -39,8 +41,9 @@ def over_time(context: ReportContext) -> Section:
     distinct = np.unique(times[dated])
     starts = [times[dated][period == at].min() for at in range(len(each))]
     edges = np.append(starts, 2 * distinct[-1] - distinct[-2])
-    if (cells := table.whole.option("time")) is not None and moments_of(cells).dtype.kind == "M":
-        edges = (edges * 1e3).astype("datetime64[ms]")
+    with suppress(InputError):  # The fit may have recalled times that this table spells unreadably.
+        if (cells := table.whole.option("time")) is not None and moments_of(cells).dtype.kind == "M":
+            edges = (edges * 1e3).astype("datetime64[ms]")
     chart = time_chart(
         edges,
         np.array([own.risk for own in each]),
