@@ -152,7 +152,10 @@ def aligned(values: Any, index: pd.Index, what: str) -> Any:
     if isinstance(values, xr.DataArray):
         values = values.to_series() if values.dims == ("row",) and "row" in values.indexes else values.values
     if not isinstance(values, pd.Series | pd.DataFrame):
-        values = values.to_numpy() if hasattr(values, "to_numpy") else unmasked(values)
+        if type(getattr(values, "dtype", None)).__name__ == "Enum":  # Polars' ordered Categorical.
+            values = values.to_pandas().array
+        if not scale_of(values):
+            values = values.to_numpy() if hasattr(values, "to_numpy") else unmasked(values)
         if np.ndim(values) != 1 or len(values) != len(index):
             raise InputError(
                 f"{what} has shape {np.shape(values)}; it needs one value for each of {len(index):,} rows."

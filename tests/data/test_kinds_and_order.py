@@ -5,6 +5,7 @@ from decimal import Decimal
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 
@@ -36,6 +37,9 @@ def test_an_ordered_target_keeps_its_order_everywhere(graded, tmp_path):
     bp.fit(bp.Gaussian(), graded[graded.y != "medium"], "y").save(tmp_path / "fit.nc")
     fits = [
         bp.fit(bp.Gaussian(), graded, "y"),
+        bp.fit(bp.Gaussian(), graded[["x"]], graded.y.array),
+        bp.fit(bp.Gaussian(), graded[["x"]], pd.CategoricalIndex(graded.y)),
+        bp.fit(bp.Gaussian(), graded[["x"]], pl.Series(graded.y.tolist(), dtype=pl.Enum(SCALE))),
         bp.load(tmp_path / "fit.nc").update(graded[graded.y == "medium"].astype({"y": str})),
         bp.fit(bp.Gaussian(), dd.from_pandas(graded.sort_values("y"), 3), "y"),
         bp.BayesClassifier(bp.Gaussian()).fit(graded[["x"]], graded.y).fit_,
