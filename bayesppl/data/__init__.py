@@ -14,7 +14,7 @@ from .columns import (
     varies,
 )
 from .copies import copy_sets, count_copies, originals
-from .dates import YEAR_FIRST, days_of, moments_of
+from .dates import YEAR_FIRST, days_of, moments_of, require_one_clock
 from .design import Design, crowding_of, cut_in_time, frequencies_of, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt
 from .feed import FEWEST_FEED_ROWS, Feed, Ranges

@@ -11,7 +11,7 @@ from pandas.api import types
 
 from ..errors import InputError
 from ..notices import ignoring_warnings
-from ..wording import listed
+from ..wording import listed, spelled
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 #: Each spelling of a month, and the one that %b reads.
@@ -20,6 +20,9 @@ _MONTHS = {name[:length]: name[:3] for name in _MONTH_NAMES.split() for length i
 _TIME = re.compile(r"(?:T|,?\s+(?:at\s+)?)\d{1,2}:\d{2}.*")
 #: The orders of a date's words that cannot be mistaken. %y stands for 1969 to 2068.
 _ORDERS = ("%Y %m %d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
+#: The seconds from 1970 to 1980 and to 2286. A count of days, 20240315 or milliseconds is over so many times off.
+_DATE_SECONDS = (3e8, 1e10)
+_OTHER_CLOCK = 30
 YEAR_FIRST = "Write the dates with the year first, as in 2024-03-15."
 
 
@@ -46,6 +49,18 @@ def times_of(cells: pd.Series) -> np.ndarray:
     if (moments := moments_of(cells)).dtype.kind == "M":
         moments = (moments.dt.as_unit("us") - pd.Timestamp(0, unit="s")).dt.total_seconds()
     return moments.to_numpy(float)
+
+
+def require_one_clock(old: np.ndarray, new: np.ndarray) -> None:
+    """Of two results of `times_of`. Dates and numbers, such as a spreadsheet's 45492, have no order together."""
+    if not np.isfinite(old).any() or not np.isfinite(new).any():
+        return
+    low, high = sorted(float(np.median(np.abs(own[np.isfinite(own)]))) for own in (old, new))
+    if high > _OTHER_CLOCK * low and any(_DATE_SECONDS[0] < own < _DATE_SECONDS[1] for own in (low, high)):
+        raise InputError(
+            "The times are dates in either the fit or these rows, and numbers in the other, so their order is unknown. "
+            f"Write them as the fit's were, or pass {spelled('time=False', '--no-time')}."
+        )
 
 
 def _read(texts: pd.Series, column: str) -> pd.Series:

@@ -24,6 +24,7 @@ from ..data import (
     likely_time,
     prior_vector,
     require_classes,
+    require_one_clock,
     sentinels_in,
     with_codes,
     without_copies,
@@ -61,6 +62,8 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     if record.has_times and table.design.times is None:
         doubts = tuple(doubt for doubt in record.doubts if doubt.fault != "time")
         record = replace(record, reading=replace(record.reading, time=None, found_time=False), doubts=doubts)
+    if record.rows is not None and record.rows.design.times is not None and table.design.times is not None:
+        require_one_clock(record.rows.design.times, table.design.times)
     frame = table.frame
     if filled := [name for name in record.layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))

@@ -213,6 +213,15 @@ def test_weights_give_what_the_expanded_table_does():
     np.testing.assert_allclose([first.error, first.brier], [second.error, second.brier], atol=1e-8)
 
 
+@pytest.mark.parametrize("first", [0, 45492, 20240315, 1.7e12])
+def test_update_does_not_order_dates_among_numbers(first):
+    dated, numbered = hours(60), hours(60, seed=1).assign(when=first + np.arange(60))
+    for old, new in ((dated, numbered), (numbered, dated)):
+        with pytest.raises(bp.InputError, match="numbers in the other"):
+            fitted(old, time="when", correct=False).update(new)
+    assert record_of(fitted(numbered, time="when", correct=False).update(dated.assign(when=first + 5000))).has_times
+
+
 def test_update_needs_times_if_and_only_if_the_fit_has_them():
     rows = hours()
     fit, undated = fitted(rows[:300], time="when"), rows.drop(columns="when")
