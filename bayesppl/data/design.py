@@ -13,6 +13,7 @@ from ..storage import Saved
 from ..wording import listed
 from .columns import numeric_cells
 from .labels import hash_values
+from .recording import Recording
 
 #: Past this total, float64 no longer counts single rows.
 _MOST_WEIGHT = 1e15
@@ -37,6 +38,8 @@ class Design:
     units: Annotated[np.ndarray | None, Saved("units")] = None
     #: When each row was seen, as `times_of` reads it. A row without a date has inf.
     times: Annotated[np.ndarray | None, Saved("times")] = None
+    #: Of training rows whose labels may be missing or wrong, or that have populations. `Rows.y` is then only a guess.
+    recording: Annotated[Recording | None, Saved("recording", Recording)] = None
 
     @property
     def plain(self) -> bool:
@@ -95,9 +98,19 @@ class Design:
         seen = self.seen(n_rows)
         return seen if self.subjects is None else seen / np.bincount(self.subjects, seen)[self.subjects]
 
+    def followed_by(self, n_rows: int, later: Self, n_later: int) -> Self:
+        """The groups, weights and times of these rows and then of later ones."""
+        unweighted = self.frequencies is None and later.frequencies is None
+        return type(self)(
+            None if self.groups is None or later.groups is None else np.concatenate([self.groups, later.groups]),
+            None if unweighted else np.concatenate([self.seen(n_rows), later.seen(n_later)]),
+            times=None if self.times is None or later.times is None else np.concatenate([self.times, later.times]),
+        )
+
     def take(self, rows: np.ndarray | slice) -> Self:
         arrays = {name: getattr(self, name) for name in ("groups", "frequencies", "units", "times")}
-        return replace(self, **{name: array[rows] for name, array in arrays.items() if array is not None})
+        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return replace(self, **taken, recording=self.recording and self.recording.take(rows))
 
 
 def cut_in_time(times: np.ndarray, seen: np.ndarray, n_parts: int) -> np.ndarray:

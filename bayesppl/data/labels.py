@@ -119,7 +119,7 @@ def _factorize(target: pd.Series, what: str) -> tuple[np.ndarray, pd.Index]:
         raise InputError(
             f"{what} is missing in {(codes < 0).sum():,} of {len(codes):,} rows, first at row "
             f"{listed(target.index[codes < 0][:1])}. Label those rows, or leave them out with "
-            f"{spelled('unlabelled="drop"', '--unlabelled drop')}."
+            f'{spelled('unlabelled="drop"', "--unlabelled drop")}. A fit can also learn from them, with "use".'
         )
     return codes, seen
 

@@ -85,7 +85,7 @@ class Layout:
 
     def label_column(self, y: np.ndarray) -> pd.Series:
         labels = pd.Series(as_coordinate(self.labels), dtype=self.label_dtype)
-        return labels.iloc[y].reset_index(drop=True)
+        return labels.reindex(y).reset_index(drop=True)  # NO_LABEL becomes a missing cell.
 
     def rows(self, frame: pd.DataFrame, design: Design | None = None, *, training: bool = True) -> "Rows":
         """Encode a frame that has the target."""
@@ -159,6 +159,18 @@ class Rows:
     def take(self, positions: np.ndarray | slice) -> Self:
         return replace(self, values=self.values[positions], y=self.y[positions], design=self.design.take(positions))
 
+    def shared_out(self, counts: np.ndarray) -> Self:
+        """Each row once for each label that has a part of it, with its (row, label) count as its frequency."""
+        positions, y = np.nonzero(counts > 1e-12)
+        return type(self)(self.layout, self.values[positions], y, Design(frequencies=counts[positions, y]))
+
+    def as_recorded(self) -> Self:
+        """With the recorded labels, and "none" as one more. So the checks of a table see no guess."""
+        if (recording := self.design.recording) is None:
+            return self
+        layout = replace(self.layout, labels=(*self.layout.labels, "(no label)"))
+        return replace(self, layout=self.layout if recording.labelled.all() else layout, y=recording.codes)
+
     def state(self) -> State:
         values: Any = self.values
         if sparse.issparse(values):
@@ -186,12 +198,9 @@ class Rows:
                 present = ~np.isnan(values[:, at])
                 values[present, at] = self.layout.level_positions(later.layout, at)[values[present, at].astype(int)]
         y, first, second = self.layout.label_positions(later.layout)[self.y], self.design, later.design
-        unweighted = first.frequencies is None and second.frequencies is None
-        design = Design(
-            None if first.groups is None or second.groups is None else np.concatenate([first.groups, second.groups]),
-            None if unweighted else np.concatenate([first.seen(len(self)), second.seen(len(later))]),
-            times=None if first.times is None or second.times is None else np.concatenate([first.times, second.times]),
-        )
+        design = first.followed_by(len(self), second, len(later))
+        if second.recording is not None:
+            design = replace(design, recording=second.recording.after(first.recording, y))
         parts = [values, later.values]
         values = sparse.vstack(parts, "csr") if any(map(sparse.issparse, parts)) else np.concatenate(parts)
         return replace(later, values=values, y=np.concatenate([y, later.y]), design=design)

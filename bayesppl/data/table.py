@@ -18,6 +18,7 @@ from .design import Design, frequencies_of, subject_codes
 from .feed import FEWEST_FEED_ROWS
 from .frames import as_frame, by_position, column_or_index, find_column, has_index
 from .labels import aligned, hash_values, positions_of
+from .mislabelling import Mislabelling
 from .screening import is_date
 
 #: What an index of dates is called if it has no name.
@@ -31,6 +32,7 @@ class RowOptions(TypedDict, total=False):
     weights: Any
     time: Any
     unlabelled: str | None
+    mislabelled: Any
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,21 @@ class TableReading:
     #: The column that held the times, and whether a check found it, so that it may have blanks.
     time: Annotated[str | None, Saved("time")] = None
     found_time: Annotated[bool, Saved("found_time")] = False
+    #: How labels may be wrong, as the user said it.
+    mislabelling: Annotated[Mislabelling | None, Saved("mislabelling", Mislabelling)] = None
+    #: The column whose values have label shares of their own, and those values. None among them is a blank cell.
+    class_prior_by: Annotated[str | None, Saved("class_prior_by")] = None
+    populations: Annotated[tuple[Any, ...], Saved("populations", tuple)] = ()
 
     @property
     def design_columns(self) -> tuple[str, ...]:
         """Those that say how the rows were sampled."""
-        return tuple(name for name in (self.groups, self.weights, self.time) if name is not None)
+        return tuple(name for name in (self.groups, self.weights, self.time, self.class_prior_by) if name is not None)
+
+    @property
+    def needs_recording(self) -> bool:
+        """Whether training rows carry a `Recording`."""
+        return self.unlabelled == "use" or self.mislabelling is not None or self.class_prior_by is not None
 
     def with_codes_missing(self, frame: pd.DataFrame) -> pd.DataFrame:
         for column, code in self.codes:
@@ -213,14 +225,20 @@ class UserTable:
     def unlabelled(self) -> str:
         choice = self.options.get("unlabelled")
         choice = self.reading.unlabelled if choice is None else choice
-        require_choice("unlabelled", choice, ("error", "drop"))
+        require_choice("unlabelled", choice, ("error", "drop", "use"))
         return choice
+
+    def mislabelling(self, labels: tuple[Any, ...]) -> Mislabelling | None:
+        """How these rows' labels may be wrong: as was given, or else as the fit's own were."""
+        if (given := self.options.get("mislabelled")) is None:
+            return self.reading.mislabelling
+        return None if given is False or not (found := Mislabelling.of(given, labels)).rates.any() else found
 
     def counted(self, truth: pd.Series | None = None, *, or_none: bool = False) -> tuple[np.ndarray, Design]:
         """The positions of the rows that have a weight above 0, and a label if `truth` is given; and their design."""
         n_rows, frequencies = len(self.index), None
         positions = np.arange(n_rows)
-        if self.unlabelled == "drop" and truth is not None and truth.hasnans:
+        if self.unlabelled != "error" and truth is not None and truth.hasnans:
             positions = np.flatnonzero(truth.notna())
             notify(UnlabelledRows(n_rows - len(positions), n_rows))
         if (weights := self.option("weights")) is not None:

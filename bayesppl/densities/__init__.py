@@ -21,6 +21,7 @@ from .capabilities import (
     Simulates,
     SimulatesPrior,
     Summarised,
+    SumsOutLabels,
     identity_of,
     lacks,
     left_out_scores,
@@ -43,6 +44,7 @@ from .families import (
     display_name,
     family,
     integrates_gaps,
+    label_learner,
     learned_posterior,
     may_simulate,
     named_columns,
@@ -61,5 +63,6 @@ from .families import (
     with_draws,
 )
 from .gaps import Gaps
-from .held_out import HeldOut, can_judge, held_out_sample, with_subjects
-from .nuts import checked_sample_kwargs
+from .held_out import HeldOut, can_judge, held_out_sample, log_likelihood_of, with_subjects
+from .latent_labels import held_out_labels, membership_of, powers_of, summed_out, true_label_proba, with_recording
+from .nuts import LEAST_ESS, MOST_R_HAT, checked_sample_kwargs

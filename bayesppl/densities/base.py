@@ -158,6 +158,14 @@ class Density(ABC):
         """A density whose training takes these draws."""
         raise UnsupportedError(f"{self!r} makes its own draws. idata is for a function under @bp.density.")
 
+    def _label_learner(self, rows: Rows, options: Options) -> Any:
+        """A `LabelLearner` of rows whose true labels are unknown."""
+        raise UnsupportedError(
+            f"{self!r} cannot learn from labels that are missing or may be wrong. bp.Gaussian, bp.NaiveBayes and "
+            "declared densities can. Or take the labels as they are, with "
+            f"{spelled('unlabelled="drop" and no mislabelled=', '--unlabelled drop and no --mislabelled')}."
+        )
+
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         """Undo `Saveable.state`. `rows` are the training rows, and empty if the posterior has statistics."""
         raise UnsupportedError(f"A fit of {self!r} cannot be loaded.")

@@ -5,7 +5,7 @@ and reports leave the figure out. `draws` are always positions, chain by chain, 
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -154,6 +154,22 @@ class ModelsLabel(Protocol):
 
     def label_share_draws(self) -> np.ndarray:
         """The (draw, label) draws behind `label_shares`."""
+
+
+class LabelDraws(NamedTuple):
+    """A point estimate has one draw."""
+
+    #: Over (draw, population, label).
+    shares: np.ndarray
+    #: Each true label's chance of being recorded as another, over (draw, label).
+    rates: np.ndarray
+
+
+@runtime_checkable
+class SumsOutLabels(Protocol):
+    """It was learned from rows whose true labels are unknown, together with how those came about."""
+
+    def label_draws(self) -> LabelDraws: ...
 
 
 @runtime_checkable

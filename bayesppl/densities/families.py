@@ -12,6 +12,7 @@ from ..errors import InputError, UnsupportedError, require_choice
 from ..notices import Notice
 from ..storage import State, import_submodules
 from .base import FAMILIES, Density, Options, Posterior, Statistics, SummarisedDensity
+from .latent_labels import LabelLearner
 
 _supplied: ContextVar[list[Density]] = ContextVar("supplied")
 
@@ -84,6 +85,11 @@ def typed_columns(density: Density, frame: pd.DataFrame, target: pd.Series) -> t
 def learned_posterior(density: Density, rows: Rows, options: Options) -> Posterior:
     require_refittable(options)
     return density._posterior(rows, options)
+
+
+def label_learner(density: Density, rows: Rows, options: Options) -> LabelLearner:
+    require_refittable(options)
+    return density._label_learner(rows, options)
 
 
 def require_refittable(options: Options) -> None:

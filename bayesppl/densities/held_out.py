@@ -14,7 +14,7 @@ from ..errors import UnsupportedError
 from ..internals.arviz import psis_log_weights
 from ..numerics import BLOCK_NUMBERS, log_odds
 from .base import Posterior
-from .capabilities import LeavesOneOut, PoolsGroups, ScoresDraws, left_out_scores, require, trace_of
+from .capabilities import LeavesOneOut, PoolsGroups, ScoresDraws, SumsOutLabels, left_out_scores, require, trace_of
 from .ordering import ContentOrder
 
 #: The refits of a density that has no cheaper held-out scores.
@@ -75,7 +75,7 @@ def held_out_sample(
     if hidden is None:
         found = scores_without_refits(posterior, rows, every_row, _MOST_UNRELIABLE if refits else 1.0)
     elif trace_of(posterior) is not None:  # Nobody expects a prediction to sample again.
-        found = _psis_scores(posterior, _masked(rows, hidden))[0], "PSIS-LOO"
+        found = psis_scores(posterior, masked(rows, hidden))[0], "PSIS-LOO"
     else:
         found = None
     if found is None:
@@ -83,10 +83,10 @@ def held_out_sample(
             raise UnsupportedError("This fit's rows cannot be held out, because it cannot be fitted again.")
         rows = rows.take(_canonical_order(posterior, rows))
         found = scores_by_refits(rows, every_row, lambda part: train(with_pieces_joined(part)), hidden)
-    return HeldOut.of(_masked(rows, hidden), *found)
+    return HeldOut.of(masked(rows, hidden), *found)
 
 
-def _masked(rows: Rows, hidden: np.ndarray | None) -> Rows:
+def masked(rows: Rows, hidden: np.ndarray | None) -> Rows:
     return rows if hidden is None else replace(rows, values=np.where(hidden, np.nan, rows.values))
 
 
@@ -100,13 +100,13 @@ def scores_without_refits(
     tuned = isinstance(posterior, LeavesOneOut) and posterior.tuned_on_labels
     if tuned or trace_of(posterior) is None or (posterior.n_draws < _FEWEST_DRAWS and most_unreliable < 1):
         return None
-    scores, reliable = _psis_scores(posterior, rows.take(judged))
+    scores, reliable = psis_scores(posterior, rows.take(judged))
     return (scores, "PSIS-LOO") if np.mean(~reliable) <= most_unreliable else None
 
 
 def scores_by_refits(rows: Rows, judged: np.ndarray, train: Trainer, hidden: np.ndarray | None = None) -> HeldOutScores:
     def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
-        return train(rows.take(learned)).log_density(_masked(rows.take(tested), hidden).values)
+        return train(rows.take(learned)).log_density(masked(rows.take(tested), hidden).values)
 
     return scores_by_fold(rows, judged, _FOLDS, refitted), "folds"
 
@@ -160,19 +160,24 @@ def _subject_column(posterior: Posterior, rows: Rows) -> int | None:
     return None
 
 
-def _psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Weighting each draw by 1 / p(a unit's rows | θ) takes them out of θ. Also whether each Pareto k is sound."""
+def psis_scores(posterior: Posterior, rows: Rows, power: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Weighting each draw by 1 / p(a unit's rows | θ) takes them out of θ. Also whether each Pareto k is sound.
+
+    `power` is that on each row's likelihood, if it is not the row's weight.
+    """
     draws, values = posterior.spaced_draws(_MOST_DRAWS), rows.values
     # No weights could take a subject out of its own effect, so it is scored as a new one.
     if (column := _subject_column(posterior, rows)) is not None:
         values = np.where(np.arange(values.shape[1]) == column, np.nan, values)
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    weights = next(own for own in (power, rows.weights, np.ones(len(rows))) if own is not None)
     units = np.arange(len(rows)) if rows.design.units is None else rows.design.units
     scores, pareto_k = np.empty((len(rows), rows.layout.n_labels)), np.zeros(len(rows))
     for part in _whole_units(units, BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels)):
         per_draw = require(posterior, ScoresDraws).log_density_draws(values[part], draws)
         _, starts, unit = np.unique(units[part], return_index=True, return_inverse=True)
-        own = np.add.reduceat(per_draw[:, np.arange(len(part)), rows.y[part]] * weights[part], starts, axis=1).T
+        own = np.add.reduceat(
+            log_likelihood_of(posterior, rows.take(part), per_draw, draws) * weights[part], starts, axis=1
+        ).T
         # A unit that every draw scores alike, such as an empty row, has no tail to smooth.
         varies = np.ptp(own, axis=1) > 1e-9
         log_weights, shapes = -own, np.zeros(len(own))
@@ -181,6 +186,14 @@ def _psis_scores(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, np.ndarr
         scores[part] = special.logsumexp(per_draw + special.log_softmax(log_weights, axis=1)[unit].T[..., None], axis=0)
         pareto_k[part] = shapes[unit]
     return scores, pareto_k <= min(1 - 1 / np.log10(max(len(draws), _FEWEST_DRAWS)), 0.7)
+
+
+def log_likelihood_of(posterior: Posterior, rows: Rows, per_draw: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Of training rows over (draw, row), from (draw, row, label) log densities. Unknown labels are summed out."""
+    if (recording := rows.design.recording) is None or not isinstance(posterior, SumsOutLabels):
+        return per_draw[:, np.arange(len(rows)), rows.y]
+    shares, rates = posterior.label_draws()
+    return special.logsumexp(per_draw + recording.log_weights(shares[draws], rates[draws]), axis=2)
 
 
 def _whole_units(units: np.ndarray, size: int) -> list[np.ndarray]:

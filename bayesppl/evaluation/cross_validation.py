@@ -178,7 +178,7 @@ def _fit_and_closed_form(experiment: Experiment, rule: Rule) -> tuple[Fit, Outco
     owners, design, own = experiment.owners, experiment.design, describe(rule)
     # A closed form takes out a row that was seen once, so a weighted table must be expanded in full.
     single = design.plain or experiment.table.design.frequencies is None
-    if not single or own.needs or own.uses_stability or own.uses_typicality:
+    if not single or experiment.table.reading.needs_recording or own.needs or own.uses_stability or own.uses_typicality:
         return experiment.fit(experiment.rows(experiment.sample(experiment.entries))), None
     rows = experiment.rows(LabelledSample(owners, experiment.table.y[owners], Design()))
     fit = experiment.fit(rows)

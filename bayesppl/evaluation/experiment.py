@@ -28,7 +28,6 @@ from ..fitting import (
     LabelledTable,
     TableArguments,
     checked_options,
-    layout_of,
     learned_fit,
     train,
 )
@@ -55,7 +54,10 @@ class Experiment:
     @classmethod
     def of(cls, density: Any, data: Any, target: Any, per: Any = None, /, **fit_options: Any) -> Self:
         density = as_density(density, data)
-        of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing", "not_na"]
+        of_rows, of_table = (
+            list(RowOptions.__annotations__),
+            ["features", "labels", "missing", "not_na", "class_prior_by"],
+        )
         if fit_options.pop("idata", None) is not None:
             raise InputError("idata has seen every row, but each fold must be fitted without its own. Leave idata out.")
         for name in fit_options:
@@ -69,6 +71,8 @@ class Experiment:
         class_prior, seed = fit_options.pop("class_prior", None), fit_options.pop("seed", None)
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
         table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
+        if not len(table.y):
+            raise InputError("No row has a label, so there is nothing to judge a fold by.")
         if table.design.times is not None and table.design.groups is None and table.design.stretches is None:
             raise InputError("All rows have one time, so none is later than another. Check time.")
         notify(*settled(table.rows, table.reading)[2])
@@ -101,9 +105,7 @@ class Experiment:
 
     def rows(self, sample: LabelledSample) -> Rows:
         """The kinds and levels of the columns are found again in each part."""
-        part = self.table.frame.iloc[sample.positions]
-        layout = layout_of(self.density, part, self.table.layout.target, self.table.candidates, self.labels)
-        return Rows(layout, layout.encode(part, training=True), sample.y, sample.design)
+        return self.table.training_part(self.density, sample.positions, sample.design)
 
     def fit(self, rows: Rows) -> Fit:
         options, n_rows = replace(self.options, progress=False), len(self.table.y)

@@ -34,16 +34,22 @@ class Contradicted(Notice):
 
 def with_correction(record: FitRecord) -> FitRecord:
     record = replace(record, held_out=None, correction=None)
-    if not record.options.corrects or record.n_rows < FEWEST_TO_JUDGE:
+    if not record.options.corrects or _labelled_rows(record) < FEWEST_TO_JUDGE:
         return record
     try:
         held_out = held_out_of(record)
     except UnsupportedError as error:
         notify(NotHeldOut(str(error)))
         return record
-    if (correction := learned_correction(held_out, record.label_counts)) is not None:
+    if (correction := learned_correction(held_out, record.label_counts, record.mislabelling)) is not None:
         notify(Corrected.of(correction))
     return replace(record, held_out=held_out, correction=correction)
+
+
+def _labelled_rows(record: FitRecord) -> float:
+    if record.rows is None or (recording := record.rows.design.recording) is None:
+        return record.n_rows
+    return float(record.rows.design.seen(len(record.rows)) @ recording.labelled)
 
 
 def without_features(record: FitRecord, names: tuple[str, ...]) -> FitRecord:
@@ -63,7 +69,9 @@ def without_features(record: FitRecord, names: tuple[str, ...]) -> FitRecord:
         if record.correction is not None:
             held_out = held_out_of(narrower, hidden=hidden)
             narrower = replace(
-                narrower, held_out=held_out, correction=learned_correction(held_out, record.label_counts)
+                narrower,
+                held_out=held_out,
+                correction=learned_correction(held_out, record.label_counts, record.mislabelling),
             )
         record.narrower[names] = narrower
     return record.narrower[names]

@@ -1,13 +1,13 @@
 """Whether held-out rows contradict a density's probabilities, and the correction that rules then act on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import correlation_of_scores
+from ..data import Mislabelling, correlation_of_scores
 from ..densities import HeldOut, can_judge
 from ..notices import ModelWarning, Notice
 from ..numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_odds, map_blocks
@@ -95,9 +95,14 @@ class Corrected(Notice):
         )
 
 
-def learned_correction(held_out: HeldOut, label_counts: np.ndarray) -> Correction | None:
+def learned_correction(
+    held_out: HeldOut, label_counts: np.ndarray, mislabelling: Mislabelling | None = None
+) -> Correction | None:
     """None unless the rows contradict the model beyond chance. `label_counts` are those of all the training rows."""
     rows = held_out.rows
+    if mislabelling is not None and rows.design.recording is not None:
+        rows = replace(rows, y=rows.design.recording.labels)
+    confusion = None if mislabelling is None else np.array(mislabelling.table)
     telling = can_judge(rows.y, rows.design.units) & _has_evidence(held_out.log_density)
     rows, log_density = rows.take(telling), held_out.log_density[telling]
     worth = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -105,15 +110,15 @@ def learned_correction(held_out: HeldOut, label_counts: np.ndarray) -> Correctio
         return None
     # The rows' own shares stand in for the class prior, so that what is learned is a likelihood ratio.
     counts = np.bincount(rows.y, worth, rows.layout.n_labels)
-    log_shares = np.log(_shares(counts))
-    curves, log_evidence, effective_size = learned_curves(log_density, rows.y, worth, log_shares)
-    log_bayes_factor = log_evidence + worth @ _log_losses(log_density, rows.y, log_shares)
+    log_shares = np.log(_shares(counts if confusion is None else label_counts))
+    curves, log_evidence, effective_size = learned_curves(log_density, rows.y, worth, log_shares, confusion)
+    log_bayes_factor = log_evidence + worth @ _log_losses(log_density, rows.y, log_shares, confusion)
     if not log_bayes_factor > _DECISIVE:
         return None
     shares, scores = _shares(label_counts), curves.scores(log_density)
-    as_in_training = worth * shares[rows.y] / counts[rows.y]
+    as_in_training = worth * shares[rows.y] / counts[rows.y] if confusion is None else worth
     before, after = (
-        float(np.average(_log_losses(own, rows.y, np.log(shares)), weights=as_in_training))
+        float(np.average(_log_losses(own, rows.y, np.log(shares), confusion), weights=as_in_training))
         for own in (log_density, scores)
     )
     correlation = 0.0 if rows.design.groups is None else correlation_of_scores(scores, rows.y, rows.design)
@@ -198,5 +203,10 @@ def _shares(counts: np.ndarray) -> np.ndarray:
     return (counts + 1) / (counts + 1).sum()
 
 
-def _log_losses(log_density: np.ndarray, y: np.ndarray, log_shares: np.ndarray) -> np.ndarray:
+def _log_losses(
+    log_density: np.ndarray, y: np.ndarray, log_shares: np.ndarray, confusion: np.ndarray | None
+) -> np.ndarray:
+    """Of the recorded labels."""
+    if confusion is not None:
+        return -special.logsumexp(special.log_softmax(log_density + log_shares, axis=1), axis=1, b=confusion.T[y])
     return np.logaddexp(0, -log_odds(log_density, log_shares)[np.arange(len(y)), y])

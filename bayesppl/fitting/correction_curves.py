@@ -74,13 +74,24 @@ class LearnedCurves(NamedTuple):
     effective_size: float
 
 
-def learned_curves(log_density: np.ndarray, y: np.ndarray, worth: np.ndarray, log_shares: np.ndarray) -> LearnedCurves:
-    """The mode of the posterior, from held-out rows that have these label shares."""
+def learned_curves(
+    log_density: np.ndarray,
+    y: np.ndarray,
+    worth: np.ndarray,
+    log_shares: np.ndarray,
+    confusion: np.ndarray | None = None,
+) -> LearnedCurves:
+    """The mode of the posterior, from held-out rows that have these label shares.
+
+    `confusion` is P(recorded | true) over (true label, recorded label), if `y` may be wrong.
+    """
     deepest = _DEEPEST
     if (ruled_out := np.isneginf(log_density)).any():
         deepest = min(deepest, 2 + 2 * float((log_density.max(axis=1, keepdims=True) - log_density)[~ruled_out].max()))
     soft = _softened(log_density[..., None], deepest)[..., 0].T
     problem = _Labels.of(soft.max(axis=0) - soft, y, worth, log_shares)
+    if confusion is not None:
+        problem = _RecordedLabels(**vars(problem), confusion=confusion)
     n_slopes = problem.knots.size
     mean, prior_precision = _prior(problem.knots, len(log_shares))
 
@@ -168,6 +179,28 @@ class _Labels:
 
     def _by_curve(self, by_label: np.ndarray) -> np.ndarray:
         return by_label if len(self.knots) > 1 else by_label.sum(axis=0, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _RecordedLabels(_Labels):
+    """The curves are of the true labels, which are summed out."""
+
+    confusion: np.ndarray
+
+    def loss(self, natural: np.ndarray) -> tuple[float, np.ndarray]:
+        proba = super().loss(natural)[1]
+        return float(-self.worth @ np.log((self.confusion[:, self.y] * proba).sum(axis=0).clip(min=1e-300))), proba
+
+    def derivatives(self, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With Fisher's information in place of the curvature, which may be negative."""
+        expected = self._expected(proba)
+        gradient, information = np.zeros(len(expected)), np.zeros((len(expected), len(expected)))
+        for recorded, chances in enumerate(self.confusion.T):
+            chance = (chances @ proba).clip(min=1e-300)
+            scores = self._expected(chances[:, None] * proba / chance) - expected
+            gradient -= scores @ (self.worth * (self.y == recorded))
+            information += (scores * self.worth * chance) @ scores.T
+        return gradient, information
 
 
 def _knots(shortfalls: np.ndarray, worth: np.ndarray) -> np.ndarray:

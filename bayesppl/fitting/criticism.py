@@ -12,7 +12,7 @@ from ..data import RowOptions, sample_size, separate_rows, unusable_columns, wit
 from ..densities import HeldOut, with_subjects
 from ..errors import InputError, UnsupportedError
 from ..wording import listed
-from .held_out import held_out_matches, held_out_of
+from .held_out import held_out_matches, held_out_of, with_true_labels
 from .later_tables import later_table, require_design, with_training_design
 from .record import FitRecord, independent_training_rows
 from .scoring import affordable_draws, checked_log_density
@@ -39,7 +39,9 @@ def rows_to_check(record: FitRecord, data: Any, options: RowOptions) -> tuple[He
     scores = held_out_matches(record, rows.values)[1]
     new = np.isnan(scores[:, 0])
     scores[new] = checked_log_density(record, rows.without_context().values[new])
-    held_out = HeldOut.of(rows, scores, "new rows" if new.all() else "held-out training rows")
+    held_out = HeldOut.of(
+        with_true_labels(record, rows, scores), scores, "new rows" if new.all() else "held-out training rows"
+    )
     return held_out, cells.drop(columns=list(unusable_columns(cells, rows.layout.label_column(rows.y))))
 
 

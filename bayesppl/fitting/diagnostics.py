@@ -7,16 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..densities import parameter_count, traces_to_judge
+from ..densities import LEAST_ESS, MOST_R_HAT, parameter_count, traces_to_judge
 from ..notices import Notice, SamplingWarning, ignoring_warnings
 from ..results import Result
 from ..wording import listed, spelled
 from .inference_data import posterior_tree
 from .record import FitRecord
 
-# The limits of Vehtari and others (2021), "Rank-normalization, folding, and localization", and ArviZ's for BFMI.
-MOST_R_HAT = 1.01
-LEAST_ESS = 400
+#: ArviZ's limit.
 _LEAST_BFMI = 0.3
 #: ArviZ takes long over more parameters, and exact draws do not need it.
 _MOST_SUMMARISED = 2000
@@ -38,7 +36,7 @@ class Diagnostics(Result):
     Attributes
     ----------
     sampled : bool
-        NUTS was used, or the draws were made elsewhere. Exact draws and plug-in estimates have nothing to converge.
+        A sampler ran, here or elsewhere. Exact draws and plug-in estimates have nothing to converge.
     """
 
     sampled: bool
@@ -88,7 +86,7 @@ def verdict_of(diagnostics: Diagnostics) -> str:
     record = diagnostics._record
     if not diagnostics.ok:
         return _UNSOUND
-    if diagnostics.sampled and not has_sampler_checks(diagnostics):
+    if record.options.sampler == "given" and not has_sampler_checks(diagnostics):
         return (
             "The draws were made elsewhere and came without the statistics of NUTS, so it cannot be checked that they "
             "cover the posterior. Those of ADVI or Pathfinder are often too narrow."
@@ -97,7 +95,8 @@ def verdict_of(diagnostics: Diagnostics) -> str:
         table = diagnostics.summary
         return (
             f"Sampling looks sound: R-hat at most {table['r_hat'].max():.3f}, ESS at least "
-            f"{table[['ess_bulk', 'ess_tail']].min(axis=None):,.0f}, no divergences."
+            f"{table[['ess_bulk', 'ess_tail']].min(axis=None):,.0f}"
+            + (", no divergences." if has_sampler_checks(diagnostics) else ".")
         )
     if record.options.estimate != "posterior":
         return "A plug-in estimate: nothing was sampled, and parameter uncertainty is ignored."

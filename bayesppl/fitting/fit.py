@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import sparse
 
 from ..checking import ERROR_RATE, Check
-from ..data import RowOptions, Rows, UserTable, as_coordinate, find_column, moments_of, over_labels, over_rows
+from ..data import NO_LABEL, RowOptions, Rows, UserTable, as_coordinate, find_column, moments_of, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
 from ..errors import AbsentColumnError, InputError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
@@ -23,7 +23,8 @@ from .correcting import with_correction, without_features
 from .correction import Corrected, Correction
 from .criticism import checked, rows_to_check
 from .diagnostics import Diagnostics, SamplingProblems, verdict_of
-from .inference_data import by_name, posterior_tree, tree_with_rows
+from .imperfect_labels import proba_given_recorded, recorded_codes
+from .inference_data import by_name, label_parameters, posterior_tree, tree_with_rows
 from .joining import JoinedRows
 from .later_tables import later_table
 from .prevalence import estimate_shares
@@ -85,8 +86,13 @@ class Fit(Result):
 
     @property
     def parameters(self) -> dict[str, xr.DataArray]:
-        """Each parameter's point estimate or posterior mean, with its coordinates. Empty if the family has none."""
-        return by_name(point_parameters(self._record.posterior))
+        """Each parameter's point estimate or posterior mean, with its coordinates. Empty if the family has none.
+
+        With `class_prior_by` or unknown labels they include `class_prior`, and `mislabelled` if that is learned.
+        """
+        of_labels = label_parameters(self._record)
+        means = by_name(of_labels.mean("draw")) if of_labels else {}
+        return by_name(point_parameters(self._record.posterior)) | means
 
     @property
     def correction(self) -> Correction | None:
@@ -194,7 +200,7 @@ class Fit(Result):
             table,
             self.labels,
             log_density,
-            record.shares,
+            record.shares_of(table) if class_prior is None else record.shares,
             source,
             notices=notices,
             all_draws=bool(all_draws),
@@ -288,6 +294,41 @@ class Fit(Result):
         prior = scores.shares.mean if scores.shares.by_row is None else scores.shares.by_row
         weights = weights_of_evidence(scores.source.record, scores.source.values, scores.log_density, prior)
         return over_rows(weights, frame.index, "weight_of_evidence", feature=self.features, label=self.labels)
+
+    def wrong_label_proba(self, data: Any) -> xr.DataArray:
+        """Each row's probability that its recorded label is wrong, for a fit with `mislabelled`.
+
+        Parameters
+        ----------
+        data : DataFrame
+            Rows with their recorded labels: the training rows, or others.
+
+        Returns
+        -------
+        DataArray (row)
+            NaN for a row without a label. It rests on the corrected probabilities, if the fit has a correction.
+
+        Raises
+        ------
+        InputError
+            If the fit takes its labels to be right.
+        """
+        if (mislabelling := self._record.mislabelling) is None:
+            raise InputError("This fit takes its labels to be right. Fit with mislabelled=, such as (2, 18).")
+        # A fixed class prior is that of new rows, and these were sampled as the training rows were.
+        counts = self._record.label_counts
+        shares = (
+            None if self._record.fixed_prior is None else dict(zip(self.labels, counts / counts.sum(), strict=True))
+        )
+        scores = scores_of(self.predict(data, class_prior=shares).corrected)
+        assert scores.source is not None
+        recorded, every_row = (
+            recorded_codes(scores.table.column(self.target, "target"), self.labels),
+            np.arange(len(scores.index)),
+        )
+        log_joint = scores.source.as_if_new(every_row, scores.log_density) + scores.shares.log_prior
+        wrong = 1 - proba_given_recorded(log_joint, recorded, mislabelling)[every_row, recorded]
+        return over_rows(np.where(recorded == NO_LABEL, np.nan, wrong), scores.index, "wrong_label_proba")
 
     def check(self, data: Any = None, **row_options: Unpack[RowOptions]) -> Check:
         """Find what is wrong with the density, what each fault costs in log loss, and the code that would mend it.
@@ -385,9 +426,8 @@ class Fit(Result):
             For a plug-in estimate, or a group that the density cannot give, such as the log likelihood of the
             bootstrap draws of `Parzen` and `KNN`.
         """
-        rows: Rows | None = (
-            self._record.rows if data is None else later_table(self._record, data, {}, training=True).rows
-        )
+        kept = data is None or self._record.sums_out_labels
+        rows: Rows | None = self._record.rows if kept else later_table(self._record, data, {}, training=True).rows
         if rows is None or not len(rows):
             raise InputError("This fit keeps no training rows. Pass them with their labels: fit.to_arviz(data).")
         rng = np.random.default_rng(seed)
@@ -434,6 +474,9 @@ class Fit(Result):
             {"rows": record.label_counts, "class prior": record.shares.mean},
             index=pd.Index(as_coordinate(self.labels), name=self.target),
         )
+        if record.reading.class_prior_by is not None:
+            each = zip(record.reading.populations[:12], record.population_shares, strict=False)
+            table = table.assign(**{f"in {population}": shares for population, shares in each})
         title = f"Fit of {record.density!r}" + (f" to {record.n_rows:,} rows" if record.n_rows else "")
         shown = table if record.n_rows else table[["class prior"]]
         return title, [*sentences, verdict_of(self.diagnostics), *self.diagnostics.problems], shown

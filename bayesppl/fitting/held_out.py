@@ -8,9 +8,20 @@ import pandas as pd
 from scipy import sparse
 
 from ..data import Overlap, Rows, RowSketch, as_if_drawn_at_random, bounded_sample, hash_rows, hash_scores
-from ..densities import HeldOut, KeepsHeldOutScores, held_out_sample, learned_posterior
+from ..densities import (
+    HeldOut,
+    KeepsHeldOutScores,
+    held_out_labels,
+    held_out_sample,
+    label_learner,
+    learned_posterior,
+    trace_of,
+    true_label_proba,
+)
 from ..errors import InputError, UnsupportedError
 from ..notices import CalibrationWarning, Notice, notify, noting
+from ..numerics import log_of
+from .imperfect_labels import drawn_labels, proba_given_recorded
 from .record import TELLING_SHARE, FitRecord
 
 
@@ -36,9 +47,22 @@ def held_out_of(record: FitRecord, training: Rows | None = None, hidden: np.ndar
         return record.held_out
     with noting(hold=Notice):  # Fitting has warned of these rows already.
         found = _of_density(record, training, hidden)
-    if record.gaps is None:
-        return found
-    return replace(found, log_density=found.log_density + record.gaps.log_density(found.rows.values))
+    if record.gaps is not None:
+        found = replace(found, log_density=found.log_density + record.gaps.log_density(found.rows.values))
+    return replace(found, rows=with_true_labels(record, found.rows, found.log_density))
+
+
+def with_true_labels(record: FitRecord, rows: Rows, log_density: np.ndarray) -> Rows:
+    """Where the fit takes a row's label for unknown, `y` is drawn, given these scores and what was recorded."""
+    if not record.sums_out_labels:
+        return rows
+    if rows.design.recording is not None:
+        proba = true_label_proba(record.posterior, rows, log_density)
+    elif record.mislabelling is not None:
+        proba = proba_given_recorded(log_density + log_of(record.shares.mean), rows.y, record.mislabelling)
+    else:
+        return rows
+    return replace(rows, y=drawn_labels(proba, record.options.seed))
 
 
 def _of_density(record: FitRecord, training: Rows | None, hidden: np.ndarray | None) -> HeldOut:
@@ -47,6 +71,9 @@ def _of_density(record: FitRecord, training: Rows | None, hidden: np.ndarray | N
     rows = next((own for own in (record.rows, record.sample, training) if own is not None), None)
     if rows is None or not len(rows):
         raise UnsupportedError("This fit keeps no training rows.")
+    if record.sums_out_labels:
+        learner = None if trace_of(record.posterior) else label_learner(record.density, rows, record.options)
+        return held_out_labels(learner, rows, record.posterior, hidden)
     sample = as_if_drawn_at_random(bounded_sample(rows), record.label_counts)
     # Where exact draws exist, they are as good as those of NUTS.
     options = replace(record.options, sampler="auto", progress=False)

@@ -12,7 +12,9 @@ from ..densities import (
     HasLogPrior,
     ScoresDraws,
     SimulatesPrior,
+    SumsOutLabels,
     lacks,
+    log_likelihood_of,
     parameter_count,
     parameters_of,
     replicate,
@@ -65,7 +67,7 @@ def posterior_tree(record: FitRecord) -> xr.DataTree:
     if posterior.draw_shape is None:
         raise lacks(ScoresDraws)
     if (trace := trace_of(posterior)) is not None:
-        return trace.copy()
+        return _with_label_parameters(record, trace.copy())
     chains, draws = posterior.draw_shape
     require_memory(chains * draws * parameter_count(posterior), "The draws", "Fit with fewer draws or chains.")
     parameters = parameters_of(posterior)
@@ -77,7 +79,30 @@ def posterior_tree(record: FitRecord) -> xr.DataTree:
             {"label": as_coordinate(record.layout.labels)},
         )
     parameters = parameters.assign_coords(chain=range(chains), draw=range(draws))
-    return xr.DataTree.from_dict({"posterior": arviz_ready(parameters)})
+    return _with_label_parameters(record, xr.DataTree.from_dict({"posterior": arviz_ready(parameters)}))
+
+
+def label_parameters(record: FitRecord) -> xr.Dataset:
+    """The label shares by population and the learned rates of mislabelling, over `draw`, if the fit has them."""
+    if record.population_counts is None:
+        return xr.Dataset()
+    drawn = xr.Dataset(
+        {"class_prior": (("draw", "population", "label"), record.population_draws)},
+        {"label": as_coordinate(record.layout.labels), "population": as_coordinate(record.reading.populations or [0])},
+    )
+    if (mislabelling := record.reading.mislabelling) is not None and mislabelling.learned.any():
+        drawn["mislabelled"] = ("draw", "label"), require(record.posterior, SumsOutLabels).label_draws().rates
+    return drawn.squeeze("population", drop=True) if record.reading.class_prior_by is None else drawn
+
+
+def _with_label_parameters(record: FitRecord, tree: xr.DataTree) -> xr.DataTree:
+    if not (drawn := label_parameters(record)):
+        return tree
+    own = tree["posterior"].to_dataset().drop_vars([*drawn, "population", "mislabelled_dim_0"], errors="ignore")
+    shape = own.sizes["chain"], own.sizes["draw"]
+    by_chain = {name: (("chain", *one.dims), one.values.reshape(*shape, *one.shape[1:])) for name, one in drawn.items()}
+    tree["posterior"] = own.merge(arviz_ready(xr.Dataset(by_chain, drawn.coords)), compat="override", join="override")
+    return tree
 
 
 def tree_with_rows(
@@ -92,6 +117,8 @@ def tree_with_rows(
         raise InputError(f'log_likelihood is {log_likelihood!r}; it must be True, False or "label".')
     posterior, tree = record.posterior, posterior_tree(record)
     of_label = log_likelihood == "label" or not posterior.has_density
+    if record.sums_out_labels and (of_label or posterior_predictive or prior_predictive):
+        raise lacks("was learned without the true labels, which those groups would keep. Use fit.check().")
     shape = (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"])
     width = bool(log_likelihood) + posterior_predictive * (1 if of_label else len(rows.layout.columns))
     require_memory(
@@ -103,7 +130,10 @@ def tree_with_rows(
     tree["observed_data"] = observed
     if log_likelihood:
         _check_reweighting(record, rows)
-        own = _per_draw(record, rows, of_label, lambda scores, y: scores[:, np.arange(len(y)), y])
+        every_draw = np.arange(posterior.n_draws)
+        own = _per_draw(
+            record, rows, of_label, lambda scores, part: log_likelihood_of(posterior, part, scores, every_draw)
+        )
         pointwise = _pointwise("label" if of_label else "features", own, shape)
         # A row is left out whole, so its weights serve each of its features.
         aliases = list(map(str, observed.data_vars)) if posterior_predictive and not of_label else []
@@ -144,9 +174,9 @@ def _check_reweighting(record: FitRecord, rows: Rows) -> None:
 
 
 def _per_draw(
-    record: FitRecord, rows: Rows, of_label: bool, figure: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    record: FitRecord, rows: Rows, of_label: bool, figure: Callable[[np.ndarray, Rows], np.ndarray]
 ) -> np.ndarray:
-    """A (draw, row) figure of the rows' labels and their (draw, row, label) log P(label | x, θ) or log densities."""
+    """A (draw, row) figure of the rows and their (draw, row, label) log P(label | x, θ) or log densities."""
     draws, shares = np.arange(record.posterior.n_draws), record.shares
     log_shares = log_of(shares.mean[None] if shares.draws is None else shares.draws())[:, None]
     figures = np.empty((len(draws), len(rows)))
@@ -157,7 +187,7 @@ def _per_draw(
                 scores = special.log_softmax(log_density_draws(record, rows.values[part], draws) + log_shares, axis=2)
         else:
             scores = require(record.posterior, ScoresDraws).log_density_draws(rows.values[part], draws)
-        figures[:, part] = figure(scores, rows.y[part])
+        figures[:, part] = figure(scores, rows.take(part))
     return figures
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Design, RowOptions, UserTable, find_column, hash_rows
-from ..errors import InputError
+from ..data import NO_LABEL, Design, RowOptions, UserTable, find_column, hash_rows
+from ..errors import AbsentColumnError, InputError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
+from .imperfect_labels import with_stand_ins, with_what_was_recorded
+from .populations import with_populations
 from .record import FitRecord
 from .table import LabelledTable
 
@@ -26,18 +28,32 @@ def later_table(
     whole = UserTable.of(data, record.reading).told(options)
     if not len(whole.index):
         raise InputError("The table has no rows.")
-    truth = whole.frame[find_column(whole.frame.columns, record.layout.target, "target")]
-    positions, design = whole.counted(truth)
-    frame = whole.frame if len(positions) == len(truth) else whole.frame.iloc[positions]
-    layout = record.layout.widened_by(frame) if widen else record.layout
+    unlabelled_too = widen and whole.unlabelled == "use"
+    try:
+        target = find_column(whole.frame.columns, record.layout.target, "target")
+    except AbsentColumnError:
+        if not unlabelled_too:
+            raise
+        whole.frame[target := record.layout.target] = None  # `UserTable.of` made this frame.
+    positions, design = whole.counted(None if unlabelled_too else whole.frame[target])
+    frame = whole.frame if len(positions) == len(whole.frame) else whole.frame.iloc[positions]
+    filled = with_stand_ins(frame, target, record.layout.labels) if unlabelled_too else frame
+    layout = record.layout.widened_by(filled) if widen else record.layout
     if (
         layout.labels != record.layout.labels
         and record.reading.along_scale(record.layout.labels) == record.layout.labels
     ):
         layout = replace(layout, labels=record.reading.along_scale(layout.labels))
     with record.encoding():
-        rows = layout.rows(frame, design, training=training)
-    return LabelledTable(whole, positions, frame, rows, whole.reading_in_force(str(truth.name)))
+        rows = layout.rows(filled, design, training=training)
+    reading = whole.reading_in_force(target)
+    if not widen:
+        return LabelledTable(whole, positions, frame, rows, reading)
+    reading = with_populations(
+        replace(reading, unlabelled="use" if unlabelled_too else record.reading.unlabelled), frame
+    )
+    rows = with_what_was_recorded(replace(rows, y=np.where(frame[target].isna(), NO_LABEL, rows.y)), frame, reading)
+    return LabelledTable(whole, positions, frame, rows, reading)
 
 
 def with_training_design(record: FitRecord, table: LabelledTable) -> LabelledTable:

@@ -15,6 +15,7 @@ from scipy import sparse
 from ..data import (
     Doubt,
     Layout,
+    Mislabelling,
     Overlap,
     Ranges,
     Rows,
@@ -41,16 +42,20 @@ from ..densities import (
     ReadsCells,
     Summarised,
     SummarisedDensity,
+    SumsOutLabels,
     class_prior_doubts,
     density_state,
     identity_of,
     learned_posterior,
 )
+from ..errors import InputError
 from ..notices import notify, noting
 from ..prediction import LabelShares
 from ..storage import Flattened, state_of
 from ..wording import joined
 from .correction import Correction, correction_draws
+from .imperfect_labels import UnlabelledUsed, learned_with_labels_summed_out
+from .populations import counts_by_population, population_codes
 from .table import UnreadColumns
 
 #: Real tables hold a few duplicated records, which say nothing about how the rows were split.
@@ -90,6 +95,8 @@ class FitRecord:
     unread: UnreadColumns | None = None
     #: Of the training columns, which tell a broken feed. Files of earlier releases lack them.
     ranges: Ranges | None = None
+    #: Under `class_prior_by` or with unknown labels: the independent rows, over (population, label).
+    population_counts: np.ndarray | None = None
     #: Set where this is a policy's own copy of a fit, which keeps nothing of single training rows.
     policy_id: str | None = None
 
@@ -121,11 +128,64 @@ class FitRecord:
             return LabelShares(self.fixed_prior, fixed=True)
         if isinstance(self.posterior, ModelsLabel) and (own := self.posterior.label_shares()) is not None:
             return LabelShares(own, self.posterior.label_share_draws if self.posterior.n_draws else None)
+        if self.sums_out_labels:
+            drawn = self._all_populations(self.population_draws)
+            return LabelShares(drawn.mean(axis=0), (lambda: drawn) if self.posterior.n_draws else None)
         counts = self._prior_counts
         if self.options.estimate != "posterior":
             return LabelShares(counts / counts.sum())
         draws = partial(_share_draws, counts + 1, self.posterior.n_draws, self.options.seed)
         return LabelShares((counts + 1) / (counts + 1).sum(), draws)
+
+    @property
+    def sums_out_labels(self) -> bool:
+        return isinstance(self.posterior, SumsOutLabels)
+
+    @cached_property
+    def population_draws(self) -> np.ndarray:
+        """The label shares, over (draw or 1, population, label)."""
+        if isinstance(self.posterior, SumsOutLabels):
+            return self.posterior.label_draws().shares
+        assert self.population_counts is not None
+        if not self.posterior.n_draws:
+            return self.population_shares[None]
+        each = enumerate(self.population_counts + 1)
+        return np.stack([_share_draws(own, self.posterior.n_draws, self.options.seed + at) for at, own in each], axis=1)
+
+    @cached_property
+    def population_shares(self) -> np.ndarray:
+        """Their mean, over (population, label)."""
+        if self.sums_out_labels:
+            return self.population_draws.mean(axis=0)
+        assert self.population_counts is not None
+        counts = self.population_counts + (1 if self.options.estimate == "posterior" else 1e-300)
+        return counts / counts.sum(axis=1, keepdims=True)
+
+    def _all_populations(self, shares: np.ndarray) -> np.ndarray:
+        """From (..., population, label) to (..., label)."""
+        assert self.population_counts is not None
+        return self.population_counts.sum(axis=1) @ shares / self.population_counts.sum()
+
+    def shares_of(self, table: UserTable) -> LabelShares:
+        """Of new rows. One that is of no known population gets those of all together."""
+        if self.reading.class_prior_by is None:
+            return self.shares
+        codes, each = population_codes(table, self.reading), self.population_shares
+
+        def draws() -> np.ndarray:
+            drawn = self.population_draws
+            return np.concatenate([drawn, self._all_populations(drawn)[:, None]], axis=1)
+
+        by_row = np.vstack([each, self._all_populations(each)])[codes]
+        mean = by_row.mean(axis=0) if len(codes) else self.shares.mean
+        return LabelShares(mean, draws if self.posterior.n_draws else None, by_row=by_row, populations=codes)
+
+    @cached_property
+    def mislabelling(self) -> Mislabelling | None:
+        """As the fit now believes it. A learned rate has the Beta distribution of its draws' mean and variance."""
+        if (prior := self.reading.mislabelling) is None or not isinstance(self.posterior, SumsOutLabels):
+            return None
+        return prior.given_draws(self.posterior.label_draws().rates)
 
     @cached_property
     def drawn_curves(self) -> np.ndarray:
@@ -161,6 +221,18 @@ class FitRecord:
                 worth = self.rows.label_counts.sum()
                 sentence += f" Neighbours are alike, so the rows are worth {worth:,.0f} independent ones."
             sentences.append(sentence)
+        if self.rows is not None and (recording := self.rows.design.recording) and not recording.labelled.all():
+            count = float(self.rows.design.seen(len(self.rows))[~recording.labelled].sum())
+            told = f"Rows without a label: {count:,.0f}."
+            sentences.append(str(UnlabelledUsed(count, recording.trust)) if recording.judges_trust else told)
+        if self.mislabelling is not None:
+            wrong = [
+                f"{rate:.1%} of {label}"
+                for label, rate in zip(self.layout.labels, self.mislabelling.rates, strict=True)
+            ]
+            sentences.append(f"Recorded as another label: {joined(wrong, 12)}. Probabilities are of the true label.")
+        if reading.class_prior_by is not None:
+            sentences.append(f"Each value of {reading.class_prior_by} has a class prior of its own.")
         if reading.codes:
             codes = [f"{code:.10g} in {name}" for name, code in reading.codes]
             sentences.append(f"Read as missing: {joined(codes, 12)}.")
@@ -190,6 +262,8 @@ class FitRecord:
         content += [self.label_counts, kept, identity_of(self.posterior)]
         if self.rows is not None and not (self.rows.design.plain and self.gaps is None):
             content += [state_of(self.rows.design), self.reading.informative]
+        if self.population_counts is not None:
+            content += [self.population_counts, list(self.reading.populations)]
         if self.correction is not None:
             content.append(state_of(self.correction))
         flat = Flattened.of(content)
@@ -213,39 +287,54 @@ def train(
     reading: TableReading | None = None,
     doubts: tuple[Doubt, ...] = (),
 ) -> FitRecord:
-    grouped = rows.design.groups is not None
+    grouped, layout = rows.design.groups is not None, rows.layout
+    rows = rows.as_recorded()
     hashes = hash_rows(rows)
     rows, reading, found = settled(rows, reading or TableReading(), hashes)
     notify(*found)
     if len(rows) < len(hashes):
         hashes = hash_rows(rows)
-    # More rows change what is learned about subjects, time and gaps, which no statistics could follow.
-    keeps_rows = grouped or rows.design.times is not None or bool(reading.informative)
+    # More rows change what is learned about subjects, time, gaps and labels, which no statistics could follow.
+    keeps_rows = grouped or rows.design.times is not None or bool(reading.informative) or reading.needs_recording
     if keeps_rows or not isinstance(density, SummarisedDensity):
         rows = replace(rows, values=np.array(rows.values, order="C"))  # They may be a view of the user's frame.
-    if fixed_prior is not None:
+    if fixed_prior is not None and reading.class_prior_by is not None:
+        raise InputError("class_prior fixes the label shares, and class_prior_by learns them. Give only one.")
+    if fixed_prior is not None or reading.class_prior_by is not None:
         notify(*class_prior_doubts(density))
-    rows = discounted(rows, reading)
-    gaps = Gaps.learned(rows, reading.informative, options) if reading.informative else None
-    posterior = learned_posterior(density, rows, options)
+    rows, n_copies = discounted(rows, reading), count_copies(rows, hashes)
     alike = grouped or rows.design.correlation > 0
+    by_population: np.ndarray | None
+    share_counts: np.ndarray | None
+    if (recording := rows.design.recording) is not None and recording.latent:
+        rows = replace(rows, layout=layout, y=recording.stand_ins)
+        posterior, gaps, rows, label_counts, by_population = learned_with_labels_summed_out(
+            density, rows, reading, options
+        )
+        share_counts = by_population.sum(axis=0)
+    else:
+        gaps = Gaps.learned(rows, reading.informative, options) if reading.informative else None
+        posterior, label_counts = learned_posterior(density, rows, options), rows.times_seen
+        by_population = None if reading.class_prior_by is None else counts_by_population(rows)
+        share_counts = independent_label_counts(rows.y, layout.n_labels, rows.design) if alike else None
     keeps_rows = keeps_rows or not isinstance(posterior, Summarised)
     return FitRecord(
         density,
         posterior,
         options,
-        rows.times_seen,
+        label_counts,
         fixed_prior,
         rows if keeps_rows else None,
         RowSketch.of(hashes, rows.design.frequencies),
         reading=reading,
         doubts=latest_doubts(*doubts, *found),
-        n_copies=count_copies(rows, hashes),
+        n_copies=n_copies,
         ranges=None if sparse.issparse(rows.values) else Ranges.of(rows.values),
         gaps=gaps,
-        share_counts=independent_label_counts(rows.y, rows.layout.n_labels, rows.design) if alike else None,
+        share_counts=share_counts,
         score_correlation=_score_correlation(posterior, gaps, rows) if grouped else None,
         sample=bounded_sample(rows) if options.corrects and not keeps_rows else None,
+        population_counts=by_population,
     )
 
 

@@ -65,6 +65,7 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
             "copies": record.n_copies,
             "gaps": None if record.gaps is None else record.gaps.state(),
             "share_counts": record.share_counts,
+            "population_counts": record.population_counts,
             "score_correlation": record.score_correlation,
             "sketch_total": record.sketch.total,
             "sketch": record.sketch.smallest,
@@ -141,6 +142,7 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
         share_counts=saved["share_counts"],
         score_correlation=saved["score_correlation"],
         sample=sample,
+        population_counts=saved.get("population_counts"),
         ranges=from_state(Ranges, saved["ranges"]) if saved.get("ranges") else None,
         correction=saved["correction"] and from_state(Correction, saved["correction"]),
     )

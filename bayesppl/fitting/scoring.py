@@ -219,7 +219,7 @@ def scored_frame(record: FitRecord, frame: pd.DataFrame, values: np.ndarray) -> 
     """The prediction of a table that has been read and encoded already."""
     log_density = checked_log_density(record, values, frame.index, frame=frame)
     table = UserTable(frame, reading=TableReading(scale=record.reading.scale))
-    return Prediction(table, record.layout.labels, log_density, record.shares, ScoredRows(record, values))
+    return Prediction(table, record.layout.labels, log_density, record.shares_of(table), ScoredRows(record, values))
 
 
 def weights_of_evidence(

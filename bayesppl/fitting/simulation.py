@@ -7,7 +7,7 @@ from ..decisions import ModelRows, shares_within_label
 from ..densities import Simulates, require
 from ..errors import UnsupportedError
 from .correction import corrected_scores
-from .held_out import held_out_of
+from .held_out import held_out_of, with_true_labels
 from .record import FitRecord
 from .scoring import checked_log_density
 
@@ -29,6 +29,7 @@ class FitSimulation:
             return None
         held_out = held_out_of(record)
         rows, scores = held_out.rows, corrected_scores(record.correction, held_out.log_density)
+        rows = with_true_labels(record, rows, scores)
         design = Design(rows.design.groups, rows.design.frequencies, times=rows.design.times)
         return ModelRows(record.layout.decode(rows.values), scores, rows.y, shares_within_label(rows.y, design), design)
 

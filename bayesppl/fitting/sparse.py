@@ -31,10 +31,10 @@ def train_on_sparse(
     density: Density, data: Any, target: Any, given: TableArguments, class_prior: Any, options: Options
 ) -> FitRecord:
     _require_sparse_family(density)
-    if given.features is not None or given.needs_all_rows:
+    if given.features is not None or given.needs_all_rows or target is None:
         raise UnsupportedError(
-            "features, groups, time and informative gaps need a dense table. Slice the sparse matrix's columns first, "
-            "or use data.toarray()."
+            "features, groups, time, informative gaps and unknown labels need a dense table. Slice the sparse "
+            "matrix's columns first, or use data.toarray()."
         )
     table = _numbered(data, TableReading()).told(given.rows)
     cells = sparse_cells(data, None)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import (
+    NO_LABEL,
     Design,
     Doubt,
     Layout,
@@ -47,6 +48,8 @@ from ..densities import (
 from ..errors import AbsentColumnError, InputError, is_number
 from ..notices import Notice, notify, noting
 from ..wording import listed, spelled
+from .imperfect_labels import recorded_codes, with_stand_ins, with_what_was_recorded
+from .populations import with_populations
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class TableArguments:
     labels: Sequence[Any] | None = None
     missing: str | Sequence[str] = "auto"
     not_na: Any = None
+    class_prior_by: Any = None
     #: Empty columns stay, for the estimator's `partial_fit`, whose later rows may fill them.
     keep_empty: bool = False
 
@@ -86,14 +90,21 @@ class TableArguments:
 
     @property
     def needs_all_rows(self) -> bool:
-        """What is learned about subjects, time and gaps cannot be added up from statistics."""
-        named = any(own is not None and own is not False for own in map(self.rows.get, ("groups", "time")))
-        return named or str(self.missing) not in ("auto", "ignorable")
+        """What is learned about subjects, time, gaps and true labels cannot be added up from statistics."""
+        options = [self.class_prior_by, *map(self.rows.get, ("groups", "time", "mislabelled"))]
+        named = any(own is not None and own is not False for own in options)
+        return named or self.rows.get("unlabelled") == "use" or str(self.missing) not in ("auto", "ignorable")
 
     def reading_of(self, table: UserTable, target: str, density: Density) -> TableReading:
         """What the user has said of the table, and what is left to the checks."""
+        if (
+            np.ndim(by := self.class_prior_by)
+            or (by := by and str(table.column(by, "class_prior_by column").name)) == target
+        ):
+            raise InputError("class_prior_by must be the name of a column, other than the target.")
         return replace(
             table.reading_in_force(target),
+            class_prior_by=by,
             not_na=_real_values(self.not_na, table.frame.columns),
             finds_gaps=str(self.missing) == "auto" and integrates_gaps(density),
             drops_copies=table.option("weights") is None,
@@ -130,7 +141,7 @@ class Screening:
                 raise InputError(f"features includes the target {target!r}. Take it out.")
             return cls(_some(tuple(dict.fromkeys([*names, *asked_for])), target, ""))
         # A declared density picks its own columns, and may give each subject an effect or read the time.
-        modelled = {reading.groups, reading.time} if picks_its_columns(density) else set()
+        modelled = {reading.groups, reading.time, reading.class_prior_by} if picks_its_columns(density) else set()
         reserved = {target, *reading.design_columns} - modelled
         others = [name for name in frame.columns if name not in reserved and name not in asked_for]
         left_out = screened_out(density, frame[others], frame[target], grouped=given.rows.get("groups") is not False)
@@ -171,24 +182,35 @@ class LabelledTable:
     candidates: tuple[str, ...] = ()
     #: What reading it found, and has warned of.
     doubts: tuple[Doubt, ...] = ()
+    #: Where rows without a label are learned from too: the table of all rows, whose `rows` have their recording.
+    with_unlabelled: "LabelledTable | None" = None
 
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, given: TableArguments) -> Self:
+        if target is None:
+            given = _without_target(given)
         whole, target = with_labels(UserTable.of(data).told(given.rows), target)
         reading = given.reading_of(whole, target, density)
-        positions, design = whole.counted(whole.frame[target])
+        positions, design = whole.counted(None if reading.unlabelled == "use" else whole.frame[target])
         frame = whole.frame if len(positions) == len(whole.frame) else whole.frame.iloc[positions]
-        labels, y = labels_of(frame[target], design, given.labels)
-        screening = Screening.of(density, frame, target, given, reading)
+        labels, recorded = _recorded_labels(frame[target], design, given.labels, reading)
+        reading = with_populations(replace(reading, mislabelling=whole.mislabelling(labels)), frame)
+        # To the checks, "no label" is one more label.
+        y, blank = np.where(recorded == NO_LABEL, len(labels), recorded), (recorded == NO_LABEL).any()
+        screening = Screening.of(density, frame.assign(**{target: y}) if blank else frame, target, given, reading)
         candidates = screening.candidates
 
         def encoded(frame: pd.DataFrame) -> Rows:
             layout = replace(layout_of(density, frame, target, candidates, labels), empty=screening.empty)
-            return Rows(layout, layout.encode(frame, training=True), y, design)
+            return with_what_was_recorded(
+                Rows(layout, layout.encode(frame, training=True), recorded, design), frame, reading
+            )
 
         # Rows that share a time are alike too.
         untimed = frame if reading.time in (None, *candidates) else frame.drop(columns=reading.time, errors="ignore")
-        subject = unnamed_subject(density, untimed, target, candidates, given, y, design)
+        subject = unnamed_subject(
+            density, with_stand_ins(untimed, target, labels), target, candidates, given, y, design
+        )
         if subject is not None and subject.handled:
             reading = replace(reading, groups=subject.columns[0], found_groups=True)
             if not isinstance(subject, ModelledSubjects):
@@ -196,16 +218,16 @@ class LabelledTable:
             unweighted = UserTable(frame, reading=replace(reading, weights=None, time=None))
             design = replace(design, groups=unweighted.counted()[1].groups)
         rows = encoded(frame)
-        sentinels = sentinels_in(rows, reading, handle=integrates_gaps(density))
+        sentinels = sentinels_in(rows.as_recorded(), reading, handle=integrates_gaps(density))
         reading = with_codes(reading, sentinels)
         if reading.codes:
             frame = reading.with_codes_missing(frame)
             with noting(hold=Notice):  # The columns were typed a moment ago.
                 rows = encoded(frame)
-        time = likely_time(frame, rows) if given.rows.get("time") is None else None
+        time = likely_time(frame, rows.as_recorded()) if given.rows.get("time") is None else None
         if time is not None and time.handled:
             reading = replace(reading, time=time.columns[0], found_time=True)
-            rows = replace(rows, design=replace(design, times=UserTable(frame, reading=reading).times()))
+            rows = replace(rows, design=replace(rows.design, times=UserTable(frame, reading=reading).times()))
         doubts = [*filter(None, [subject, time]), *sentinels]
         notify(*doubts)
         reading = replace(reading, informative=_informative_columns(given.missing, rows.layout))
@@ -213,7 +235,34 @@ class LabelledTable:
             used = others.union(rows.layout.named("feature", "covariate"))
             reading = replace(reading, array_columns=tuple(name for name in frame.columns if name in used))
         faults = [doubt for doubt in doubts if not isinstance(doubt, ModelledSubjects)]
-        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *faults))
+        return cls(whole, positions, frame, rows, reading, candidates, (*screening.doubts, *faults)).labelled()
+
+    def labelled(self) -> Self:
+        """Only the rows that have a label, which are those that can be judged."""
+        if (recording := self.design.recording) is None or recording.labelled.all():
+            return self
+        kept = np.flatnonzero(recording.labelled)
+        frame, rows = self.frame.iloc[kept], self.rows.take(kept)
+        return replace(self, positions=self.positions[kept], frame=frame, rows=rows, with_unlabelled=self)
+
+    @property
+    def training_rows(self) -> Rows:
+        return (self.with_unlabelled or self).rows
+
+    def training_part(self, density: Density, positions: np.ndarray, design: Design) -> Rows:
+        """Some rows, with any unlabelled ones that they may learn from. The columns are typed again from these."""
+        frame, y = self.frame.iloc[positions], self.y[positions]
+        if (every := self.with_unlabelled) is not None:
+            assert every.design.recording is not None
+            usable, own = ~every.design.recording.labelled, every.design
+            if own.groups is not None and design.groups is not None:
+                usable &= ~np.isin(own.groups, np.setdiff1d(np.asarray(self.design.groups), design.groups))
+            elif own.times is not None and design.times is not None:
+                usable &= own.times <= design.times.max()
+            frame, y = pd.concat([frame, every.frame[usable]]), np.append(y, np.full(usable.sum(), NO_LABEL))
+            design = design.followed_by(len(positions), own.take(usable), int(usable.sum()))
+        layout = layout_of(density, frame, self.layout.target, self.candidates, self.layout.labels)
+        return with_what_was_recorded(Rows(layout, layout.encode(frame, training=True), y, design), frame, self.reading)
 
     @property
     def layout(self) -> Layout:
@@ -273,6 +322,26 @@ def unnamed_subject(
     return LikelySubjects(columns=(name,), handled=sure)
 
 
+def _without_target(given: TableArguments) -> TableArguments:
+    if given.labels is None or given.rows.get("unlabelled") == "drop":
+        raise InputError(
+            f"There is no target. Name its column; or, to fit with no labels at all, list them in "
+            f"{spelled('labels=', '--labels')}."
+        )
+    return replace(given, rows=given.rows | RowOptions(unlabelled="use"))
+
+
+def _recorded_labels(
+    truth: pd.Series, design: Design, order: Any, reading: TableReading
+) -> tuple[tuple[Any, ...], np.ndarray]:
+    """As `labels_of`, with NO_LABEL for a row that is learned from without one."""
+    if reading.unlabelled != "use" or not truth.hasnans:
+        return labels_of(truth, design, order)
+    with noting(hold=UnseenLabels):  # Its density comes from the unlabelled rows too.
+        labels = labels_of(truth.dropna(), design.take(truth.notna().to_numpy()), order)[0]
+    return labels, recorded_codes(truth, labels)
+
+
 def _real_values(not_na: Any, columns: pd.Index) -> tuple[tuple[str | None, float], ...]:
     by_column = not_na if isinstance(not_na, Mapping) else {None: [] if not_na is None else not_na}
     pairs = [(name, value) for name, values in by_column.items() for value in np.ravel(values).tolist()]
@@ -288,6 +357,8 @@ def with_labels(table: UserTable, target: Any) -> tuple[UserTable, str]:
     frame = table.frame
     if len(frame) == 0:
         raise InputError("The table has no rows. A fit needs at least one row for each of two labels.")
+    if target is None:
+        target = np.full(len(frame), None)
     if not pd.api.types.is_list_like(target):
         return table, find_column(frame.columns, target, "target")
     name, labels = str(getattr(target, "name", None) or "label"), table.cells(target, "target")
@@ -325,7 +396,7 @@ def _some(names: tuple[str, ...], target: str, why: str) -> tuple[str, ...]:
 def layout_of(
     density: Density, frame: pd.DataFrame, target: str, candidates: Sequence[str], labels: tuple[Any, ...]
 ) -> Layout:
-    columns = typed_columns(density, frame[list(candidates)], frame[target])
+    columns = typed_columns(density, frame[list(candidates)], with_stand_ins(frame, target, labels)[target])
     dtype = str(frame[target].dtype)
     # The argument `labels` may add one of another type than the rows have.
     return Layout(

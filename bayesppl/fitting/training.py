@@ -80,9 +80,11 @@ def fit(
     time: Any = None,
     labels: Sequence[Any] | None = None,
     unlabelled: str = "error",
+    mislabelled: Any = None,
     missing: str | Sequence[str] = "auto",
     not_na: Any = None,
     class_prior: Any = None,
+    class_prior_by: str | None = None,
     correct: bool = True,
     estimate: str = "posterior",
     sampler: str = "auto",
@@ -102,8 +104,9 @@ def fit(
         A classifier is anything with scikit-learn's `fit` and `predict_proba`. A copy of it is trained.
     data : pandas, Polars or Dask DataFrame, or NumPy array
         An array's columns are named x0, x1, ... `NaiveBayes` also takes a SciPy sparse matrix.
-    target : str or array
-        The column that holds the labels, or the labels themselves.
+    target : str, array or None
+        The column that holds the labels, or the labels themselves. With None no row has a label: list them in
+        `labels`, and let the density's priors say which is which.
     features : list of str, optional
         The columns to use. By default all are, except identifiers, counters, dates and free text.
     groups : str, array or False, optional
@@ -122,8 +125,13 @@ def fit(
     labels : list, optional
         All the labels, in the order that results are to have. By default they are sorted, or in the order of an
         ordered Categorical.
-    unlabelled : {"error", "drop"}
-        "drop" leaves out the rows that have no label, and says how many.
+    unlabelled : {"error", "drop", "use"}
+        "drop" leaves out the rows that have no label, and says how many. "use" learns from them as far as that helps
+        to predict held-out labels. It and `mislabelled` are for declared densities, `Gaussian` and `NaiveBayes`.
+    mislabelled : mapping or DataFrame, optional
+        For each true label, the chance that a row of it was recorded as another, or a pair such as `(2, 18)` for a Beta
+        prior on that chance. A frame has P(recorded | true), with a row for each true label. Probabilities are then
+        about the true label, and the labels of later tables are taken to be as often wrong.
     missing : {"auto", "ignorable", "informative"} or list of str
         The features whose missing cells are evidence: by default those in which they clearly depend on the label; or
         none, all, or those listed.
@@ -131,6 +139,8 @@ def fit(
         Real values. Otherwise a code such as 999999, far from the rest of its column, is a missing cell.
     class_prior : mapping, optional
         Fixes the label shares. Otherwise they are learned, under a Dirichlet(1) prior.
+    class_prior_by : str, optional
+        A column, such as a site, for each of whose values the shares are learned apart. New rows need it too.
     correct : bool
         Score the training rows as if each were held out, and if they contradict the density's probabilities, learn
         the correction that rules then act on. A point estimate is never corrected.
@@ -176,8 +186,15 @@ def fit(
     asked = Options(estimate, sampler, draws, tune, chains, progress=progress, sample_kwargs=settings, correct=correct)
     options = checked_options(density, seed, asked)
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
-    row_options = RowOptions(groups=groups, weights=weights, time=time, unlabelled=unlabelled)
-    given = TableArguments(features=features, rows=row_options, labels=labels, missing=missing, not_na=not_na)
+    row_options = RowOptions(groups=groups, weights=weights, time=time, unlabelled=unlabelled, mislabelled=mislabelled)
+    given = TableArguments(
+        features=features,
+        rows=row_options,
+        labels=labels,
+        missing=missing,
+        not_na=not_na,
+        class_prior_by=class_prior_by,
+    )
     if idata is not None:
         return learned_fit(lambda: _with_given_draws(density, data, target, given, class_prior, options, idata))
     return learned_fit(lambda: learn(density, data, target, given, class_prior, options))
@@ -197,8 +214,8 @@ def train_on_table(
         return train_on_sparse(density, data, target, given, class_prior, options)
     table = LabelledTable.of(density, data, target, given)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-    record = train(drawn or density, table.rows, options, fixed_prior, table.reading, table.doubts)
-    return replace(record, unread=table.unread() if table.unread_names else None)
+    record = train(drawn or density, table.training_rows, options, fixed_prior, table.reading, table.doubts)
+    return replace(record, unread=table.unread() if table.unread_names and not record.sums_out_labels else None)
 
 
 def _with_given_draws(
@@ -300,10 +317,10 @@ def _train_on_partitions(
             f"{density!r} needs all its training rows in memory. bp.Gaussian and bp.NaiveBayes can fit a Dask frame; "
             "for others take a sample: data.sample(frac=0.01).compute()."
         )
-    if given.needs_all_rows:
+    if given.needs_all_rows or target is None:
         raise UnsupportedError(
-            "groups, time and informative gaps need all the training rows in memory. Use data.compute(), or take a "
-            "sample of whole subjects or stretches of time."
+            "groups, time, informative gaps, class_prior_by and unknown labels need all the training rows in memory. "
+            "Use data.compute(), or take a sample of whole subjects or stretches of time."
         )
     if not isinstance(target, str | int) or not isinstance(given.rows.get("weights"), str | int | None):
         raise InputError("With a Dask frame, target and weights must be the names of columns.")

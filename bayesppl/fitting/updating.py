@@ -53,7 +53,14 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     """What `train` would give on the old rows and these together."""
     if record.n_rows == 0:
         raise UnsupportedError("Known parameters have nothing to learn. Use bp.fit with a family such as bp.Gaussian.")
+    if options.get("mislabelled") is not None:
+        raise InputError("An update takes its labels to be as often wrong as the fit's. Fit again on all rows.")
     table = later_table(record, data, options, training=True, widen=True)
+    if table.reading.needs_recording:
+        if _every_training_row(record) is None:
+            raise InputError("The fit keeps too little of its rows to weigh unlabelled ones. Fit again on all rows.")
+        settings = replace(record.reading, unlabelled=table.reading.unlabelled, populations=table.reading.populations)
+        record = replace(record, reading=settings)
     require_design(record, table)
     if record.n_subjects is None and table.design.groups is not None:
         raise InputError("The fit has no groups, so it does not know whose its rows are. Fit again on all rows.")
@@ -68,9 +75,9 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     if filled := [name for name in record.layout.empty if name in frame and frame[name].notna().any()]:
         notify(StillLeftOut(columns=tuple(filled)))
     # Whose the old rows were is not known, so it is too late to act. A feature has been meant as one so far.
-    subjects = [] if options.get("groups") is False else likely_subjects(frame, table.rows)
+    subjects = [] if options.get("groups") is False else likely_subjects(frame, table.rows.as_recorded())
     unused = [doubt for doubt in subjects if doubt.columns[0] in (*table.unread_names, *frame.index.names)]
-    if options.get("time") is None and (time := likely_time(frame, table.rows)) is not None:
+    if options.get("time") is None and (time := likely_time(frame, table.rows.as_recorded())) is not None:
         unused.append(replace(time, handled=False))
     return extend_by_rows(record, table.rows, class_prior, unused)
 
@@ -112,7 +119,7 @@ def _with_codes_missing(rows: Rows, record: FitRecord, doubts: list[Doubt]) -> t
     found = (
         []
         if sparse.issparse(rows.values)
-        else sentinels_in(rows, record.reading, handle=integrates_gaps(record.density))
+        else sentinels_in(rows.as_recorded(), record.reading, handle=integrates_gaps(record.density))
     )
     if _every_training_row(record) is None:
         found = [doubt if _is_new(doubt, record) else replace(doubt, handled=False) for doubt in found]

@@ -46,7 +46,7 @@ class UserDensity(Declared):
         """
         given = TableArguments(features=features, rows=row_options, labels=labels)
         table = LabelledTable.of(self, data, target, given)
-        rows, copies = without_copies(table.rows, table.reading)
+        rows, copies = without_copies(table.training_rows, table.reading)
         notify(*copies)
         return declared_model(self, discounted(rows, table.reading))
 

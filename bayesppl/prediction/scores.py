@@ -81,6 +81,8 @@ class LabelShares:
     known: bool = True
     #: The (row, label) shares where each row has its own; `mean` is then their average.
     by_row: np.ndarray | None = None
+    #: Where those are learned by population: each row's position in `draws`, which are over (draw, population, label).
+    populations: np.ndarray | None = None
 
     @property
     def log_prior(self) -> np.ndarray:
@@ -91,7 +93,10 @@ class LabelShares:
         if self.by_row is None:
             return self
         by_row = self.by_row[positions]
-        return replace(self, mean=by_row.mean(axis=0) if len(by_row) else self.mean, by_row=by_row)
+        populations = None if self.populations is None else self.populations[positions]
+        return replace(
+            self, mean=by_row.mean(axis=0) if len(by_row) else self.mean, by_row=by_row, populations=populations
+        )
 
 
 class LabelledSample(NamedTuple):
@@ -328,9 +333,12 @@ class Scores:
                 'probabilities lack. Use bp.fit with estimate="posterior", and a family that has draws.'
             )
         stated = shares.mean[None] if shares.by_row is None else shares.by_row
-        prior = stated[..., None] if shares.draws is None else shares.draws().T[None]
+        prior, places = stated[..., None], None
+        if shares.draws is not None:
+            prior = np.moveaxis(shares.draws(), 0, -1).reshape(-1, len(self.labels), source.n_draws)
+            places = shares.populations
         weighted = self.uncorrected is None and (self.modelled is None or self.modelled.weighs_draws)
-        return Stages(source, len(self.index), prior, weighted, all_draws, description)
+        return Stages(source, len(self.index), prior, weighted, all_draws, description, places)
 
     def _through_draws(self, run: Callable[[], np.ndarray]) -> np.ndarray:
         """A row that few draws carry goes on to the last draw, so any pass finds `far_rows`. The first warns."""

@@ -92,6 +92,8 @@ class Stages:
     weighted: bool
     all_draws: bool
     description: str
+    #: Each row's position in `prior`, where rows share a few.
+    prior_of_row: np.ndarray | None = None
 
     def added_up(self, tally: RunningTally) -> np.ndarray:
         ess = np.full(self.n_rows, np.inf)
@@ -159,7 +161,8 @@ class Stages:
 
         def task(part: slice) -> T:
             rows, scores = start + due[part], scorer.score(due[part], draws).transpose(1, 2, 0)
-            log_prior = np.ascontiguousarray(log_of(prior[rows])) if shared is None else shared
+            places = rows if self.prior_of_row is None else self.prior_of_row[rows]
+            log_prior = np.ascontiguousarray(log_of(prior[places])) if shared is None else shared
             return work(DrawBlock(rows, np.require(scores, float, ["C", "W"]), log_prior, self.weighted), part)
 
         per_row = len(draws) * self.prior.shape[1]

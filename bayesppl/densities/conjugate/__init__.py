@@ -12,6 +12,8 @@ from .factor import (
     require_cells,
     singular,
 )
+from .imputation import ConjugateLearner
+from .imputed import with_any_imputations
 from .moments import Moments, block_rows, columns_first, grouped, nearest_whole, ratio, relabelled
 from .normals import LEAST_SHARE_LEFT, IndependentNormals, SphericalNormals
 from .product import FactorStatistics, ProductPosterior, unsupported_cells

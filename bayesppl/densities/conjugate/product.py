@@ -156,6 +156,9 @@ class ProductPosterior(
         cells = columns_first(values)
         return [cells if len(factor.columns) == len(cells) else cells[factor.columns] for factor in self.factors]
 
+    def cells_by_factor(self, values: np.ndarray) -> list[np.ndarray]:
+        return self._cells(self._supported(values))
+
     def _supported(self, values: np.ndarray, *, announce: bool = False) -> np.ndarray:
         """Refuse a cell that its declared kind rules out. One that an inferred kind rules out counts as missing."""
         given = values
@@ -209,7 +212,7 @@ class ProductPosterior(
     def log_density_draws(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         require(self, ScoresDraws)
         given: Any = values
-        by_factor = self._sparse_cells(given) if sparse.issparse(given) else self._cells(self._supported(given))
+        by_factor = self._sparse_cells(given) if sparse.issparse(given) else self.cells_by_factor(given)
         if by_factor is None:
             return np.hstack([self.log_density_draws(given[rows].toarray(), draws) for rows in _dense_blocks(given)])
         batches, result = self._draws.batches(draws), np.empty((values.shape[0], self.layout.n_labels, len(draws)))
@@ -230,7 +233,7 @@ class ProductPosterior(
     def prepared(self, values: np.ndarray) -> DrawScorer:
         if sparse.issparse(values) or self.parameter_count * DRAW_LANES > _MOST_IN_LANES or not self.factors:
             return unprepared(self, values)
-        by_factor = self._cells(self._supported(values))
+        by_factor = self.cells_by_factor(values)
         suited = np.all([one.suits_lanes(cells) for one, cells in zip(self.factors, by_factor, strict=True)], axis=0)
 
         def in_lanes(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -337,16 +340,21 @@ class ProductPosterior(
 
     def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
         priors = [raised_prior(prior, power) for prior in self.priors]
-        posterior = replace(self, factors=list(map(self._updated, priors)), priors=priors, trace=None)
+        factors = [self._updated(prior, self.statistics) for prior in priors]
+        if any(prior.name in ("levels", "multinomial") and not vars(prior)["concentration"].all() for prior in priors):
+            raise lacks("has no prior on its levels, because its smoothing is 0.")
+        posterior = replace(self, factors=factors, priors=priors, trace=None)
         return RaisedPrior(posterior, [name for prior in priors for name in prior.dims])
 
-    def _updated(self, prior: Any) -> Factor:
-        summary = self.statistics.summary_for(prior)
-        if prior.name not in ("levels", "multinomial"):
-            return prior.updated(summary)
-        if not prior.concentration.all():
-            raise lacks("has no prior on its levels, because its smoothing is 0.")
-        return replace(prior, concentration=prior.concentration + summary)
+    def factors_given(self, statistics: Any) -> list[Factor]:
+        """What the same priors would have made of other rows."""
+        return [self._updated(prior, statistics) for prior in self.priors]
+
+    def _updated(self, prior: Any, statistics: Any) -> Factor:
+        summary = statistics.summary_for(prior)
+        if prior.name in ("levels", "multinomial"):
+            return replace(prior, concentration=prior.concentration + summary)
+        return prior.updated(summary)
 
     def _dataset(self, draws: FactorDraws, shape: tuple[int, int]) -> xr.Dataset:
         variables = {

@@ -7,11 +7,13 @@ from functools import cached_property, partial
 import numpy as np
 import pymc as pm
 
-from ...data import Rows
+from ...data import Design, Rows
 from ...errors import IndexOutOfRangeError, InputError
 from ...internals.pymc import forget
+from ...internals.pytensor import Variable
 from ...notices import ignoring_warnings, notify
 from ...wording import listed
+from ..latent_labels import powers_of
 from . import refusals
 from .cell_maps import BARE
 from .cell_rules import CellRules, CellState
@@ -19,8 +21,15 @@ from .factorising import factorised, require_within_limits
 from .groups import Groups
 from .indexing import IndexBounds
 from .latent_graph import LatentGraph
-from .likelihood import IntegratedLikelihood, forget_row_deterministics, observable_as_written, rewrite_factors
+from .likelihood import (
+    IntegratedLikelihood,
+    RowTerms,
+    forget_row_deterministics,
+    observable_as_written,
+    rewrite_factors,
+)
 from .row_graph import Point, RowGraph, logp_or_nan, plain_function
+from .summed_labels import LabelSum, with_each_possible_label
 from .tracing import Function, TracedModel, filled, trace, trace_with_integers, typical_cells
 
 #: To catch a function that works across rows, a few probe rows are scored singly and among `_MANY_ROWS` others.
@@ -41,7 +50,7 @@ def as_seen(rows: Rows) -> Rows:
         return rows
     scale = min(1.0, (len(rows) + _MOST_REPEATS) / frequencies.sum())
     positions = np.arange(len(rows)).repeat(np.maximum(np.round(frequencies * scale), 1).astype(np.int64))
-    return Rows(rows.layout, rows.values[positions], rows.y[positions])
+    return replace(rows, design=Design(recording=rows.design.recording)).take(positions)
 
 
 class Declaration:
@@ -195,13 +204,28 @@ class Declaration:
 
         With `marginal` it holds none. A point estimate needs that, since maximising over them too is no estimate.
         """
-        traced, rows, latents = self.retrace(), self.rows, self.graph.latents
+        if self.sums_out_labels:
+            return self.summed_model(point)[0]
+        return self._model_of(self.rows, point, marginal)
+
+    @property
+    def sums_out_labels(self) -> bool:
+        return self.rows.design.recording is not None and self.rows.design.recording.latent
+
+    def summed_model(self, point: Point) -> tuple[pm.Model, LabelSum]:
+        """The model in which each row's true label is summed out. It holds no unknown of a row."""
+        recording, terms = self.rows.design.recording, list[tuple[np.ndarray, Variable]]()
+        assert recording is not None
+        positions, each = with_each_possible_label(self.rows, recording)
+        model, pairs = self._model_of(each, point, True, terms), positions * recording.n_labels + each.y
+        return model, LabelSum.added_to(model, recording, powers_of(self.rows, recording), pairs, terms)
+
+    def _model_of(self, rows: Rows, point: Point, marginal: bool, terms: RowTerms | None = None) -> pm.Model:
+        traced, latents, for_one_label = self.retrace(), self.graph.latents, partial(self.one_label_graph, point)
         forget_row_deterministics(traced)
         states = self.cell_rules.states(np.isnan(rows.values))
         if not latents and not (states == CellState.OPEN).any():
-            rewrite_factors(
-                traced.model, self.graph, partial(self.one_label_graph, point), rows, np.zeros(len(rows), bool)
-            )
+            rewrite_factors(traced.model, self.graph, for_one_label, rows, np.zeros(len(rows), bool), terms)
             return traced.model
         if not marginal and self._repeats_are_exact:
             rows = self._shown
@@ -215,8 +239,8 @@ class Declaration:
             for factor in self.graph.factors:
                 forget(traced.model, traced.model[factor.name])
         else:
-            rewrite_factors(traced.model, self.graph, partial(self.one_label_graph, point), rows, self._likelihood.rows)
-        self._likelihood.add_to(traced.model)
+            rewrite_factors(traced.model, self.graph, for_one_label, rows, self._likelihood.rows, terms)
+        self._likelihood.add_to(traced.model, terms)
         return traced.model
 
     def trial_point(self) -> Point:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...data import Column, Layout, Rows, distinct_labels, has_one_label_each
-from ...errors import AbsentColumnError, InputError
+from ...errors import AbsentColumnError, InputError, UnsupportedError
 from ...notices import Notice, noting
 from ...storage import State
 from ..base import Density, Options, Posterior
@@ -98,6 +98,12 @@ class Declared(Density):
 
         return Inference.of(self, rows).posterior(options)
 
+    def _label_learner(self, rows: Rows, options: Options) -> Any:
+        from .inference import Inference
+        from .label_learner import DeclaredLearner
+
+        return DeclaredLearner(Inference.of(self, rows), options)
+
     def _with_draws(self, idata: Any) -> Density:
         return _WithGivenDraws(self, idata)
 
@@ -134,6 +140,9 @@ class _WithGivenDraws(Density):
         from .inference import Inference
 
         return Inference.of(self.density, rows).posterior(options, self.idata)
+
+    def _label_learner(self, rows: Rows, options: Options) -> Any:
+        raise UnsupportedError("Draws from elsewhere may have swapped labels that are unknown. Leave idata out.")
 
 
 def declared_model(density: Declared, rows: Rows) -> "pm.Model":

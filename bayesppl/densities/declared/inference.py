@@ -9,10 +9,10 @@ import pymc as pm
 import xarray as xr
 
 from ...data import Rows
-from ...errors import InputError
+from ...errors import InputError, UnsupportedError
 from ...storage import State
 from ..base import Options, Posterior
-from ..capabilities import HasLogPrior, RaisedPrior, RaisesPrior, lacks
+from ..capabilities import HasLogPrior, LabelDraws, RaisedPrior, RaisesPrior, SumsOutLabels, lacks
 from ..nuts import with_tree_names
 from .adapters import AsWritten, LabelAsColumn, LabelObserved, with_label_column
 from .declaration import Declaration
@@ -23,6 +23,7 @@ from .point_estimate import point_estimate
 from .posterior import DeclaredDensity, DeclaredPosterior
 from .prior_power import resampled, sampled_again, top_level_priors
 from .row_graph import BUILDING, Point
+from .summed_labels import RATES, SHARES
 
 
 class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
@@ -54,6 +55,25 @@ class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
 
     def model(self) -> pm.Model:
         return with_tree_names(super().model())
+
+
+class SummedOutPosterior(_PosteriorWithPrior, SumsOutLabels):
+    def label_draws(self) -> LabelDraws:
+        drawn, recording = self.trace["posterior"].to_dataset(), self._rows.design.recording
+        assert recording is not None
+        shares = np.concatenate(drawn[SHARES].values)
+        rates = np.tile(recording.mislabelling.rates, (len(shares), 1))
+        if recording.mislabelling.learned.any():
+            rates[:, recording.mislabelling.learned] = np.concatenate(drawn[RATES].values)
+        return LabelDraws(shares, rates)
+
+    def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        try:
+            return super().with_prior_power(power, refit=False)
+        except UnsupportedError:  # Chains that start afresh might swap the labels.
+            raise lacks(
+                f"has draws that cannot stand for the power {power:g} of its priors. Edit them, and fit again."
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +148,9 @@ def restored(density: DeclaredDensity, state: State, rows: Rows, options: Option
         adapter = LabelAsColumn(density, rows.layout)
         joint = _PosteriorWithPrior.restored(adapter, state, with_label_column(rows, state["observed"]), options)
         return LabelPosterior(rows.layout, joint, state["label_shares"])
+    kind = SummedOutPosterior if rows.design.recording and rows.design.recording.latent else _PosteriorWithPrior
     try:
-        return _PosteriorWithPrior.restored(AsWritten(density), state, rows, options)
+        return kind.restored(AsWritten(density), state, rows, options)
     except LabelObserved:
         raise InputError(
             f"The density {density!r} is not the one that this fit was sampled from: it observes y. Pass the original "

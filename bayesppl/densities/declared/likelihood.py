@@ -33,6 +33,9 @@ _GRID_STEP, _GRID_REACH = 0.15, 7.0
 #: A count is summed at least so far on each side of its typical value.
 _LEAST_COUNT_REACH = 16
 
+#: Parts of the log likelihood, each with the positions of the rows that it has a number for.
+type RowTerms = list[tuple[np.ndarray, Variable]]
+
 
 @dataclass(frozen=True)
 class RoughLikelihood(Notice):
@@ -67,17 +70,23 @@ def add_potential(model: pm.Model, name: str, total: Variable) -> None:
 
 
 def rewrite_factors(
-    model: pm.Model, graph: RowGraph, for_one_label: Callable[[], RowGraph | None], rows: Rows, left_out: np.ndarray
+    model: pm.Model,
+    graph: RowGraph,
+    for_one_label: Callable[[], RowGraph | None],
+    rows: Rows,
+    left_out: np.ndarray,
+    terms: RowTerms | None = None,
 ) -> None:
     """Let each row's log likelihood count by its weight, without its missing cells. `left_out` rows do not count.
 
     `chol[y]` costs rows × d³ in every gradient; summing the one-label graph over each label's rows costs labels × d³.
+    If there are `terms`, they get each row's log likelihood, and the model does not.
     """
     missing = np.isnan(rows.values) | left_out[:, None]
     worth = [factor.joint or len(rows) >= _ROWS_WORTH_SPLITTING for factor in graph.factors]
     one_label_graph = for_one_label() if any(worth) and rows.layout.n_labels <= _MOST_LABELS_APART else None
     apart = [one_label_graph is not None and factor_is_worth for factor_is_worth in worth]
-    if observable_as_written(rows) and not any(apart):
+    if observable_as_written(rows) and not any(apart) and terms is None:
         return
     cells = filled(rows.values, typical_cells(rows.values))
 
@@ -91,6 +100,8 @@ def rewrite_factors(
         logp = used.row_logp(factor, pt.constant(present), marginal=marginal)
         if rows.weights is not None:
             logp = logp * rows.weights[chosen]
+        if terms is not None:
+            terms.append((np.flatnonzero(chosen), substitute(logp, replacements)))
         return substitute(logp.sum(), replacements)
 
     for at, factor in enumerate(graph.factors):
@@ -106,7 +117,8 @@ def rewrite_factors(
         elif plain.any():
             parts.append(summed(graph, factor, plain, rows.y[plain]))
         forget(model, model[factor.name])
-        add_potential(model, factor.name, pt.sum(parts) if parts else pt.constant(0.0))
+        if terms is None:
+            add_potential(model, factor.name, pt.sum(parts) if parts else pt.constant(0.0))
 
 
 class _Integrals(NamedTuple):
@@ -182,16 +194,19 @@ class IntegratedLikelihood:
                 plain = _Integrals(rows, [*plain.terms, *part.terms], [*plain.sampled, *sampled], [])
         return [*integrals, plain] if plain.terms else integrals
 
-    def add_to(self, model: pm.Model) -> None:
-        """`model` is a fresh trace, whose observed variables no longer count these rows."""
+    def add_to(self, model: pm.Model, terms: RowTerms | None = None) -> None:
+        """`model` is a fresh trace, whose observed variables no longer count these rows. `terms` take its place."""
         for name in self._traced.row_axes.keys() - self._given.keys():
             forget(model, model[name])
         count = sum(len(one.rows) * len(one.sampled) for one in self._integrals)
         with model:
             sampled = pm.Flat("row_unknowns", shape=count) if count else pt.zeros(0)
         logps = self._log_integrals(self._graph, self._integrals, sampled, 1, lambda name: model[name])
-        weights = np.concatenate([self._weights[one.rows] for one in self._integrals])
-        add_potential(model, "rows_with_unknowns", (logps * weights).sum())
+        positions = np.concatenate([one.rows for one in self._integrals])
+        if terms is None:
+            add_potential(model, "rows_with_unknowns", (logps * self._weights[positions]).sum())
+        else:
+            terms.append((positions, logps))
 
     def roughness(self, point: Point) -> list[RoughLikelihood]:
         """The notice that finer and wider grids give other integrals at this point, if they do."""

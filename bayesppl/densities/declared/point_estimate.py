@@ -30,9 +30,13 @@ _SAME_VALUE = 1e-5
 type Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-def point_estimate(declaration: Declaration, trial: Point, estimate: str, progress: bool) -> Point:
+def point_estimate(
+    declaration: Declaration, trial: Point, estimate: str, progress: bool, start: Point | None = None
+) -> Point:
     model = declaration.sampling_model(trial, marginal=True)
-    prior = {*declaration.shapes, *(term.name for term in declaration.traced.model.potentials)}
+    for rv in model.free_RVs if start else ():
+        model.set_initval(rv, start and start[rv.name])
+    prior = {*(rv.name for rv in model.free_RVs), *(term.name for term in declaration.traced.model.potentials)}
     terms = [term for term in [*model.basic_RVs, *model.potentials] if estimate == "map" or term.name not in prior]
     with ignoring_warnings():
         compiled = CompiledModel(model, terms, progress=progress)

@@ -36,6 +36,7 @@ from .predictive import Predictive, built_once
 from .refusals import is_given_its_total
 from .row_graph import BUILDING, MODE, Point
 from .simulator import RowSimulator
+from .summed_labels import RATES, SHARES
 from .tracing import Function, filled
 
 #: The rows on which a saved fit records the function's log densities, so as to notice an edit.
@@ -135,7 +136,7 @@ class DeclaredPosterior(
         return {"trace": self.trace}
 
     def model(self) -> pm.Model:
-        if observable_as_written(self._rows):
+        if observable_as_written(self._rows) and not self._declaration.sums_out_labels:
             return self._declaration.retrace().model
         return self._declaration.sampling_model(self.point(0))
 
@@ -297,6 +298,7 @@ def _without_row_values(trace: xr.DataTree, declaration: Declaration) -> xr.Data
     """A new row has no use for the training rows' own unknowns, and they would swamp the saved file."""
     traced, posterior = declaration.traced, trace["posterior"].to_dataset()
     kept = {*declaration.shapes, *(one.name for one in traced.model.deterministics if not traced.touches_rows(one))}
+    kept |= {SHARES, RATES} if declaration.sums_out_labels else set()
     if kept >= set(posterior.data_vars):
         return trace
     groups = {name: node.to_dataset() for name, node in trace.children.items()}

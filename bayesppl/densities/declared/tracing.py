@@ -72,7 +72,8 @@ class SymbolicColumns:
     @property
     def train(self) -> pd.DataFrame:
         """The training rows, with the target, for scaling priors."""
-        return self._rows.layout.decode(self._rows.values.copy(), self._rows.y)
+        rows, recording = self._rows, self._rows.design.recording
+        return rows.layout.decode(rows.values.copy(), rows.y if recording is None else recording.labels)
 
     def __getitem__(self, key: Any) -> Variable:
         is_matrix = isinstance(key, list | pd.Index | np.ndarray)

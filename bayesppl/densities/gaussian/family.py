@@ -12,7 +12,15 @@ from ...errors import InputError, is_number, require_choice, require_memory
 from ...storage import State
 from ...wording import listed
 from ..base import Options, Posterior, Statistics, SummarisedDensity
-from ..conjugate import Factor, IndependentNormals, ProductPosterior, SphericalNormals, require_cells
+from ..conjugate import (
+    ConjugateLearner,
+    Factor,
+    IndependentNormals,
+    ProductPosterior,
+    SphericalNormals,
+    require_cells,
+    with_any_imputations,
+)
 from .correlated import CorrelatedNormals
 from .learning import correlated_plug_in, correlated_posterior, default_prior
 from .statistics import GaussianStatistics
@@ -126,11 +134,11 @@ def _positive_definite(covariance: np.ndarray) -> bool:
 class GaussianPosterior(ProductPosterior):
     statistics: GaussianStatistics
 
-    def _updated(self, prior: Any) -> Factor:
+    def _updated(self, prior: Any, statistics: GaussianStatistics) -> Factor:
         if not isinstance(prior, CorrelatedNormals):
-            return super()._updated(prior)
-        complete, incomplete = self.statistics.correlated(prior.columns)
-        return correlated_posterior(prior, complete, incomplete, self.statistics.moments.take(prior.columns))
+            return super()._updated(prior, statistics)
+        complete, incomplete = statistics.correlated(prior.columns)
+        return correlated_posterior(prior, complete, incomplete, statistics.moments.take(prior.columns))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,9 +252,13 @@ class Gaussian(SummarisedDensity):
             prior = CorrelatedNormals.prior(columns, complete, mean, given.mean_count, dof * matrix, dof)
         return correlated_posterior(prior, complete, incomplete, moments), [prior], chosen
 
+    def _label_learner(self, rows: Rows, options: Options) -> ConjugateLearner:
+        return ConjugateLearner(self, rows, options)
+
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         kinds: list[type[Factor]] = [CorrelatedNormals, *_UNCORRELATED.values()]
-        return GaussianPosterior.restored(state, rows.layout, options, GaussianStatistics, *kinds)
+        centre = GaussianPosterior.restored(state, rows.layout, options, GaussianStatistics, *kinds)
+        return with_any_imputations(centre, state)
 
     def _settings(self) -> dict[str, Any]:
         return asdict(self)

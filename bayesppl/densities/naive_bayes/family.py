@@ -11,7 +11,16 @@ from ...data import Column, Layout, Rows, find_column
 from ...errors import InputError, is_number, require_choice, require_memory
 from ...storage import State
 from ..base import Options, Posterior, Statistics, SummarisedDensity
-from ..conjugate import Factor, IndependentNormals, Moments, ProductPosterior, ratio, require_cells
+from ..conjugate import (
+    ConjugateLearner,
+    Factor,
+    IndependentNormals,
+    Moments,
+    ProductPosterior,
+    ratio,
+    require_cells,
+    with_any_imputations,
+)
 from .categoricals import Categoricals
 from .counts import Multinomial, Poissons
 from .log_normals import LogNormals
@@ -189,8 +198,12 @@ class NaiveBayes(SummarisedDensity):
             prior = Poissons.default_prior(columns, moments)
         return prior.updated(moments), prior
 
+    def _label_learner(self, rows: Rows, options: Options) -> ConjugateLearner:
+        return ConjugateLearner(self, rows, options)
+
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
-        return ProductPosterior.restored(state, rows.layout, options, NaiveStatistics, *_FACTORS)
+        centre = ProductPosterior.restored(state, rows.layout, options, NaiveStatistics, *_FACTORS)
+        return with_any_imputations(centre, state)
 
     def _settings(self) -> dict[str, Any]:
         # Only if it is set, so that other fits keep their fingerprints, and open in releases that lack it.

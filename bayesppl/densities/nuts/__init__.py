@@ -1,6 +1,8 @@
 """Sampling a PyMC model with NUTS."""
 
 from .sampling import (
+    LEAST_ESS,
+    MOST_R_HAT,
     checked_sample_kwargs,
     dims_of,
     labelled_draws,

@@ -24,9 +24,15 @@ _BLOCK_DRAWS = 500
 
 
 class CompiledModel:
-    """The model is used up. For an optimiser, `terms` are the variables whose log densities count, with no Jacobian."""
+    """The model is used up. For an optimiser, `terms` are the variables whose log densities count, with no Jacobian.
 
-    def __init__(self, model: pm.Model, terms: Sequence[Variable] | None = None, *, progress: bool) -> None:
+    The shared variables in `data` may be given other values at any time.
+    """
+
+    def __init__(
+        self, model: pm.Model, terms: Sequence[Variable] | None = None, *, data: Sequence[Variable] = (), progress: bool
+    ) -> None:
+        self._data = data
         self._model = model
         self._terms = terms
         self._progress = progress
@@ -46,11 +52,14 @@ class CompiledModel:
 
     def log_density(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """With its gradient. It is −inf where either cannot be computed."""
-        gradient = np.empty(len(point))
-        return _evaluate(self._call.directory, np.ascontiguousarray(point), gradient), gradient
+        gradient, call = np.empty(len(point)), self._call()
+        return _evaluate(call.directory, np.ascontiguousarray(point), gradient), gradient
 
-    def for_nutpie(self) -> Any:
-        return compiled_model_of(_log_posterior, self._call.directory, int(self._ends[-1]), self.start)
+    def for_nutpie(self, starts: np.ndarray | None = None) -> Any:
+        """Each chain starts at one of the (point, number) `starts`, or else at random. This must outlive the result."""
+        start = self.start if starts is None else lambda seed: np.random.default_rng(seed).choice(starts)
+        self._sampled = self._call()
+        return compiled_model_of(_log_posterior, self._sampled.directory, int(self._ends[-1]), start)
 
     def constrained(self, points: np.ndarray, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
         """From (..., number) to these unobserved variables, or all of them, over the same leading axes."""
@@ -69,12 +78,15 @@ class CompiledModel:
         joined = zip(wanted, (np.concatenate(parts, dtype=float) for parts in zip(*found, strict=True)), strict=True)
         return {rv.name: values.reshape((*points.shape[:-1], *values.shape[1:])) for rv, values in joined}
 
-    @cached_property
     def _call(self) -> Call:
-        parameters = [pt.tensor(shape=shape) for shape in self._shapes]
+        return self._graph.given(*(variable.get_value() for variable in self._data))
+
+    @cached_property
+    def _graph(self) -> CompiledGraph:
+        parameters, inputs = [pt.tensor(shape=shape) for shape in self._shapes], [one.type() for one in self._data]
         logp = general_logp(self._model, self._terms, jacobian=self._terms is None)
-        (logp,) = rebuilt([logp], dict(zip(self._model.value_vars, parameters, strict=True)))
-        return CompiledGraph(parameters, [], logp, with_gradient, progress=self._progress).given()
+        replaced = dict(zip([*self._model.value_vars, *self._data], [*parameters, *inputs], strict=True))
+        return CompiledGraph(parameters, inputs, rebuilt([logp], replaced)[0], with_gradient, progress=self._progress)
 
 
 @kernel

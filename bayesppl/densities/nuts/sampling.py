@@ -20,6 +20,9 @@ from ..base import Options, SampleKwargs
 if TYPE_CHECKING:
     import pymc as pm
 
+# The limits of Vehtari and others (2021), "Rank-normalization, folding, and localization".
+MOST_R_HAT = 1.01
+LEAST_ESS = 400
 #: Each variable over (chain, draw, ...), and the sampler's statistics.
 type _Sampled = tuple[dict[str, np.ndarray], xr.Dataset]
 

@@ -1,0 +1,201 @@
+"""Learning from rows whose true labels are unknown, because they are missing or may be wrong.
+
+A row's likelihood is Σₖ share(k) · P(recorded label | k) · p(x | k, θ). A family explores that posterior in its own
+way, as a `LabelLearner`. Which of its modes is meant, and how far rows without a label are trusted, is settled here.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import special
+
+from ..data import NO_LABEL, Mislabelling, Recording, Rows, sample_size, separate_rows
+from ..errors import InputError
+from ..wording import listed
+from .base import Posterior
+from .capabilities import SumsOutLabels, require, trace_of
+from .held_out import HeldOut, can_judge, masked, psis_scores, scores_by_fold
+from .ordering import ContentOrder
+
+#: The powers that are tried on the rows without a label.
+_TRUSTS = (0.0, 0.03, 0.2, 1.0)
+#: By so many standard errors must the held-out labels gain from those rows. It was tuned on the first tables of
+#: benchmarks/imperfect_labels.py.
+_LEAST_GAIN = 1.0
+_FOLDS = 10
+#: The log posterior odds by which the priors must prefer one naming of two labels to the other: 20 to 1.
+_DECISIVE = 3.0
+#: A budget of time: each pair of labels that no row has is tried the other way round.
+_MOST_UNSEEN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """A rough posterior, which is enough to compare modes and trusts, and to start from."""
+
+    posterior: Posterior
+    #: Whatever the learner needs in order to go on from here.
+    state: Any = None
+
+
+class LabelLearner(Protocol):
+    """It is made for some rows. A `recording` is of those rows, and `power` is the power on each one's likelihood."""
+
+    def pilot(self, recording: Recording, power: np.ndarray, start: Pilot | None) -> Pilot: ...
+
+    def log_posterior(self, pilot: Pilot) -> float:
+        """The mean log density of the pilot's parameters, up to a constant."""
+
+    def undetermined(self, pilot: Pilot) -> list[str]:
+        """The parameters that can change together with the label shares, and leave every row as likely as it was."""
+
+    def posterior(self, recording: Recording, start: Pilot) -> Posterior: ...
+
+
+def powers_of(rows: Rows, recording: Recording) -> np.ndarray:
+    """What each row is worth as evidence."""
+    worth = rows.design.evidence(recording.codes)
+    return np.where(recording.labelled, 1.0, recording.trust) * (1.0 if worth is None else worth)
+
+
+def membership_of(log_joint: np.ndarray) -> np.ndarray:
+    """Over the last axis. A row that every label rules out says nothing."""
+    return special.softmax(np.maximum(log_joint, -1e300), axis=-1)
+
+
+def summed_out(learner: LabelLearner, rows: Rows) -> tuple[Posterior, Recording]:
+    """The posterior, and the recording with the trust that it was learned under."""
+    recording = rows.design.recording
+    assert recording is not None
+    unseen = np.setdiff1d(np.arange(recording.n_labels), recording.labels)
+    if len(unseen) > _MOST_UNSEEN:
+        raise InputError(f"{len(unseen):,} labels have no row, over the limit of {_MOST_UNSEEN}. Label some of each.")
+    pilot = _taught(learner, rows, recording.labels, None) if recording.labelled.any() else None
+    if recording.judges_trust:
+        assert pilot is not None
+        recording, pilot = _trusted(learner, rows, pilot)
+    else:
+        pilot = learner.pilot(recording, powers_of(rows, recording), pilot)
+    if len(unseen) > 1:
+        pilot = _oriented(learner, rows, pilot, unseen)
+    if len(unseen) and not recording.judges_trust and (loose := learner.undetermined(pilot)):
+        raise InputError(
+            f"The rows cannot determine the label shares: other shares explain them just as well, with other values of "
+            f"{listed(loose)}. Add a feature, or populations that differ in their shares (class_prior_by); or put a "
+            "known value in place of a parameter; or label some rows of each label."
+        )
+    return learner.posterior(recording, pilot), recording
+
+
+def _taught(learner: LabelLearner, rows: Rows, labels: np.ndarray, start: Pilot | None) -> Pilot:
+    """With these labels taken at their word, and without the rows that have none."""
+    recording = rows.design.recording
+    assert recording is not None
+    sure = replace(recording, labels=labels, mislabelling=Mislabelling.none(recording.n_labels))
+    return learner.pilot(sure, powers_of(rows, recording) * sure.labelled, start)
+
+
+def _trusted(learner: LabelLearner, rows: Rows, pilot: Pilot) -> tuple[Recording, Pilot]:
+    """The trust under which the held-out labels are likeliest, if they gain beyond chance. Otherwise it is 0."""
+    assert rows.design.recording is not None
+    tried = []
+    for trust in _TRUSTS:  # Each starts from the last, so that the labelled rows lead the others.
+        recording = replace(rows.design.recording, trust=trust)
+        pilot = learner.pilot(recording, powers_of(rows, recording), pilot)
+        held_out = held_out_labels(learner, with_recording(rows, recording), pilot.posterior)
+        tried.append((recording, pilot, _log_chances(held_out, pilot.posterior)))
+    judged = held_out.rows
+    weights = judged.design.headcount(len(judged)) * can_judge(judged.y, judged.design.units)
+    units = np.arange(len(judged)) if judged.design.units is None else judged.design.units
+    margins = []
+    for *_, log_chances in tried:
+        gains = log_chances - tried[0][2]
+        deviations = np.bincount(units, weights * (gains - np.average(gains, weights=weights)))
+        margins.append(weights @ gains - _LEAST_GAIN * np.sqrt(deviations @ deviations))
+    return tried[int(np.argmax(margins))][:2]
+
+
+def _log_chances(held_out: HeldOut, posterior: Posterior) -> np.ndarray:
+    """Of each recorded label. The rows' own shares stand in for the class prior, since rows may be picked by label."""
+    recording = held_out.rows.design.recording
+    assert recording is not None
+    counts = np.bincount(recording.labels, held_out.rows.design.frequencies, recording.n_labels) + 1
+    rates = require(posterior, SumsOutLabels).label_draws().rates.mean(axis=0)
+    recorded = membership_of(held_out.log_density + np.log(counts)) @ recording.mislabelling.confusion(rates)
+    return np.log(recorded[np.arange(len(recorded)), recording.labels].clip(min=1e-300))
+
+
+def with_recording(rows: Rows, recording: Recording) -> Rows:
+    return replace(rows, design=replace(rows.design, recording=recording))
+
+
+def held_out_labels(
+    learner: LabelLearner | None, rows: Rows, posterior: Posterior, hidden: np.ndarray | None = None
+) -> HeldOut:
+    """The rows with a recorded label, or all if none has one, scored as if they were new. `y` is no true label.
+
+    Draws of NUTS are reweighted, and need no `learner`. Otherwise it learns again without each fold.
+    The columns in the mask `hidden` are integrated out of the scores.
+    """
+    recording = rows.design.recording
+    assert recording is not None
+    chosen = ContentOrder.of(replace(rows, y=recording.codes)).rows
+    chosen = chosen[recording.labelled[chosen] | ~recording.labelled.any()]
+    entries, design = separate_rows(rows.take(chosen), sample_size(rows.layout))
+    entries = chosen[entries]
+    judged = with_recording(replace(rows.take(entries), design=design), recording.take(entries))
+    judged, power = masked(judged, hidden), powers_of(rows, recording)
+    own_power = (power / rows.design.seen(len(rows)))[entries] * design.seen(len(entries))
+    if learner is None or trace_of(posterior) is not None:
+        return HeldOut.of(judged, psis_scores(posterior, judged, own_power)[0], "PSIS-LOO")
+
+    def refitted(learned: np.ndarray, tested: np.ndarray) -> np.ndarray:
+        left = power - np.bincount(entries[~learned], own_power[~learned], len(rows))
+        return learner.pilot(recording, left * (left > 1e-9), Pilot(posterior)).posterior.log_density(
+            judged.values[tested]
+        )
+
+    return HeldOut.of(judged, scores_by_fold(judged, np.arange(len(judged)), _FOLDS, refitted), "folds")
+
+
+def true_label_proba(posterior: Posterior, rows: Rows, log_density: np.ndarray | None = None) -> np.ndarray:
+    """Of training rows, given what was recorded, over (row, label). `log_density` replaces the posterior's own."""
+    recording, (shares, rates) = rows.design.recording, require(posterior, SumsOutLabels).label_draws()
+    assert recording is not None
+    scores = posterior.log_density(rows.values) if log_density is None else log_density
+    return membership_of(scores + recording.log_weights(shares.mean(axis=0), rates.mean(axis=0)))
+
+
+def _oriented(learner: LabelLearner, rows: Rows, pilot: Pilot, unseen: np.ndarray) -> Pilot:
+    """The mode in which the labels that no row has are named as the priors say. Rows alone cannot tell."""
+    recording = rows.design.recording
+    assert recording is not None
+    power, height = powers_of(rows, recording), learner.log_posterior(pilot)
+    pairs = [list(pair) for pair in itertools.combinations(unseen, 2)]
+    waiting = list(pairs)
+    while waiting:
+        pair = waiting.pop()
+        membership = true_label_proba(pilot.posterior, rows)
+        swapped = membership.copy()
+        swapped[:, pair] = swapped[:, pair[::-1]]
+        labels = np.where(recording.labelled, recording.labels, swapped.argmax(axis=1))
+        labels[~recording.labelled & ~np.isin(labels, unseen)] = NO_LABEL
+        other = learner.pilot(recording, power, _taught(learner, rows, labels, pilot))
+        found = true_label_proba(other.posterior, rows)
+        distances = [power @ np.abs(found - own).sum(axis=1) for own in (membership, swapped)]
+        if distances[0] < distances[1] / 2:  # The priors rule that naming out, so the search came back.
+            continue
+        if (gain := learner.log_posterior(other) - height) > _DECISIVE:
+            pilot, height = other, height + gain
+            waiting = list(pairs)
+        elif not gain < -_DECISIVE:
+            first, second = (rows.layout.labels[at] for at in pair)
+            raise InputError(
+                f"No row is labelled {first!r} or {second!r}, and the density's priors do not say which is which: the "
+                "rows and the priors fit about as well with the two swapped. Give the labels different priors, as in "
+                'pm.Beta("positive", [1, 4], [4, 1], dims="label") or a GaussianPrior with a mean for each; or label '
+                "some rows."
+            )
+    return pilot
