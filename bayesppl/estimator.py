@@ -69,7 +69,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     class_prior, correct, estimate, sampler, draws, tune, chains, sample_kwargs, progress
         As for `fit`.
     random_state : int or RandomState, optional
-    features, unlabelled, missing, not_na
+    features, unlabelled, mislabelled, class_prior_by, missing, not_na
         As for `fit`. By default identifiers, counters, dates and free text are left out.
     labels : list, optional
         The labels' order in `fit_`, which settles ties. `classes_` stays sorted, as scikit-learn's scorers assume.
@@ -112,6 +112,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         features: Any = None,
         labels: Any = None,
         unlabelled: str = "error",
+        mislabelled: Any = None,
+        class_prior_by: str | None = None,
         missing: Any = "auto",
         not_na: Any = None,
         check_feed: bool = True,
@@ -131,6 +133,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.features = features
         self.labels = labels
         self.unlabelled = unlabelled
+        self.mislabelled = mislabelled
+        self.class_prior_by = class_prior_by
         self.missing = missing
         self.not_na = not_na
         self.check_feed = check_feed
@@ -346,7 +350,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         # Listing the labels spares them the check for being a measurement, which scikit-learn has made.
         table = TableArguments(
             features=self.features,
-            rows=rows | RowOptions(unlabelled=self.unlabelled),
+            rows=rows | RowOptions(unlabelled=self.unlabelled, mislabelled=self.mislabelled),
+            class_prior_by=self.class_prior_by,
             labels=TableReading(scale=scale).along_scale(in_order(named)) if self.labels is None else self.labels,
             missing=self.missing,
             not_na=self.not_na,
@@ -427,7 +432,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _truth(self, y: Any) -> np.ndarray:
         y = _labels(y)
         labelled = ~pd.isna(y)
-        if self.unlabelled != "drop" and not labelled.all():
+        if self.unlabelled == "error" and not labelled.all():
             raise InputError(
                 f"y contains NaN or None in {(~labelled).sum():,} of {len(y):,} rows. Label those rows, or leave them "
                 'out with unlabelled="drop".'

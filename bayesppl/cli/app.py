@@ -66,7 +66,9 @@ def demo(
 def fit(
     *,
     data: Data,
-    target: Annotated[str, Option(metavar="COLUMN", help="The column that holds the labels.")],
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that holds the labels. Without one, give --labels.")
+    ] = None,
     output: Annotated[Path, Option("-o", "--output", metavar="FIT.nc")],
     fitting: FitOptions,
     rows: RowFlags,

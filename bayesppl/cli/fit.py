@@ -26,7 +26,7 @@ _SAMPLING = ("estimate", "sampler", "draws", "tune", "chains")
 
 def run_fit(
     data: Path,
-    target: str,
+    target: str | None,
     output: Path,
     options: FitOptions,
     rows: RowFlags,
@@ -47,7 +47,7 @@ def save_and_show(fit: Fit, output: Path) -> None:
 
 def fit_to_file(
     data: Path,
-    target: str,
+    target: str | None,
     options: FitOptions,
     rows: RowFlags,
     class_prior: list[str] | None,
@@ -65,11 +65,16 @@ def fit_to_file(
         raise InputError("--no-groups contradicts --groups. Give only one.")
     sampling = {name: value for name, value in given(options).items() if name in _SAMPLING}
     with open_table(data, reading_of(file)) as table:
-        target = table.find(target, "target")
+        labelled = target is not None
+        if not labelled and not options.labels:
+            raise InputError("Name the column of labels with --target. To fit with none, list them with --labels.")
+        target = "" if target is None else table.find(target, "target")
         chosen, dropped = columns_of(options.features, table, "--features"), columns_of(options.drop, table, "--drop")
         if target in chosen + dropped:
             raise InputError(f"The target {target!r} cannot be in --features or --drop. Take it out.")
         design = named_columns(rows, table)
+        if options.class_prior_by is not None:
+            design["class_prior_by"] = table.find(options.class_prior_by, "--class-prior-by column")
         current = [] if against is None else [table.find(against, "--against column")]
         unwanted = {target, *dropped, *(name for name in [*design.values(), *current] if name not in chosen)}
         offered = [name for name in table.names if name not in table.index_names]
@@ -84,7 +89,7 @@ def fit_to_file(
         seeks = rows.groups is None and not (options.no_groups and "time" in rows.arguments)
         unchosen = [name for name in offered if seeks and name not in {*names, *unwanted}]
         as_text = {name: "text" for name in unchosen if name not in {*types, *others}}
-        passed = list(dict.fromkeys([*names, target, *design.values(), *unchosen]))
+        passed = list(dict.fromkeys([*names, *[target] * labelled, *design.values(), *unchosen]))
         indexes = [
             name for name in table.index_names if seeks and name in table.names and name not in {*passed, *unwanted}
         ]
@@ -98,9 +103,9 @@ def fit_to_file(
     fit = learn(
         density,
         candidates,
-        target,
+        target if labelled else None,
         features=names if chosen else None,
-        labels=_labels(options.labels, frame[target]),
+        labels=_labels(options.labels, frame.get(target, pd.Series())),
         missing=missing,
         not_na={name: _numbers(table.reading.not_missing_in(name)) for name in candidates.columns},
         class_prior=shares,
@@ -109,11 +114,11 @@ def fit_to_file(
         seed=seed,
         **arguments,
     )
-    columns = [*record_of(fit).layout.columns, Column(target, fit.labels)]
+    columns = [*record_of(fit).layout.columns, *[Column(target, fit.labels)] * labelled]
     roles = roles_of({column.name: column for column in columns}, fit)
     found = {"groups": record_of(fit).reading.groups, "time": record_of(fit).reading.time}
     design |= {argument: name for argument, name in found.items() if name is not None and name in table.names}
-    roles |= {name: f"the {argument}" for argument, name in design.items()}
+    roles |= {name: f"the {argument}".replace("class_prior_by", "populations") for argument, name in design.items()}
     describe_reading(data, table, len(frame), roles, frame.isna().sum().to_dict())
     positions = {"columns": table.names, "target": target} if file.header is False else {}
     return Fit(replace(record_of(fit), file_reading=table.reading.to_json() | positions)), frame

@@ -75,7 +75,16 @@ class RowFlags:
     ] = None
     no_time: Annotated[bool | None, Option("--no-time", help="Take the rows to have no order.")] = None
     unlabelled: Annotated[
-        Literal["error", "drop"] | None, Option(help="What to do with rows that have no label. By default error.")
+        Literal["error", "drop", "use"] | None,
+        Option(help="What to do with rows that have no label. By default error."),
+    ] = None
+    mislabelled: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[LABEL=]CHANCE | FILE | none",
+            help="How often a true label is recorded as another. 2:18 is a Beta prior. A file has a row for each true "
+            "label, which its first column names, and a column for each recorded one.",
+        ),
     ] = None
 
     @property
@@ -83,7 +92,12 @@ class RowFlags:
         """As Python takes them."""
         if self.no_time and self.time is not None:
             raise InputError("--no-time contradicts --time. Give only one.")
-        return given(dataclasses.replace(self, no_time=None)) | ({"time": False} if self.no_time else {})
+        arguments = given(dataclasses.replace(self, no_time=None)) | ({"time": False} if self.no_time else {})
+        if self.mislabelled:
+            from .mislabelling import mislabelled_of
+
+            arguments["mislabelled"] = mislabelled_of(self.mislabelled)
+        return arguments
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,9 @@ class FitOptions:
     ] = None
     labels: Annotated[
         list[str] | None, Option("--labels", metavar="LABELS", help="All the labels, in order. By default sorted.")
+    ] = None
+    class_prior_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Learn the label shares apart for each of its values.")
     ] = None
     missing: Annotated[
         list[str] | None,

@@ -101,6 +101,8 @@ def later_table(
         table = LaterTable(path, file, fit)
         for column in columns:
             table.use(column)
+        if (by := record_of(fit).reading.class_prior_by) is not None and file.has(by):
+            table.use(Column(by, record_of(fit).reading.populations))
         found = {column.name for column in table.columns.values()}
         if absent := [name for name in names if name not in found]:
             raise InputError(f"The column {listed(absent)} is not in the table.")

@@ -24,7 +24,8 @@ def run_update(
     require_free(output, saved, data, model_file(model))
     fit = saved_fit(saved, model)
     with later_table(data, fit, file, learning=True) as table:
-        table.use_target()
+        if table.file.has(fit.target) or (rows.unlabelled or record_of(fit).reading.unlabelled) != "use":
+            table.use_target()
         frame = table.whole(table.design_columns(rows))
         updated = fit.update(frame, class_prior=class_prior_of(class_prior), **rows.arguments)
     table.describe()

@@ -67,8 +67,9 @@ class Recording:
 
         `shares` are over (..., population, label), and the `rates` of mislabelling over (..., label).
         """
-        chances = log_of(self.mislabelling.confusion(rates)).mT[..., self.labels, :]
-        return log_of(shares)[..., self.populations, :] + np.where(self.labelled[:, None], chances, 0.0)
+        chances = log_of(self.mislabelling.confusion(rates)).mT
+        chances = np.concatenate([chances, np.zeros_like(chances[..., :1, :])], axis=-2)  # For NO_LABEL.
+        return log_of(shares).take(self.populations, axis=-2) + chances.take(self.labels, axis=-2)
 
     def by_population(self, counts: np.ndarray) -> np.ndarray:
         """From (row, label) to (population, label)."""
@@ -76,5 +77,5 @@ class Recording:
 
     def wrong_and_right(self, counts: np.ndarray) -> np.ndarray:
         """From (row, true label) to (true label, wrong or right), among the rows that have a label."""
-        agrees = self.labels[:, None] == np.arange(self.n_labels)
-        return np.column_stack([(counts * ~agrees)[self.labelled].sum(axis=0), (counts * agrees).sum(axis=0)])
+        table = (self.labels == np.arange(self.n_labels)[:, None]) @ counts
+        return np.column_stack([(table.sum(axis=0) - np.diag(table)).clip(min=0), np.diag(table)])

@@ -20,10 +20,14 @@ from .held_out import HeldOut, can_judge, masked, psis_scores, scores_by_fold
 from .ordering import ContentOrder
 
 #: The powers that are tried on the rows without a label.
-_TRUSTS = (0.0, 0.03, 0.2, 1.0)
-#: By so many standard errors must the held-out labels gain from those rows. It was tuned on the first tables of
-#: benchmarks/imperfect_labels.py.
-_LEAST_GAIN = 1.0
+_TRUSTS = (0.0, 0.03, 0.1, 0.3, 1.0)
+#: Each step up must cut the held-out log loss by this share. No step may overturn what the labelled rows were sure of:
+#: its cross-entropy with their probabilities stays under so many times the entropy of those. Both were tuned on the
+#: first tables of benchmarks/imperfect_labels.py.
+_LEAST_GAIN = 0.03
+_MOST_SURPRISE = 4.0
+#: A budget of time: the unlabelled rows on which that is measured.
+_MOST_COMPARED = 2000
 _FOLDS = 10
 #: The log posterior odds by which the priors must prefer one naming of two labels to the other: 20 to 1.
 _DECISIVE = 3.0
@@ -61,8 +65,8 @@ def powers_of(rows: Rows, recording: Recording) -> np.ndarray:
 
 
 def membership_of(log_joint: np.ndarray) -> np.ndarray:
-    """Over the last axis. A row that every label rules out says nothing."""
-    return special.softmax(np.maximum(log_joint, -1e300), axis=-1)
+    """Over (row, label). A row that every label rules out says nothing."""
+    return special.softmax(np.maximum(log_joint.T, -1e300, order="C"), axis=0).T  # A short last axis would be slow.
 
 
 def summed_out(learner: LabelLearner, rows: Rows) -> tuple[Posterior, Recording]:
@@ -98,33 +102,39 @@ def _taught(learner: LabelLearner, rows: Rows, labels: np.ndarray, start: Pilot 
 
 
 def _trusted(learner: LabelLearner, rows: Rows, pilot: Pilot) -> tuple[Recording, Pilot]:
-    """The trust under which the held-out labels are likeliest, if they gain beyond chance. Otherwise it is 0."""
-    assert rows.design.recording is not None
-    tried = []
-    for trust in _TRUSTS:  # Each starts from the last, so that the labelled rows lead the others.
-        recording = replace(rows.design.recording, trust=trust)
-        pilot = learner.pilot(recording, powers_of(rows, recording), pilot)
-        held_out = held_out_labels(learner, with_recording(rows, recording), pilot.posterior)
-        tried.append((recording, pilot, _log_chances(held_out, pilot.posterior)))
-    judged = held_out.rows
-    weights = judged.design.headcount(len(judged)) * can_judge(judged.y, judged.design.units)
-    units = np.arange(len(judged)) if judged.design.units is None else judged.design.units
-    margins = []
-    for *_, log_chances in tried:
-        gains = log_chances - tried[0][2]
-        deviations = np.bincount(units, weights * (gains - np.average(gains, weights=weights)))
-        margins.append(weights @ gains - _LEAST_GAIN * np.sqrt(deviations @ deviations))
-    return tried[int(np.argmax(margins))][:2]
+    """The trust under which the held-out labels are likeliest.
 
-
-def _log_chances(held_out: HeldOut, posterior: Posterior) -> np.ndarray:
-    """Of each recorded label. The rows' own shares stand in for the class prior, since rows may be picked by label."""
-    recording = held_out.rows.design.recording
+    A few labels cannot show rare, confident mistakes, which is how a wrong density fails. The other rows can.
+    """
+    recording = rows.design.recording
     assert recording is not None
-    counts = np.bincount(recording.labels, held_out.rows.design.frequencies, recording.n_labels) + 1
+    order = ContentOrder.of(replace(rows, y=recording.codes)).rows
+    blank = rows.take(order[~recording.labelled[order]][:_MOST_COMPARED])
+    tried, log_losses, surprises = [], [], []
+    for step, trust in enumerate(_TRUSTS):  # Each starts from the last, so that the labelled rows lead the others.
+        recording = replace(recording, trust=trust)
+        pilot = learner.pilot(recording, powers_of(rows, recording), pilot)
+        proba = true_label_proba(pilot.posterior, blank)
+        if not step:
+            by_labels_alone = proba * blank.design.seen(len(blank))[:, None]
+        surprises.append(-special.xlogy(by_labels_alone, proba.clip(min=1e-300)).sum())
+        if surprises[-1] > _MOST_SURPRISE * surprises[0]:
+            break
+        held_out = held_out_labels(learner, with_recording(rows, recording), pilot.posterior)
+        tried.append((recording, pilot))
+        log_losses.append(_log_loss(held_out, pilot.posterior) * (1 + _LEAST_GAIN) ** step)
+    return tried[int(np.argmin(log_losses))]
+
+
+def _log_loss(held_out: HeldOut, posterior: Posterior) -> float:
+    """Of the recorded labels. Their own shares stand in for the class prior, since rows may be picked by label."""
+    rows, recording = held_out.rows, held_out.rows.design.recording
+    assert recording is not None
+    counts = np.bincount(recording.labels, rows.design.frequencies, recording.n_labels) + 1
     rates = require(posterior, SumsOutLabels).label_draws().rates.mean(axis=0)
     recorded = membership_of(held_out.log_density + np.log(counts)) @ recording.mislabelling.confusion(rates)
-    return np.log(recorded[np.arange(len(recorded)), recording.labels].clip(min=1e-300))
+    weights = rows.design.headcount(len(rows)) * can_judge(recording.labels, rows.design.units)
+    return float(-weights @ np.log(recorded[np.arange(len(rows)), recording.labels].clip(min=1e-300)))
 
 
 def with_recording(rows: Rows, recording: Recording) -> Rows:

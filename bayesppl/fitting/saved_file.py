@@ -109,7 +109,9 @@ def _checksums(tree: xr.DataTree) -> dict[str, str]:
 
 def _storable(group: xr.Dataset) -> xr.Dataset:
     """netCDF holds neither coordinates of mixed type nor nested attributes."""
-    mixed = {name: at.values.astype(str).astype(object) for name, at in group.coords.items() if at.dtype == object}
+    mixed = {
+        name: (at.dims, at.values.astype(str).astype(object)) for name, at in group.coords.items() if at.dtype == object
+    }
     group = group.assign_coords(mixed)
     group.attrs = {key: value for key, value in group.attrs.items() if type(value) in (str, int, float)}
     return group
@@ -178,4 +180,11 @@ def _read_state(path: Path) -> dict[str, Any]:
 
 def _groups_at(tree: xr.DataTree, place: str) -> xr.DataTree:
     groups = {name: node for name, node in tree[place].children.items() if name != "bayesppl"}
-    return xr.DataTree.from_dict({name: node.to_dataset(inherit=False) for name, node in groups.items()})
+    return xr.DataTree.from_dict({name: _with_labels(node.to_dataset(inherit=False)) for name, node in groups.items()})
+
+
+def _with_labels(group: xr.Dataset) -> xr.Dataset:
+    """Older files hold text labels under a dimension of their own, where `.sel(label=...)` would select nothing."""
+    if not {"label", "label_"} <= set(group.dims):
+        return group
+    return group.drop_vars("label").assign_coords(label=("label_", group["label"].values))

@@ -207,7 +207,7 @@ class _Augmentation:
             for factor, own in zip(factors, cells, strict=True):
                 scores += factor.log_density_given(own, factor.draw(rng, 1))[0].T
             membership = membership_of(scores + recording.log_weights(labels.shares[0], labels.rates[0]))
-            fit = (np.where(counts > 0, scores, 0) * counts).sum(axis=0) / counts.sum(axis=0).clip(min=1)
+            fit = np.einsum("rl,rl->l", np.where(counts > 0, scores, 0), counts) / by_population.sum(axis=0).clip(min=1)
             yield _Sweep(factors, by_population, mistakes, labels, fit)
 
 

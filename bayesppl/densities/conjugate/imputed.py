@@ -60,7 +60,7 @@ class ImputedPosterior(ProductPosterior, SumsOutLabels, ChoosesDiagnostics):
 
     def state(self) -> State:
         return super().state() | {
-            "imputations": [list(map(state_of, factors)) for factors in self.imputations],
+            "imputations": [_stacked(factors) for factors in zip(*self.imputations, strict=True)],
             "label_counts": self.label_counts,
             "mistake_counts": self.mistake_counts,
             "mislabelling": state_of(self.mislabelling),
@@ -125,14 +125,29 @@ class ImputedPosterior(ProductPosterior, SumsOutLabels, ChoosesDiagnostics):
         return None
 
 
+def _stacked(factors: tuple[Factor, ...]) -> State:
+    """One array for each field, since a file is slow with many."""
+    states = list(map(state_of, factors))
+    return {
+        key: np.stack([own[key] for own in states]) if isinstance(first, np.ndarray) else first
+        for key, first in states[0].items()
+    }
+
+
+def _unstacked(like: Factor, saved: State, at: int) -> Factor:
+    return from_state(type(like), {key: own[at] if isinstance(own, np.ndarray) else own for key, own in saved.items()})
+
+
 def with_any_imputations(centre: ProductPosterior, state: State) -> ProductPosterior:
     """Of a saved fit."""
     if "imputations" not in state:
         return centre
-    kinds = [type(factor) for factor in centre.factors]
+    by_factor = list(zip(centre.factors, state["imputations"], strict=True))
     return ImputedPosterior.around(
         centre,
-        imputations=[list(map(from_state, kinds, saved)) for saved in state["imputations"]],
+        imputations=[
+            [_unstacked(like, saved, at) for like, saved in by_factor] for at in range(len(state["label_counts"]))
+        ],
         label_counts=state["label_counts"],
         mistake_counts=state["mistake_counts"],
         mislabelling=from_state(Mislabelling, state["mislabelling"]),

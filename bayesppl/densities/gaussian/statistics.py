@@ -44,8 +44,11 @@ class Scatter:
                     scatter[group] += own @ own.T
             return scatter
 
+        size = block_rows(width)
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = map_blocks(add_up, max(1, len(y)), max(block_rows(width), len(y) // core_count() + 1))
+            parts = map_blocks(
+                add_up, max(1, len(y)), size if len(y) <= size else max(size, len(y) // core_count() + 1)
+            )
         return cls(np.bincount(y, weights, n_labels).astype(float), mean, np.sum(parts, axis=0))
 
     def merged(self, other: Self) -> Self:
