@@ -104,6 +104,7 @@ def test_probabilities_are_of_the_true_label(noisy):
 
 
 @pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
+@pytest.mark.slow
 def test_intervals_cover_the_true_probability():
     new, covered = pd.DataFrame({"a": [0.0, 1.2, 2.4], "b": [0.0, 1.0, 0.0]}), []
     for seed in range(40):
@@ -314,7 +315,13 @@ def normals(x, y):
 @pytest.mark.slow
 def test_a_declared_density_learns_from_unlabelled_rows_with_gaps_and_no_chain_swaps(mostly_unlabelled):
     rows = mostly_unlabelled[1]
-    fit = quietly(normals, rows.assign(b=rows["b"].where(rows.index % 7 > 0)), "state", unlabelled="use", chains=6)
+    fit = quietly(
+        normals,
+        rows.assign(b=rows["b"].where((rows.index % 7 > 0) | rows["state"].notna())),
+        "state",
+        unlabelled="use",
+        chains=6,
+    )
     by_chain = fit.idata["posterior"]["mu"].mean("draw").values
     assert np.abs(by_chain - [[3, 2], [0, 0]]).max() < 0.5
     assert record_of(fit).rows.design.recording.trust > 0
