@@ -2,6 +2,8 @@
 
 `python -m benchmarks.verdict RUNS [FIRST_SEED [FAMILY ...]]` changes the size of the run, its seeds and its families.
 The checks were tuned on seeds under 4,000. `Auto` takes minutes a run, so it is run only when it is named.
+`python -m benchmarks.verdict real` gives `Auto`'s verdicts on public tables instead, and `... selection` how often
+labels that are missing at random are taken for selected.
 
 Unless its maker says otherwise, a table has 600 independent rows, 30% of them ill, and four unit normal columns that
 the illness shifts by (1.5, 0.75, 0, 0). A maker's docstring states the size of its fault.
@@ -12,6 +14,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +22,12 @@ import numpy as np
 import pandas as pd
 
 import bayesppl as bp
+from bayesppl.decisions import SelectedLabels
 from bayesppl.notices import Notice, noting
 from bayesppl.reporting.context import ReportContext
 from bayesppl.reporting.verdict import Verdict, verdict_on
+
+from .tables import MOST_ROWS, Source, Table, read, set_aside, tuned_on
 
 type Maker = Callable[[np.random.Generator], pd.DataFrame]
 
@@ -32,6 +38,28 @@ FAMILIES = {"Gaussian": bp.Gaussian, "NaiveBayes": bp.NaiveBayes, "TAN": bp.TAN,
 #: fault, so it is saved and loaded.
 PLACES = ("training", "judged", "both", "folds")
 LEAST_HITS, MOST_FALSE_ALARMS = 0.9, 0.1
+LEAST_CLEAN = 0.8
+#: No check was changed with these in view. The columns that are dropped are names, or follow from the target.
+_UNTOUCHED: list[Source] = [
+    ("ISLR", "Default", "default", []),
+    ("ISLR", "Wage", "jobclass", ["region", "logwage"]),
+    ("ISLR", "Credit", "Student", ["ID"]),
+    ("carData", "Mroz", "lfp", ["lwg"]),
+    ("carData", "TitanicSurvival", "survived", []),
+    ("carData", "Arrests", "released", []),
+    ("carData", "Cowles", "volunteer", []),
+    ("carData", "Wells", "switch", []),
+    ("carData", "Salaries", "rank", []),
+    ("carData", "Womenlf", "partic", []),
+    ("MASS", "birthwt", "low", ["bwt"]),
+    ("MASS", "cats", "Sex", []),
+    ("AER", "CreditCard", "card", ["share", "expenditure"]),
+    ("AER", "CPS1985", "gender", []),
+    ("AER", "Affairs", "gender", []),
+    ("AER", "SmokeBan", "smoker", []),
+    ("AER", "CollegeDistance", "income", []),
+    ("modeldata", "two_class_dat", "Class", []),
+]
 
 
 def patients(ill: np.ndarray, noise: np.ndarray) -> pd.DataFrame:
@@ -192,9 +220,10 @@ def verdict(case: Case, family: str, place: str, seed: int) -> Verdict:
 
 
 def hit_rate(fault: str, family: str, place: str, seeds: Iterable[int]) -> float:
-    """The share of verdicts that name the fault, exactly once."""
+    """The share of verdicts that name the fault, exactly once. One that the fit has handled is named in a statement."""
     case = FAULTS[fault]
-    found = ([c.text for c in verdict(case, family, place, seed).concerns if c.fault == fault] for seed in seeds)
+    verdicts = (verdict(case, family, place, seed) for seed in seeds)
+    found = ([c.text for c in (*own.concerns, *own.statements) if c.fault == fault] for own in verdicts)
     return float(np.mean([len(texts) == 1 and case.word in texts[0] for texts in found]))
 
 
@@ -230,7 +259,52 @@ def show_false_alarms(seeds: range, families: Iterable[str]) -> None:
     print(f"All {len(doubted):,}: {rate:.1%}; target at most {MOST_FALSE_ALARMS:.0%} {outcome}")
 
 
+def show_real_tables(tables: Iterable[Table]) -> None:
+    """Of at most 1,500 rows, 60% train. The loss agrees if the 90% interval of its gap from the expected holds 0."""
+    clean = []
+    for name, features, labels in tables:
+        rows = features.assign(label=labels).sample(frac=1, random_state=0)[:1500]
+        training, judged = rows[: int(0.6 * len(rows))], rows[int(0.6 * len(rows)) :]
+        with noting(hold=Notice):
+            fit = bp.fit(bp.Auto(), training, "label", seed=0, draws=50, progress=False)
+            context = ReportContext.of(fit, bp.MinError(), judged, None, 0)
+        outcome, found = context.outcome, verdict_on(context)
+        gap = outcome.sample.mean(outcome.loss - outcome.expected_loss, -1, 1, 0.9)
+        agrees = gap.lower <= 0 <= gap.upper
+        clean += [not found.concerns] * bool(agrees)
+        faults = ", ".join(dict.fromkeys(concern.fault for concern in found.concerns)) or "clean"
+        print(f"{name:18}{len(judged):5} rows  {'agrees' if agrees else 'differs':8} {faults}", flush=True)
+    met = "met" if np.mean(clean) >= LEAST_CLEAN else "MISSED"
+    print(f"Clean where the loss agrees: {sum(clean)} of {len(clean)}; target at least {LEAST_CLEAN:.0%} {met}")
+
+
+def show_selection(runs: int = 200) -> None:
+    """Each run hides 10% to 70% of a public table's labels at random, and invents a current policy from one column."""
+    alarms = []
+    for source in _UNTOUCHED[:10]:
+        name, features, labels = read(source, 1500)
+        rng, first = np.random.default_rng(0), features.iloc[:, 0]
+        today = 1 * (pd.factorize(first, sort=True)[0] >= first.nunique() / 2)
+        with noting(hold=Notice):
+            prediction = bp.fit(bp.NaiveBayes(), features[::3], labels[::3], seed=0, draws=10).predict(features)
+            for _ in range(runs):
+                seen = np.where(rng.random(len(labels)) < rng.uniform(0.1, 0.7), None, labels)
+                result = bp.evaluate(prediction, seen, against=today, unlabelled="drop")
+                alarms.append(any(isinstance(notice, SelectedLabels) for notice in result.notices))
+        print(f"{name:18}{sum(alarms[-runs:])} of {runs}", flush=True)
+    print(f"Taken for selected: {sum(alarms)} of {len(alarms):,}; the stated rate is at most 0.5%")
+
+
 def main(runs: int | str = 10, first_seed: int | str = 4000, *families: str) -> None:
+    if runs == "selection":
+        show_selection()
+        return
+    if runs == "real":
+        untouched = (read(source, MOST_ROWS) for source in _UNTOUCHED)
+        for title, tables in (("Never tuned on", untouched), ("Tuned on", chain(tuned_on(), set_aside()))):
+            print(title)
+            show_real_tables(tables)
+        return
     seeds = range(int(first_seed), int(first_seed) + int(runs))
     families = families or tuple(family for family in FAMILIES if family != "Auto")
     show_hits(seeds, families)

@@ -98,6 +98,12 @@ class Design:
         seen = self.seen(n_rows)
         return seen if self.subjects is None else seen / np.bincount(self.subjects, seen)[self.subjects]
 
+    def with_units_of(self, rows: np.ndarray) -> Self:
+        """Entries of one row belong together, as those of a subject or a stretch already do."""
+        return (
+            replace(self, units=rows) if self.groups is None and self.units is None and self.stretches is None else self
+        )
+
     def followed_by(self, n_rows: int, later: Self, n_later: int) -> Self:
         """The groups, weights and times of these rows and then of later ones."""
         unweighted = self.frequencies is None and later.frequencies is None

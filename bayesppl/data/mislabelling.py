@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..errors import InputError, is_number
 from ..storage import Saved
-from ..wording import listed
+from ..wording import joined, listed
 from .columns import numeric_cells
 from .labels import positions_of
 
@@ -27,6 +27,8 @@ class Mislabelling:
 
     @classmethod
     def of(cls, given: Any, labels: Sequence[Any]) -> Self:
+        if isinstance(given, cls):
+            return given
         if isinstance(given, pd.DataFrame):
             table, strengths = _confusion_table(given, labels), np.zeros(len(labels))
         else:
@@ -69,6 +71,19 @@ class Mislabelling:
     def confusion(self, rates: np.ndarray) -> np.ndarray:
         """`table` under other (..., label) rates."""
         return np.eye(len(self.table)) * (1 - rates[..., None]) + self.mistakes * rates[..., None]
+
+    def inverses(self) -> np.ndarray:
+        """Of the table, as (1 + learned, recorded, true): as it is, then with each learned rate a deviation up."""
+        deviations = np.diag(np.sqrt(self.rates * (1 - self.rates) / (np.array(self.strengths) + 1)))[self.learned]
+        return np.linalg.inv(self.confusion(np.vstack([self.rates, self.rates + deviations])))
+
+    def reordered(self, order: np.ndarray) -> Self:
+        return type(self)(
+            _tuples(np.array(self.table)[np.ix_(order, order)]), tuple(self.strengths[at] for at in order)
+        )
+
+    def in_words(self, labels: Sequence[Any]) -> str:
+        return joined([f"{rate:.1%} of {label}" for label, rate in zip(labels, self.rates, strict=True) if rate], 12)
 
     def given_draws(self, rates: np.ndarray) -> Self:
         """With the Beta distributions that have the means and variances of these (draw, label) rates."""

@@ -10,6 +10,7 @@ from ..data import Design, positions_of
 from ..results import Estimate
 from .bounds import exact_rate
 from .calibration import Calibration, count_within_label
+from .capacity import Budget
 from .loss import Loss
 
 type Tone = Literal["good", "caution", "alarm"]
@@ -53,9 +54,13 @@ class JudgedRows:
     write_loss: Callable[[float], str]
     #: The rows' groups and weights.
     design: Design = field(default_factory=Design)
+    #: It takes the place of `rate`, where recorded labels may be wrong.
+    true_rate: Callable[[np.ndarray, int, float], Estimate] | None = None
 
     def rate(self, happened: np.ndarray, label: int, tail: float = 0.05) -> Estimate:
         """How often a per-row event happened among the rows of one label, with its exact interval."""
+        if self.true_rate is not None:
+            return self.true_rate(happened, label, tail)
         return exact_rate(happened[self.y == label], self.design.take(self.y == label), tail)
 
     def at_calibration(self, figure: str) -> float:
@@ -114,6 +119,9 @@ class Description:
     #: The most of a label that may be missed, and the most of all rows that may get an action.
     miss_limits: Mapping[Any, float] = field(default_factory=dict)
     share_limits: Mapping[Any, float] = field(default_factory=dict)
+    budgets: Sequence[Budget] = ()
+    #: The actions that a limit on their share keeps some rows from, once that is calibrated.
+    full_actions: Sequence[Any] = ()
     roc_point: RocPoint | None = None
     #: False for a rule that gives up mean loss on purpose, so that doing worse than a single action is no fault.
     minimises_risk: bool = True
@@ -128,3 +136,9 @@ class Description:
     #: `Rule` fills these in once the rule is calibrated.
     calibration: Calibration | None = None
     findings: Sequence[str] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that the rule reads beside the probabilities."""
+        of_loss = () if self.loss is None else self.loss.columns
+        return tuple(dict.fromkeys([*of_loss, *(budget.column for budget in self.budgets)]))

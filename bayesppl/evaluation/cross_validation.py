@@ -20,6 +20,8 @@ from .evaluation import Evaluation, reweighted
 from .experiment import Experiment
 from .folds import plan_of
 from .outcome import Outcome
+from .partly_labelled import decided_by
+from .selected import with_selection
 
 #: Budgets of time: the most refits that leave-one-out may take, without NUTS and with it.
 _MOST_REFITS = 2000
@@ -55,6 +57,7 @@ def cross_validate(
     rule: Rule | None = None,
     *,
     per: Any = None,
+    label_chance: Any = None,
     folds: Any = 5,
     calibration: str = "auto",
     prob: float = 0.9,
@@ -70,9 +73,16 @@ def cross_validate(
     per : str or array, optional
         Judge one decision for each subject, from all of its rows, as in `Fit.predict`. Unless `groups` are given, the
         subjects are the groups. A rule is then calibrated on held-out subjects.
+    label_chance : str or array, optional
+        As in `evaluate`. It is no feature, and the folds' fits and calibrations do not use it.
     folds : int, "loo", scikit-learn splitter, or list of (train, test) positions
         A number gives stratified, shuffled folds. "loo" leaves out one row at a time, in closed form if the family can.
         Positions refer to `data` as it is passed. Copies of a row are never on both sides of a split.
+        The closed form keeps the levels, the scaling and the default prior that all rows set, so it equals refitting
+        only under an explicit prior or a plug-in estimate. It is not used where the labels tuned something, for a rule
+        that needs calibration, stability or typicality, for informative gaps or copies, or for weights other than
+        counts of discrete patterns. scikit-learn's `LeaveOneOut()` always refits, without a limit. Weights give the
+        folds of the expanded table, though past 200,000 observations several move together.
         With `time`, the rows are cut into one part more, and each but the first is judged by a fit to those before it.
     calibration : {"auto", "held-out", "model"}
         How a rule that needs it is calibrated inside each fold. "auto" repeats the way that the rule was calibrated,
@@ -105,12 +115,29 @@ def cross_validate(
     rule = checked_rule(rule)
     require_share("prob", prob)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, per, **fit_options)
+        experiment = Experiment.of(density, data, target, per, label_chance=label_chance, **fit_options)
         require_proba(experiment.density, "cross_validate")
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
-    evaluation = Evaluation(outcome, prob, notices=first_of_each_topic(notices))
+        unlabelled = unlabelled_outcomes(experiment, outcome)
+    evaluation = with_selection(
+        outcome,
+        experiment.selection,
+        unlabelled,
+        prob,
+        mislabelling=experiment.mislabelling_in(outcome),
+        notices=first_of_each_topic(notices),
+    )
     notify(*evaluation.notices)
     return evaluation
+
+
+def outcome_by_folds(density: Any, data: Any, target: Any, rule: Rule, per: Any, folds: int, **options: Any) -> Outcome:
+    """Of the labelled rows, with their labels as they were recorded."""
+    with noting(hold=Notice) as notices:
+        experiment = Experiment.of(density, data, target, per, **options)
+        outcome = cross_validated(experiment, plan_of(experiment, folds), rule, "auto")
+    notify(*first_of_each_topic(notices))
+    return outcome
 
 
 def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibration: str) -> Outcome:
@@ -145,6 +172,16 @@ def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibra
     if plan.one_row_each and design.frequencies is not None:
         outcome = replace(outcome, design=replace(outcome.design, frequencies=outcome.seen))
     return reweighted(replace(outcome, method=plan.name, calibration=source), experiment.class_prior)
+
+
+def unlabelled_outcomes(experiment: Experiment, labelled: Outcome) -> list[Outcome]:
+    """If the labels were selected, the other rows as the folds decide them; or as one fit does, if none were kept."""
+    if experiment.selection is None:
+        return []
+    every_row = experiment.entries
+    folds = labelled.folds or [experiment.run((every_row, every_row), labelled.rule, labelled.calibration)[1]]
+    frame = experiment.table.reading.with_codes_missing(experiment.table.whole.frame)
+    return decided_by(folds, experiment.selection, frame, experiment.per_in_whole)
 
 
 def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Rule, asked: str) -> str | None:

@@ -34,6 +34,10 @@ class StratifiedSample:
     groups: np.ndarray | None = None
     #: If they are stretches of time, a score that shows how long errors would run where a figure never varies.
     scores: np.ndarray | None = None
+    #: Where rows had unequal chances of being labelled, the factor in `count` that makes up for that.
+    stands_for: np.ndarray | None = None
+    #: As in `Outcome`. A row's entries then share a group.
+    unmixing: np.ndarray | None = None
 
     @property
     def in_time(self) -> bool:
@@ -46,6 +50,36 @@ class StratifiedSample:
 
     def mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
         """The mean where `values` is not NaN. `best` and `worst` are the prior's row, perhaps by stratum."""
+        found = self._mean(values, best, worst, prob)
+        if self.unmixing is None or not np.isfinite(found.value):
+            return found
+        ends = np.concatenate([values[~np.isnan(values)], np.ravel(best), np.ravel(worst)])
+        value, reach = self._unmixed(values, prob)
+        if not np.isfinite(value):  # Wrong labels could explain every row of some label.
+            return Estimate(found.value, float(ends.min()), float(ends.max()))
+        value = np.clip(value, ends.min(), ends.max())
+        below, above = max(reach, found.value - found.lower), max(reach, found.upper - found.value)
+        return Estimate(*np.clip([value, value - below, value + above], ends.min(), ends.max()).tolist())
+
+    def _unmixed(self, values: np.ndarray, prob: float) -> tuple[float, float]:
+        """The mean under the true labels, and half of its interval, from the groups' and the rates' variances."""
+        assert self.unmixing is not None
+        assert self.groups is not None
+        among = ~np.isnan(values) & (self.weight > 0)
+        values, weight, stratum = values[among].astype(float), self.weight[among], self.stratum[among]
+        means, influences = [], []
+        for signed in self.unmixing[among].T * weight:
+            if ((totals := np.bincount(stratum, signed)[stratum]) <= 0).any():
+                return np.nan, np.nan
+            signed *= np.bincount(stratum, weight)[stratum] / weight.sum() / totals
+            own = np.bincount(stratum, signed * values)[stratum] / np.bincount(stratum, signed)[stratum]
+            means.append(signed @ values)
+            influences.append(signed * (values - own))
+        by_group = np.bincount(np.unique_inverse(self.groups[among]).inverse_indices, influences[0])
+        variance = by_group @ by_group + np.square(np.subtract(means, means[0])).sum()
+        return means[0], special.stdtrit(max(len(by_group) - 1, 1), (1 + prob) / 2) * np.sqrt(variance)
+
+    def _mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
         weight = self.weight
         among = ~np.isnan(values) & (weight > 0)
         if not among.any():
@@ -63,6 +97,8 @@ class StratifiedSample:
         elif self.groups is not None:
             cells, values = self._group_means(values, among)
             stratum, count, crowding = cells.stratum, cells.count, cells._design_effect(values)
+        if self.stands_for is not None and (self.groups is None or self.in_time):
+            crowding = max(crowding, self._weighting_effect(values, among))
         # The prior's one row is shared out as the variance is, so that many small strata are not swamped by it.
         strata = np.flatnonzero((self.shares > 0) & (self.sizes > 0))
         prior = self.shares[strata] ** 2 / self.sizes[strata]
@@ -83,6 +119,13 @@ class StratifiedSample:
             bounds = np.array([_ratio_quantile(sums, sizes, self.shares[strata], tail) for tail in tails])
         lower, upper = low + (high - low) * bounds
         return Estimate(value, min(float(lower), value), max(float(upper), value))
+
+    def _weighting_effect(self, values: np.ndarray, among: np.ndarray) -> float:
+        """The count that is worth one draw: the mean of `stands_for` (Kish), or its mean where the values vary."""
+        assert self.stands_for is not None
+        stands_for, count = self.stands_for[among], self.count[among]
+        squares = count * np.square(values - np.average(values, weights=count))
+        return float(max(np.average(stands_for, weights=own) for own in (count, squares) if own.any()))
 
     def _group_means(self, values: np.ndarray, among: np.ndarray) -> tuple[Self, np.ndarray]:
         """One entry for each group in each stratum, and its mean. `values` are those of the entries `among`."""

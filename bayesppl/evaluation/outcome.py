@@ -1,6 +1,6 @@
 """What happened to each judged row: the one record that evaluations, pictures and reports are built from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, positions_of
+from ..data import Design, Mislabelling, positions_of
 from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
 from ..numerics import posterior_proba
@@ -76,6 +76,12 @@ class Outcome:
     sets: np.ndarray | None = None
     #: The categories of an ordered target.
     scale: tuple[Any, ...] = ()
+    #: Where the chances of being labelled are known, how many rows each of an entry's stands for. `count` includes it.
+    stands_for: np.ndarray | None = None
+    #: Where recorded labels may be wrong: how, and the factors on `count` that make a mean unbiased for the true ones.
+    #: Those are over (entry, 1 + learned rate), as `Mislabelling.inverses` are.
+    mislabelling: Mislabelling | None = None
+    unmixing: np.ndarray | None = None
 
     @classmethod
     def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
@@ -139,7 +145,9 @@ class Outcome:
         _, first, row = np.unique(self.positions, return_index=True, return_inverse=True)
         if len(first) == len(self):
             return self
-        return replace(self.take(first), design=Design(frequencies=np.bincount(row, self.seen)))
+        frequencies = np.bincount(row, self.seen)
+        frequencies = frequencies if self.unmixing is None else frequencies.round(9)
+        return replace(self.take(first), design=Design(frequencies=frequencies))
 
     def among(self, labels: np.ndarray) -> Self:
         """The entries whose label is in this mask. Each subject that has one counts once, as in a rule's promise."""
@@ -154,6 +162,7 @@ class Outcome:
     def recounted(self) -> Self:
         """These entries as a sample of their own, in which each of their subjects counts once."""
         count = replace(self.design, frequencies=self.seen).headcount(len(self))
+        count = count if self.stands_for is None else count * self.stands_for
         return replace(self, count=count, label_sizes=np.bincount(self.y, count, len(self.labels)))
 
     def __len__(self) -> int:
@@ -161,7 +170,17 @@ class Outcome:
 
     @property
     def _per_row(self) -> tuple[str, ...]:
-        return _PER_ROW if self.sets is None else (*_PER_ROW, "sets")
+        return (*_PER_ROW, *(name for name in ("sets", "stands_for", "unmixing") if getattr(self, name) is not None))
+
+    def as_counted(self) -> Self:
+        """Reweighted neither to a class prior nor by the chances of being labelled."""
+        plain = replace(self, class_prior=None, stands_for=None)
+        return plain if self.stands_for is None else plain.recounted()
+
+    @property
+    def draws(self) -> np.ndarray:
+        """How many observations stand behind each entry's `count`."""
+        return self.count if self.stands_for is None else self.as_counted().count
 
     @cached_property
     def sample(self) -> StratifiedSample:
@@ -169,10 +188,10 @@ class Outcome:
         groups = design.stretches if in_time else design.subjects if design.units is None else design.units
         scores = np.nan_to_num(self.brier) if in_time else None
         if self.class_prior is None:
-            return StratifiedSample(
-                np.zeros(len(self), dtype=np.int64), self.count, np.ones(1), self.count.sum()[None], groups, scores
-            )
-        return StratifiedSample(self.y, self.count, self.class_prior, self.label_sizes, groups, scores)
+            strata, shares, sizes = np.zeros(len(self), dtype=np.int64), np.ones(1), self.count.sum()[None]
+        else:
+            strata, shares, sizes = self.y, self.class_prior, self.label_sizes
+        return StratifiedSample(strata, self.count, shares, sizes, groups, scores, self.stands_for, self.unmixing)
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -183,6 +202,15 @@ class Outcome:
     def rate(self, happened: np.ndarray, prob: float) -> Estimate:
         """The population share of a per-entry event; NaN entries are left out."""
         return self.sample.mean(happened, 0.0, 1.0, prob)
+
+    @property
+    def true_rate(self) -> Callable[[np.ndarray, int, float], Estimate] | None:
+        """For `JudgedRows`."""
+
+        def rate(happened: np.ndarray, label: int, tail: float) -> Estimate:
+            return self.among(np.arange(len(self.labels)) == label).rate(happened[self.y == label], 1 - 2 * tail)
+
+        return None if self.unmixing is None else rate
 
     @cached_property
     def action_labels(self) -> np.ndarray:
@@ -225,6 +253,11 @@ class Outcome:
         if self.sets is not None:
             return ~self.sets[np.arange(len(self)), self.y]
         return (self.assigned != self.y) & ((self.reasons == 0) | (self.assigned >= 0))
+
+    @property
+    def covered(self) -> np.ndarray:
+        """Whether a row was given a label, or its set holds the true one."""
+        return self.assigned >= 0 if self.sets is None else ~self.missed
 
     @cached_property
     def loss(self) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import Mislabelling, correlation_of_scores
+from ..data import Mislabelling, correlation_of_scores, label_capped
 from ..densities import HeldOut, can_judge
 from ..notices import ModelWarning, Notice
 from ..numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_odds, map_blocks
@@ -16,6 +16,7 @@ from ..results import Result
 from ..storage import Saved
 from ..wording import amount, counted, spelled
 from .correction_curves import Curves, learned_curves
+from .imperfect_labels import proba_given_recorded
 
 #: The log Bayes factor at which the curves replace the model: odds of 12 to 1. Right models pass it in under 3% of
 #: fits, as benchmarks/correction.py shows.
@@ -27,6 +28,8 @@ FEWEST_TO_JUDGE = 10
 _WIDENING = 2.0
 #: A log density that is lower would swallow the digits of the ratios that are added to it.
 _LOWEST = -1e6
+#: A budget of time: the judged rows that recalibrate their own probabilities.
+_MOST_RECALIBRATED = 20_000
 #: The rows in one thread's task.
 _BLOCK_ROWS = 32768
 #: The model's probabilities of the second of two labels at which a correction is shown.
@@ -133,6 +136,17 @@ def learned_correction(
         _shares=shares,
         _correlation=float(np.nan_to_num(correlation, nan=1.0)),
     )
+
+
+def recalibrated_given_recorded(
+    log_proba: np.ndarray, recorded: np.ndarray, count: np.ndarray, mislabelling: Mislabelling
+) -> np.ndarray:
+    """P(true label | row, recorded label), after curves that these rows' own labels have set."""
+    scores, confusion = np.nan_to_num(log_proba, nan=0.0, neginf=-np.inf), np.array(mislabelling.table)
+    some, even = label_capped(recorded, _MOST_RECALIBRATED), np.zeros(len(confusion))
+    worth = (count * (np.bincount(recorded) / np.bincount(recorded[some]).clip(min=1))[recorded])[some]
+    curves = learned_curves(scores[some], recorded[some], worth, even, confusion).curves
+    return proba_given_recorded(curves.scores(scores), recorded, mislabelling)
 
 
 def corrected_scores(correction: Correction, log_density: np.ndarray) -> np.ndarray:

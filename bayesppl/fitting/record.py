@@ -226,11 +226,8 @@ class FitRecord:
             told = f"Rows without a label: {count:,.0f}."
             sentences.append(str(UnlabelledUsed(count, recording.trust)) if recording.judges_trust else told)
         if self.mislabelling is not None:
-            wrong = [
-                f"{rate:.1%} of {label}"
-                for label, rate in zip(self.layout.labels, self.mislabelling.rates, strict=True)
-            ]
-            sentences.append(f"Recorded as another label: {joined(wrong, 12)}. Probabilities are of the true label.")
+            wrong = self.mislabelling.in_words(self.layout.labels)
+            sentences.append(f"Recorded as another label: {wrong}. Probabilities are of the true label.")
         if reading.class_prior_by is not None:
             sentences.append(f"Each value of {reading.class_prior_by} has a class prior of its own.")
         if reading.codes:

@@ -16,6 +16,7 @@ from ..data import (
     Design,
     Feed,
     Layout,
+    Mislabelling,
     Ranges,
     RowOptions,
     Rows,
@@ -130,6 +131,9 @@ class Training(Protocol):
 
     @property
     def ranges(self) -> Ranges | None: ...
+
+    @property
+    def mislabelling(self) -> Mislabelling | None: ...
 
 
 class DrawSource(Draws, Protocol):
@@ -301,6 +305,12 @@ class Scores:
             notify(*table.reading.lost_in(design, options))
         y = np.full(len(positions), -1) if truth is None else label_codes(truth.iloc[positions], self.labels, "truth")
         return LabelledSample(positions, y, design)
+
+    def mislabelling(self, options: RowOptions) -> Mislabelling | None:
+        """How the rows' labels may be wrong: as the options say, or else as the fit has learned."""
+        if options.get("mislabelled") is None and self.source is not None:
+            return self.source.record.mislabelling
+        return self.table.told(options).mislabelling(self.labels)
 
     def with_units(self, sample: LabelledSample) -> LabelledSample:
         """As `separate_rows` lists them, if some rows belong together. Copies are no new evidence."""
