@@ -63,7 +63,9 @@ def test_a_promise_holds_for_the_true_label(delta):
     missed = []
     for rows in (patients(2000, seed) for seed in range(150)):
         ratio = 2 * rows["a"] - 2
-        prediction = bp.Prediction.from_likelihood(pd.DataFrame({"ill": np.exp(ratio), "well": 1.0}))
+        prediction = bp.Prediction.from_likelihood(
+            pd.DataFrame({"ill": np.exp(ratio), "well": 1.0}), {"ill": 0.3, "well": 0.7}
+        )
         rule = bp.NeymanPearson("ill", alpha=0.1, delta=delta).calibrate(prediction, rows["state"], mislabelled=RATES)
         missed.append(stats.norm.cdf((2 - rule.log_threshold) / 2 - 2))
     if delta is None:
