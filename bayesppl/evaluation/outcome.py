@@ -199,6 +199,16 @@ class Outcome:
         weight = self.sample.weight
         return weight / (weight.sum() or 1)
 
+    @property
+    def unbiased_weight(self) -> np.ndarray:
+        """For a test. It is `weight` unless recorded labels may be wrong, and may then be negative."""
+        return self.weight if self.unmixing is None else self.weight * self.unmixing[:, 0]
+
+    @property
+    def as_recorded(self) -> np.ndarray:
+        """Which entries have their row's recorded label."""
+        return ~pd.Index(self.positions).duplicated() | (self.unmixing is None)
+
     def rate(self, happened: np.ndarray, prob: float) -> Estimate:
         """The population share of a per-entry event; NaN entries are left out."""
         return self.sample.mean(happened, 0.0, 1.0, prob)

@@ -292,5 +292,5 @@ def _action_shares(outcome: Outcome, label: int) -> np.ndarray:
     """Among the label's rows that got an action, counted as `label_error` counts them."""
     own = outcome.take(outcome.y == label).recounted()
     acted = own.codes != NO_ACTION
-    counts = np.bincount(own.codes[acted], own.count[acted], len(outcome.actions))
+    counts = np.bincount(own.codes[acted], own.unbiased_weight[acted], len(outcome.actions)).clip(min=0)
     return counts / (counts.sum() or 1)

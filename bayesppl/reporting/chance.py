@@ -34,13 +34,13 @@ def gap_in_errors(outcome: Outcome, claimed: np.ndarray, happened: np.ndarray, a
     """
     gaps, spread = happened - claimed - allowed, np.sqrt(claimed * (1 - claimed))
     variance = max(_variance_of_mean(outcome, gaps), _variance_of_mean(outcome, spread) / _label_gain(outcome))
-    return float(outcome.weight @ gaps / np.sqrt(variance)) if variance else 0.0
+    return float(outcome.unbiased_weight @ gaps / np.sqrt(variance)) if variance else 0.0
 
 
 def mean_in_errors(outcome: Outcome, values: np.ndarray) -> float:
     """By how many standard errors the mean of a per-entry figure is above 0."""
     variance = _variance_of_mean(outcome, values)
-    return float(outcome.weight @ values / np.sqrt(variance)) if variance else 0.0
+    return float(outcome.unbiased_weight @ values / np.sqrt(variance)) if variance else 0.0
 
 
 def independent_labels(outcome: Outcome) -> float:
@@ -73,7 +73,7 @@ def _n_draws(outcome: Outcome) -> float:
 
 
 def _variance_of_mean(outcome: Outcome, deviations: np.ndarray) -> float:
-    terms, units = outcome.weight * deviations, outcome.sample.groups
+    terms, units = outcome.unbiased_weight * deviations, outcome.sample.groups
     return float((terms**2 / outcome.draws).sum() if units is None else np.square(np.bincount(units, terms)).sum())
 
 

@@ -400,6 +400,7 @@ class ReportContext:
 
     def first_distinct(self, positions: np.ndarray, most: int) -> np.ndarray:
         """The first of these entries, with a row of the table listed once."""
+        positions = positions[self.outcome.as_recorded[positions]]
         return positions[~pd.Index(self.outcome.positions[positions]).duplicated()][:most]
 
     def parts(self, positions: np.ndarray) -> list[FoldRows]:
@@ -435,6 +436,10 @@ class ReportContext:
         if self.presentation.identifiers is not False:
             return self.unit.capitalize()
         return "Position" if self.per is None else "Position of last row"
+
+    @property
+    def label_heading(self) -> str:
+        return "True label" if self.outcome.mislabelling is None else "Recorded label"
 
     def row_name(self, placed: Outcome, entry: int) -> str:
         """Its position in the table as it was passed, unless the user asked for identifiers."""

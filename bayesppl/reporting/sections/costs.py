@@ -26,6 +26,11 @@ def costs(context: ReportContext) -> Section:
     realised, expected = evaluation.risk, evaluation.expected_risk
     priced = ~np.isnan(context.outcome.loss)
     unpriced = context.rows_in(~priced)
+    if (mislabelling := context.outcome.mislabelling) is not None:
+        wrong = short(mislabelling.in_words(context.outcome.labels), 300)
+        section.opening.append(
+            f"All figures are estimates for the true labels, given that {wrong} are recorded as another."
+        )
     if context.ranges is not None and not np.isnan(context.ranges.risk.lower):
         return _costs_in_range(context, context.ranges, section)
     if np.isnan(realised.value):

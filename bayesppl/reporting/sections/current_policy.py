@@ -160,7 +160,7 @@ def _kinds_of_change(context: ReportContext, change: PolicyChange) -> Table:
 
 
 def _changed_rows(context: ReportContext, change: PolicyChange) -> Table:
-    changed, sizes = np.flatnonzero(change.changed), np.abs(change.gaps) * change.labelled
+    changed, sizes = np.flatnonzero(change.changed & change.new.as_recorded), np.abs(change.gaps) * change.labelled
     # Rows that cost the same are listed by what the model expected to gain, which shows its firmest disagreements.
     expected = np.abs(change.new.expected_loss - change.current.expected_loss)
     order = changed[np.lexsort((-expected[changed], -sizes[changed]))]
@@ -183,5 +183,5 @@ def _changed_rows(context: ReportContext, change: PolicyChange) -> Table:
         if len(rows) < total
         else ""
     )
-    header = [context.row_heading, "True label", "Current action", "New action", "Current loss", "New loss"]
+    header = [context.row_heading, context.label_heading, "Current action", "New action", "Current loss", "New loss"]
     return Table("The rows that change", header, rows, note, wordy=[1, 2, 3])

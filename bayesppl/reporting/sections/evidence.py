@@ -97,7 +97,7 @@ def least_certain(context: ReportContext) -> Section:
         _stability(context, section)
     rows = {position: row for part in context.parts(closest) for position, row in _cases(context, part, drawn)}
     header, note = (
-        [context.row_heading, "True label", "Action", "Most probable", *(["Stability"] if drawn else [])],
+        [context.row_heading, context.label_heading, "Action", "Most probable", *(["Stability"] if drawn else [])],
         "",
     )
     wordy: tuple[int, ...] = (1, 2, 3)

@@ -99,7 +99,8 @@ def _miss_rates(
         for title, group in zip(titles, each, strict=True):
             own = group.take(group.y == at)
             missed = own.missed if named else (own.codes != action) & (own.reasons == 0)
-            rate = exact_rate(missed, own.design) if own.stands_for is None else own.rate(missed, PROB)
+            exact = own.stands_for is None and own.unmixing is None
+            rate = exact_rate(missed, own.design) if exact else own.rate(missed, PROB)
             rates[heading].append(rate)
             if at in limits and rate.lower > limits[at] and _surely_over(own, limits[at], len(titles)):
                 over[heading].append(title)

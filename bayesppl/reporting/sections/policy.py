@@ -65,7 +65,12 @@ def premises(context: ReportContext) -> Section:
     section = Section("Losses and class prior")
     section.blocks += [_losses(context), _class_prior(context)]
     learned_here = context.cross_validated and not context.record.shares.fixed
-    if context.outcome.class_prior is None and context.ranges is None and not learned_here:
+    if (
+        context.outcome.class_prior is None
+        and context.ranges is None
+        and not learned_here
+        and context.record.reading.class_prior_by is None
+    ):
         _check_prevalence(context, section)
     return section
 
@@ -130,8 +135,10 @@ def _class_prior(context: ReportContext) -> Table:
     elif record.n_subjects is not None:
         note += f"The class prior was learned from the {record.n_subjects:,} training subjects."
     elif record.n_rows:
-        whose = "" if record.share_counts is None else ", allowing for those that are alike"
+        whose = "" if record.share_counts is None or record.sums_out_labels else ", allowing for those that are alike"
         note += f"The class prior was learned from the {record.n_rows:,} training rows{whose}."
+    if (by := record.reading.class_prior_by) is not None:
+        note += f" Each value of {name(by)} has its own, which its rows are decided by."
     if context.outcome.class_prior is not None:
         note += " The judged rows were sampled by label, so rates and losses are reweighted to it."
     header = [

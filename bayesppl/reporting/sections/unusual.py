@@ -102,7 +102,7 @@ def _atypical_rows(context: ReportContext, section: Section) -> list[Table]:
         [*context.described(at), f"{of_entry[at]:.4f}" if of_entry[at] >= 1e-4 else "<0.0001"]
         for at in context.first_distinct(positions[np.argsort(typicality, kind="stable")[: atypical.sum()]], 5)
     ]
-    header = [context.row_heading, "True label", "Action" if context.acts else "Most probable", "Typicality"]
+    header = [context.row_heading, context.label_heading, "Action" if context.acts else "Most probable", "Typicality"]
     return [Table("The least typical rows", header, rows, wordy=(1, 2))] if rows else []
 
 
