@@ -86,7 +86,7 @@ def unlabelled_rows(tables: Iterator[Table]) -> pd.DataFrame:
     return pd.Series(ratios).unstack().round(2)
 
 
-def wrong_labels(mislabelled: object, n_fits: int = 30) -> str:
+def wrong_labels(mislabelled: object, n_fits: int = 50) -> str:
     """Two normal columns, 3,000 rows, and 20% of the ill and 5% of the well recorded as the other."""
     errors, covered = [], []
     for seed in range(n_fits):
@@ -96,7 +96,7 @@ def wrong_labels(mislabelled: object, n_fits: int = 30) -> str:
         rows["label"] = np.where(ill ^ (rng.random(3200) < np.where(ill, 0.2, 0.05)), "ill", "well")
         true = special.expit(2 * rows["a"] + rows["b"] - 2.5 + np.log(3 / 7)).to_numpy()[3000:]
         density = bp.Gaussian(covariance="shared")
-        fit = bp.fit(density, rows[:3000], "label", mislabelled=mislabelled, draws=250, seed=seed, progress=False)
+        fit = bp.fit(density, rows[:3000], "label", mislabelled=mislabelled, draws=100, seed=seed, progress=False)
         prediction = fit.predict(rows[3000:]).corrected
         lower, upper = prediction.interval().sel(label="ill").values.T
         errors.append(np.abs(prediction.proba.sel(label="ill").values - true))

@@ -115,6 +115,18 @@ def test_intervals_cover_the_true_probability():
     assert np.mean(covered) > 0.9 - 3 * np.sqrt(0.09 / 80)  # The three rows are worth about two independent ones.
 
 
+def test_an_interval_is_that_of_the_draws(noisy):
+    fit, rows, _ = noisy
+    drawn = {name: np.concatenate(one.values) for name, one in fit.idata["posterior"].items()}
+    residuals = rows[["a", "b"]].to_numpy()[0] - drawn["mu"]
+    squares = np.einsum("dli,dij,dlj->dl", residuals, np.linalg.inv(drawn["covariance"]), residuals)
+    joint = drawn["class_prior"] * np.exp(-squares / 2) / np.sqrt(np.linalg.det(drawn["covariance"]))[:, None]
+    proba = joint[:, 0] / joint.sum(axis=1)
+    expected = np.quantile(proba, [0.05, 0.95], weights=joint.sum(axis=1), method="inverted_cdf")
+    found = fit.predict(rows[:1], all_draws=True).interval().sel(label="ill").values[0]
+    assert found == pytest.approx(expected, abs=0.05 * proba.std())
+
+
 def test_the_chance_of_a_wrong_label_follows_bayes_formula(noisy):
     fit, rows, flipped = noisy
     ill = true_proba(rows)

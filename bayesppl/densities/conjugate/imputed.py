@@ -20,8 +20,8 @@ from .product import ProductPosterior
 class _ImputedDraws(FactorDraws):
     """Successive positions take successive imputations, so the first few draws stand for all."""
 
-    def __init__(self, imputations: list[list[Factor]], n_draws: int, seed: int) -> None:
-        super().__init__(imputations[0], n_draws, seed)
+    def __init__(self, centre: list[Factor], imputations: list[list[Factor]], n_draws: int, seed: int) -> None:
+        super().__init__(centre, n_draws, seed)
         self._imputations = imputations
 
     def _make(self, batch: int) -> list[Theta]:
@@ -74,7 +74,7 @@ class ImputedPosterior(ProductPosterior, SumsOutLabels, ChoosesDiagnostics):
 
     @cached_property
     def _draws(self) -> FactorDraws:
-        return _ImputedDraws(self.imputations, self.n_draws, self.options.seed)
+        return _ImputedDraws(self.factors, self.imputations, self.n_draws, self.options.seed)
 
     @cached_property
     def _marginal_draws(self) -> None:
