@@ -92,6 +92,7 @@ def test_output_without_sampling_may_differ_only_by_rounding(shown, expected):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesppl.ApproximationWarning", "error::bayesppl.ModelWarning")
+@pytest.mark.filterwarnings("ignore:The 585 rows without a label count in full")
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,7 @@ way, as a `LabelLearner`. Which of its modes is meant, and how far rows without 
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..wording import listed
 from .base import Posterior
 from .capabilities import SumsOutLabels, require, trace_of
 from .held_out import HeldOut, can_judge, masked, psis_scores, scores_by_fold
+from .mixture_fit import explains
 from .ordering import ContentOrder
 
 #: The powers that are tried on the rows without a label.
@@ -26,6 +28,8 @@ _TRUSTS = (0.0, 0.03, 0.1, 0.3, 1.0)
 #: first tables of benchmarks/imperfect_labels.py.
 _LEAST_GAIN = 0.03
 _MOST_SURPRISE = 4.0
+#: The standard errors by which held-out labels must lose to speak against a density that explains the other rows.
+_CLEAR_HARM = 1.645
 #: A budget of time: the unlabelled rows on which that is measured.
 _MOST_COMPARED = 2000
 _FOLDS = 10
@@ -102,7 +106,7 @@ def _taught(learner: LabelLearner, rows: Rows, labels: np.ndarray, start: Pilot 
 
 
 def _trusted(learner: LabelLearner, rows: Rows, pilot: Pilot) -> tuple[Recording, Pilot]:
-    """The trust under which the held-out labels are likeliest.
+    """Full trust if nothing speaks against the density, and otherwise that under which held-out labels are likeliest.
 
     A few labels cannot show rare, confident mistakes, which is how a wrong density fails. The other rows can.
     """
@@ -110,31 +114,37 @@ def _trusted(learner: LabelLearner, rows: Rows, pilot: Pilot) -> tuple[Recording
     assert recording is not None
     order = ContentOrder.of(replace(rows, y=recording.codes)).rows
     blank = rows.take(order[~recording.labelled[order]][:_MOST_COMPARED])
-    tried, log_losses, surprises = [], [], []
-    for step, trust in enumerate(_TRUSTS):  # Each starts from the last, so that the labelled rows lead the others.
+    tried = []
+    for trust in _TRUSTS:  # Each starts from the last, so that the labelled rows lead the others.
         recording = replace(recording, trust=trust)
         pilot = learner.pilot(recording, powers_of(rows, recording), pilot)
-        proba = true_label_proba(pilot.posterior, blank)
-        if not step:
-            by_labels_alone = proba * blank.design.seen(len(blank))[:, None]
-        surprises.append(-special.xlogy(by_labels_alone, proba.clip(min=1e-300)).sum())
-        if surprises[-1] > _MOST_SURPRISE * surprises[0]:
-            break
-        held_out = held_out_labels(learner, with_recording(rows, recording), pilot.posterior)
         tried.append((recording, pilot))
-        log_losses.append(_log_loss(held_out, pilot.posterior) * (1 + _LEAST_GAIN) ** step)
-    return tried[int(np.argmin(log_losses))]
+
+    @cache
+    def losses(step: int) -> np.ndarray:
+        own, posterior = with_recording(rows, tried[step][0]), tried[step][1].posterior
+        return _log_losses(held_out_labels(learner, own, posterior), posterior)
+
+    if explains(pilot.posterior, blank):
+        harm = losses(len(tried) - 1) - losses(0)
+        if harm.mean() <= _CLEAR_HARM * harm.std() / np.sqrt(len(harm)):
+            return tried[-1]
+    probas = [true_label_proba(own.posterior, blank).clip(min=1e-300) for _, own in tried]
+    surprises = np.array([blank.design.seen(len(blank)) @ -(probas[0] * np.log(own)).sum(axis=1) for own in probas])
+    allowed = np.flatnonzero(np.maximum.accumulate(surprises) <= _MOST_SURPRISE * surprises[0]).tolist()
+    return tried[min(allowed, key=lambda step: losses(step).sum() * (1 + _LEAST_GAIN) ** step)]
 
 
-def _log_loss(held_out: HeldOut, posterior: Posterior) -> float:
-    """Of the recorded labels. Their own shares stand in for the class prior, since rows may be picked by label."""
+def _log_losses(held_out: HeldOut, posterior: Posterior) -> np.ndarray:
+    """Of each unit's recorded labels. Their own shares stand in for the class prior, as rows may be picked by label."""
     rows, recording = held_out.rows, held_out.rows.design.recording
     assert recording is not None
     counts = np.bincount(recording.labels, rows.design.frequencies, recording.n_labels) + 1
     rates = require(posterior, SumsOutLabels).label_draws().rates.mean(axis=0)
     recorded = membership_of(held_out.log_density + np.log(counts)) @ recording.mislabelling.confusion(rates)
     weights = rows.design.headcount(len(rows)) * can_judge(recording.labels, rows.design.units)
-    return float(-weights @ np.log(recorded[np.arange(len(rows)), recording.labels].clip(min=1e-300)))
+    each = -weights * np.log(recorded[np.arange(len(rows)), recording.labels].clip(min=1e-300))
+    return each if rows.design.units is None else np.bincount(rows.design.units, each)
 
 
 def with_recording(rows: Rows, recording: Recording) -> Rows:

@@ -41,8 +41,9 @@ class UnlabelledUsed(Notice):
                 f"The {rows} without a label did not clearly help to predict held-out labels, so they are not used. "
                 f"They help only a density that fits: see fit.check(){spelled('', ' in Python')}."
             )
-        worth = "in full" if self.trust == 1 else f"as {self.trust:g} of a row"
-        return f"The {rows} without a label helped to predict held-out labels, and did best when each counts {worth}."
+        if self.trust == 1:
+            return f"The {rows} without a label count in full, since held-out labels bear that out."
+        return f"The {rows} without a label count as {self.trust:g} of a row each, which predicts held-out labels best."
 
 
 def recorded_codes(truth: pd.Series, labels: tuple[object, ...]) -> np.ndarray:

@@ -196,11 +196,22 @@ def test_unlabelled_rows_help_a_density_that_fits_and_spare_one_that_does_not(ta
     assert losses[0] < most * losses[1]
 
 
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
+def test_a_right_density_uses_them_in_full_but_one_that_misses_a_dependence_does_not():
+    def trust(density, rows):
+        fit = quietly(density, few_labels(rows, "state", 0)[0], "state", unlabelled="use", draws=25, correct=False)
+        return record_of(fit).rows.design.recording.trust
+
+    tables = [patients(600, seed)[0] for seed in range(5)]
+    assert sum(trust(SHARED, rows) == 1 for rows in tables) >= 4
+    assert all(trust(bp.NaiveBayes(), rows.assign(c=rows["b"] + 0.3 * rows["a"])) < 1 for rows in tables)
+
+
 @pytest.fixture(scope="module")
 def mostly_unlabelled():
     rows = patients(300, 3, apart=(3, 2))[0]
     rows = rows.assign(state=rows["state"].where(rows.groupby("state").cumcount() < 5))
-    with pytest.warns(bp.DataWarning, match="The 290 rows without a label helped"):
+    with pytest.warns(bp.DataWarning, match="The 290 rows without a label count in full"):
         return bp.fit(SHARED, rows, "state", unlabelled="use", progress=False), rows
 
 
