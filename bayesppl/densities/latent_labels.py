@@ -30,11 +30,11 @@ _LEAST_GAIN = 0.03
 _MOST_SURPRISE = 4.0
 #: The standard errors by which held-out labels must lose to speak against a density that explains the other rows.
 _CLEAR_HARM = 1.645
-#: A budget of time: the unlabelled rows on which that is measured.
+#: The log odds that they must lose too, and by which the priors must prefer one naming of two labels: 20 to 1.
+_DECISIVE = 3.0
+#: A budget of time: the unlabelled rows that a density is held to.
 _MOST_COMPARED = 2000
 _FOLDS = 10
-#: The log posterior odds by which the priors must prefer one naming of two labels to the other: 20 to 1.
-_DECISIVE = 3.0
 #: A budget of time: each pair of labels that no row has is tried the other way round.
 _MOST_UNSEEN = 8
 
@@ -127,7 +127,7 @@ def _trusted(learner: LabelLearner, rows: Rows, pilot: Pilot) -> tuple[Recording
 
     if explains(pilot.posterior, blank):
         harm = losses(len(tried) - 1) - losses(0)
-        if harm.mean() <= _CLEAR_HARM * harm.std() / np.sqrt(len(harm)):
+        if harm.sum() <= max(_DECISIVE, _CLEAR_HARM * harm.std() * np.sqrt(len(harm))):
             return tried[-1]
     probas = [true_label_proba(own.posterior, blank).clip(min=1e-300) for _, own in tried]
     surprises = np.array([blank.design.seen(len(blank)) @ -(probas[0] * np.log(own)).sum(axis=1) for own in probas])
