@@ -101,6 +101,8 @@ def later_table(
         table = LaterTable(path, file, fit)
         for column in columns:
             table.use(column)
+        if (by := record_of(fit).reading.class_prior_by) is not None and file.has(by):
+            table.use(Column(by, record_of(fit).reading.populations))
         found = {column.name for column in table.columns.values()}
         if absent := [name for name in names if name not in found]:
             raise InputError(f"The column {listed(absent)} is not in the table.")
@@ -139,7 +141,7 @@ def roles_of(columns: dict[str, Column], fit: Fit) -> dict[str, str]:
 
 def describe_reading(path: Path, file: TableFile, n_rows: int, roles: dict[str, str], missing: dict[str, int]) -> None:
     """Say how the file and each column were read. A column without a role was not used."""
-    width = min(30, max(map(len, roles)))
+    width = min(30, max(map(len, roles), default=0))
     lines = [
         f"  {name:{width}}  {roles[name]}" + (f"; {missing[name]:,} missing" if missing.get(name) else "")
         for name in file.names

@@ -14,7 +14,7 @@ from .columns import (
     varies,
 )
 from .copies import copy_sets, count_copies, originals
-from .dates import YEAR_FIRST, days_of, moments_of
+from .dates import YEAR_FIRST, days_of, moments_of, require_one_clock
 from .design import Design, crowding_of, cut_in_time, frequencies_of, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt
 from .feed import FEWEST_FEED_ROWS, Feed, Ranges
@@ -50,7 +50,9 @@ from .labels import (
 )
 from .layout import Layout, Rows
 from .leaks import leaking_columns
+from .mislabelling import Mislabelling
 from .neighbours import likely_time
+from .recording import NO_LABEL, Recording
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
 from .screening import Unusable, is_date, unusable_columns
 from .sentinels import Sentinel, sentinels_in, with_codes

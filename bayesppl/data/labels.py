@@ -119,7 +119,7 @@ def _factorize(target: pd.Series, what: str) -> tuple[np.ndarray, pd.Index]:
         raise InputError(
             f"{what} is missing in {(codes < 0).sum():,} of {len(codes):,} rows, first at row "
             f"{listed(target.index[codes < 0][:1])}. Label those rows, or leave them out with "
-            f"{spelled('unlabelled="drop"', '--unlabelled drop')}."
+            f'{spelled('unlabelled="drop"', "--unlabelled drop")}. A fit can also learn from them, with "use".'
         )
     return codes, seen
 
@@ -152,7 +152,10 @@ def aligned(values: Any, index: pd.Index, what: str) -> Any:
     if isinstance(values, xr.DataArray):
         values = values.to_series() if values.dims == ("row",) and "row" in values.indexes else values.values
     if not isinstance(values, pd.Series | pd.DataFrame):
-        values = values.to_numpy() if hasattr(values, "to_numpy") else unmasked(values)
+        if type(getattr(values, "dtype", None)).__name__ == "Enum":  # Polars' ordered Categorical.
+            values = values.to_pandas().array
+        if not scale_of(values):
+            values = values.to_numpy() if hasattr(values, "to_numpy") else unmasked(values)
         if np.ndim(values) != 1 or len(values) != len(index):
             raise InputError(
                 f"{what} has shape {np.shape(values)}; it needs one value for each of {len(index):,} rows."

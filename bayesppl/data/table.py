@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ..errors import AbsentColumnError, InputError, require_choice
-from ..notices import Notice, notify
+from ..notices import CalibrationWarning, Notice, notify
 from ..storage import Saved
 from ..wording import listed, spelled
 from .columns import without_codes
 from .dates import times_of
 from .design import Design, frequencies_of, subject_codes
+from .feed import FEWEST_FEED_ROWS
 from .frames import as_frame, by_position, column_or_index, find_column, has_index
 from .labels import aligned, hash_values, positions_of
+from .mislabelling import Mislabelling
 from .screening import is_date
 
 #: What an index of dates is called if it has no name.
@@ -30,6 +32,7 @@ class RowOptions(TypedDict, total=False):
     weights: Any
     time: Any
     unlabelled: str | None
+    mislabelled: Any
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,27 @@ class UnlabelledRows(Notice):
 
     def message(self) -> str:
         return f"Left out {self.count:,} of {self.n_rows:,} rows, which have no label."
+
+
+@dataclass(frozen=True)
+class UnreadTimes(Notice):
+    cause: str
+
+    def message(self) -> str:
+        return f"The times are left out. {self.cause}"
+
+
+@dataclass(frozen=True)
+class TakenAsIndependent(Notice):
+    option: str
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            f"The fit took {listed(self.columns)} for its {self.option}, which these rows lack. So each counts as "
+            "independent, and an interval, a promise or an alarm may be too sure. Give them in "
+            f"{spelled(f'{self.option}=', f'--{self.option}')}."
+        )
 
 
 def _pairs(saved: list[list[Any]]) -> tuple[tuple[Any, ...], ...]:
@@ -71,11 +95,21 @@ class TableReading:
     #: The column that held the times, and whether a check found it, so that it may have blanks.
     time: Annotated[str | None, Saved("time")] = None
     found_time: Annotated[bool, Saved("found_time")] = False
+    #: How labels may be wrong, as the user said it.
+    mislabelling: Annotated[Mislabelling | None, Saved("mislabelling", Mislabelling)] = None
+    #: The column whose values have label shares of their own, and those values. None among them is a blank cell.
+    class_prior_by: Annotated[str | None, Saved("class_prior_by")] = None
+    populations: Annotated[tuple[Any, ...], Saved("populations", tuple)] = ()
 
     @property
     def design_columns(self) -> tuple[str, ...]:
         """Those that say how the rows were sampled."""
-        return tuple(name for name in (self.groups, self.weights, self.time) if name is not None)
+        return tuple(name for name in (self.groups, self.weights, self.time, self.class_prior_by) if name is not None)
+
+    @property
+    def needs_recording(self) -> bool:
+        """Whether training rows carry a `Recording`."""
+        return self.unlabelled == "use" or self.mislabelling is not None or self.class_prior_by is not None
 
     def with_codes_missing(self, frame: pd.DataFrame) -> pd.DataFrame:
         for column, code in self.codes:
@@ -84,6 +118,16 @@ class TableReading:
                 frame = frame.copy(deep=False)
                 frame[name] = without_codes(frame[name], code)
         return frame
+
+    def lost_in(self, design: Design, options: RowOptions) -> list[TakenAsIndependent]:
+        """The notice that later rows have lost the times, or the subjects that a check found, without a word."""
+        if design.groups is not None or options.get("groups") is not None:
+            return []
+        if self.groups is not None:
+            return [TakenAsIndependent("groups", columns=(self.groups,))] if self.found_groups else []
+        if self.time is not None and design.times is None and options.get("time") is None:
+            return [TakenAsIndependent("time", columns=(self.time,))]
+        return []
 
     def along_scale(self, labels: tuple[Any, ...]) -> tuple[Any, ...]:
         """In the order of an ordered target, if it has them all."""
@@ -161,22 +205,40 @@ class UserTable:
         given, own = self.options.get(name), getattr(self.reading, name)
         if given is not None:
             return None if given is False else self.cells(given, name)
-        with suppress(AbsentColumnError):
-            return None if own is None else self.cells(own, name)
-        return None
+        try:
+            cells = None if own is None else self.cells(own, name)
+        except AbsentColumnError:
+            return None
+        if cells is None or not self._follows_found(name):
+            return cells
+        if cells.dtype.kind == "O":
+            cells = cells.mask(cells.astype(str).str.strip() == "")
+        # A found column that has stopped arriving is absent, and no proof that the rows are independent.
+        return None if len(cells) >= FEWEST_FEED_ROWS and cells.isna().all() else cells
+
+    def _follows_found(self, name: str) -> bool:
+        """Nobody asked for a column that a check found, so its faults stop no call."""
+        found = {"groups": self.reading.found_groups, "time": self.reading.found_time}
+        return found.get(name, False) and self.options.get(name) is None
 
     @property
     def unlabelled(self) -> str:
         choice = self.options.get("unlabelled")
         choice = self.reading.unlabelled if choice is None else choice
-        require_choice("unlabelled", choice, ("error", "drop"))
+        require_choice("unlabelled", choice, ("error", "drop", "use"))
         return choice
+
+    def mislabelling(self, labels: tuple[Any, ...]) -> Mislabelling | None:
+        """How these rows' labels may be wrong: as was given, or else as the fit's own were."""
+        if (given := self.options.get("mislabelled")) is None:
+            return self.reading.mislabelling
+        return None if given is False or not (found := Mislabelling.of(given, labels)).rates.any() else found
 
     def counted(self, truth: pd.Series | None = None, *, or_none: bool = False) -> tuple[np.ndarray, Design]:
         """The positions of the rows that have a weight above 0, and a label if `truth` is given; and their design."""
         n_rows, frequencies = len(self.index), None
         positions = np.arange(n_rows)
-        if self.unlabelled == "drop" and truth is not None and truth.hasnans:
+        if self.unlabelled != "error" and truth is not None and truth.hasnans:
             positions = np.flatnonzero(truth.notna())
             notify(UnlabelledRows(n_rows - len(positions), n_rows))
         if (weights := self.option("weights")) is not None:
@@ -187,7 +249,7 @@ class UserTable:
         times = self.times(positions)
         if (groups := self.option("groups")) is None:
             return positions, Design(None, frequencies, times=times)
-        if self.reading.found_groups and self.options.get("groups") is None and groups.hasnans:
+        if self._follows_found("groups") and groups.hasnans:
             # A row without a name is a subject of its own.
             own = pd.util.hash_pandas_object(self.frame.astype(str), index=False).astype(str)
             groups = groups.astype(object).where(groups.notna(), own.to_numpy())
@@ -198,8 +260,14 @@ class UserTable:
         """A blank that is let through counts as the latest time, so no earlier row is judged by a fit that saw it."""
         if (cells := self.option("time")) is None:
             return None
-        times = times_of(cells := cells.iloc[positions])
-        if (blank := np.isnan(times)).any() and not (self.reading.found_time and self.options.get("time") is None):
+        try:
+            times = times_of(cells := cells.iloc[positions])
+        except InputError as error:
+            if not self._follows_found("time"):
+                raise
+            notify(UnreadTimes(str(error), columns=(str(cells.name),)))
+            return None
+        if (blank := np.isnan(times)).any() and not self._follows_found("time"):
             raise InputError(
                 f"time is missing in {blank.sum():,} of {len(blank):,} rows, first at row "
                 f"{listed(cells.index[blank][:1])}. Fill it in, or pass {spelled('time=False', '--no-time')}."

@@ -54,9 +54,13 @@ class JudgedRows:
     write_loss: Callable[[float], str]
     #: The rows' groups and weights.
     design: Design = field(default_factory=Design)
+    #: It takes the place of `rate`, where recorded labels may be wrong.
+    true_rate: Callable[[np.ndarray, int, float], Estimate] | None = None
 
     def rate(self, happened: np.ndarray, label: int, tail: float = 0.05) -> Estimate:
         """How often a per-row event happened among the rows of one label, with its exact interval."""
+        if self.true_rate is not None:
+            return self.true_rate(happened, label, tail)
         return exact_rate(happened[self.y == label], self.design.take(self.y == label), tail)
 
     def at_calibration(self, figure: str) -> float:

@@ -164,6 +164,9 @@ class LabelSets(Rule):
         size, n_labels = sets.sum(axis=-1), sets.shape[-1]
         return np.select([size == 1, size > 1], [sets.argmax(axis=-1), n_labels], n_labels + 1)
 
+    def _miss_limits(self, labels: tuple[Any, ...]) -> Mapping[Any, float]:
+        return self._bounds(labels).limits
+
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         figures = self._calibrated().figures
         return np.fmin.reduce(

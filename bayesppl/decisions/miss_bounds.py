@@ -28,6 +28,8 @@ _VOIDED_BY = {
     "unseen_rows": "labels that were selected",
     "copies": "rows that are copies of each other",  # Only rules saved by earlier releases have it.
 }
+#: Those that it adds when it weights the rows, which makes the promise approximate.
+_WEIGHTED = {"by_label_chance": "by their chances of being labelled", "mislabelled": "to allow for wrong labels"}
 #: The one-sided chance that a sound promise is called violated. Several bounds share it.
 _FALSE_ALARM = 0.05
 #: The labels that a table of rates lists.
@@ -215,11 +217,11 @@ class MissBounds:
                 f"{promise}. The model is contradicted, so this comes from its {counted(calibration.n_rows)}, each "
                 "scored as if held out, and is a close approximation."
             )
-        if "by_label_chance" in figures:
+        if weighted := [how for figure, how in _WEIGHTED.items() if figure in figures]:
             worth = [f"{size:,.0f} of {label}" for size, label in zip(figures["label_rows"], self.limits, strict=True)]
             return (
-                f"{promise}. This is approximate, from held-out rows that were weighted by their chances of being "
-                f"labelled, and are worth {joined(worth)}."
+                f"{promise}. This is approximate, from held-out rows that were weighted {joined(weighted)}, and are "
+                f"worth {joined(worth)}."
             )
         if "label_subjects" in figures:
             sizes = zip(figures["label_subjects"], self.limits, strict=True)
@@ -307,7 +309,7 @@ class MissBounds:
 
 
 def is_distribution_free(calibration: Calibration) -> bool:
-    return calibration.source == "held-out" and not calibration.figures.keys() & {*_VOIDED_BY, "by_label_chance"}
+    return calibration.source == "held-out" and not calibration.figures.keys() & {*_VOIDED_BY, *_WEIGHTED}
 
 
 def _badness(finding: _Finding) -> tuple[int, float]:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 import pandas as pd
 
-from ..data import RowOptions, UnlabelledRows, UserTable
+from ..data import Mislabelling, RowOptions, UnlabelledRows, UserTable, positions_of
 from ..errors import InputError, require_count
 from ..notices import CalibrationWarning, Notice, notify, noting
 from ..prediction import LabelledSample, Prediction, Scores, acted_on, as_it_came, scores_of
@@ -26,6 +26,7 @@ from .decision import NO_ACTION, REASONS, Choice, Decision
 from .description import Description
 from .label_shares import OwnShares
 from .loss import LabelLosses, Loss, loss_state, restored_loss
+from .mislabelled_calibration import by_true_labels
 from .risk import conditional_risk, least_risky
 from .selected_calibration import by_chance_of_label, selection_figures
 from .selection import Selection, letting_in, selection_in, tell_of_unlabelled
@@ -129,7 +130,7 @@ class Rule(Result):
             For a capacity: True reweights the rows to the class prior, and False takes them as they are. By default
             labelled rows are reweighted to a fixed prior, and unlabelled ones are refused if the choice matters.
         **row_options
-            `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are
+            `groups`, `weights`, `time`, `unlabelled` and `mislabelled`, as for `fit`. By default the fit's own are
             followed, and False turns a column off. With groups, each subject counts once, and the promise is about a
             row of a new subject.
 
@@ -160,19 +161,33 @@ class Rule(Result):
         if needs.truth or selection is None:
             tell_of_unlabelled(left_out, selection)
         if needs.truth:  # A copy is one more case for a capacity, but no more evidence for a promise.
-            return self._promising(prediction, scores.without_copies(sample), cells, selection)
+            return self._promising(
+                prediction, scores.without_copies(sample), cells, selection, scores.mislabelling(row_options)
+            )
         if selection is not None:
             sample = LabelledSample(selection.positions, np.full(len(selection.positions), -1), selection.design)
         return self._rationing(prediction, sample, cells, sampled_by_label)
 
     def _promising(
-        self, prediction: Prediction, sample: LabelledSample, cells: pd.DataFrame, selection: Selection | None
+        self,
+        prediction: Prediction,
+        sample: LabelledSample,
+        cells: pd.DataFrame,
+        selection: Selection | None,
+        mislabelling: Mislabelling | None,
     ) -> Self:
         scores = scores_of(prediction.corrected)
         rows = weighted = CalibrationRows.held_out(scores, sample, cells, by_label=scores.shares.fixed)
         if selection is not None and selection.chances_given:
             weighted = by_chance_of_label(rows, selection.stands_for[selection.at(sample.positions)])
-        figures = self._figures(weighted) | _faults_of(scores, sample)
+        faults = _faults_of(scores, sample)
+        if mislabelling is not None:
+            limits = self._miss_limits(scores.labels)
+            weighted = by_true_labels(
+                weighted, mislabelling, dict(zip(positions_of(limits, scores.labels), limits.values(), strict=True))
+            )
+            faults["mislabelled"] = 1
+        figures = self._figures(weighted) | faults
         rule = self._with(_calibration=Calibration.of(rows, scores.fingerprint, figures))
         if selection is None:
             return rule
@@ -289,6 +304,10 @@ class Rule(Result):
         """Among all the actions of one of its decisions, from other probabilities or other losses of those actions."""
         return self._choose(proba, log_density, table + charges)
 
+    def _miss_limits(self, labels: tuple[Any, ...]) -> Mapping[Any, float]:
+        """Those that it will have once it is calibrated for these labels."""
+        return self._description.miss_limits
+
     def _risks(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         """What the rule minimises, as (..., row, action)."""
         return conditional_risk(proba, table)
@@ -371,7 +390,8 @@ def _faults_of(scores: Scores, sample: LabelledSample) -> dict[str, Any]:
     if known := scores.known_subjects(sample):
         notify(*known)
         return {"share_of_training_subjects": known[0].share}
-    if sample.design.stretches is not None and not scores.expects_groups:
+    undated = scores.table.reading.time is not None and sample.design.groups is None
+    if (sample.design.stretches is not None or undated) and not scores.expects_groups:
         return {"in_time": 1}
     return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
 

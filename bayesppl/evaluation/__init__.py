@@ -1,6 +1,6 @@
 """What labelled rows say: evaluation, cross-validation, comparison and the bootstrap."""
 
-from .cross_validation import MOST_KEPT_FITS, cross_validate
+from .cross_validation import MOST_KEPT_FITS, cross_validate, outcome_by_folds
 from .evaluation import (
     Evaluation,
     LabelsWithoutRows,

@@ -268,7 +268,14 @@ def compare(
                 outcome = cross_validated(alike, plan, rule, calibration)
                 unlabelled = unlabelled_outcomes(alike, outcome)
             notices = first_of_each_topic(shared + own)
-            evaluations[name] = found = with_selection(outcome, alike.selection, unlabelled, prob, notices=notices)
+            evaluations[name] = found = with_selection(
+                outcome,
+                alike.selection,
+                unlabelled,
+                prob,
+                mislabelling=alike.table.reading.mislabelling,
+                notices=notices,
+            )
             if isinstance(experiment.density, Classifier) and not experiment.density.gives_proba:
                 kind = LabelRangeEvaluation if isinstance(found, RangeEvaluation) else LabelEvaluation
                 evaluations[name] = kind(outcome_of(found), prob, notices=notices, partly=partly_labelled(found))

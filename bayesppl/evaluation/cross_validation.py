@@ -119,9 +119,25 @@ def cross_validate(
         require_proba(experiment.density, "cross_validate")
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
         unlabelled = unlabelled_outcomes(experiment, outcome)
-    evaluation = with_selection(outcome, experiment.selection, unlabelled, prob, notices=first_of_each_topic(notices))
+    evaluation = with_selection(
+        outcome,
+        experiment.selection,
+        unlabelled,
+        prob,
+        mislabelling=experiment.mislabelling_in(outcome),
+        notices=first_of_each_topic(notices),
+    )
     notify(*evaluation.notices)
     return evaluation
+
+
+def outcome_by_folds(density: Any, data: Any, target: Any, rule: Rule, per: Any, folds: int, **options: Any) -> Outcome:
+    """Of the labelled rows, with their labels as they were recorded."""
+    with noting(hold=Notice) as notices:
+        experiment = Experiment.of(density, data, target, per, **options)
+        outcome = cross_validated(experiment, plan_of(experiment, folds), rule, "auto")
+    notify(*first_of_each_topic(notices))
+    return outcome
 
 
 def cross_validated(experiment: Experiment, plan: SplitPlan, rule: Rule, calibration: str) -> Outcome:
@@ -199,7 +215,7 @@ def _fit_and_closed_form(experiment: Experiment, rule: Rule) -> tuple[Fit, Outco
     owners, design, own = experiment.owners, experiment.design, describe(rule)
     # A closed form takes out a row that was seen once, so a weighted table must be expanded in full.
     single = design.plain or experiment.table.design.frequencies is None
-    if not single or own.needs or own.uses_stability or own.uses_typicality:
+    if not single or experiment.table.reading.needs_recording or own.needs or own.uses_stability or own.uses_typicality:
         return experiment.fit(experiment.rows(experiment.sample(experiment.entries))), None
     rows = experiment.rows(LabelledSample(owners, experiment.table.y[owners], Design()))
     fit = experiment.fit(rows)

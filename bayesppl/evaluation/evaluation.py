@@ -103,6 +103,9 @@ class Evaluation(Result):
         cells, seen = (outcome.y * shape[1] + outcome.codes)[acted], outcome.design.seen(len(outcome))[acted]
         coords = {"label": as_coordinate(self.labels), "action": as_coordinate(self.actions)}
         counts = np.bincount(cells, seen, shape[0] * shape[1]).reshape(shape)
+        if outcome.unmixing is not None:
+            unmixed = np.bincount(cells, seen * outcome.unmixing[acted, 0], counts.size).reshape(shape).clip(min=0)
+            counts = unmixed * counts.sum(axis=0) / unmixed.sum(axis=0).clip(min=1e-300)
         counts = counts if (counts % 1).any() else counts.astype(np.int64)
         return xr.DataArray(counts, coords, list(coords), name="confusion")
 
@@ -239,7 +242,7 @@ class Evaluation(Result):
             Each row's true label, action, reason, `p_<label>` and loss, and its `weight` if rows have them.
             A correction adds the model's own `model_p_<label>`, and sets add `in_<label>`.
         """
-        outcome = self._outcome if self._outcome.method else self._outcome.with_pieces_joined()
+        outcome = self._listed
         uncorrected = outcome.model_log_density if outcome.corrected else None
         columns = {
             "label": as_coordinate(self.labels)[outcome.y],
@@ -256,7 +259,13 @@ class Evaluation(Result):
         return pd.concat([table, set_columns(outcome.sets, self.labels, table.index)], axis="columns")
 
     def __len__(self) -> int:
-        return len(self._outcome if self._outcome.method else np.unique(self._outcome.positions))
+        return len(self._listed)
+
+    @cached_property
+    def _listed(self) -> Outcome:
+        """A row stands once for each fold that judged it, under the label that was recorded."""
+        own = self._outcome
+        return own if own.method and own.unmixing is None else own.with_pieces_joined()
 
     def _by_label(self, name: str) -> Estimate:
         each = np.eye(len(self.labels), dtype=bool)
@@ -274,6 +283,9 @@ class Evaluation(Result):
             sentences.append("They allow for neighbours in time being alike.")
         if outcome.class_prior is not None:
             sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")
+        if outcome.mislabelling is not None:
+            wrong = outcome.mislabelling.in_words(self.labels)
+            sentences.append(f"The figures are for the true labels, given that {wrong} are recorded as another.")
         if outcome.stands_for is not None:
             sentences.append("Each labelled row weighs one over its chance of being labelled.")
         if self._partly is not None or outcome.class_prior is not None:

@@ -9,6 +9,7 @@ import pandas as pd
 from ..data import (
     Design,
     Doubt,
+    Mislabelling,
     RowOptions,
     Rows,
     Split,
@@ -31,8 +32,8 @@ from ..fitting import (
     LabelledTable,
     TableArguments,
     checked_options,
-    layout_of,
     learned_fit,
+    record_of,
     train,
 )
 from ..notices import notify, noting
@@ -62,7 +63,8 @@ class Experiment:
     @classmethod
     def of(cls, density: Any, data: Any, target: Any, per: Any = None, /, **fit_options: Any) -> Self:
         density = as_density(density, data)
-        of_rows, of_table = list(RowOptions.__annotations__), ["features", "labels", "missing", "not_na"]
+        of_rows = list(RowOptions.__annotations__)
+        of_table = ["features", "labels", "missing", "not_na", "class_prior_by"]
         if fit_options.pop("idata", None) is not None:
             raise InputError("idata has seen every row, but each fold must be fitted without its own. Leave idata out.")
         label_chance = fit_options.pop("label_chance", None)
@@ -82,6 +84,8 @@ class Experiment:
         options = checked_options(density, 0 if seed is None else seed, Options(**fit_options))
         with noting(hold=UnlabelledRows) as left_out:
             table = LabelledTable.of(density, data, target, given)  # This refuses a bad cell before any slow fit.
+        if not len(table.y):
+            raise InputError("No row has a label, so there is nothing to judge a fold by.")
         if table.design.times is not None and table.design.groups is None and table.design.stretches is None:
             raise InputError("All rows have one time, so none is later than another. Check time.")
         notify(*settled(table.rows, table.reading)[2])
@@ -106,6 +110,10 @@ class Experiment:
     def entries(self) -> np.ndarray:
         return np.arange(len(self.owners))
 
+    def mislabelling_in(self, outcome: Outcome) -> Mislabelling | None:
+        """As the first fold learned it, which is from most of the rows."""
+        return record_of(outcome.folds[0].fit).mislabelling if outcome.folds else self.table.reading.mislabelling
+
     def sample(self, entries: np.ndarray) -> LabelledSample:
         """Some entries as rows of `table.frame`, as a user would pass them: a row's pieces are one row again."""
         positions, design = self.owners[entries], replace(self.design, units=None).take(entries)
@@ -117,9 +125,7 @@ class Experiment:
 
     def rows(self, sample: LabelledSample) -> Rows:
         """The kinds and levels of the columns are found again in each part."""
-        part = self.table.frame.iloc[sample.positions]
-        layout = layout_of(self.density, part, self.table.layout.target, self.table.candidates, self.labels)
-        return Rows(layout, layout.encode(part, training=True), sample.y, sample.design)
+        return self.table.training_part(self.density, sample.positions, sample.design)
 
     def fit(self, rows: Rows) -> Fit:
         options, n_rows = replace(self.options, progress=False), len(self.table.y)

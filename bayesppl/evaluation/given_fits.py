@@ -55,7 +55,9 @@ def evaluated_fits(
             sample = widest.with_units(widest.sample(target, shared))
         selection = selection_in(widest, widest.table.told(shared), sample.positions, None, label_chance)
         tell_of_unlabelled(left_out, selection)
-    evaluations = {}
+    each = (scores_of(prediction) for prediction in predictions.values())
+    noisy = next((scores for scores in each if scores.mislabelling(shared) is not None), widest)
+    mislabelling, evaluations = noisy.mislabelling(shared), {}
     for name, prediction in predictions.items():
         own = LabelledSample(sample.positions, positions_of(widest.labels, prediction.labels)[sample.y], sample.design)
         if (source := scores_of(prediction).source) is not None and (share := source.share_trained_on(*own)):
@@ -67,7 +69,14 @@ def evaluated_fits(
             calibrated = rule.calibrate_from_model(fits[name], seed=seed or 0)
             labelled, unlabelled = judged(prediction, own, calibrated, selection=selection)
         every = first_of_each_topic([*notices[name], *of_rows, *of_judging])
-        evaluations[name] = with_selection(labelled, selection, unlabelled, prob, notices=every)
+        evaluations[name] = with_selection(
+            labelled,
+            selection,
+            unlabelled,
+            prob,
+            mislabelling=mislabelling and mislabelling.reordered(positions_of(prediction.labels, noisy.labels)),
+            notices=every,
+        )
     return evaluations
 
 

@@ -50,8 +50,8 @@ def evaluate(
     prob : float
         The probability that each interval holds.
     **row_options
-        `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are followed,
-        and False turns a column off. With groups, each subject counts once. The intervals allow for a subject's
+        `groups`, `weights`, `time`, `unlabelled` and `mislabelled`, as for `fit`. By default the fit's own are
+        followed, and False turns one off. With groups, each subject counts once. The intervals allow for a subject's
         rows being alike, and for copies of a row.
 
     Returns
@@ -98,6 +98,7 @@ def evaluate(
         unlabelled,
         prob,
         current_actions=None if against is None else table.cells(against, "against"),
+        mislabelling=scores.mislabelling(row_options),
         notices=dict.fromkeys([*of_rows, *prediction.corrected.notices, *notices]),
     )
 

@@ -36,6 +36,8 @@ class StratifiedSample:
     scores: np.ndarray | None = None
     #: Where rows had unequal chances of being labelled, the factor in `count` that makes up for that.
     stands_for: np.ndarray | None = None
+    #: As in `Outcome`. A row's entries then share a group.
+    unmixing: np.ndarray | None = None
 
     @property
     def in_time(self) -> bool:
@@ -48,6 +50,36 @@ class StratifiedSample:
 
     def mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
         """The mean where `values` is not NaN. `best` and `worst` are the prior's row, perhaps by stratum."""
+        found = self._mean(values, best, worst, prob)
+        if self.unmixing is None or not np.isfinite(found.value):
+            return found
+        ends = np.concatenate([values[~np.isnan(values)], np.ravel(best), np.ravel(worst)])
+        value, reach = self._unmixed(values, prob)
+        if not np.isfinite(value):  # Wrong labels could explain every row of some label.
+            return Estimate(found.value, float(ends.min()), float(ends.max()))
+        value = np.clip(value, ends.min(), ends.max())
+        below, above = max(reach, found.value - found.lower), max(reach, found.upper - found.value)
+        return Estimate(*np.clip([value, value - below, value + above], ends.min(), ends.max()).tolist())
+
+    def _unmixed(self, values: np.ndarray, prob: float) -> tuple[float, float]:
+        """The mean under the true labels, and half of its interval, from the groups' and the rates' variances."""
+        assert self.unmixing is not None
+        assert self.groups is not None
+        among = ~np.isnan(values) & (self.weight > 0)
+        values, weight, stratum = values[among].astype(float), self.weight[among], self.stratum[among]
+        means, influences = [], []
+        for signed in self.unmixing[among].T * weight:
+            if ((totals := np.bincount(stratum, signed)[stratum]) <= 0).any():
+                return np.nan, np.nan
+            signed *= np.bincount(stratum, weight)[stratum] / weight.sum() / totals
+            own = np.bincount(stratum, signed * values)[stratum] / np.bincount(stratum, signed)[stratum]
+            means.append(signed @ values)
+            influences.append(signed * (values - own))
+        by_group = np.bincount(np.unique_inverse(self.groups[among]).inverse_indices, influences[0])
+        variance = by_group @ by_group + np.square(np.subtract(means, means[0])).sum()
+        return means[0], special.stdtrit(max(len(by_group) - 1, 1), (1 + prob) / 2) * np.sqrt(variance)
+
+    def _mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
         weight = self.weight
         among = ~np.isnan(values) & (weight > 0)
         if not among.any():

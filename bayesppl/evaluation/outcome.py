@@ -1,6 +1,6 @@
 """What happened to each judged row: the one record that evaluations, pictures and reports are built from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, positions_of
+from ..data import Design, Mislabelling, positions_of
 from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
 from ..numerics import posterior_proba
@@ -78,6 +78,10 @@ class Outcome:
     scale: tuple[Any, ...] = ()
     #: Where the chances of being labelled are known, how many rows each of an entry's stands for. `count` includes it.
     stands_for: np.ndarray | None = None
+    #: Where recorded labels may be wrong: how, and the factors on `count` that make a mean unbiased for the true ones.
+    #: Those are over (entry, 1 + learned rate), as `Mislabelling.inverses` are.
+    mislabelling: Mislabelling | None = None
+    unmixing: np.ndarray | None = None
 
     @classmethod
     def of(cls, rule: Rule, decision: Decision, sample: LabelledSample) -> Self:
@@ -141,7 +145,9 @@ class Outcome:
         _, first, row = np.unique(self.positions, return_index=True, return_inverse=True)
         if len(first) == len(self):
             return self
-        return replace(self.take(first), design=Design(frequencies=np.bincount(row, self.seen)))
+        frequencies = np.bincount(row, self.seen)
+        frequencies = frequencies if self.unmixing is None else frequencies.round(9)
+        return replace(self.take(first), design=Design(frequencies=frequencies))
 
     def among(self, labels: np.ndarray) -> Self:
         """The entries whose label is in this mask. Each subject that has one counts once, as in a rule's promise."""
@@ -164,7 +170,7 @@ class Outcome:
 
     @property
     def _per_row(self) -> tuple[str, ...]:
-        return (*_PER_ROW, *(name for name in ("sets", "stands_for") if getattr(self, name) is not None))
+        return (*_PER_ROW, *(name for name in ("sets", "stands_for", "unmixing") if getattr(self, name) is not None))
 
     def as_counted(self) -> Self:
         """Reweighted neither to a class prior nor by the chances of being labelled."""
@@ -185,7 +191,7 @@ class Outcome:
             strata, shares, sizes = np.zeros(len(self), dtype=np.int64), np.ones(1), self.count.sum()[None]
         else:
             strata, shares, sizes = self.y, self.class_prior, self.label_sizes
-        return StratifiedSample(strata, self.count, shares, sizes, groups, scores, self.stands_for)
+        return StratifiedSample(strata, self.count, shares, sizes, groups, scores, self.stands_for, self.unmixing)
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -193,9 +199,28 @@ class Outcome:
         weight = self.sample.weight
         return weight / (weight.sum() or 1)
 
+    @property
+    def unbiased_weight(self) -> np.ndarray:
+        """For a test. It is `weight` unless recorded labels may be wrong, and may then be negative."""
+        return self.weight if self.unmixing is None else self.weight * self.unmixing[:, 0]
+
+    @property
+    def as_recorded(self) -> np.ndarray:
+        """Which entries have their row's recorded label."""
+        return ~pd.Index(self.positions).duplicated() | (self.unmixing is None)
+
     def rate(self, happened: np.ndarray, prob: float) -> Estimate:
         """The population share of a per-entry event; NaN entries are left out."""
         return self.sample.mean(happened, 0.0, 1.0, prob)
+
+    @property
+    def true_rate(self) -> Callable[[np.ndarray, int, float], Estimate] | None:
+        """For `JudgedRows`."""
+
+        def rate(happened: np.ndarray, label: int, tail: float) -> Estimate:
+            return self.among(np.arange(len(self.labels)) == label).rate(happened[self.y == label], 1 - 2 * tail)
+
+        return None if self.unmixing is None else rate
 
     @cached_property
     def action_labels(self) -> np.ndarray:

@@ -35,6 +35,8 @@ class PartlyLabelled:
     def of(cls, selection: Selection, labelled: Outcome, unlabelled: Sequence[Outcome]) -> Self:
         """The outcomes' positions are in the table as it was passed."""
         parts = [replace(part, design=Design(), stands_for=None, class_prior=None) for part in (labelled, *unlabelled)]
+        if labelled.unmixing is not None:
+            parts[1:] = [replace(part, unmixing=np.ones((len(part), labelled.unmixing.shape[1]))) for part in parts[1:]]
         frequencies = np.bincount(
             np.concatenate([part.positions for part in parts]), np.concatenate([part.seen for part in parts])
         )
@@ -44,6 +46,7 @@ class PartlyLabelled:
             rows = rows.take(times[selection.at(rows.positions)] >= times[selection.at(labelled.positions)].min())
         places = selection.at(rows.positions)
         design = replace(selection.design.take(places), frequencies=None if (rows.seen == 1).all() else rows.seen)
+        design = design if rows.unmixing is None else design.with_units_of(places)
         return cls(selection, replace(rows, design=design).recounted(), places)
 
     @property

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import over_labels
+from ..data import Mislabelling, over_labels
 from ..decisions import Selection
 from ..notices import Notice
 from ..results import Estimate
 from .evaluation import Evaluation, partly_labelled
+from .mislabelled import by_true_labels
 from .outcome import Outcome
 from .partly_labelled import PartlyLabelled, PerRow, between, weighted_by
 from .policy_change import PolicyChange
@@ -97,9 +98,11 @@ def with_selection(
     prob: float,
     *,
     current_actions: pd.Series | None = None,
+    mislabelling: Mislabelling | None = None,
     notices: Iterable[Notice] = (),
 ) -> Evaluation:
     """The outcomes' positions are in the table as it was passed, and `current_actions` is over that table."""
+    labelled = by_true_labels(labelled, mislabelling)
     partly = None if selection is None else PartlyLabelled.of(selection, labelled, list(unlabelled))
     kind = RangeEvaluation if partly is not None and partly.unseen.any() else Evaluation
     if selection is not None:

@@ -1,7 +1,7 @@
 """Fits: training, diagnostics and the saved file."""
 
 from .correcting import say_if_contradicted
-from .correction import Corrected, corrected_scores, learned_correction
+from .correction import Corrected, corrected_scores, learned_correction, recalibrated_given_recorded
 from .criticism import checked
 from .diagnostics import (
     LEAST_ESS,

@@ -1,13 +1,13 @@
 """Whether held-out rows contradict a density's probabilities, and the correction that rules then act on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import correlation_of_scores
+from ..data import Mislabelling, correlation_of_scores, label_capped
 from ..densities import HeldOut, can_judge
 from ..notices import ModelWarning, Notice
 from ..numerics import BLOCK_NUMBERS, DRAW_LANES, blocks, log_odds, map_blocks
@@ -16,6 +16,7 @@ from ..results import Result
 from ..storage import Saved
 from ..wording import amount, counted, spelled
 from .correction_curves import Curves, learned_curves
+from .imperfect_labels import proba_given_recorded
 
 #: The log Bayes factor at which the curves replace the model: odds of 12 to 1. Right models pass it in under 3% of
 #: fits, as benchmarks/correction.py shows.
@@ -27,6 +28,8 @@ FEWEST_TO_JUDGE = 10
 _WIDENING = 2.0
 #: A log density that is lower would swallow the digits of the ratios that are added to it.
 _LOWEST = -1e6
+#: A budget of time: the judged rows that recalibrate their own probabilities.
+_MOST_RECALIBRATED = 20_000
 #: The rows in one thread's task.
 _BLOCK_ROWS = 32768
 #: The model's probabilities of the second of two labels at which a correction is shown.
@@ -95,9 +98,14 @@ class Corrected(Notice):
         )
 
 
-def learned_correction(held_out: HeldOut, label_counts: np.ndarray) -> Correction | None:
+def learned_correction(
+    held_out: HeldOut, label_counts: np.ndarray, mislabelling: Mislabelling | None = None
+) -> Correction | None:
     """None unless the rows contradict the model beyond chance. `label_counts` are those of all the training rows."""
     rows = held_out.rows
+    if mislabelling is not None and rows.design.recording is not None:
+        rows = replace(rows, y=rows.design.recording.labels)
+    confusion = None if mislabelling is None else np.array(mislabelling.table)
     telling = can_judge(rows.y, rows.design.units) & _has_evidence(held_out.log_density)
     rows, log_density = rows.take(telling), held_out.log_density[telling]
     worth = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -105,15 +113,15 @@ def learned_correction(held_out: HeldOut, label_counts: np.ndarray) -> Correctio
         return None
     # The rows' own shares stand in for the class prior, so that what is learned is a likelihood ratio.
     counts = np.bincount(rows.y, worth, rows.layout.n_labels)
-    log_shares = np.log(_shares(counts))
-    curves, log_evidence, effective_size = learned_curves(log_density, rows.y, worth, log_shares)
-    log_bayes_factor = log_evidence + worth @ _log_losses(log_density, rows.y, log_shares)
+    log_shares = np.log(_shares(counts if confusion is None else label_counts))
+    curves, log_evidence, effective_size = learned_curves(log_density, rows.y, worth, log_shares, confusion)
+    log_bayes_factor = log_evidence + worth @ _log_losses(log_density, rows.y, log_shares, confusion)
     if not log_bayes_factor > _DECISIVE:
         return None
     shares, scores = _shares(label_counts), curves.scores(log_density)
-    as_in_training = worth * shares[rows.y] / counts[rows.y]
+    as_in_training = worth * shares[rows.y] / counts[rows.y] if confusion is None else worth
     before, after = (
-        float(np.average(_log_losses(own, rows.y, np.log(shares)), weights=as_in_training))
+        float(np.average(_log_losses(own, rows.y, np.log(shares), confusion), weights=as_in_training))
         for own in (log_density, scores)
     )
     correlation = 0.0 if rows.design.groups is None else correlation_of_scores(scores, rows.y, rows.design)
@@ -128,6 +136,17 @@ def learned_correction(held_out: HeldOut, label_counts: np.ndarray) -> Correctio
         _shares=shares,
         _correlation=float(np.nan_to_num(correlation, nan=1.0)),
     )
+
+
+def recalibrated_given_recorded(
+    log_proba: np.ndarray, recorded: np.ndarray, count: np.ndarray, mislabelling: Mislabelling
+) -> np.ndarray:
+    """P(true label | row, recorded label), after curves that these rows' own labels have set."""
+    scores, confusion = np.nan_to_num(log_proba, nan=0.0, neginf=-np.inf), np.array(mislabelling.table)
+    some, even = label_capped(recorded, _MOST_RECALIBRATED), np.zeros(len(confusion))
+    worth = (count * (np.bincount(recorded) / np.bincount(recorded[some]).clip(min=1))[recorded])[some]
+    curves = learned_curves(scores[some], recorded[some], worth, even, confusion).curves
+    return proba_given_recorded(curves.scores(scores), recorded, mislabelling)
 
 
 def corrected_scores(correction: Correction, log_density: np.ndarray) -> np.ndarray:
@@ -198,5 +217,10 @@ def _shares(counts: np.ndarray) -> np.ndarray:
     return (counts + 1) / (counts + 1).sum()
 
 
-def _log_losses(log_density: np.ndarray, y: np.ndarray, log_shares: np.ndarray) -> np.ndarray:
+def _log_losses(
+    log_density: np.ndarray, y: np.ndarray, log_shares: np.ndarray, confusion: np.ndarray | None
+) -> np.ndarray:
+    """Of the recorded labels."""
+    if confusion is not None:
+        return -special.logsumexp(special.log_softmax(log_density + log_shares, axis=1), axis=1, b=confusion.T[y])
     return np.logaddexp(0, -log_odds(log_density, log_shares)[np.arange(len(y)), y])

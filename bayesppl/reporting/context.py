@@ -147,9 +147,12 @@ class ReportContext:
         if selection is not None:
             deciders = outcome.folds or [Fold(outcome.positions, fit, rule)]
             unlabelled = decided_by(deciders, selection, table.whole.frame, subjects)
+        said = options.get("mislabelled") is not None
+        mislabelling = table.whole.mislabelling(record.layout.labels) if said else record.mislabelling
         placed = replace(outcome, positions=table.positions[outcome.positions])
-        whole = with_selection(placed, selection, unlabelled, PROB, current_actions=current)
-        evaluation = Evaluation(replace(outcome_of(whole), positions=outcome.positions), PROB)
+        whole = with_selection(placed, selection, unlabelled, PROB, current_actions=current, mislabelling=mislabelling)
+        positions = table.positions.searchsorted(outcome_of(whole).positions)
+        evaluation = Evaluation(replace(outcome_of(whole), positions=positions), PROB)
         context = cls(fit, rule, table, evaluation, seed, tuple(notices), per, whole=whole)
         simulated = any(calibration.source == "model" for calibration in context.calibrations)
         rests_on_density = simulated or context.policy.uses_typicality
@@ -186,7 +189,7 @@ class ReportContext:
     @cached_property
     def rows(self) -> Rows:
         """Each entry as the fit encodes it."""
-        return replace(self.table.rows.take(self._in_table), design=self.outcome.design)
+        return replace(self.table.rows.take(self._in_table), y=self.outcome.y, design=self.outcome.design)
 
     @property
     def policy_change(self) -> PolicyChange | None:
@@ -251,7 +254,7 @@ class ReportContext:
     def size(self) -> str:
         """Such as "600 rows of 60 subjects"."""
         if self.per is not None:
-            return f"{counted(len(self), 'subject')} with {counted(len(self.table.y))}"
+            return f"{counted(self.n_rows, 'subject')} with {counted(len(self.table.y))}"
         return counted(self.n_rows) + ("" if self.n_subjects is None else f" of {counted(self.n_subjects, 'subject')}")
 
     @cached_property
@@ -397,6 +400,7 @@ class ReportContext:
 
     def first_distinct(self, positions: np.ndarray, most: int) -> np.ndarray:
         """The first of these entries, with a row of the table listed once."""
+        positions = positions[self.outcome.as_recorded[positions]]
         return positions[~pd.Index(self.outcome.positions[positions]).duplicated()][:most]
 
     def parts(self, positions: np.ndarray) -> list[FoldRows]:
@@ -432,6 +436,10 @@ class ReportContext:
         if self.presentation.identifiers is not False:
             return self.unit.capitalize()
         return "Position" if self.per is None else "Position of last row"
+
+    @property
+    def label_heading(self) -> str:
+        return "True label" if self.outcome.mislabelling is None else "Recorded label"
 
     def row_name(self, placed: Outcome, entry: int) -> str:
         """Its position in the table as it was passed, unless the user asked for identifiers."""

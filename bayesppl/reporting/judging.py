@@ -9,7 +9,7 @@ import pandas as pd
 from ..data import Design, RowOptions, options_repeating
 from ..decisions import Rule
 from ..errors import AbsentColumnError, InputError
-from ..evaluation import JoinedSubjects, Outcome, cross_validate, judged, outcome_of, reweighted
+from ..evaluation import JoinedSubjects, Outcome, judged, outcome_by_folds, reweighted
 from ..fitting import Fit, FitRecord, LabelledTable, later_table, scored_frame, with_training_design
 from ..prediction import LabelledSample, scores_of
 from ..wording import listed, spelled
@@ -44,17 +44,21 @@ def on_held_out_subjects(fit: Fit, rule: Rule, table: LabelledTable, per: pd.Ser
 
 def by_folds(record: FitRecord, rule: Rule, table: LabelledTable, per: Any, folds: int, seed: int) -> Outcome:
     _require_as_trained(record, table)
-    layout, reading = record.layout, record.reading
+    layout, reading, labelled = record.layout, record.reading, table
+    if table.whole.unlabelled == "use" and per is None:  # The folds learn from the unlabelled rows, as the fit did.
+        table = later_table(record, table.whole.frame, table.whole.options, widen=True)
     options: dict[str, Any] = {**asdict(record.options), **options_repeating(table.design, table.reading)}
     prior = None if record.fixed_prior is None else dict(zip(layout.labels, record.fixed_prior, strict=True))
     options.update(seed=seed, features=layout.names, class_prior=prior)
     options.update(labels=list(layout.labels), missing="auto" if reading.finds_gaps else list(reading.informative))
     not_na = {name: [code for own, code in reading.not_na if own in (name, None)] for name in layout.names}
-    options.update(not_na=not_na)
+    options.update(not_na=not_na, mislabelled=reading.mislabelling, class_prior_by=reading.class_prior_by)
+    options.update(unlabelled=table.whole.unlabelled)
     if not reading.drops_copies and table.design.frequencies is None:
         options.update(weights=np.ones(len(table.y)))
     options.update(sample_kwargs=record.options.sampler_arguments)
-    return outcome_of(cross_validate(record.density, table.frame, table.target, rule, per=per, folds=folds, **options))
+    outcome = outcome_by_folds(record.density, table.frame, table.target, rule, per, folds, **options)
+    return replace(outcome, positions=labelled.positions.searchsorted(table.positions[outcome.positions]))
 
 
 def _require_as_trained(record: FitRecord, table: LabelledTable) -> None:
