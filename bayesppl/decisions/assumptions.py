@@ -52,8 +52,10 @@ class DecidedRows:
         return replace(self, **own, table=rows_of(self.table, rows), charges=rows_of(self.charges, rows))
 
     def decided_again(self) -> np.ndarray:
-        again = self.rule._choose_again(self.decision, self.proba, self.log_density, self.table, self.charges)
-        return np.where(np.isnan(self.proba[:, 0]), self.codes, again)
+        return np.where(np.isnan(self.proba[:, 0]), self.codes, self._chosen(self.proba, self.log_density))
+
+    def _chosen(self, proba: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        return self.rule._choose_again(self.decision, proba, log_density, self.table, self.charges)
 
     def thresholds(self, label: int, other: int | None = None) -> list[tuple[float, Any]]:
         """The probabilities of a label at which the action changes, each with the action above it.
@@ -70,7 +72,7 @@ class DecidedRows:
             log_proba = np.full((len(log_odds), n_labels), -np.inf)
             log_proba[:, pair] = special.log_expit(np.outer(log_odds, [1, -1]))
             log_density = log_proba - np.maximum(log_prior, -1e300)
-            return self.rule._choose_again(self.decision, np.exp(log_proba), log_density, self.table, self.charges)
+            return self._chosen(np.exp(log_proba), log_density)
 
         grid, step = np.linspace(-2 * np.log(FARTHEST), 2 * np.log(FARTHEST), 100 * _STEPS, retstep=True)
         above = grid[1:][np.diff(actions(grid)) != 0]

@@ -116,7 +116,9 @@ def learned_correction(
     log_shares = np.log(_shares(counts if confusion is None else label_counts))
     curves, log_evidence, effective_size = learned_curves(log_density, rows.y, worth, log_shares, confusion)
     log_bayes_factor = log_evidence + worth @ _log_losses(log_density, rows.y, log_shares, confusion)
-    if not log_bayes_factor > _DECISIVE:
+    # A density whose unlabelled rows could be trusted only in part has lost the benefit of the doubt.
+    doubted = rows.design.recording is not None and 0 < rows.design.recording.trust < 1
+    if not log_bayes_factor > (0 if doubted else _DECISIVE):
         return None
     shares, scores = _shares(label_counts), curves.scores(log_density)
     as_in_training = worth * shares[rows.y] / counts[rows.y] if confusion is None else worth

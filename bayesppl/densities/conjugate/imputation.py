@@ -17,6 +17,7 @@ from ...notices import Notice, ignoring_warnings, noting
 from ...progress import track
 from ..base import Options, SummarisedDensity
 from ..capabilities import LabelDraws, SumsOutLabels, require
+from ..families import posterior_from, statistics_of
 from ..latent_labels import Pilot, membership_of, powers_of
 from ..nuts import LEAST_ESS, MOST_R_HAT
 from ..ordering import ContentOrder
@@ -106,8 +107,8 @@ class ConjugateLearner:
         return Pilot(posterior, _Mode(membership, float(power @ np.logaddexp.reduce(log_joint, axis=1))))
 
     def _learned(self, counts: np.ndarray, options: Options) -> ProductPosterior:
-        statistics = self.density._statistics(self.rows.shared_out(counts))
-        posterior = self.density._posterior_from(statistics, self.rows.layout, options)
+        statistics = statistics_of(self.density, self.rows.shared_out(counts))
+        posterior = posterior_from(self.density, statistics, self.rows.layout, options)
         assert isinstance(posterior, ProductPosterior)
         return posterior
 
@@ -131,12 +132,12 @@ class ConjugateLearner:
     def posterior(self, recording: Recording, start: Pilot) -> ImputedPosterior:
         power = powers_of(self.rows, recording)
         plug_in = self.options.estimate != "posterior"
-        limits = (_PLUG_IN_TOLERANCE, _PLUG_IN_STEPS) if plug_in else (_PILOT_TOLERANCE / 10, 5 * _PILOT_STEPS)
+        limits = (_PLUG_IN_TOLERANCE, _PLUG_IN_STEPS) if plug_in else (_PILOT_TOLERANCE, _PILOT_STEPS)
         mode = self._expectation_maximisation(recording, power, start, self.options, *limits)
-        centre = self._learned(mode.state.membership * power[:, None], self.options)
         assert isinstance(mode.posterior, ImputedPosterior)
-        if plug_in or not recording.take(power > 0).latent:
+        if plug_in or not _redrawn(recording).any():
             return mode.posterior
+        centre = self._learned(mode.state.membership * power[:, None], self.options)
         # In an order that only the cells decide, so that the same rows get the same random numbers.
         order = ContentOrder.of(replace(self.rows, y=recording.codes)).rows
         order = order[power[order] > 0]
@@ -198,9 +199,10 @@ class _Augmentation:
         cells = centre.cells_by_factor(self.rows.values)
         # A weighted row stands for so many, whose labels may differ.
         trials = np.ceil(self.power * (1 - 1e-12)).astype(np.int64)
+        expected, redrawn = membership * self.power[:, None], _redrawn(recording)[:, None]
         while True:
-            counts = rng.multinomial(trials, membership) * (self.power / trials)[:, None]
-            factors = centre.factors_given(self.density._statistics(self.rows.shared_out(counts)))
+            counts = np.where(redrawn, rng.multinomial(trials, membership) * (self.power / trials)[:, None], expected)
+            factors = centre.factors_given(statistics_of(self.density, self.rows.shared_out(counts)))
             by_population, mistakes = recording.by_population(counts), recording.wrong_and_right(counts)
             labels = drawn_labels(by_population[None], mistakes[None], recording.mislabelling, rng)
             scores = np.zeros(counts.shape)
@@ -209,6 +211,14 @@ class _Augmentation:
             membership = membership_of(scores + recording.log_weights(labels.shares[0], labels.rates[0]))
             fit = np.einsum("rl,rl->l", np.where(counts > 0, scores, 0), counts) / by_population.sum(axis=0).clip(min=1)
             yield _Sweep(factors, by_population, mistakes, labels, fit)
+
+
+def _redrawn(recording: Recording) -> np.ndarray:
+    """The rows whose labels are drawn. Those that are trusted only in part keep their expected labels.
+
+    A discounted posterior is too wide to label them by, and would drift from the mode that held-out labels bore out.
+    """
+    return np.where(recording.labelled, recording.mislabelling.rates.any(), recording.trust == 1)
 
 
 def _shortfall(course: xr.DataTree) -> float:

@@ -24,7 +24,7 @@ _PILOT_TUNE, _PILOT_DRAWS = 200, 250
 _NO_INFORMATION = 1e-7
 
 
-class _Draws(NamedTuple):
+class _Run(NamedTuple):
     #: Unconstrained, over (draw, number).
     points: np.ndarray
     log_posterior: float
@@ -51,7 +51,7 @@ class DeclaredLearner:
         heights = stats["logp"].values.mean(axis=1)
         kept = slice(None) if start else [heights.argmax()]
         posterior = self._holding(self._inference.declaration, self._trace(points[kept]), options)
-        return Pilot(posterior, _Draws(np.concatenate(points[kept]), float(heights[kept].mean())))
+        return Pilot(posterior, _Run(np.concatenate(points[kept]), float(heights[kept].mean())))
 
     def log_posterior(self, pilot: Pilot) -> float:
         return pilot.state.log_posterior
