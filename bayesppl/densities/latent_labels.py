@@ -80,6 +80,11 @@ def summed_out(learner: LabelLearner, rows: Rows) -> tuple[Posterior, Recording]
     unseen = np.setdiff1d(np.arange(recording.n_labels), recording.labels)
     if len(unseen) > _MOST_UNSEEN:
         raise InputError(f"{len(unseen):,} labels have no row, over the limit of {_MOST_UNSEEN}. Label some of each.")
+    if len(unseen) == recording.n_labels - 1:
+        raise InputError(
+            f"Only {rows.layout.labels[recording.labels.max()]!r} has labelled rows, so they were picked by their label, "
+            "and the fit would take most other rows for it too. Label some rows of another label, or none at all."
+        )
     pilot = _taught(learner, rows, recording.labels, None) if recording.labelled.any() else None
     if recording.judges_trust:
         assert pilot is not None

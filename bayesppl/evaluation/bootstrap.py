@@ -51,11 +51,13 @@ def bootstrap_error(
     Raises
     ------
     InputError
-        If a resample cannot be fitted, none leaves a row out, or the labels were selected.
+        If a resample cannot be fitted, none leaves a row out, or the labels were selected or may be wrong.
     """
     require_count("replicates", replicates)
     with noting(hold=Notice) as notices:
         experiment = Experiment.of(density, data, target, **fit_options)
+        if experiment.table.reading.mislabelling is not None:
+            raise InputError("The bootstrap takes labels at their word. Use bp.cross_validate with mislabelled.")
         if experiment.selection is not None:
             raise InputError(
                 f"Having a label depends on {experiment.selection.cause}, so the labelled rows' error is not that of "

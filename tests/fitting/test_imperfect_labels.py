@@ -266,6 +266,15 @@ def test_other_families_refuse_with_a_remedy(mostly_unlabelled, options):
         bp.fit(bp.TAN(), mostly_unlabelled[1], "state", **options)
 
 
+def test_rows_that_were_picked_by_their_label_or_need_true_ones_are_refused():
+    rows = patients(200, 7)[0]
+    only_ill = rows.assign(state=rows["state"].where((rows["state"] == "ill") & (rows.index < 100)))
+    with pytest.raises(bp.InputError, match="Only 'ill' has labelled rows"):
+        bp.fit(SHARED, only_ill, "state", labels=["well", "ill"], unlabelled="use")
+    with pytest.raises(bp.InputError, match="takes labels at their word"):
+        bp.bootstrap_error(SHARED, rows, "state", mislabelled=0.1)
+
+
 def test_each_population_has_its_own_class_prior(tmp_path):
     rows = patients(400, 5)[0]
     rows["site"] = np.where((rows["state"] == "ill") & (rows.index % 4 > 0) | (rows.index % 8 == 0), "ward", "clinic")
