@@ -51,6 +51,7 @@ from .labels import (
 from .layout import Layout, Rows
 from .leaks import leaking_columns
 from .neighbours import likely_time
+from .rounding import FEWEST_TO_SHARE, leading_place, rounded_outwards
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
 from .screening import Unusable, is_date, unusable_columns
 from .sentinels import Sentinel, sentinels_in, with_codes

@@ -10,6 +10,7 @@ from ..storage import Saved
 from ..wording import spelled
 from .columns import varies
 from .layout import Layout
+from .rounding import rounded_outwards
 
 #: Fewer rows, in training or to decide, may all be unusual by chance.
 FEWEST_FEED_ROWS = 20
@@ -43,6 +44,24 @@ class Ranges:
     def without(self, hidden: np.ndarray) -> Self:
         return replace(self, present=np.where(hidden, 0, self.present))
 
+    def rounded(self) -> Self:
+        lowest, highest = rounded_outwards(
+            self.lowest, np.where(varies(self.lowest, self.highest), self.highest, np.nan)
+        )
+        return replace(self, lowest=lowest, highest=highest)
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which columns had enough cells to show their range."""
+        return (self.present >= FEWEST_FEED_ROWS) & varies(self.lowest, self.highest)
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Past these, a cell lies far outside the range."""
+        with np.errstate(over="ignore"):
+            width = self.highest - self.lowest
+            low, high = self.lowest - width, self.highest + width
+        return np.where(self.lowest > 0, np.maximum(low, self.lowest / _TIMES_BELOW), low), high
+
 
 @dataclass(frozen=True, eq=False)
 class Feed:
@@ -57,10 +76,7 @@ class Feed:
     @classmethod
     def of(cls, layout: Layout, trained: Ranges, values: np.ndarray) -> Self:
         new = Ranges.of(values)
-        with np.errstate(over="ignore"):
-            width = trained.highest - trained.lowest
-            low, high = trained.lowest - width, trained.highest + width
-        low = np.where(trained.lowest > 0, np.maximum(low, trained.lowest / _TIMES_BELOW), low)
+        low, high = trained.limits()
         far = np.zeros(len(layout.columns), dtype=np.int64)
         for at in np.flatnonzero((new.lowest < low) | (new.highest > high)):
             if not layout.columns[at].categorical:
@@ -70,12 +86,12 @@ class Feed:
     def merged(self, later: Self) -> Self:
         return replace(self, new=self.new.merged(later.new), far=self.far + later.far)
 
-    def require_sound(self) -> None:
+    def require_sound(self, *, may_leave_out: bool = True) -> None:
         trained, new = self.trained, self.new
         if new.n_rows < FEWEST_FEED_ROWS:
             return
         read = np.array([column.role != "context" for column in self.layout.columns])
-        known = read & (trained.present >= FEWEST_FEED_ROWS) & varies(trained.lowest, trained.highest)
+        known = read & trained.known
         blank = (new.present == 0) & (trained.present >= _NEARLY_ALWAYS * trained.n_rows)
         far = 2 * self.far > np.maximum(new.present, FEWEST_FEED_ROWS)
         if not len(broken := np.flatnonzero(known & (blank | far))):
@@ -85,7 +101,7 @@ class Feed:
         leave_out = spelled(f"predict(rows, without={shown!r})", f'--without "{",".join(shown)}"')
         faults = "; ".join(map(self._fault, broken[:_MOST_NAMED]))
         more = f"; likewise {len(broken) - _MOST_NAMED:,} more" if len(broken) > _MOST_NAMED else ""
-        offer = f", leave those columns out with {leave_out}," if names else ""
+        offer = f", leave those columns out with {leave_out}," if names and may_leave_out else ""
         raise InputError(
             f"These {new.n_rows:,} rows look like a broken feed: {faults}{more}. Mend them{offer} or go on with "
             f"{spelled('check_feed=False', '--no-feed-check')}."

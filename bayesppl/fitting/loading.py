@@ -31,6 +31,11 @@ def load(path: PathLike, density: Density | Sequence[Density] | Mapping[Any, Any
     InputError
         If the file is missing, damaged or from a later release, or a declared density is absent or edited.
     """
+    given = given_densities(density)
+    return diagnosed_fit(lambda: read_fit(path, given))
+
+
+def given_densities(density: Any) -> Sequence[Density]:
     if isinstance(density, Fit):
         density = record_of(density).density
     elif isinstance(density, Mapping):
@@ -38,4 +43,4 @@ def load(path: PathLike, density: Density | Sequence[Density] | Mapping[Any, Any
     given = () if density is None else density if isinstance(density, list | tuple) else (density,)
     if not all(isinstance(one, Density) for one in given):
         raise InputError("density must be the fit's function under @bp.density, or the mapping given to bp.known.")
-    return diagnosed_fit(lambda: read_fit(path, given))
+    return given

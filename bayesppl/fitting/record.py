@@ -92,6 +92,9 @@ class FitRecord:
     ranges: Ranges | None = None
     #: Set where this is a policy's own copy of a fit, which keeps nothing of single training rows.
     policy_id: str | None = None
+    #: What such a copy still knows of those rows: how many subjects they had, and whether they had times.
+    forgotten_subjects: int | None = None
+    forgotten_times: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -105,11 +108,11 @@ class FitRecord:
     def n_subjects(self) -> int | None:
         """None without groups."""
         subjects = None if self.rows is None else self.rows.design.subjects
-        return None if subjects is None else int(subjects.max()) + 1
+        return self.forgotten_subjects if subjects is None else int(subjects.max()) + 1
 
     @property
     def has_times(self) -> bool:
-        return self.rows is not None and self.rows.design.times is not None
+        return self.forgotten_times if self.rows is None else self.rows.design.times is not None
 
     @property
     def _prior_counts(self) -> np.ndarray:
@@ -154,8 +157,7 @@ class FitRecord:
             sentences.append(sentence)
         if reading.weights is not None:
             sentences.append(f"Weights: {reading.weights}.")
-        if self.has_times:
-            assert self.rows is not None
+        if self.rows is not None and self.has_times:
             sentence = f"Time: {reading.time or 'as given'}."
             if self.n_subjects is None and self.rows.design.correlation:
                 worth = self.rows.label_counts.sum()

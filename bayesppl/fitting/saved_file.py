@@ -32,11 +32,13 @@ from ..storage import (
     PathLike,
     dataset_checksum,
     from_state,
+    is_policy_file,
     replacing,
     sealed,
     state_of,
     unsealed,
 )
+from ..wording import spelled
 from .correction import Correction
 from .inference_data import posterior_tree
 from .record import FitRecord
@@ -48,6 +50,12 @@ _CHECKSUMS = "bayesppl_checksums"
 
 
 def write_fit(record: FitRecord, path: PathLike) -> None:
+    content = fit_bytes(record)
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def fit_bytes(record: FitRecord) -> bytes:
     posterior = record.posterior
     flat = Flattened.of(
         {
@@ -87,8 +95,7 @@ def write_fit(record: FitRecord, path: PathLike) -> None:
     checksums = _checksums(_opened(content.getvalue()))
     with h5netcdf.File(content, "a") as file:
         file.attrs[_CHECKSUMS] = json.dumps(checksums)
-    with replacing(path) as scratch:
-        scratch.write_bytes(sealed(content.getvalue()))
+    return sealed(content.getvalue())
 
 
 def _opened(content: bytes) -> xr.DataTree:
@@ -114,9 +121,10 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
     return group
 
 
-def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
+def read_fit(path: PathLike, given: Iterable[Density], content: bytes | None = None) -> FitRecord:
+    """`content` is the fit's bytes, where they are only a part of the file."""
     declared = declared_parts(given)
-    saved = _read_state(Path(path).expanduser())
+    saved = _read_state(Path(path).expanduser(), content)
     with supplying(declared):
         density = restored_density(saved["density"])
     if len(declared_parts([density])) != len(declared):
@@ -146,11 +154,14 @@ def read_fit(path: PathLike, given: Iterable[Density]) -> FitRecord:
     )
 
 
-def _read_state(path: Path) -> dict[str, Any]:
+def _read_state(path: Path, content: bytes | None) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
+    if content is None and is_policy_file(path):
+        remedy = spelled("Open it with bp.load_policy", "Only decide, report and monitor take one")
+        raise InputError(f"{path} holds a policy, not a fit. {remedy}.")
     try:
-        tree = _opened(unsealed(path.read_bytes()))
+        tree = _opened(unsealed(content or path.read_bytes()))
         version = tree.attrs.get(FIT_FORMAT.key)
         if version is None:
             raise InputError(f"{path} is a netCDF file, but not a fit saved by bayesppl.")

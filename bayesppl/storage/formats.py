@@ -64,6 +64,7 @@ def _rule_with_row_total(rule: State) -> State:
 
 FIT_FORMAT = Format("bayesppl_format", (_fit_with_design, _fit_with_correction))
 RULE_FORMAT = Format("bayesppl_rule_format", (_rule_with_row_total,))
+POLICY_FORMAT = Format("bayesppl_policy_format")
 
 
 @dataclass(frozen=True)
