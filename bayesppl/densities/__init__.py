@@ -11,6 +11,7 @@ from .capabilities import (
     KeepsHeldOutScores,
     LeavesOneOut,
     ModelsLabel,
+    NotAsFitted,
     PreparesDraws,
     RaisedPrior,
     RanksTypicality,
@@ -24,6 +25,7 @@ from .capabilities import (
     identity_of,
     lacks,
     left_out_scores,
+    needs_rows,
     parameter_count,
     parameters_of,
     point_parameters,
@@ -34,6 +36,7 @@ from .capabilities import (
     traces_to_judge,
     unprepared,
     with_prior_power,
+    without_rows,
 )
 from .classifier import Classifier, as_density, require_proba
 from .families import (

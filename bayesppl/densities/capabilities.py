@@ -12,9 +12,11 @@ import pandas as pd
 import xarray as xr
 
 from ..data import Rows, correlation_of_scores
-from ..errors import UnsupportedError
+from ..errors import InputError, UnsupportedError
+from ..notices import ApproximationWarning, Notice
 from ..prediction import DrawScorer
 from ..storage import State
+from ..wording import spelled
 from .base import Posterior, Statistics
 
 if TYPE_CHECKING:
@@ -212,6 +214,26 @@ class Saveable(Protocol):
         """All that `Density._restore` needs, beyond the layout, options and kept rows, to give identical answers."""
 
 
+@dataclass(frozen=True)
+class NotAsFitted(Notice):
+    """What a posterior had to change to do without its rows. A policy measures how much that matters."""
+
+    change: str
+    category = ApproximationWarning
+
+    def message(self) -> str:
+        return f"{self.change}."
+
+
+@runtime_checkable
+class ForgetsRows(Protocol):
+    def without_rows(self) -> Posterior:
+        """A copy for a policy, whose `state` holds no training row, cell or subject, and is restored without rows.
+
+        It gives the same probabilities, or else gives `NotAsFitted`. It raises `needs_rows` if it cannot be made.
+        """
+
+
 @runtime_checkable
 class HasIdentity(Protocol):
     def identity(self) -> State:
@@ -240,6 +262,23 @@ _NEED_DENSITY: dict[type, str] = {
 def lacks(what: type | str) -> UnsupportedError:
     """The error for a missing capability. Text in its place ends the sentence "This fit's density ..."."""
     return UnsupportedError(f"This fit's density {what if isinstance(what, str) else _WITHOUT[what]}")
+
+
+def needs_rows(why: str, remedy: str = "") -> InputError:
+    """The error for a density that a policy cannot hold. `why` ends the sentence "A policy ..., but ..."."""
+    return InputError(
+        f"A policy holds no training row, but {why}. {remedy or 'Use another family'}, or pass "
+        f"{spelled('keep_rows=True', '--keep-rows')} and guard the policy's file as you would the rows."
+    )
+
+
+def without_rows(posterior: Posterior) -> Posterior:
+    """One that cannot be saved is left as it is, since it reaches no file."""
+    if isinstance(posterior, ForgetsRows):
+        return posterior.without_rows()
+    if isinstance(posterior, Saveable):
+        raise needs_rows("this density is its rows, as bp.Parzen and bp.KNN are")
+    return posterior
 
 
 def require_density(posterior: Posterior, what: str) -> None:

@@ -18,7 +18,7 @@ from ..numerics import log_of
 from ..storage import State
 from ..wording import listed
 from .base import Density, Options, Posterior
-from .capabilities import HasIdentity, ModelsLabel, ReadsCells, Saveable, lacks
+from .capabilities import ForgetsRows, HasIdentity, ModelsLabel, ReadsCells, Saveable, lacks
 from .estimators import (
     arguments_named,
     columns_named_in,
@@ -111,7 +111,7 @@ class Classifier(Density):
 
 
 @dataclass(eq=False)
-class TrainedClassifier(Posterior, ModelsLabel, ReadsCells, Saveable, HasIdentity):
+class TrainedClassifier(Posterior, ModelsLabel, ReadsCells, Saveable, ForgetsRows, HasIdentity):
     layout: Layout
     density: Classifier
     model: Any
@@ -183,6 +183,10 @@ class TrainedClassifier(Posterior, ModelsLabel, ReadsCells, Saveable, HasIdentit
 
     def identity(self) -> State:
         return {"scores": self.log_density(self.some_rows).round(9)}
+
+    def without_rows(self) -> Posterior:
+        """It cannot be saved, so it reaches no file."""
+        return self
 
     def state(self) -> State:
         raise lacks(

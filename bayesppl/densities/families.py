@@ -131,7 +131,8 @@ def restored_density(saved: State) -> Density:
         function = saved["settings"]["function"]
         raise InputError(
             f"This fit uses the declared density {function!r}, and a saved file holds no code. Pass it again: "
-            f"bp.load(path, density={function}), or --model FILE.py:{function} on the command line."
+            f"bp.load(path, density={function}), likewise to bp.load_policy, or --model FILE.py:{function} on the "
+            "command line."
         )
     return _supplied.get().pop(0)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from ...data import Layout, varies
+from ...data import FEWEST_TO_SHARE, Layout, rounded_outwards, varies
 from ...errors import InputError
 from ...numerics import CACHED_NUMBERS, kernel, map_blocks, vectorised_kernel
 from ...storage import Saved
@@ -104,6 +104,14 @@ class Moments(Statistics):
         between = (lowest < zero) & (zero < highest)
         between[column[(lowest[column] < cells) & (cells < highest[column])]] = True
         return cls(count, mean, squares, cubes, fourths, lowest, highest, between)
+
+    def without_extremes(self) -> Self:
+        """Those of a column of two values are its levels, and stay."""
+        lowest, highest = rounded_outwards(self.lowest, self.highest)
+        levels = ~self.between & (self.count.sum(axis=0) >= FEWEST_TO_SHARE)
+        return replace(
+            self, lowest=np.where(levels, self.lowest, lowest), highest=np.where(levels, self.highest, highest)
+        )
 
     def merged(self, other: Self) -> Self:
         """Each part's powers, moved to the joint mean by the binomial theorem, add up."""

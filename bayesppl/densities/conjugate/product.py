@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import xarray as xr
@@ -73,6 +73,10 @@ class FactorStatistics(Statistics):
     def summary_for(self, factor: Factor) -> Any:
         """What the factor's `declare` takes."""
 
+    @abstractmethod
+    def without_rows(self) -> Self | None:
+        """With no cell of a single row. None if they could not then stand for the rows."""
+
 
 @dataclass(eq=False)
 class ProductPosterior(
@@ -95,6 +99,7 @@ class ProductPosterior(
 ):
     layout: Layout
     options: Options
+    #: None in a policy, if they held rows.
     statistics: FactorStatistics
     factors: list[Factor]
     #: One for each factor; none for a plug-in.
@@ -120,9 +125,14 @@ class ProductPosterior(
         names = [name for factor in self.factors for name in factor.dims]
         return replace(self, trace=sample_nuts(self.model(), self.options, names))
 
+    def without_rows(self) -> Self:
+        constants = self.constants.copy()
+        constants[[at for factor in self.factors for at in factor.columns]] = np.nan
+        return replace(self, statistics=cast(Any, self.statistics.without_rows()), constants=constants)
+
     def state(self) -> State:
         return {
-            "statistics": state_of(self.statistics),
+            "statistics": self.statistics and state_of(self.statistics),
             "factors": [[factor.name, state_of(factor)] for factor in self.factors],
             "priors": [[prior.name, state_of(prior)] for prior in self.priors],
             "constants": self.constants,
@@ -140,7 +150,9 @@ class ProductPosterior(
             [from_state(by_name[name], own) for name, own in state[key]] for key in ("factors", "priors")
         )
         rest = state["constants"], state["inferred"], state["chosen"], state["trace"]
-        return cls(layout, options, from_state(statistics, state["statistics"]), factors, priors, *rest)
+        return cls(
+            layout, options, state["statistics"] and from_state(statistics, state["statistics"]), factors, priors, *rest
+        )
 
     @cached_property
     def _draws(self) -> FactorDraws:
@@ -336,6 +348,8 @@ class ProductPosterior(
         return xr.Dataset({" and ".join(prior.dims): (("chain", "draw"), term) for prior, term in by_factor})
 
     def with_prior_power(self, power: float, *, refit: bool) -> RaisedPrior:
+        if self.statistics is None:
+            raise lacks("is a policy's, which keeps no incomplete rows to weigh against another prior.")
         priors = [raised_prior(prior, power) for prior in self.priors]
         posterior = replace(self, factors=list(map(self._updated, priors)), priors=priors, trace=None)
         return RaisedPrior(posterior, [name for prior in priors for name in prior.dims])

@@ -23,6 +23,7 @@ from .point_estimate import point_estimate
 from .posterior import DeclaredDensity, DeclaredPosterior
 from .prior_power import resampled, sampled_again, top_level_priors
 from .row_graph import BUILDING, Point
+from .without_rows import forgetful_copy, restored_without_rows
 
 
 class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
@@ -54,6 +55,9 @@ class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
 
     def model(self) -> pm.Model:
         return with_tree_names(super().model())
+
+    def without_rows(self) -> Posterior:
+        return forgetful_copy(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +128,8 @@ class Inference:
 
 
 def restored(density: DeclaredDensity, state: State, rows: Rows, options: Options) -> Posterior:
+    if "made_up_rows" in state:
+        return restored_without_rows(density, state, rows.layout, options)
     if "label_shares" in state:
         adapter = LabelAsColumn(density, rows.layout)
         joint = _PosteriorWithPrior.restored(adapter, state, with_label_column(rows, state["observed"]), options)

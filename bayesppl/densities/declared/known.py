@@ -144,6 +144,9 @@ class KnownPosterior(
     def state(self) -> State:
         return {"labels": [[part.state() for part in parts] for parts in self._by_label]}
 
+    def without_rows(self) -> Posterior:
+        return self
+
     def identity(self) -> State:
         from .known_distribution import widened
 

@@ -29,6 +29,7 @@ from ..capabilities import (
     Saveable,
     ScoresDraws,
     with_prior_power,
+    without_rows,
 )
 from .adapters import observing
 from .declaration import Declaration
@@ -103,6 +104,13 @@ class LabelPosterior(
     def state(self) -> State:
         observed = [at for at, column in enumerate(self.joint.layout.columns) if column.role == "feature"]
         return self.joint.state() | {"label_shares": self.shares, "observed": observed}
+
+    def without_rows(self) -> Posterior:
+        joint = without_rows(self.joint)
+        assert isinstance(joint, DeclaredPosterior)
+        pairs = zip(self.layout.columns, joint.layout.columns, strict=False)
+        columns = tuple(replace(theirs, role=own.role) for own, theirs in pairs)
+        return replace(self, layout=replace(self.layout, columns=columns), joint=joint)
 
     def identity(self) -> State:
         return self.joint.identity()

@@ -156,6 +156,11 @@ class GaussianStatistics(FactorStatistics):
         incomplete = replace(self.incomplete, y=layout.label_positions(wider)[self.incomplete.y])
         return type(self)(moments, Scatter(count, mean, scatter), incomplete)
 
+    def without_rows(self) -> Self | None:
+        if self.incomplete is not None and len(self.incomplete.y):
+            return None
+        return replace(self, moments=self.moments.without_extremes())
+
     def correlated(self, columns: np.ndarray) -> tuple[Scatter, IncompleteRows]:
         """The complete and incomplete rows over these columns."""
         assert self.complete is not None

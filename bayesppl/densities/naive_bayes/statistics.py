@@ -1,6 +1,6 @@
 """What naive Bayes keeps of its training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -83,6 +83,9 @@ class NaiveStatistics(FactorStatistics):
         count, mean = self.moments.count[:, column], self.moments.mean[:, column]
         high = nearest_whole(count * (mean - lowest) / (highest - lowest))
         return np.column_stack([count - high, high]).clip(min=0) + 0.0
+
+    def without_rows(self) -> Self:
+        return replace(self, moments=self.moments.without_extremes(), lengths=self.lengths.without_extremes())
 
     def summary_for(self, factor: Factor) -> Any:
         if isinstance(factor, Categoricals):
