@@ -13,6 +13,7 @@ from scipy import special
 from ...numerics import map_blocks
 from ...storage import Saved
 from . import symmetric_trees
+from .coarse_grid import CoarseGrid
 from .grid import GriddedRows
 from .member import FoldedMember, Trained
 from .pool import HeldOutRows, Pool
@@ -82,6 +83,9 @@ class BoostedMember(FoldedMember):
             steps = -steps
         member = cls("boosted corrections", grid.columns, seed, column, mask, mass, steps)
         return member, _by_label(best - start)[:, place]
+
+    def without_rows(self, coarse: CoarseGrid) -> "BoostedMember":
+        return self
 
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
         bins, scores = cells.bins, np.zeros((len(self.steps), len(cells), self.steps.shape[-1]))

@@ -20,6 +20,7 @@ from ..gaussian import (
     split_by_completeness,
     whitener_of,
 )
+from .coarse_grid import CoarseGrid
 from .grid import Embedding, GriddedRows, Reshaping
 from .member import MEMBER_DRAWS, Member, Trained
 from .training_rows import TrainingRows
@@ -269,6 +270,9 @@ class EllipticalMember(Member):
         held_out = cls.held_out if training.plain else "folds"
         parts = (restored_blocks(state["blocks"]), state["tail"], state["seed"], held_out)
         return cls(state["name"], training.cells.grid.columns, *parts)
+
+    def without_rows(self, coarse: CoarseGrid) -> Self:
+        return replace(self, blocks=coarse.blocks(self.blocks))
 
     def state(self) -> State:
         return {"name": self.name, "blocks": block_states(self.blocks), "tail": self.tail, "seed": self.seed}

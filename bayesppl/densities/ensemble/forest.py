@@ -15,6 +15,7 @@ from ...numerics import map_blocks
 from ...storage import Saved, State, from_state, state_of
 from ..held_out import share_worth
 from . import polya_trees
+from .coarse_grid import CoarseGrid
 from .grid import GriddedRows
 from .member import MEMBER_DRAWS, Member, Trained
 from .training_rows import TrainingRows
@@ -86,6 +87,8 @@ class Forest(Member):
     seed: list[int]
     training: TrainingRows
     discounted: bool = True
+    #: Those of `_redrawn`, in a policy, which has no rows to redraw them from.
+    drawn_densities: np.ndarray | None = None
 
     held_out = "out-of-bag"
 
@@ -138,15 +141,20 @@ class Forest(Member):
     @classmethod
     def restored(cls, state: State, training: TrainingRows) -> Self:
         trees = from_state(Trees, state["trees"])
-        return cls(
-            state["name"], trees, state["prior"], state["doubt"], state["seed"], training, state.get("discounted", True)
-        )
+        optional = state.get("discounted", True), state.get("drawn_densities")
+        return cls(state["name"], trees, state["prior"], state["doubt"], state["seed"], training, *optional)
 
     def state(self) -> State:
         plain = {"name": self.name, "prior": self.prior, "doubt": self.doubt, "seed": self.seed}
+        if self.drawn_densities is not None:
+            plain["drawn_densities"] = self.drawn_densities
         return (
             plain | ({} if self.training.plain else {"discounted": self.discounted}) | {"trees": state_of(self.trees)}
         )
+
+    def without_rows(self, coarse: CoarseGrid) -> Self:
+        training = self.training.emptied(coarse.grid)
+        return replace(self, training=training, drawn_densities=self._redrawn.density.astype(np.float32))
 
     def log_density(self, cells: GriddedRows) -> np.ndarray:
         return self.trees.mean_log_density(cells.bins)
@@ -157,6 +165,9 @@ class Forest(Member):
     @cached_property
     def _redrawn(self) -> Trees:
         """The first few trees with masses from a Bayesian bootstrap, whose row weights the trees share."""
+        if self.drawn_densities is not None:
+            density = self.drawn_densities.astype(float)
+            return replace(self.trees, roots=self.trees.roots[:_REDRAWN_TREES], density=density)
         trees, rng, step = self.trees, np.random.default_rng(self.seed), 1 + len(self.training.y) // _REDRAWN_ROWS
         bins, y = self.training.cells.take(slice(None, None, step)).bins, self.training.y[::step].copy()
         # Each row kept stands for `step` rows, and varies as their sum would. A subject's rows vary as one.

@@ -13,6 +13,7 @@ from scipy import linalg, special
 
 from ...storage import Saved
 from ..gaussian import whitener_of
+from .coarse_grid import CoarseGrid
 from .grid import Embedding, GriddedRows, unskewed
 from .member import FoldedMember, Trained
 from .training_rows import TrainingRows
@@ -27,6 +28,11 @@ _TOTAL_VARIANCE = 0.15
 _LEAST_EVIDENCE = 0.05
 #: The held-out rows choose among these.
 _RIDGES = (0.01, 0.1, 1.0, 10.0)
+#: Budgets of time for a policy's copy: its centres, and the rows on which it is made to match.
+_NEW_CENTRES = 600
+_MOST_MATCHED = 2000
+#: Smooth bumps are all but collinear, and this keeps their equations within double precision.
+_JITTER = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +45,9 @@ class Bumps:
 
     def __call__(self, cells: GriddedRows) -> np.ndarray:
         """(row, centre). A bump is a product over the columns, so a missing one leaves the mean of its factor."""
-        points = self.embedding(cells)
+        return self.at(self.embedding(cells))
+
+    def at(self, points: np.ndarray) -> np.ndarray:
         missing = np.isnan(points)
         points[missing] = 0.0
         exponent = points @ (2 * self.centres.T)
@@ -89,6 +97,25 @@ class KernelMember(FoldedMember):
         intercepts = -np.tensordot(centre, heights, 1) - midpoint * scale
         columns = training.cells.grid.columns[np.unique(bumps.embedding.source)]
         return cls("Gaussian kernel", columns, seed, bumps, heights, intercepts), (held_out - midpoint) * scale
+
+    def without_rows(self, coarse: CoarseGrid) -> "KernelMember":
+        """The centres are training rows, so the same function is fitted again on bumps around random points."""
+        training, rng = coarse.training, np.random.default_rng(0)
+        cells = training.cells.take(rng.permutation(len(training.y))[:_MOST_MATCHED])
+        embedding, points = coarse.embedding(self.bumps.embedding), np.nan_to_num(self.bumps.embedding(cells))
+        mean, covariance = points.mean(axis=0), np.atleast_2d(np.cov(points.T))
+        centres, around = (
+            rng.multivariate_normal(mean, covariance, size, check_valid="ignore")
+            for size in (_NEW_CENTRES, _MOST_MATCHED)
+        )
+        bumps = Bumps(embedding, centres, self.bumps.shares)
+        # Beside the rows stand the points that new rows may reach.
+        points = np.vstack([points, points + (around[: len(points)] - mean) / 2, around])
+        features, wanted = bumps.at(points), self.bumps.at(points) @ self.heights.reshape(len(self.heights), -1)
+        heights = linalg.solve(
+            features.T @ features + _JITTER * np.eye(len(centres)), features.T @ wanted, assume_a="pos"
+        )
+        return replace(self, bumps=bumps, heights=heights.reshape(len(centres), *self.heights.shape[1:]))
 
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
         return (np.tensordot(self.bumps(cells), self.heights, 1) + self.intercepts).transpose(1, 0, 2)

@@ -15,6 +15,7 @@ from ...data import Rows
 from ...errors import UnsupportedError
 from ...numerics import log_mean_exp
 from ...storage import Saved, State, from_state, state_of
+from .coarse_grid import CoarseGrid
 from .elliptical_member import (
     Distances,
     Ellipses,
@@ -94,6 +95,11 @@ class MarginalDensity:
     @classmethod
     def restored(cls, state: State) -> Self:
         return from_state(cls, state | {"blocks": restored_blocks(state["blocks"])})
+
+    def without_rows(self, coarse: CoarseGrid) -> Self:
+        constants = self.constants.copy()
+        constants[coarse.grid.columns] = np.nan
+        return replace(self, blocks=coarse.blocks(self.blocks), constants=constants)
 
     def state(self) -> State:
         return state_of(self) | {"blocks": block_states(self.blocks)}

@@ -18,11 +18,14 @@ from ..capabilities import (
     Saveable,
     ScoresDraws,
     identity_of,
+    needs_rows,
     require,
     traces_to_judge,
+    without_rows,
 )
 from ..families import learned_posterior, restored_posterior, screened_out, typed_columns
 from ..held_out import scores_by_refits, scores_without_refits
+from .coarse_grid import CoarseGrid
 from .grid import GriddedRows
 from .training_rows import Clusters, TrainingRows
 
@@ -51,6 +54,10 @@ class Member(Cached, ABC):
 
     @abstractmethod
     def state(self) -> State: ...
+
+    @abstractmethod
+    def without_rows(self, coarse: CoarseGrid) -> "Member":
+        """As `ForgetsRows`, on the new grid."""
 
     def identity(self) -> State:
         return self.state()
@@ -161,6 +168,12 @@ class FamilyMember(Member):
 
     def state(self) -> State:
         return self._described(require(self.posterior, Saveable).state())
+
+    def without_rows(self, coarse: CoarseGrid) -> Member:
+        posterior = without_rows(self.posterior)
+        if posterior.layout != self.posterior.layout:
+            raise needs_rows(f"the stack's member {self.name} has an effect for each subject", "Fit that member alone")
+        return replace(self, posterior=posterior)
 
     def identity(self) -> State:
         return self._described(identity_of(self.posterior))

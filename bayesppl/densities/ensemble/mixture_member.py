@@ -1,6 +1,6 @@
 """The member of `Auto` that gives each label a mixture of Gaussians, fitted by EM on its most telling columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from ...data import label_capped
 from ...numerics import BLOCK_NUMBERS, blocks, complete_residuals
 from ...storage import Saved
 from ..gaussian import whitener_of
+from .coarse_grid import CoarseGrid
 from .elliptical_member import Ellipses, Shrinkage
 from .grid import Embedding, GriddedRows, unskewed
 from .member import FoldedMember, Trained
@@ -73,6 +74,9 @@ class MixtureMember(FoldedMember):
         columns = cells.grid.columns[np.unique(embedding.source)]
         member = cls("Gaussian mixtures", columns, seed, embedding, components, log_shares, sizes)
         return member, member.held_out_scores(training, folds)
+
+    def without_rows(self, coarse: CoarseGrid) -> "MixtureMember":
+        return replace(self, embedding=coarse.embedding(self.embedding))
 
     def _joint(self, cells: GriddedRows) -> np.ndarray:
         """log p(x, component | its label) as (fold, component, row)."""

@@ -12,6 +12,7 @@ import xarray as xr
 
 from ...data import Layout, Rows, as_coordinate, correlation_of_scores
 from ...errors import UndefinedRowError, require_memory
+from ...notices import notify
 from ...numerics import CACHED_NUMBERS, blocks, share_rows
 from ...prediction import DrawScorer
 from ...progress import track
@@ -19,10 +20,12 @@ from ...storage import Saved, State, from_state, state_of
 from ..base import Options
 from ..capabilities import (
     ChoosesDiagnostics,
+    ForgetsRows,
     HasIdentity,
     HasParameters,
     JoinsRows,
     KeepsHeldOutScores,
+    NotAsFitted,
     PreparesDraws,
     Saveable,
     ScoresDraws,
@@ -30,6 +33,7 @@ from ..capabilities import (
 )
 from ..draw_cache import DrawCache
 from ..typicality import SimulatedTypicality, TypicalBySimulation, tail_share
+from .coarse_grid import CoarseGrid
 from .grid import Grid, GriddedRows
 from .marginal import MarginalDensity, Proposals
 from .member import MEMBER_DRAWS, FamilyMember, Member, Trained
@@ -64,6 +68,7 @@ class StackPosterior(
     JoinsRows,
     KeepsHeldOutScores,
     Saveable,
+    ForgetsRows,
     HasIdentity,
 ):
     layout: Layout
@@ -137,6 +142,22 @@ class StackPosterior(
 
     def state(self) -> State:
         return self._own_state() | {"members": [member.state() for member in self.members]}
+
+    def without_rows(self) -> Self:
+        coarse = CoarseGrid.of(self.training)
+        if not _all_families(self.members):
+            notify(
+                NotAsFitted("Auto's knots and kernel centres were training cells, so the policy has stand-ins for them")
+            )
+        return replace(
+            self,
+            grid=coarse.grid,
+            members=[member.without_rows(coarse) for member in self.members],
+            marginal=self.marginal.without_rows(coarse),
+            held_out=[np.floor(own * 100) / 100 for own in self.held_out],  # A histogram, which still ranks a row.
+            training=self.training.emptied(coarse.grid),
+            judged_scores=None,
+        )
 
     def identity(self) -> State:
         return self._own_state() | {"members": [member.identity() for member in self.members]}

@@ -62,6 +62,10 @@ class TrainingRows:
         most = min(_MOST_JUDGED, _MOST_JUDGED_SCORES // rows.layout.n_labels)
         return cls(rows, GriddedRows(rows.values, grid), label_capped(rows.y, most), positions)
 
+    def emptied(self, grid: Grid) -> Self:
+        rows = self.rows.take(np.arange(0))
+        return type(self)(rows, GriddedRows(rows.values, grid), np.arange(0), None)
+
     def state(self) -> State:
         return {"rows": self.rows.state()} if self.positions is None else {"positions": self.positions}
 

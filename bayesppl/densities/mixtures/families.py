@@ -1,7 +1,7 @@
 """StudentT and Mixture: training, scoring and saving them. PyMC is imported only to show the model."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # It loads scipy.stats, which is slow to import, only once that is used.
 import xarray as xr
 
-from ...data import Rows, missing_patterns
+from ...data import Rows, leading_place, missing_patterns
 from ...errors import require_choice, require_count
 from ...internals.arviz import arviz_ready
 from ...numerics import BLOCK_NUMBERS, blocks, sweep
@@ -17,6 +17,7 @@ from ...storage import State, from_state, state_of
 from ..base import Density, Options, Posterior
 from ..capabilities import (
     ChoosesDiagnostics,
+    ForgetsRows,
     HasLogPrior,
     HasModel,
     HasParameters,
@@ -76,6 +77,7 @@ class MixturePosterior(
     ChoosesDiagnostics,
     JoinsRows,
     Saveable,
+    ForgetsRows,
 ):
     trace: xr.DataTree
 
@@ -166,6 +168,16 @@ class MixturePosterior(
     def traces_to_judge(self) -> dict[str, xr.DataTree]:
         judged = to_judge(self.trace["posterior"].to_dataset(), self.components, self.rows, self.scaling, self.form)
         return {"": xr.DataTree.from_dict({"posterior": judged, "sample_stats": self.trace["sample_stats"].dataset})}
+
+    def without_rows(self) -> Posterior:
+        """The scaling's centre is a median, and so may be a cell. The prior's centre makes up for rounding it."""
+        scaling, step = self.scaling, leading_place(self.scaling.spread)
+        centre, constants = np.round(scaling.centre / step) * step, scaling.constants.copy()
+        constants[scaling.used] = np.nan
+        prior = replace(self.prior, centre=self.prior.centre + (scaling.centre - centre) / scaling.spread)
+        # Only the families that are their rows use the slack, which tells each column's largest cell.
+        scaling = replace(scaling, centre=centre, constants=constants, slack=np.zeros_like(scaling.slack))
+        return type(self)(self.rows.take(np.arange(0)), self.options, self.form, scaling, prior, self.trace)
 
     def state(self) -> State:
         return {"scaling": state_of(self.scaling), "prior": state_of(self.prior), "trace": self.trace}

@@ -7,14 +7,14 @@ A cut is the position of a distinct value: it falls between that value and the n
 weights throughout, so with groups it takes subjects, not repeated rows, to earn a cut.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
 from scipy.special import xlogy
 
-from ...data import Column, real_steps, varies
+from ...data import Column, real_steps, rounded_outwards, varies
 from ...storage import Saved
 from ..scaling import total_weight, weights_at
 
@@ -111,6 +111,12 @@ class Histogram(Bins):
 
     #: The density is then a probability of whole numbers.
     integer: Annotated[bool, Saved("integer")]
+
+    def without_extremes(self) -> "Histogram":
+        """Only the shape within the outer bins changes, and all labels share that."""
+        boundaries = self.boundaries.copy()
+        boundaries[0], boundaries[-1] = rounded_outwards(boundaries[0], boundaries[-1])
+        return replace(self, boundaries=boundaries)
 
     @cached_property
     def _knots(self) -> np.ndarray:

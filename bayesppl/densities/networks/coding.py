@@ -30,6 +30,9 @@ class Coding:
         columns = zip(rows.layout.columns, np.ascontiguousarray(rows.values.T), strict=True)
         return cls(tuple(learn_coder(column, cells, rows.y, rows.weights, bins) for column, cells in columns))
 
+    def without_extremes(self) -> Self:
+        return type(self)(tuple(one.without_extremes() if isinstance(one, Histogram) else one for one in self.coders))
+
     @property
     def sizes(self) -> np.ndarray:
         return np.array([coder.size for coder in self.coders], dtype=np.int64)

@@ -62,6 +62,8 @@ class NetworkFamily(Density):
     def _restore(self, state: State, rows: Rows, options: Options) -> Posterior:
         coding = Coding.restored(state["coding"])
         graphs = Graphs.restored(state["graphs"], rows.layout, coding.sizes)
+        if "no_rows" in state["learned"]:
+            rows = Rows.restored(state["learned"]["no_rows"], rows.layout)
         counts, smoothing, trace = (state["learned"][key] for key in ("counts", "smoothing", "trace"))
         return self._network(coding, graphs, rows, options, counts, smoothing, trace, self._learns_edges)
 

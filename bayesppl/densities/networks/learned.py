@@ -1,5 +1,6 @@
 """A network whose tables are learned from counts, and their Dirichlet draws."""
 
+import copy
 import math
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from ...errors import require_memory
 from ...numerics import log_of
 from ...prediction import DrawScorer
 from ...storage import State
-from ..base import Options
+from ..base import Options, Posterior
 from ..capabilities import (
     HasLogPrior,
     HasModel,
@@ -193,6 +194,13 @@ class LearnedNetwork(Network, Sampled, SimulatesPrior, HasModel, HasLogPrior, Ra
         log_ratio[seen] = log_of(share) - np.log(tables[seen])
         return log_ratio
 
+    def without_rows(self) -> Posterior:
+        forgetful = copy.copy(self)
+        forgetful.rows, forgetful.coding = self.rows.take(np.arange(0)), self.coding.without_extremes()
+        return forgetful
+
     def state(self) -> State:
         learned = {"counts": self.counts, "smoothing": self.smoothing, "trace": self.trace}
+        if not len(self.rows):  # `label_shares` still asks whether they had groups.
+            learned["no_rows"] = self.rows.state()
         return {"coding": self.coding.state(), "graphs": self.graphs.state(), "learned": learned}

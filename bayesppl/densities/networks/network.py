@@ -136,6 +136,9 @@ class Network(
         bins = {self.layout.names[at]: coder.edges.tolist() for at, coder in self.coding.binned.items()}
         return {"edges": self.graphs.edges(), "bin_edges": bins}
 
+    def without_rows(self) -> Posterior:
+        return self
+
     def state(self) -> State:
         return {"coding": self.coding.state(), "graphs": self.graphs.state(), "tables": self.tables}
 
