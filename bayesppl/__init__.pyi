@@ -50,6 +50,8 @@ from .notices import CalibrationWarning as CalibrationWarning
 from .notices import DataWarning as DataWarning
 from .notices import ModelWarning as ModelWarning
 from .notices import SamplingWarning as SamplingWarning
+from .policy.policy import Policy as Policy
+from .policy.policy import load_policy as load_policy
 from .prediction.prediction import Prediction as Prediction
 from .reporting.monitoring import monitoring_report as monitoring_report
 from .reporting.report import report as report

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from .messages import plain_messages, show
 from .options import (
@@ -22,6 +22,8 @@ from .options import (
     Without,
     with_groups,
 )
+
+FitOrPolicy = Annotated[Path, Argument(metavar="POLICY | FIT.nc", help="A saved policy, or a fit to use with a rule.")]
 
 app = typer.Typer(
     help="Bayesian decisions from a table: learn each label's density, choose actions, and report on them.",
@@ -128,11 +130,42 @@ def rule(
         run_rule(saved, output, model, per, without, policy, rows, class_prior, seed, file)
 
 
+@app.command("policy")
+@with_groups
+def write_policy(
+    *,
+    saved: SavedFit,
+    output: Annotated[Path, Option("-o", "--output", metavar="FILE.policy")],
+    model: DeclaredModel = None,
+    required: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Refer a row that lacks any of these cells.")
+    ] = None,
+    refer: Annotated[str, Option(metavar="NAME", help="What referring is called.")] = "refer",
+    keep_rows: Annotated[
+        bool, Option("--keep-rows", help="Let the file hold training rows, as parzen and knn need.")
+    ] = False,
+    policy: RuleOptions,
+    rows: RowFlags,
+    class_prior: ClassPrior = None,
+    seed: Seed = None,
+    file: FileOptions,
+) -> None:
+    """Bind a fit, a class prior and a rule into one file that holds no training row.
+
+    decide, report and monitor take it in place of a fit and a rule. It refers a row in which nothing is observed, a
+    required cell is missing, or a number is far outside its training range.
+    """
+    with plain_messages(model):
+        from .policy import run_policy
+
+        run_policy(saved, output, model, required, refer, keep_rows, policy, rows, class_prior, seed, file)
+
+
 @app.command()
 @with_groups
 def decide(
     *,
-    saved: SavedFit,
+    saved: FitOrPolicy,
     data: Data,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="A .csv or .parquet. By default standard output.")
@@ -144,6 +177,13 @@ def decide(
     reasons: Annotated[
         int, Option(metavar="N", min=0, help="Add each row's N strongest weights of evidence.", show_default=False)
     ] = 0,
+    against: Annotated[
+        str | None, Option(metavar="LABEL", help="Give only the reasons that speak for this label, such as a default.")
+    ] = None,
+    named: Annotated[
+        list[str] | None,
+        Option(metavar="REASON=COLUMNS", help="With --against, weigh these columns together under one name."),
+    ] = None,
     spread: Annotated[bool, Option(help="Stability and regret, which score each row under many draws.")] = True,
     all_draws: Annotated[
         bool, Option("--all-draws", help="Use every draw for those, and do not stop once they are close enough.")
@@ -166,7 +206,7 @@ def decide(
     with plain_messages(model):
         from .decide import Extras, run_decide
 
-        extras = Extras(keep or [], reasons, spread, all_draws, not no_feed_check)
+        extras = Extras(keep or [], reasons, against, named or [], spread, all_draws, not no_feed_check)
         run_decide(saved, data, output, model, extras, per, without, policy, rows, class_prior, seed, file)
 
 
@@ -179,7 +219,9 @@ def report(
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="Fit on DATA with these labels, and judge by cross-validation.")
     ] = None,
-    saved: Annotated[Path | None, Option("--fit", metavar="FIT.nc", help="Judge this saved fit on DATA.")] = None,
+    saved: Annotated[
+        Path | None, Option("--policy", "--fit", metavar="FILE", help="Judge this saved policy, or fit, on DATA.")
+    ] = None,
     by: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Also give rates by the groups in these columns.")
     ] = None,
@@ -196,8 +238,15 @@ def report(
 ) -> None:
     """Judge a rule on labelled rows and write an HTML report."""
     with plain_messages(fitting.model):
+        from ..storage import is_policy_file
+        from .policy import run_policy_report
         from .report import run_report
 
+        if saved is not None and is_policy_file(saved):
+            run_policy_report(
+                data, output, target, saved, by, against, per, policy, fitting, rows, class_prior, seed, file
+            )
+            return
         run_report(data, output, target, saved, by, against, per, policy, fitting, rows, class_prior, seed, file)
 
 
@@ -205,13 +254,20 @@ def report(
 @with_groups
 def monitor(
     *,
-    saved: SavedFit,
+    saved: FitOrPolicy,
     data: Data,
     reference: Annotated[Path, Option(metavar="FILE", help="Labelled rows that the fit has not seen.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FILE.html")],
     model: DeclaredModel = None,
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Periods, or dates to cut into months. By default all rows are one.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="A change that may cost less of the reference's loss needs no attention. By default 0.05.",
+        ),
     ] = None,
     per: Per = None,
     policy: RuleOptions,
@@ -228,7 +284,7 @@ def monitor(
         from .monitor import run_monitor
 
         needs_attention = run_monitor(
-            saved, data, reference, output, model, by, per, policy, rows, class_prior, seed, file
+            saved, data, reference, output, model, by, tolerance, per, policy, rows, class_prior, seed, file
         )
     if needs_attention:
         raise typer.Exit(3)

@@ -14,15 +14,17 @@ from ..decisions import Decision, taken_actions
 from ..errors import InputError
 from ..fitting import Fit
 from ..io import NOT_TEXT, Block
+from ..policy import adverse_reasons
 from ..prediction import scores_of
 from ..progress import row_counter
-from .arguments import columns_of, model_file, saved_fit
+from .arguments import columns_of, model_file, pairs, saved_fit
 from .messages import say
 from .options import FileOptions, RowFlags, RuleOptions
 from .outputs import require_free
+from .policy import SavedPolicy
 from .row_writers import is_parquet, row_writer
 from .rule import calibrated, files_of, loss_columns, require_calibration_rows, rule_of
-from .scoring import Scoring
+from .scoring import Scoring, split_names
 from .tables import LaterTable, as_written, later_table
 
 #: How many probabilities or weights of evidence are held at once.
@@ -35,6 +37,9 @@ class Extras:
 
     keep: list[str]
     reasons: int
+    #: The label that counts against a row, and the REASON=COLUMNS that go with it.
+    against: str | None
+    named: list[str]
     spread: bool
     all_draws: bool
     check_feed: bool
@@ -65,13 +70,20 @@ def run_decide(
     require_calibration_rows(options, rows)
     if per is not None and extras.reasons:
         raise InputError("--reasons weighs the cells of single rows, so it cannot go with --per.")
+    if (extras.against is not None and not extras.reasons) or (extras.named and extras.against is None):
+        raise InputError("--named goes with --against, and that with --reasons, as in --reasons 4 --against default.")
     actions: Counter[object] = Counter()
     feed: Feed | None = None
     keep_types = is_parquet(data) and is_parquet(output)
     with row_writer(output) as write:
-        rule, scoring = rule_of(options), Scoring.of(per, class_prior, without)
-        fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
-        rule = calibrated(rule, fit, options, rows, scoring, seed, file)
+        others = {"per": per, "without": without, "class_prior": class_prior, "all_draws": extras.all_draws}
+        signed, scoring = SavedPolicy.at(saved, model, options, **others), Scoring.of(per, class_prior, without)
+        if signed:
+            fit, rule = signed.fit, signed.policy.rule
+        else:
+            rule = rule_of(options)
+            fit = saved_fit(saved, model, None if scoring.prior_columns else class_prior)
+            rule = calibrated(rule, fit, options, rows, scoring, seed, file)
         with later_table(data, fit, file, without=scoring.left_out(fit)) as table, row_counter("Decided") as count:
             table.use_amounts(loss_columns(rule))
             table.file.limit_blocks(_MOST_NUMBERS // (len(fit.labels) * (len(fit.features) if extras.reasons else 1)))
@@ -81,21 +93,25 @@ def run_decide(
             for block, frame in (
                 [table.whole_block([*joining, *table.design_columns(RowFlags())], keep)] if per else table.blocks(keep)
             ):
-                prediction = scoring.predict(fit, frame, all_draws=extras.all_draws)
-                if extras.check_feed and (own := scores_of(prediction).feed()) is not None:
+                decision = (
+                    signed.policy.decide(frame, check_feed=False)
+                    if signed
+                    else rule.decide(scoring.predict(fit, frame, all_draws=extras.all_draws))
+                )
+                if extras.check_feed and (own := scores_of(decision.prediction).feed()) is not None:
                     feed = own if feed is None else feed.merged(own)
-                decision = rule.decide(prediction)
                 write(_decided(fit, decision, table, block, frame, keep, extras, keep_types, scoring.left_out(fit)))
                 names = (*decision.actions, "no action")
                 codes, counts = np.unique_counts(taken_actions(decision).codes)
                 actions.update({names[code]: int(n) for code, n in zip(codes, counts, strict=True)})
                 count(len(decision))
         if feed is not None:
-            feed.require_sound()
+            feed.require_sound(may_leave_out=not signed)
         table.describe()
     shares = ", ".join(f"{action} {n:,} ({n / actions.total():.1%})" for action, n in actions.most_common())
     say(
         f"Decided {actions.total():,} {'subjects' if per else 'rows'}"
+        + (f" by policy {signed.policy.id}" if signed else "")
         + (f" into {output}" if output else "")
         + (f": {shares}" if shares else "")
     )
@@ -114,7 +130,11 @@ def _decided(
 ) -> pd.DataFrame:
     decided = decision.to_pandas(spread=extras.spread)
     decided["action"] = _actions(decision)
-    if extras.reasons:
+    if extras.against is not None:
+        named = pairs(extras.named, "--named", '"Payment history=late,missed"', split=str.partition)
+        columns = {reason: split_names([text], fit.features) for reason, text in named.items()}
+        decided = decided.join(adverse_reasons(decision, extras.against, columns, extras.reasons))
+    elif extras.reasons:
         written = pd.DataFrame({column.name: as_written(block, name) for name, column in table.columns.items()})
         reasons = strongest_reasons(fit, frame, written, decision, extras.reasons, without)
         decided = decided.assign(**{name: pd.array(cells, TEXT) for name, cells in reasons.items()})

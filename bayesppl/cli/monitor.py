@@ -1,5 +1,6 @@
 """The command `monitor`."""
 
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from .arguments import model_file, saved_fit
 from .messages import say, show
 from .options import FileOptions, RowFlags, RuleOptions
 from .outputs import require_free
+from .policy import SavedPolicy
 from .rule import calibrated, files_of, loss_columns, rule_of
 from .scoring import Scoring
 from .tables import as_written, later_table
@@ -22,6 +24,7 @@ def run_monitor(
     output: Path,
     model: str | None,
     by: str | None,
+    tolerance: float | None,
     per: str | None,
     policy: RuleOptions,
     rows: RowFlags,
@@ -31,8 +34,12 @@ def run_monitor(
 ) -> bool:
     """Returns whether a period needs attention."""
     require_free(output, saved, data, reference, model_file(model), *files_of(policy))
-    fit = saved_fit(saved, model, class_prior)
-    rule = calibrated(rule_of(policy), fit, policy, rows, Scoring(per), seed, file)
+    if signed := SavedPolicy.at(saved, model, policy, per=per, class_prior=class_prior):
+        fit, rule, watch = signed.fit, signed.policy.rule, signed.policy.monitor
+    else:
+        fit = saved_fit(saved, model, class_prior)
+        rule = calibrated(rule_of(policy), fit, policy, rows, Scoring(per), seed, file)
+        watch = partial(monitor, fit, rule, per=per)
 
     def read(path: Path, *, labelled: bool, by: str | None = None) -> tuple[pd.DataFrame, pd.Series | None]:
         """The rows, and their periods."""
@@ -52,7 +59,8 @@ def run_monitor(
 
     known, _ = read(reference, labelled=True)
     new, periods = read(data, labelled=False, by=by)
-    result = monitor(fit, rule, new, reference=known, by=periods, per=per, **rows.arguments)
+    options = rows.arguments | ({} if tolerance is None else {"tolerance": tolerance})
+    result = watch(new, reference=known, by=periods, **options)
     monitoring_report(result, output)
     show(result)
     say(f"Wrote the page to {output}")

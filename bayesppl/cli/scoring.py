@@ -1,5 +1,6 @@
 """How a command scores a file's rows: joined by --per, and under any class prior that its columns hold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,8 +28,7 @@ class Scoring:
         return cls(per, prior_columns_of(class_prior), tuple(without or ()))
 
     def left_out(self, fit: Fit) -> list[str]:
-        """A name may itself hold a comma."""
-        return [name for text in self.without for name in ([text] if text in fit.features else text.split(","))]
+        return split_names(self.without, fit.features)
 
     def columns_in(self, table: LaterTable) -> list[str]:
         """Have the table read the prior's columns. Returns the other columns that scoring needs."""
@@ -57,3 +57,8 @@ class Scoring:
         )
         rest = (1 - prior.sum(axis=1, skipna=False)).clip(lower=0)
         return prior.assign(**{str(label): rest for label in others})
+
+
+def split_names(texts: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Names that were repeated or separated by commas. A `known` one may itself hold a comma."""
+    return [name for text in texts for name in ([text] if text in known else text.split(","))]

@@ -104,7 +104,8 @@ def _summary(result: Monitoring, record: MonitoringRecord) -> dict[str, Any]:
     ]
     n_rows = round(sum(own.n_rows for own in record.findings))
     return {
-        "byline": f"{counted(n_rows)} in {counted(len(named), 'period')} · {record.policy.title} rule · "
+        "byline": ("" if record.policy_id is None else f"Policy {record.policy_id} · ")
+        + f"{counted(n_rows)} in {counted(len(named), 'period')} · {record.policy.title} rule · "
         f"compared with {record.reference_rows:,.0f} reference rows",
         "policy": short(record.policy.sentence, 600),
         "tone": next((tone for tone in ("alarm", "caution") if tone in tones), "good"),

@@ -143,6 +143,7 @@ def monitor(
         actions=new.decision.actions,
         features=tuple(record.layout.names[at] for at in known.columns),
         policy=known.policy,
+        policy_id=record.policy_id,
         periods=periods,
         findings=findings,
         baseline=known.baseline[0],

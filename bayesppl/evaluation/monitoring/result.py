@@ -30,6 +30,8 @@ class MonitoringRecord:
     actions: tuple[Any, ...]
     features: tuple[str, ...]
     policy: Description
+    #: None for a fit and a rule.
+    policy_id: str | None
     periods: tuple[Any, ...]
     findings: Sequence[PeriodFinding]
     #: The shares that the periods' are compared with, and whether those are the policy's or else the reference's.
@@ -160,6 +162,8 @@ class Monitoring(Result):
         for figure in ("expected_risk", "risk"):
             columns |= _with_ends(figure, self._each(figure).T)
         columns["explanation"] = self._each("explanation", object)
+        if self._record.policy_id is not None:
+            columns["policy"] = self._record.policy_id
         return pd.DataFrame(columns, pd.Index(as_coordinate(self.periods), name="period")).infer_objects()
 
     def __len__(self) -> int:
@@ -184,7 +188,10 @@ class Monitoring(Result):
         sentences += [f"{name(period)}: {own.explanation}" for period, own in flagged[-_MOST_EXPLAINED:]]
         table = self.to_pandas()
         shown = ["rows", "finding", "advice", "expected_risk", *(["risk"] if table["labelled"].any() else [])]
-        title = f"Monitoring of {counted(len(self), 'period')} against {record.reference_rows:,.0f} reference rows"
+        whose = "" if record.policy_id is None else f"policy {record.policy_id} in "
+        title = (
+            f"Monitoring of {whose}{counted(len(self), 'period')} against {record.reference_rows:,.0f} reference rows"
+        )
         return title, sentences, table[shown]
 
 

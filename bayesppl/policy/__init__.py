@@ -1,0 +1,5 @@
+"""A policy: a fit, a class prior and a rule in one object, which holds no training row."""
+
+from .decision import PolicyDecision
+from .policy import Policy, load_policy, parts_of
+from .reasons import adverse_reasons
