@@ -1,6 +1,6 @@
 """Write a policy of each kind, with its answers, into a folder for the current version of the policy's format.
 
-Run it once after raising that version: `python -m tests.saved.write_policies`. Never rewrite an older folder.
+Run it once after raising that version: `python tests/saved/write_policies.py`. Never rewrite an older folder.
 """
 
 import warnings
@@ -11,7 +11,10 @@ import pandas as pd
 import bayesppl as bp
 from bayesppl.storage import POLICY_FORMAT
 
-from .write_files import OPTIONS, declared, table
+if __package__:
+    from .write_files import OPTIONS, declared, table
+else:
+    from write_files import OPTIONS, declared, table
 
 CURRENT = f"policy{POLICY_FORMAT.version}"
 
