@@ -23,7 +23,7 @@ _MOST_TICKS = 12
 
 
 def monitoring(result: Monitoring, *, show: str = "class_prior", ax: Axes | None = None) -> Axes:
-    """One figure of a monitored policy over the periods. A period that is not stable is shaded by its finding.
+    """One figure of a monitored policy over the periods. A period that needs attention is shaded by its finding.
 
     Parameters
     ----------
@@ -48,7 +48,7 @@ def monitoring(result: Monitoring, *, show: str = "class_prior", ax: Axes | None
     ax = axes_or_new(ax, (7.2, 3.6))
     ylabel, keys, note = pictures[show](result, record, ax)
     for finding, shade in _SHADES.items():
-        flagged = np.flatnonzero(result.finding.values == finding)
+        flagged = np.flatnonzero((result.finding.values == finding) & result.needs_attention.values)
         spans = [ax.axvspan(at - 0.5, at + 0.5, color=shade, linewidth=0, zorder=0) for at in flagged]
         keys += [(span, f"finding: {finding}") for span in spans[:1]]
     _name_periods(ax, result.periods)

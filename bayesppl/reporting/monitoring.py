@@ -8,11 +8,18 @@ import numpy as np
 
 from .. import plot
 from ..decisions import Tone
-from ..evaluation.monitoring import Monitoring, MonitoringRecord, PeriodFinding, attention_in_words, monitoring_record
+from ..evaluation.monitoring import (
+    Monitoring,
+    MonitoringRecord,
+    PeriodFinding,
+    attention_in_words,
+    monitoring_record,
+    signed_cost,
+)
 from ..notices import CalibrationWarning, first_of_each_topic
 from ..results import Estimate
 from ..storage import PathLike, replacing
-from ..wording import UNKNOWN, amount, capitalised, counted, cut_short, name, percent, short
+from ..wording import UNKNOWN, amount, capitalised, counted, cut_short, name, percent, short, stated
 from .blocks import MOST_LISTED, Cell, Concern, Facts, Headline, Paragraph, Picture, Section, Table, with_interval
 from .charts import HALF_PAGE, drawing
 from .report import page_template
@@ -27,9 +34,12 @@ _MOST_WARNINGS = 8
 _MOST_BESIDE_A_TABLE = 8
 _WHOLE_WIDTH = 9.0
 _FINDINGS = (
-    ("Stable", "No change was found. Where nothing has changed, about one period in twenty at most is flagged."),
+    (
+        "Stable",
+        "No change was found. Where nothing has changed, at most one year in ten has a period that needs attention.",
+    ),
     ("Class prior", "The labels are more or less common than the policy assumes, but each looks as it did."),
-    ("Features", "No change in how common the labels are explains the rows, so the model may no longer fit them."),
+    ("Features", "No change in how common the labels are explains the rows, and the change is priced."),
     ("Outcomes", "The labels show that the probabilities, or the rule's promise, no longer hold."),
 )
 
@@ -150,7 +160,7 @@ def _class_prior(result: Monitoring, record: MonitoringRecord) -> Section:
             [Cell(period, source), *(with_interval(Estimate(*own.class_prior[:, at]), percent) for at in shown)]
         )
     note += cut_short(len(shown), len(record.labels), "labels", "commonest")
-    note += "Until all of a period's labels are in, its shares are estimated from the columns that have not changed."
+    note += "Until all of a period's labels are in, its shares are estimated, unless changed columns hide them."
     table = Table(
         f"Share of each {name(record.target)}", ["Period", *(name(record.labels[at]) for at in shown)], rows, note
     )
@@ -168,8 +178,8 @@ def _risk(result: Monitoring, record: MonitoringRecord) -> Section:
         for period, own in listed
     ]
     note += (
-        "The expected figure needs no labels. It allows for the period's class prior, and is unknown once the features "
-        "have changed. The real figure needs labels for some rows of every action."
+        "The expected figure needs no labels. It allows for the period's class prior, and is unknown after a costly "
+        "change in the features. The real figure needs labels for some rows of every action."
     )
     table = Table(capitalised(unit), ["Period", "Expected", "Real"], rows, note)
     return Section("Risk", [*_picture(result, "risk", "What the policy costs"), table])
@@ -177,10 +187,17 @@ def _risk(result: Monitoring, record: MonitoringRecord) -> Section:
 
 def _columns(result: Monitoring, record: MonitoringRecord) -> Section:
     section, watched = Section("Columns"), counted(len(record.features), "column")
-    rows = [
-        [name(period), name(column), f"It {words}."]
-        for period, own in zip(record.periods, record.findings, strict=True)
-        for column, words in own.changes.items()
+    unit, allowed = _loss_unit(record)[1], signed_cost(record.allowed_cost, record.policy)
+
+    def cost(rise: float) -> Cell:
+        text = UNKNOWN if np.isnan(rise) else signed_cost(rise, record.policy)
+        return Cell(text, "", "alarm" if rise > record.allowed_cost else None)
+
+    # The latest period comes first, so that a long list loses the oldest changes and the cheapest.
+    rows: list[list[str | Cell]] = [
+        [name(period), name(column), f"It {words}.", percent(price.actions_changed), *map(cost, price[1:])]
+        for period, own in list(zip(record.periods, record.findings, strict=True))[::-1]
+        for column, (words, price) in own.changes.items()
     ]
     if not rows:
         section.blocks.append(Paragraph(f"Of the {watched}, none was found to have changed beyond the class prior."))
@@ -188,9 +205,13 @@ def _columns(result: Monitoring, record: MonitoringRecord) -> Section:
     height = 1.6 + 0.22 * max(min(len(record.features), MOST_LISTED), 3)
     section.blocks += _picture(result, "drifted", "Changes beyond the class prior", height=height)
     note = cut_short(min(len(rows), _MOST_PERIODS), len(rows), "changes", "latest")
-    note += "What was expected is the reference's share, under the period's class prior."
-    header = ["Period", "Column", "The plainest change"]
-    section.blocks.append(Table("How they have changed", header, rows[-_MOST_PERIODS:], note, wordy=(1, 2)))
+    note += "What was expected is the reference's share, under the period's class prior if that is known. "
+    note += (
+        f"The last two columns give the change in the {unit}, if the population has moved and if the measurement has "
+        f"broken. The tolerance is {allowed}, which is {stated(record.tolerance)} of the reference's."
+    )
+    header = ["Period", "Column", "The plainest change", "Actions changed", "If moved", "If broken"]
+    section.blocks.append(Table("How they have changed", header, rows[:_MOST_PERIODS], note, wordy=(1, 2)))
     return section
 
 

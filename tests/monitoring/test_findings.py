@@ -29,7 +29,7 @@ def calibrated(rule, fit, rows):
 
 def test_the_four_findings(watch, patients):
     rows, unseen = patients(2), patients(2, prevalence=0.5)["state"]
-    tables = rows, patients(3, prevalence=0.56), rows.assign(c=rows["c"] + 0.5), rows.assign(state=unseen)
+    tables = rows, patients(3, prevalence=0.56), rows.assign(b=rows["b"] - 1), rows.assign(state=unseen)
     result = watch(*tables, labelled=True)
     assert found(result) == [
         ("stable", "nothing"),
@@ -51,13 +51,13 @@ def test_a_drifting_instrument_is_no_epidemic(drift):
     assert np.isnan([result.class_prior.value[0, 0], result.expected_risk.value[0]]).all()
 
 
-@pytest.mark.parametrize("moved", [["a"], ["b"], ["a", "d"], list("abcd")])
+@pytest.mark.parametrize("moved", [["a"], ["b"], ["d"], ["a", "d"], list("abcd")])
 def test_only_the_culprits_are_named(watch, patients, moved):
     rows = patients(4)
     result = watch(rows.assign(**{name: rows[name] * 2.54 + 1 for name in moved}))
     assert named(result) == moved
     _, lower, upper = (part.sel(label="ill").item() for part in result.class_prior)
-    assert np.isnan(lower) if len(moved) == 4 else lower < 0.3 < upper
+    assert lower < 0.3 < upper if moved == ["d"] else np.isnan(lower)
 
 
 def test_columns_that_part_ways_are_found_though_each_is_as_it_was(watch, patients):
@@ -219,9 +219,7 @@ def test_a_regression_cannot_integrate_a_column_out_and_still_names_it(watch, pa
     fit, rows = bp.fit(logistic, patients(0), "state", estimate="map", progress=False), patients(2)
     result = watch(rows, patients(3, prevalence=0.6), rows.assign(a=2.54 * rows["a"]), fit=fit)
     assert (list(result.finding.values), named(result, 2)) == (["stable", "class prior", "features"], ["a"])
-    value, lower, upper = (part[2, 0].item() for part in result.class_prior)
-    # A 90% interval is 3.3 standard errors wide.
-    assert abs(value - 0.3) < upper - lower < 0.2
+    assert result.cost_if_broken[2] > 0.05 * result.expected_risk.value[0]
 
 
 def test_rows_that_every_label_rules_out(watch):

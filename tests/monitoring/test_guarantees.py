@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesppl as bp
 from bayesppl.evaluation.monitoring.mixing import NoisyMean, bounded_interval
-from benchmarks.monitoring import CASES, one_run
+from benchmarks.monitoring import CASES, one_run, sound_year
 
 QUICK = {"seed": 0, "draws": 10, "progress": False}
 
@@ -30,6 +30,13 @@ def test_the_targets_under_a_right_and_a_wrong_density():
 
 
 @pytest.mark.slow
+def test_sound_years_are_quiet_however_many_levels_a_column_has():
+    years = pd.DataFrame([sound_year(n_levels, seed) for n_levels in (100, 1000) for seed in range(12)])
+    assert years["periods flagged"].mean() <= 0.05 + slack(0.05, 12 * len(years))
+    assert years["years with an alarm"].mean() <= 0.1 + slack(0.1, len(years))
+
+
+@pytest.mark.slow
 def test_subjects_count_once(subjects, watch):
     """Taken as independent, the same rows are flagged most of the time."""
 
@@ -45,7 +52,7 @@ def test_subjects_count_once(subjects, watch):
     reference, *new = (table(seed).drop(columns="subject") for seed in range(300, 321))
     with pytest.warns(bp.CalibrationWarning, match="subjects of the (new rows|reference) are unknown"):
         result = watch(*new, fit=fit, reference=reference)
-    assert result.needs_attention.mean() > 0.5
+    assert (result.finding != "stable").mean() > 0.5
 
 
 @pytest.mark.slow
@@ -63,7 +70,7 @@ def test_a_promise_that_holds_on_average_is_not_called_broken(watch, patients, f
 def test_tiny_periods_are_seldom_flagged_and_say_so(watch, patients):
     with pytest.warns(bp.ApproximationWarning, match="fewer than 30 independent rows in 60 periods"):
         result = watch(*(patients(seed, 1 + seed % 6) for seed in range(100, 160)))
-    assert result.needs_attention.mean() <= 0.05 + slack(0.05, 60)
+    assert (result.finding != "stable").mean() <= 0.05 + slack(0.05, 60)
     covered = (result.class_prior.lower[:, 0] <= 0.3) & (result.class_prior.upper[:, 0] >= 0.3)
     assert covered.mean() >= 0.9 - slack(0.9, 60)
     assert "too few rows" in result.explanation.values[0]

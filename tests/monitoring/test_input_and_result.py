@@ -168,10 +168,10 @@ def test_polars_and_a_reference_with_unlabelled_rows(fit, reference, patients):
 
 def test_the_result(watch, patients, fit):
     rows = patients(2)
-    result = watch(rows, rows.assign(c=rows["c"] + 1), labelled=True)
+    result = watch(rows, rows.assign(a=rows["a"] + 1), labelled=True)
     assert (result.drifted.dims, result.class_prior.lower.dims) == (("period", "feature"), ("period", "label"))
     table = result.to_pandas()
-    assert list(table["drifted"]) == ["", "c"]
+    assert list(table["drifted"]) == ["", "a"]
     assert table["class_prior_ill"][0] == pytest.approx((rows["state"] == "ill").mean())
     np.testing.assert_array_equal(table["expected_risk_upper"], result.expected_risk.upper)
     fit.predict(rows, class_prior=result.class_prior.value.sel(period=0))

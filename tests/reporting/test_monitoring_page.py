@@ -4,6 +4,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import bayesppl as bp
+from bayesppl.wording import percent
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def result(fit, loans, months):
 
 def test_the_page_opens_with_what_to_do_and_holds_the_figures(monitored, result, months):
     page = monitored(result)
-    assert "2 of 3 periods need attention: 2027-02 and 2027-03." in page.top
+    assert "1 of 3 periods needs attention: 2027-02." in page.top
     assert "Pass class_prior={'bad': 0.5, 'good': 0.5}" in page.top
     assert [row[1] for row in page.tables["What each period shows"][1:]] == [
         f"{finding} 1,000 rows" for finding in ("Stable", "Class prior", "Features")
@@ -29,6 +30,7 @@ def test_the_page_opens_with_what_to_do_and_holds_the_figures(monitored, result,
     counted = (months["state"] == "bad").groupby("month").mean()
     assert [row[1].split()[0] for row in page.tables["Share of each state"][-3:]] == [f"{one:.1%}" for one in counted]
     assert [row[:2] for row in page.tables["How they have changed"][1:]] == [["2027-03", "noise"]]
+    assert page.tables["How they have changed"][1][3] == percent(result.actions_changed[2].item())
 
 
 def test_one_sound_period_has_no_pictures_and_no_alarm(monitored, fit, loans):
@@ -45,7 +47,7 @@ def test_the_pictures_show_the_results_figures(result):
     value, lower, upper = (part.sel(label="bad").values for part in result.class_prior)
     np.testing.assert_allclose(ax.lines[1].get_ydata(), value)
     np.testing.assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 1], np.c_[lower, upper])
-    assert [patch.get_x() + 0.5 for patch in ax.patches] == [1, 2]
+    assert [patch.get_x() + 0.5 for patch in ax.patches] == [1]
     np.testing.assert_allclose(
         [line.get_ydata() for line in drawn("risk").lines[:2]], [result.expected_risk.value, result.risk.value]
     )

@@ -2,4 +2,5 @@
 
 from .findings import PeriodFinding
 from .monitor import monitor
+from .priced_drift import signed_cost
 from .result import Monitoring, MonitoringRecord, attention_in_words, monitoring_record

@@ -9,11 +9,13 @@ import numpy as np
 from ...decisions import taken_actions
 from ...notices import Notice, noting
 from ...results import UNDEFINED, Estimate, bracketed
-from ...wording import amount, counted, joined, name, percent, spelled
+from ...wording import amount, counted, name, percent, spelled
 from . import budget
 from .drift import Drift, surprise_of_shares
-from .mixing import PROB, LabelMix, share_estimates
+from .mixing import PROB, LabelMix, probabilities, share_estimates
 from .outcomes import changed_labels, expected_risk, real_risk
+from .priced_drift import MAY_BE_CHANCE, PricedDrift, drift_in_words
+from .pricing import ColumnPrice, Effect, Pricing
 from .promises import broken_promise, counts_errors, exceeded_capacity, exceeds_promised_risk, is_fair_sample
 from .reference import Reference
 from .rows import WatchedRows
@@ -23,8 +25,6 @@ type Advice = Literal["nothing", "pass this class prior", "calibrate again", "fi
 
 #: With fewer independent rows, only a gross change can show. It was set by judgement.
 FEWEST_ROWS = 30
-#: The changed columns that an explanation describes.
-_MOST_DESCRIBED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,12 @@ class PeriodFinding:
     finding: FindingKind
     advice: Advice
     explanation: str
-    #: How each drifted column has changed, by its name.
-    changes: dict[str, str]
+    #: As in `PricedDrift`.
+    changes: dict[str, tuple[str, ColumnPrice]]
+    #: Of the changed features, and NaN without any.
+    actions_changed: float
+    cost_if_moved: Estimate
+    cost_if_broken: float
     #: As (3, label); NaN where it cannot be known.
     class_prior: np.ndarray
     action_share: np.ndarray
@@ -44,25 +48,35 @@ class PeriodFinding:
     too_small: bool
 
 
-def judge_period(reference: Reference, period: WatchedRows) -> PeriodFinding:
-    policy, drift = reference.policy, Drift.of(reference, period)
-    changes = {reference.record.layout.names[at]: words for at, words in drift.changes.items()}
-    sound = None if drift.found else drift.mix
+def judge_period(pricing: Pricing, period: WatchedRows) -> PeriodFinding:
+    reference, tested = pricing.reference, period.thinned()
+    policy, drift = reference.policy, Drift.of(reference.thinned, tested)
+    whole = reference.mix(period, period.log_density, reference.table.log_density)
+    priced = drift and PricedDrift.of(drift, pricing, tested, whole)
+    # Past a costly change, the reference no longer shows how far off the probabilities usually are.
+    sound = whole if priced is None or priced.harmless else None
     by_labels = _counted_mix(reference, period) if period.labelled.all() else None
-    # With changed features, the reference no longer shows how far off the probabilities usually are.
     strayed = changed_labels(reference, period, by_labels or sound) if sound and period.labelled.any() else ""
     promise, capacity = broken_promise(policy, period), exceeded_capacity(policy, period)
-    mix = by_labels or (None if strayed else drift.mix)
-    class_prior = _class_prior(period, mix)
-    moved = mix is not None and surprise_of_shares(mix, *reference.baseline) > -np.log(budget.CLASS_PRIOR)
-    expected = UNDEFINED if sound is None else expected_risk(reference, period, sound)
+    class_prior = _class_prior(period, None if strayed else whole, priced)
+    mix = by_labels or (None if np.isnan(class_prior).any() else sound)
+    moved = 0.0 if mix is None else surprise_of_shares(mix, *reference.baseline)
+    expected, real = UNDEFINED if sound is None else expected_risk(reference, period, sound), real_risk(period)
     too_small = 1 / period.sample.noise < FEWEST_ROWS - 1e-9
+    about_drift = [] if priced is None else drift_in_words(priced, pricing)
 
     finding: FindingKind
     advice: Advice
-    if drift.found:
+    if priced and not priced.harmless and priced.drift.certain:
         finding, advice = "outcomes" if promise else "features", "fit again"
-        sentences = [promise, *_about_drift(changes)]
+        sentences = [
+            promise,
+            *about_drift,
+            "If that is a fault in the data, mend it. Otherwise fit again on recent rows.",
+        ]
+    elif strayed and not promise and real.upper - expected.value <= pricing.allowed:
+        finding, advice = "outcomes", "nothing"
+        sentences = [strayed, "The real loss is still within the tolerance.", *about_drift]
     elif strayed:
         finding, advice = "outcomes", "fit again"
         sentences = [strayed, promise, "Fit again on recent rows, and calibrate the rule for the new fit."]
@@ -70,30 +84,47 @@ def judge_period(reference: Reference, period: WatchedRows) -> PeriodFinding:
             sentences.append("First check that the labels still to come are not mostly of one kind.")
     elif promise:
         finding, advice = "outcomes", "calibrate again"
-        sentences = [promise, "Calibrate the rule again on recent labelled rows."]
-    elif moved:
-        finding, (advice, remedy) = "class prior", _for_new_prior(reference, period, class_prior[0], expected)
-        sentences = [_about_prior(reference, class_prior), capacity, remedy]
-    elif capacity:
-        finding, advice = "stable", "calibrate again"
-        sentences = ["The features are like the reference's.", capacity, "Calibrate the rule again on recent rows."]
+        sentences = [promise, "Calibrate the rule again on recent labelled rows.", *about_drift]
+    elif moved > -np.log(budget.CLASS_PRIOR.finding):
+        advice, remedy = "nothing", MAY_BE_CHANCE
+        if capacity or moved > -np.log(budget.CLASS_PRIOR.alarm):
+            advice, remedy = _for_new_prior(pricing, period, class_prior[0], expected)
+        finding = "features" if priced and advice == "nothing" else "class prior"
+        sentences = [
+            _about_prior(reference, class_prior),
+            capacity,
+            remedy,
+            *(about_drift or ["No other change was found."]),
+        ]
+    elif priced:
+        finding, advice, sentences = "features", "nothing", about_drift
     else:
         finding, advice = "stable", "nothing"
         sentences = ["No change was found.", "There are too few rows to show any but a gross one." if too_small else ""]
+    if capacity and advice == "nothing":
+        advice = "calibrate again"
+        sentences = [
+            *(about_drift or ["The features are like the reference's."]),
+            capacity,
+            "Calibrate the rule again on recent rows.",
+        ]
     if policy.check_promise and period.labelled.any() and not is_fair_sample(period):
         sentences.append("The promise was not checked, because some actions' rows have labels more often than others'.")
     return PeriodFinding(
-        finding,
-        advice,
-        " ".join(filter(None, sentences)),
-        changes,
-        class_prior,
-        period.by_action(period.sample.weight)[:-1],
-        expected,
-        real_risk(period),
-        float(period.seen.sum()),
-        float(period.seen @ period.labelled),
-        too_small,
+        finding=finding,
+        advice=advice,
+        explanation=" ".join(filter(None, sentences)),
+        changes=priced.columns if priced else {},
+        actions_changed=priced.if_broken.actions_changed if priced else np.nan,
+        cost_if_moved=priced.if_moved if priced else UNDEFINED,
+        cost_if_broken=priced.if_broken.cost if priced else np.nan,
+        class_prior=class_prior,
+        action_share=period.by_action(period.sample.weight)[:-1],
+        expected_risk=expected,
+        risk=real,
+        n_rows=float(period.seen.sum()),
+        n_labelled=float(period.seen @ period.labelled),
+        too_small=too_small,
     )
 
 
@@ -103,22 +134,13 @@ def _counted_mix(reference: Reference, period: WatchedRows) -> LabelMix:
     return LabelMix.best(period.sample, reference.sample, new, old)
 
 
-def _class_prior(period: WatchedRows, mix: LabelMix | None) -> np.ndarray:
+def _class_prior(period: WatchedRows, mix: LabelMix | None, priced: PricedDrift | None) -> np.ndarray:
     labels = range(period.rows.layout.n_labels)
     if period.labelled.all():
         return np.transpose([period.outcome.rate(period.rows.y == at, PROB) for at in labels])
-    return np.full((3, len(labels)), np.nan) if mix is None else share_estimates(mix)
-
-
-def _about_drift(changes: dict[str, str]) -> list[str]:
-    described = [f"Column {name(column)} {words}." for column, words in list(changes.items())[:_MOST_DESCRIBED]]
-    if others := [name(column) for column in list(changes)[_MOST_DESCRIBED:]]:
-        described.append(f"There are also changes in {joined(others)}.")
-    return [
-        "No class prior explains these rows.",
-        *(described or ["No single column is to blame, but the columns no longer go together as they did."]),
-        "If that is a fault in the data, mend it. Otherwise fit again on recent rows.",
-    ]
+    if mix is None:
+        return np.full((3, len(labels)), np.nan)
+    return share_estimates(mix) if priced is None else priced.class_prior
 
 
 def _about_prior(reference: Reference, class_prior: np.ndarray) -> str:
@@ -132,11 +154,12 @@ def _about_prior(reference: Reference, class_prior: np.ndarray) -> str:
         against = f"the policy's class prior is {percent(baseline[at])} and {against}"
     return (
         f"The share of {name(reference.record.layout.labels[at])} is {percent(share.value)}"
-        f"{bracketed(share, percent)}, where {against}. No other change was found."
+        f"{bracketed(share, percent)}, where {against}."
     )
 
 
-def _for_new_prior(reference: Reference, period: WatchedRows, shares: np.ndarray, risk: Estimate) -> tuple[Advice, str]:
+def _for_new_prior(pricing: Pricing, period: WatchedRows, shares: np.ndarray, risk: Estimate) -> tuple[Advice, str]:
+    reference = pricing.reference
     policy, prior = reference.policy, _rounded(reference.record.layout.labels, shares)
     python = f"class_prior={prior!r}"
     argument = spelled(python, "--class-prior " + _shell_words(prior))
@@ -153,10 +176,13 @@ def _for_new_prior(reference: Reference, period: WatchedRows, shares: np.ndarray
     changed = float(period.seen @ (taken_actions(anew).codes != taken_actions(period.decision).codes))
     if not changed and not policy.uses_class_prior:
         return "nothing", "The rule's actions do not depend on the class prior, so there is nothing to do."
-    return "pass this class prior", (
-        f"Pass {argument} when you decide and when you monitor. It would change the action for "
-        f"{counted(round(changed))} of this period."
-    )
+    effect = Effect.of(anew, period.decision, probabilities(period.log_density, shares), period.sample.weight)
+    would = f"would change the action for {counted(round(changed))} of this period"
+    if pricing.is_harmless(effect) and risk.lower - reference.loss <= pricing.allowed:
+        return "nothing", f"That class prior {would}, which is worth less than the tolerance."
+    if reference.record.policy_id is not None:
+        return "pass this class prior", f"Make a new policy with {argument}. It {would}."
+    return "pass this class prior", f"Pass {argument} when you decide and when you monitor. It {would}."
 
 
 def _rounded(labels: tuple[Any, ...], shares: np.ndarray) -> dict[Any, float]:

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from ...numerics import log_of, posterior_proba
 from ...results import Estimate
 from .samples import ReferenceSample, WeightedRows
 
@@ -149,7 +150,8 @@ class LabelMix:
         """The observed and expected means; each sample's centred influence on their gap; the variance from `unseen`."""
         means = self.reference.label_means(old)
         slope = self.gain.T @ means
-        own, others = new - self.new_scores @ slope, old - self.old_scores @ slope
+        # Transposed, so that each function's values stay side by side in memory.
+        own, others = (new.T - slope.T @ self.new_scores.T).T, (old.T - slope.T @ self.old_scores.T).T
         own -= self.period.weight @ own
         others -= self.expected_rows.weight @ others
         unseen = np.einsum("kf,kf->f", means, self.unseen @ means).clip(min=0)
@@ -182,3 +184,9 @@ def share_estimates(mix: LabelMix) -> np.ndarray:
     means = [free.difference(nothing, -1.0 * (mix.reference.y == at)) for at in range(len(mix.shares))]
     each = [bounded_interval(value, mean, mix.period.noise) for value, mean in zip(mix.class_prior, means, strict=True)]
     return np.transpose(each)
+
+
+def probabilities(log_density: np.ndarray, class_prior: np.ndarray) -> np.ndarray:
+    """A row that every label rules out gets the class prior."""
+    proba = posterior_proba(log_density, log_of(class_prior))
+    return np.where(np.isnan(proba), class_prior, proba) if np.isnan(proba[:, 0]).any() else proba

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...data import RowOptions, UserTable, prior_vector
 from ...decisions import Rule, checked_rule, describe, losses_for
-from ...errors import InputError
+from ...errors import InputError, is_number
 from ...fitting import Fit, record_of
 from ...notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
 from ...progress import track
@@ -18,6 +18,7 @@ from ...wording import counted, listed, spelled
 from .findings import FEWEST_ROWS, judge_period
 from .outcomes import real_risk
 from .periods import periods_of
+from .pricing import Pricing
 from .reference import Reference
 from .result import Monitoring, MonitoringRecord
 from .rows import WatchedRows
@@ -57,13 +58,15 @@ def monitor(
     by: Any = None,
     per: Any = None,
     class_prior: Any = None,
+    tolerance: float = 0.05,
     **row_options: Unpack[RowOptions],
 ) -> Monitoring:
     """Compare new rows with reference rows, and say for each period whether the policy still holds.
 
     It tells a change in how common the labels are, which a new class prior corrects, from a change that breaks the
     model. The rows are judged against the reference and not against the model, so an imperfect density raises no alarm.
-    Where nothing has changed, at most about 5% of periods are flagged, over all the tests together.
+    Where nothing has changed, at most 5% of periods have a finding, and at most 10% of years of twelve periods have one
+    that needs attention.
 
     Parameters
     ----------
@@ -83,6 +86,10 @@ def monitor(
         subject's last row gives its period, and its features for the tests of drift.
     class_prior : mapping, optional
         The class prior that the policy decides under, if it is not the fit's own.
+    tolerance : float
+        A change needs attention only if it may cost more than this share of the reference's loss. So does one that
+        sets aside a further such share of the rows at no stated cost, or that raises one label's loss by as much under
+        a rule that guards each label. A broken promise or capacity always does.
     **row_options
         `groups`, `weights`, `time` and `unlabelled`, as for `fit`. By default the fit's own are followed,
         and False turns a column off. A column's name holds for both tables. Values are those of `data`, and a pair
@@ -110,6 +117,8 @@ def monitor(
     array(['stable', 'class prior', 'features'], dtype=object)
     """
     record, rule = record_of(fit), checked_rule(rule)
+    if not is_number(tolerance) or not 0 <= tolerance < np.inf:
+        raise InputError(f"tolerance is {tolerance!r}; it must be a share of the reference's loss, such as 0.05.")
     if class_prior is not None:
         class_prior = dict(zip(fit.labels, prior_vector(class_prior, fit.labels), strict=True))
     with noting() as notices:
@@ -134,14 +143,15 @@ def monitor(
         if by is not None:
             periods, codes = periods_of(given.cells(by, "by").iloc[positions])
         steps = track(range(len(periods)), "Monitoring", show=record.options.progress)
-        findings = [judge_period(known, new.take(np.flatnonzero(codes == at))) for at in steps]
+        pricing = Pricing(known, tolerance)
+        findings = [judge_period(pricing, new.take(np.flatnonzero(codes == at))) for at in steps]
         if small := tuple(period for period, own in zip(periods, findings, strict=True) if own.too_small):
             notify(SmallPeriods(small))
     found = MonitoringRecord(
         target=fit.target,
         labels=fit.labels,
         actions=new.decision.actions,
-        features=tuple(record.layout.names[at] for at in known.columns),
+        features=tuple(record.layout.names[at] for at in known.thinned.columns),
         policy=known.policy,
         policy_id=record.policy_id,
         periods=periods,
@@ -152,6 +162,8 @@ def monitor(
         reference_shares=shares,
         reference_action_share=table.by_action(table.sample.weight)[:-1],
         reference_risk=real_risk(table),
+        tolerance=tolerance,
+        allowed_cost=pricing.allowed,
         counts_subjects=new.rows.design.groups is not None,
     )
     return Monitoring(found, notices=notices)

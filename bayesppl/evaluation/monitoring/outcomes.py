@@ -13,8 +13,8 @@ from ...wording import name, percent
 from ..evaluation import Evaluation
 from ..intervals import StratifiedSample
 from . import budget
-from .mixing import PROB, LabelMix, MeanGaps, bounded_interval
-from .reference import Reference, probabilities
+from .mixing import PROB, LabelMix, MeanGaps, bounded_interval, probabilities
+from .reference import Reference
 from .rows import WatchedRows
 
 #: A gap of so many standard errors is worth naming, once the labels have been found to differ.
@@ -70,7 +70,7 @@ def _places(
         if (period.labelled & (period.actions == at)).any():
             new, old = ((table.actions == at)[:, None] for table in (period, reference.table))
             yield f"among the rows that got the action {name(action)}", new, old
-    for at, summary in reference.columns.items():
+    for at, summary in reference.thinned.columns.items():
         new, old = (summary.score(cells)[:, None] for cells in (period.cells(at), reference.cells[at]))
         yield f"in how they depend on {name(reference.record.layout.names[at])}", new, old
 

@@ -4,15 +4,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from ...decisions import Description
-from ...errors import InputError, UnsupportedError
-from ...fitting import FitRecord, independent_training_rows, scored
-from ...notices import CalibrationWarning, Notice, noting
-from ...numerics import log_odds, log_of, posterior_proba
+from ...errors import InputError
+from ...fitting import FitRecord, independent_training_rows
+from ...notices import CalibrationWarning, Notice
+from ...numerics import log_odds
 from ...prediction import LabelledSample, scores_of
 from ...wording import listed
+from .column_scores import ColumnEvidence, ColumnScores
+from .mixing import LabelMix, probabilities
 from .rows import WatchedRows
 from .samples import ReferenceSample
 from .summaries import LevelSummary, NumberSummary
@@ -21,8 +22,6 @@ from .summaries import LevelSummary, NumberSummary
 _FEWEST_OF_A_LABEL = 5
 #: Log densities are cut off here, within single precision, so that an infinite one is ranked like any other.
 _HUGE = 1e30
-
-type HiddenColumns = frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,9 @@ class Reference:
     record: FitRecord
     policy: Description
     table: WatchedRows
-    _scored: dict[tuple[HiddenColumns, bool], np.ndarray] = field(default_factory=dict)
+    #: What this one was thinned from, if it was.
+    whole: "Reference | None" = None
+    _functions: dict[int, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def sample(self) -> ReferenceSample:
@@ -71,10 +72,8 @@ class Reference:
         weight, found = self.table.sample.weight, dict[int, NumberSummary | LevelSummary]()
         for at, column in enumerate(self.record.layout.columns):
             if column.role != "context" and column.name != self.record.reading.groups:
-                cells, levels = self.cells[at], column.levels
-                found[at] = (
-                    NumberSummary.of(cells, weight) if levels is None else LevelSummary.of(cells, weight, levels)
-                )
+                cells, levels, draws = self.cells[at], column.levels, weight / self.table.sample.noise
+                found[at] = NumberSummary.of(cells, weight) if levels is None else LevelSummary.of(cells, draws, levels)
         return found
 
     @cached_property
@@ -91,42 +90,54 @@ class Reference:
     @cached_property
     def baseline(self) -> tuple[np.ndarray, float]:
         """The shares that a period's are compared with, and 1 / the number of rows that they were counted among."""
+        if self.whole is not None:
+            return self.whole.baseline
         if not self.follows_prior:
             return self.sample.shares, self.table.sample.noise
         shares = scores_of(self.table.decision.prediction).shares
         learned = not shares.fixed and self.record.n_rows > 0
         return shares.mean, 1 / independent_training_rows(self.record) if learned else 0.0
 
-    def log_densities(self, period: WatchedRows, hidden: HiddenColumns) -> tuple[np.ndarray, np.ndarray]:
-        """Those of the period's rows and of the reference's, without the evidence of some columns."""
-        if not hidden:
-            return period.log_density, self.table.log_density
-        if len(hidden) < len(self.columns):
-            for held in (False, True):
-                try:
-                    if (key := (hidden, held)) not in self._scored:
-                        self._scored[key] = self._without(self.table, hidden, held)
-                    return self._without(period, hidden, held), self._scored[key]
-                except (InputError, UnsupportedError):
-                    continue
-        return np.zeros_like(period.log_density), np.zeros_like(self.table.log_density)
+    @cached_property
+    def thinned(self) -> "Reference":
+        """For the tests of the columns. Each label keeps its own share of the rows, so a rare one loses none."""
+        table = self.table.thinned(by_label=True)
+        return self if table is self.table else Reference(self.record, self.policy, table, self)
 
-    def _without(self, table: WatchedRows, hidden: HiddenColumns, held: bool) -> np.ndarray:
-        """The columns are integrated out, or where the density cannot do that, `held` at a typical value.
+    def functions(self, at: int) -> np.ndarray:
+        if at not in self._functions:
+            self._functions[at] = self.columns[at].functions(self.cells[at])
+        return self._functions[at]
 
-        Either way the scores depend on the other columns alone, which is all that the mixture asks of them.
-        """
-        values, unknown = np.array(table.rows.values), np.isin(np.arange(table.rows.values.shape[1]), list(hidden))
-        for at in hidden:
-            cells = np.sort(self.table.rows.values[:, at])
-            values[:, at] = cells[np.count_nonzero(~np.isnan(cells)) // 2] if held else np.nan
-        with noting(hold=Notice):
-            prediction = scored(self.record, values, pd.RangeIndex(len(values)), unknown=unknown)
-            return scores_of(prediction.corrected).log_density
+    @cached_property
+    def column_scores(self) -> ColumnScores:
+        columns = {at: ColumnEvidence.of(summary, self.cells[at], self.sample) for at, summary in self.columns.items()}
+        return ColumnScores(columns, self.sample)
+
+    def mix(self, period: WatchedRows, new: np.ndarray, old: np.ndarray) -> LabelMix:
+        """From the log densities of the period and of the reference."""
+        scores = (probabilities(own, self.scoring_prior) for own in (new, old))
+        return LabelMix.best(period.sample, self.sample, *scores)
+
+    @cached_property
+    def loss(self) -> float:
+        """Per priced row, under the class prior that the periods are compared with."""
+        own = self.table.losses[np.arange(len(self.sample.y)), self.sample.y]
+        weight = self.sample.under(self.baseline[0]).weight * ~np.isnan(own)
+        return float(weight @ np.nan_to_num(own) / weight.sum()) if weight.any() else np.nan
+
+    @cached_property
+    def score_summaries(self) -> list[tuple[NumberSummary, np.ndarray]]:
+        """For each of `score_columns`, with its functions."""
+        columns = self.score_columns(self.table.log_density).T
+        summaries = [NumberSummary.of(cells, self.table.sample.weight) for cells in columns]
+        return [(summary, summary.functions(cells)) for summary, cells in zip(summaries, columns, strict=True)]
 
     @cached_property
     def scoring_prior(self) -> np.ndarray:
         """Any would serve. The estimate is sharpest under the period's own, which is likely to be near these two."""
+        if self.whole is not None:
+            return self.whole.scoring_prior
         return (self.sample.shares + self.baseline[0]) / 2
 
     def score_columns(self, log_density: np.ndarray) -> np.ndarray:
@@ -135,9 +146,3 @@ class Reference:
         scores = np.column_stack([odds[:, 1:] if odds.shape[1] == 2 else odds, log_density.max(axis=1)])
         # Rounded, so that equal rows tie whichever batch they were scored in.
         return scores.clip(-_HUGE, _HUGE).round(7).astype(np.float32).astype(float)
-
-
-def probabilities(log_density: np.ndarray, class_prior: np.ndarray) -> np.ndarray:
-    """A row that every label rules out gets the class prior."""
-    proba = posterior_proba(log_density, log_of(class_prior))
-    return np.where(np.isnan(proba), class_prior, proba)

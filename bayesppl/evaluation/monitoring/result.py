@@ -42,6 +42,9 @@ class MonitoringRecord:
     reference_shares: np.ndarray
     reference_action_share: np.ndarray
     reference_risk: Estimate
+    #: As a share of the reference's loss, and as a loss per row.
+    tolerance: float
+    allowed_cost: float
     counts_subjects: bool
 
     @property
@@ -94,15 +97,15 @@ class Monitoring(Result):
 
     @property
     def needs_attention(self) -> xr.DataArray:
-        """Over `period`, whether the advice is to do anything."""
+        """Over `period`, whether the advice is to do anything. It is not, for a change within the tolerance."""
         return self._over_periods("needs_attention", self._each("advice", object) != "nothing")
 
     @property
     def class_prior(self) -> Estimate:
         """The labels' shares, each part over (period, label).
 
-        They are counted where every row has its label, and otherwise estimated from the columns that have not drifted.
-        They are NaN where no such estimate holds.
+        They are counted where every row has its label, and otherwise estimated. After a drift the interval spans
+        the estimates with and without the drifted columns, and they are NaN if those disagree.
         """
         parts = self._each("class_prior").transpose(1, 0, 2)
         return Estimate(*(self._over_periods("class_prior", part, label=self.labels) for part in parts))
@@ -118,6 +121,38 @@ class Monitoring(Result):
         return self._over_periods("drifted", drifted, feature=features)
 
     @property
+    def actions_changed(self) -> xr.DataArray:
+        """Over `period`, the share of the rows whose action the drifted columns change. NaN where none has drifted."""
+        return self._over_periods("actions_changed", self._each("actions_changed"))
+
+    @property
+    def cost_if_moved(self) -> Estimate:
+        """The rise in the loss per row if the features changed because the population did, each part over `period`."""
+        return Estimate(*(self._over_periods("cost_if_moved", part) for part in self._each("cost_if_moved").T))
+
+    @property
+    def cost_if_broken(self) -> xr.DataArray:
+        """Over `period`, the rise in the loss per row if the rows are as they were, and the drifted columns misread.
+
+        It takes the least distortion that explains each column. It is NaN if no column is to blame, or under `per`.
+        """
+        return self._over_periods("cost_if_broken", self._each("cost_if_broken"))
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """The drifted columns, indexed by period and feature, and within a period the costliest first.
+
+        It has each one's own `actions_changed`, `cost_if_moved` and `cost_if_broken`, and its `change` in words.
+        """
+        rows = [
+            (period, feature, *price, words)
+            for period, own in zip(self.periods, self._record.findings, strict=True)
+            for feature, (words, price) in own.changes.items()
+        ]
+        columns = ["period", "feature", "actions_changed", "cost_if_moved", "cost_if_broken", "change"]
+        return pd.DataFrame(rows, columns=columns).set_index(columns[:2])
+
+    @property
     def action_share(self) -> xr.DataArray:
         """Over (period, action), the share of the rows that the policy gives that action."""
         return self._over_periods("action_share", self._each("action_share"), action=self.actions)
@@ -127,7 +162,7 @@ class Monitoring(Result):
         """The mean loss to expect from those actions, each part over `period`. It needs no labels.
 
         It allows for the period's class prior, and for the model's errors on the reference. It is NaN where the
-        features have changed, because neither says what such rows will cost.
+        features have changed by more than the tolerance. `cost_if_moved` and `cost_if_broken` then say what may be.
         """
         return Estimate(*(self._over_periods("expected_risk", part) for part in self._each("expected_risk").T))
 
@@ -146,7 +181,8 @@ class Monitoring(Result):
         -------
         DataFrame
             Indexed by period: `rows`, `labelled`, `finding`, `advice`, the names in `drifted`, `class_prior_<label>`,
-            `share_<action>`, `expected_risk`, `risk` and `explanation`. An estimate has a `_lower` and an `_upper`.
+            `share_<action>`, `actions_changed`, `cost_if_broken`, `cost_if_moved`, `expected_risk`, `risk`,
+            `explanation` and a policy's id in `policy`. An estimate has a `_lower` and an `_upper`.
         """
         counts = np.array([self._each("n_rows"), self._each("n_labelled")])
         columns: dict[str, Any] = dict(
@@ -159,7 +195,8 @@ class Monitoring(Result):
         columns |= {
             f"share_{action}": share for action, share in zip(self.actions, self._each("action_share").T, strict=True)
         }
-        for figure in ("expected_risk", "risk"):
+        columns |= {figure: self._each(figure) for figure in ("actions_changed", "cost_if_broken")}
+        for figure in ("cost_if_moved", "expected_risk", "risk"):
             columns |= _with_ends(figure, self._each(figure).T)
         columns["explanation"] = self._each("explanation", object)
         if self._record.policy_id is not None:

@@ -12,11 +12,17 @@ from ...data import Design, RowOptions, Rows, UserTable, find_column, label_code
 from ...decisions import NO_ACTION, Decision, Rule, taken_actions
 from ...errors import AbsentColumnError, InputError
 from ...fitting import Fit, FitRecord, later_table, record_of, scored_frame
+from ...numerics import log_odds
 from ...prediction import LabelledSample, scores_of
 from ..outcome import Outcome
 from ..per_subject import JoinedSubjects, grouped_by
 from .samples import WeightedRows
 from .summaries import NEW_LEVEL
+
+#: A budget of time for the tests of the columns, in rows of a table, and the fewest that a label is thinned to.
+#: They still show a shift of a tenth of a standard deviation.
+MOST_TESTED = 5000
+_FEWEST_KEPT = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +69,30 @@ class WatchedRows:
         parts = self.frame.iloc[positions], self.rows.take(positions), self.decision[positions]
         return type(self)(self.rule, *parts)
 
+    def thinned(self, *, by_label: bool = False) -> Self:
+        """Evenly spaced in the order of their scores. Subjects and weighted rows would not thin fairly."""
+        n_rows, design = len(self.rows), self.rows.design
+        if n_rows <= MOST_TESTED or design.groups is not None or design.frequencies is not None:
+            return self
+        strata = self.rows.y if by_label else np.zeros(n_rows, np.int64)
+        order, sizes = np.lexsort([self.ranking, strata]), np.bincount(strata)
+        most = max(MOST_TESTED // np.count_nonzero(sizes), _FEWEST_KEPT)
+        spaced = [
+            start + (np.arange(n) + 0.5) * size // n
+            for start, size, n in zip(sizes.cumsum() - sizes, sizes, sizes.clip(max=most), strict=True)
+            if n
+        ]
+        return self.take(np.sort(order[np.concatenate(spaced).astype(np.int64)]))
+
+    @cached_property
+    def ranking(self) -> np.ndarray:
+        """An order of the rows that neither their units nor their places in the table decide."""
+        return (
+            np.nan_to_num(log_odds(self.log_density, np.zeros(self.rows.layout.n_labels))[:, 0])
+            .clip(-1e6, 1e6)
+            .round(7)
+        )
+
     @cached_property
     def sample(self) -> WeightedRows:
         """Labels play no part in finding copies, so that their arrival changes no test of the features."""
@@ -97,9 +127,7 @@ class WatchedRows:
     @cached_property
     def losses(self) -> np.ndarray:
         """What each row's action costs under each label. NaN without an action, or for one without a cost."""
-        taken = taken_actions(self.decision)
-        row = np.arange(len(taken.codes)) if len(taken.table) > 1 else 0
-        return np.where((taken.codes == NO_ACTION)[:, None], np.nan, taken.table[row, taken.codes])
+        return losses_of(self.decision)
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -113,8 +141,16 @@ class WatchedRows:
         column, cells = self.rows.layout.columns[at], self.rows.values[:, at]
         if not column.categorical:
             return cells
+        if (cells < column.n_levels).all():
+            return cells
         written = self.frame[find_column(self.frame.columns, column.name)].notna().to_numpy()
         return np.where(written & ~(cells < column.n_levels), NEW_LEVEL, cells)
+
+
+def losses_of(decision: Decision) -> np.ndarray:
+    taken = taken_actions(decision)
+    row = np.arange(len(taken.codes)) if len(taken.table) > 1 else 0
+    return np.where((taken.codes == NO_ACTION)[:, None], np.nan, taken.table[row, taken.codes])
 
 
 def _rows_at(table: UserTable, positions: np.ndarray) -> pd.DataFrame:

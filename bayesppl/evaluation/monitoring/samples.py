@@ -9,6 +9,9 @@ from scipy import sparse
 
 from ...data import Rows, cut_in_time, separate_rows
 
+#: Up to this many labels, a dense product is the quicker.
+_FEW_LABELS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class WeightedRows:
@@ -59,7 +62,10 @@ class WeightedRows:
 
     def variances(self, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From (row, function) deviations: the variance of their mean, and that of one draw."""
-        squares = np.square(self.weight[:, None] * deviations if self.units is None else self._summing @ deviations)
+        if self.units is None:
+            of_mean, of_draw = np.array([self.weight**2 / self.draws, self.weight]) @ np.square(deviations)
+            return of_mean, of_draw
+        squares = np.square(self._summing @ deviations)
         return (1 / self.draws) @ squares, (1 / self._unit_weight.clip(min=1e-100)) @ squares
 
 
@@ -80,9 +86,10 @@ class ReferenceSample:
         return self.shares**2 / noise.clip(min=1e-300)
 
     @cached_property
-    def _averaging(self) -> sparse.csr_array:
+    def _averaging(self) -> sparse.csr_array | np.ndarray:
         weight = self.sample.weight / self.shares[self.y]
-        return sparse.csr_array((weight, (self.y, np.arange(len(self.y)))), (self.n_labels, len(self.y)))
+        averaging = sparse.csr_array((weight, (self.y, np.arange(len(self.y)))), (self.n_labels, len(self.y)))
+        return averaging.toarray() if self.n_labels <= _FEW_LABELS else averaging
 
     def label_means(self, values: np.ndarray) -> np.ndarray:
         """From (row, function) to (label, function)."""
@@ -90,8 +97,13 @@ class ReferenceSample:
 
     def within_labels(self, values: np.ndarray) -> np.ndarray:
         """Deviations from each label's mean, with Bessel's correction."""
-        correction = np.sqrt(self.sizes / (self.sizes - 1))
-        return (values - self.label_means(values)[self.y]) * correction[self.y, None]
+        deviations = (values.T - self.label_means(values).T.take(self.y, axis=1)).T
+        deviations *= self._bessel
+        return deviations
+
+    @cached_property
+    def _bessel(self) -> np.ndarray:
+        return np.sqrt(self.sizes / (self.sizes - 1))[self.y, None]
 
     def under(self, shares: np.ndarray) -> WeightedRows:
         """As a sample of a population with these label shares."""

@@ -1,6 +1,7 @@
 """The functions of a column whose means are compared with the reference's, and how a gap in them is put in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ _TAIL = 0.005
 _ROUNDING = 1e-6
 #: Rarer levels are counted together.
 _MOST_LEVELS = 30
+#: Normal scores that cut a column into bins, which are finer in the tails, where a rare label tends to lie.
+_BIN_EDGES = np.arange(-2.25, 2.3, 0.5)
 #: A gap of so many standard errors is worth naming, once its column has been found to differ.
 _PLAIN = 3.0
 #: The code of a level that the fit does not know.
@@ -49,6 +52,22 @@ class NumberSummary:
     def weights(self) -> np.ndarray:
         return np.append(np.ones(len(self.cuts) + 3), [_SCORE_WEIGHT] * 2)
 
+    @property
+    def n_bins(self) -> int:
+        return len(_BIN_EDGES) + 2
+
+    def bins(self, cells: np.ndarray) -> np.ndarray:
+        """A missing cell has the last, since NaN sorts last."""
+        return self._edges.searchsorted(cells) + np.isnan(cells)
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        above = self.scores.searchsorted(_BIN_EDGES).clip(max=len(self.knots) - 1)
+        return self.knots[above] / 2 + self.knots[(above - 1).clip(min=0)] / 2
+
+    def beside(self, cells: np.ndarray, draws: np.ndarray) -> Self:
+        return self
+
     def score(self, cells: np.ndarray) -> np.ndarray:
         """Near a standard normal quantile of the cell's rank in the reference; 0 if it is missing."""
         return np.where(np.isnan(cells), 0.0, np.interp(cells, self.knots, self.scores))
@@ -57,7 +76,7 @@ class NumberSummary:
         (low, high), score, missing = self.knots[[0, -1]], self.score(cells), np.isnan(cells)
         slack = _ROUNDING * max(abs(low), abs(high))
         outside = [cells < low - slack, cells > high + slack]
-        return np.column_stack([missing, cells[:, None] > self.cuts, *outside, score, np.square(score) - ~missing])
+        return np.vstack([missing, cells > self.cuts[:, None], *outside, score, np.square(score) - ~missing]).T
 
     def in_words(self, gaps: MeanGaps) -> str:
         low, high = (amount(end) for end in self.knots[[0, -1]])
@@ -71,12 +90,30 @@ class LevelSummary:
 
     codes: np.ndarray
     levels: tuple[Any, ...]
+    #: How many independent rows of the reference have each level.
+    counts: np.ndarray
 
     @classmethod
-    def of(cls, cells: np.ndarray, weight: np.ndarray, levels: tuple[Any, ...]) -> Self:
-        known = cells >= 0
-        mass = np.bincount(cells[known].astype(np.int64), weight[known], len(levels))
-        return cls(np.argsort(-mass.round(12), kind="stable")[:_MOST_LEVELS], levels)
+    def of(cls, cells: np.ndarray, draws: np.ndarray, levels: tuple[Any, ...]) -> Self:
+        counts = _level_counts(cells, draws, len(levels))
+        return cls(_commonest(counts), levels, counts)
+
+    def beside(self, cells: np.ndarray, draws: np.ndarray) -> Self:
+        """With the levels that are commonest in the reference and this period together.
+
+        Those that lead in the reference alone do so partly by luck, and every period would then seem to lack them.
+        """
+        if len(self.levels) <= _MOST_LEVELS:
+            return self
+        return replace(self, codes=_commonest(self.counts + _level_counts(cells, draws, len(self.levels))))
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.levels) + 2
+
+    def bins(self, cells: np.ndarray) -> np.ndarray:
+        """A new level has the first, and a missing cell the last."""
+        return np.where(np.isnan(cells), len(self.levels), cells).astype(np.int64) + 1
 
     @property
     def weights(self) -> np.ndarray:
@@ -87,13 +124,21 @@ class LevelSummary:
         return np.where(np.isnan(cells), 0.0, np.where(np.isin(cells, self.codes[:1]), 1.0, -1.0))
 
     def functions(self, cells: np.ndarray) -> np.ndarray:
-        common = cells[:, None] == self.codes
-        others = (cells >= 0) & ~common.any(axis=1)
-        return np.column_stack([np.isnan(cells), cells == NEW_LEVEL, common, others]).astype(float)
+        common = cells == self.codes[:, None]
+        others = (cells >= 0) & ~common.any(axis=0)
+        return np.vstack([np.isnan(cells), cells == NEW_LEVEL, common, others]).T.astype(float)
 
     def in_words(self, gaps: MeanGaps) -> str:
         common = [f"“{name(self.levels[code])}”" for code in self.codes]
         return _plainest_gap(["missing", "a new level", *common, "one of its rarer levels"], gaps, first=[0, 1])
+
+
+def _level_counts(cells: np.ndarray, draws: np.ndarray, n_levels: int) -> np.ndarray:
+    return np.bincount(cells[cells >= 0].astype(np.int64), draws[cells >= 0], n_levels)
+
+
+def _commonest(counts: np.ndarray) -> np.ndarray:
+    return np.argsort(-counts.round(6), kind="stable")[:_MOST_LEVELS]
 
 
 def _plainest_gap(events: list[str], gaps: MeanGaps, first: list[int]) -> str:
