@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ..errors import InputError
 from ..fitting import Fit
-from ..policy import Policy, load_policy, parts_of
+from ..policy import Policy, policy_of, read_policy
 from ..storage import is_policy_file
 from .arguments import columns_of, density_of, model_file, saved_fit
 from .messages import say, show
@@ -57,8 +57,8 @@ class SavedPolicy:
                 f"{path} is a policy, which settles how rows are decided, so leave out {flags(unwanted)}. To decide "
                 "otherwise, pass a fit, or write another policy with bayesppl policy."
             )
-        policy = load_policy(path, density_of(model, None) if model_file(model) else None)
-        return cls(policy, Fit(parts_of(policy).record))
+        parts = read_policy(path, [density_of(model, None)] if model_file(model) else [])
+        return cls(policy_of(parts), Fit(parts.record))
 
 
 def run_policy_report(

@@ -16,12 +16,8 @@ class PolicyDecision(Decision):
     #: The id of the policy.
     policy: str
 
-    @classmethod
-    def of(cls, decision: Decision, policy: str) -> Self:
-        taken = taken_actions(decision)
-        own = cls(taken.choice, decision.actions, taken.table, taken.codes, taken.reasons)
-        own._set(policy=policy)
-        return own
+    def __init__(self, decision: Decision, policy: str) -> None:
+        self._set(**vars(decision), policy=policy)
 
     def to_pandas(self, *, spread: bool = True) -> pd.DataFrame:
         if not spread and len(self) == 1 and taken_actions(self).choice.sets is None:
@@ -49,7 +45,9 @@ class PolicyDecision(Decision):
         return frame_of_blocks(blocks, scores.index, _headings(tuple(numbers)).view())
 
     def __getitem__(self, rows: Any) -> Self:
-        return self.of(super().__getitem__(rows), self.policy)
+        taken = taken_actions(self)
+        plain = Decision(taken.choice, self.actions, taken.table, taken.codes, taken.reasons)
+        return type(self)(plain[rows], self.policy)
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """`Policy`: all that decides, in one object that is signed, shipped and watched."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -118,19 +118,8 @@ class Policy(Result):
             _require_draws_and_typicality(record, bare, rule)
             if any(isinstance(notice, ProbabilitiesMoved) and not notice.columns for notice in notices):
                 _require_same_promise(record, bare, rule)
-        self._bind(
-            PolicyParts(bare, rule_from_text(rule_text(rule)), required, plain(refer), bool(keep_rows)).with_id(),
-            notices,
-        )
-
-    def _bind(self, parts: PolicyParts, notices: Iterable[Notice]) -> None:
-        record = parts.record
-        self._set(
-            id=record.policy_id, rule=parts.rule, required=parts.required, refer=parts.refer, notices=tuple(notices)
-        )
-        self._set(_parts=parts, _fit=Fit(record))
-        self._set(_referring=Referring(parts.rule, Referral(record, parts.required), parts.refer))
-        self._set(_covariates=tuple(name for name in record.layout.named("covariate") if name in parts.required))
+        parts = PolicyParts(bare, rule_from_text(rule_text(rule)), required, plain(refer), bool(keep_rows))
+        self._set(**vars(policy_of(parts.with_id())) | {"notices": tuple(notices)})
 
     def decide(self, rows: Any, *, check_feed: bool = True) -> PolicyDecision:
         """Choose an action for each row.
@@ -156,7 +145,7 @@ class Policy(Result):
         prediction = self._fit.predict(self._scorable(rows), check_feed=False)
         if check_feed and len(prediction) >= FEWEST_FEED_ROWS and (feed := scores_of(prediction).feed()) is not None:
             feed.require_sound(may_leave_out=False)
-        return PolicyDecision.of(self._referring.decide(prediction), self.id)
+        return PolicyDecision(self._referring.decide(prediction), self.id)
 
     def reasons(
         self, rows: Any, against: Any, *, named: Mapping[str, Sequence[str]] | None = None, most: int = 4
@@ -313,13 +302,24 @@ def load_policy(path: PathLike, density: Any = None) -> Policy:
     InputError
         If the file is missing, damaged, edited or from a later release, or a declared density is absent or edited.
     """
-    policy = object.__new__(Policy)
-    policy._bind(read_policy(path, given_densities(density)), ())
+    return policy_of(read_policy(path, given_densities(density)))
+
+
+def policy_of(parts: PolicyParts) -> Policy:
+    """From parts that have been checked already."""
+    policy, record = object.__new__(Policy), parts.record
+    vars(policy).update(
+        id=record.policy_id,
+        rule=parts.rule,
+        required=parts.required,
+        refer=parts.refer,
+        notices=(),
+        _parts=parts,
+        _fit=Fit(record),
+        _referring=Referring(parts.rule, Referral(record, parts.required), parts.refer),
+        _covariates=tuple(name for name in record.layout.named("covariate") if name in parts.required),
+    )
     return policy
-
-
-def parts_of(policy: Policy) -> PolicyParts:
-    return policy._parts
 
 
 def _refuse(options: Mapping[str, Any], *names: str) -> None:

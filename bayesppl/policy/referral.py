@@ -8,7 +8,18 @@ from typing import Any, Self
 import numpy as np
 
 from ..data import UserTable, numeric_cells, positions_of
-from ..decisions import REASONS, Decision, Description, Loss, Rule, describe, losses_for, taken_actions, what_if
+from ..decisions import (
+    REASONS,
+    Decision,
+    Description,
+    Loss,
+    Rule,
+    describe,
+    distance_to_another_action,
+    losses_for,
+    taken_actions,
+    what_if,
+)
 from ..errors import InputError
 from ..fitting import FitRecord
 from ..prediction import Prediction, scores_of
@@ -96,12 +107,14 @@ class Referring(Rule):
     action: Any
     #: False where no judged row is referred, so that a page does not dwell on it.
     sets_aside: bool
+    #: The required columns of the loss.
+    _amounts: list[str]
+    #: False for a `what_if`, which leaves every row to the rule inside.
+    _refers: bool = True
 
     def __init__(self, rule: Rule, referral: Referral, action: Any, *, sets_aside: bool = False) -> None:
         amounts = [one for one in losses_for(rule, referral.record.layout.labels).columns if one in referral.required]
         self._set(rule=rule, referral=referral, action=action, sets_aside=sets_aside, _amounts=amounts)
-
-    _amounts: list[str]
 
     def decide(self, prediction: Prediction, data: Any = None) -> Decision:
         scores, unpriced = scores_of(prediction), None
@@ -113,6 +126,8 @@ class Referring(Rule):
             unpriced = amounts[self._amounts].isna().any(axis=1).to_numpy()
             data = amounts.fillna(dict.fromkeys(self._amounts, 0.0))
         inner = self.rule.decide(prediction, data)
+        if not self._refers:
+            return inner
         taken = taken_actions(inner)
         actions, table, codes = inner.actions, taken.table, taken.codes
         if (aside := self._position_among(actions)) < 0:
@@ -145,13 +160,17 @@ class Referring(Rule):
         )
 
     def _check_labels(self, labels: tuple[Any, ...]) -> None:
-        self.rule._check_labels(labels)
+        losses_for(self.rule, labels)
 
     def _distance_to_another_action(self, proba: np.ndarray, log_density: np.ndarray, table: np.ndarray) -> np.ndarray:
         loss = describe(self.rule).loss
         own = table[:, : proba.shape[1] if loss is None else len(loss.actions)]
-        return self.rule._distance_to_another_action(proba, log_density, own)
+        return distance_to_another_action(self.rule, proba, log_density, own)
 
     def _variant(self, loss: Loss | None) -> Rule:
         """Other losses or priors change no referral, so such questions are put to the rule inside."""
-        return what_if(self.rule, loss)
+        inner = what_if(self.rule, loss)
+        return self._with(rule=inner, sets_aside=False, _refers=False) if self._amounts else inner
+
+    def _choose_again(self, *arguments: Any) -> np.ndarray:
+        return self.rule._choose_again(*arguments)

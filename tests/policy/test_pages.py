@@ -28,9 +28,18 @@ def test_the_report_has_the_prior_and_the_referred_rows(policy, gappy, tmp_path)
         assert words in page
 
 
+@pytest.mark.slow
+def test_a_network_is_reported_on_with_rows_that_lack_an_amount_of_the_loss(loans, tmp_path):
+    fit = bp.fit(bp.TAN(), loans(500, 0), "outcome", draws=10, seed=1)
+    rule = bp.Reject(bp.MinRisk({"decline": 1, "accept": {"default": "1 * amount", "repaid": 0}}), cost=0.9)
+    rows = loans(200, 1).assign(amount=lambda rows: rows["amount"].mask(rows.index < 7))
+    page = bp.Policy(fit, rule, required=["amount"]).report(rows, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "7 rows because a required cell was missing" in page
+
+
 def test_monitoring_counts_the_policys_own_actions_under_its_own_prior(policy, gappy, tmp_path):
-    rows = gappy(1000, 2)
-    watch = policy.monitor(rows.drop(columns="outcome"), reference=gappy(1000, 1))
+    rows = gappy(1000, 4)
+    watch = policy.monitor(rows.drop(columns="outcome"), reference=gappy(1000, 3))
     shares = pd.Series(policy.decide(rows).action.values).value_counts(normalize=True)
     np.testing.assert_allclose(watch.action_share[0], shares[list(watch.actions)])
     assert shares["refer"] == 0.1

@@ -57,7 +57,8 @@ class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
         return with_tree_names(super().model())
 
     def without_rows(self) -> Posterior:
-        return forgetful_copy(self)
+        with BUILDING:
+            return forgetful_copy(self, self._density, self._declaration, self._options)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from .declaration import Declaration, as_seen
 from .label_model import LabelPosterior
 from .posterior import DeclaredDensity, DeclaredPosterior
 from .refusals import is_given_its_total
-from .row_graph import BUILDING
+from .row_graph import Point
 from .simulator import RowSimulator
 
 #: The training rows on which the copy has to score as the fit does.
@@ -102,34 +102,35 @@ class _RowlessPosterior(DeclaredPosterior):
         raise lacks("is a policy's, which keeps no rows to scale its priors by.")
 
 
-def forgetful_copy(joint: DeclaredPosterior) -> DeclaredPosterior:
+def forgetful_copy(
+    joint: DeclaredPosterior, adapter: DeclaredDensity, fitted: Declaration, options: Options
+) -> DeclaredPosterior:
     """Under `observed=y`, this is the posterior whose last column is the label."""
-    fitted, adapter, rows = joint._declaration, joint._density, as_seen(joint._declaration.rows)
+    rows = as_seen(fitted.rows)
     assert isinstance(adapter, AsWritten | LabelAsColumn)
     observed = None
     if isinstance(adapter, LabelAsColumn):
         rows = Rows(adapter.layout, rows.values[:, :-1], rows.values[:, -1].astype(np.int64))
         observed = [at for at, column in enumerate(joint.layout.columns) if column.role == "feature"]
-    subjects = [at for at in range(len(rows.layout.columns)) if _names_subjects(joint, rows, at)]
+    subjects = [at for at in range(len(rows.layout.columns)) if _names_subjects(fitted, rows, at)]
     columns = [
         ColumnSummary.of(rows.values[:, at], has_levels=one.categorical or at in fitted.seen_levels)
         for at, one in enumerate(rows.layout.columns)
     ]
     made_up = MadeUpRows(_unnamed(rows.layout, subjects), columns, np.bincount(rows.y, minlength=rows.layout.n_labels))
     adapter, valid = _adapted(adapter.density, made_up, observed)
-    with BUILDING:
-        try:
-            declaration = Declaration(adapter.function, valid)
-        except Exception as error:  # The user's function may raise anything.
-            raise _reads_rows(adapter) from error
-        if declaration.shapes != fitted.shapes or not _same_populations(joint, declaration):
-            raise _reads_rows(adapter)
-    copy = _RowlessPosterior(adapter, valid, joint.trace, joint._options, declaration)
+    try:
+        declaration = Declaration(adapter.function, valid)
+    except Exception as error:  # The user's function may raise anything.
+        raise _reads_rows(adapter) from error
+    if declaration.shapes != fitted.shapes or not _same_populations(fitted, declaration, joint.point(0)):
+        raise _reads_rows(adapter)
+    copy = _RowlessPosterior(adapter, valid, joint.trace, options, declaration)
     some = fitted.rows.values[fitted.probe_positions(_COMPARED_ROWS)]
     with noting(hold=Notice):
         if not np.allclose(copy.log_density(some), joint.log_density(some), rtol=1e-9, atol=1e-9):
             raise _reads_rows(adapter)
-    return _RowlessPosterior(adapter, valid, _draws_to_keep(joint, subjects), joint._options, declaration)
+    return _RowlessPosterior(adapter, valid, _draws_to_keep(joint.trace, fitted, subjects), options, declaration)
 
 
 def restored_without_rows(density: DeclaredDensity, state: State, layout: Layout, options: Options) -> Posterior:
@@ -160,25 +161,22 @@ def _reads_rows(density: DeclaredDensity) -> InputError:
     )
 
 
-def _same_populations(joint: DeclaredPosterior, declaration: Declaration) -> bool:
+def _same_populations(fitted: Declaration, declaration: Declaration, point: Point) -> bool:
     """Other priors have done their work, but a new group's effects are drawn from theirs."""
-    fitted, point = joint._declaration, joint.point(0)
-    if not (
-        effects := {effect.name for effect in fitted.groups.effects(fitted.seen_levels)} if fitted.seen_levels else ()
-    ):
+    if not (effects := {effect.name for at in fitted.seen_levels for effect in fitted.groups.population(at).effects}):
         return True
     before, after = (own.signature(point, np.arange(1)) for own in (fitted, declaration))
     return all(np.allclose(before[name], after[name], rtol=1e-9, atol=1e-9) for name in effects)
 
 
-def _names_subjects(joint: DeclaredPosterior, rows: Rows, at: int) -> bool:
+def _names_subjects(declaration: Declaration, rows: Rows, at: int) -> bool:
     """Whether the column is the fit's groups, or has an effect for each level and one label in each."""
-    column, fitted = rows.layout.columns[at], joint._declaration.rows
+    column, fitted = rows.layout.columns[at], declaration.rows
     if (groups := fitted.design.groups) is not None:
         first = np.unique(groups, return_index=True)[1]
         if np.array_equal(hash_values(column.decode(fitted.values[first, at])), groups[first]):
             return True
-    return has_one_label_each(rows.values[:, at], rows.y) and joint.pools(at)
+    return has_one_label_each(rows.values[:, at], rows.y) and declaration.pools(at)
 
 
 def _unnamed(layout: Layout, subjects: list[int]) -> Layout:
@@ -195,14 +193,13 @@ def _unnamed(layout: Layout, subjects: list[int]) -> Layout:
     return replace(layout, columns=tuple(columns))
 
 
-def _draws_to_keep(joint: DeclaredPosterior, subjects: list[int]) -> xr.DataTree:
+def _draws_to_keep(trace: xr.DataTree, declaration: Declaration, subjects: list[int]) -> xr.DataTree:
     """The parameters, in which each subject's effects are replaced by the mean of all subjects'."""
-    declaration, names = joint._declaration, joint.layout.names
-    drawn = joint.trace["posterior"].to_dataset()[list(declaration.shapes)]
+    names = declaration.rows.layout.names
+    drawn = trace["posterior"].to_dataset()[list(declaration.shapes)]
     drawn = drawn.drop_vars([f"{names[at]}_level" for at in subjects], errors="ignore")
     if modelled := [at for at in subjects if at in declaration.seen_levels]:
-        with BUILDING:
-            populations = [declaration.groups.population(at) for at in modelled]
+        populations = [declaration.groups.population(at) for at in modelled]
         for at, population in zip(modelled, populations, strict=True):
             if population.obstacle:
                 why = f"the density cannot score a new subject in {names[at]!r}, because {population.obstacle}"
@@ -213,5 +210,5 @@ def _draws_to_keep(joint: DeclaredPosterior, subjects: list[int]) -> xr.DataTree
                 drawn[effect.name] = own.copy(data=np.broadcast_to(mean, own.shape).astype(own.dtype))
         columns = tuple(names[at] for at in modelled)
         notify(NotAsFitted(f"The policy takes every subject in {listed(columns)} for a new one", columns=columns))
-    statistics = {name: node.to_dataset() for name, node in joint.trace.children.items() if name == "sample_stats"}
+    statistics = {name: node.to_dataset() for name, node in trace.children.items() if name == "sample_stats"}
     return xr.DataTree.from_dict({"posterior": drawn} | statistics)

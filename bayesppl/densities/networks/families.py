@@ -70,6 +70,8 @@ class NetworkFamily(Density):
 
 class TreeNetwork(LearnedNetwork):
     def details(self) -> dict[str, Any]:
+        if not len(self.rows):  # A policy keeps none.
+            return super().details()
         return super().details() | {"conditional_mutual_information": self._information}
 
     @cached_property

@@ -52,7 +52,7 @@ def judge_period(pricing: Pricing, period: WatchedRows) -> PeriodFinding:
     reference, tested = pricing.reference, period.thinned()
     policy, drift = reference.policy, Drift.of(reference.thinned, tested)
     whole = reference.mix(period, period.log_density, reference.table.log_density)
-    priced = drift and PricedDrift.of(drift, pricing, tested, whole)
+    priced = None if drift is None else PricedDrift.of(drift, pricing, tested, whole)
     # Past a costly change, the reference no longer shows how far off the probabilities usually are.
     sound = whole if priced is None or priced.harmless else None
     by_labels = _counted_mix(reference, period) if period.labelled.all() else None

@@ -45,7 +45,8 @@ class PricedDrift:
             or surprise_of_shares(mix, *reference.baseline) <= -np.log(budget.CLASS_PRIOR.finding)
         ):
             mix = reference.mix(period, period.log_density, reference.table.log_density).fixed_at(*reference.baseline)
-        if_moved, if_broken, prices = pricing.if_moved(period, mix), UNKNOWN_EFFECT, {}
+        if_moved, if_broken = pricing.if_moved(period, mix), UNKNOWN_EFFECT
+        prices: dict[int, ColumnPrice] = {}
         if drift.culprits:
             if_broken, prices = pricing.if_broken(period, list(drift.culprits), mix)
         ranked = sorted(prices, key=lambda at: -prices[at].most)

@@ -76,7 +76,7 @@ class WatchedRows:
             return self
         strata = self.rows.y if by_label else np.zeros(n_rows, np.int64)
         order, sizes = np.lexsort([self.ranking, strata]), np.bincount(strata)
-        most = max(MOST_TESTED // np.count_nonzero(sizes), _FEWEST_KEPT)
+        most = max(MOST_TESTED // int(np.count_nonzero(sizes)), _FEWEST_KEPT)
         spaced = [
             start + (np.arange(n) + 0.5) * size // n
             for start, size, n in zip(sizes.cumsum() - sizes, sizes, sizes.clip(max=most), strict=True)
