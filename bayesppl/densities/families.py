@@ -41,7 +41,7 @@ def require_supported(density: Density, estimate: str, sampler: str) -> None:
 
 def picks_its_columns(density: Density) -> bool:
     """Whether it is a user's own function, which uses only the columns that it reads."""
-    return density._declared_parts() == (density,)
+    return declared_parts([density]) == (density,)
 
 
 def named_columns(density: Density) -> frozenset[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Annotated, Self
 
 import numpy as np
@@ -141,11 +141,25 @@ class Ellipses:
         widening = 1 + 1 / np.maximum(counts, 0.5)  # The predictive is wider by the uncertainty of the mean.
         return Distances(square / widening, log_determinant + dimension * np.log(widening), dimension)
 
+    def log_density(self, points: np.ndarray, tail: float, scale: float = 1.0) -> np.ndarray:
+        """As `Distances.log_density`, for new rows."""
+        if len(points) != 1 or any_missing(points):
+            return self.distances(points).log_density(tail, scale)
+        # The kernel would fill all its lanes for the one row, and the rest is the same for every complete row.
+        if (tail, scale) not in self._at_the_means:
+            widening, dimension = 1 + 1 / np.maximum(self.counts, 0.5), np.full((1, 1), float(points.shape[1]))
+            centre = Distances(np.zeros((1, 1)), self._log_determinants + dimension * np.log(widening), dimension)
+            self._at_the_means[tail, scale] = centre.log_density(tail, scale), widening * tail * scale
+        peak, width = self._at_the_means[tail, scale]
+        white = (points[0] - self.means.reshape(len(self.whiteners), -1, points.shape[1])) @ self.whiteners
+        return peak - (tail + points.shape[1]) / 2 * np.log1p(np.vecdot(white, white).ravel() / width)
+
+    @cached_property
+    def _at_the_means(self) -> dict[tuple[float, float], tuple[np.ndarray, np.ndarray]]:
+        return {}
+
     def _of_new_rows(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         means = self.means.reshape(len(self.whiteners), -1, points.shape[1])
-        if len(points) == 1 and not any_missing(points):  # The kernel would fill all its lanes for the one row.
-            white = (points[0] - means) @ self.whiteners
-            return np.vecdot(white, white).reshape(1, -1), self._log_determinants
         square, log_determinant = distances(columns_first(points), means, self._lower_whiteners)
         return square.reshape(len(self.means), len(points)).T, log_determinant[:, 0].T
 
@@ -278,8 +292,9 @@ class EllipticalMember(Member):
         return {"name": self.name, "blocks": block_states(self.blocks), "tail": self.tail, "seed": self.seed}
 
     def log_density(self, cells: GriddedRows) -> np.ndarray:
-        scores = (ellipses.distances(embedding(cells)).log_density(self.tail) for embedding, ellipses in self.blocks)
-        return np.sum(list(scores), axis=0)
+        return reduce(
+            np.add, (ellipses.log_density(embedding(cells), self.tail) for embedding, ellipses in self.blocks)
+        )
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
         moved = np.zeros((len(cells), len(self.blocks[0][1].means), MEMBER_DRAWS))

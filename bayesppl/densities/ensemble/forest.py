@@ -71,7 +71,7 @@ class Trees:
             polya_trees.add_log_densities(
                 bins[rows], self.roots, self.column, self.mask, self.child, self.share, self.density, own, total[rows]
             )
-            total[rows] /= own.sum(axis=0)[:, None]
+            total[rows] /= len(self.roots) if use is None else own.sum(axis=0)[:, None]
 
         map_blocks(score, len(bins), min(_SCORED_ROWS, _SCORED_NUMBERS // total.shape[1]))
         return total

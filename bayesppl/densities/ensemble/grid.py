@@ -195,6 +195,11 @@ class Embedding:
         _interpolate(cells.positions, cells.grid.sizes, self.source, self.heights, points)
         return points
 
+    @cached_property
+    def rises(self) -> np.ndarray:
+        """(coordinate, knot): how much higher the next knot is."""
+        return np.diff(self.heights, append=0.0)
+
     def segments(self, cells: GriddedRows) -> tuple[np.ndarray, np.ndarray]:
         """Where in the flattened heights each coordinate's segment starts, and how far along it the cell is."""
         first, last = self.source[0], self.source[-1] + 1

@@ -50,12 +50,17 @@ class Bumps:
     def at(self, points: np.ndarray) -> np.ndarray:
         missing = np.isnan(points)
         points[missing] = 0.0
-        exponent = points @ (2 * self.centres.T)
+        doubled, squares = self._centre_terms
+        exponent = points @ doubled
         exponent -= np.vecdot(points, points)[:, None]
-        exponent -= np.vecdot(self.centres, self.centres)
+        exponent -= squares
         if len(gappy := np.flatnonzero(missing.any(axis=1))):
             exponent[gappy] += missing[gappy] @ self._when_missing
         return np.exp(np.maximum(exponent, -100.0, out=exponent), out=exponent)
+
+    @cached_property
+    def _centre_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        return 2 * self.centres.T, np.vecdot(self.centres, self.centres)
 
     @cached_property
     def _when_missing(self) -> np.ndarray:
@@ -118,7 +123,8 @@ class KernelMember(FoldedMember):
         return replace(self, bumps=bumps, heights=heights.reshape(len(centres), *self.heights.shape[1:]))
 
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
-        return (np.tensordot(self.bumps(cells), self.heights, 1) + self.intercepts).transpose(1, 0, 2)
+        summed = self.bumps(cells) @ self.heights.reshape(len(self.heights), -1)
+        return (summed.reshape(len(cells), *self.intercepts.shape) + self.intercepts).transpose(1, 0, 2)
 
 
 def _bumps(training: TrainingRows) -> Bumps:

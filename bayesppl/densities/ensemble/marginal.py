@@ -140,11 +140,16 @@ class MarginalDensity:
 
     def log_density(self, cells: GriddedRows, y: np.ndarray | None = None) -> np.ndarray:
         """With `y`, the cells are training rows, and each is left out."""
-        grid, joint = cells.grid, np.tile(np.log(self.shares), (len(cells), 1))
+        grid, joint = cells.grid, np.log(self.shares)[None].repeat(len(cells), axis=0)
         for (embedding, ellipses), (tail, scale) in zip(self.blocks, self.tails, strict=True):
-            joint += ellipses.distances(embedding(cells), y).log_density(tail, scale)
+            points = embedding(cells)
+            joint += (
+                ellipses.log_density(points, tail, scale)
+                if y is None
+                else ellipses.distances(points, y).log_density(tail, scale)
+            )
             knot, along = embedding.segments(cells)
-            slopes = np.diff(embedding.heights, append=0.0).take(knot) / grid.steps[embedding.source].take(knot)
+            slopes = embedding.rises.take(knot) / grid.steps[embedding.source].take(knot)
             joint += np.log(np.where(np.isnan(along), 1.0, slopes.clip(min=1e-300))).sum(axis=1, keepdims=True)
         for at, table in zip(grid.columns[grid.unordered], self.levels, strict=True):
             seen = cells.values[:, at] < len(table)  # Neither missing nor a new group.

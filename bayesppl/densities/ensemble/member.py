@@ -85,7 +85,8 @@ class FoldedMember(Member):
         """(fold, row, label)."""
 
     def log_density(self, cells: GriddedRows) -> np.ndarray:
-        return self.scores_by_fold(cells).mean(axis=0)
+        by_fold = self.scores_by_fold(cells)
+        return by_fold.sum(axis=0) / len(by_fold)
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray:
         return _jackknife_draws(self.scores_by_fold(cells), self.seed)

@@ -81,7 +81,9 @@ class MixtureMember(FoldedMember):
     def _joint(self, cells: GriddedRows) -> np.ndarray:
         """log p(x, component | its label) as (fold, component, row)."""
         # A Gaussian's posterior predictive has about as many degrees of freedom as it has rows.
-        scores = self.components.distances(self.embedding(cells)).log_density(self.components.counts.mean() + 4)
+        scores = self.components.log_density(
+            self.embedding(cells), self.components.counts.sum() / self.log_shares.size + 4
+        )
         return scores.T.reshape(*self.log_shares.shape, len(cells)) + self.log_shares[..., None]
 
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The log-linear pool: P(label | x) ∝ share · exp(offset + Σ weight · the member's log likelihood ratio)."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple, Self
 
@@ -35,7 +36,7 @@ def log_ratios(scores: np.ndarray, reach: float) -> np.ndarray:
     """Log densities over (..., label) against the likeliest label's, softened. Ruling out all labels says nothing."""
     top = scores.max(axis=-1, keepdims=True)
     with np.errstate(invalid="ignore"):
-        ratios = np.where(np.isneginf(top), 0.0, scores - top)
+        ratios = np.where(top == -np.inf, 0.0, scores - top)
     return reach * np.arcsinh(np.maximum(ratios, _RULED_OUT) / reach)
 
 
@@ -218,7 +219,8 @@ class Pool:
         return log_mean_exp(each.reshape(len(self.scales), *logits.shape) + log_weights)
 
     def _logits(self, terms: np.ndarray, presence: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.weights, terms, 1) + presence[:, None] * self.coefficients[len(terms) :]
+        pooled = np.dot(self.weights, terms.reshape(len(terms), math.prod(terms.shape[1:]))).reshape(terms.shape[1:])
+        return pooled + presence[:, None] * self.coefficients[len(terms) :]
 
     def _normalised(self, logits: np.ndarray) -> np.ndarray:
         joint = (logits + np.log(self.shares)).T.copy()  # Labels first: NumPy reduces a short last axis slowly.

@@ -272,7 +272,7 @@ class StackPosterior(
         presence = presence_of(cells.values, self.evidence)
         scores[:, presence == 0] = 0.0
         terms = self.pool.terms(scores, presence)
-        ruled_out = np.isneginf(scores).all(axis=0) & bool(self.members)
+        ruled_out = (scores == -np.inf).all(axis=0) & bool(self.members)
         return terms, presence, np.where(ruled_out, -np.inf, self.pool.log_proba(terms, presence))
 
     def _log_proba(self, values: np.ndarray) -> np.ndarray:
