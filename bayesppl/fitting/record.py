@@ -171,9 +171,14 @@ class FitRecord:
             sentences.append(f"A missing cell is evidence in: {joined(gappy, 12)}.")
         return sentences
 
+    @cached_property
+    def reads_cells(self) -> bool:
+        """Asking a protocol takes as long as scoring a row."""
+        return isinstance(self.posterior, ReadsCells)
+
     def encoding(self) -> AbstractContextManager[Any]:
         """Within it, a new level is said to count as missing only if it will."""
-        return noting(hold=UnknownLevels if isinstance(self.posterior, ReadsCells) else ())
+        return noting(hold=UnknownLevels if self.reads_cells else ())
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         with self.encoding():

@@ -159,7 +159,7 @@ def checked_log_density(
     if values.shape[0] == 0:
         return np.empty((0, record.layout.n_labels))
     try:
-        if isinstance(record.posterior, ReadsCells):
+        if record.reads_cells and isinstance(record.posterior, ReadsCells):
             scores = record.posterior.log_density_of_cells(values, frame)
         else:
             scores = record.posterior.log_density(values)
