@@ -16,6 +16,8 @@ from ..wording import counted, listed, spelled
 _FEWEST_OF_A_LABEL = 3
 #: A budget of time.
 _COMPARED_ROWS = 2000
+#: A probability that moves less has only been rounded otherwise.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def without_training_rows(record: FitRecord, *, keep_rows: bool) -> FitRecord:
     for changed in (notice for notice in notices if isinstance(notice, NotAsFitted)):
         before, after = (scores_of(one.corrected).proba for one in on_training_rows(record, bare))
         moved = np.nan_to_num(np.abs(after - before)).max(axis=1)
-        notify(ProbabilitiesMoved(changed.change, float(moved.mean()), float(moved.max()), columns=changed.columns))
+        if moved.max() > _ROUNDING:
+            notify(ProbabilitiesMoved(changed.change, float(moved.mean()), float(moved.max()), columns=changed.columns))
     return bare
 
 

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from ..evaluation.monitoring import Monitoring
 
 #: The share of the training rows whose action may change, before a calibration no longer speaks for the policy.
-_MOST_CHANGED = 0.02
+#: Two rows always may.
+_MOST_CHANGED = 0.005
 
 
 class Policy(Result):
@@ -377,7 +378,7 @@ def _require_same_promise(record: FitRecord, bare: FitRecord, rule: Rule) -> Non
         if frame[[name for name in losses_for(rule, before.labels).columns if name in frame]].isna().any(axis=None):
             return
         old, new = (taken_actions(what_if(rule).decide(one, frame)).codes for one in (before, after))
-        if (changed := float(np.mean(old != new))) > _MOST_CHANGED:
+        if (changed := float(np.mean(old != new))) > max(_MOST_CHANGED, 2 / len(old)):
             raise needs_rows(
                 f"without them {percent(changed)} of the training rows get another action, so the rule's calibration "
                 "would not hold",

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,30 @@ def test_so_few_rows_that_the_density_gives_them_away_are_refused():
         bp.Policy(bp.fit(bp.Gaussian(), rare, "state", **NUMBERS, **QUICK), None)
     with pytest.raises(bp.InputError, match=r"only 50 rows.*most of that column"):
         bp.Policy(bp.fit(bp.Auto(), TRAIN[:50], "state", **NUMBERS, **QUICK), None)
+
+
+@pytest.mark.filterwarnings("ignore::bayesppl.BayesWarning")
+def test_a_threshold_on_a_heap_of_equal_scores_keeps_its_actions_under_auto():
+    def answers(seed):
+        rng, y = np.random.default_rng(seed), np.arange(600) % 2
+        return pd.DataFrame(rng.random((600, 2)) < 0.3 + 0.4 * y[:, None], columns=["a", "b"]).assign(y=y)
+
+    fit, held = bp.fit(bp.Auto(), answers(0), "y", **QUICK), answers(1)
+    for rule in (bp.NeymanPearson(0, alpha=0.2), bp.NeymanPearson(1, alpha=0.2), bp.LabelSets(0.8), bp.Minimax()):
+        rule = rule.calibrate(fit.predict(held), "y")
+        found, expected = (
+            own.to_pandas(spread=False) for own in (bp.Policy(fit, rule).decide(held), rule.decide(fit.predict(held)))
+        )
+        assert list(found["action"]) == list(expected["action"])
+    # Rare patterns need stand-ins, which move a heap across its threshold as often as not. That is refused.
+    odd = answers(0).assign(c=np.arange(600) % 200 == 0)
+    fit, held = bp.fit(bp.Auto(), odd, "y", **QUICK), held.assign(c=False)
+    for label in (0, 1):
+        rule = bp.NeymanPearson(label, alpha=0.2).calibrate(fit.predict(held), "y")
+        with suppress(bp.InputError):
+            np.testing.assert_array_equal(
+                bp.Policy(fit, rule).decide(held).action, rule.decide(fit.predict(held)).action
+            )
 
 
 def test_a_calibrated_rule_loses_its_hashes_and_keeps_its_actions(gaussian, tmp_path):

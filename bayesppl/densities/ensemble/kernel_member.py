@@ -11,6 +11,7 @@ from typing import Annotated
 import numpy as np
 from scipy import linalg, special
 
+from ...data import FEWEST_TO_SHARE
 from ...storage import Saved
 from ..gaussian import whitener_of
 from .coarse_grid import CoarseGrid
@@ -108,6 +109,12 @@ class KernelMember(FoldedMember):
         training, rng = coarse.training, np.random.default_rng(0)
         cells = training.cells.take(rng.permutation(len(training.y))[:_MOST_MATCHED])
         embedding, points = coarse.embedding(self.bumps.embedding), np.nan_to_num(self.bumps.embedding(cells))
+        _, kind, sizes = np.unique(
+            np.vstack([points, self.bumps.centres]), axis=0, return_inverse=True, return_counts=True
+        )
+        as_centres = np.bincount(kind[len(points) :], minlength=len(sizes))
+        if (sizes - as_centres)[as_centres > 0].min() >= FEWEST_TO_SHARE:  # They are patterns, and no one's rows.
+            return replace(self, bumps=replace(self.bumps, embedding=embedding))
         mean, covariance = points.mean(axis=0), np.atleast_2d(np.cov(points.T))
         centres, around = (
             rng.multivariate_normal(mean, covariance, size, check_valid="ignore")

@@ -49,6 +49,10 @@ class PricedDrift:
         prices: dict[int, ColumnPrice] = {}
         if drift.culprits:
             if_broken, prices = pricing.if_broken(period, list(drift.culprits), mix)
+        if len(prices) == 1:  # The period's own figure is then that column's.
+            prices = {
+                at: ColumnPrice(price.actions_changed, if_moved.value, price.if_broken) for at, price in prices.items()
+            }
         ranked = sorted(prices, key=lambda at: -prices[at].most)
         columns = {reference.record.layout.names[at]: (drift.culprits[at].in_words(mix), prices[at]) for at in ranked}
         harmless = pricing.is_harmless(if_broken) and if_moved.lower <= pricing.allowed
@@ -87,15 +91,19 @@ def drift_in_words(priced: PricedDrift, pricing: Pricing) -> list[str]:
     def change(cost: float) -> str:
         return "by an unknown amount" if np.isnan(cost) else f"by {signed(cost)}"
 
+    prior = " under the policy's class prior" if pricing.reference.follows_prior else ""
     interval = bracketed(priced.if_moved, lambda cost: signed(cost).removesuffix(" points"))
     if not np.isnan(effect.actions_changed):
         sentences.append(f"That changes the action for {percent(effect.actions_changed)} of the rows.")
     sentences.append(
-        f"The {unit}, which was {write(pricing.reference.loss)}, changes {change(priced.if_moved.value)}"
+        f"The {unit}, which was {write(pricing.reference.loss)}{prior}, changes {change(priced.if_moved.value)}"
         f"{interval} if the population has moved, and {change(effect.cost)} if a measurement has broken."
     )
     if priced.harmless:
-        sentences.append(f"The tolerance is {signed(pricing.allowed)}, so there is nothing to do about that.")
+        within = (
+            "By its interval, the first figure may still be" if priced.if_moved.value > pricing.allowed else "That is"
+        )
+        sentences.append(f"{within} within the tolerance of {signed(pricing.allowed)}.")
     elif not priced.drift.certain:
         sentences.append(MAY_BE_CHANCE)
     elif effect.unpriced > pricing.tolerance:

@@ -26,6 +26,8 @@ from .rows import WatchedRows, losses_of
 #: Budgets of time: the reference rows that are decided again, and the columns that are priced one by one.
 _MOST_PRICED = 1000
 _MOST_COLUMNS = 20
+#: The share of a period's rows that must lie in bins that the reference has, for those to tell their loss.
+_KNOWN_BINS = 0.95
 #: Multiples of these, less their whole parts, fill the unit square evenly. They are powers of the plastic number.
 _STRIDES = np.array([[0.7548776662466927], [0.5698402909980532]])
 
@@ -66,7 +68,7 @@ class ColumnPrice(NamedTuple):
     @property
     def most(self) -> float:
         """One that cannot be priced may cost anything."""
-        return np.inf if np.isnan(self.if_broken) else max(self.if_moved, self.if_broken)
+        return np.inf if np.isnan(self.if_broken) else float(np.fmax(self.if_moved, self.if_broken))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +125,8 @@ class Pricing:
         weight, size = mix.expected_rows.weight * ~np.isnan(risks), evidence.summary.n_bins
         before, risks = np.bincount(evidence.bins, weight, size), np.nan_to_num(risks)
         after = np.bincount(evidence.summary.bins(period.cells(at)), period.sample.weight, size) * (before > 0)
-        if not after.any():
-            return 0.0
+        if after.sum() < _KNOWN_BINS:
+            return np.nan
         by_bin = np.bincount(evidence.bins, weight * risks, size) / before.clip(min=1e-300)
         return float(by_bin @ (after / after.sum() - before / before.sum()))
 
