@@ -42,7 +42,7 @@ def require_supported(density: Density, estimate: str, sampler: str) -> None:
 
 def picks_its_columns(density: Density) -> bool:
     """Whether it is a user's own function, which uses only the columns that it reads."""
-    return density._declared_parts() == (density,)
+    return declared_parts([density]) == (density,)
 
 
 def named_columns(density: Density) -> frozenset[str]:
@@ -137,7 +137,8 @@ def restored_density(saved: State) -> Density:
         function = saved["settings"]["function"]
         raise InputError(
             f"This fit uses the declared density {function!r}, and a saved file holds no code. Pass it again: "
-            f"bp.load(path, density={function}), or --model FILE.py:{function} on the command line."
+            f"bp.load(path, density={function}), likewise to bp.load_policy, or --model FILE.py:{function} on the "
+            "command line."
         )
     return _supplied.get().pop(0)
 

@@ -99,6 +99,9 @@ class FitRecord:
     population_counts: np.ndarray | None = None
     #: Set where this is a policy's own copy of a fit, which keeps nothing of single training rows.
     policy_id: str | None = None
+    #: What such a copy still knows of those rows: how many subjects they had, and whether they had times.
+    forgotten_subjects: int | None = None
+    forgotten_times: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -112,11 +115,11 @@ class FitRecord:
     def n_subjects(self) -> int | None:
         """None without groups."""
         subjects = None if self.rows is None else self.rows.design.subjects
-        return None if subjects is None else int(subjects.max()) + 1
+        return self.forgotten_subjects if subjects is None else int(subjects.max()) + 1
 
     @property
     def has_times(self) -> bool:
-        return self.rows is not None and self.rows.design.times is not None
+        return self.forgotten_times if self.rows is None else self.rows.design.times is not None
 
     @property
     def _prior_counts(self) -> np.ndarray:
@@ -214,8 +217,7 @@ class FitRecord:
             sentences.append(sentence)
         if reading.weights is not None:
             sentences.append(f"Weights: {reading.weights}.")
-        if self.has_times:
-            assert self.rows is not None
+        if self.rows is not None and self.has_times:
             sentence = f"Time: {reading.time or 'as given'}."
             if self.n_subjects is None and self.rows.design.correlation:
                 worth = self.rows.label_counts.sum()
@@ -238,9 +240,14 @@ class FitRecord:
             sentences.append(f"A missing cell is evidence in: {joined(gappy, 12)}.")
         return sentences
 
+    @cached_property
+    def reads_cells(self) -> bool:
+        """Asking a protocol takes as long as scoring a row."""
+        return isinstance(self.posterior, ReadsCells)
+
     def encoding(self) -> AbstractContextManager[Any]:
         """Within it, a new level is said to count as missing only if it will."""
-        return noting(hold=UnknownLevels if isinstance(self.posterior, ReadsCells) else ())
+        return noting(hold=UnknownLevels if self.reads_cells else ())
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         with self.encoding():

@@ -24,6 +24,7 @@ from .posterior import DeclaredDensity, DeclaredPosterior
 from .prior_power import resampled, sampled_again, top_level_priors
 from .row_graph import BUILDING, Point
 from .summed_labels import RATES, SHARES
+from .without_rows import forgetful_copy, restored_without_rows
 
 
 class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
@@ -55,6 +56,10 @@ class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
 
     def model(self) -> pm.Model:
         return with_tree_names(super().model())
+
+    def without_rows(self) -> Posterior:
+        with BUILDING:
+            return forgetful_copy(self, self._density, self._declaration, self._options)
 
 
 class SummedOutPosterior(_PosteriorWithPrior, SumsOutLabels):
@@ -144,6 +149,8 @@ class Inference:
 
 
 def restored(density: DeclaredDensity, state: State, rows: Rows, options: Options) -> Posterior:
+    if "made_up_rows" in state:
+        return restored_without_rows(density, state, rows.layout, options)
     if "label_shares" in state:
         adapter = LabelAsColumn(density, rows.layout)
         joint = _PosteriorWithPrior.restored(adapter, state, with_label_column(rows, state["observed"]), options)

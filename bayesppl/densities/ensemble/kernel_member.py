@@ -11,8 +11,10 @@ from typing import Annotated
 import numpy as np
 from scipy import linalg, special
 
+from ...data import FEWEST_TO_SHARE
 from ...storage import Saved
 from ..gaussian import whitener_of
+from .coarse_grid import CoarseGrid
 from .grid import Embedding, GriddedRows, unskewed
 from .member import FoldedMember, Trained
 from .training_rows import TrainingRows
@@ -27,6 +29,11 @@ _TOTAL_VARIANCE = 0.15
 _LEAST_EVIDENCE = 0.05
 #: The held-out rows choose among these.
 _RIDGES = (0.01, 0.1, 1.0, 10.0)
+#: Budgets of time for a policy's copy: its centres, and the rows on which it is made to match.
+_NEW_CENTRES = 600
+_MOST_MATCHED = 2000
+#: Smooth bumps are all but collinear, and this keeps their equations within double precision.
+_JITTER = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +46,22 @@ class Bumps:
 
     def __call__(self, cells: GriddedRows) -> np.ndarray:
         """(row, centre). A bump is a product over the columns, so a missing one leaves the mean of its factor."""
-        points = self.embedding(cells)
+        return self.at(self.embedding(cells))
+
+    def at(self, points: np.ndarray) -> np.ndarray:
         missing = np.isnan(points)
         points[missing] = 0.0
-        exponent = points @ (2 * self.centres.T)
+        doubled, squares = self._centre_terms
+        exponent = points @ doubled
         exponent -= np.vecdot(points, points)[:, None]
-        exponent -= np.vecdot(self.centres, self.centres)
+        exponent -= squares
         if len(gappy := np.flatnonzero(missing.any(axis=1))):
             exponent[gappy] += missing[gappy] @ self._when_missing
         return np.exp(np.maximum(exponent, -100.0, out=exponent), out=exponent)
+
+    @cached_property
+    def _centre_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        return 2 * self.centres.T, np.vecdot(self.centres, self.centres)
 
     @cached_property
     def _when_missing(self) -> np.ndarray:
@@ -90,8 +104,34 @@ class KernelMember(FoldedMember):
         columns = training.cells.grid.columns[np.unique(bumps.embedding.source)]
         return cls("Gaussian kernel", columns, seed, bumps, heights, intercepts), (held_out - midpoint) * scale
 
+    def without_rows(self, coarse: CoarseGrid) -> "KernelMember":
+        """The centres are training rows, so the same function is fitted again on bumps around random points."""
+        training, rng = coarse.training, np.random.default_rng(0)
+        cells = training.cells.take(rng.permutation(len(training.y))[:_MOST_MATCHED])
+        embedding, points = coarse.embedding(self.bumps.embedding), np.nan_to_num(self.bumps.embedding(cells))
+        _, kind, sizes = np.unique(
+            np.vstack([points, self.bumps.centres]), axis=0, return_inverse=True, return_counts=True
+        )
+        as_centres = np.bincount(kind[len(points) :], minlength=len(sizes))
+        if (sizes - as_centres)[as_centres > 0].min() >= FEWEST_TO_SHARE:  # They are patterns, and no one's rows.
+            return replace(self, bumps=replace(self.bumps, embedding=embedding))
+        mean, covariance = points.mean(axis=0), np.atleast_2d(np.cov(points.T))
+        centres, around = (
+            rng.multivariate_normal(mean, covariance, size, check_valid="ignore")
+            for size in (_NEW_CENTRES, _MOST_MATCHED)
+        )
+        bumps = Bumps(embedding, centres, self.bumps.shares)
+        # Beside the rows stand the points that new rows may reach.
+        points = np.vstack([points, points + (around[: len(points)] - mean) / 2, around])
+        features, wanted = bumps.at(points), self.bumps.at(points) @ self.heights.reshape(len(self.heights), -1)
+        heights = linalg.solve(
+            features.T @ features + _JITTER * np.eye(len(centres)), features.T @ wanted, assume_a="pos"
+        )
+        return replace(self, bumps=bumps, heights=heights.reshape(len(centres), *self.heights.shape[1:]))
+
     def scores_by_fold(self, cells: GriddedRows) -> np.ndarray:
-        return (np.tensordot(self.bumps(cells), self.heights, 1) + self.intercepts).transpose(1, 0, 2)
+        summed = self.bumps(cells) @ self.heights.reshape(len(self.heights), -1)
+        return (summed.reshape(len(cells), *self.intercepts.shape) + self.intercepts).transpose(1, 0, 2)
 
 
 def _bumps(training: TrainingRows) -> Bumps:
