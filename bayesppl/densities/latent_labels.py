@@ -53,8 +53,8 @@ class LabelLearner(Protocol):
 
     def pilot(self, recording: Recording, power: np.ndarray, start: Pilot | None) -> Pilot: ...
 
-    def log_posterior(self, pilot: Pilot) -> float:
-        """The mean log density of the pilot's parameters, up to a constant."""
+    def log_posterior(self, pilot: Pilot) -> np.ndarray:
+        """The log density of each draw of the pilot's parameters, up to a constant."""
 
     def undetermined(self, pilot: Pilot) -> list[str]:
         """The parameters that can change together with the label shares, and leave every row as likely as it was."""
@@ -197,25 +197,33 @@ def _oriented(learner: LabelLearner, rows: Rows, pilot: Pilot, unseen: np.ndarra
     """The mode in which the labels that no row has are named as the priors say. Rows alone cannot tell."""
     recording = rows.design.recording
     assert recording is not None
-    power, height = powers_of(rows, recording), learner.log_posterior(pilot)
+    power = powers_of(rows, recording)
+
+    def searched_from(membership: np.ndarray, start: Pilot) -> Pilot:
+        labels = np.where(recording.labelled, recording.labels, membership.argmax(axis=1))
+        labels[~recording.labelled & ~np.isin(labels, unseen)] = NO_LABEL
+        return learner.pilot(recording, power, _taught(learner, rows, labels, start))
+
     pairs = [list(pair) for pair in itertools.combinations(unseen, 2)]
-    waiting = list(pairs)
+    waiting, swaps_left = list(pairs), len(pairs) + 1
     while waiting:
         pair = waiting.pop()
         membership = true_label_proba(pilot.posterior, rows)
         swapped = membership.copy()
         swapped[:, pair] = swapped[:, pair[::-1]]
-        labels = np.where(recording.labelled, recording.labels, swapped.argmax(axis=1))
-        labels[~recording.labelled & ~np.isin(labels, unseen)] = NO_LABEL
-        other = learner.pilot(recording, power, _taught(learner, rows, labels, pilot))
+        other = searched_from(swapped, pilot)
         found = true_label_proba(other.posterior, rows)
-        distances = [power @ np.abs(found - own).sum(axis=1) for own in (membership, swapped)]
-        if distances[0] < distances[1] / 2:  # The priors rule that naming out, so the search came back.
-            continue
-        if (gain := learner.log_posterior(other) - height) > _DECISIVE:
-            pilot, height = other, height + gain
-            waiting = list(pairs)
-        elif not gain < -_DECISIVE:
+        # A search may leave for another mode, so the swapped one is held to the same search without the swap.
+        same = searched_from(membership, pilot)
+        unswapped = true_label_proba(same.posterior, rows)
+        if power @ np.abs(found - unswapped).sum(axis=1) < power @ np.abs(swapped - membership).sum(axis=1) / 3:
+            continue  # The priors rule that naming out, so the search came back.
+        heights = [learner.log_posterior(own) for own in (other, same)]
+        gain = heights[0].mean() - heights[1].mean()
+        decisive = _DECISIVE + 3 * np.sqrt(sum(own.var() / own.size for own in heights))
+        if gain > decisive and swaps_left:
+            pilot, waiting, swaps_left = other, list(pairs), swaps_left - 1
+        elif not gain < -decisive:
             first, second = (rows.layout.labels[at] for at in pair)
             raise InputError(
                 f"No row is labelled {first!r} or {second!r}, and the density's priors do not say which is which: the "

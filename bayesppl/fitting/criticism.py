@@ -25,7 +25,7 @@ def rows_to_check(record: FitRecord, data: Any, options: RowOptions) -> tuple[He
     if data is None and options:
         raise InputError(f"{listed(options)} would say how the rows of data count, but there are none.")
     if data is None and record.rows is None and record.sample is None:
-        raise InputError("This fit keeps no training rows. Pass some labelled rows: fit.check(data).")
+        raise InputError("This fit does not keep all its rows. Pass some labelled rows: fit.check(data).")
     if table is None:
         held_out = held_out_of(record)
         if sparse.issparse(held_out.rows.values):

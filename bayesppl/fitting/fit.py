@@ -421,7 +421,7 @@ class Fit(Result):
         Raises
         ------
         InputError
-            If the fit keeps no training rows and none are given.
+            If the fit does not keep all its training rows, and none are given.
         UnsupportedError
             For a plug-in estimate, or a group that the density cannot give, such as the log likelihood of the
             bootstrap draws of `Parzen` and `KNN`.
@@ -429,7 +429,7 @@ class Fit(Result):
         kept = data is None or self._record.sums_out_labels
         rows: Rows | None = self._record.rows if kept else later_table(self._record, data, {}, training=True).rows
         if rows is None or not len(rows):
-            raise InputError("This fit keeps no training rows. Pass them with their labels: fit.to_arviz(data).")
+            raise InputError("This fit does not keep all its rows. Pass them with their labels: fit.to_arviz(data).")
         rng = np.random.default_rng(seed)
         return tree_with_rows(self._record, rows, log_likelihood, posterior_predictive, prior_predictive, rng)
 

@@ -70,7 +70,7 @@ def _of_density(record: FitRecord, training: Rows | None, hidden: np.ndarray | N
         return HeldOut(*record.posterior.held_out_scores(), "each member's own method")
     rows = next((own for own in (record.rows, record.sample, training) if own is not None), None)
     if rows is None or not len(rows):
-        raise UnsupportedError("This fit keeps no training rows.")
+        raise UnsupportedError("This fit does not keep all its rows.")
     if record.sums_out_labels:
         learner = None if trace_of(record.posterior) else label_learner(record.density, rows, record.options)
         return held_out_labels(learner, rows, record.posterior, hidden)

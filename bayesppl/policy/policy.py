@@ -111,6 +111,11 @@ class Policy(Result):
         required = Referral.of(record, rule, () if required is None else required).required
         with noting() as notices:
             if class_prior is not None:
+                if record.reading.class_prior_by is not None:
+                    raise InputError(
+                        f"The fit has a class prior for each value of {record.reading.class_prior_by!r}, and "
+                        "class_prior would replace them all. Leave it out, or fit without class_prior_by."
+                    )
                 prior = prior_vector(class_prior, fit.labels)
                 record = replace(record, fixed_prior=prior, saved_fingerprint=record.fingerprint)
                 notify(*class_prior_doubts(record.density))

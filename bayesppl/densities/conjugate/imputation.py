@@ -112,9 +112,9 @@ class ConjugateLearner:
         assert isinstance(posterior, ProductPosterior)
         return posterior
 
-    def log_posterior(self, pilot: Pilot) -> float:
+    def log_posterior(self, pilot: Pilot) -> np.ndarray:
         assert isinstance(pilot.posterior, ProductPosterior)
-        log_prior = sum(float(term.mean()) for term in pilot.posterior.log_prior().values())
+        log_prior = sum(np.ravel(term) for term in pilot.posterior.log_prior().values())
         return pilot.state.log_likelihood + log_prior
 
     def undetermined(self, pilot: Pilot) -> list[str]:

@@ -27,7 +27,7 @@ _NO_INFORMATION = 1e-7
 class _Run(NamedTuple):
     #: Unconstrained, over (draw, number).
     points: np.ndarray
-    log_posterior: float
+    log_posterior: np.ndarray
 
 
 class DeclaredLearner:
@@ -51,9 +51,9 @@ class DeclaredLearner:
         heights = stats["logp"].values.mean(axis=1)
         kept = slice(None) if start else [heights.argmax()]
         posterior = self._holding(self._inference.declaration, self._trace(points[kept]), options)
-        return Pilot(posterior, _Run(np.concatenate(points[kept]), float(heights[kept].mean())))
+        return Pilot(posterior, _Run(np.concatenate(points[kept]), stats["logp"].values[kept].ravel()))
 
-    def log_posterior(self, pilot: Pilot) -> float:
+    def log_posterior(self, pilot: Pilot) -> np.ndarray:
         return pilot.state.log_posterior
 
     def undetermined(self, pilot: Pilot) -> list[str]:

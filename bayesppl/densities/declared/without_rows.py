@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ...notices import Notice, ignoring_warnings, notify, noting
 from ...storage import State, from_state, state_of
 from ...wording import listed
 from ..base import Options, Posterior
-from ..capabilities import NotAsFitted, lacks, needs_rows
+from ..capabilities import LabelDraws, NotAsFitted, SumsOutLabels, lacks, needs_rows
 from .adapters import AsWritten, LabelAsColumn, LabelObserved, with_label_column
 from .column_summaries import ColumnSummary
 from .declaration import Declaration, as_seen
@@ -102,6 +102,22 @@ class _RowlessPosterior(DeclaredPosterior):
         raise lacks("is a policy's, which keeps no rows to scale its priors by.")
 
 
+class _RowlessSummedOut(_RowlessPosterior, SumsOutLabels):
+    """Made-up rows have labels, so its model lacks the shares and the rates that were sampled beside the density."""
+
+    _label_draws: LabelDraws
+
+    def label_draws(self) -> LabelDraws:
+        return self._label_draws
+
+    def knowing(self, label_draws: LabelDraws) -> Self:
+        self._label_draws = label_draws
+        return self
+
+    def state(self) -> State:
+        return super().state() | {"label_draws": list(self._label_draws)}
+
+
 def forgetful_copy(
     joint: DeclaredPosterior, adapter: DeclaredDensity, fitted: Declaration, options: Options
 ) -> DeclaredPosterior:
@@ -130,7 +146,10 @@ def forgetful_copy(
     with noting(hold=Notice):
         if not np.allclose(copy.log_density(some), joint.log_density(some), rtol=1e-9, atol=1e-9):
             raise _reads_rows(adapter)
-    return _RowlessPosterior(adapter, valid, _draws_to_keep(joint.trace, fitted, subjects), options, declaration)
+    parts = adapter, valid, _draws_to_keep(joint.trace, fitted, subjects), options, declaration
+    if isinstance(joint, SumsOutLabels):
+        return _RowlessSummedOut(*parts).knowing(joint.label_draws())
+    return _RowlessPosterior(*parts)
 
 
 def restored_without_rows(density: DeclaredDensity, state: State, layout: Layout, options: Options) -> Posterior:
@@ -138,6 +157,8 @@ def restored_without_rows(density: DeclaredDensity, state: State, layout: Layout
     made_up = MadeUpRows(layout, [from_state(ColumnSummary, one) for one in saved["columns"]], saved["label_counts"])
     adapter, valid = _adapted(density, made_up, state.get("observed"))
     try:
+        if "label_draws" in state:
+            return _RowlessSummedOut.restored(adapter, state, valid, options).knowing(LabelDraws(*state["label_draws"]))
         joint = _RowlessPosterior.restored(adapter, state, valid, options)
     except LabelObserved:
         raise InputError(f"The density {density!r} observes y, and the policy's did not. Pass the original.") from None

@@ -10,8 +10,8 @@ import pandas as pd
 
 from ...data import RowOptions, UserTable, prior_vector
 from ...decisions import Rule, checked_rule, describe, losses_for
-from ...errors import InputError, is_number
-from ...fitting import Fit, record_of
+from ...errors import InputError, UnsupportedError, is_number
+from ...fitting import Fit, FitRecord, record_of
 from ...notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
 from ...progress import track
 from ...wording import counted, listed, spelled
@@ -104,6 +104,8 @@ def monitor(
     InputError
         If a column is absent, a cell or a date is invalid, the reference has too few rows of a label, or the rule
         cannot decide the rows.
+    UnsupportedError
+        If the fit allows for wrong labels, unless `mislabelled=False` says that these were verified.
 
     Examples
     --------
@@ -121,6 +123,7 @@ def monitor(
         raise InputError(f"tolerance is {tolerance!r}; it must be a share of the reference's loss, such as 0.05.")
     if class_prior is not None:
         class_prior = dict(zip(fit.labels, prior_vector(class_prior, fit.labels), strict=True))
+    _require_true_labels(record, row_options)
     with noting() as notices:
         if not len((given := UserTable.of(data, record.reading)).index):
             raise InputError("There are no new rows to monitor.")
@@ -167,6 +170,17 @@ def monitor(
         counts_subjects=new.rows.design.groups is not None,
     )
     return Monitoring(found, notices=notices)
+
+
+def _require_true_labels(record: FitRecord, options: RowOptions) -> None:
+    """Each label's reference rows stand for its density, which wrong labels would blend with the others'."""
+    stated = options.get("mislabelled")
+    if stated is not False and (stated is not None or record.mislabelling is not None):
+        raise UnsupportedError(
+            "Labels that may be wrong would give monitoring a wrong prevalence and a wrong loss. Verify the labels of "
+            "the reference, and of any new rows that have one, and pass "
+            f"{spelled('mislabelled=False', '--mislabelled none')}."
+        )
 
 
 def _for_each_table(options: RowOptions, new: UserTable, reference: UserTable, target: str) -> tuple[Any, Any]:

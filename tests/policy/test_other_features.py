@@ -1,0 +1,93 @@
+"""A policy of a fit with imperfect labels, and of a rule with a budget."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import bayesppl as bp
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
+QUICK = {"seed": 1, "draws": 40, "chains": 2, "tune": 100, "progress": False}
+
+
+def patients(n, seed):
+    rng = np.random.default_rng(seed)
+    site = rng.choice(["clinic", "ward"], n)
+    ill = rng.random(n) < np.where(site == "ward", 0.6, 0.1)
+    state = np.where(ill, "ill", "well")
+    return pd.DataFrame({"u": rng.normal(3 * ill), "site": site, "cost": rng.uniform(1, 9, n), "state": state})
+
+
+TRAIN, NEW = patients(400, 0), patients(1000, 1)
+FEW_LABELS = TRAIN.assign(state=TRAIN["state"].mask(TRAIN.index >= 100))
+
+
+@bp.density
+def normals(x, y):
+    pm.Normal("u", pm.Normal("mu", 0, 5, dims="label")[y], 1, observed=x["u"])
+
+
+@pytest.mark.filterwarnings("ignore:.*label:bayesppl.DataWarning")
+@pytest.mark.parametrize(
+    ("density", "rows", "options"),
+    [
+        (bp.Gaussian(), TRAIN, {"class_prior_by": "site"}),
+        (bp.Gaussian(), FEW_LABELS, {"unlabelled": "use", "class_prior_by": "site"}),
+        (bp.NaiveBayes(), TRAIN, {"mislabelled": {"ill": (2, 18)}}),
+        pytest.param(
+            normals, TRAIN, {"mislabelled": {"ill": (2, 18)}, "class_prior_by": "site"}, marks=pytest.mark.slow
+        ),
+    ],
+    ids=["populations", "unlabelled", "mislabelled", "declared"],
+)
+def test_imperfect_labels_leave_the_answers_and_no_row(density, rows, options, tmp_path):
+    fit = bp.fit(density, rows, "state", features=["u"], **options, **QUICK)
+    (policy := bp.Policy(fit, None)).save(path := tmp_path / "policy")
+    loaded = bp.load_policy(path, density if density is normals else None)
+    expected = bp.MinError().decide(fit.predict(NEW[:50])).to_pandas()
+    pd.testing.assert_frame_equal(loaded.decide(NEW[:50]).to_pandas().drop(columns="policy"), expected, atol=1e-9)
+    assert loaded.id == policy.id
+    content = path.read_bytes()
+    assert not any(cell.tobytes() in content for cell in rows["u"].to_numpy())
+    errors = [bp.evaluate(one, NEW["state"]).error.value for one in (loaded.decide(NEW).prediction, fit.predict(NEW))]
+    assert errors[0] == pytest.approx(errors[1])
+
+
+@pytest.fixture(scope="module")
+def by_site():
+    return bp.fit(bp.Gaussian(), TRAIN, "state", features=["u"], class_prior_by="site", **QUICK)
+
+
+def test_one_class_prior_cannot_replace_those_of_the_populations(by_site):
+    with pytest.raises(bp.InputError, match="a class prior for each value of 'site'"):
+        bp.Policy(by_site, None, class_prior={"ill": 0.1, "well": 0.9})
+
+
+def test_populations_are_monitored_with_their_own_priors(by_site):
+    policy, later = bp.Policy(by_site, None), patients(1000, 2)
+    found = policy.monitor(later, reference=NEW)
+    assert not found.needs_attention.any()
+    counted = np.mean(policy.decide(later).action.values != later["state"])
+    assert found.to_pandas()["risk"].item() == pytest.approx(counted)
+
+
+def test_monitoring_takes_only_labels_that_were_verified():
+    fit = bp.fit(bp.Gaussian(), TRAIN, "state", features=["u"], mislabelled=0.05, **QUICK)
+    with pytest.raises(bp.UnsupportedError, match="mislabelled=False"):
+        bp.monitor(fit, None, patients(500, 2), reference=NEW)
+    assert len(bp.monitor(fit, None, patients(500, 2), reference=NEW, mislabelled=False).to_pandas()) == 1
+
+
+def test_a_budget_holds_in_a_policy_and_stands_on_its_report(tmp_path):
+    fit = bp.fit(bp.Gaussian(), TRAIN, "state", features=["u"], **QUICK)
+    loss = {"treat": 1, "wait": {"ill": 20, "well": 0}}
+    rule = bp.MinRisk(loss, budget={"treat": {"cost": 1000}}, budget_rows=1000).calibrate(fit.predict(NEW), "state")
+    bp.Policy(fit, rule, required=["cost"]).save(tmp_path / "policy")
+    policy, later = bp.load_policy(tmp_path / "policy"), patients(1000, 2)
+    assert np.array_equal(policy.decide(later).action, rule.decide(fit.predict(later)).action)
+    later.loc[0, "cost"] = np.nan
+    assert policy.decide(later).reason.values[0] == "required"
+    page = policy.report(later, tmp_path / "report.html", unit="EUR").read_text(encoding="utf-8")
+    assert policy.id in page
+    assert "EUR" in page
