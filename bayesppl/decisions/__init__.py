@@ -14,6 +14,15 @@ from .minimax_game import MinimaxGame
 from .neyman_pearson import NeymanPearson
 from .reject import Reject
 from .risk import conditional_risk, least_risky, of_action, rows_of
-from .rule import Rule, describe, distance_to_another_action, load_rule, losses_for, what_if
+from .rule import (
+    Rule,
+    describe,
+    distance_to_another_action,
+    load_rule,
+    losses_for,
+    rule_document,
+    rule_from_document,
+    what_if,
+)
 from .selection import RowTraits, SelectedLabels, Selection, letting_in, selection_in, selection_of, tell_of_unlabelled
 from .thresholds import in_thresholds

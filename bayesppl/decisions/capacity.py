@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import UserTable, plain, positions_of
+from ..data import UserTable, numeric_cells, plain, positions_of
 from ..errors import InputError, is_number
 from ..wording import counted, listed
 from .calibration import CalibrationRows
@@ -25,6 +25,8 @@ class Budget(NamedTuple):
     rows: float
     #: What each unit of the column adds to the action's risk, once that is calibrated.
     price: float = 0.0
+    #: Whether a policy refers the rows that lack the amount, which then take nothing.
+    refers_gaps: bool = False
 
     @property
     def per_row(self) -> float:
@@ -36,7 +38,10 @@ class Budget(NamedTuple):
         return f"{self.total:,.10g} of {self.column} {among}"
 
     def amounts(self, rows: UserTable) -> np.ndarray:
-        amounts = amounts_in(rows, self.column, "budget")
+        if self.refers_gaps:
+            amounts = np.nan_to_num(numeric_cells(rows.column(self.column, "budget's column"), self.column))
+        else:
+            amounts = amounts_in(rows, self.column, "budget")
         if (negative := amounts < 0).any():
             raise InputError(
                 f"The budget is on column {self.column!r}, which is negative in {negative.sum():,} of "

@@ -25,6 +25,9 @@ REASONS = {
     "min_proba": "no label was probable enough",
     "min_stability": "the action was unstable",
     "min_typicality": "they were atypical",
+    "required": "a required cell was missing",
+    "nothing_observed": "nothing was observed",
+    "out_of_range": "a cell was far outside the training range",
 }
 NO_ACTION = -1
 

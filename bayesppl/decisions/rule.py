@@ -281,7 +281,7 @@ class Rule(Result):
         InputError
             If the path cannot be written.
         """
-        text = json.dumps({RULE_FORMAT.key: RULE_FORMAT.version, **_rule_state(self)}, indent=1, ensure_ascii=False)
+        text = json.dumps(rule_document(self), indent=1, ensure_ascii=False)
         with replacing(path) as scratch:
             scratch.write_text(text + "\n", encoding="utf-8")
 
@@ -451,11 +451,7 @@ def load_rule(path: PathLike) -> Rule:
         If the file is missing, damaged, of another kind or from a later release, or was edited after calibration.
     """
     try:
-        saved = json.loads(Path(path).expanduser().read_bytes())
-        RULE_FORMAT.require_readable(saved[RULE_FORMAT.key], path)
-        import_submodules(__package__)
-        version = saved[RULE_FORMAT.key]
-        return _restored_rule(RULE_FORMAT.migrated(saved, version), path, has_checksum=version > 1)
+        return rule_from_document(json.loads(Path(path).expanduser().read_bytes()), path)
     except OSError as error:
         raise InputError(f"Cannot read the rule {path}: {error.strerror}.") from None
     except InputError:
@@ -464,6 +460,18 @@ def load_rule(path: PathLike) -> Rule:
         raise InputError(
             f"{path} is not a whole saved rule: it is truncated, damaged or another kind of file ({error})."
         ) from None
+
+
+def rule_document(rule: Rule) -> State:
+    """What a rule's file holds."""
+    return {RULE_FORMAT.key: RULE_FORMAT.version, **_rule_state(rule)}
+
+
+def rule_from_document(saved: State, path: PathLike) -> Rule:
+    version = saved[RULE_FORMAT.key]
+    RULE_FORMAT.require_readable(version, path)
+    import_submodules(__package__)
+    return _restored_rule(RULE_FORMAT.migrated(saved, version), path, has_checksum=version > 1)
 
 
 def _rule_state(rule: Rule) -> State:

@@ -25,13 +25,8 @@ from ..fitting import FitRecord
 from ..prediction import Prediction, scores_of
 from ..wording import joined, listed, name
 
-#: Why a row is referred, with the first that applies. They follow the reasons that rules give.
-REFERRALS = {
-    "required": "a required cell was missing",
-    "nothing_observed": "nothing was observed",
-    "out_of_range": "a cell was far outside the training range",
-}
-REASONS.update(REFERRALS)
+#: Why a row is referred, with the first that applies.
+REFERRALS = ("required", "nothing_observed", "out_of_range")
 _REQUIRED, _NOTHING_OBSERVED, _OUT_OF_RANGE = map([*REASONS].index, REFERRALS)
 
 
@@ -157,6 +152,7 @@ class Referring(Rule):
             inner,
             sentence=f"{inner.sentence} Choose {self.action} instead when {self.referral.in_words()}.",
             sets_aside=inner.sets_aside or self.sets_aside,
+            budgets=[one._replace(refers_gaps=one.column in self._amounts) for one in inner.budgets],
         )
 
     def _check_labels(self, labels: tuple[Any, ...]) -> None:

@@ -1,23 +1,17 @@
 """A policy's rule as the text of a saved rule, without the hashes of its calibration rows."""
 
 import json
-import tempfile
-from pathlib import Path
 
-from ..decisions import Rule, load_rule
+from ..decisions import Rule, rule_document, rule_from_document
 from ..storage import State, json_checksum
 
 
 def rule_text(rule: Rule) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        rule.save(path := Path(folder, "rule.json"))
-        return json.dumps(_without_hashes(json.loads(path.read_bytes())), indent=1, ensure_ascii=False)
+    return json.dumps(_without_hashes(rule_document(rule)), indent=1, ensure_ascii=False)
 
 
 def rule_from_text(text: str) -> Rule:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "rule.json")).write_text(text, encoding="utf-8")
-        return load_rule(path)
+    return rule_from_document(json.loads(text), "the policy")
 
 
 def _without_hashes(saved: State) -> State:

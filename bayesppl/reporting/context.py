@@ -464,7 +464,7 @@ class ReportContext:
 
 def _calibration_overlap(rule: Rule, outcome: Outcome) -> Overlap | None:
     calibration = describe(rule).calibration
-    if calibration is None or calibration.source != "held-out":
+    if calibration is None or calibration.source != "held-out" or not len(calibration.sketch.smallest):
         return None
     hashes = hash_scores(outcome.log_density)
     return Overlap.of("calibration", calibration.sketch, calibration.n_rows, hashes, outcome.design.frequencies)

@@ -24,7 +24,7 @@ def test_the_report_has_the_prior_and_the_referred_rows(policy, gappy, tmp_path)
     rows = gappy(600, 1)
     page = policy.report(rows, tmp_path / "report.html", title="Loans").read_text(encoding="utf-8")
     declined = (policy.decide(rows).action == "decline").sum().item()
-    for words in ("60 rows because a required cell was missing", f">{declined}<", "prior was fixed"):
+    for words in ("60 rows because a required cell was missing", f">{declined}<", "prior was fixed", policy.id):
         assert words in page
 
 
