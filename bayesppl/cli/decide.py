@@ -70,8 +70,10 @@ def run_decide(
     require_calibration_rows(options, rows)
     if per is not None and extras.reasons:
         raise InputError("--reasons weighs the cells of single rows, so it cannot go with --per.")
-    if (extras.against is not None and not extras.reasons) or (extras.named and extras.against is None):
-        raise InputError("--named goes with --against, and that with --reasons, as in --reasons 4 --against default.")
+    if extras.against is not None and not extras.reasons:
+        raise InputError(f"Say how many reasons to give, as in --reasons 4 --against {extras.against}.")
+    if extras.named and extras.against is None:
+        raise InputError("--named goes with --against, as in --reasons 4 --against default.")
     actions: Counter[object] = Counter()
     feed: Feed | None = None
     keep_types = is_parquet(data) and is_parquet(output)

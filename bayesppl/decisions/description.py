@@ -133,6 +133,8 @@ class Description:
     #: Whether it sets rows aside, and the cost of that if one was stated.
     sets_aside: bool = False
     aside_cost: float | None = None
+    #: The end of `sentence`, which says when it does.
+    provisos: tuple[str, ...] = ()
     #: `Rule` fills these in once the rule is calibrated.
     calibration: Calibration | None = None
     findings: Sequence[str] = ()

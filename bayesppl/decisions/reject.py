@@ -151,10 +151,11 @@ class Reject(Rule):
             "the typicality is below {:.4g}": self.min_typicality,
         }
         when = " or ".join(text.format(value) for text, value in conditions.items() if value is not None)
-        inner = describe(self.rule)
+        inner, proviso = describe(self.rule), f"Choose {self.action} instead when {when}."
         return replace(
             inner,
-            sentence=f"{inner.sentence} Choose {self.action} instead when {when}.",
+            sentence=f"{inner.sentence} {proviso}",
+            provisos=(*inner.provisos, proviso),
             uses_stability=self.min_stability is not None,
             uses_typicality=self.min_typicality is not None,
             sets_aside=True,

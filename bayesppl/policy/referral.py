@@ -147,10 +147,11 @@ class Referring(Rule):
         return vars(self)["_position"]
 
     def _describe(self) -> Description:
-        inner = describe(self.rule)
+        inner, proviso = describe(self.rule), f"Choose {self.action} instead when {self.referral.in_words()}."
         return replace(
             inner,
-            sentence=f"{inner.sentence} Choose {self.action} instead when {self.referral.in_words()}.",
+            sentence=f"{inner.sentence} {proviso}",
+            provisos=(*inner.provisos, proviso),
             sets_aside=inner.sets_aside or self.sets_aside,
             budgets=[one._replace(refers_gaps=one.column in self._amounts) for one in inner.budgets],
         )

@@ -11,8 +11,10 @@ def policy_in_words(context: ReportContext) -> str:
     policy, thresholds = context.policy, _thresholds(context)
     sentences = [] if thresholds is None else [thresholds]
     # Where thresholds are all that there is to a rule, they take the place of its aim.
-    if thresholds is None or policy.needs is not None or policy.sets_aside:
+    if thresholds is None or policy.needs is not None:
         sentences.append(short(policy.sentence, 600))
+    else:
+        sentences += [short(proviso, 600) for proviso in policy.provisos]
     if thresholds is None and policy.loss is None:
         sentences.append(f"The labels of {name(context.fit.target)} are {joined([*map(name, context.fit.labels)])}.")
     elif thresholds is None:
@@ -28,13 +30,19 @@ def _thresholds(context: ReportContext) -> str | None:
     stakes = np.nansum(np.abs(context.outcome.table), axis=(1, 2)) + np.zeros(len(context))
     for budget in context.policy.budgets:
         stakes += budget.amounts(context.cells_of(context.placed))
-    (part,) = context.parts(entries[np.argsort(stakes[entries], kind="stable")[[len(entries) // 2]]])
-    if (words := in_thresholds(DecidedRows.of(part.rule, part.prediction, part.frame))) is None:
+    ranked = entries[np.argsort(stakes[entries], kind="stable")]
+    places = [len(ranked) // 2, *([np.argmax(stakes[ranked] > 0), -1] if columns else [])]
+    parts = [context.parts(ranked[[place]])[0] for place in places]
+    words, *others = (in_thresholds(DecidedRows.of(part.rule, part.prediction, part.frame)) for part in parts)
+    if words is None:
         return None
+    # The losses may all be in proportion to one amount.
+    for_every_row = not columns or (len(columns) == 1 and set(others) == {words} and np.ptp(stakes[entries]) > 0)
     if context.cross_validated and context.policy.needs is not None:
         words += " (as calibrated in the first fold)"
-    if not columns:
+    if for_every_row:
         return f"{capitalised(words)}."
-    amounts = joined([f"{name(column)} is {float(context.cell(part.positions[0], column)):,.6g}" for column in columns])
+    typical = parts[0].positions[0]
+    amounts = joined([f"{name(column)} is {float(context.cell(typical, column)):,.6g}" for column in columns])
     depend = f"The thresholds depend on {joined([*map(name, columns)])}."
     return f"{depend} For a typical {context.unit}, whose {amounts}, {words}."

@@ -55,3 +55,13 @@ def test_options_that_would_judge_something_else_are_refused(policy, gappy, tmp_
         policy.report(rows, tmp_path / "report.html", folds=5)
     with pytest.raises(bp.InputError, match="takes no class_prior"):
         policy.monitor(rows, reference=rows, class_prior=PRIOR)
+
+
+@pytest.mark.slow
+def test_the_report_states_the_threshold_and_the_referrals_even_if_no_row_is_referred(fit, loans, tmp_path):
+    rule = bp.MinRisk(
+        {"decline": {"default": 0, "repaid": "1 * amount"}, "accept": {"default": "3 * amount", "repaid": 0}}
+    )
+    page = bp.Policy(fit, rule).report(loans(200, 1), tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "when the chance of default is over 25%, and otherwise accept. Choose refer instead when" in page
+    assert "thresholds depend" not in page
