@@ -38,6 +38,7 @@ from .labels import (
     in_order,
     is_prior_by_row,
     label_codes,
+    label_positions,
     ordered_labels,
     over_labels,
     over_rows,

@@ -66,6 +66,15 @@ def positions_of(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
     return np.array([exact.get(plain(value), by_text.get(text_of(value), -1)) for value in values], dtype=np.int64)
 
 
+def label_positions(names: Iterable[Any], labels: Sequence[Any]) -> np.ndarray:
+    """Where each name stands among the labels, overlooking letter case if that confuses nothing; else −1."""
+    folded_names, folded_labels = ([text_of(value).casefold() for value in values] for values in (names, labels))
+    if len(set(folded_labels)) < len(labels) or len(set(folded_names)) < len(folded_names):
+        return positions_of(names, labels)
+    exact = positions_of(names, labels)
+    return np.where(exact < 0, positions_of(folded_names, folded_labels), exact)
+
+
 def as_coordinate(values: Sequence[Any]) -> np.ndarray:
     """Labels or actions as an array that keeps their type."""
     kinds = {type(value) for value in values}

@@ -11,7 +11,7 @@ from ..errors import InputError, is_number
 from ..storage import Saved
 from ..wording import joined, listed
 from .columns import numeric_cells
-from .labels import positions_of
+from .labels import label_positions
 
 
 def _tuples(saved: Any) -> tuple[tuple[float, ...], ...]:
@@ -96,7 +96,7 @@ def _rates(given: Any, labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The mean rate of each label, and the strength of its prior."""
     by_label = dict(given.items()) if isinstance(given, Mapping | pd.Series) else dict.fromkeys(labels, given)
     rates, strengths = np.zeros((2, len(labels)))
-    positions = positions_of(by_label, labels)
+    positions = label_positions(by_label, labels)
     for (label, rate), at in zip(by_label.items(), positions, strict=True):
         if at < 0 or (positions == at).sum() > 1:
             raise InputError(f"mislabelled names {label!r}. It must name each of {listed(labels)} once at most.")
@@ -113,7 +113,7 @@ def _rates(given: Any, labels: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _confusion_table(frame: pd.DataFrame, labels: Sequence[Any]) -> np.ndarray:
-    true, recorded = (positions_of(names, labels) for names in (frame.index, frame.columns))
+    true, recorded = (label_positions(names, labels) for names in (frame.index, frame.columns))
     if not sorted(true) == sorted(recorded) == list(range(len(labels))):
         raise InputError(
             f"mislabelled has the rows {listed(frame.index)} and the columns {listed(frame.columns)}. It needs a row "

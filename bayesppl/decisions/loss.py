@@ -4,14 +4,24 @@ import json
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ..data import UserTable, as_coordinate, as_frame, find_column, numeric_cells, plain, positions_of, text_of
+from ..data import (
+    UserTable,
+    as_coordinate,
+    as_frame,
+    find_column,
+    label_positions,
+    numeric_cells,
+    plain,
+    positions_of,
+    text_of,
+)
 from ..errors import InputError, require_memory
 from ..results import Result
 from ..storage import PathLike
@@ -203,7 +213,7 @@ def as_loss(loss: Any) -> Loss:
 def _by_label(action: Any, entry: dict[Any, Terms], labels: Sequence[Any]) -> list[Terms]:
     if None in entry:
         return [entry[None]] * len(labels)
-    positions = _label_positions(entry, labels)
+    positions = label_positions(entry, labels)
     if absent := [label for at, label in enumerate(labels) if at not in positions]:
         raise InputError(
             f"The loss of action {action!r} lacks the label {listed(absent)}; it has {listed(entry)}. "
@@ -214,15 +224,6 @@ def _by_label(action: Any, entry: dict[Any, Terms], labels: Sequence[Any]) -> li
         raise InputError(f"The loss of action {action!r} names {listed(extra)}, but the labels are {listed(labels)}.")
     cells = list(entry.values())
     return [cells[at] for at in np.argsort(positions)]
-
-
-def _label_positions(names: Iterable[Any], labels: Sequence[Any]) -> np.ndarray:
-    """Where each name stands among the labels, overlooking letter case if that confuses nothing; else −1."""
-    folded_names, folded_labels = ([text_of(value).casefold() for value in values] for values in (names, labels))
-    if len(set(folded_labels)) < len(labels) or len(set(folded_names)) < len(folded_names):
-        return positions_of(names, labels)
-    exact = positions_of(names, labels)
-    return np.where(exact < 0, positions_of(folded_names, folded_labels), exact)
 
 
 def _frame_pairs(table: Any) -> list[tuple[Any, Any]]:

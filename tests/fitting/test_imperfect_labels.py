@@ -140,7 +140,8 @@ def test_the_chance_of_a_wrong_label_follows_bayes_formula(noisy):
 def test_a_confusion_table_says_what_the_rates_do(noisy):
     fit, rows, _ = noisy
     table = pd.DataFrame({"well": [0.95, 0.2], "ill": [0.05, 0.8]}, ["well", "ill"])
-    assert np.allclose(Mislabelling.of(table, fit.labels).table, record_of(fit).mislabelling.table)
+    for typed in (table, table.rename(columns=str.upper)):
+        assert np.allclose(Mislabelling.of(typed, fit.labels).table, record_of(fit).mislabelling.table)
     with pytest.raises(bp.InputError, match=r"the row 'ill' holds .* sum to 1"):
         bp.fit(SHARED, rows, "state", mislabelled=table.T)
 
