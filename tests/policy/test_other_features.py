@@ -91,3 +91,11 @@ def test_a_budget_holds_in_a_policy_and_stands_on_its_report(tmp_path):
     page = policy.report(later, tmp_path / "report.html", unit="EUR").read_text(encoding="utf-8")
     assert policy.id in page
     assert "EUR" in page
+
+
+@pytest.mark.slow
+def test_sound_sampling_of_the_labels_is_no_caution(tmp_path):
+    fit = bp.fit(bp.Gaussian(), TRAIN, "state", features=["u"], mislabelled=0.01, seed=1, progress=False)
+    page = bp.Policy(fit, None).report(NEW, tmp_path / "report.html", mislabelled=False).read_text(encoding="utf-8")
+    assert "the sampling passed" in page.lower()
+    assert "These checks found no reason for doubt" in page

@@ -102,6 +102,7 @@ def write_variants(folder):
     rows, numeric = wide_table(160), {"features": ["u", "v", "unit"]}
     kinds = {"alarms": "count", "oil": "multinomial", "rust": "multinomial", "cost": "lognormal"}
     prior = bp.GaussianPrior({"u": 0, "v": 1, "unit": 1}, 2, [1, 2, 3], 5)
+    wrong = {"mislabelled": {"worn": (2, 18)}, "class_prior_by": "site"}
     settings = {
         "gaussian": (bp.Gaussian(covariance="diagonal"), numeric),
         "spherical": (bp.Gaussian(covariance="spherical"), numeric | {"class_prior": {"fine": 0.8, "worn": 0.2}}),
@@ -121,6 +122,9 @@ def write_variants(folder):
         "weighted-parzen": (bp.Parzen(), numeric | {"weights": "grade"}),
         "regression": (regression, {"sample_kwargs": {"target_accept": 0.9}}),
         "weighted-tan": (bp.TAN(), {"features": ["u", "site"], "weights": "cost"}),
+        "mislabelled": (bp.Gaussian(covariance="shared"), {"features": ["u"]} | wrong),
+        "declared": (declared, wrong),
+        "populations": (bp.NaiveBayes(), {"features": ["u"], "class_prior_by": "site"}),
     }
     fits = {name: bp.fit(density, rows, "state", **OPTIONS, **own) for name, (density, own) in settings.items()}
     fits["known"] = known_normals()

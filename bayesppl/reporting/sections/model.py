@@ -28,7 +28,12 @@ def model(context: ReportContext) -> Section:
     if record.posterior.n_draws > 1:
         facts.append(("Posterior draws", "{:,} chains of {:,}".format(*record.posterior.draw_shape or ())))
     section.blocks += [Facts(facts + _sampler_facts(diagnostics))]
-    if diagnostics.ok and diagnostics.sampled and not has_sampler_checks(diagnostics):
+    if (
+        diagnostics.ok
+        and record.options.sampler == "given"
+        and diagnostics.sampled
+        and not has_sampler_checks(diagnostics)
+    ):
         section.blocks.append(Paragraph(verdict_of(diagnostics), "caution"))
         section.concerns.append(Concern("caution", "sampling", verdict_of(diagnostics)))
     elif diagnostics.ok:
