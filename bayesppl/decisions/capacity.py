@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from .loss import Loss, amounts_in
 _MOST_ROUNDS = 500
 
 
-class Budget(NamedTuple):
+@dataclass(frozen=True)
+class Budget:
     """The most that a column may add up to, over the rows that get an action, among so many rows in all."""
 
     action: Any

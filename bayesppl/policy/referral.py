@@ -153,7 +153,7 @@ class Referring(Rule):
             sentence=f"{inner.sentence} {proviso}",
             provisos=(*inner.provisos, proviso),
             sets_aside=inner.sets_aside or self.sets_aside,
-            budgets=[one._replace(refers_gaps=one.column in self._amounts) for one in inner.budgets],
+            budgets=[replace(one, refers_gaps=one.column in self._amounts) for one in inner.budgets],
         )
 
     def _check_labels(self, labels: tuple[Any, ...]) -> None:

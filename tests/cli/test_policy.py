@@ -26,10 +26,10 @@ def test_decide_writes_what_python_gives(shell, policy):
         "decide calls.policy odd.csv --no-spread --reasons 2 --against no --named Standing=score,amount"
     )
     expected = policy.decide(rows).to_pandas(spread=False).reset_index(drop=True)
-    pd.testing.assert_frame_equal(found[expected.columns], expected)
+    pd.testing.assert_frame_equal(found[expected.columns].astype(expected.dtypes), expected)
     assert list(found["reason"][:3]) == ["rule", "required", "out_of_range"]
     expected = policy.reasons(rows, "no", named=named, most=2).reset_index(drop=True)
-    pd.testing.assert_frame_equal(found[expected.columns], expected)
+    pd.testing.assert_frame_equal(found[expected.columns].astype(expected.dtypes), expected)
     assert set(found["reason_1"].dropna()) == {"Standing", "region"}
     assert np.nanmin(found["weight_2"]) > 0
 

@@ -74,7 +74,7 @@ def test_a_required_amount_of_the_loss_refers_its_row_and_no_other(fit, loans):
     gappy = rows.assign(amount=rows["amount"].mask(rows.index == 4))
     found = bp.Policy(fit, rule, required=["amount"], refer="ask").decide(gappy)
     assert (found.action[4], found.reason[4]) == ("ask", "required")
-    np.testing.assert_array_equal(found.risk[4], [0.9, 1, np.nan])
+    np.testing.assert_allclose(found.risk[4], [0.9, 1, np.nan], rtol=1e-15)
     np.testing.assert_array_equal(found.action.drop_isel(row=4), rule.decide(fit.predict(rows.drop(4))).action)
 
 

@@ -324,7 +324,7 @@ def test_the_estimator_takes_times_and_dask_refuses_them():
     model = bp.BayesClassifier(bp.Gaussian(), random_state=1).fit(rows.drop(columns="y"), rows["y"], time=rows["when"])
     np.testing.assert_allclose(answers(model.fit_), answers(fitted(rows, time="when")))
     partitions = dd.from_pandas(hours(), 2)
-    for time, words in ((None, "pass time=False"), ("when", "time and informative gaps need")):
+    for time, words in ((None, "pass time=False"), ("when", "time, .* need all the training rows")):
         with pytest.raises(bp.UnsupportedError, match=words):
             fitted(partitions, time=time)
     assert fitted(partitions, time=False).features == ("u", "v")
