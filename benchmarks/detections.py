@@ -21,6 +21,7 @@ RIGHT = {
     "Ecdat/Garch": "counter date",
     "Ecdat/Train": "subjects id",
     "HLMdiag/radon": "subjects county",
+    "HistData/CholeraDeaths1849": "time date",
     "KMsurv/std": "counter obs",
     "Stat2Data/CloudSeeding2": "counter Period",
     "geepack/dietox": "subjects Pig",

@@ -105,9 +105,31 @@ def wrong_labels(mislabelled: object, n_fits: int = 50) -> str:
     return f"mean error {np.mean(errors):.3f}, {close:.1%} within 0.05, 90% intervals cover {np.mean(covered):.1%}"
 
 
+def flipped_labels(tables: Iterator[Table], mislabelled: object, n_splits: int = 3) -> pd.DataFrame:
+    """A tenth of the training labels are wrong. The true labels' log loss with `mislabelled`, over that without."""
+    ratios = {}
+    for name, features, y in tables:
+        codes, labels = pd.factorize(y)
+        for family, density in FAMILIES.items():
+            losses = np.zeros(2)
+            for seed in range(n_splits):
+                rng = np.random.default_rng(seed)
+                shift = (rng.random(len(y)) < 0.1) * rng.integers(1, len(labels), len(y))
+                training = rng.random(len(y)) < 0.5
+                train = features.assign(label=(codes + shift) % len(labels))[training]
+                for at, stated in enumerate((mislabelled, None)):
+                    options = {"mislabelled": stated, "draws": 50, "seed": seed, "progress": False}
+                    fit = bp.fit(density, train, "label", features=list(features), groups=False, **options)
+                    judged = bp.evaluate(fit.predict(features[~training]), codes[~training], mislabelled=False)
+                    losses[at] += judged.log_loss.value
+            ratios[name, family] = losses[0] / losses[1]
+    return pd.Series(ratios).unstack().round(2)
+
+
 def main() -> None:
     warnings.simplefilter("ignore", bp.BayesWarning)
     print("Known rates:", wrong_labels({"ill": 0.2, "well": 0.05}), flush=True)
     print("Learned rates:", wrong_labels((2, 18)), flush=True)
     print("Tables that were tuned on:", unlabelled_rows(tuned_on()), sep="\n", flush=True)
     print("Tables set aside:", unlabelled_rows(set_aside()), sep="\n")
+    print("Flipped labels, on those:", flipped_labels(set_aside(), 0.1), sep="\n")

@@ -242,12 +242,9 @@ def report(
 ) -> None:
     """Judge a rule on labelled rows and write an HTML report."""
     with plain_messages(fitting.model):
-        from ..storage import is_policy_file
-        from .policy import run_policy_report
         from .report import run_report
 
-        run = run_policy_report if saved is not None and is_policy_file(saved) else run_report
-        run(data, output, target, saved, by, against, per, page, policy, fitting, rows, class_prior, seed, file)
+        run_report(data, output, target, saved, by, against, per, page, policy, fitting, rows, class_prior, seed, file)
 
 
 @app.command()

@@ -3,13 +3,13 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..data import prior_vector
+from ..data import prior_vector, text_of
 from ..densities import Density, family, shell_families
 from ..errors import InputError
 from ..fitting import Fit, load, record_of
@@ -78,11 +78,15 @@ def prior_columns_of(texts: Sequence[str] | None) -> dict[str, str] | None:
     return named if named and not any(re.match(r"[-+]?[\d.,]+(%|e.*)?$", value) for value in named.values()) else None
 
 
+def split_names(texts: Sequence[str] | None, known: Iterable[Any]) -> list[str]:
+    """Names that were repeated or separated by commas. A `known` one may itself hold a comma."""
+    whole = {text_of(name).casefold() for name in known}
+    return [name for text in texts or () for name in ([text] if text_of(text).casefold() in whole else text.split(","))]
+
+
 def columns_of(texts: Sequence[str] | None, table: TableFile, flag: str) -> list[str]:
-    """The table's columns that an option names, repeated or separated by commas. A name may itself hold a comma."""
-    whole = {name.casefold() for name in table.names}
-    names = [name for text in texts or () for name in ([text] if text.casefold() in whole else text.split(","))]
-    return list(dict.fromkeys(table.find(name, f"{flag} column") for name in names))
+    """The table's columns that an option names."""
+    return list(dict.fromkeys(table.find(name, f"{flag} column") for name in split_names(texts, table.names)))
 
 
 def reading_of(file: FileOptions) -> Reading:

@@ -17,14 +17,14 @@ from ..io import NOT_TEXT, Block
 from ..policy import adverse_reasons
 from ..prediction import scores_of
 from ..progress import row_counter
-from .arguments import columns_of, model_file, pairs, saved_fit
+from .arguments import columns_of, model_file, pairs, saved_fit, split_names
 from .messages import say
 from .options import FileOptions, RowFlags, RuleOptions
 from .outputs import require_free
 from .policy import SavedPolicy
 from .row_writers import is_parquet, row_writer
 from .rule import calibrated, files_of, loss_columns, require_calibration_rows, rule_of
-from .scoring import Scoring, split_names
+from .scoring import Scoring
 from .tables import LaterTable, as_written, later_table
 
 #: How many probabilities or weights of evidence are held at once.

@@ -1,6 +1,6 @@
 """The command `fit`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from .. import fit as learn
-from ..data import Column, is_date, text_of
+from ..data import Column, is_date
 from ..densities import Density
 from ..errors import InputError
-from ..fitting import Fit, record_of
+from ..fitting import AllBut, Fit, record_of
 from ..io import TableFile, open_table, typed_by_look
 from ..wording import listed
-from .arguments import class_prior_of, columns_of, density_of, model_file, pairs, reading_of
+from .arguments import class_prior_of, columns_of, density_of, model_file, pairs, reading_of, split_names
 from .messages import say, show
 from .options import FileOptions, FitOptions, RowFlags, given
 from .outputs import require_free
@@ -54,11 +54,12 @@ def fit_to_file(
     seed: int | None,
     file: FileOptions,
     also: Callable[[TableFile], list[str]] = lambda _: [],
-    against: str | None = None,
+    of_policy: Mapping[str, str | None] | None = None,
 ) -> tuple[Fit, pd.DataFrame]:
     """The fit, and the rows that it learned from, with the columns that `also` picks even if they are no features.
 
-    The column `against` is no feature unless it is asked for: a rule must not lean on the policy that it is to replace.
+    A column `of_policy`, under its flag, is no feature unless it is asked for: a rule must not lean on the policy that
+    it is to replace.
     """
     density, shares = density_of(options.model, options.set), class_prior_of(class_prior)
     if options.no_groups and rows.groups is not None:
@@ -75,10 +76,10 @@ def fit_to_file(
         design = named_columns(rows, table)
         if options.class_prior_by is not None:
             design["class_prior_by"] = table.find(options.class_prior_by, "--class-prior-by column")
-        current = [] if against is None else [table.find(against, "--against column")]
-        unwanted = {target, *dropped, *(name for name in [*design.values(), *current] if name not in chosen)}
+        current = [table.find(name, f"{flag} column") for flag, name in (of_policy or {}).items() if name is not None]
+        unwanted = {target, *(name for name in [*design.values(), *current] if name not in chosen)}
         offered = [name for name in table.names if name not in table.index_names]
-        names = [name for name in chosen or offered if name not in unwanted]
+        names = [name for name in chosen or offered if name not in {*unwanted, *dropped}]
         kinds = pairs(options.kind, "--kind", "region=categorical")
         kinds = {table.find(name, "--kind column"): kind for name, kind in kinds.items()}
         density = _with_kinds(density, {name: kind for name, kind in kinds.items() if name in names})
@@ -87,7 +88,7 @@ def fit_to_file(
         others, missing = also(table), _missing(options.missing, table)
         # A column that is no feature may still say whose the rows are, or when. As text, it cannot be refused.
         seeks = rows.groups is None and not (options.no_groups and "time" in rows.arguments)
-        unchosen = [name for name in offered if seeks and name not in {*names, *unwanted}]
+        unchosen = [name for name in offered if seeks and name not in {*names, *unwanted, *table.uncalculated}]
         as_text = {name: "text" for name in unchosen if name not in {*types, *others}}
         passed = list(dict.fromkeys([*names, *[target] * labelled, *design.values(), *unchosen]))
         indexes = [
@@ -98,16 +99,18 @@ def fit_to_file(
     for name in as_text.keys() & set(frame.columns):
         with suppress(ValueError):
             frame[name] = pd.to_numeric(frame[name].astype(object))
+    if labelled and frame[target].dtype == float and frame[target].hasnans:  # Blanks made floats of the labels 0 and 1.
+        frame[target] = frame[target].convert_dtypes()
     candidates = frame[[name for name in passed if name in frame]]
     arguments: dict[str, Any] = sampling | rows.arguments | design | ({"groups": False} if options.no_groups else {})
     fit = learn(
         density,
         candidates,
         target if labelled else None,
-        features=names if chosen else None,
+        features=names if chosen else AllBut(name for name in dropped if name not in design.values()),
         labels=_labels(options.labels, frame.get(target, pd.Series())),
         missing=missing,
-        not_na={name: _numbers(table.reading.not_missing_in(name)) for name in candidates.columns},
+        not_na={name: table.reading.numbers_not_missing_in(name) for name in candidates.columns},
         class_prior=shares,
         correct=not options.no_correction,
         sample_kwargs=None if options.target_accept is None else {"target_accept": options.target_accept},
@@ -124,10 +127,6 @@ def fit_to_file(
     return Fit(replace(record_of(fit), file_reading=table.reading.to_json() | positions)), frame
 
 
-def _numbers(texts: list[str]) -> list[float]:
-    return pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist() if texts else []
-
-
 def _missing(texts: list[str] | None, table: TableFile) -> str | list[str]:
     if texts in (None, ["auto"], ["informative"], ["ignorable"]):
         return texts[0] if texts else "auto"
@@ -135,11 +134,7 @@ def _missing(texts: list[str] | None, table: TableFile) -> str | list[str]:
 
 
 def _labels(texts: list[str] | None, target: pd.Series) -> list[str] | None:
-    """Repeated, or separated by commas. A label may itself hold a comma."""
-    if not texts:
-        return None
-    whole = set(map(text_of, target.dropna().unique()))
-    return [label.strip() for text in texts for label in ([text] if text_of(text) in whole else text.split(","))]
+    return [label.strip() for label in split_names(texts, target.dropna().unique())] if texts else None
 
 
 def _with_kinds(density: Density, kinds: dict[str, str]) -> Density:

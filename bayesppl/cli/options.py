@@ -116,7 +116,7 @@ class FitOptions:
     features: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Use only these columns, separated by commas.")
     ] = None
-    drop: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Leave out these columns.")] = None
+    drop: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Leave these out of the features.")] = None
     kind: Annotated[
         list[str] | None,
         Option(metavar="COLUMN=KIND", help="numeric or categorical; for naive-bayes also its own, such as count."),

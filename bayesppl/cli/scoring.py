@@ -1,6 +1,5 @@
 """How a command scores a file's rows: joined by --per, and under any class prior that its columns hold."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +10,7 @@ from ..errors import InputError
 from ..fitting import Fit
 from ..prediction import Prediction
 from ..wording import listed
-from .arguments import prior_columns_of
+from .arguments import prior_columns_of, split_names
 from .tables import LaterTable
 
 
@@ -57,8 +56,3 @@ class Scoring:
         )
         rest = (1 - prior.sum(axis=1, skipna=False)).clip(lower=0)
         return prior.assign(**{str(label): rest for label in others})
-
-
-def split_names(texts: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Names that were repeated or separated by commas. A `known` one may itself hold a comma."""
-    return [name for text in texts for name in ([text] if text in known else text.split(","))]

@@ -98,6 +98,12 @@ def later_table(
         for flag, spellings in (("--na", reading.na), ("--not-na", reading.not_na)):
             for name in filter(None, dict(spellings)):
                 file.find(name, f"{flag} column")
+        for name, code in record_of(fit).reading.codes:
+            if code in reading.numbers_not_missing_in(name):
+                raise InputError(
+                    f"The fit learned with {code:.10g} as a missing cell of {name!r}, so it knows nothing of that "
+                    "value. Leave out --not-na, or fit again with it."
+                )
         table = LaterTable(path, file, fit)
         for column in columns:
             table.use(column)

@@ -7,14 +7,15 @@ from .columns import (
     ROUNDING,
     Column,
     UnknownLevels,
+    are_gaps,
     are_numbers,
     negligible_step,
     numeric_cells,
     real_steps,
     varies,
 )
-from .copies import copy_sets, count_copies, originals
-from .dates import YEAR_FIRST, days_of, moments_of, require_one_clock
+from .copies import copies_within, copy_sets, count_copies, originals
+from .dates import YEAR_FIRST, DateOrder, days_of, moments_of, require_one_clock
 from .design import Design, crowding_of, cut_in_time, frequencies_of, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt
 from .feed import FEWEST_FEED_ROWS, Feed, Ranges
@@ -52,12 +53,12 @@ from .labels import (
 from .layout import Layout, Rows
 from .leaks import leaking_columns
 from .mislabelling import Mislabelling
-from .neighbours import likely_time
+from .neighbours import TimeAcrossSubjects, likely_time
 from .recording import NO_LABEL, Recording
 from .rounding import FEWEST_TO_SHARE, leading_place, rounded_outwards
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
 from .screening import Unusable, is_date, unusable_columns
-from .sentinels import Sentinel, sentinels_in, with_codes
+from .sentinels import NewSentinel, Sentinel, new_sentinels, sentinels_in, with_codes
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .sparse import sparse_cells
 from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified, with_pieces_joined
@@ -72,9 +73,11 @@ from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_
 from .unnamed_subjects import (
     LikelySubjects,
     ModelledSubjects,
+    allowed_for_by_time,
     has_one_label_each,
     likely_subject,
     likely_subjects,
+    other_names,
     subject_identifier,
     surely_subject,
 )

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from ..wording import listed, percent, spelled
+from .columns import are_gaps
 from .doubts import Doubt
 from .layout import Rows
 from .subjects import intraclass_correlation
@@ -78,7 +79,7 @@ def informative_gaps(rows: Rows, reading: TableReading | None = None) -> list[In
     found = {}
     totals = np.bincount(rows.y, rows.design.frequencies, rows.layout.n_labels)
     for name, at in tested.items():
-        missing = np.isnan(rows.values[:, at])
+        missing = are_gaps(rows.values[:, at])
         coded = name in dict(reading.codes)
         critical = special.chdtri(1, (_LEVEL_WITH_CODES * len(tested) if coded else _LEVEL) / n_tests)
         rates = _clearest_rates(rows, missing, rows.design.frequencies, totals, coded)

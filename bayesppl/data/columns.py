@@ -23,6 +23,9 @@ FEW_NUMBERS = 12
 _FEW_WORDS = 5
 #: A budget of time: the first rows, in which most measurements already show a fraction.
 _FIRST_ROWS = 256
+#: A cell that holds none of its column's levels. It is a NaN, which densities integrate out. Its payload tells it from
+#: a gap, as R's tells NA from NaN.
+_UNKNOWN_LEVEL = np.uint64(0x7FF8_0000_0000_0001)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Column:
     role: Annotated[Literal["feature", "covariate", "context"], Saved("role")] = "feature"
     #: The type that it came in, for a classifier, which is handed its cells in that type again.
     dtype: Any = field(default=None, compare=False)
-    #: A covariate whose levels each have a pooled effect and only one label, which that effect learns.
+    #: A covariate whose levels each have an effect and only one label, which that effect learns.
     names_subjects: bool = field(default=False, compare=False)
 
     @classmethod
@@ -93,6 +96,11 @@ class Column:
         return self.levels is not None
 
     @property
+    def read_by_classifier(self) -> bool:
+        """A classifier integrates out no cell, but makes of a gap what it has learned to."""
+        return self.dtype is not None
+
+    @property
     def n_levels(self) -> int:
         return len(self.levels or ())
 
@@ -113,7 +121,7 @@ class Column:
             positions = np.where(positions < 0, self.n_levels + np.cumsum(positions < 0) - 1, positions)
         if (positions < 0).any():
             notify(UnknownLevels(tuple(seen[positions < 0]), self.levels, columns=(self.name,)))
-        return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
+        return np.append(np.where(positions < 0, _UNKNOWN_LEVEL.view(float), positions), np.nan)[codes]
 
     def encode_plain(self, cell: Any) -> float | None:
         """One cell, if it is NaN, a finite number, or one of the levels in that level's own type."""
@@ -138,6 +146,11 @@ class Column:
         if self.levels == (False, True) and isinstance(self.levels[0], bool) and not missing.any():
             return codes == 1
         return pd.Categorical.from_codes(codes, pd.Index(as_coordinate(self.levels)).infer_objects())
+
+
+def are_gaps(values: np.ndarray) -> np.ndarray:
+    """Which encoded cells were empty. One with an unknown level has no value either, but it was filled in."""
+    return np.isnan(values) & (values.view(np.uint64) != _UNKNOWN_LEVEL)
 
 
 def numeric_cells(cells: pd.Series, name: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from .design import subject_and_label
 from .layout import Rows
@@ -20,6 +20,8 @@ _SAMPLE_ROWS = 20_000
 #: So few patterns are a contingency table, if no column has more than `_FEW_VALUES` values.
 _FEW_PATTERNS = 64
 _FEW_VALUES = 6
+#: Two equal rows of one subject are copies if chance makes fewer than this share of such pairs equal.
+_RARE_TIES = 0.05
 
 
 def copy_sets(rows: Rows, hashes: np.ndarray | None = None) -> np.ndarray | None:
@@ -84,6 +86,23 @@ def count_copies(rows: Rows, hashes: np.ndarray | None = None) -> float:
     if (sets := copy_sets(rows, hashes)) is None:
         return 0.0
     return float(np.maximum(np.bincount(sets[sets >= 0], rows.design.seen(len(rows))[sets >= 0]) - 1, 0).sum())
+
+
+def copies_within(subjects: np.ndarray, values: np.ndarray, trained: Rows) -> np.ndarray:
+    """A mask of the new rows that copy an earlier one of their subject. The training rows tell what chance does.
+
+    Equal rows are real if the training subjects often have some, or if several of those subjects have that very row.
+    """
+    hashes = _cell_hashes(values).sum(axis=1)
+    repeats = pd.DataFrame({"subject": subjects, "row": hashes}).duplicated().to_numpy()
+    repeats = repeats & ~np.isnan(values).all(axis=1)
+    if not repeats.any():
+        return repeats
+    known = {"subject": trained.design.subjects, "row": _cell_hashes(trained.without_context().values).sum(axis=1)}
+    counts = pd.DataFrame(known).value_counts()
+    ties, pairs = (special.comb(own, 2).sum() for own in (counts, counts.groupby("subject").sum()))
+    holders = counts.groupby("row").size()
+    return repeats & ((ties + 1) / (pairs + 2) < _RARE_TIES) & ~np.isin(hashes, holders.index[holders > 1])
 
 
 def row_patterns(rows: Rows) -> np.ndarray:

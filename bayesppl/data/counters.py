@@ -35,9 +35,20 @@ def whole_numbers(cells: pd.Series) -> np.ndarray | None:
         cells = cells.infer_objects()
     if cells.dtype.kind not in "iuf":
         return None
-    numbers = cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.to_numpy(dtype=float, na_value=np.nan)
+    numbers = distinct_numbers(cells)
     if numbers.dtype.kind == "f" and any((part > np.floor(part)).any() for part in (numbers[:_FIRST_ROWS], numbers)):
         return None
+    return numbers
+
+
+def distinct_numbers(cells: pd.Series) -> np.ndarray:
+    """With NaN for a gap. Integers that are too long for a float are moved down, so that they still differ."""
+    if isinstance(cells.dtype, np.dtype):
+        return cells.to_numpy()
+    numbers = cells.to_numpy(dtype=float, na_value=np.nan)
+    if cells.dtype.kind in "iu" and (np.abs(numbers) >= 2**53).any():
+        exact = cells.dropna().to_numpy()
+        numbers[~np.isnan(numbers)] = (exact - exact.min()).astype(np.uint64) + 2.0**32
     return numbers
 
 

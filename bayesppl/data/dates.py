@@ -4,6 +4,8 @@ import functools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -11,19 +13,48 @@ from pandas.api import types
 
 from ..errors import InputError
 from ..notices import ignoring_warnings
+from ..storage import Saved
 from ..wording import listed, spelled
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 #: Each spelling of a month, and the one that %b reads.
 _MONTHS = {name[:length]: name[:3] for name in _MONTH_NAMES.split() for length in (3, None)} | {"sept": "sep"}
 #: A time of day, with any zone. A date counts as it is written, in its own zone.
-_TIME = re.compile(r"(?:T|,?\s+(?:at\s+)?)\d{1,2}:\d{2}.*")
+_TIME = re.compile(r"(?:T|(?<=\d{4}):|,?\s+(?:at\s+)?)\d{1,2}:\d{2}.*")
+#: The day and the month, in either order, before a year. With dashes, a short year could as well come first.
+_YEAR_LAST = re.compile(r"^\s*(\d\d?)[-/](\d\d?)(?:/(?=\d\d)|-(?=\d{4}))")
 #: The orders of a date's words that cannot be mistaken. %y stands for 1969 to 2068.
 _ORDERS = ("%Y %m %d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 #: The seconds from 1970 to 1980 and to 2286. A count of days, 20240315 or milliseconds is over so many times off.
 _DATE_SECONDS = (3e8, 1e10)
 _OTHER_CLOCK = 30
 YEAR_FIRST = "Write the dates with the year first, as in 2024-03-15."
+
+
+@dataclass(frozen=True)
+class DateOrder:
+    """What a column of dates such as 03/04/2024 has shown of itself, for later rows that do not show it."""
+
+    day_first: Annotated[bool, Saved("day_first")]
+
+    @classmethod
+    def of(cls, cells: pd.Series | None) -> Self | None:
+        if cells is None or cells.dtype.kind not in "OU":
+            return None
+        parts = pd.Series(cells.dropna().unique()).astype(str).str.extract(_YEAR_LAST)
+        day_first, month_first = (parts[[0, 1]].astype(float) > 12).any()
+        return None if day_first == month_first else cls(bool(day_first))
+
+    def applied_to(self, cells: pd.Series) -> pd.Series:
+        """With the months by name, unless these cells show an order of their own."""
+        if cells.dtype.kind not in "OU" or self.of(cells) is not None:
+            return cells
+
+        def named(date: re.Match[str]) -> str:
+            day, month = date.group(1, 2) if self.day_first else date.group(2, 1)
+            return f"{day} {_MONTH_NAMES.split()[int(month) - 1]} " if 1 <= int(month) <= 12 else date[0]
+
+        return cells.map(lambda cell: _YEAR_LAST.sub(named, cell) if isinstance(cell, str) else cell)
 
 
 def moments_of(cells: pd.Series) -> pd.Series:
@@ -71,7 +102,7 @@ def _read(texts: pd.Series, column: str) -> pd.Series:
     if texts.str.fullmatch(r"\d{4}[- ]?[Qq][1-4]").all():
         return pd.Series(pd.PeriodIndex(texts.str.replace(" ", ""), freq="Q").start_time)
     if (days := days_of(texts.tolist(), column)) is not None:
-        clocks = texts.str.extract(f"({_TIME.pattern})")[0].str.lstrip("Tat, ").fillna("0:00")
+        clocks = texts.str.extract(f"({_TIME.pattern})")[0].str.lstrip("Tat,: ").fillna("0:00")
         with suppress(ValueError), ignoring_warnings():
             return days + (
                 pd.to_datetime("2000-01-01 " + clocks, format="mixed", utc=True) - pd.Timestamp("2000", tz="UTC")

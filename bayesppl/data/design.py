@@ -60,6 +60,18 @@ class Design:
         seen = self.seen(len(self.times))
         return cut_in_time(self.times, seen, int(np.clip(np.sqrt(seen.sum()), 2, _MOST_STRETCHES)))
 
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """Codes of the rows that may be alike: the subjects, or else the stretches. None with neither."""
+        return self.stretches if self.groups is None else self.subjects
+
+    @property
+    def typical_stretch_size(self) -> float:
+        """The mean, over the rows, of how many rows their stretch has."""
+        assert self.stretches is not None
+        sizes = np.bincount(self.stretches, self.seen(len(self.stretches)))
+        return float(sizes @ sizes / sizes.sum())
+
     def crowding(self, values: np.ndarray, tail: float = 0.05) -> float:
         """How many rows are worth one independent row, for a bound on the mean of `values`. 1 without stretches."""
         if self.stretches is None:
@@ -81,8 +93,7 @@ class Design:
         """
         seen = self.seen(len(y))
         if self.correlation and self.stretches is not None:
-            sizes = np.bincount(self.stretches, seen)
-            return seen / (1 + self.correlation * max(float(sizes @ sizes / sizes.sum()) - 1, 0))
+            return seen / (1 + self.correlation * max(self.typical_stretch_size - 1, 0))
         if self.subjects is None:
             return self.frequencies
 
@@ -97,6 +108,10 @@ class Design:
         """What each row counts for in a rate or a mean loss: its frequency, or its share of its subject."""
         seen = self.seen(n_rows)
         return seen if self.subjects is None else seen / np.bincount(self.subjects, seen)[self.subjects]
+
+    def counting_rows(self) -> Self:
+        """For a workload or a sum, to which every row adds. A subject's rows are still taken to be alike."""
+        return self if self.groups is None else type(self)(frequencies=self.frequencies, units=self.subjects)
 
     def with_units_of(self, rows: np.ndarray) -> Self:
         """Entries of one row belong together, as those of a subject or a stretch already do."""
@@ -156,6 +171,8 @@ def subject_codes(cells: pd.Series, argument: str) -> tuple[np.ndarray, pd.Index
         codes, seen = pd.factorize(cells)
     except TypeError:
         raise InputError(f"{argument} holds lists or other objects; a value must be a number or text.") from None
+    if seen.dtype.kind == "O":  # Blank text is what a file's empty cell may have become.
+        codes = np.where(np.isin(codes, np.flatnonzero(seen.astype(str).str.strip() == "")), -1, codes)
     if (codes < 0).any():
         raise InputError(
             f"{argument} is missing in {(codes < 0).sum():,} rows, first at row {listed(cells.index[codes < 0][:1])}. "

@@ -101,6 +101,7 @@ class Feed:
         leave_out = spelled(f"predict(rows, without={shown!r})", f'--without "{",".join(shown)}"')
         faults = "; ".join(map(self._fault, broken[:_MOST_NAMED]))
         more = f"; likewise {len(broken) - _MOST_NAMED:,} more" if len(broken) > _MOST_NAMED else ""
+        may_leave_out = may_leave_out and not any(self.layout.columns[at].read_by_classifier for at in broken)
         offer = f", leave those columns out with {leave_out}," if names and may_leave_out else ""
         raise InputError(
             f"These {new.n_rows:,} rows look like a broken feed: {faults}{more}. Mend them{offer} or go on with "

@@ -102,8 +102,10 @@ def distinct_labels(target: pd.Series) -> tuple[tuple[Any, ...], np.ndarray]:
 
 
 def scale_of(target: Any) -> tuple[Any, ...]:
-    """The categories of an ordered Categorical. Nothing for any other target."""
+    """The categories of an ordered Categorical, or of Arrow's ordered dictionary. Nothing for any other target."""
     dtype = getattr(target, "dtype", None)
+    if isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "ordered", False):
+        dtype = pd.array(target).__arrow_array__().to_pandas().dtype
     return tuple(map(plain, dtype.categories)) if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else ()
 
 

@@ -197,10 +197,12 @@ class Rows:
             if column.categorical:
                 present = ~np.isnan(values[:, at])
                 values[present, at] = self.layout.level_positions(later.layout, at)[values[present, at].astype(int)]
-        y, first, second = self.layout.label_positions(later.layout)[self.y], self.design, later.design
-        design = first.followed_by(len(self), second, len(later))
+        positions, first, second = self.layout.label_positions(later.layout), self.design, later.design
+        design, y = first.followed_by(len(self), second, len(later)), positions[self.y]
         if second.recording is not None:
-            design = replace(design, recording=second.recording.after(first.recording, y))
+            # A fit's own `y` may be a draw of the true labels, which must not pass for what was recorded.
+            recorded = y if first.recording is None else positions[first.recording.stand_ins]
+            design = replace(design, recording=second.recording.after(first.recording, recorded))
         parts = [values, later.values]
         values = sparse.vstack(parts, "csr") if any(map(sparse.issparse, parts)) else np.concatenate(parts)
         return replace(later, values=values, y=np.concatenate([y, later.y]), design=design)

@@ -10,10 +10,11 @@ from ..errors import InputError
 from ..wording import spelled
 from .copies import originals
 from .dates import times_of
-from .design import BEYOND_CHANCE, Design, cut_in_time
+from .design import BEYOND_CHANCE, Design, cut_in_time, subject_and_label
 from .doubts import Doubt
 from .layout import Rows
 from .screening import is_date
+from .sketch import hash_rows
 from .table import INDEX
 
 #: A date is taken for the time at this design effect, which chance gives in 1 of 100,000 long tables.
@@ -24,6 +25,8 @@ _NEIGHBOURS = 4
 #: Fewer rows are too small a batch to judge, and more blanks would be a stretch of their own.
 _FEWEST_ROWS = 100
 _MOST_BLANK = 0.1
+#: The share of a label's run that other labels may hold, and of its rows that may lie outside the run.
+_SLIPS = 0.1
 #: Budgets of time: the columns, and the labels, that are compared.
 _MOST_COMPARED = 16
 
@@ -42,21 +45,29 @@ class LikelyTime(Doubt):
         )
 
 
+class TimeAcrossSubjects(LikelyTime):
+    def message(self) -> str:
+        name = self.columns[0]
+        remedy = spelled(f"groups=False, time={name!r}", f'--no-groups --time "{name}"')
+        return (
+            f"Rows that are close in {name!r} are far more alike than chance, even those of different subjects. Only "
+            f"subjects are held out, so held-out scores may look far better than they are for later rows. For those, "
+            f"fit with {remedy} ({spelled('time=False', '--no-time')} says that only this period matters)."
+        )
+
+
 def correlation_in_time(rows: Rows) -> float:
     """Among a stretch's rows, of what they add to a fit. It is 0 unless it is beyond chance."""
-    assert rows.design.stretches is not None
-    sizes = np.bincount(rows.design.stretches, rows.design.seen(len(rows)))
-    typical_size = float(sizes @ sizes / sizes.sum())
     effect = _design_effect(rows, *_standardised(rows))
-    return min(1.0, (effect - 1) / max(typical_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
+    return min(1.0, (effect - 1) / max(rows.design.typical_stretch_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
 
 
 def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
     """The date, among the columns and the index of the same rows, in which neighbours are most alike, if they are.
 
-    A subject's visits are close in time and alike for another reason, so rows with groups have none.
+    Subjects stay whole whatever the time, so among them it is only pointed out.
     """
-    if rows.design.groups is not None or rows.design.times is not None or len(rows) < _FEWEST_ROWS:
+    if rows.design.times is not None or len(rows) < _FEWEST_ROWS:
         return None
     names = [INDEX] if frame.index.names == [None] else frame.index.names
     index = {name: frame.index.get_level_values(at).to_series() for at, name in enumerate(names)}
@@ -65,20 +76,34 @@ def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
         if isinstance(name, str) and name not in (*rows.layout.names, rows.layout.target) and is_date(cells):
             with suppress(InputError):  # Nothing shows whether the day or the month comes first.
                 dated = ~np.isnan(times := times_of(cells))
-                likeness = _likeness(replace(rows, design=Design(times=times)).take(dated))
+                likeness = _likeness(replace(rows, design=Design(rows.design.groups, times=times)).take(dated))
                 found.append((dated.mean() >= 1 - _MOST_BLANK, likeness, name))
     usable, _, name = max((own for own in found if own[1] > 1), default=(False, 0, None))
-    return None if name is None else LikelyTime(columns=(name,), handled=bool(usable))
+    if name is None:
+        return None
+    if rows.design.groups is not None:
+        return TimeAcrossSubjects(columns=(name,))
+    return LikelyTime(columns=(name,), handled=bool(usable))
+
+
+def _apart_from_own_visits(rows: Rows) -> Rows:
+    """Without groups, and with one row of each subject in each stretch. Its visits are alike for another reason."""
+    timed = replace(rows, design=Design(times=rows.design.times))
+    if rows.design.subjects is None or (stretches := timed.design.stretches) is None:
+        return timed
+    order = np.argsort(hash_rows(rows), kind="stable")
+    visits = subject_and_label(rows.design.subjects, stretches)
+    return timed.take(order[np.unique(visits[order], return_index=True)[1]])
 
 
 def _likeness(rows: Rows) -> float:
     """Over 1 if it is far beyond chance. Copies are alike for another reason."""
+    rows = _apart_from_own_visits(rows)
     rows = rows if (kept := originals(rows)) is None else rows.take(kept)
     times, seen = rows.design.times, np.ones(len(rows))
     if len(rows) < _FEWEST_ROWS or times is None or rows.design.stretches is None:
         return 0.0
-    # Where each label was collected in its turn, the dates are no order in which rows will go on coming.
-    if pd.Series(rows.y).groupby(cut_in_time(times, seen, 2)).nunique().min() < 2:
+    if _collected_in_turn(rows.y, times):  # Then the dates are no order in which rows will go on coming.
         return 0.0
     columns, labels = _standardised(rows)
     near = cut_in_time(times, seen, len(rows) // _NEIGHBOURS)
@@ -86,6 +111,18 @@ def _likeness(rows: Rows) -> float:
     effects = [np.square(np.bincount(near, own)).sum() / (own @ own) for own in (labels[:, 0], *columns.T)]
     correlation = (np.quantile(effects, 0.5, method="lower") - 1) / (sizes @ sizes / len(rows) - 1)
     return max(_design_effect(rows, columns, labels) / _FAR_BEYOND_CHANCE, correlation / _ALIKE)
+
+
+def _collected_in_turn(y: np.ndarray, times: np.ndarray) -> bool:
+    """Whether half of the time has only one label, and each of the others came in a single run, but for slips."""
+    halves = [np.unique(y[half]) for half in cut_in_time(times, np.ones(len(y)), 2) == np.arange(2)[:, None]]
+    if len(alone := min(halves, key=len)) > 1:
+        return False
+    for label in np.setdiff1d(y, alone):
+        first, last = np.quantile(times[y == label], [_SLIPS / 2, 1 - _SLIPS / 2], method="nearest")
+        if len(between := y[(first < times) & (times < last)]) and np.mean(between != label) > _SLIPS:
+            return False
+    return True
 
 
 def _standardised(rows: Rows) -> tuple[np.ndarray, np.ndarray]:

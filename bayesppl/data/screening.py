@@ -19,6 +19,8 @@ _DATE_ROWS = 200
 _FEWEST_NAMED = 10
 _FEWEST_ROWS = 20
 _FEWEST_COPIED = 50
+#: The rows of a value that something can be learned from.
+_COMMON = 5
 #: The largest mean step of a column that is taken for a counter because of its name.
 _WIDEST_STEP = 20
 _IDENTIFIER_NAME = re.compile(
@@ -27,7 +29,11 @@ _IDENTIFIER_NAME = re.compile(
 _COUNTER_NAME = re.compile(r"(?i)obs(ervation)?\.?|row(_?num)?|rec(ord)?|case|seq(uence)?|serial|idx|#")
 #: A rank is a measurement, though it looks like a counter.
 _RANK_NAME = re.compile(r"(?i)(^|[\W_])rank(ing)?($|[\W_\d])")
-_DATE_LIKE = r"\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}|\d{4}年\d"
+_DATE_LIKE = (
+    r"(?:[A-Za-z]{3,9},? )?"  # A weekday.
+    r"(?:\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}|\d{4}年\d"
+    r"|\d{1,2}[A-Za-z]{3}\d{4}|(?:19|20)\d\d[01]\d[0-3]\d$)"
+)
 
 
 class Unusable(Enum):
@@ -48,7 +54,7 @@ def unusable_columns(frame: pd.DataFrame, target: pd.Series | None = None) -> di
     usable = [cells for name, cells in columns.items() if name not in reasons]
     if len(usable) > 1:
         record = usable if target is None else [target, *usable]
-        numbering = {str(cells.name): reason for cells in usable if (reason := _numbers_the_records(cells, record))}
+        numbering = {str(cells.name): reason for cells in usable if (reason := numbers_the_records(cells, record))}
         if len(numbering) < len(usable):  # With nothing else to learn from, they must be meant.
             reasons |= numbering
     return {name: reasons[name] for name in columns if name in reasons}
@@ -58,19 +64,35 @@ def is_date(cells: pd.Series) -> bool:
     """Whether a column holds dates, stored or written as such. Its first cells rule most columns out at once."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = pd.Series(cells.cat.categories)
-    first = cells.iloc[:0] if types.is_numeric_dtype(cells) else cells.dropna().iloc[:_FEWEST_ROWS].astype(str)
+    if types.is_numeric_dtype(cells):
+        return _numbers_are_dates(cells)
+    first = cells.dropna().iloc[:_FEWEST_ROWS].astype(str)
     may_be = isinstance(cells.dtype, pd.PeriodDtype) or any(re.match(_DATE_LIKE, text) for text in first)
     return may_be and _reason("", cells) is Unusable.DATE
 
 
+def _numbers_are_dates(cells: pd.Series) -> bool:
+    """As in 20240315. Of other numbers of that size, under 4% are dates."""
+    if cells.dtype.kind not in "iuf" or any(pd.notna(cell) and not 1.9e7 < cell < 2.1e7 for cell in cells.array[:5]):
+        return False
+    numbers = pd.Series(cells.dropna().unique())
+    if len(numbers) < _FEWEST_ROWS or not numbers.between(1.9e7, 2.1e7).all() or (numbers % 1).any():
+        return False
+    return bool(pd.to_datetime(numbers.astype(int).astype(str), format="%Y%m%d", errors="coerce").notna().all())
+
+
 def _reason(name: str, cells: pd.Series) -> Unusable | None:
     """What a column shows on its own."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return None
+    if isinstance(cells.dtype, pd.CategoricalDtype):  # A few dates may be meant as batches.
+        if len(cells.cat.categories) >= _FEWEST_ROWS and is_date(cells):
+            return Unusable.DATE
+        return (
+            Unusable.IDENTIFIER if _mostly_seen_once(np.bincount(cells.cat.codes.to_numpy(np.int64) + 1)[1:]) else None
+        )
     if pd.isna(cells.array[:1]).all() and cells.isna().all():
         return Unusable.EMPTY
     held = types.infer_dtype(cells.dropna() if cells.dtype == object else cells)
-    if held in ("datetime64", "datetime", "date", "time", "period"):
+    if held in ("datetime64", "datetime", "date", "time", "period") or _numbers_are_dates(cells):
         return Unusable.DATE
     if _IDENTIFIER_NAME.search(name) and (held == "string" or whole_numbers(cells) is not None):
         present = cells.dropna()
@@ -97,15 +119,22 @@ def _reason_of_text(name: str, cells: pd.Series) -> Unusable | None:
         return Unusable.DATE
     # The distinct values to be expected in a random sample of that size.
     n_distinct = (1 - (1 - len(sample) / n_cells) ** np.sort(counts)).sum()
-    if len(sample) >= _FEWEST_ROWS and n_distinct > 0.9 * len(sample):
+    if (len(sample) >= _FEWEST_ROWS and n_distinct > 0.9 * len(sample)) or _mostly_seen_once(counts):
         return Unusable.FREE_TEXT if sample.str.contains(" ").mean() > 0.5 else Unusable.IDENTIFIER
     varied = n_distinct > max(_FEWEST_ROWS, len(sample) / 4)
     return Unusable.FREE_TEXT if varied and sample.str.count(" ").mean() >= 4 else None
 
 
+def _mostly_seen_once(counts: np.ndarray) -> bool:
+    """With hardly a common value either, the column is no evidence, and would only put names into a fit."""
+    once, common = np.count_nonzero(counts == 1), counts[counts >= _COMMON].sum()
+    return bool(once >= _FEWEST_COPIED and 2 * once > counts.sum() and 10 * common < counts.sum())
+
+
 def _holds_dates(sample: pd.Series) -> bool:
     if sample.str.match(_DATE_LIKE).mean() < 0.9:
         return False
+    sample = sample.str.replace(r"([A-Za-z]{3}\d{4}):", r"\1 ", regex=True)  # SAS writes 15MAR2024:09:30:00.
     with ignoring_warnings():
         dates = pd.to_datetime(
             sample.str.replace("[年月]", "-", regex=True).str.rstrip("日"), errors="coerce", format="mixed", utc=True
@@ -113,7 +142,7 @@ def _holds_dates(sample: pd.Series) -> bool:
     return bool(dates.notna().mean() >= 0.9)
 
 
-def _numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusable | None:
+def numbers_the_records(cells: pd.Series, record: Sequence[pd.Series]) -> Unusable | None:
     """Whether a column gives each record a value of its own, but for a few slips. A record's copies share it."""
     name, numbers = str(cells.name), whole_numbers(cells)
     is_text = numbers is None and cells.dtype.kind == "O" and types.infer_dtype(cells) == "string"

@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from ..wording import listed, spelled
 from .doubts import Doubt
+from .feed import Ranges
 from .labels import text_of
-from .layout import Rows
+from .layout import Layout, Rows
 from .table import TableReading
 
 #: The codes of surveys and instruments: 99, −999.9, 9998, 7777, −1 to −9, and the limits of binary types.
@@ -30,8 +32,15 @@ _REPEATED = 3
 _MANY_VALUES = 10
 #: How many such steps a negative code must lie below a column that is otherwise never negative.
 _STEPS_BELOW = 5.0
+#: From here down it needs no such distance.
+_SURELY_CODED = -99
+#: A shorter code, such as 77, is also met on the way to a far value. In new rows it needs a precedent in training.
+_UNMISTAKABLE = 999
 #: The codes that may stand together at one end, as 997, 998 and 999 do.
 _MOST_CODES = 4
+#: A top code's labels differ from the blanks' and the other cells' at this level, and by so many nats a row.
+_LEVEL = 0.001
+_TELLING = 0.005
 #: A budget of time: the first rows, which clear most columns.
 _FIRST_ROWS = 256
 
@@ -60,6 +69,18 @@ class Sentinel(Doubt):
         return f"{found}, and it is taken for a measurement. If it means missing, {remedy}."
 
 
+class NewSentinel(Sentinel):
+    """In rows to score, and a column that never held it in training."""
+
+    def message(self) -> str:
+        code, name = _spelling(self.value), self.columns[0]
+        undo = spelled(f"not_na={{{name!r}: {code}}}", f'--not-na "{name}={code}"')
+        return (
+            f"Column {name!r} holds {code}, a usual code that lies far outside its training range, so those cells "
+            f"count as missing (fitting with {undo} undoes that)."
+        )
+
+
 def sentinels_in(rows: Rows, reading: TableReading, *, handle: bool = False) -> list[Sentinel]:
     """One doubt for each code, with all the columns that hold it. Only a feature's missing cells can be handled."""
     lowest, highest = np.fmin.reduce(rows.values, initial=np.nan), np.fmax.reduce(rows.values, initial=np.nan)
@@ -69,19 +90,58 @@ def sentinels_in(rows: Rows, reading: TableReading, *, handle: bool = False) -> 
         if column.categorical or column.role == "context" or two_valued or not low < high:
             continue
         if _may_hold_one(cells[:_FIRST_ROWS], float(low), float(high)) and ((cells > low) & (cells < high)).any():
-            meant = [value for name, value in reading.not_na if name in (None, column.name)]
             for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
-                if not np.isclose(meant, value, rtol=1e-7, atol=0).any():
-                    found[value, handle and column.role == "feature"][column.name] = count
+                if not _is_meant(value, column.name, reading):
+                    handled = handle and column.role == "feature" and not _is_top_code(value, cells, rows)
+                    found[value, handled][column.name] = count
     return [
         Sentinel(value, sum(counts.values()), columns=tuple(counts), handled=handled)
         for (value, handled), counts in found.items()
     ]
 
 
-def with_codes(reading: TableReading, sentinels: list[Sentinel]) -> TableReading:
+def new_sentinels(values: np.ndarray, layout: Layout, trained: Ranges, reading: TableReading) -> list[NewSentinel]:
+    """In the features of encoded rows. Each cell is judged by the training range alone."""
+    outside, found = (values < trained.lowest) | (values > trained.highest), []
+    for at in np.flatnonzero(outside.any(axis=0) & trained.known) if outside.any() else ():
+        column, cells = layout.columns[at], values[outside[:, at], at]
+        if column.categorical or column.role != "feature" or column.read_by_classifier:
+            continue
+        lowest, highest = float(trained.lowest[at]), float(trained.highest[at])
+        reach = _FAR * (highest - lowest)
+        far = (cells <= lowest - reach) | (cells >= highest + reach) | ((cells <= _SURELY_CODED) & (lowest >= 0))
+        for value, count in zip(*(part.tolist() for part in _tally(cells[far], None)), strict=True):
+            usual = abs(value) >= _UNMISTAKABLE or any(value == code for _, code in reading.codes)
+            if usual and _is_code(value) and not _is_meant(value, column.name, reading):
+                found.append(NewSentinel(value, count, columns=(column.name,), handled=True))
+    return found
+
+
+def _is_meant(value: float, column: str, reading: TableReading) -> bool:
+    meant = [own for name, own in reading.not_na if name in (None, column)]
+    return bool(np.isclose(meant, value, rtol=1e-7, atol=0).any())
+
+
+def with_codes(reading: TableReading, sentinels: Sequence[Sentinel]) -> TableReading:
     codes = [(name, one.value) for one in sentinels if one.handled for name in one.columns]
     return replace(reading, codes=(*reading.codes, *codes))
+
+
+def _is_top_code(value: float, cells: np.ndarray, rows: Rows) -> bool:
+    """Whether it may be the top of the scale, and tells something of the label that would be lost among the blanks."""
+    coded, blank, body = cells == value, np.isnan(cells), cells < value
+    if not blank.any() or not body.any() or value < np.nanmax(cells):
+        return False
+    if value - cells[body].max() >= _VERY_FAR * np.ptp(cells[body]):
+        return False
+    seen, n_labels = rows.design.seen(len(rows)), rows.layout.n_labels
+    needed = max(special.chdtri(n_labels - 1, _LEVEL), 2 * _TELLING * seen.sum())
+    counts = [np.bincount(rows.y[own], seen[own], n_labels) for own in (coded, blank, body)]
+    return all(_g_statistic(np.array([counts[0], others])) > needed for others in counts[1:])
+
+
+def _g_statistic(counts: np.ndarray) -> float:
+    return float(2 * special.rel_entr(counts, np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()).sum())
 
 
 def _may_hold_one(some: np.ndarray, lowest: float, highest: float) -> bool:
@@ -141,7 +201,7 @@ def _stands_apart(value: float, count: float, body: np.ndarray, body_counts: np.
         return True
     if not (value < 0 <= lowest and measured):
         return False
-    if value <= -99:
+    if value <= _SURELY_CODED:
         return True
     if count >= _REPEATED:
         return bool(gap >= _STEPS_BELOW * (body[_MANY_VALUES - 1] - lowest) / (_MANY_VALUES - 1))

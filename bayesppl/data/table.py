@@ -13,7 +13,7 @@ from ..notices import CalibrationWarning, Notice, notify
 from ..storage import Saved
 from ..wording import listed, spelled
 from .columns import without_codes
-from .dates import times_of
+from .dates import DateOrder, times_of
 from .design import Design, frequencies_of, subject_codes
 from .feed import FEWEST_FEED_ROWS
 from .frames import as_frame, by_position, column_or_index, find_column, has_index
@@ -95,8 +95,11 @@ class TableReading:
     #: The column that held the times, and whether a check found it, so that it may have blanks.
     time: Annotated[str | None, Saved("time")] = None
     found_time: Annotated[bool, Saved("found_time")] = False
+    date_order: Annotated[DateOrder | None, Saved("date_order", DateOrder)] = None
     #: How labels may be wrong, as the user said it.
     mislabelling: Annotated[Mislabelling | None, Saved("mislabelling", Mislabelling)] = None
+    #: The same, if the density was learned from the labels as recorded, so that only shares and a correction undo that.
+    unmixing: Annotated[Mislabelling | None, Saved("unmixing", Mislabelling)] = None
     #: The column whose values have label shares of their own, and those values. None among them is a blank cell.
     class_prior_by: Annotated[str | None, Saved("class_prior_by")] = None
     populations: Annotated[tuple[Any, ...], Saved("populations", tuple)] = ()
@@ -202,6 +205,12 @@ class UserTable:
 
     def option(self, name: str) -> pd.Series | None:
         """The cells of "groups", "weights" or "time": those given, or else the fit's own column, if it is here."""
+        cells, order = self._as_written(name), self.reading.date_order
+        if cells is not None and order is not None and name == "time" and cells.name == self.reading.time:
+            return order.applied_to(cells)
+        return cells
+
+    def _as_written(self, name: str) -> pd.Series | None:
         given, own = self.options.get(name), getattr(self.reading, name)
         if given is not None:
             return None if given is False else self.cells(given, name)
@@ -281,7 +290,7 @@ class UserTable:
 
     def _column_behind(self, option: str, target: str) -> str | None:
         """Passing a column itself comes to the same as naming it."""
-        if (cells := self.option(option)) is None:
+        if (cells := self._as_written(option)) is None:
             return None
         name, given = str(cells.name), cast(Any, self.options.get(option))
         if np.ndim(given) > 0 and not (name in self.frame and self.frame[name].equals(cells)):

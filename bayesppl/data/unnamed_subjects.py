@@ -11,17 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 from scipy import special
 
 from ..numerics import kernel
 from ..wording import spelled
-from .counters import whole_numbers
+from .counters import distinct_numbers, whole_numbers
 from .design import Design
 from .doubts import Doubt
-from .frames import find_column
+from .frames import column_or_index, find_column
 from .labels import distinct_labels
 from .layout import Rows
-from .screening import Unusable, unusable_columns
+from .screening import is_date, numbers_the_records
 
 #: Not every "index" or "number": a UV index or a visit number repeats too, and is evidence.
 _SUBJECT_NAME = re.compile(
@@ -29,7 +30,7 @@ _SUBJECT_NAME = re.compile(
     r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
 )
 _TIME_NAME = re.compile(
-    r"(?i)date$|(^|[\W_])(date|time|hour|day|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])"
+    r"(?i)date$|(^|[\W_])(date|time|hour|y?day|doy|dayofyear|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])"
 )
 
 
@@ -56,6 +57,8 @@ _MOST_ROWS_EACH = 200
 _ROWS_PER_SUBJECT = 2
 #: The least share of the rows that share their value with another.
 _REPEATING = 0.5
+#: The share of the label's variance that may lie within subjects that have one label each.
+_SLIPS = 0.1
 #: Fewer records are too small a batch to judge.
 _FEWEST_ROWS = 30
 #: A column shows likeness only if this many cells differ from its commonest value. A few would meet by chance.
@@ -100,9 +103,15 @@ class ModelledSubjects(LikelySubjects):
 
 
 def has_one_label_each(codes: np.ndarray, y: np.ndarray) -> bool:
-    """Whether some rows share a value, and those always share their label."""
-    labels = pd.Series(y).groupby(codes).nunique()
-    return bool(labels.max() == 1 and len(labels) < np.count_nonzero(~np.isnan(codes)))
+    """Whether some rows share a value, and those share their label, but for a few slips."""
+    present = ~np.isnan(codes)
+    values, labels = np.unique_inverse(codes[present]), np.unique_inverse(y[present])
+    counts = np.zeros((len(values.values), len(labels.values)))
+    np.add.at(counts, (values.inverse_indices, labels.inverse_indices), 1)
+    sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / max(present.sum(), 1)
+    # How often two rows of one value disagree, against any two rows.
+    within = (sizes - np.square(counts).sum(axis=1) / sizes).sum()
+    return bool((sizes > 1).any() and within <= _SLIPS * (sizes - 1).sum() * (1 - shares @ shares))
 
 
 def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:
@@ -128,8 +137,10 @@ def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> b
     name = str(cells.name)
     if _reads_as_subject(name):
         return True
-    if _TIME_NAME.search(name) or unusable_columns(cells.to_frame()).get(name) is Unusable.DATE:
+    if _may_be_time(cells):
         return False
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = pd.Series(np.asarray(cells), name=name)
     if cells.dtype.kind in "iuf":
         return whole_numbers(cells) is not None
     compared = {str(key): own for key, own in features.items()}
@@ -144,7 +155,9 @@ def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
         frame.drop(columns=find_column(frame.columns, rows.layout.target)), features, rows.y, rows.design
     )
     modelled = roles.get(best or "") == "covariate" or best in rows.layout.named("context")
-    return [] if best is None or modelled else [LikelySubjects(columns=(best,))]
+    if best is None or modelled or allowed_for_by_time(frame, best, rows.design):
+        return []
+    return [LikelySubjects(columns=(best,))]
 
 
 def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: pd.Series) -> str | None:
@@ -155,6 +168,35 @@ def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: pd.
     y = distinct_labels(target)[1]
     best = _most_alike(named, {name: frame[name] for name in features}, y, named=True)
     return best if best in features else None
+
+
+def other_names(frame: pd.DataFrame, subjects: np.ndarray) -> tuple[str, ...]:
+    """The columns that name these subjects a second time, but for a few namesakes and slips."""
+
+    def is_name(cells: pd.Series) -> bool:
+        is_number = types.infer_dtype(cells) not in ("string", "categorical")
+        if is_number and whole_numbers(cells) is None:
+            return False
+        values = _Compared.of(cells.infer_objects()).values
+        pairs = pd.DataFrame({"subject": subjects, "value": values}).dropna().drop_duplicates()
+        if pairs.nunique().min() < max(_OF_NAMED.values, (1 - _SLIPS) * len(pairs)):
+            return False
+        if not is_number or _reads_as_subject(str(cells.name)):
+            return True
+        # A measurement, too, may differ for every subject. One row of each tells it from a number that was given out.
+        once = pairs.drop_duplicates("subject").drop_duplicates("value")
+        return numbers_the_records(once["value"].rename(cells.name), [once["subject"]]) is not None
+
+    return tuple(str(name) for name, cells in frame.items() if is_name(cells))
+
+
+def allowed_for_by_time(frame: pd.DataFrame, name: str, design: Design) -> bool:
+    """Whether a likely subject is rather a time, of rows that are already taken to be in time."""
+    return design.times is not None and _may_be_time(column_or_index(frame, name, "subject"))
+
+
+def _may_be_time(cells: pd.Series) -> bool:
+    return bool(_TIME_NAME.search(str(cells.name))) or is_date(cells)
 
 
 def _reads_as_subject(name: str) -> bool:
@@ -269,7 +311,8 @@ def _are_alike(
     beyond_trend = _likeness(scores, sizes, by_neighbours=True) if demands.beyond_trend else overall
     likeness, chance = overall if planned and len(sizes) >= _PLANNED_SUBJECTS * sizes.mean() else beyond_trend
     label_likeness, label_chance = (figures[-1] for figures in (overall if planned else beyond_trend))
-    if by_label and label_likeness >= demands.label_likeness and label_chance < level:
+    # Uneven counts may be those of a category that tells the label.
+    if (by_label or planned) and label_likeness >= demands.label_likeness and label_chance < level:
         return True
     others = others & ~np.isnan(likeness)
     least = demands.likeness if planned else demands.unplanned_likeness
@@ -285,8 +328,7 @@ class _Compared(NamedTuple):
     @classmethod
     def of(cls, cells: pd.Series) -> "_Compared":
         if cells.dtype.kind in "iufb":
-            plain = isinstance(cells.dtype, np.dtype)
-            return cls(cells.to_numpy() if plain else cells.to_numpy(dtype=float, na_value=np.nan), False)
+            return cls(distinct_numbers(cells), False)
         try:
             codes = pd.factorize(cells, sort=True)[0]
         except TypeError:  # Lists, or values that have no order.

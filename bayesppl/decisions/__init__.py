@@ -3,7 +3,7 @@
 from .assumptions import FARTHEST, Assumption, DecidedRows
 from .bounds import exact_rate
 from .calibration import Calibration, ModelRows, shares_within_label
-from .decision import NO_ACTION, REASONS, Decision, set_columns, taken_actions
+from .decision import NO_ACTION, REASONS, REFERRALS, Decision, set_columns, taken_actions
 from .description import CalibrationNeeds, Description, JudgedRows, PromiseCheck, Tone
 from .label_sets import LabelSets
 from .loss import LabelLosses, Loss, Terms, as_loss, factors_of, labels_named_in
@@ -20,6 +20,7 @@ from .rule import (
     distance_to_another_action,
     load_rule,
     losses_for,
+    rule_checksum,
     rule_document,
     rule_from_document,
     what_if,

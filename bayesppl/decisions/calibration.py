@@ -42,6 +42,16 @@ class Simulation(Protocol):
     @property
     def fingerprint(self) -> str: ...
 
+    @property
+    def row_shares(self) -> np.ndarray:
+        """The labels' shares of the rows, where the class prior gives those of the subjects."""
+
+    @property
+    def labels_were_selected(self) -> bool: ...
+
+    @property
+    def has_populations(self) -> bool: ...
+
     def held_out_rows(self) -> ModelRows | None:
         """The training rows as if they were new, if they contradict the model, whose own rows would then mislead."""
 
@@ -100,11 +110,28 @@ class CalibrationRows:
         return cls(scores.labels, table, log_density, prior, y, within, overall, "held-out", design, by_row)
 
     @classmethod
-    def from_model(cls, model: Simulation, rows: ModelRows) -> Self:
-        prior = model.class_prior
-        overall = rows.weight * prior[rows.y]
+    def from_model(cls, model: Simulation, rows: ModelRows, *, workload: bool = False) -> Self:
+        """In a `workload`, a subject counts by its rows."""
+        prior, within = model.class_prior, rows.weight
+        if workload and rows.design is not None:
+            within = shares_within_label(rows.y, rows.design.counting_rows())
+        overall = within * (model.row_shares if workload else prior)[rows.y]
         found = cls(model.labels, UserTable(rows.frame), rows.log_density, prior, rows.y, rows.weight, overall, "model")
         return found if rows.design is None else replace(found, source="training", design=rows.design)
+
+    def as_workload(self) -> Self:
+        """Of held-out rows: each subject counts by its rows."""
+        overall = self.overall * self.design.seen(len(self.y)) / self.design.headcount(len(self.y))
+        return replace(self, overall=overall / overall.sum())
+
+    @property
+    def large_draw(self) -> float:
+        """The share of the rows that one more draw may bring: a row, or a subject at the 95th centile of their sizes.
+
+        The very largest may be a catch-all, such as "guest", which would leave no room at all.
+        """
+        seen, subjects = self.design.seen(len(self.y)), self.design.subjects
+        return float((1 if subjects is None else np.quantile(np.bincount(subjects, seen), 0.95)) / seen.sum())
 
     @property
     def simulated(self) -> bool:

@@ -88,9 +88,9 @@ def least_prices(risk: np.ndarray, limits: Sequence[Limit], rows: CalibrationRow
     possible = ~np.isnan(risk[:, 0])
     risk, weight, uses = risk[possible], rows.overall[possible], [limit.use[possible] for limit in limits]
     prices = np.array([np.inf if limit.most == 0 else 0.0 for limit in limits])
-    # A new row exceeds the k-th largest of n held-out rows with probability k / (n + 1). So it is for n subjects, and
-    # for amounts, if the new one is allowed for as the largest (conformal risk control).
-    unseen = 0.0 if rows.simulated else 1 / rows.size
+    # A new row exceeds the k-th largest of n held-out rows with probability k / (n + 1). So it is for subjects and
+    # for amounts, if the new one is allowed for as a large one (conformal risk control).
+    unseen = 0.0 if rows.simulated else rows.large_draw
     # Raising one price sends rows to the other limited actions, so go round until none needs raising.
     for _ in range(_MOST_ROUNDS):
         before = prices.copy()

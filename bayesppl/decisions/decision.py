@@ -29,6 +29,8 @@ REASONS = {
     "nothing_observed": "nothing was observed",
     "out_of_range": "a cell was far outside the training range",
 }
+#: Those for which a policy refers a row, whatever its rule would choose. It gives the first that applies.
+REFERRALS = ("required", "nothing_observed", "out_of_range")
 NO_ACTION = -1
 
 

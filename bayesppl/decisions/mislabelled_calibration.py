@@ -22,7 +22,7 @@ def by_true_labels(rows: CalibrationRows, mislabelling: Mislabelling, limits: Ma
     """
     count, inverses = rows.overall * rows.size, mislabelling.inverses()
     odds = np.nan_to_num(log_odds(rows.log_density, rows.fixed_log_prior), nan=np.inf, neginf=-np.inf)
-    units = rows.design.subjects if rows.design.stretches is None else rows.design.stretches
+    units = rows.design.clusters
     positions, shares, totals, worth = [], [], [], []
     for label in range(len(rows.labels)):
         order = np.argsort(odds[:, label], kind="stable")

@@ -205,13 +205,13 @@ class MissBounds:
             promise += (
                 f", {'all together ' if len(self.limits) > 1 else ''}with {kind} at least {stated(1 - self.delta)}"
             )
-        if from_model:
-            return f"{promise}. This comes from the model, and is only as good as the model."
         for fault, rows in _VOIDED_BY.items():
             if fault in figures:
                 bounded = dict(zip(self.limits, self.by_position(calibration.labels), strict=True))
-                ranges = f" {unseen_in_words(figures, bounded)}" if fault == "unseen_rows" else ""
+                ranges = f" {unseen_in_words(figures, bounded)}" if "least_miss_rates" in figures else ""
                 return f"None. It aims to miss at most {self.in_words}, but was set on {rows}.{ranges}"
+        if from_model:
+            return f"{promise}. This comes from the model, and is only as good as the model."
         if calibration.source == "training":
             return (
                 f"{promise}. The model is contradicted, so this comes from its {counted(calibration.n_rows)}, each "

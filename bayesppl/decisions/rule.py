@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Mislabelling, RowOptions, UnlabelledRows, UserTable, positions_of
-from ..errors import InputError, require_count
+from ..errors import InputError, UnsupportedError, require_count
 from ..notices import CalibrationWarning, Notice, notify, noting
 from ..prediction import LabelledSample, Prediction, Scores, acted_on, as_it_came, scores_of
 from ..results import Result
@@ -28,7 +28,7 @@ from .label_shares import OwnShares
 from .loss import LabelLosses, Loss, loss_state, restored_loss
 from .mislabelled_calibration import by_true_labels
 from .risk import conditional_risk, least_risky
-from .selected_calibration import by_chance_of_label, selection_figures
+from .selected_calibration import by_chance_of_label, selected_in_training, selection_figures
 from .selection import Selection, letting_in, selection_in, tell_of_unlabelled
 from .stability import BayesAction
 
@@ -132,7 +132,7 @@ class Rule(Result):
         **row_options
             `groups`, `weights`, `time`, `unlabelled` and `mislabelled`, as for `fit`. By default the fit's own are
             followed, and False turns a column off. With groups, each subject counts once, and the promise is about a
-            row of a new subject.
+            row of a new subject. A capacity still counts every row.
 
         Returns
         -------
@@ -157,7 +157,9 @@ class Rule(Result):
         cells = losses_for(self, scores.labels).cells(table)
         if truth is None and needs.truth:
             raise InputError(f"{type(self).__name__} needs the true labels: rule.calibrate(prediction, truth).")
-        selection = None if truth is None else selection_in(scores, table, sample.positions, against, label_chance)
+        selection = None
+        if truth is not None:
+            selection = selection_in(scores, table, sample.positions, self._description.columns, against, label_chance)
         if needs.truth or selection is None:
             tell_of_unlabelled(left_out, selection)
         if needs.truth:  # A copy is one more case for a capacity, but no more evidence for a promise.
@@ -211,7 +213,8 @@ class Rule(Result):
             faults = _training_share(scores, sample, (rows.log_density != given.log_density).any(axis=1))
 
         def set_on(rows: CalibrationRows) -> Any:
-            return self._with(_calibration=Calibration.of(given, scores.fingerprint, self._figures(rows) | faults))
+            figures = self._figures(rows.as_workload()) | faults
+            return self._with(_calibration=Calibration.of(given, scores.fingerprint, figures))
 
         # The labels can reweight the rows only if each has some.
         by_truth = (sample.y >= 0).all() and (not by_label or len(np.unique(sample.y)) == len(rows.labels))
@@ -231,6 +234,7 @@ class Rule(Result):
         """Calibrate on rows simulated from a fit. The promise is then only as good as the model.
 
         If the fit has a `correction`, nothing is simulated. Its training rows serve, scored as if each were held out.
+        If its labels were selected, a promise gets no guarantee, and a capacity is refused.
 
         Parameters
         ----------
@@ -254,9 +258,15 @@ class Rule(Result):
         if not isinstance(fit, Simulator):
             raise InputError(f"calibrate_from_model takes a Fit, not a {type(fit).__name__}. For rows, use calibrate.")
         require_count("seed", seed, 0)
-        if self._description.needs is None:
+        if (needs := self._description.needs) is None:
             return self
         model = fit._simulation()
+        if model.has_populations and not needs.truth:
+            raise UnsupportedError(
+                "The fit has a class prior for each population, which a capacity from the model would ignore. "
+                "Calibrate on typical rows, with labels or not."
+            )
+        faults = selected_in_training(needs) if model.labels_were_selected else {}
         columns = losses_for(self, model.labels).columns
         supplied = model.held_out_rows() or model.rows(self._fewest_simulated(), seed)
         if absent := [name for name in columns if name not in supplied.frame]:
@@ -264,9 +274,9 @@ class Rule(Result):
                 f"The loss depends on the column {listed(absent)}, which the model does not simulate. Calibrate on "
                 f"held-out rows: {spelled('rule.calibrate(prediction, truth, data=rows)', '--calibrate DATA')}."
             )
-        rows = CalibrationRows.from_model(model, supplied)
+        rows = CalibrationRows.from_model(model, supplied, workload=not needs.truth)
         figures = self._figures_from_model(rows, model, seed) if rows.simulated else self._figures(rows)
-        return self._with(_calibration=Calibration.of(rows, model.fingerprint, figures))
+        return self._with(_calibration=Calibration.of(rows, model.fingerprint, figures | faults))
 
     def save(self, path: PathLike) -> None:
         """Write the rule and its calibration as JSON, which `load_rule` opens.
@@ -414,7 +424,8 @@ def describe(rule: Any) -> Description:
 def losses_for(rule: Rule, labels: tuple[Any, ...]) -> LabelLosses:
     """The rule's losses under these labels. Raises `InputError` if the rule cannot serve them."""
     rule._check_labels(labels)
-    return LabelLosses(describe(rule).loss, labels, describe(rule).columns)
+    own = describe(rule)
+    return LabelLosses(own.loss, labels, own.columns)
 
 
 def what_if(rule: Rule, loss: Loss | None = None) -> Rule:
@@ -482,10 +493,10 @@ def _rule_state(rule: Rule) -> State:
     arguments = _converted(given, writers)
     state = {"type": rule._name, "arguments": arguments, "calibration": rule._calibration and rule._calibration.state()}
     # Arguments that no calibration rests on may be edited by hand.
-    return state if rule._calibration is None else state | {"checksum": _checksum(state)}
+    return state if rule._calibration is None else state | {"checksum": rule_checksum(state)}
 
 
-def _checksum(state: State) -> str:
+def rule_checksum(state: State) -> str:
     return json_checksum([state["type"], state["arguments"], state["calibration"]])
 
 
@@ -496,7 +507,7 @@ def _restored_rule(saved: State, path: PathLike, *, has_checksum: bool) -> Rule:
     if saved["calibration"] is None:
         return rule
     rule = rule._with(_calibration=Calibration.restored(saved["calibration"]))
-    if saved.get("checksum") != _checksum(saved) if has_checksum else rule._contradicts_calibration():
+    if saved.get("checksum") != rule_checksum(saved) if has_checksum else rule._contradicts_calibration():
         raise InputError(
             f"In {path}, the calibration does not belong to the arguments of {kind.__name__}: the file was edited or "
             "damaged, so its promise would not hold. Make the rule with the arguments that you want, and calibrate it."

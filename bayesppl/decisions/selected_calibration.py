@@ -1,16 +1,41 @@
 """Calibrating a promise on rows whose labels were selected, and what is then left of its guarantee."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..data import Design, positions_of
-from ..wording import counted, joined, percent
+from ..errors import InputError
+from ..notices import CalibrationWarning, Notice, notify
+from ..wording import counted, joined, percent, spelled
 from .calibration import CalibrationRows, count_within_label
 from .decision import NO_ACTION, Decision, taken_actions
+from .description import CalibrationNeeds
 from .selection import Selection
+
+
+@dataclass(frozen=True)
+class FitOfSelectedLabels(Notice):
+    category = CalibrationWarning
+
+    def message(self) -> str:
+        return (
+            "The fit's labels were selected, so it cannot speak for rows like its unlabelled ones, and the rule has no "
+            "guarantee. For one, calibrate on held-out rows that all had a known chance of being labelled."
+        )
+
+
+def selected_in_training(needs: CalibrationNeeds) -> dict[str, Any]:
+    """Figures for a rule that is calibrated from such a fit, which no longer knows how many rows were unseen."""
+    if not needs.truth:
+        raise InputError(
+            "The fit's labels were selected, so its rows are not typical and a capacity would miss its mark. Calibrate "
+            f"on typical rows, with labels or not: {spelled('rule.calibrate(fit.predict(rows))', '--calibrate DATA')}."
+        )
+    notify(FitOfSelectedLabels())
+    return {"unseen_rows": np.nan}
 
 
 def by_chance_of_label(rows: CalibrationRows, stands_for: np.ndarray) -> CalibrationRows:

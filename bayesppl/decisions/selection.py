@@ -1,6 +1,6 @@
 """Rows whose labels were selected: which of them the labelled rows can speak for, and which are unseen."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -115,7 +115,7 @@ def tell_of_unlabelled(held: Iterable[Notice], selection: Selection | None) -> N
 
 
 def selection_in(
-    scores: Scores, table: UserTable, labelled: np.ndarray, against: Any, label_chance: Any
+    scores: Scores, table: UserTable, labelled: np.ndarray, amounts: Sequence[str], against: Any, label_chance: Any
 ) -> Selection | None:
     """`selection_of` for the rows of a prediction."""
 
@@ -124,13 +124,21 @@ def selection_in(
             return RowTraits(log_density=scores.log_density)
         return RowTraits(scores.source.record.layout, scores.source.values, scores.log_density)
 
-    return selection_of(table, labelled, traits, against, label_chance)
+    return selection_of(table, labelled, traits, amounts, against, label_chance)
 
 
 def selection_of(
-    table: UserTable, labelled: np.ndarray, traits: Callable[[], RowTraits], against: Any, label_chance: Any
+    table: UserTable,
+    labelled: np.ndarray,
+    traits: Callable[[], RowTraits],
+    amounts: Sequence[str],
+    against: Any,
+    label_chance: Any,
 ) -> Selection | None:
-    """None if the rows at the positions `labelled` are as good as a random sample of the table."""
+    """None if the rows at the positions `labelled` are as good as a random sample of the table.
+
+    `amounts` are the columns that a rule reads, which set the stakes whether or not they are features.
+    """
     has_label = np.zeros(len(table.index), dtype=bool)
     has_label[labelled] = True
     if has_label.all() and label_chance is None:
@@ -157,6 +165,10 @@ def selection_of(
         trait, units = _of_actions(actions[known]), design.take(known).units
         cause = clearest_dependence(has_label[known], [trait], seen[known], units, error_rate)
     tested = _of_features(rows) + _of_scores(None if log_density is None else log_density[positions])
+    for name in amounts:
+        if layout is None or name not in layout.names:
+            cells = pd.to_numeric(table.column(name, "loss's column"), errors="coerce").iloc[positions]
+            tested.append(Trait(repr(name), cells.to_numpy(float, na_value=np.nan)))
     cause = cause or clearest_dependence(has_label, tested, seen, design.units, error_rate)
     if cause is not None:
         return Selection(cause, positions, design, has_label, np.ones(len(positions)), chances_given=False)
@@ -178,8 +190,8 @@ def _with_gaps_filled(table: UserTable, has_label: np.ndarray) -> UserTable:
 
 def _units(rows: Rows | None, design: Design) -> np.ndarray | None:
     """Codes of the rows that may be alike: a subject's, a stretch's, or a record's copies."""
-    if design.stretches is not None or design.subjects is not None:
-        return design.subjects if design.stretches is None else design.stretches
+    if design.clusters is not None:
+        return design.clusters
     if rows is None or copy_sets(rows) is None:
         return None
     entries, separated = separate_rows(rows, len(rows))

@@ -17,6 +17,8 @@ def in_thresholds(decided: DecidedRows) -> str | None:
     own, labels = decided.take(slice(1)), decided.decision.prediction.labels
     if taken_actions(decided.decision).choice.sets is not None or (sides := _two_sides(own)) is None:
         return None
+    if scores_of(decided.decision.prediction).shares.by_row is not None and not describe(decided.rule).uses_class_prior:
+        return None  # Its threshold is on the evidence, which is another probability under each row's prior.
     counted, others = sides
     if not (above := own.thresholds(counted[0], others[0])):
         return None

@@ -33,6 +33,7 @@ from .capabilities import (
     replicate,
     require,
     require_density,
+    require_unedited,
     trace_of,
     traces_to_judge,
     unprepared,
@@ -67,5 +68,13 @@ from .families import (
 )
 from .gaps import Gaps
 from .held_out import HeldOut, can_judge, held_out_sample, log_likelihood_of, with_subjects
-from .latent_labels import held_out_labels, membership_of, powers_of, summed_out, true_label_proba, with_recording
+from .latent_labels import (
+    features_contradict,
+    held_out_labels,
+    membership_of,
+    powers_of,
+    summed_out,
+    true_label_proba,
+    with_recording,
+)
 from .nuts import LEAST_ESS, MOST_R_HAT, checked_sample_kwargs

@@ -138,6 +138,12 @@ class RaisesPrior(Protocol):
 
 
 @runtime_checkable
+class RunsUserCode(Protocol):
+    def require_unedited(self) -> None:
+        """Refuse if the user's function now gives another model, as it does once a global that it reads has changed."""
+
+
+@runtime_checkable
 class Sampled(Protocol):
     #: The group `posterior`, with `sample_stats` if NUTS drew it. A point estimate may be held as a single draw.
     trace: xr.DataTree | None
@@ -336,6 +342,12 @@ def with_prior_power(posterior: Posterior, power: float, *, refit: bool) -> Rais
     if not posterior.n_draws:
         raise lacks("has a point estimate, and no posterior.")
     return raises.with_prior_power(power, refit=refit)
+
+
+def require_unedited(posterior: Posterior) -> None:
+    """Before the density is fitted again in the name of this posterior."""
+    if isinstance(posterior, RunsUserCode):
+        posterior.require_unedited()
 
 
 def trace_of(posterior: Posterior) -> xr.DataTree | None:

@@ -79,8 +79,11 @@ class Classifier(Density):
         return columns_named_in(self.estimator)
 
     def _class_prior_doubts(self) -> tuple[Notice, ...]:
+        return tuple(TwoClassPriors(repr(self), key) for key in self._own_priors())
+
+    def _own_priors(self) -> list[str]:
         own = arguments_named(self.estimator, *_OWN_PRIORS) if self.gives_proba else {}
-        return tuple(TwoClassPriors(repr(self), key) for key, value in own.items() if value is not None)
+        return [key for key, value in own.items() if value is not None]
 
     def _columns(self, frame: pd.DataFrame, target: pd.Series) -> tuple[Column, ...]:
         named = self._named_columns()
@@ -96,12 +99,12 @@ class Classifier(Density):
         if unseeded := [key for key, seed in arguments_named(model, "random_state").items() if seed is None]:
             model.set_params(**dict.fromkeys(unseeded, options.seed % 2**32))
         positions, arguments = weighted_rows(model, rows.design.seen(len(rows)))
-        together = rows.design.stretches if rows.design.groups is None else rows.design.subjects
-        if together is not None and splits_by_groups(model):
-            arguments["groups"] = together[positions]
-        # A label with no rows has no probability, and any share will do for it.
-        counts = np.where(rows.times_seen > 0, rows.times_seen, rows.times_seen.max())
-        trained = TrainedClassifier(rows.layout, self, model, counts / counts.sum(), rows.values[:_TELLING_ROWS])
+        if rows.design.clusters is not None and splits_by_groups(model):
+            arguments["groups"] = rows.design.clusters[positions]
+        shares = _shares(rows.times_seen)
+        heads = np.bincount(rows.y, rows.design.headcount(len(rows)), rows.layout.n_labels)
+        prior = shares if self._own_priors() else _shares(heads)
+        trained = TrainedClassifier(rows.layout, self, model, shares, prior, rows.values[:_TELLING_ROWS])
         features, y = trained.features(rows.values[positions]), trained.classes[rows.y[positions]]
         # With routing on, each step would have to ask for the weights first.
         with trained.blamed(), sklearn.config_context(enable_metadata_routing=False if arguments else None):
@@ -115,7 +118,9 @@ class TrainedClassifier(Posterior, ModelsLabel, ReadsCells, Saveable, ForgetsRow
     layout: Layout
     density: Classifier
     model: Any
+    #: Of the labels among the rows that it was trained on, and with each subject counted once.
     shares: np.ndarray
+    class_prior: np.ndarray
     some_rows: np.ndarray
     #: The label of each column of `predict_proba`, by its position.
     known: np.ndarray = field(init=False)
@@ -173,7 +178,7 @@ class TrainedClassifier(Posterior, ModelsLabel, ReadsCells, Saveable, ForgetsRow
             ) from error
 
     def label_shares(self) -> np.ndarray:
-        return self.shares
+        return self.class_prior
 
     def label_share_draws(self) -> np.ndarray:
         return np.empty((0, len(self.shares)))
@@ -208,6 +213,12 @@ def require_proba(density: Any, purpose: str) -> None:
             f"The classifier {density!r} has no predict_proba, which {purpose} needs. Wrap it in "
             "sklearn.calibration.CalibratedClassifierCV."
         )
+
+
+def _shares(counts: np.ndarray) -> np.ndarray:
+    """A label with no rows has no probability, and any share will do for it."""
+    counts = np.where(counts > 0, counts, counts.max())
+    return counts / counts.sum()
 
 
 def _as_it_is(cells: pd.Series, named: bool) -> Column:

@@ -13,7 +13,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
-from ..data import Column, Rows, as_if_drawn_at_random, bounded_sample
+from ..data import Column, Rows, are_gaps, as_if_drawn_at_random, bounded_sample
 from ..errors import InputError
 from ..storage import Saved, State, from_state, state_of
 from .base import Cached, Options
@@ -40,12 +40,21 @@ class GapTable:
     #: Beta parameters over (state, label, present or missing). The states are the parent's bins, then a missing
     #: parent, and last a parent of which nothing is known.
     concentration: Annotated[np.ndarray, Saved("concentration")]
+    #: Set in fits of format 2, whose probabilities must stay as they were.
+    unknown_level_is_gap: Annotated[bool, Saved("unknown_level_is_gap")] = False
+
+    def gaps(self, cells: np.ndarray) -> np.ndarray:
+        return np.isnan(cells) if self.unknown_level_is_gap else are_gaps(cells)
 
     def states(self, values: np.ndarray, unknown: np.ndarray) -> np.ndarray:
         last = len(self.concentration) - 1
         if self.parent < 0:
             return np.full(len(values), last)
-        return np.where(unknown[:, self.parent], last, _binned(values[:, self.parent], self.cuts))
+        cells = values[:, self.parent]
+        # Of an unknown level, only its presence is known.
+        unread = np.isnan(cells) & ~self.gaps(cells)
+        states = np.where(unread, last if len(self.cuts) else 0, _binned(cells, self.cuts))
+        return np.where(unknown[:, self.parent], last, states)
 
     @property
     def chances(self) -> np.ndarray:
@@ -61,7 +70,7 @@ class Gaps(Cached):
     @classmethod
     def learned(cls, rows: Rows, names: tuple[str, ...], options: Options) -> Self | None:
         """None if no training row lacks one of these columns, so that a gap there says nothing of the label."""
-        layout, missing = rows.layout, np.isnan(rows.values)
+        layout, missing = rows.layout, are_gaps(rows.values)
         order = np.argsort((_weights(rows) @ missing).round(9), kind="stable")
         order = order[[layout.columns[at].role != "context" for at in order]]
         gappy = np.array([at for at in order if layout.names[at] in names and missing[:, at].any()], dtype=np.int64)
@@ -109,7 +118,7 @@ class Gaps(Cached):
         unknown = np.broadcast_to(False if unknown is None else unknown, values.shape)
         total = np.zeros((1, 1, 1))
         for table, own in zip(self.tables, chances, strict=True):
-            gap = np.isnan(values[:, table.column]).astype(np.int64)
+            gap = table.gaps(values[:, table.column]).astype(np.int64)
             terms = np.log(own).transpose(0, 1, 3, 2)[:, table.states(values, unknown), gap]
             total = total + terms * ~unknown[:, table.column, None]
         return total
@@ -144,7 +153,7 @@ def _counts(rows: Rows, gaps: np.ndarray, parent: int, cuts: np.ndarray) -> np.n
 
 
 def _table(rows: Rows, column: int, parent: int, cuts: np.ndarray) -> GapTable:
-    gaps = np.isnan(rows.values[:, [column]]).astype(float)
+    gaps = are_gaps(rows.values[:, [column]]).astype(float)
     counts = _counts(rows, gaps, parent, cuts)[0]
     if parent >= 0:
         counts = np.concatenate([counts, counts.sum(axis=0, keepdims=True)])
@@ -153,7 +162,7 @@ def _table(rows: Rows, column: int, parent: int, cuts: np.ndarray) -> GapTable:
 
 def _best_parents(rows: Rows, order: np.ndarray, gappy: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """For each gappy column, the earlier column and the cuts with the best BIC, or none."""
-    gaps = np.isnan(rows.values[:, gappy]).astype(float)
+    gaps = are_gaps(rows.values[:, gappy]).astype(float)
     parents = [(-1, np.empty(0))] * len(gappy)
     rank = np.zeros(len(rows.layout.columns), dtype=np.int64)
     rank[order] = np.arange(len(order))

@@ -18,7 +18,7 @@ from ..wording import listed
 from .base import Posterior
 from .capabilities import SumsOutLabels, require, trace_of
 from .held_out import HeldOut, can_judge, masked, psis_scores, scores_by_fold
-from .mixture_fit import explains
+from .mixture_fit import explains, misses
 from .ordering import ContentOrder
 
 #: The powers that are tried on the rows without a label.
@@ -35,6 +35,8 @@ _DECISIVE = 3.0
 #: A budget of time: the unlabelled rows that a density is held to.
 _MOST_COMPARED = 2000
 _FOLDS = 10
+#: The level at which populations must differ. It is low because the density was fitted to make them differ.
+_LEVEL = 0.001
 #: A budget of time: each pair of labels that no row has is tried the other way round.
 _MOST_UNSEEN = 8
 
@@ -56,8 +58,11 @@ class LabelLearner(Protocol):
     def log_posterior(self, pilot: Pilot) -> np.ndarray:
         """The log density of each draw of the pilot's parameters, up to a constant."""
 
-    def undetermined(self, pilot: Pilot) -> list[str]:
-        """The parameters that can change together with the label shares, and leave every row as likely as it was."""
+    def undetermined(self, pilot: Pilot, *, shares_differ: bool) -> list[str]:
+        """The parameters that can change together with the label shares, and leave every row as likely as it was.
+
+        Unless the populations' shares differ, they tell no more than one population does.
+        """
 
     def posterior(self, recording: Recording, start: Pilot) -> Posterior: ...
 
@@ -93,13 +98,32 @@ def summed_out(learner: LabelLearner, rows: Rows) -> tuple[Posterior, Recording]
         pilot = learner.pilot(recording, powers_of(rows, recording), pilot)
     if len(unseen) > 1:
         pilot = _oriented(learner, rows, pilot, unseen)
-    if len(unseen) and not recording.judges_trust and (loose := learner.undetermined(pilot)):
+    if len(unseen) and not recording.judges_trust:
+        _require_determined(learner, rows, pilot)
+    return learner.posterior(recording, pilot), recording
+
+
+def _require_determined(learner: LabelLearner, rows: Rows, pilot: Pilot) -> None:
+    if loose := learner.undetermined(pilot, shares_differ=_populations_differ(rows, pilot.posterior)):
         raise InputError(
             f"The rows cannot determine the label shares: other shares explain them just as well, with other values of "
-            f"{listed(loose)}. Add a feature, or populations that differ in their shares (class_prior_by); or put a "
-            "known value in place of a parameter; or label some rows of each label."
+            f"{listed(loose)}. Add a feature, or populations that clearly differ in their shares (class_prior_by); or "
+            "put a known value in place of a parameter; or label some rows of each label."
         )
-    return learner.posterior(recording, pilot), recording
+
+
+def _populations_differ(rows: Rows, posterior: Posterior) -> bool:
+    """Whether the evidence for some label differs among them beyond chance, by an analysis of variance."""
+    recording = rows.design.recording
+    assert recording is not None
+    power, evidence = powers_of(rows, recording), membership_of(posterior.log_density(rows.values))
+    sizes = np.bincount(recording.populations, power, recording.n_populations)
+    if np.count_nonzero(sizes) < 2:
+        return False
+    centred = evidence - np.average(evidence, axis=0, weights=power)
+    between = (np.square(recording.by_population(centred * power[:, None]))[sizes > 0] / sizes[sizes > 0, None]).sum(0)
+    critical = special.chdtri(np.count_nonzero(sizes) - 1, _LEVEL)
+    return bool((between > critical * np.average(np.square(centred), axis=0, weights=power)).any())
 
 
 def _taught(learner: LabelLearner, rows: Rows, labels: np.ndarray, start: Pilot | None) -> Pilot:
@@ -138,6 +162,13 @@ def _trusted(learner: LabelLearner, rows: Rows, pilot: Pilot) -> tuple[Recording
     surprises = np.array([blank.design.seen(len(blank)) @ -(probas[0] * np.log(own)).sum(axis=1) for own in probas])
     allowed = np.flatnonzero(np.maximum.accumulate(surprises) <= _MOST_SURPRISE * surprises[0]).tolist()
     return tried[min(allowed, key=lambda step: losses(step).sum() * (1 + _LEAST_GAIN) ** step)]
+
+
+def features_contradict(posterior: Posterior, rows: Rows) -> bool:
+    """Whether these training rows' cells, whatever their labels, show the density to be wrong."""
+    recording = rows.design.recording
+    assert recording is not None
+    return misses(posterior, rows.take(ContentOrder.of(replace(rows, y=recording.codes)).rows[:_MOST_COMPARED]))
 
 
 def _log_losses(held_out: HeldOut, posterior: Posterior) -> np.ndarray:

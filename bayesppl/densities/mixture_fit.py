@@ -1,4 +1,4 @@
-"""Whether rows without a label look like a mixture of the labels' densities."""
+"""Whether rows look like a mixture of the labels' densities."""
 
 import numpy as np
 
@@ -16,16 +16,25 @@ _LEVEL = 0.1
 
 
 def explains(posterior: Posterior, rows: Rows) -> bool:
-    """By Kolmogorov–Smirnov tests of each column, the log density, and the rows' widest and narrowest directions.
+    return len(rows) >= _FEWEST_ROWS and _p_value(posterior, rows) > _LEVEL
 
-    The directions show a wrong dependence, which no column does alone.
+
+def misses(posterior: Posterior, rows: Rows) -> bool:
+    """Rows that are too few or are weighted may neither be explained nor show a misfit."""
+    return _p_value(posterior, rows) <= _LEVEL
+
+
+def _p_value(posterior: Posterior, rows: Rows) -> float:
+    """Of Kolmogorov–Smirnov tests of each column, the log density, and the rows' widest and narrowest directions.
+
+    The directions show a wrong dependence, which no column does alone. It is NaN if the rows cannot be tested.
     """
     from scipy import stats
 
     recording, rng = rows.design.recording, np.random.default_rng(0)
     assert recording is not None
-    if len(rows) < _FEWEST_ROWS or (rows.design.seen(len(rows)) != 1).any():
-        return False
+    if (rows.design.seen(len(rows)) != 1).any():
+        return np.nan
     shares = require(posterior, SumsOutLabels).label_draws().shares.mean(axis=0)[recording.populations]
     try:
         copies = [
@@ -33,7 +42,7 @@ def explains(posterior: Posterior, rows: Rows) -> bool:
             for draw in posterior.spaced_draws(_REPLICATES).tolist()
         ]
     except UnsupportedError:
-        return False
+        return np.nan
     values = np.vstack([rows.values, *np.where(np.isnan(rows.values), np.nan, copies)])
     cells = values[:, [column.role == "feature" for column in rows.layout.columns]]
     cells = cells[:, ~np.isnan(cells).all(axis=0)]
@@ -45,4 +54,4 @@ def explains(posterior: Posterior, rows: Rows) -> bool:
     log_density = np.logaddexp.reduce(posterior.log_density(values) + np.log(shares.mean(axis=0)), axis=1)
     figures = np.column_stack([cells, along, log_density]).T
     chances = [stats.ks_2samp(own[: len(rows)], own[len(rows) :], nan_policy="omit").pvalue for own in figures]
-    return bool(np.nanmin(chances) > _LEVEL / len(chances))
+    return float(np.nanmin(chances) * len(chances))

@@ -12,7 +12,7 @@ from .evaluation import (
 )
 from .held_out import evaluate, judged
 from .outcome import Fold, Outcome
-from .partly_labelled import PartlyLabelled, between, decided_by, selection_in_table, weighted_by
+from .partly_labelled import PartlyLabelled, between, decided_by, weighted_by
 from .per_subject import JoinedSubjects, grouped_by
 from .policy_change import PolicyChange
 from .predictive_value import diagnostic_rates, gap_between, label_shares, ratio_between

@@ -289,7 +289,7 @@ def _experiment(candidate: Any, data: Any, target: Any, rule: Rule, per: Any, op
             require_proba(density, f"this {type(rule).__name__}")
         # It is usually the model in use, whose own probabilities are the ones to beat.
         options = {"correct": False} | {name: value for name, value in options.items() if name not in _OF_SAMPLING}
-    return Experiment.of(density, data, target, per, **options)
+    return Experiment.of(density, data, target, per, rule, **options)
 
 
 def _named(densities: Any) -> dict[Any, Any]:

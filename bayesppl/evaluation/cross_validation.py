@@ -115,7 +115,7 @@ def cross_validate(
     rule = checked_rule(rule)
     require_share("prob", prob)
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, per, label_chance=label_chance, **fit_options)
+        experiment = Experiment.of(density, data, target, per, rule, label_chance=label_chance, **fit_options)
         require_proba(experiment.density, "cross_validate")
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, calibration)
         unlabelled = unlabelled_outcomes(experiment, outcome)
@@ -134,7 +134,7 @@ def cross_validate(
 def outcome_by_folds(density: Any, data: Any, target: Any, rule: Rule, per: Any, folds: int, **options: Any) -> Outcome:
     """Of the labelled rows, with their labels as they were recorded."""
     with noting(hold=Notice) as notices:
-        experiment = Experiment.of(density, data, target, per, **options)
+        experiment = Experiment.of(density, data, target, per, rule, **options)
         outcome = cross_validated(experiment, plan_of(experiment, folds), rule, "auto")
     notify(*first_of_each_topic(notices))
     return outcome
@@ -180,8 +180,7 @@ def unlabelled_outcomes(experiment: Experiment, labelled: Outcome) -> list[Outco
         return []
     every_row = experiment.entries
     folds = labelled.folds or [experiment.run((every_row, every_row), labelled.rule, labelled.calibration)[1]]
-    frame = experiment.table.reading.with_codes_missing(experiment.table.whole.frame)
-    return decided_by(folds, experiment.selection, frame, experiment.per_in_whole)
+    return decided_by(folds, experiment.selection, experiment.whole_frame, experiment.per_in_whole)
 
 
 def calibration_source(experiment: Experiment, splits: Sequence[Split], rule: Rule, asked: str) -> str | None:

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ..data import (
+    NO_LABEL,
     Design,
     Doubt,
     Mislabelling,
     RowOptions,
     Rows,
     Split,
+    TimeAcrossSubjects,
     UnlabelledRows,
     UserTable,
     as_coordinate,
@@ -34,12 +36,12 @@ from ..fitting import (
     checked_options,
     learned_fit,
     record_of,
+    selection_in_table,
     train,
 )
 from ..notices import notify, noting
 from ..prediction import LabelledSample, Prediction
 from .outcome import Fold, Outcome
-from .partly_labelled import selection_in_table
 from .per_subject import JoinedSubjects, grouped_by, require_whole_subjects
 
 
@@ -61,7 +63,9 @@ class Experiment:
     per_in_whole: pd.Series | None = None
 
     @classmethod
-    def of(cls, density: Any, data: Any, target: Any, per: Any = None, /, **fit_options: Any) -> Self:
+    def of(
+        cls, density: Any, data: Any, target: Any, per: Any = None, rule: Rule | None = None, /, **fit_options: Any
+    ) -> Self:
         density = as_density(density, data)
         of_rows = list(RowOptions.__annotations__)
         of_table = ["features", "labels", "missing", "not_na", "class_prior_by"]
@@ -88,13 +92,16 @@ class Experiment:
             raise InputError("No row has a label, so there is nothing to judge a fold by.")
         if table.design.times is not None and table.design.groups is None and table.design.stretches is None:
             raise InputError("All rows have one time, so none is later than another. Check time.")
+        for doubt in table.doubts if table.reading.found_groups else ():
+            if isinstance(doubt, TimeAcrossSubjects):  # Nobody has said whether new subjects or later rows are meant.
+                raise InputError(str(doubt))
         notify(*settled(table.rows, table.reading)[2])
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
         per_in_whole = None if per is None else table.whole.cells(per, "per")
         if per_in_whole is not None:
             per = per_in_whole.iloc[table.positions]
             require_whole_subjects(per, table.y, table.design)
-        selection = selection_in_table(table, per_in_whole, None, label_chance)
+        selection = selection_in_table(table, per_in_whole, describe(rule).columns if rule else (), None, label_chance)
         tell_of_unlabelled(left_out, selection)
         return cls(density, table, *separate_rows(table.rows), prior, options, per, selection, per_in_whole)
 
@@ -109,6 +116,11 @@ class Experiment:
     @property
     def entries(self) -> np.ndarray:
         return np.arange(len(self.owners))
+
+    @property
+    def whole_frame(self) -> pd.DataFrame:
+        """With the rows that have no label."""
+        return self.table.reading.with_codes_missing(self.table.whole.frame)
 
     def mislabelling_in(self, outcome: Outcome) -> Mislabelling | None:
         """As the first fold learned it, which is from most of the rows."""
@@ -147,14 +159,29 @@ class Experiment:
             parts = self.calibration_split(training, describe(rule).needs or CalibrationNeeds())
             assert parts is not None
             fit = self.trained(parts[0])
-            held, (_, y, design) = self._predicted(fit, self.sample(parts[1]))
-            rule = rule.calibrate(held, as_coordinate(self.labels)[y], **options_repeating(design))
+            rule = self._calibrated(rule, fit, parts[1])
         else:
             fit = self.trained(training)
             if calibration == "model":
                 rule = rule.calibrate_from_model(fit, seed=self.options.seed)
         outcome = self.judge(fit, rule, test)
         return outcome, Fold(outcome.positions, fit, rule)
+
+    def _calibrated(self, rule: Rule, fit: Fit, entries: np.ndarray) -> Rule:
+        held = self.sample(entries)
+        if self.selection is None or (describe(rule).needs or CalibrationNeeds()).truth:
+            prediction, (_, y, design) = self._predicted(fit, held)
+            return rule.calibrate(prediction, as_coordinate(self.labels)[y], **options_repeating(design))
+        # A capacity must serve the unlabelled rows too. They all count, by the share of the others that is held out.
+        others, seen = self.selection.unlabelled, self.design.seen(len(self.owners))
+        positions = np.append(self.table.positions[held.positions], others.positions)
+        per = None if self.per_in_whole is None else self.per_in_whole.iloc[positions]
+        design = held.design.followed_by(len(held.y), others.design, len(others.y))
+        prediction, cases, last = JoinedSubjects.of(
+            fit, self.whole_frame.iloc[positions], per, np.append(held.y, np.full(len(others.y), NO_LABEL)), design
+        )
+        weights = cases.design.seen(len(last)) * np.where(cases.y == NO_LABEL, seen[entries].sum() / seen.sum(), 1)
+        return rule.calibrate(prediction, sampled_by_label=False, **options_repeating(Design(frequencies=weights)))
 
     def judge(self, fit: Fit, rule: Rule, test: np.ndarray) -> Outcome:
         sample = self.sample(test)
@@ -167,10 +194,8 @@ class Experiment:
     def _predicted(self, fit: Fit, sample: LabelledSample) -> tuple[Prediction, LabelledSample]:
         """Of these rows or of their subjects, with the sample of just those."""
         positions, y, design = sample
-        frame = self.table.frame.iloc[positions]
-        if self.per is None:
-            return fit.predict(frame, check_feed=False), sample
-        prediction, own, last = JoinedSubjects.of(fit, frame, self.per.iloc[positions], y, design)
+        per = None if self.per is None else self.per.iloc[positions]
+        prediction, own, last = JoinedSubjects.of(fit, self.table.frame.iloc[positions], per, y, design)
         return prediction, LabelledSample(positions[last], own.y, own.design)
 
     def outcome(self, rule: Rule, decision: Decision, sample: LabelledSample) -> Outcome:

@@ -53,7 +53,8 @@ def evaluated_fits(
         shared = _shared_options(predictions, letting_in(options, label_chance))
         with noting(hold=UnlabelledRows) as left_out:
             sample = widest.with_units(widest.sample(target, shared))
-        selection = selection_in(widest, widest.table.told(shared), sample.positions, None, label_chance)
+        table = widest.table.told(shared)
+        selection = selection_in(widest, table, sample.positions, describe(rule).columns, None, label_chance)
         tell_of_unlabelled(left_out, selection)
     each = (scores_of(prediction) for prediction in predictions.values())
     noisy = next((scores for scores in each if scores.mislabelling(shared) is not None), widest)

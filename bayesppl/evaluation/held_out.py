@@ -6,7 +6,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..data import RowOptions, UnlabelledRows, prior_vector, scale_of
-from ..decisions import Rule, Selection, checked_rule, letting_in, losses_for, selection_in, tell_of_unlabelled
+from ..decisions import (
+    Rule,
+    Selection,
+    checked_rule,
+    describe,
+    letting_in,
+    losses_for,
+    selection_in,
+    tell_of_unlabelled,
+)
 from ..errors import InputError, require_share
 from ..notices import notify, noting
 from ..prediction import LabelledSample, Prediction, as_it_came, scores_of
@@ -81,7 +90,8 @@ def evaluate(
     with noting() as of_rows:
         with noting(hold=UnlabelledRows) as left_out:
             sample = scores.with_units(scores.sample(truth, row_options, data))
-        selection = selection_in(scores_of(prediction.corrected), table, sample.positions, against, label_chance)
+        acted, amounts = scores_of(prediction.corrected), describe(rule).columns
+        selection = selection_in(acted, table, sample.positions, amounts, against, label_chance)
         tell_of_unlabelled(left_out, selection)
     shares = None if class_prior is None else prior_vector(class_prior, prediction.labels)
     if shares is not None and selection is not None and selection.notices:

@@ -165,8 +165,17 @@ class Outcome:
         count = count if self.stands_for is None else count * self.stands_for
         return replace(self, count=count, label_sizes=np.bincount(self.y, count, len(self.labels)))
 
+    def counting_rows(self) -> Self:
+        """For a workload or a sum, in which a subject counts by its rows."""
+        return self if self.design.groups is None else replace(self, design=self.design.counting_rows()).recounted()
+
     def __len__(self) -> int:
         return len(self.y)
+
+    def rows_in(self, entries: np.ndarray | slice) -> int:
+        """How many rows these entries stand for, by their weights. Any at all are at least one."""
+        seen = self.seen[entries]
+        return max(round(seen.sum()), min(len(seen), 1))
 
     @property
     def _per_row(self) -> tuple[str, ...]:

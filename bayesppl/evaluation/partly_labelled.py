@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from ..data import Design
-from ..decisions import RowTraits, Selection, selection_of
-from ..fitting import LabelledTable
+from ..decisions import Selection
 from ..notices import Notice, noting
-from ..prediction import LabelledSample
 from ..results import Estimate
 from .outcome import Fold, Outcome
 from .per_subject import JoinedSubjects
@@ -109,26 +107,6 @@ def weighted_by(selection: Selection, outcome: Outcome, positions: np.ndarray) -
     return replace(outcome, stands_for=selection.stands_for[selection.at(positions)]).recounted()
 
 
-def selection_in_table(
-    table: LabelledTable,
-    per: pd.Series | None,
-    against: Any,
-    label_chance: Any,
-    score: Callable[[np.ndarray], np.ndarray] | None = None,
-) -> Selection | None:
-    """`per` is over the whole table, and `score` gives the log densities of its encoded rows, if those are new."""
-    whole = table.whole
-    # One label serves all of a subject's rows.
-    labelled = table.positions if per is None else np.flatnonzero(per.isin(per.iloc[table.positions]) | per.isna())
-
-    def traits() -> RowTraits:
-        with noting(hold=Notice):  # The rows that count have had their say.
-            values = table.layout.encode(table.reading.with_codes_missing(whole.frame))
-            return RowTraits(table.layout, values, None if score is None else score(values))
-
-    return selection_of(whole, labelled, traits, against, label_chance)
-
-
 def decided_by(
     folds: Sequence[Fold], selection: Selection, frame: pd.DataFrame, per: pd.Series | None
 ) -> list[Outcome]:
@@ -139,14 +117,9 @@ def decided_by(
     for at, fold in enumerate(folds):
         if not (own := whose % len(folds) == at).any():
             continue
-        rows, entries = frame.iloc[positions[own]], np.arange(own.sum())
-        sample = LabelledSample(entries, y[own], design.take(own))
+        rows, subjects = frame.iloc[positions[own]], None if per is None else per.iloc[positions[own]]
         with noting(hold=Notice):
-            if per is None:
-                prediction = fold.fit.predict(rows, check_feed=False)
-            else:
-                subjects = per.iloc[positions[own]]
-                prediction, sample, entries = JoinedSubjects.of(fold.fit, rows, subjects, y[own], sample.design)
+            prediction, sample, entries = JoinedSubjects.of(fold.fit, rows, subjects, y[own], design.take(own))
             outcome = Outcome.of(fold.rule, fold.rule.decide(prediction), sample)
         outcomes.append(replace(outcome, positions=positions[own][entries]))
     return outcomes

@@ -20,8 +20,11 @@ class JoinedSubjects(NamedTuple):
     last: np.ndarray
 
     @classmethod
-    def of(cls, fit: Fit, frame: pd.DataFrame, per: pd.Series, y: np.ndarray, design: Design) -> Self:
-        """The arguments are those of the same rows."""
+    def of(cls, fit: Fit, frame: pd.DataFrame, per: pd.Series | None, y: np.ndarray, design: Design) -> Self:
+        """The arguments are those of the same rows. Without `per`, each row stands for itself."""
+        if per is None:
+            every = np.arange(len(y))
+            return cls(fit.predict(frame, check_feed=False), LabelledSample(every, y, design), every)
         require_whole_subjects(per, y, design)
         weights = False if design.frequencies is None else design.frequencies
         prediction = fit.predict(frame, per=per, weights=weights, check_feed=False)

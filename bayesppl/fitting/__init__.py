@@ -13,11 +13,13 @@ from .diagnostics import (
     verdict_of,
 )
 from .fit import Fit, learned_fit, record_of
+from .imperfect_labels import UnlabelledUsed, recorded_codes
 from .later_tables import later_table, require_design, with_training_design
 from .loading import given_densities, load
 from .record import FitRecord, independent_training_rows, train, training_overlap
 from .saved_file import fit_bytes, read_fit
 from .scoring import ScoredRows, affordable_draws, log_density_draws, scored, scored_frame, weights_of_evidence
+from .selected_labels import selection_in_table
 from .sparse import extend_by_sparse
-from .table import LabelledTable, TableArguments, UnseenLabels, layout_of
+from .table import AllBut, LabelledTable, TableArguments, UnseenLabels
 from .training import checked_options, train_on_table

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..notices import ModelWarning, Notice, notify
+from ..notices import ModelWarning, Notice, notify, noting
 from ..prediction import WITHOUT
 from .correction import FEWEST_TO_JUDGE, Corrected, learned_correction
 from .held_out import held_out_of
 from .record import FitRecord
+from .recorded_labels import LearnedAsRecorded, learned_as_recorded, may_have_drifted
 
 
 @dataclass(frozen=True)
@@ -33,23 +34,35 @@ class Contradicted(Notice):
 
 
 def with_correction(record: FitRecord) -> FitRecord:
+    record = _corrected(_held_out(record))
+    if record.held_out is not None and record.mislabelling is not None and may_have_drifted(record):
+        record = _corrected(record, always=True)
+        with noting(hold=Notice) as notices:
+            other = _corrected(_held_out(learned_as_recorded(record)), always=True)
+        if other.correction and record.correction and other.correction.log_loss < record.correction.log_loss:
+            record = other
+            notify(LearnedAsRecorded(), *notices)
+    if record.correction is not None:
+        notify(Corrected.of(record.correction))
+    return record
+
+
+def _held_out(record: FitRecord) -> FitRecord:
     record = replace(record, held_out=None, correction=None)
-    if not record.options.corrects or _labelled_rows(record) < FEWEST_TO_JUDGE:
+    if not record.options.corrects or record.n_labelled < FEWEST_TO_JUDGE:
         return record
     try:
-        held_out = held_out_of(record)
+        return replace(record, held_out=held_out_of(record))
     except UnsupportedError as error:
         notify(NotHeldOut(str(error)))
         return record
-    if (correction := learned_correction(held_out, record.label_counts, record.mislabelling)) is not None:
-        notify(Corrected.of(correction))
-    return replace(record, held_out=held_out, correction=correction)
 
 
-def _labelled_rows(record: FitRecord) -> float:
-    if record.rows is None or (recording := record.rows.design.recording) is None:
-        return record.n_rows
-    return float(record.rows.design.seen(len(record.rows)) @ recording.labelled)
+def _corrected(record: FitRecord, *, always: bool = False) -> FitRecord:
+    if record.held_out is None:
+        return record
+    correction = learned_correction(record.held_out, record.label_counts, record.mislabelling, always=always)
+    return replace(record, correction=correction)
 
 
 def without_features(record: FitRecord, names: tuple[str, ...]) -> FitRecord:
@@ -67,12 +80,8 @@ def without_features(record: FitRecord, names: tuple[str, ...]) -> FitRecord:
             held_out=None,
         )
         if record.correction is not None:
-            held_out = held_out_of(narrower, hidden=hidden)
-            narrower = replace(
-                narrower,
-                held_out=held_out,
-                correction=learned_correction(held_out, record.label_counts, record.mislabelling),
-            )
+            narrower = replace(narrower, held_out=held_out_of(narrower, hidden=hidden))
+            narrower = _corrected(narrower, always=record.mislabelling is not None)
         record.narrower[names] = narrower
     return record.narrower[names]
 

@@ -99,9 +99,12 @@ class Corrected(Notice):
 
 
 def learned_correction(
-    held_out: HeldOut, label_counts: np.ndarray, mislabelling: Mislabelling | None = None
+    held_out: HeldOut, label_counts: np.ndarray, mislabelling: Mislabelling | None = None, *, always: bool = False
 ) -> Correction | None:
-    """None unless the rows contradict the model beyond chance. `label_counts` are those of all the training rows."""
+    """None unless the rows contradict the model beyond chance. `label_counts` are those of all the training rows.
+
+    `always` is for a density that is known to be wrong, whose confident mistakes would pass for wrong labels.
+    """
     rows = held_out.rows
     if mislabelling is not None and rows.design.recording is not None:
         rows = replace(rows, y=rows.design.recording.labels)
@@ -118,7 +121,7 @@ def learned_correction(
     log_bayes_factor = log_evidence + worth @ _log_losses(log_density, rows.y, log_shares, confusion)
     # A density whose unlabelled rows could be trusted only in part has lost the benefit of the doubt.
     doubted = rows.design.recording is not None and 0 < rows.design.recording.trust < 1
-    if not log_bayes_factor > (0 if doubted else _DECISIVE):
+    if not always and not log_bayes_factor > (0 if doubted else _DECISIVE):
         return None
     shares, scores = _shares(label_counts), curves.scores(log_density)
     as_in_training = worth * shares[rows.y] / counts[rows.y] if confusion is None else worth

@@ -13,7 +13,7 @@ from scipy import sparse
 from ..checking import ERROR_RATE, Check
 from ..data import NO_LABEL, RowOptions, Rows, UserTable, as_coordinate, find_column, moments_of, over_labels, over_rows
 from ..densities import HasModel, point_parameters, require_density
-from ..errors import AbsentColumnError, InputError, require_count, require_memory, require_share
+from ..errors import AbsentColumnError, InputError, UnsupportedError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
 from ..prediction import Prediction, SubjectTable, scores_of
 from ..results import Estimate, Result
@@ -26,11 +26,11 @@ from .diagnostics import Diagnostics, SamplingProblems, verdict_of
 from .imperfect_labels import proba_given_recorded, recorded_codes
 from .inference_data import by_name, label_parameters, posterior_tree, tree_with_rows
 from .joining import JoinedRows
-from .later_tables import later_table
+from .later_tables import later_table, with_new_codes_missing
 from .prevalence import estimate_shares
 from .record import FitRecord
 from .saved_file import write_fit
-from .scoring import ScoredRows, checked_log_density, weights_of_evidence
+from .scoring import ScoredRows, checked_log_density, unhideable_features, weights_of_evidence
 from .simulation import FitSimulation, simulated
 from .sparse import sparse_rows
 from .updating import extend
@@ -135,8 +135,9 @@ class Fit(Result):
         data : pandas or Polars DataFrame, dict or array
             It needs the fit's features and covariates, and may have other columns. An array holds just those, in order,
             or those and the fit's groups, weights and counters. `NaiveBayes` also takes a SciPy sparse matrix.
-            A missing cell is integrated out. So is a level that training did not have, with a warning. In a declared
-            density with effects by group, a new group's effects are integrated over their population.
+            A missing cell is integrated out. So is a level that training did not have, or a code such as 999999 far
+            outside the training range, with a warning. In a declared density with effects by group, a new group's
+            effects are integrated over their population.
         class_prior : mapping or DataFrame, optional
             `{label: share}`, in place of the fit's own shares. A frame gives each row a prior of its own, such as its
             site's prevalence, in one column per label. It is matched by index.
@@ -495,14 +496,25 @@ def _rows_to_score(record: FitRecord, data: Any, without: Any) -> tuple[FitRecor
         if sparse.issparse(data):
             return record, *sparse_rows(record, data)
         table = record.table(data)
-        return record, table, record.encode(table.frame)
+        return record, *_without_new_codes(record, table, record.encode(table.frame))
     require_density(record.posterior, "leaving a feature out")
     try:
         names = tuple(sorted({find_column(pd.Index(features), name) for name in given}))
     except AbsentColumnError as error:
         raise InputError(f"without names {error.column!r}, but the features are {listed(features, 25)}.") from None
+    if gappy := [name for name in unhideable_features(record) if name in names]:
+        raise UnsupportedError(
+            f"A classifier in this fit has learned what a gap in {listed(gappy)} says, so it cannot leave that out. "
+            "Fit again without it, by features=."
+        )
     table = record.table(data)  # It keeps those columns, which a loss may read.
-    return without_features(record, names), table, record.encode(table.frame.assign(**dict.fromkeys(names, np.nan)))
+    values = record.encode(table.frame.assign(**dict.fromkeys(names, np.nan)))
+    return without_features(record, names), *_without_new_codes(record, table, values)
+
+
+def _without_new_codes(record: FitRecord, table: UserTable, values: np.ndarray) -> tuple[UserTable, np.ndarray]:
+    frame, values = with_new_codes_missing(record, table.frame, values)
+    return table if frame is table.frame else replace(table, frame=frame), values
 
 
 def record_of(fit: Any) -> FitRecord:

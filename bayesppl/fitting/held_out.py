@@ -74,7 +74,8 @@ def _of_density(record: FitRecord, training: Rows | None, hidden: np.ndarray | N
     if record.sums_out_labels:
         learner = None if trace_of(record.posterior) else label_learner(record.density, rows, record.options)
         return held_out_labels(learner, rows, record.posterior, hidden)
-    sample = as_if_drawn_at_random(bounded_sample(rows), record.label_counts)
+    counts = record.label_counts if record.reading.unmixing is None else rows.times_seen
+    sample = as_if_drawn_at_random(bounded_sample(rows), counts)
     # Where exact draws exist, they are as good as those of NUTS.
     options = replace(record.options, sampler="auto", progress=False)
     train = None if record.options.sampler == "given" else partial(learned_posterior, record.density, options=options)

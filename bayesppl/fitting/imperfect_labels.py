@@ -103,3 +103,9 @@ def drawn_labels(proba: np.ndarray, seed: int) -> np.ndarray:
 def proba_given_recorded(log_joint: np.ndarray, recorded: np.ndarray, mislabelling: Mislabelling) -> np.ndarray:
     """P(true label | row, recorded label) over (row, label), from log P(row, true label)."""
     return membership_of(log_joint + log_of(np.array(mislabelling.table).T[recorded]))
+
+
+def unmixed(counts: np.ndarray, mislabelling: Mislabelling, least: float = 0.5) -> np.ndarray:
+    """From counts or shares of the recorded labels, over the last axis, to those of the true ones."""
+    true = (counts @ mislabelling.inverses()[0]).clip(min=least)
+    return true * (counts.sum(axis=-1) / true.sum(axis=-1))[..., None]

@@ -90,7 +90,8 @@ def label_parameters(record: FitRecord) -> xr.Dataset:
         {"class_prior": (("draw", "population", "label"), record.population_draws)},
         {"label": as_coordinate(record.layout.labels), "population": as_coordinate(record.reading.populations or [0])},
     )
-    if (mislabelling := record.reading.mislabelling) is not None and mislabelling.learned.any():
+    mislabelling = record.reading.mislabelling
+    if mislabelling is not None and mislabelling.learned.any() and record.reading.unmixing is None:
         drawn["mislabelled"] = ("draw", "label"), require(record.posterior, SumsOutLabels).label_draws().rates
     return drawn.squeeze("population", drop=True) if record.reading.class_prior_by is None else drawn
 

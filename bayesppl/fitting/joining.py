@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..data import Design, UserTable, frequencies_of, hash_values, subject_codes
+from ..data import Copies, Design, UserTable, copies_within, frequencies_of, hash_values, subject_codes
 from ..densities import JoinsRows, SharesEffects, require
 from ..errors import IndexOutOfRangeError, InputError, UndefinedRowError, UnsupportedError
 from ..notices import notify
@@ -56,7 +56,7 @@ class JoinedRows:
         cells = table.cells(per, "per")
         codes, seen = subject_codes(cells, "per")
         weights = table.option("weights")
-        frequencies = np.ones(len(codes)) if weights is None else frequencies_of(weights)
+        frequencies = _once_each(record, values, codes, times) if weights is None else frequencies_of(weights)
         if isinstance(record.posterior, SharesEffects):
             _require_repeatable(frequencies)
             groups = None if record.n_subjects is None else record.reading.groups or "subject"
@@ -245,6 +245,18 @@ class CorrectedSubjects(JoinedRows):
     def _row_draws(self, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
         source = ScoredRows(self.record, self.cells[rows], model_log_density=self.of_rows[rows])
         return source.plain_scorer().score(np.arange(len(rows)), draws)
+
+
+def _once_each(record: FitRecord, values: np.ndarray, subjects: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """The frequencies of rows without weights: 0 for a copy. Fits of releases that kept no ranges count every row."""
+    frequencies = np.ones(len(values))
+    if record.rows is None or record.n_subjects is None or record.ranges is None or not record.reading.drops_copies:
+        return frequencies
+    order = np.arange(len(values)) if times is None else np.argsort(times, kind="stable")
+    if len(copies := order[copies_within(subjects[order], values[order], record.rows)]):
+        frequencies[copies] = 0
+        notify(Copies(len(copies), len(values), handled=True))
+    return frequencies
 
 
 def _repeated(log_density: np.ndarray, frequencies: np.ndarray) -> np.ndarray:

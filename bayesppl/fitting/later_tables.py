@@ -4,8 +4,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..data import NO_LABEL, Design, RowOptions, UserTable, find_column, hash_rows
+from ..data import (
+    NO_LABEL,
+    Design,
+    RowOptions,
+    TableReading,
+    UserTable,
+    find_column,
+    hash_rows,
+    new_sentinels,
+    with_codes,
+)
+from ..densities import integrates_gaps
 from ..errors import AbsentColumnError, InputError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
@@ -48,12 +60,30 @@ def later_table(
         rows = layout.rows(filled, design, training=training)
     reading = whole.reading_in_force(target)
     if not widen:
-        return LabelledTable(whole, positions, frame, rows, reading)
+        frame, values = with_new_codes_missing(record, frame, rows.values)
+        return LabelledTable(whole, positions, frame, replace(rows, values=values), reading)
     reading = with_populations(
         replace(reading, unlabelled="use" if unlabelled_too else record.reading.unlabelled), frame
     )
     rows = with_what_was_recorded(replace(rows, y=np.where(frame[target].isna(), NO_LABEL, rows.y)), frame, reading)
     return LabelledTable(whole, positions, frame, rows, reading)
+
+
+def with_new_codes_missing(
+    record: FitRecord, frame: pd.DataFrame, values: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Rows to score and their encoding, without the codes that training never met. A policy refers those rows."""
+    if record.ranges is None or record.policy_id is not None:
+        return frame, values
+    found = new_sentinels(values, record.layout, record.ranges, record.reading)
+    if not found or not integrates_gaps(record.density):
+        return frame, values
+    notify(*found)
+    values = np.array(values)
+    for code in found:
+        cells = values[:, record.layout.names.index(code.columns[0])]
+        cells[cells == code.value] = np.nan
+    return with_codes(TableReading(), found).with_codes_missing(frame), values
 
 
 def with_training_design(record: FitRecord, table: LabelledTable) -> LabelledTable:

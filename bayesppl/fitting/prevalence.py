@@ -24,8 +24,7 @@ def estimate_shares(rows: ScoredRows, log_density: np.ndarray, design: Design, p
     record = rows.record
     posterior, rng = record.posterior, np.random.default_rng(record.options.seed)
     n_rows, n_labels = log_density.shape
-    together = design.subjects if design.stretches is None else design.stretches
-    subjects, headcount = np.arange(n_rows) if together is None else together, design.headcount(n_rows)
+    subjects, headcount = np.arange(n_rows) if design.clusters is None else design.clusters, design.headcount(n_rows)
     best = _best_shares(log_density, headcount, np.ones(n_labels), np.full(n_labels, 1 / n_labels))
     check_mixture(record, rows.values, design, best)
     draws = np.resize(posterior.spaced_draws(_REPLICATES), _REPLICATES)

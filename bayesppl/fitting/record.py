@@ -54,7 +54,7 @@ from ..prediction import LabelShares
 from ..storage import Flattened, state_of
 from ..wording import joined
 from .correction import Correction, correction_draws
-from .imperfect_labels import UnlabelledUsed, learned_with_labels_summed_out
+from .imperfect_labels import UnlabelledUsed, learned_with_labels_summed_out, unmixed
 from .populations import counts_by_population, population_codes
 from .table import UnreadColumns
 
@@ -112,6 +112,13 @@ class FitRecord:
         return math.ceil(self.label_counts.sum() * (1 - 1e-12))
 
     @property
+    def n_labelled(self) -> float:
+        """The training rows that had a label, by their weights."""
+        if self.rows is None or (recording := self.rows.design.recording) is None:
+            return self.n_rows
+        return float(self.rows.design.seen(len(self.rows)) @ recording.labelled)
+
+    @property
     def n_subjects(self) -> int | None:
         """None without groups."""
         subjects = None if self.rows is None else self.rows.design.subjects
@@ -148,7 +155,8 @@ class FitRecord:
     def population_draws(self) -> np.ndarray:
         """The label shares, over (draw or 1, population, label)."""
         if isinstance(self.posterior, SumsOutLabels):
-            return self.posterior.label_draws().shares
+            shares, unmixing = self.posterior.label_draws().shares, self.reading.unmixing
+            return shares if unmixing is None else unmixed(shares, unmixing, 0.5 / self.n_rows)
         assert self.population_counts is not None
         if not self.posterior.n_draws:
             return self.population_shares[None]
@@ -186,6 +194,8 @@ class FitRecord:
     @cached_property
     def mislabelling(self) -> Mislabelling | None:
         """As the fit now believes it. A learned rate has the Beta distribution of its draws' mean and variance."""
+        if self.reading.unmixing is not None:
+            return self.reading.unmixing
         if (prior := self.reading.mislabelling) is None or not isinstance(self.posterior, SumsOutLabels):
             return None
         return prior.given_draws(self.posterior.label_draws().rates)
@@ -294,7 +304,7 @@ def train(
     grouped, layout = rows.design.groups is not None, rows.layout
     rows = rows.as_recorded()
     hashes = hash_rows(rows)
-    rows, reading, found = settled(rows, reading or TableReading(), hashes)
+    rows, reading, found = settled(rows, replace(reading or TableReading(), unmixing=None), hashes)
     notify(*found)
     if len(rows) < len(hashes):
         hashes = hash_rows(rows)

@@ -21,7 +21,7 @@ from ..densities import (
 from ..errors import IndexOutOfRangeError, InputError, MissingCellError, UndefinedRowError
 from ..notices import ApproximationWarning, Notice, notify
 from ..numerics import blocks, log_odds, log_of
-from ..prediction import DrawScorer, Prediction
+from ..prediction import DrawScorer, LabelShares, Prediction
 from ..progress import track
 from ..wording import listed
 from .correction import corrected_scorer, corrected_scores
@@ -200,10 +200,12 @@ def scored(
     log_density: np.ndarray | None = None,
     most_draws: int | None = None,
     unknown: np.ndarray | None = None,
+    shares: LabelShares | None = None,
 ) -> Prediction:
     """The prediction of encoded rows, whose `log_density` by the model may be known. A picture needs only few draws."""
     log_density = checked_log_density(record, values, index, unknown) if log_density is None else log_density
-    shares, draws = record.shares, None if most_draws is None else affordable_draws(record.posterior, most_draws)
+    shares = shares or record.shares
+    draws = None if most_draws is None else affordable_draws(record.posterior, most_draws)
     if draws is not None and (every := shares.draws) is not None:
         shares = replace(shares, draws=lambda: every()[draws])
     return Prediction(
@@ -222,6 +224,14 @@ def scored_frame(record: FitRecord, frame: pd.DataFrame, values: np.ndarray) -> 
     return Prediction(table, record.layout.labels, log_density, record.shares_of(table), ScoredRows(record, values))
 
 
+def unhideable_features(record: FitRecord) -> list[str]:
+    """Those in which a classifier has learned what a gap says, and would take a hidden cell for one."""
+    if (ranges := record.ranges) is None:
+        return []
+    columns = zip(record.layout.columns, ranges.present, strict=True)
+    return [column.name for column, present in columns if column.read_by_classifier and 0 < present < ranges.n_rows]
+
+
 def weights_of_evidence(
     record: FitRecord, values: np.ndarray, log_density_of_all: np.ndarray, prior: np.ndarray
 ) -> np.ndarray:
@@ -230,8 +240,10 @@ def weights_of_evidence(
     log_prior = log_of(prior)
     with_all = log_odds(log_density_of_all, log_prior)
     weights = np.full((len(values), len(features), record.layout.n_labels), np.nan)
-    hidden, needed = np.array(values), []
+    hidden, needed = np.array(values), unhideable_features(record)
     for slot, at in track(list(enumerate(features)), "Weighing evidence", show=record.options.progress):
+        if record.layout.names[at] in needed:
+            continue
         hidden[:, at] = np.nan
         try:
             without = log_odds(checked_log_density(record, hidden, None, np.arange(hidden.shape[1]) == at), log_prior)

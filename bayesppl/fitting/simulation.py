@@ -1,15 +1,20 @@
 """The rows that a fit gives rules to calibrate from: simulated ones, unless the model is contradicted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..data import Design
 from ..decisions import ModelRows, shares_within_label
 from ..densities import Simulates, require
 from ..errors import UnsupportedError
+from ..numerics import log_of
 from .correction import corrected_scores
 from .held_out import held_out_of, with_true_labels
+from .imperfect_labels import drawn_labels, proba_given_recorded
 from .record import FitRecord
 from .scoring import checked_log_density
+from .selected_labels import SelectedInTraining
 
 #: The simulated numbers that are held at once (160 MB), and the rows a label in a trial for a small discrete problem.
 _MOST_NUMBERS = 20_000_000
@@ -22,6 +27,10 @@ class FitSimulation:
     def __init__(self, record: FitRecord) -> None:
         self._record, self.labels, self.class_prior = record, record.layout.labels, record.shares.mean
         self.fingerprint = record.fingerprint
+        by_subject = record.n_subjects is not None and not record.shares.fixed
+        self.row_shares = record.label_counts / record.label_counts.sum() if by_subject else self.class_prior
+        self.has_populations = record.reading.class_prior_by is not None
+        self.labels_were_selected = any(doubt.fault == SelectedInTraining.fault for doubt in record.doubts)
 
     def held_out_rows(self) -> ModelRows | None:
         record = self._record
@@ -30,6 +39,9 @@ class FitSimulation:
         held_out = held_out_of(record)
         rows, scores = held_out.rows, corrected_scores(record.correction, held_out.log_density)
         rows = with_true_labels(record, rows, scores)
+        if (unmixing := record.reading.unmixing) is not None:  # Those are still the recorded ones.
+            proba = proba_given_recorded(scores + log_of(record.shares.mean), rows.y, unmixing)
+            rows = replace(rows, y=drawn_labels(proba, record.options.seed))
         design = Design(rows.design.groups, rows.design.frequencies, times=rows.design.times)
         return ModelRows(record.layout.decode(rows.values), scores, rows.y, shares_within_label(rows.y, design), design)
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..data import (
     NO_LABEL,
+    DateOrder,
     Design,
     Doubt,
     Layout,
@@ -21,6 +22,7 @@ from ..data import (
     TableReading,
     Unusable,
     UserTable,
+    allowed_for_by_time,
     column_or_index,
     distinct_labels,
     find_column,
@@ -29,6 +31,7 @@ from ..data import (
     likely_subject,
     likely_time,
     ordered_labels,
+    other_names,
     require_classes,
     sample_size,
     scale_of,
@@ -69,11 +72,16 @@ class UnseenLabels(Notice):
         return f"No training row has the label {listed(self.labels)}, so its density comes from the prior alone."
 
 
+class AllBut(tuple[str, ...]):
+    """As `features`: the columns that the checks pick, but for these, which may still be the subject or the time."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableArguments:
     """The arguments of `fit` that concern the table, as the user gave them."""
 
     features: Sequence[str] | None = None
+    no_features: tuple[str, ...] = ()
     rows: RowOptions = field(default_factory=RowOptions)
     labels: Sequence[Any] | None = None
     missing: str | Sequence[str] = "auto"
@@ -132,7 +140,7 @@ class Screening:
         given: TableArguments,
         reading: TableReading,
     ) -> Self:
-        named = named_columns(density) - {target}
+        named = named_columns(density) - {target, *given.no_features}
         asked_for = [name for name in frame.columns if name in named]
         if (features := given.features) is not None:
             wanted = [features] if isinstance(features, str) else features
@@ -142,7 +150,7 @@ class Screening:
             return cls(_some(tuple(dict.fromkeys([*names, *asked_for])), target, ""))
         # A declared density picks its own columns, and may give each subject an effect or read the time.
         modelled = {reading.groups, reading.time, reading.class_prior_by} if picks_its_columns(density) else set()
-        reserved = {target, *reading.design_columns} - modelled
+        reserved = ({target, *reading.design_columns} - modelled) | set(given.no_features)
         others = [name for name in frame.columns if name not in reserved and name not in asked_for]
         left_out = screened_out(density, frame[others], frame[target], grouped=given.rows.get("groups") is not False)
         left_out = {name: why for name, why in left_out.items() if not (why is Unusable.EMPTY and given.keep_empty)}
@@ -217,6 +225,8 @@ class LabelledTable:
                 candidates = tuple(name for name in candidates if name != reading.groups)
             unweighted = UserTable(frame, reading=replace(reading, weights=None, time=None))
             design = replace(design, groups=unweighted.counted()[1].groups)
+        aliases = _subjects_other_names(density, frame, candidates, given, design)
+        candidates = tuple(name for name in candidates if name not in aliases)
         rows = encoded(frame)
         sentinels = sentinels_in(rows.as_recorded(), reading, handle=integrates_gaps(density))
         reading = with_codes(reading, sentinels)
@@ -228,10 +238,14 @@ class LabelledTable:
         if time is not None and time.handled:
             reading = replace(reading, time=time.columns[0], found_time=True)
             rows = replace(rows, design=replace(rows.design, times=UserTable(frame, reading=reading).times()))
+        if reading.time is not None:
+            reading = replace(reading, date_order=DateOrder.of(UserTable(frame, reading=reading).option("time")))
+        if subject and not subject.handled and allowed_for_by_time(frame, subject.columns[0], rows.design):
+            subject = None
         doubts = [*filter(None, [subject, time]), *sentinels]
         notify(*doubts)
         reading = replace(reading, informative=_informative_columns(given.missing, rows.layout))
-        if others := {*reading.design_columns, *screening.numbering} & set(frame.columns):
+        if others := {*reading.design_columns, *screening.numbering, *aliases} & set(frame.columns):
             used = others.union(rows.layout.named("feature", "covariate"))
             reading = replace(reading, array_columns=tuple(name for name in frame.columns if name in used))
         faults = [doubt for doubt in doubts if not isinstance(doubt, ModelledSubjects)]
@@ -322,6 +336,20 @@ def unnamed_subject(
     return LikelySubjects(columns=(name,), handled=sure)
 
 
+def _subjects_other_names(
+    density: Density, frame: pd.DataFrame, candidates: tuple[str, ...], given: TableArguments, design: Design
+) -> tuple[str, ...]:
+    """The candidates that are left out along with the subject, since they only name it again."""
+    if design.subjects is None or given.features is not None or declared_parts([density]):
+        return ()
+    asked_for = named_columns(density)
+    names = other_names(frame[[name for name in candidates if name not in asked_for]], design.subjects)
+    if not 0 < len(names) < len(candidates):  # With nothing else to learn from, they must be meant.
+        return ()
+    notify(LeftOutColumns((Unusable.SUBJECT,) * len(names), columns=names))
+    return names
+
+
 def _without_target(given: TableArguments) -> TableArguments:
     if given.labels is None or given.rows.get("unlabelled") == "drop":
         raise InputError(
@@ -397,7 +425,7 @@ def layout_of(
     density: Density, frame: pd.DataFrame, target: str, candidates: Sequence[str], labels: tuple[Any, ...]
 ) -> Layout:
     columns = typed_columns(density, frame[list(candidates)], with_stand_ins(frame, target, labels)[target])
-    dtype = str(frame[target].dtype)
+    dtype = "category" if scale_of(frame[target]) else str(frame[target].dtype)
     # The argument `labels` may add one of another type than the rows have.
     return Layout(
         columns, target, labels, dtype if dtype == "category" or len(set(map(type, labels))) < 2 else "object"

@@ -49,12 +49,15 @@ from ..densities import (
     with_draws,
 )
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
-from ..notices import notify, noting
+from ..notices import Notice, notify, noting
 from ..wording import listed
 from .fit import Fit, learned_fit
-from .record import FitRecord, train
+from .later_tables import later_table
+from .record import FitRecord, latest_doubts, train
+from .selected_labels import selection_doubts
 from .sparse import train_on_sparse
 from .table import (
+    AllBut,
     LabelledTable,
     Screening,
     TableArguments,
@@ -188,7 +191,8 @@ def fit(
     learn = _train_on_partitions if type(data).__module__.startswith("dask") else train_on_table
     row_options = RowOptions(groups=groups, weights=weights, time=time, unlabelled=unlabelled, mislabelled=mislabelled)
     given = TableArguments(
-        features=features,
+        features=None if isinstance(features, AllBut) else features,
+        no_features=features if isinstance(features, AllBut) else (),
         rows=row_options,
         labels=labels,
         missing=missing,
@@ -214,7 +218,9 @@ def train_on_table(
         return train_on_sparse(density, data, target, given, class_prior, options)
     table = LabelledTable.of(density, data, target, given)
     fixed_prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
-    record = train(drawn or density, table.training_rows, options, fixed_prior, table.reading, table.doubts)
+    notify(*(selected := selection_doubts(table)))
+    doubts = (*table.doubts, *selected)
+    record = train(drawn or density, table.training_rows, options, fixed_prior, table.reading, doubts)
     return replace(record, unread=table.unread() if table.unread_names and not record.sums_out_labels else None)
 
 
@@ -359,10 +365,11 @@ def _train_on_partitions(
     while True:  # A code shows only once every row has been read, and then they are read again.
         summarise = partial(_PartitionSummary.of, density=density, layout=layout, reading=reading)
         summary = _one_pass(data, summarise, _PartitionSummary.merged)
-        if not (sentinels := sentinels_in(summary.telling_rows, reading, handle=True)):
+        sentinels = sentinels_in(summary.telling_rows, reading, handle=True)
+        doubts = list(latest_doubts(*doubts, *sentinels))
+        if not any(sentinel.handled for sentinel in sentinels):
             break
         reading = with_codes(reading, sentinels)
-        doubts += sentinels
     if summary.n_unlabelled:
         notify(UnlabelledRows(summary.n_unlabelled, summary.n_given))
     if given.labels is None:
@@ -373,7 +380,20 @@ def _train_on_partitions(
     posterior, counts = posterior_from(density, summary.statistics, layout, options), summary.label_counts
     record = FitRecord(density, posterior, options, counts, fixed_prior, None, summary.sketch, reading=reading)
     kept = summary.sample if options.corrects else None
+    if summary.n_unlabelled:
+        doubts += _selection_in_partitions(record, data, summary)
     return replace(record, doubts=(*screening.doubts, *doubts), sample=kept, ranges=summary.ranges)
+
+
+def _selection_in_partitions(record: FitRecord, data: Any, summary: _PartitionSummary) -> list[Doubt]:
+    """Thinning the labelled and the unlabelled rows apart leaves the test exact, and keeps the scarcer kind."""
+    blank = data[find_column(data.columns, record.layout.target)].isna()
+    kinds = [(data[blank], summary.n_unlabelled), (data[~blank], summary.n_given - summary.n_unlabelled)]
+    parts = [rows.sample(frac=min(1, _SAMPLE_ROWS / size), random_state=0).compute() for rows, size in kinds]
+    with noting(hold=Notice):  # All the rows have had their say.
+        found = selection_doubts(later_table(record, pd.concat(parts, ignore_index=True), RowOptions()))
+    notify(*found)
+    return found
 
 
 def _with_decimals_restored(cells: pd.Series) -> pd.Series:

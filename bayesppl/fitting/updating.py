@@ -29,12 +29,21 @@ from ..data import (
     with_codes,
     without_copies,
 )
-from ..densities import Summarised, SummarisedDensity, integrates_gaps, posterior_from, require, statistics_of
+from ..densities import (
+    Summarised,
+    SummarisedDensity,
+    integrates_gaps,
+    posterior_from,
+    require,
+    require_unedited,
+    statistics_of,
+)
 from ..errors import InputError, UnsupportedError
 from ..notices import Notice, notify
 from ..wording import listed, spelled
 from .later_tables import later_table, require_design
 from .record import FitRecord, latest_doubts, train, training_overlap
+from .selected_labels import selection_doubts
 
 #: In a small batch, a record or two that the fit has seen are a large share, but nothing to warn of.
 _FEWEST_COPIES = 3
@@ -55,6 +64,7 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
         raise UnsupportedError("Known parameters have nothing to learn. Use bp.fit with a family such as bp.Gaussian.")
     if options.get("mislabelled") is not None:
         raise InputError("An update takes its labels to be as often wrong as the fit's. Fit again on all rows.")
+    require_unedited(record.posterior)
     table = later_table(record, data, options, training=True, widen=True)
     if table.reading.needs_recording:
         if _every_training_row(record) is None:
@@ -79,7 +89,7 @@ def extend(record: FitRecord, data: Any, class_prior: Any, options: RowOptions) 
     unused = [doubt for doubt in subjects if doubt.columns[0] in (*table.unread_names, *frame.index.names)]
     if options.get("time") is None and (time := likely_time(frame, table.rows.as_recorded())) is not None:
         unused.append(replace(time, handled=False))
-    return extend_by_rows(record, table.rows, class_prior, unused)
+    return extend_by_rows(record, table.rows, class_prior, [*unused, *selection_doubts(table.labelled())])
 
 
 def extend_by_rows(record: FitRecord, new: Rows, class_prior: Any, doubts: list[Doubt]) -> FitRecord:

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, FunctionGraph, Op, node_rewriter
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors as ancestors
 from pytensor.graph.traversal import toposort
@@ -187,3 +188,13 @@ def scoring_mode(kernels: Mapping[str, Any]) -> Any:
         return [_ArrayKernel(kernel)(values)] if suits else None
 
     return pytensor.compile.get_mode("NUMBA").excluding("local_log1p").register((in2out(use_kernel), _BEFORE_FUSION))
+
+
+def surely_same(first: Sequence[Variable], second: Sequence[Variable]) -> bool:
+    """Whether two graphs have the same operations and values. Some equal operations do not say that they are."""
+    ours, theirs = ([one for one in ancestors(own) if isinstance(one, SharedVariable)] for own in (first, second))
+    if len(first) != len(second) or len(ours) != len(theirs):
+        return False
+    tensors = ((one, other) for one, other in zip(ours, theirs, strict=True) if is_shared_tensor(one))
+    same_values = all(np.array_equal(one.get_value(), other.get_value()) for one, other in tensors)
+    return same_values and equal_computations(list(first), list(second), ours, theirs)

@@ -33,7 +33,7 @@ _MILLISECONDS = {"millisecond": 1, "second": 1000, "day": 86_400_000}
 _MONTHS = {"month": 1, "quarter": 3, "half": 6}
 #: The fields of Java's patterns, which ARFF uses, as `strptime` has them.
 _JAVA_FIELDS = {"yyy+|y": "%Y", "yy": "%y", "MMMM+": "%B", "MMM": "%b", "MM?": "%m", "d+": "%d", "D+": "%j"}
-_JAVA_FIELDS |= {"EEEE+": "%A", "E+": "%a", "H+": "%H", "h+": "%I", "m+": "%M", "s+": "%S", "S+": "%f", "a+": "%p"}
+_JAVA_FIELDS |= {"EEEE+": "%A", "E+": "%a", "H+|k+": "%H", "h+": "%I", "m+": "%M", "s+": "%S", "S+": "%f", "a+": "%p"}
 _JAVA_FIELDS |= {"[XZ]+": "%z", "z+": "%Z"}
 
 

@@ -68,6 +68,8 @@ class GridFile(TableFile):
         #: A trailing separator may lengthen the header, the other rows or both, but a single longer row has shifted.
         self._usual_length = max(usual, len(self.names))
         self._require_distinct_names()
+        if isinstance(self._source, Sheet):
+            self.uncalculated = [name for at, name in enumerate(self.names) if self._source.uncalculated.get(at)]
 
     def _open_text(self, path: Path, stack: ExitStack) -> TextFile:
         encoding = self.reading.encoding

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError, require_choice, require_count
@@ -78,6 +79,10 @@ class Reading:
     def not_missing_in(self, column: str, *, by_name: bool = False) -> list[str]:
         """`by_name` leaves out what was chosen for all columns."""
         return [text for name, text in self.not_na if (not by_name if name is None else folded(name) == folded(column))]
+
+    def numbers_not_missing_in(self, column: str) -> list[float]:
+        texts = self.not_missing_in(column)
+        return pd.to_numeric(pd.Series(texts), errors="coerce").dropna().tolist() if texts else []
 
     def after(self, saved: Self) -> Self:
         """These choices, completed by those saved ones that hold whatever the file looks like."""

@@ -44,6 +44,8 @@ class TableFile(ABC):
     nominal: Collection[str] = ()
     #: The one of `index_names` that holds the rows' weights, if the format has a place for them.
     weights: str | None = None
+    #: Those of `names` that hold a formula without a result, and so cannot be read.
+    uncalculated: Collection[str] = ()
     _hint = ""
     _most_rows = BLOCK_ROWS
 

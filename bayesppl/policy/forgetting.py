@@ -18,6 +18,8 @@ _FEWEST_OF_A_LABEL = 3
 _COMPARED_ROWS = 2000
 #: A probability that moves less has only been rounded otherwise.
 _ROUNDING = 1e-12
+#: So many levels are categories, however few the rows.
+_FEW_LEVELS = 50
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,16 @@ def without_training_rows(record: FitRecord, *, keep_rows: bool) -> FitRecord:
             f"the density of {listed(labels)} would give away its {counted(round(counts[few].max()))}",
             f"Fit with at least {_FEWEST_OF_A_LABEL} rows of each label",
         )
+    most_levels = max(_FEW_LEVELS, record.n_rows / _FEWEST_OF_A_LABEL) if record.n_rows else np.inf
+    n_values = {column.name: column.n_levels for column in record.layout.columns if column.role == "feature"}
+    if record.reading.class_prior_by is not None:
+        n_values[record.reading.class_prior_by] = len(record.reading.populations)
+    for name, count in n_values.items():
+        if count > most_levels:
+            raise needs_rows(
+                f"the {count:,} values of {name!r} in {counted(record.n_rows)} would name single rows",
+                "Leave that column out, or merge its rare values",
+            )
     with noting(hold=NotAsFitted) as notices:
         bare = replace(bare, posterior=without_rows(record.posterior))
     for changed in (notice for notice in notices if isinstance(notice, NotAsFitted)):

@@ -1,6 +1,6 @@
 """`Policy`: all that decides, in one object that is signed, shipped and watched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..data import FEWEST_FEED_ROWS, as_coordinate, find_column, plain, prior_vector
+from ..data import FEWEST_FEED_ROWS, as_coordinate, find_column, plain, positions_of, prior_vector
 from ..decisions import Rule, checked_rule, describe, losses_for, taken_actions, what_if
 from ..densities import class_prior_doubts, needs_rows
 from ..errors import AbsentColumnError, InputError, UnsupportedError
@@ -19,7 +19,7 @@ from ..notices import Notice, notify, noting
 from ..prediction import scores_of
 from ..results import Result
 from ..storage import PathLike
-from ..wording import percent
+from ..wording import percent, spelled, with_shares
 from .decision import PolicyDecision
 from .forgetting import ProbabilitiesMoved, on_training_rows, without_training_rows
 from .reasons import adverse_reasons
@@ -53,7 +53,7 @@ class Policy(Result):
         Features, covariates or columns of the loss that a row must have. A feature's unknown level counts as missing.
     refer : default "refer"
         What referring is called. If it is one of the loss's own actions, that gives its cost. Otherwise it has none,
-        and losses are those of the other rows.
+        and losses are those of the other rows. An action that would break the rule's promise is refused.
     keep_rows : bool
         Let the policy hold training rows. `Parzen` and `KNN` need that, and `Auto` then gives the fit's probabilities
         exactly, and not just nearly.
@@ -120,6 +120,7 @@ class Policy(Result):
                 record = replace(record, fixed_prior=prior, saved_fingerprint=record.fingerprint)
                 notify(*class_prior_doubts(record.density))
             _require_calibrated(record, rule)
+            _require_promise_despite(refer, rule, fit.labels, required)
             bare = without_training_rows(record, keep_rows=bool(keep_rows))
             _require_draws_and_typicality(record, bare, rule)
             if any(isinstance(notice, ProbabilitiesMoved) and not notice.columns for notice in notices):
@@ -351,6 +352,30 @@ def _require_calibrated(record: FitRecord, rule: Rule) -> None:
         raise InputError(
             "The rule was calibrated for another fit, or on rows that were joined or lacked features, so its promise "
             "does not hold for this policy. Calibrate it on this fit's predictions of single, whole rows."
+        )
+    prior = own.calibration.figures.get("class_prior") if own.share_limits or own.budgets else None
+    if prior is not None and record.reading.class_prior_by is None and not np.allclose(prior, record.shares.mean):
+        then, now = (with_shares(record.layout.labels, shares) for shares in (prior, record.shares.mean))
+        raise InputError(
+            f"The capacity was calibrated under the class prior {then}, but the policy has {now}, so it would miss "
+            f"its mark. Give both the same {spelled('class_prior=', '--class-prior')}."
+        )
+
+
+def _require_promise_despite(refer: Any, rule: Rule, labels: tuple[Any, ...], required: tuple[str, ...]) -> None:
+    """Calibration saw no referral, so one that takes an action of the rule comes on top of what that allowed for."""
+    own = describe(rule)
+
+    def is_among(actions: Iterable[Any]) -> bool:
+        return bool(positions_of([refer], list(actions))[0] >= 0)
+
+    only_helps = len(own.miss_limits) == 1 and is_among(own.miss_limits)
+    breaks_promise = own.check_promise is not None and is_among(losses_for(rule, labels).actions) and not only_helps
+    # Without required columns, too few rows are referred to strain a capacity.
+    if breaks_promise or (required and is_among([*own.share_limits, *(budget.action for budget in own.budgets)])):
+        raise InputError(
+            f"Referred rows would get {refer!r} as well, which the rule's calibration does not allow for, so its "
+            f"promise would not hold. Give them an action of their own, or leave out {spelled('refer=', '--refer')}."
         )
 
 

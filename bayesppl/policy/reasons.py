@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import TEXT, find_column, positions_of
-from ..decisions import Decision
+from ..decisions import REFERRALS, Decision
 from ..densities import require_density
 from ..errors import InputError, MissingCellError, require_count, require_memory
 from ..fitting import ScoredRows, scored
@@ -15,7 +15,6 @@ from ..notices import Notice, noting
 from ..numerics import log_odds
 from ..prediction import Prediction, scores_of
 from ..wording import listed, spelled
-from .referral import REFERRALS
 
 #: A smaller weight is rounding error.
 _NO_EVIDENCE = 1e-9

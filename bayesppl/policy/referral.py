@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..data import UserTable, numeric_cells, positions_of
+from ..data import UserTable, positions_of
 from ..decisions import (
     REASONS,
+    REFERRALS,
     Decision,
     Description,
     Loss,
@@ -25,24 +26,19 @@ from ..fitting import FitRecord
 from ..prediction import Prediction, scores_of
 from ..wording import joined, listed, name
 
-#: Why a row is referred, with the first that applies.
-REFERRALS = ("required", "nothing_observed", "out_of_range")
 _REQUIRED, _NOTHING_OBSERVED, _OUT_OF_RANGE = map([*REASONS].index, REFERRALS)
 
 
 @dataclass(frozen=True, eq=False)
 class Referral:
     record: FitRecord
-    #: Features, covariates, and columns of the loss.
+    #: Features, covariates, columns of the loss, and that of the populations.
     required: tuple[str, ...]
 
     @classmethod
     def of(cls, record: FitRecord, rule: Rule, required: Any) -> Self:
-        read = list(
-            dict.fromkeys(
-                [*record.layout.named("feature", "covariate"), *losses_for(rule, record.layout.labels).columns]
-            )
-        )
+        columns = [*record.layout.named("feature", "covariate"), *losses_for(rule, record.layout.labels).columns]
+        read = list(dict.fromkeys(filter(None, [*columns, record.reading.class_prior_by])))
         given = [required] if isinstance(required, str) or not np.iterable(required) else list(required)
         folded = {column.strip().casefold(): column for column in read}
         names = [one if one in read else folded.get(one.strip().casefold(), one) for one in map(str, given)]
@@ -77,12 +73,12 @@ class Referral:
         if (missing := np.isnan(values)).any():
             reasons[missing[:, self._features].all(axis=1)] = _NOTHING_OBSERVED
             reasons[missing[:, self._needed].any(axis=1)] = _REQUIRED
-        for column in self._amounts:
-            reasons[np.isnan(numeric_cells(table.column(column, "required column"), column))] = _REQUIRED
+        for column in self._unencoded:
+            reasons[table.column(column, "required column").isna().to_numpy()] = _REQUIRED
         return reasons
 
     @cached_property
-    def _amounts(self) -> Sequence[str]:
+    def _unencoded(self) -> Sequence[str]:
         return [column for column in self.required if column not in self.record.layout.names]
 
     def in_words(self) -> str:

@@ -2,8 +2,8 @@
 
 import json
 
-from ..decisions import Rule, rule_document, rule_from_document
-from ..storage import State, json_checksum
+from ..decisions import Rule, rule_checksum, rule_document, rule_from_document
+from ..storage import State
 
 
 def rule_text(rule: Rule) -> str:
@@ -19,5 +19,5 @@ def _without_hashes(saved: State) -> State:
     if saved["calibration"] is None:
         return saved | {"arguments": arguments}
     calibration = saved["calibration"] | {"row_hashes": "", "row_total": None}
-    checksum = json_checksum([saved["type"], arguments, calibration])
-    return saved | {"arguments": arguments, "calibration": calibration, "checksum": checksum}
+    state = saved | {"arguments": arguments, "calibration": calibration}
+    return state | {"checksum": rule_checksum(state)}

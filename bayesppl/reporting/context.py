@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..data import (
     MANY_COPIES,
+    NewSentinel,
     Overlap,
     RowOptions,
     Rows,
@@ -35,7 +36,6 @@ from ..evaluation import (
     outcome_of,
     partly_labelled,
     policy_change_of,
-    selection_in_table,
     with_selection,
 )
 from ..fitting import (
@@ -45,6 +45,7 @@ from ..fitting import (
     affordable_draws,
     record_of,
     scored,
+    selection_in_table,
     training_overlap,
 )
 from ..notices import Notice, noting
@@ -130,7 +131,7 @@ class ReportContext:
             per = None if subjects is None else subjects.iloc[table.positions]
             # A fit is surer of its training rows, so under cross-validation its scores would tell them apart.
             score = partial(log_density_of, record, table.whole.frame) if folds is None else None
-            selection = selection_in_table(table, subjects, current, label_chance, score)
+            selection = selection_in_table(table, subjects, describe(rule).columns, current, label_chance, score)
             if sampled_by_label and selection is not None and selection.notices:
                 raise InputError(
                     f"{selection.notices[0].finding} So the rows cannot be reweighted as a sample by label. Leave out "
@@ -229,9 +230,7 @@ class ReportContext:
         return slice(None) if len(self) == len(self.table.rows) else self.outcome.positions
 
     def rows_in(self, entries: np.ndarray | slice) -> int:
-        """How many rows these entries stand for, by their weights. Any at all are at least one."""
-        seen = self.outcome.seen[entries]
-        return max(round(seen.sum()), min(len(seen), 1))
+        return self.outcome.rows_in(entries)
 
     def share_of(self, entries: np.ndarray) -> float:
         """The share of the judged rows, with each subject counted once, whatever the class prior."""
@@ -264,7 +263,9 @@ class ReportContext:
 
     @cached_property
     def faults(self) -> TableFaults:
-        return TableFaults.of(self.record, self.table, self.seed)
+        found = TableFaults.of(self.record, self.table, self.seed)
+        new_codes = {notice.topic: notice for notice in self.notices if isinstance(notice, NewSentinel)}
+        return TableFaults(found.training, [*found.judged, *new_codes.values()])
 
     @cached_property
     def faulty_features(self) -> set[str]:
@@ -329,11 +330,6 @@ class ReportContext:
         """A mean loss as a period's total."""
         total = self.presentation.in_period(per_row)
         return self.presentation.money(total)
-
-    def in_a_period(self, subject: str, total: str) -> str:
-        """Such as "At 5,000 rows per month, that comes to €900."."""
-        size = f"{self.presentation.rows_per_period:,.10g} {self.unit}s {self.presentation.per_period}"
-        return f"At {size}, {subject}{', in errors,' * self.counts_errors} comes to {total}."
 
     @property
     def calibrations(self) -> list[Calibration]:
@@ -411,7 +407,8 @@ class ReportContext:
                 values = record.encode(frame)
                 predict = partial(self._predicted, own)
                 if self.per is None:
-                    prediction = scored(record, values, frame.index, self.outcome.model_log_density[own], self.n_draws)
+                    log_density, shares = self.outcome.model_log_density[own], record.shares_of(UserTable(frame))
+                    prediction = scored(record, values, frame.index, log_density, self.n_draws, shares=shares)
                 else:
                     prediction = predict(fold.fit)
                 parts.append(FoldRows(own, fold.fit, fold.rule, frame, values, prediction.corrected, predict))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..data import Design, RowOptions, options_repeating
 from ..decisions import Rule
+from ..densities import require_unedited
 from ..errors import AbsentColumnError, InputError
 from ..evaluation import JoinedSubjects, Outcome, judged, outcome_by_folds, reweighted
 from ..fitting import Fit, FitRecord, LabelledTable, later_table, scored_frame, with_training_design
@@ -44,6 +45,7 @@ def on_held_out_subjects(fit: Fit, rule: Rule, table: LabelledTable, per: pd.Ser
 
 def by_folds(record: FitRecord, rule: Rule, table: LabelledTable, per: Any, folds: int, seed: int) -> Outcome:
     _require_as_trained(record, table)
+    require_unedited(record.posterior)
     layout, reading, labelled = record.layout, record.reading, table
     if table.whole.unlabelled == "use" and per is None:  # The folds learn from the unlabelled rows, as the fit did.
         table = later_table(record, table.whole.frame, table.whole.options, widen=True)

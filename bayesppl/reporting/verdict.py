@@ -8,7 +8,7 @@ from typing import Self
 from ..data import Doubt, UnknownLevels, UnlabelledRows
 from ..decisions import Tone
 from ..evaluation import LabelsWithoutRows
-from ..fitting import Corrected, SamplingProblems
+from ..fitting import Corrected, SamplingProblems, UnlabelledUsed
 from ..notices import Notice, noting
 from ..prediction import KnownSubjects
 from ..wording import counted, short
@@ -49,7 +49,7 @@ _CAUSES = (
     "group",
 )
 #: A section speaks of each of these in its own words.
-_TOLD_ELSEWHERE = (Corrected, SamplingProblems, Doubt, KnownSubjects, UnlabelledRows, LabelsWithoutRows)
+_TOLD_ELSEWHERE = (Corrected, SamplingProblems, Doubt, KnownSubjects, UnlabelledRows, UnlabelledUsed, LabelsWithoutRows)
 #: The findings that show the probabilities to be off.
 _HARM = ("too hopeful", "calibration", "group", "no gain")
 _TONES = ("alarm", "caution", "statement")

@@ -52,7 +52,8 @@ def _fit_with_design(fit: State) -> State:
 
 def _fit_with_correction(fit: State) -> State:
     """Version 3 may have a correction, and a sample of the rows for it. An earlier fit is never corrected."""
-    return fit | {"options": fit["options"] | {"correct": False}, "sample": None, "correction": None}
+    gaps = fit["gaps"] and [table | {"unknown_level_is_gap": True} for table in fit["gaps"]]
+    return fit | {"options": fit["options"] | {"correct": False}, "sample": None, "correction": None, "gaps": gaps}
 
 
 def _rule_with_row_total(rule: State) -> State:

@@ -115,3 +115,4 @@ def test_formula_in_a_dropped_column_does_no_harm(shell, history):
     history.assign(twice="=B2*2").to_excel("t.xlsx", index=False, engine="xlsxwriter")
     assert "never calculated" in shell.error(f"fit t.xlsx --target bought {BAYES} -o new.nc")
     shell.ok(f"fit t.xlsx --target bought {BAYES} --drop twice -o new.nc")
+    shell.ok(f"fit t.xlsx --target bought {BAYES} --features amount -o new.nc")

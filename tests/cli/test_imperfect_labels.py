@@ -47,3 +47,15 @@ def test_what_is_refused(shell, rows, flags, message):
     assert result.exit_code != 0
     assert message in " ".join(result.stderr.split())
     assert not Path("refused.nc").exists()
+
+
+@pytest.mark.filterwarnings("ignore:The .* rows without a label")
+@pytest.mark.parametrize("unlabelled", ["drop", "use"])
+def test_blanks_leave_whole_labels_whole(shell, rows, unlabelled):
+    rows.assign(state=rows["state"].map({"ill": "1", "well": "0"})).to_csv("rows.csv", index=False)
+    shell.ok(f"fit rows.csv --target state --features a --model gaussian --unlabelled {unlabelled} -o whole.nc")
+    found = shell.table("decide whole.nc rows.csv")
+    assert {"p_0", "p_1"} < set(found)
+    assert found["action"].dtype == np.int64
+    shell.ok("update whole.nc rows.csv -o more.nc")
+    shell.ok("report rows.csv --target state --features a --model gaussian --unlabelled drop -o page.html")

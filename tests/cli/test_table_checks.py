@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayesppl as bp
@@ -11,7 +12,7 @@ from bayesppl.io import table_file
 FIT = "fit rows.csv --target y --model gaussian --no-correction -o own.nc"
 
 
-@pytest.mark.parametrize("features", ["", "--features a,b"])
+@pytest.mark.parametrize("features", ["", "--features a,b", "--drop pen"])
 def test_a_subject_a_code_and_gaps(shell, subjects, features):
     rows = subjects(60, 5, 0)[0].rename(columns={"subject": "pen"})
     rows.loc[:3, "a"] = 9999
@@ -19,6 +20,7 @@ def test_a_subject_a_code_and_gaps(shell, subjects, features):
     said = ["Groups: 60 in pen", "Read as missing: 9999 in a", "A missing cell is evidence in: b"]
     shown = shell.ok(f"{FIT} {features}").stdout
     assert all(sentence in shown for sentence in said)
+    assert "fit again with it" in shell.error("decide own.nc rows.csv --not-na a=9999")
     shown = shell.ok(f"{FIT} {features} --no-groups --not-na a=9999 --missing ignorable").stdout
     assert not any(sentence in shown for sentence in said)
 
@@ -42,3 +44,23 @@ def test_without_every_feature_each_row_gets_the_class_prior(shell, month):
     fit = bp.load("fit.nc")
     found = shell.table(f"decide fit.nc month.csv --without {','.join(fit.features)}")
     np.testing.assert_allclose(found.p_yes, np.full(len(month), fit.class_prior.sel(label="yes")))
+
+
+def test_a_dropped_column_is_no_feature_but_may_be_the_time(shell):
+    level = pd.Series(np.random.default_rng(1).normal(size=1000)).ewm(span=48).mean()
+    hours = pd.date_range("2024", periods=1000, freq="h")
+    rows = pd.DataFrame({"hour": hours, "a": level, "later": level.shift(-6), "y": level.shift(-6) > 0})
+    rows.to_csv("rows.csv", index=False)
+    shown = shell.ok(f"{FIT} --drop hour,later").stdout
+    assert "Features (1): a" in shown
+    assert "Time: hour" in shown
+
+
+def test_an_update_keeps_a_number_that_is_said_to_be_real(shell):
+    rows = pd.DataFrame({"u": np.random.default_rng(0).normal(size=400), "y": np.arange(400) % 2})
+    rows.loc[396:, "u"] = 9999
+    rows[:200].to_csv("rows.csv", index=False)
+    rows[200:].to_csv("more.csv", index=False)
+    shell.ok(FIT)
+    assert "Read as missing: 9999 in u" in shell.ok("update own.nc more.csv -o new.nc").stdout
+    assert "Read as missing" not in shell.ok("update own.nc more.csv -o real.nc --not-na u=9999").stdout

@@ -56,3 +56,18 @@ def test_the_ranked_probability_score_follows_the_scale(graded):
     assert found == pytest.approx(((0.5 - 1) ** 2 + (0.8 - 1) ** 2) / 2)
     assert "ranked_probability_score" in bp.cross_validate(bp.Gaussian(), graded, "y").summary.index
     assert "ranked_probability_score" not in bp.evaluate(prediction, ["low"]).summary.index
+
+
+def test_a_target_that_arrow_holds_keeps_its_order(tmp_path):
+    rows = pd.DataFrame({"x": np.random.default_rng(0).normal(np.arange(90) % 3)})
+    rows["y"] = pd.Categorical(SCALE * 30, SCALE, ordered=True)
+    rows.to_parquet(tmp_path / "rows.parquet")
+    arrow = pd.read_parquet(tmp_path / "rows.parquet", dtype_backend="pyarrow")
+    fits = [bp.fit(bp.Gaussian(), own, "y", seed=1) for own in (rows, arrow)]
+    assert fits[1].labels == bp.fit(bp.Gaussian(), arrow[["x"]], arrow["y"].array).labels == tuple(SCALE)
+    scores = [
+        bp.evaluate(fit.predict(own.assign(x=own.x + 0.1)), "y").ranked_probability_score.value
+        for fit, own in zip(fits, (rows, arrow), strict=True)
+    ]
+    assert scores[1] == pytest.approx(scores[0])
+    assert set(fits[1].simulate(50, seed=1)["y"]) == set(SCALE)

@@ -6,6 +6,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import bayesppl as bp
+from bayesppl.fitting import later_table, record_of
 
 
 @pytest.mark.parametrize("code", [999999, -999.9])
@@ -127,3 +128,78 @@ def test_a_small_batch_is_not_judged(sound):
     rng = np.random.default_rng(0)
     batch = sound(12, rng).assign(u=[-1, *range(50, 61)], y=[0, 1] * 6)
     bp.fit(bp.Gaussian(), sound(100, rng), "y").update(with_gaps(batch, [1, 0], rng))
+
+
+@pytest.mark.parametrize("partitions", [None, 3])
+def test_a_real_top_code_is_not_lost_among_blanks(partitions):
+    rng, y = np.random.default_rng(0), np.arange(4000) % 2
+    income = np.where(rng.random(4000) < np.where(y, 0.2, 0.005), 99999, rng.gamma(4, 1000, 4000).round())
+    rows = pd.DataFrame({"income": np.where(rng.random(4000) < 0.3, np.nan, income), "y": y})
+    table = pytest.importorskip("dask.dataframe").from_pandas(rows, npartitions=partitions) if partitions else rows
+    with pytest.warns(bp.DataWarning, match="99999 .* taken for a measurement"):
+        top, blank = bp.fit(bp.Gaussian(), table, "y", seed=1).predict({"income": [99999, np.nan]}).proba.values[:, 1]
+    assert top > 0.95
+    assert blank == pytest.approx(0.5)
+    with pytest.warns(bp.DataWarning) as told:
+        bp.fit(bp.Gaussian(), rows.replace(99999, 99999999), "y")
+    assert "counts as missing" in str(told[0].message)
+
+
+@pytest.mark.parametrize("family", [bp.NaiveBayes, bp.TAN, bp.Auto])
+def test_an_unknown_level_is_no_gap(family, tmp_path):
+    """It was filled in, as in 90% of the ill and 40% of the well; a gap is as in the other 10% and 60%."""
+    results = {"ill": ["a", "b"] * 450 + [None] * 100, "well": ["a", "b"] * 200 + [None] * 600}
+    rows = pd.DataFrame(results).melt(var_name="y", value_name="test")
+    with pytest.warns(bp.DataWarning, match="gap counts as evidence"):
+        bp.fit(family(), rows, "y", seed=1).save(tmp_path / "fit.nc")
+    with pytest.warns(bp.DataWarning, match="outside its levels"):
+        prediction = bp.load(tmp_path / "fit.nc").predict({"test": ["new", None]})
+    np.testing.assert_allclose(prediction.proba.sel(label="ill"), [9 / 13, 1 / 7], atol=0.002)
+    np.testing.assert_allclose(prediction.interval().sel(label="ill").mean("ci_bound"), [9 / 13, 1 / 7], atol=0.01)
+
+
+def test_a_gap_beside_an_unknown_level_counts_once():
+    """Two tests are ordered together, so the second's presence says nothing more than the first's."""
+    results = {"ill": ["a", "b"] * 450 + [None] * 100, "well": ["a", "b"] * 200 + [None] * 600}
+    rows = pd.DataFrame(results).melt(var_name="y", value_name="first").eval("second = first")
+    fit = bp.fit(bp.NaiveBayes(), rows, "y", missing="informative", correct=False)
+    with pytest.warns(bp.DataWarning, match="outside its levels"):
+        prediction = fit.predict({"first": ["new", "a"], "second": ["a", "new"]})
+    np.testing.assert_allclose(prediction.proba.sel(label="ill"), 9 / 13, atol=0.002)
+
+
+@pytest.mark.parametrize("code", [999999, -999, 999.9])
+def test_a_code_that_only_new_rows_hold_is_missing(sound, code):
+    rng = np.random.default_rng(0)
+    train, blank = sound(200, rng), sound(60, rng)
+    blank.loc[:9, "u"] = np.nan
+    coded = blank.fillna(code)
+    fit = bp.fit(bp.Gaussian(), train, "y", seed=1)
+    for rows in (slice(None), slice(1)):
+        with pytest.warns(bp.DataWarning, match=f"'u' holds {code}, .* count as missing .*not_na="):
+            np.testing.assert_array_equal(fit.predict(coded[rows]).proba, fit.predict(blank[rows]).proba)
+    with pytest.warns(bp.DataWarning, match="a usual code"):
+        judged = later_table(record_of(fit), coded, {})
+    np.testing.assert_array_equal(judged.rows.values, blank[["u", "v"]])
+    assert judged.frame.equals(blank)
+    assert coded["u"].notna().all()
+    assert set(bp.Policy(fit, bp.MinError()).decide(coded[:10]).action.values) == {"refer"}
+
+
+def test_a_new_number_that_is_meant_or_near_or_no_code_is_a_measurement(sound):
+    train = sound(200, np.random.default_rng(0)).eval("u = 50 + 10 * u")
+    fit = bp.fit(bp.Gaussian(covariance="shared"), train, "y", not_na={"u": 999}, estimate="mle")
+    cells = np.array([50, 60, 99, 999, 1234])
+    scores = fit.predict({"u": cells, "v": 0.0}).log_density.values
+    slopes = np.diff(scores[:, 1] - scores[:, 0]) / np.diff(cells)
+    np.testing.assert_allclose(slopes, slopes[0])  # A shared covariance makes the log ratio linear.
+
+
+def test_a_short_code_in_new_rows_needs_a_precedent(sound):
+    train, new = sound(200, np.random.default_rng(0)), {"u": [-99, np.nan], "v": 0.0}
+    far, blank = bp.fit(bp.Gaussian(), train, "y").predict(new).log_evidence.values
+    assert far < blank - 10
+    train.loc[:3, "v"] = -99
+    with pytest.warns(bp.DataWarning, match="-99"):
+        coded, blank = bp.fit(bp.Gaussian(), train, "y").predict(new).log_evidence.values
+    assert coded == blank

@@ -132,3 +132,40 @@ def test_a_word_that_only_tells_the_label_stays_a_feature(sound):
     ]
     with pytest.warns(bp.DataWarning, match="If it is one, fit with groups="):
         assert "town" in bp.fit(bp.NaiveBayes(), rows, "y").features
+
+
+@pytest.mark.parametrize(
+    "store", [lambda pig: pig, lambda pig: pig.astype("category"), lambda pig: "p" + pig.astype(str)]
+)
+def test_a_subject_is_used_however_its_name_is_stored(public, store):
+    rows = public("geepack/dietox")[["Evit", "Pig", "Weight", "Feed", "Time", "Start", "Litter"]]
+    with pytest.warns(bp.DataWarning, match="'Pig' .* taken for their subject"):
+        fit = bp.fit(bp.NaiveBayes(), rows.assign(Pig=store(rows["Pig"])), "Evit", correct=False)
+    assert "Pig" not in fit.features
+
+
+@pytest.mark.parametrize("dtype", ["int64", "Int64", "UInt64", "int64[pyarrow]"])
+def test_long_identifiers_are_subjects_however_they_are_stored(panel, read, dtype):
+    rows = panel(100, 5, np.random.default_rng(0))
+    long = (rows["s"] + 2**60).astype(dtype)
+    np.testing.assert_array_equal(read(rows.assign(s=long)).design.subjects, rows["s"])
+    if dtype != "int64":
+        assert read(rows.assign(s=long.mask(rows.index == 0))).design.subjects.max() == 100
+
+
+@pytest.mark.filterwarnings("ignore:Rows that share")
+@pytest.mark.parametrize("groups", [None, "patient"])
+def test_a_second_name_of_the_subjects_is_left_out_and_their_measurements_are_not(panel, read, groups):
+    rng = np.random.default_rng(0)
+    rows = panel(60, 6, rng).rename(columns={"s": "patient"})
+    each = rows["patient"].to_numpy()
+    rows = rows.assign(height=rng.normal(170, 9, 60)[each], income=rng.integers(20_000, 90_000, 60)[each])
+    rows["ward"] = np.array(list("uvw"))[each % 3]
+    # Two patients are namesakes.
+    named = rows.assign(name=[f"Surname{max(one, 1)}" for one in each], file=5000 + rng.permutation(60)[each])
+    with pytest.warns(bp.DataWarning, match="Left out: 'name' .a subject.; 'file' .a subject."):
+        fit = bp.fit(bp.NaiveBayes(), named, "y", groups=groups, seed=1)
+    expected = bp.fit(bp.NaiveBayes(), rows, "y", groups="patient", seed=1)
+    assert fit.features == expected.features == (*"abcd", "height", "income", "ward")
+    np.testing.assert_allclose(fit.predict(named).proba, expected.predict(rows).proba)
+    assert read(named, groups="patient", features=["a", "name"]).layout.names == ("a", "name")

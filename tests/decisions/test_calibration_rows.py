@@ -99,18 +99,18 @@ def test_the_promise_holds_for_a_new_subject(from_scores, delta, case):
 
 
 @pytest.mark.slow
-def test_a_capacity_holds_for_a_new_subject(from_scores):
-    rng, rule, shares = (
-        np.random.default_rng(0),
-        bp.MinRisk({"a": {"null": 0, "other": 1}, "b": 0}, max_share={"b": 0.2}),
-        [],
-    )
+@pytest.mark.parametrize(("size", "least"), [(1, 8 / 41), (5, 0.18)])
+def test_a_capacity_holds_for_the_rows_of_new_subjects(from_scores, size, least):
+    """Those who score above 0 have `size` rows each. Allowing for one more such subject costs up to 0.8 × 5 / 240."""
+    rng, rule = np.random.default_rng(0), bp.MinRisk({"a": {"null": 0, "other": 1}, "b": 0}, max_share={"b": 0.2})
+    shares = []
     for _ in range(200):
-        effects = rng.normal(size=40)
-        who = np.arange(40).repeat(np.where(effects < 0, 20, 1))
-        surcharge = rule.calibrate(from_scores(effects[who]), groups=who).surcharge.sel(action="b").item()
-        shares.append(stats.norm.sf(special.logit(surcharge)))
-    assert np.mean(shares) == pytest.approx(8 / 41, abs=3 * stats.sem(shares))
+        effects = rng.normal(size=40 if size == 1 else 80)
+        who = np.arange(len(effects)).repeat(np.where(effects > 0, size, 1))
+        calibrated = rule.calibrate(from_scores(effects[who]), groups=who, sampled_by_label=False)
+        subjects = stats.norm.sf(special.logit(calibrated.surcharge.sel(action="b").item()))
+        shares.append(subjects * size / ((size + 1) / 2))
+    assert least - 3 * stats.sem(shares) < np.mean(shares) < 0.2 + 3 * stats.sem(shares)
 
 
 def test_minimax_counts_a_subject_once(from_scores):

@@ -108,3 +108,58 @@ def test_a_capacity_counts_the_unlabelled_rows_too():
     rule = bp.MinRisk({"pass": {"good": 0, "bad": 100}, "review": 1}, max_share={"review": 0.1})
     on_all = rule.calibrate(scored(x), sampled_by_label=False)
     assert rule.calibrate(scored(x), truth.where(x < 1), unlabelled="drop").surcharge.equals(on_all.surcharge)
+
+
+def applicants(chosen, seed=0):
+    rng, x, truth = loans(seed)
+    return pd.DataFrame({"x": x, "y": truth.where(x < 1 if chosen else rng.random(len(x)) < 0.6)})
+
+
+def by_update(rows, **options):
+    return bp.fit(bp.Gaussian(), rows[:200].dropna(), "y", seed=1).update(rows[200:], **options)
+
+
+def by_dask(rows, **options):
+    partitions = pytest.importorskip("dask.dataframe").from_pandas(rows.sort_values("y"), npartitions=3, sort=False)
+    return bp.fit(bp.Gaussian(), partitions, "y", seed=1, **options)
+
+
+def at_once(rows, **options):
+    return bp.fit(bp.Gaussian(), rows, "y", seed=1, draws=100, tune=100, **options)
+
+
+@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")
+@pytest.mark.parametrize(
+    ("learn", "unlabelled"),
+    [(at_once, "drop"), (by_update, "drop"), (by_dask, "drop"), pytest.param(at_once, "use", marks=pytest.mark.slow)],
+)
+def test_a_fit_of_selected_labels_gives_no_guarantee(learn, unlabelled, tmp_path):
+    with pytest.warns(bp.DataWarning, match="Having a label depends on 'x'"):
+        learn(applicants(chosen=True), unlabelled=unlabelled).save(tmp_path / "fit.nc")
+    fit = bp.load(tmp_path / "fit.nc")
+    with pytest.warns(bp.CalibrationWarning, match="no guarantee"):
+        bp.NeymanPearson({"good": 0.1}).calibrate_from_model(fit).save(tmp_path / "rule.json")
+    assert bp.load_rule(tmp_path / "rule.json").guarantee.startswith("None.")
+    with pytest.warns(bp.CalibrationWarning, match="no guarantee"):
+        assert "nothing is guaranteed" in str(bp.Minimax().calibrate_from_model(fit))
+    with pytest.raises(bp.InputError, match="a capacity would miss its mark"):
+        bp.MinRisk({"check": 1, "pass": {"bad": 9, "good": 0}}, max_share={"check": 0.1}).calibrate_from_model(fit)
+
+
+@pytest.mark.parametrize("learn", [at_once, by_update, by_dask])
+def test_a_fit_of_labels_that_are_missing_at_random_keeps_its_promise(learn):
+    with pytest.warns(bp.DataWarning, match="Left out"):
+        fit = learn(applicants(chosen=False), unlabelled="drop")
+    assert bp.NeymanPearson({"good": 0.1}).calibrate_from_model(fit).guarantee.startswith("Misses at most 10%")
+
+
+@pytest.mark.parametrize("stray", ["total", np.inf])
+def test_a_stray_cell_in_a_row_that_is_left_out_stops_no_fit(stray):
+    rows = applicants(chosen=False).astype({"x": type(stray) if stray == np.inf else object})
+    rows.loc[len(rows)] = [stray, None]
+    with pytest.warns(bp.DataWarning, match="Left out"):
+        assert at_once(rows, unlabelled="drop").labels == ("bad", "good")
+    with pytest.warns(bp.DataWarning, match="Left out"):
+        assert at_once(rows, unlabelled="drop", weights=[1] * (len(rows) - 1) + [stray]).labels == ("bad", "good")
+    with pytest.warns(bp.DataWarning, match="Left out"):
+        assert bp.cross_validate(bp.Gaussian(), rows, "y", unlabelled="drop").error.value < 0.3

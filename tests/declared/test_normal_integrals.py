@@ -89,6 +89,11 @@ def patients(x, y):
     pm.Normal("a", pm.Normal("mu", dims="label")[y] + effect[x["id"]], 1, observed=x["a"])
 
 
+@bp.density
+def of_known_spread(x, y):
+    pm.Normal("a", pm.Normal("mu", dims="label")[y] + pm.Normal("z", dims="id_level")[x["id"]], 1, observed=x["a"])
+
+
 def test_subjects_with_effects_and_one_label_each_are_the_groups(fit_on_prior_draws, without_nuts):
     """Half of the patients are ill, and they come five times as often."""
     patient = np.arange(40).repeat(np.resize([2, 10], 40))
@@ -100,5 +105,9 @@ def test_subjects_with_effects_and_one_label_each_are_the_groups(fit_on_prior_dr
     one, other = (set(patient[fold.test]) for fold in outcome_of(result).folds)
     assert one.isdisjoint(other)
     assert fit_on_prior_draws(patients, rows, "y", groups=False).class_prior[1] == pytest.approx(201 / 242)
+    slip = rows.assign(y=rows["y"].mask(np.arange(240) == 3, 0))
+    for density, table in ((patients, slip), (of_known_spread, rows)):
+        with pytest.warns(bp.BayesWarning, match="'id' has its own effect and only one label"):
+            assert fit_on_prior_draws(density, table, "y").class_prior[1] == pytest.approx(0.5, abs=0.005)
     sites = rows.assign(y=np.arange(240) % 4 == 0)
     assert fit_on_prior_draws(patients, sites, "y").class_prior[1] == pytest.approx(61 / 242)

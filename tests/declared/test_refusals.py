@@ -128,3 +128,19 @@ def test_a_faulty_column_is_named_however_it_is_read(read, error, words):
     rows = pd.DataFrame({"a": [0.1, 1.2], "broken": [np.inf, 1], "when": pd.to_datetime(["2020", "2021"]), "y": [0, 1]})
     with pytest.raises(error, match=words):
         bp.fit(model, rows, "y")
+
+
+@pytest.mark.filterwarnings("ignore::bayesppl.SamplingWarning")
+def test_a_fit_is_not_fitted_again_under_an_edited_constant(fit_on_prior_draws, tmp_path):
+    prior = {"sd": 0.1}
+
+    @bp.density
+    def model(x, y):
+        normal(pm.Normal("mu", 0, prior["sd"], dims="label")[y], x["a"])
+
+    fit = fit_on_prior_draws(model, ROWS, "state")
+    prior["sd"] = 10
+    with pytest.raises(bp.InputError, match="differs in 'mu'"):
+        fit.update(ROWS.assign(a=ROWS["a"] + 1))
+    with pytest.raises(bp.InputError, match="differs in 'mu'"):
+        bp.report(fit, bp.MinError(), ROWS, tmp_path / "report.html", folds=2)

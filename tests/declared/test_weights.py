@@ -115,7 +115,7 @@ def test_a_density_that_models_the_subjects_is_not_discounted(fit_on_prior_draws
         mu, effect = pm.Normal("mu", 0, 10, dims="label"), pm.Normal("effect", 0, 1, dims="subject_level")
         pm.Normal("x", mu[y] + effect[x["subject"]], 0.5, observed=x["x"])
 
-    grouped, plain = (fit_on_prior_draws(by_subject, subjects(0), "y", groups=by) for by in ("subject", None))
+    grouped, plain = (fit_on_prior_draws(by_subject, subjects(0), "y", groups=by) for by in ("subject", False))
     point = np.array([0.1, 1.2]), np.linspace(-1, 1, 30)
     assert log_posterior(grouped)(*point) == log_posterior(plain)(*point)
     assert [rv.name for rv in grouped.model.observed_RVs] == ["x"]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 import bayesppl as bp
 from bayesppl.densities.ensemble.training_rows import TrainingRows
@@ -181,3 +182,22 @@ def test_bad_members_are_named(densities, message):
 def test_a_member_with_no_column_is_named():
     with pytest.raises(bp.InputError, match=r"Gaussian.*none of the columns 'shade'"):
         fit([bp.Gaussian(), bp.NaiveBayes()], pd.DataFrame({"shade": list("aabb"), "state": [0, 1, 0, 1]}))
+
+
+@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")
+def test_a_classifier_takes_neither_a_hidden_cell_nor_an_unknown_level_for_a_gap():
+    rng = np.random.default_rng(0)
+    ill = rng.random(600) < 0.4
+    test = np.where(~ill & (rng.random(600) < 0.6), None, rng.choice(["u", "v"], 600))
+    rows = pd.DataFrame({"x": rng.normal(ill * 0.5), "test": pd.Categorical(test), "ill": ill})
+    fit = bp.fit(bp.Stack([HistGradientBoostingClassifier(max_iter=30, max_depth=2)]), rows, "ill", seed=1)
+    u, v, unknown, gap = fit.predict({"x": 0.25, "test": ["u", "v", "w", None]}).proba.values[:, 1]
+    assert gap < 0.1
+    assert unknown == pytest.approx((u + v) / 2, abs=0.05)  # The pool trusts a row less if it lacks a cell.
+    with pytest.raises(bp.UnsupportedError, match="a gap in 'test'"):
+        fit.predict(rows, without=["test"])
+    with pytest.warns(bp.ApproximationWarning, match="cannot integrate out 'test'"):
+        weights = fit.explain(rows[:3])
+    assert weights.isnull().all(["row", "label"]).values.tolist() == [False, True]
+    with pytest.raises(bp.InputError, match="Mend them or go on"):
+        bp.MinError().decide(fit.predict(rows.assign(x=1e4)))

@@ -304,3 +304,12 @@ def test_it_has_a_report_and_a_check(two_clouds, tmp_path):
     assert (
         "LogisticRegression, fitted to 200 rows" in bp.report(fit, None, curved[200:], tmp_path / "a.html").read_text()
     )
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_subject_counts_once_in_the_class_prior(class_weight):
+    subject = np.arange(200).repeat([2, 10] * 100)
+    rows = pd.DataFrame({"x": np.random.default_rng(0).normal(subject % 2), "y": subject % 2})
+    fit = bp.fit(LogisticRegression(class_weight=class_weight), rows, "y", groups=subject, correct=False)
+    # Half of the subjects have each label, and 0.5 lies midway. The log odds there have a standard error of 0.09.
+    assert fit.predict({"x": [0.5]}).proba.values[0, 1] == pytest.approx(0.5, abs=3 * 0.09 / 4)

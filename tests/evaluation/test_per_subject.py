@@ -155,3 +155,34 @@ def test_thresholds_are_those_worked_out_by_hand(fit, tables):
     bounded = bp.NeymanPearson(null=1, alpha=0.2).calibrate(prediction, "y")
     ((cut, action),) = DecidedRows.of(bounded, prediction).thresholds(1)
     assert list(prediction.proba[:, 1] > cut - 1e-9) == list(bounded.decide(prediction).action == action)
+
+
+@pytest.mark.filterwarnings("ignore:.* rows are copies")
+def test_copies_of_a_subjects_rows_add_no_evidence(tables):
+    train, new = tables[:2]
+    target = train.columns[-1]
+    once, thrice = (
+        bp.cross_validate(bp.Gaussian(), pd.concat([train] * n, ignore_index=True), target, per="subject", **FEW)
+        for n in (1, 3)
+    )
+    assert thrice.log_loss.value == pytest.approx(once.log_loss.value)
+    fit = bp.fit(bp.Gaussian(), train, target, groups="subject", **FEW)
+    twice = pd.concat([new, new], ignore_index=True)
+    with pytest.warns(bp.DataWarning, match="300 of 600 rows are copies"):
+        np.testing.assert_allclose(fit.predict(twice, per="subject").proba, fit.predict(new, per="subject").proba)
+    np.testing.assert_allclose(
+        fit.predict(twice, per="subject", weights=np.ones(600)).proba,
+        fit.predict(new, per="subject", weights=np.full(300, 2)).proba,
+    )
+    # The earliest of the copies is the one that counts.
+    running = fit.predict(new.iloc[[0, 0]].reset_index(drop=True), per="subject", running=True, time=[2, 1])
+    np.testing.assert_allclose(running.proba, fit.predict(new.iloc[[0, 0]]).proba)
+
+
+@pytest.mark.parametrize("reading", [lambda x: x > 0.5, lambda x: x.round(1)], ids=["test", "rounded"])
+def test_results_that_chance_repeats_count_in_full(reading):
+    subject = np.arange(200).repeat(3)
+    train = pd.DataFrame({"x": reading(np.random.default_rng(0).normal(subject % 2)), "y": subject % 2})
+    fit = bp.fit(bp.NaiveBayes(), train, "y", groups=subject, **FEW)
+    nine = pd.DataFrame({"x": reading(np.ones(9)), "who": 0})
+    np.testing.assert_allclose(fit.predict(nine, per="who").proba, fit.predict(nine[:1], per="who", weights=[9]).proba)

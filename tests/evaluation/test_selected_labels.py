@@ -196,3 +196,39 @@ def test_gaps_and_ratios_between_rates_cover(rates, sizes):
     for contrast, true in ((gap_between, rates[0] - rates[1]), (ratio_between, rates[0] / rates[1])):
         _, lower, upper = np.transpose([contrast(*pair) for pair in pairs])
         assert ((lower <= true) & (true <= upper)).mean() == pytest.approx(0.9, abs=3 * np.sqrt(0.09 / 1000))
+
+
+def test_labels_that_were_selected_by_the_amount_at_stake(tmp_path):
+    rng = np.random.default_rng(0)
+    bad = rng.random(2000) < 0.25
+    rows = pd.DataFrame(
+        {"s": rng.normal(1.2 * bad), "sum": rng.lognormal(6, 1, 2000), "y": np.where(bad, "bad", "good")}
+    )
+    rule = bp.MinRisk({"approve": {"bad": {"sum": 0.6}, "good": 0}, "decline": {"bad": 0, "good": {"sum": 0.15}}})
+    fit, later = bp.fit(bp.Gaussian(), rows[:1000], "y", features=["s"], seed=1, draws=50), rows[1000:]
+    counted = bp.evaluate(fit.predict(later), "y", rule).risk.value
+    small = later.assign(y=later["y"].where(later["sum"] < 400))
+    for judge in (
+        lambda: bp.evaluate(fit.predict(small), "y", rule, unlabelled="drop"),
+        lambda: bp.cross_validate(bp.Gaussian(), small, "y", rule, features=["s"], unlabelled="drop", draws=50),
+    ):
+        with pytest.warns(bp.CalibrationWarning, match="depends on 'sum'"):
+            risk = judge().risk
+        assert np.isnan(risk.value)
+        assert risk.lower < counted < risk.upper
+    bp.report(fit, rule, small, tmp_path / "page.html", unlabelled="drop")
+    assert "The labels were selected" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("per", [None, "customer"])
+def test_the_folds_set_a_capacity_on_the_unlabelled_rows_too(per):
+    """They are the riskiest, so a limit that was set on the others would be far exceeded."""
+    rows = loans(0, 3000).assign(customer=np.arange(3000))
+    rows = rows if per is None else pd.concat([rows, rows.assign(age=rows["age"] + 0.1)], ignore_index=True)
+    rule = bp.MinRisk(RULE.loss, max_share={"decline": 0.2})
+    with noting(hold=Notice):
+        result = bp.cross_validate(
+            bp.Gaussian(), rows, "seen", rule, per=per, features=["debt", "age"], unlabelled="drop"
+        )
+    declined = partly_labelled(result).rows.codes == 1
+    assert declined.mean() == pytest.approx(0.2, abs=3 * np.sqrt(0.2 * 0.8 / 3000))

@@ -161,6 +161,11 @@ def test_bad_groups_are_refused(subjects):
     table, _ = subjects(20, 2, 0)
     with pytest.raises(bp.InputError, match="groups is missing in 2 rows, first at row 6"):
         bp.fit(bp.Gaussian(), table.assign(subject=table["subject"].replace(3, np.nan)), "y", groups="subject")
+    blank = table.assign(subject=table["subject"].astype(str).replace("3", " "))
+    with pytest.raises(bp.InputError, match="groups is missing in 2 rows, first at row 6"):
+        bp.fit(bp.Gaussian(), blank, "y", groups="subject")
+    with pytest.raises(bp.InputError, match="per is missing in 2 rows, first at row 6"):
+        bp.fit(bp.Gaussian(), table, "y", groups="subject").predict(blank, per="subject")
     with pytest.raises(bp.InputError, match="groups column 'subject' is not in the table"):
         bp.fit(bp.Gaussian(), table, "y", groups="subject").update(table.drop(columns="subject"))
     with pytest.raises(bp.InputError, match="has no groups"):

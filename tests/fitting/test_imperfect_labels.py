@@ -271,7 +271,7 @@ def test_other_families_refuse_with_a_remedy(mostly_unlabelled, options):
 def test_rows_that_were_picked_by_their_label_or_need_true_ones_are_refused():
     rows = patients(200, 7)[0]
     only_ill = rows.assign(state=rows["state"].where((rows["state"] == "ill") & (rows.index < 100)))
-    with pytest.raises(bp.InputError, match="Only 'ill' has labelled rows"):
+    with pytest.raises(bp.InputError, match="Only 'ill' has labelled rows"), pytest.warns(bp.DataWarning, match="'a'"):
         bp.fit(SHARED, only_ill, "state", labels=["well", "ill"], unlabelled="use")
     with pytest.raises(bp.InputError, match="takes labels at their word"):
         bp.bootstrap_error(SHARED, rows, "state", mislabelled=0.1)
@@ -365,3 +365,61 @@ def test_a_declared_density_learns_from_unlabelled_rows_with_gaps_and_no_chain_s
     by_chain = fit.idata["posterior"]["mu"].mean("draw").values
     assert np.abs(by_chain - [[3, 2], [0, 0]]).max() < 0.5
     assert record_of(fit).rows.design.recording.trust > 0
+
+
+def test_an_update_keeps_the_recorded_labels_and_not_a_draw_of_the_true_ones():
+    rows, options = patients(300, 0, RATES)[0], {"mislabelled": RATES, "seed": 1, "draws": 200, "correct": False}
+    whole, parts = quietly(SHARED, rows, "state", **options), quietly(SHARED, rows[:200], "state", **options)
+    np.testing.assert_allclose(parts.update(rows[200:]).predict(rows).proba, whole.predict(rows).proba, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_populations_of_one_prevalence_tell_no_more_than_one(diagnostic_tests):
+    rng = np.random.default_rng(1)
+    positive = 1 * (rng.random((4000, 2)) < np.where(rng.random((4000, 1)) < 0.1, 0.9, 0.25))
+    rows = pd.DataFrame(positive, columns=["first", "second"]).assign(population=rng.choice(["A", "B"], 4000))
+    counts = rows.value_counts().rename("n").reset_index()
+    with pytest.raises(bp.InputError, match="cannot determine the label shares"):
+        bp.fit(diagnostic_tests, counts, None, class_prior_by="population", seed=1, **NO_LABELS)
+
+
+@pytest.mark.slow
+def test_a_report_by_folds_does_not_doubt_the_use_of_unlabelled_rows(tmp_path):
+    rows = patients(600, 0)[0]
+    rows["state"] = rows["state"].mask(rows.index % 3 > 0)
+    fit = quietly(SHARED, rows, "state", unlabelled="use", seed=1, draws=200)
+    bp.report(fit, bp.MinError(), rows, tmp_path / "page.html", folds=2)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "Pass the training table" not in page
+    assert "While cross-validating: The" not in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stated", [0.1, (2, 18)])
+def test_a_wrong_density_does_not_take_its_own_clusters_for_the_true_labels(stated, tmp_path):
+    """Six columns share a trait that has nothing to do with the label, which naive Bayes would rather explain."""
+
+    def table(n, seed):
+        rng = np.random.default_rng(seed)
+        ill, trait = rng.random(n) < 0.3, rng.random(n) < 0.6
+        rows = pd.DataFrame(rng.normal(3.0 * trait[:, None], size=(n, 6))).add_prefix("x")
+        recorded = np.where(ill ^ (rng.random(n) < 0.1), "ill", "well")
+        return rows.assign(marker=rng.normal(2 * ill), state=recorded), ill
+
+    (train, _), (new, ill) = table(1500, 0), table(4000, 1)
+    options = {"mislabelled": stated, "draws": 25, "chains": 2, "progress": False}
+    with pytest.warns(bp.ModelWarning, match="learned from them as recorded|contradict"):
+        fit = bp.fit(bp.NaiveBayes(), train, "state", **options)
+    true = special.expit(2 * new["marker"] - 2 + np.log(3 / 7))
+    found = fit.predict(new).corrected.proba.sel(label="ill")
+    ignoring = bp.fit(bp.NaiveBayes(), train, "state").predict(new).corrected.proba.sel(label="ill")
+    assert np.abs(found - true.values).mean() < np.abs(ignoring - true.values).mean()
+    # The share has a standard error of 0.015.
+    assert fit.class_prior.sel(label="ill") == pytest.approx(0.3, abs=0.045)
+    rule = bp.NeymanPearson("ill", alpha=0.1).calibrate_from_model(fit)
+    assert np.mean(rule.decide(fit.predict(new)).action.values[ill] == "well") == pytest.approx(0.1, abs=0.05)
+    fit.save(tmp_path / "fit.nc")
+    updated = bp.fit(bp.NaiveBayes(), train[:1400], "state", **options).update(train[1400:])
+    for same in (bp.load(tmp_path / "fit.nc"), updated):
+        np.testing.assert_allclose(same.predict(new).corrected.proba.sel(label="ill"), found, atol=1e-6)
+    np.testing.assert_allclose(bp.Policy(fit, None).decide(new).to_pandas(spread=False)["p_ill"], found, atol=1e-6)

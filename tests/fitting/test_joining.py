@@ -41,7 +41,8 @@ def test_the_rows_of_a_subject_share_the_doubt_about_the_parameters(subjects):
     new = pd.DataFrame({"a": np.full(20, means.mean() + 0.1), "subject": 0})
     exact = -np.diff(np.square(new["a"][0] - means)) / (2 * (1 / 20 + 1 / 20))
     assert abs(exact) > 0.5
-    assert fit.predict(new, per="subject").log_likelihood_ratio.item() == pytest.approx(exact.item(), abs=0.25)
+    joined = fit.predict(new, per="subject", weights=np.ones(len(new)))
+    assert joined.log_likelihood_ratio.item() == pytest.approx(exact.item(), abs=0.25)
 
 
 def test_subjects_come_in_order_of_first_appearance_and_depend_on_no_other(fit, subjects):

@@ -43,7 +43,12 @@ def test_a_count_that_is_shown_as_a_date_is_one(tmp_path, ending, shown, count, 
 
 @pytest.mark.parametrize(
     ("pattern", "cell"),
-    [("yyyyMMdd", "20210701"), ("", "2021-07-01T00:00:00"), ("\"d MMM yy 'at' HH\"", "'1 Jul 21 at 00'")],
+    [
+        ("yyyyMMdd", "20210701"),
+        ("yyyyMMddkk", "2021070100"),
+        ("", "2021-07-01T00:00:00"),
+        ("\"d MMM yy 'at' HH\"", "'1 Jul 21 at 00'"),
+    ],
 )
 def test_arff_dates(write, pattern, cell):
     head = f"@relation r\n@attribute at date {pattern}\n@attribute x real\n@data\n"

@@ -162,6 +162,24 @@ def test_a_capacity_that_is_exceeded_needs_no_labels(watch, patients, fit):
     assert "over its limit of 20%" in result.explanation.item()
 
 
+def test_a_budget_is_overspent_when_only_the_amounts_grow(patients, fit):
+    def priced(seed, mean):
+        return patients(seed).assign(price=lambda rows: np.random.default_rng(seed).exponential(mean, len(rows)))
+
+    rule = bp.MinRisk(LOSS, budget={"treat": {"price": 1500}}, budget_rows=100)
+    rule = rule.calibrate(fit.predict(priced(5, 100)), "state")
+    months = pd.concat(
+        {f"2027-{at:02}": priced(10 + at, 100 if at < 12 else 20) for at in range(1, 13)}, names=["month"]
+    )
+    assert not bp.monitor(fit, rule, months, reference=priced(6, 100), by="month").needs_attention.any()
+    roomy = bp.MinRisk(LOSS, budget={"treat": {"price": 6000}}, budget_rows=100)
+    result = bp.monitor(
+        fit, roomy.calibrate(fit.predict(priced(5, 100)), "state"), priced(7, 400), reference=priced(6, 100)
+    )
+    assert found(result) == [("features", "calibrate again")]
+    assert "over its budget of 6,000 of price in every 100 rows" in result.explanation.item()
+
+
 def test_labels_for_the_rows_of_one_action(watch, patients, fit):
     """Only those who were left to wait show whether they were ill. Treating costs the same either way."""
     rule, rows = bp.MinRisk({"treat": 2, "wait": {"ill": 6, "well": 0}}), patients(2, 3000)
@@ -195,7 +213,7 @@ def test_the_expected_risk_follows_the_amounts_in_a_loss(watch, patients):
     rule = bp.MinRisk({"treat": {"ill": 0, "well": {"size": 1}}, "wait": {"ill": {"size": 3}, "well": 0}})
     rows = patients(2, 4000)
     result = watch(rows.assign(size=10.0), rule=rule, reference=patients(1).assign(size=1.0), labelled=True)
-    assert result.finding.item() == "stable"
+    assert found(result) == [("features", "calibrate again")]
     # The real risk has a standard error of about 4% of itself.
     assert result.expected_risk.value.item() == pytest.approx(result.risk.value.item(), rel=0.15)
 
@@ -234,3 +252,19 @@ def test_rows_that_every_label_rules_out(watch):
     )
     assert list(result.finding.values) == ["stable", "features"]
     assert result.action_share[1].sum() == pytest.approx((rows["hours"] >= 1).mean())
+
+
+def test_selected_labels_give_no_real_loss_and_no_reference(watch, patients):
+    rows = patients(2, 3000)
+    chosen = rows.assign(state=rows["state"].where(rows["c"] < 0))
+    at_random = rows.assign(state=rows["state"].where(rows.index % 2 == 0))
+    result = watch(chosen, at_random, rows, labelled=True)
+    unknown, sampled, counted = result.to_pandas()["risk"]
+    assert np.isnan(unknown)
+    assert "Having a label depends on 'c'" in result.explanation.values[0]
+    assert sampled == pytest.approx(counted, abs=3 * np.sqrt(counted / 3000))
+    with (
+        pytest.raises(bp.InputError, match="In the reference: Having a label depends on 'c'"),
+        pytest.warns(bp.DataWarning),
+    ):
+        watch(patients(3), reference=chosen, unlabelled="drop")

@@ -102,6 +102,12 @@ def test_a_counted_share_gets_wilsons_interval(hits):
     np.testing.assert_allclose(found[1:], stats.binomtest(hits, 80).proportion_ci(0.9, "wilson"), atol=1e-8)
 
 
+@pytest.mark.parametrize("estimate", [0.0, -0.005, -0.02])
+def test_an_estimate_that_chance_puts_below_zero_does_not_rule_the_label_out(estimate):
+    found = bounded_interval(0.0, NoisyMean(estimate, 0.005**2, 1e9), 1e-12)
+    np.testing.assert_allclose(found[1:], [0, stats.norm.ppf(0.95) * 0.005], atol=1e-8)
+
+
 def test_a_model_that_knows_nothing_says_so_and_still_finds_drift(watch, patients):
     fit, rows = bp.fit(bp.Gaussian(), patients(0), "state", features=["c", "d"], **QUICK), patients(2)
     result = watch(rows, rows.assign(c=rows["c"] + 0.5), fit=fit)

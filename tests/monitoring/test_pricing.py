@@ -130,3 +130,18 @@ def test_a_distorted_column_has_the_periods_distribution(seed, blank):
     for found in (distorted_numbers(old, even, new, even, chance), distorted_levels(old, even, new, even, chance, 0.0)):
         ours, theirs = (pd.Series(cells).fillna(-1).value_counts(normalize=True) for cells in (found, new))
         assert ours.sub(theirs, fill_value=0).abs().max() < 4.5 * np.sqrt(0.25 / n)
+
+
+@pytest.mark.parametrize("features", [["x"], ["x", "amount"]])
+def test_an_amount_of_the_loss_is_watched_and_priced_by_what_is_truly_at_stake(one_test, watch, features):
+    def table(seed):
+        return one_test[1](seed, 5000).assign(amount=np.random.default_rng(seed).uniform(500, 1500, 5000))
+
+    fit = bp.fit(bp.NaiveBayes(), table(0), "y", features=features, **QUICK)
+    rule, rows = bp.MinRisk({"approve": {0: 0, 1: "0.5 * amount"}, "decline": {0: 100, 1: 0}}), table(2)
+    broken = rows.assign(amount=rows["amount"] / 2)
+    result = watch(rows, broken, fit=fit, rule=rule, reference=table(1))
+    assert result.drifted.sel(feature="amount").values.tolist() == [False, True]
+    approved = [rule.decide(fit.predict(own, check_feed=False)).action.values == "approve" for own in (rows, broken)]
+    before, after = (np.where(own, 0.5 * rows["amount"] * rows["y"], 100 * (1 - rows["y"])) for own in approved)
+    assert result.cost_if_broken[1] == pytest.approx(np.mean(after - before), abs=3 * stats.sem(after - before))

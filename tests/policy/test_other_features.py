@@ -66,7 +66,10 @@ def test_one_class_prior_cannot_replace_those_of_the_populations(by_site):
 
 def test_populations_are_monitored_with_their_own_priors(by_site):
     policy, later = bp.Policy(by_site, None), patients(1000, 2)
-    found = policy.monitor(later, reference=NEW)
+    with pytest.raises(bp.InputError, match="Monitor each value apart"):
+        policy.monitor(later, reference=NEW)
+    later = later.query("site == 'ward'")
+    found = policy.monitor(later, reference=NEW.query("site == 'ward'"))
     assert not found.needs_attention.any()
     counted = np.mean(policy.decide(later).action.values != later["state"])
     assert found.to_pandas()["risk"].item() == pytest.approx(counted)
@@ -99,3 +102,59 @@ def test_sound_sampling_of_the_labels_is_no_caution(tmp_path):
     page = bp.Policy(fit, None).report(NEW, tmp_path / "report.html", mislabelled=False).read_text(encoding="utf-8")
     assert "the sampling passed" in page.lower()
     assert "These checks found no reason for doubt" in page
+
+
+def test_no_one_threshold_is_stated_where_each_population_has_its_own(by_site, tmp_path):
+    def page(rule):
+        bp.Policy(by_site, rule).report(patients(300, 2), tmp_path / "page.html")
+        return (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    assert "when the chance of" not in page(bp.NeymanPearson({"ill": 0.1}).calibrate(by_site.predict(NEW), "state"))
+    assert "when the chance of ill is over 20%" in page(bp.MinRisk({"treat": 1, "wait": {"ill": 5, "well": 0}}))
+
+
+def test_the_population_may_be_required_and_is_watched(by_site):
+    policy = bp.Policy(by_site, None, required=["site"])
+    assert list(policy.decide({"u": [3, 3], "site": ["ward", None]}).action.values) == ["ill", "refer"]
+    reference = NEW.query("site == 'clinic'")
+    outbreak = patients(1000, 3).query("site == 'ward'").assign(site="clinic").drop(columns="state")
+    watch = policy.monitor(outbreak, reference=reference)
+    assert (watch.finding.item(), watch.advice.item()) == ("class prior", "fit again")
+
+
+def test_a_capacity_is_refused_under_another_class_prior(by_site):
+    fit, rare = bp.fit(bp.Gaussian(), TRAIN, "state", features=["u"], **QUICK), {"ill": 0.01, "well": 0.99}
+    rule = bp.MinRisk({"treat": 1, "wait": {"ill": 500, "well": 0}}, max_share={"treat": 0.1})
+    for calibrated, stated in ((rare, None), (None, rare)):
+        with pytest.raises(bp.InputError, match="would miss its mark"):
+            bp.Policy(fit, rule.calibrate(fit.predict(NEW, class_prior=calibrated), "state"), class_prior=stated)
+    with pytest.raises(bp.UnsupportedError, match="class prior for each population"):
+        rule.calibrate_from_model(by_site)
+
+
+@pytest.mark.parametrize("kind", [object, "category"])
+def test_names_that_seldom_repeat_reach_no_policy(kind, tmp_path):
+    emails = [f"person{at}@mail.test" for at in np.random.default_rng(0).integers(1500, size=400)]
+    rows = TRAIN[["u", "state"]].assign(email=pd.Series(emails, dtype=kind))
+    with pytest.warns(bp.DataWarning, match="Left out: 'email'"):
+        bp.Policy(bp.fit(bp.NaiveBayes(), rows, "state", **QUICK), None).save(tmp_path / "a.policy")
+    assert b"@mail.test" not in (tmp_path / "a.policy").read_bytes()
+    with pytest.raises((bp.InputError, bp.UnsupportedError), match="would name single rows"):
+        bp.Policy(bp.fit(bp.NaiveBayes(), rows, "state", features=["u", "email"], **QUICK), None)
+
+
+def test_populations_that_are_single_rows_are_not_shipped():
+    fit = bp.fit(bp.Gaussian(), TRAIN.assign(who=TRAIN.index), "state", features=["u"], class_prior_by="who", **QUICK)
+    with pytest.raises(bp.InputError, match="400 values of 'who' in 400 rows would name single rows"):
+        bp.Policy(fit, None)
+
+
+def test_a_referral_may_not_break_the_rules_promise():
+    fit = bp.fit(bp.Gaussian(), TRAIN, "state", features=["u"], **QUICK)
+    bounded = bp.NeymanPearson("ill", alpha=0.1).calibrate(fit.predict(NEW), NEW["state"])
+    limited = bp.MinRisk({"treat": 1, "wait": {"ill": 5, "well": 0}}, max_share={"treat": 0.1})
+    limited = limited.calibrate(fit.predict(NEW))
+    for rule, harmful, harmless in ((bounded, "well", "ill"), (limited, "treat", "wait")):
+        with pytest.raises(bp.InputError, match="promise would not hold"):
+            bp.Policy(fit, rule, required=["u"], refer=harmful)
+        assert bp.Policy(fit, rule, required=["u"], refer=harmless).decide({"u": np.nan}).action.item() == harmless

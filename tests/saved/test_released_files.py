@@ -14,6 +14,8 @@ from typer.testing import CliRunner
 
 import bayesppl as bp
 from bayesppl.cli import app
+from bayesppl.densities import Gaps
+from bayesppl.fitting import record_of
 from bayesppl.storage import FIT_FORMAT, RULE_FORMAT
 
 from . import write_files
@@ -109,3 +111,13 @@ def test_a_saved_rule_knows_the_same_known_densities_declared_again(path):
 def test_a_fit_from_the_shell_reads_later_files_as_it_read_the_first(path):
     result = CliRunner().invoke(app, ["decide", str(path), str(path.with_suffix(".txt"))], catch_exceptions=False)
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(result.stdout)), pd.read_csv(path.with_suffix(".csv")))
+
+
+def test_a_fit_of_format_2_still_takes_an_unknown_level_for_a_gap():
+    rows = pd.DataFrame({"test": ["a", "b", None, "a", None, None], "y": list("uuuvvv")})
+    record = record_of(bp.fit(bp.NaiveBayes(), rows, "y", missing="informative"))
+    with pytest.warns(bp.DataWarning, match="outside its levels"):
+        values = record.encode(pd.DataFrame({"test": ["new", None]}))
+    saved = FIT_FORMAT.migrated({"options": {}, "gaps": record.gaps.state()}, 2)
+    unknown, gap = Gaps.restored(saved["gaps"], record.options).log_density(values)
+    np.testing.assert_array_equal(unknown, gap)

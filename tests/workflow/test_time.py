@@ -5,11 +5,12 @@ import re
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import signal, stats
+from scipy import stats
 from typer.testing import CliRunner
 
 import bayesppl as bp
@@ -20,14 +21,10 @@ from bayesppl.data.neighbours import LikelyTime
 from bayesppl.densities.held_out import folds_of
 from bayesppl.evaluation import JoinedSubjects, outcome_of
 from bayesppl.fitting import LabelledTable, TableArguments, record_of
+from benchmarks.later_rows import drifting
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out. '(when|__index_level_0__)'")
 QUICK = {"seed": 1, "draws": 20, "chains": 1, "progress": False}
-
-
-def drifting(n, correlation, rng):
-    shocks = rng.standard_normal(n) * np.sqrt(1 - correlation**2)
-    return signal.lfilter([1], [1, -correlation], shocks, zi=[correlation * rng.standard_normal()])[0]
 
 
 def hours(n=600, correlation=0.9, seed=0):
@@ -132,6 +129,45 @@ def test_dates_that_carry_nothing_are_left_alone():
     collected = shuffled.sort_values("y").assign(when=rows["when"].to_numpy())
     for table in (shuffled, pd.concat([shuffled] * 5), born, collected, hours(correlation=0)):
         assert not record_of(fitted(table)).has_times
+
+
+def test_episodes_of_a_rare_label_in_one_half_show_the_time():
+    rows = hours(1000, correlation=0.98).assign(y=np.isin(np.arange(1000) // 40, [14, 18, 22]))
+    np.testing.assert_allclose(answers(found(rows)), answers(fitted(rows, time="when")))
+
+
+@pytest.mark.parametrize("style", ["%m/%d/%Y %H:%M", "%d/%m/%y %H:%M", "%d-%m-%Y %H:%M"])
+@pytest.mark.parametrize("stored", [str, "category", pd.ArrowDtype(pa.string())])
+def test_later_dates_are_read_in_the_order_that_the_fits_own_showed(style, stored, tmp_path):
+    rows = hours(700)
+    written = rows.assign(when=rows["when"].dt.strftime(style).astype(stored))
+    march = rows["when"] < "2024-04"
+    fitted(written[march], time="when").save(tmp_path / "fit.nc")
+    updated = bp.load(tmp_path / "fit.nc").update(written[~march])
+    np.testing.assert_array_equal(record_of(updated).rows.design.times, times_of(rows["when"]))
+
+
+def test_a_time_that_subjects_share_is_pointed_out():
+    rng, days = np.random.default_rng(0), hours(200)
+    stores = days.iloc[np.tile(np.arange(200), 20)].assign(store=np.arange(20).repeat(200)).sample(900, random_state=0)
+    stores[["u", "v"]] += 0.1 * rng.normal(size=(900, 2))
+    with pytest.warns(bp.DataWarning, match="different subjects.*groups=False, time='when'"):
+        fit = fitted(stores, groups="store")
+    np.testing.assert_array_equal(answers(fit), answers(fitted(stores, groups="store", time=False)))
+    stores = stores.assign(u=stores["u"] + rng.normal(size=20)[stores["store"]]).rename(columns={"store": "store_id"})
+    with pytest.raises(bp.InputError, match=r"different subjects.*groups=False, time='when'"):
+        bp.cross_validate(bp.Gaussian(), stores, "y")
+
+
+@pytest.mark.parametrize("visits_each", [3, 10, 40])
+@pytest.mark.parametrize("days_apart", [0.01, 1, 30])
+def test_a_subjects_own_visits_show_no_time(subjects, visits_each, days_apart):
+    for seed in range(5):
+        rows = subjects(80, visits_each, seed)[0]
+        enrolled = np.random.default_rng(seed).uniform(0, 365, 80)[rows["subject"]]
+        days = enrolled + days_apart * (rows.index % visits_each)
+        rows["when"] = pd.Timestamp("2024") + pd.to_timedelta(days, "D")
+        assert not LabelledTable.of(bp.Gaussian(), rows, "y", TableArguments(rows={"groups": "subject"})).doubts
 
 
 def test_a_found_date_may_have_a_few_blanks_which_never_train_for_an_earlier_row():
@@ -369,3 +405,31 @@ def test_the_report_shows_loss_over_time_on_later_rows(tmp_path):
     page = bp.report(fit, None, hours(100, seed=1).drop(columns="when"), tmp_path / "bare.html").read_text()
     assert "lack their times" in page
     assert "Loss over time" not in page
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda when: when.astype(str).astype("category"),
+        lambda when: when.dt.strftime("%d%b%Y"),
+        lambda when: when.dt.strftime("%d%b%Y:%H:%M:%S").str.upper(),
+        lambda when: when.dt.strftime("%a, %d %b %Y %H:%M"),
+        lambda when: when.dt.strftime("%Y%m%d"),
+        lambda when: when.dt.strftime("%Y%m%d").astype(int),
+        lambda when: when.dt.strftime("%Y%m%d").astype(float),
+    ],
+)
+def test_a_date_is_found_however_it_is_written(write):
+    rows = hours().assign(when=pd.date_range("2024-03-10", periods=150).repeat(4))
+    np.testing.assert_allclose(answers(found(rows.assign(when=write(rows["when"])))), answers(found(rows)))
+
+
+def test_amounts_as_large_as_dates_stay_a_feature():
+    rows = hours().assign(when=np.random.default_rng(0).integers(20_000_000, 20_300_000, 600))
+    assert "when" in fitted(rows).features
+
+
+def test_the_day_of_the_year_is_no_subject_beside_a_date():
+    rows = hours(1200, 0.97)
+    record = record_of(found(rows.assign(doy=rows["when"].dt.day_of_year)))
+    assert [doubt.fault for doubt in record.doubts] == ["time"]

@@ -117,7 +117,7 @@ class ConjugateLearner:
         log_prior = sum(np.ravel(term) for term in pilot.posterior.log_prior().values())
         return pilot.state.log_likelihood + log_prior
 
-    def undetermined(self, pilot: Pilot) -> list[str]:
+    def undetermined(self, pilot: Pilot, *, shares_differ: bool) -> list[str]:
         """Mixtures of normal or Poisson densities are identifiable. Those of tables need more cells than parameters."""
         centre, recording = pilot.posterior, self.rows.design.recording
         assert isinstance(centre, ProductPosterior)
@@ -126,8 +126,9 @@ class ConjugateLearner:
             return []
         sizes = np.array([table.shape[-1] for one in centre.factors for table in one.level_probabilities(None)], float)
         n_labels, n_unseen = recording.n_labels, len(np.setdiff1d(np.arange(recording.n_labels), recording.labels))
-        n_parameters = n_unseen * (sizes - 1).sum() + recording.n_populations * (n_labels - 1)
-        return ["p"] if n_parameters > recording.n_populations * (sizes.prod() - 1) else []
+        n_populations = recording.n_populations if shares_differ else 1
+        n_parameters = n_unseen * (sizes - 1).sum() + n_populations * (n_labels - 1)
+        return ["p"] if n_parameters > n_populations * (sizes.prod() - 1) else []
 
     def posterior(self, recording: Recording, start: Pilot) -> ImputedPosterior:
         power = powers_of(self.rows, recording)

@@ -24,6 +24,10 @@ class _ImputedDraws(FactorDraws):
         super().__init__(centre, n_draws, seed)
         self._imputations = imputations
 
+    def take(self, draws: np.ndarray, *, keep: bool = True) -> list[Theta]:
+        """A batch takes a call for each imputation, so it is always worth keeping."""
+        return super().take(draws)
+
     def _make(self, batch: int) -> list[Theta]:
         rng = np.random.default_rng([self._seed, 0x1ABE, batch])
         which = (batch * self._batch_size + np.arange(self._batch_size)) % len(self._imputations)

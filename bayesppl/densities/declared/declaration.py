@@ -105,10 +105,14 @@ class Declaration:
 
     def pools(self, column: int) -> bool:
         """Whether it is a covariate whose levels have effects from a learned population, as sites may."""
+        return self.has_effects(column) and self.groups.population(column).learned
+
+    def has_effects(self, column: int) -> bool:
+        """Whether it is a covariate for each of whose levels a parameter has a value."""
         factors = self.graph.factors
         given = {at for one in factors for at in one.parents} - {at for one in factors for at in one.source.columns}
         has_levels = self.rows.layout.columns[column].categorical or column in self.seen_levels
-        return column in given and has_levels and self.groups.population(column).learned
+        return column in given and has_levels and bool(self.groups.population(column).effects)
 
     def latent_graph(self, new: frozenset[int], opened: bool) -> LatentGraph:
         """For rows that name new groups in these columns, and that may have `OPEN` cells."""

@@ -82,7 +82,9 @@ class Declared(Density):
                 )
         covariates = [name for name, role in roles.items() if role == "covariate"]
         subjects = {
-            name for name in covariates if has_one_label_each(typed[name][1], y) and first.pools(names.index(name))
+            name
+            for name in covariates
+            if has_one_label_each(typed[name][1], y) and first.has_effects(names.index(name))
         }
         # It may also read columns through x.train.
         others = [name for name in usable if name not in roles]

@@ -41,6 +41,7 @@ class _PosteriorWithPrior(DeclaredPosterior, HasLogPrior, RaisesPrior):
             way = "sample it yourself under other priors" if self._options.sampler == "given" else "use bp.sensitivity"
             raise lacks(f"has draws that cannot stand for the power {power:g} of its priors. To refit it, {way}.")
         if trace is None:
+            self.require_unedited()
             trace = sampled_again(self._declaration, self.point(0), self._options, list(terms), power)
         posterior = type(self)(self._density, self._rows, trace, self._options, self._declaration)
         method = "by refitting" if weighted is None else "by weighting the draws"

@@ -56,9 +56,12 @@ class DeclaredLearner:
     def log_posterior(self, pilot: Pilot) -> np.ndarray:
         return pilot.state.log_posterior
 
-    def undetermined(self, pilot: Pilot) -> list[str]:
+    def undetermined(self, pilot: Pilot, *, shares_differ: bool) -> list[str]:
         """By the rank of the distinct rows' scores, which is that of Fisher's information."""
-        rows, point = self._inference.rows, pilot.state.points[-1]
+        rows, point = self._inference.rows, np.array(pilot.state.points[-1])
+        if not shares_differ:
+            shares = self._compiled.split(point)[[rv.name for rv in self._model.free_RVs].index(SHARES)]
+            shares[:] = shares.mean(axis=0)
         recording = rows.design.recording
         assert recording is not None
         distinct = alike_rows(np.column_stack([rows.values, recording.labels, recording.populations]))

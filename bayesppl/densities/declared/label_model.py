@@ -79,6 +79,9 @@ class LabelPosterior(
     def pools(self, column: int) -> bool:
         return self.joint.pools(column)
 
+    def require_unedited(self) -> None:
+        self.joint.require_unedited()
+
     def label_shares(self) -> np.ndarray:
         return self.shares
 

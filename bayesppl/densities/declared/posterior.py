@@ -9,6 +9,7 @@ import xarray as xr
 
 from ...data import Rows, alike_rows
 from ...errors import InputError, require_memory
+from ...internals.pytensor import surely_same
 from ...notices import ignoring_warnings
 from ...numerics import blocks
 from ...storage import State
@@ -131,6 +132,12 @@ class DeclaredPosterior(
         positions = self._declaration.probe_positions(_SIGNATURE_ROWS)
         signature = self._declaration.signature(self.point(0), positions)
         return {"trace": self.trace, "probe_rows": positions, "signature": signature}
+
+    def require_unedited(self) -> None:
+        with BUILDING:
+            models = self._declaration.traced.model, self._declaration.retrace().model
+            if not surely_same(*([*model.basic_RVs, *model.potentials] for model in models)):
+                self.restored(self._density, self.state(), self._rows, self._options)
 
     def identity(self) -> State:
         return {"trace": self.trace}

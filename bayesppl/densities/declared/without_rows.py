@@ -197,7 +197,7 @@ def _names_subjects(declaration: Declaration, rows: Rows, at: int) -> bool:
         first = np.unique(groups, return_index=True)[1]
         if np.array_equal(hash_values(column.decode(fitted.values[first, at])), groups[first]):
             return True
-    return has_one_label_each(rows.values[:, at], rows.y) and declaration.pools(at)
+    return has_one_label_each(rows.values[:, at], rows.y) and declaration.has_effects(at)
 
 
 def _unnamed(layout: Layout, subjects: list[int]) -> Layout:

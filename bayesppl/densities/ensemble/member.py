@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...data import Column, Layout, Rows, positions_of
+from ...data import Column, Layout, Rows, are_gaps, positions_of
 from ...errors import InputError
+from ...numerics import log_mean_exp
 from ...storage import Saved, State, state_of
 from ...wording import listed
 from ..base import Cached, Density, Options, Posterior
@@ -33,6 +34,8 @@ from .training_rows import Clusters, TrainingRows
 MEMBER_DRAWS = 48
 #: PSIS is trusted while at most this share of the rows have a Pareto k past ArviZ's limit.
 _MOST_UNRELIABLE = 0.02
+#: A budget of time: the training cells that a classifier's answer for an unknown level is averaged over.
+_STAND_INS = 32
 
 
 class Member(Cached, ABC):
@@ -134,6 +137,8 @@ class FamilyMember(Member):
     refits: list[Posterior] = field(default_factory=list)
     #: The log likelihood ratio past which its rows could not tell a label from one that is ruled out.
     depth: float = np.inf
+    #: For a classifier: evenly spaced quantiles of the training cells that were filled in, over (quantile, column).
+    stand_ins: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.columns = _places(self.posterior.layout, self.outer)
@@ -159,7 +164,8 @@ class FamilyMember(Member):
 
         found = scores_without_refits(posterior, own, training.judged, _MOST_UNRELIABLE)
         scores, how = found or scores_by_refits(own, training.judged, refit)
-        return cls(name, how, posterior, rows.layout, refits, np.log1p(training.weights.sum())), scores
+        stand_ins = _stand_ins(own) if isinstance(posterior, ReadsCells) else None
+        return cls(name, how, posterior, rows.layout, refits, np.log1p(training.weights.sum()), stand_ins), scores
 
     @classmethod
     def restored(cls, state: State, density: Density, rows: Rows, options: Options) -> Self:
@@ -184,16 +190,28 @@ class FamilyMember(Member):
         return {"name": self.name, "held_out": self.held_out, "layout": layout, "posterior": posterior}
 
     def log_density(self, cells: GriddedRows) -> np.ndarray:
-        return self.posterior.log_density(_recoded(cells.values, self.outer, self.posterior.layout))
+        return self._scores(self.posterior, cells)
+
+    def _scores(self, posterior: Posterior, cells: GriddedRows) -> np.ndarray:
+        """A classifier would take an unknown level for a gap, so its answers for the known ones are averaged."""
+        values = _recoded(cells.values, self.outer, posterior.layout)
+        if self.stand_ins is None:
+            return posterior.log_density(values)
+        unknown = (np.isnan(cells.values) & ~are_gaps(cells.values))[:, self.columns]
+        scores = posterior.log_density(np.where(unknown, self.stand_ins[0], values))
+        if (rows := unknown.any(axis=1)).any():
+            each = np.concatenate(np.where(unknown[rows], self.stand_ins[:, None], values[rows]))
+            scores[rows] = log_mean_exp(posterior.log_density(each).reshape(_STAND_INS, rows.sum(), -1))
+        return scores
 
     def log_density_draws(self, cells: GriddedRows) -> np.ndarray | None:
-        values = _recoded(cells.values, self.outer, self.posterior.layout)
         if self.refits:
-            by_fold = np.array([refit.log_density(values) for refit in self.refits])
+            by_fold = np.array([self._scores(refit, cells) for refit in self.refits])
             return _jackknife_draws((by_fold - by_fold.max(axis=2, keepdims=True)).clip(min=-self.depth), [0])
         if self.posterior.n_draws < 2:
             return None
         draws = np.resize(self.posterior.spaced_draws(MEMBER_DRAWS), MEMBER_DRAWS)
+        values = _recoded(cells.values, self.outer, self.posterior.layout)
         return require(self.posterior, ScoresDraws).log_density_draws(values, draws)
 
     def traces_to_judge(self) -> dict[str, xr.DataTree]:
@@ -203,6 +221,15 @@ class FamilyMember(Member):
 
 def _places(inner: Layout, outer: Layout) -> np.ndarray:
     return pd.Index(outer.names).get_indexer(pd.Index(inner.names))
+
+
+def _stand_ins(rows: Rows) -> np.ndarray:
+    steps, seen = (np.arange(_STAND_INS) + 0.5) / _STAND_INS, rows.design.seen(len(rows))
+    stand_ins = np.full((_STAND_INS, len(rows.layout.columns)), np.nan)
+    for at, cells in enumerate(rows.values.T):
+        if (present := ~np.isnan(cells)).any():
+            stand_ins[:, at] = np.quantile(cells[present], steps, method="inverted_cdf", weights=seen[present])
+    return stand_ins
 
 
 def _own_rows(layout: Layout, rows: Rows) -> Rows:

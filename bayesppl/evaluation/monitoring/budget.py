@@ -20,5 +20,5 @@ CLASS_PRIOR = Levels(0.015, 0.0025)
 #: These three are never mere findings. The first is for P(label | x).
 LABELS = 0.0015
 PROMISE = 0.0005
-#: Shared equally among the limits of `max_share`.
+#: Shared equally among the limits of `max_share` and the budgets.
 CAPACITY = 0.0005

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...decisions import taken_actions
 from ...notices import Notice, noting
+from ...prediction import scores_of
 from ...results import UNDEFINED, Estimate, bracketed
 from ...wording import amount, counted, name, percent, spelled
 from . import budget
@@ -25,6 +26,7 @@ type Advice = Literal["nothing", "pass this class prior", "calibrate again", "fi
 
 #: With fewer independent rows, only a gross change can show. It was set by judgement.
 FEWEST_ROWS = 30
+_LEARNED_BY_POPULATION = "The fit learned this population's class prior, so fit again on recent labelled rows."
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,8 @@ def judge_period(pricing: Pricing, period: WatchedRows) -> PeriodFinding:
     whole = reference.mix(period, period.log_density, reference.table.log_density)
     priced = None if drift is None else PricedDrift.of(drift, pricing, tested, whole)
     # Past a costly change, the reference no longer shows how far off the probabilities usually are.
-    sound = whole if priced is None or priced.harmless else None
+    only_amounts = drift is not None and min(drift.culprits, default=0) >= len(reference.record.layout.columns)
+    sound = whole if priced is None or priced.harmless or only_amounts else None
     by_labels = _counted_mix(reference, period) if period.labelled.all() else None
     strayed = changed_labels(reference, period, by_labels or sound) if sound and period.labelled.any() else ""
     promise, capacity = broken_promise(policy, period), exceeded_capacity(policy, period)
@@ -67,7 +70,12 @@ def judge_period(pricing: Pricing, period: WatchedRows) -> PeriodFinding:
 
     finding: FindingKind
     advice: Advice
-    if priced and not priced.harmless and priced.drift.certain:
+    costly = priced is not None and not priced.harmless and priced.drift.certain
+    if costly and only_amounts and not strayed:
+        finding, advice = "outcomes" if promise else "features", "calibrate again"
+        remedy = "If that is a fault in the data, mend it. Otherwise the fit still holds, but judge the rule anew."
+        sentences = [promise, *about_drift, capacity, remedy]
+    elif costly:
         finding, advice = "outcomes" if promise else "features", "fit again"
         sentences = [
             promise,
@@ -108,7 +116,9 @@ def judge_period(pricing: Pricing, period: WatchedRows) -> PeriodFinding:
             capacity,
             "Calibrate the rule again on recent rows.",
         ]
-    if policy.check_promise and period.labelled.any() and not is_fair_sample(period):
+    if period.selected_by:
+        sentences.append(f"Having a label depends on {period.selected_by}, so the real loss is unknown.")
+    elif policy.check_promise and period.labelled.any() and not is_fair_sample(period):
         sentences.append("The promise was not checked, because some actions' rows have labels more often than others'.")
     return PeriodFinding(
         finding=finding,
@@ -163,7 +173,10 @@ def _for_new_prior(pricing: Pricing, period: WatchedRows, shares: np.ndarray, ri
     policy, prior = reference.policy, _rounded(reference.record.layout.labels, shares)
     python = f"class_prior={prior!r}"
     argument = spelled(python, "--class-prior " + _shell_words(prior))
-    if policy.share_limits:
+    of_population = scores_of(period.decision.prediction).shares.populations is not None
+    if of_population and (policy.share_limits or policy.budgets):
+        return "fit again", _LEARNED_BY_POPULATION
+    if policy.share_limits or policy.budgets:
         return "calibrate again", f"Calibrate the rule again on these rows with {argument}, and decide with it too."
     if exceeds_promised_risk(policy, reference.table, risk):
         write = percent if counts_errors(policy) else amount
@@ -180,6 +193,8 @@ def _for_new_prior(pricing: Pricing, period: WatchedRows, shares: np.ndarray, ri
     would = f"would change the action for {counted(round(changed))} of this period"
     if pricing.is_harmless(effect) and risk.lower - reference.loss <= pricing.allowed:
         return "nothing", f"That class prior {would}, which is worth less than the tolerance."
+    if of_population:
+        return "fit again", _LEARNED_BY_POPULATION
     if reference.record.policy_id is not None:
         return "pass this class prior", f"Make a new policy with {argument}. It {would}."
     return "pass this class prior", f"Pass {argument} when you decide and when you monitor. It {would}."

@@ -167,8 +167,9 @@ def bounded_interval(value: float, mean: NoisyMean, noise: float, low: float = 0
     value = float(np.clip(value, low, high))
     if low == high or mean.dof < 0.5:
         return Estimate(value, low, high)
-    share, variance = (mean.value - low) / (high - low), mean.variance / (high - low) ** 2
-    counting = max(share * (1 - share), 0.0)
+    # Chance may put the mean past a bound. An interval around it would then shrink to nothing, and seem sure.
+    share = float(np.clip((mean.value - low) / (high - low), 0, 1))
+    variance, counting = mean.variance / (high - low) ** 2, share * (1 - share)
     noise = min(noise, variance / counting) if counting > _ROUNDING else noise
     rest, z2 = variance - noise * counting, special.stdtrit(mean.dof, (1 + PROB) / 2) ** 2
     # The roots of (share − p)² = z² (noise · p (1 − p) + rest).

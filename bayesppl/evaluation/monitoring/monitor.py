@@ -13,6 +13,7 @@ from ...decisions import Rule, checked_rule, describe, losses_for
 from ...errors import InputError, UnsupportedError, is_number
 from ...fitting import Fit, FitRecord, record_of
 from ...notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
+from ...prediction import scores_of
 from ...progress import track
 from ...wording import counted, listed, spelled
 from .findings import FEWEST_ROWS, judge_period
@@ -133,6 +134,7 @@ def monitor(
         new, positions = WatchedRows.of_new(fit, rule, given.told(of_new), class_prior, per)
         with _naming("the reference"):
             table = WatchedRows.of_reference(fit, rule, reference, class_prior, per, of_reference)
+        _require_one_population(record, new, table)
         known = Reference(record, describe(rule), table)
         shares = known.sample.shares
         notify(*known.doubts())
@@ -154,7 +156,7 @@ def monitor(
         target=fit.target,
         labels=fit.labels,
         actions=new.decision.actions,
-        features=tuple(record.layout.names[at] for at in known.thinned.columns),
+        features=tuple(table.columns[at].name for at in known.thinned.columns),
         policy=known.policy,
         policy_id=record.policy_id,
         periods=periods,
@@ -180,6 +182,16 @@ def _require_true_labels(record: FitRecord, options: RowOptions) -> None:
             "Labels that may be wrong would give monitoring a wrong prevalence and a wrong loss. Verify the labels of "
             "the reference, and of any new rows that have one, and pass "
             f"{spelled('mislabelled=False', '--mislabelled none')}."
+        )
+
+
+def _require_one_population(record: FitRecord, *tables: WatchedRows) -> None:
+    """A period is explained by one class prior, so a new mix of populations would pass for a change within them."""
+    each = [scores_of(table.decision.prediction).shares.populations for table in tables]
+    if len({code for codes in each if codes is not None for code in np.unique(codes)}) > 1:
+        raise InputError(
+            f"The fit has a class prior for each value of {record.reading.class_prior_by!r}, and these tables hold "
+            "several. Monitor each value apart, with the reference rows of that value."
         )
 
 

@@ -72,7 +72,12 @@ def _places(
             yield f"among the rows that got the action {name(action)}", new, old
     for at, summary in reference.thinned.columns.items():
         new, old = (summary.score(cells)[:, None] for cells in (period.cells(at), reference.cells[at]))
-        yield f"in how they depend on {name(reference.record.layout.names[at])}", new, old
+        yield f"in how they depend on {name(reference.table.columns[at].name)}", new, old
+
+
+def expected_losses(table: WatchedRows, class_prior: np.ndarray) -> np.ndarray:
+    """Of each row's action, by the model. NaN for a row that has no loss."""
+    return np.vecdot(probabilities(table.log_density, class_prior), table.losses)
 
 
 def expected_risk(reference: Reference, period: WatchedRows, mix: LabelMix) -> Estimate:
@@ -84,10 +89,7 @@ def expected_risk(reference: Reference, period: WatchedRows, mix: LabelMix) -> E
     if not (priced_share := period.sample.weight @ priced):
         return UNDEFINED
     old, free = reference.table, mix.unconstrained()
-    new_risk, old_risk = (
-        np.nan_to_num((probabilities(table.log_density, mix.class_prior) * table.losses).sum(axis=1))
-        for table in (period, old)
-    )
+    new_risk, old_risk = (np.nan_to_num(expected_losses(table, mix.class_prior)) for table in (period, old))
     excess = old_risk - np.nan_to_num(old.losses[np.arange(len(old.rows)), old.rows.y])
     value = mix.difference(new_risk, excess).value / priced_share
     # The mean over the priced rows is a ratio, and this is its linear part.
@@ -97,7 +99,7 @@ def expected_risk(reference: Reference, period: WatchedRows, mix: LabelMix) -> E
 
 
 def real_risk(period: WatchedRows) -> Estimate:
-    """The mean loss, in which an action's labelled rows stand for all of its rows. Undefined if one has none."""
+    """The mean loss, in which an action's labelled rows stand for all of its rows. Undefined if they cannot."""
     if period.labelled.all():
         return Evaluation(period.outcome, PROB).risk
     losses, design = period.losses, period.rows.design
@@ -106,7 +108,7 @@ def real_risk(period: WatchedRows) -> Estimate:
     needs_labels = period.by_action(np.ptp(losses, axis=1) > 0)[period.actions] > 0
     known, count = priced & (period.labelled | ~needs_labels), design.headcount(len(losses))
     sizes, totals = period.by_action(count * known), period.by_action(count * priced)
-    if not period.labelled.any() or not priced.any() or (sizes[totals > 0] == 0).any():
+    if not period.labelled.any() or period.selected_by or not priced.any() or (sizes[totals > 0] == 0).any():
         return UNDEFINED
     units = None if period.sample.units is None else period.sample.units[known]
     rows = StratifiedSample(period.actions[known], count[known], totals / totals.sum(), sizes, units)

@@ -54,7 +54,7 @@ class PricedDrift:
                 at: ColumnPrice(price.actions_changed, if_moved.value, price.if_broken) for at, price in prices.items()
             }
         ranked = sorted(prices, key=lambda at: -prices[at].most)
-        columns = {reference.record.layout.names[at]: (drift.culprits[at].in_words(mix), prices[at]) for at in ranked}
+        columns = {reference.table.columns[at].name: (drift.culprits[at].in_words(mix), prices[at]) for at in ranked}
         harmless = pricing.is_harmless(if_broken) and if_moved.lower <= pricing.allowed
         ends = estimates[:, 1].min(axis=0), estimates[:, 2].max(axis=0)
         return cls(drift, if_moved, if_broken, columns, harmless, np.array([estimates[0 if harmless else 1, 0], *ends]))

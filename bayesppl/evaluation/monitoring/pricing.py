@@ -20,6 +20,7 @@ from ...prediction import scores_of
 from ...results import UNDEFINED, Estimate
 from .distortion import distorted_levels, distorted_numbers
 from .mixing import PROB, LabelMix, probabilities
+from .outcomes import expected_losses
 from .reference import Reference
 from .rows import WatchedRows, losses_of
 
@@ -47,7 +48,7 @@ class Effect(NamedTuple):
     @classmethod
     def of(cls, right: Decision, taken: Decision, proba: np.ndarray, weight: np.ndarray) -> Self:
         """`proba` is the truth about the rows."""
-        before, after = losses_of(right), losses_of(taken)
+        before, after = losses_of(right), losses_of(taken, priced_as=right)
         priced, still_priced = ~np.isnan(before[:, 0]), ~np.isnan(after[:, 0])
         mass = proba * (weight * (priced & still_priced))[:, None]
         old, rise = ((mass * np.nan_to_num(losses)).sum(axis=0) for losses in (before, after - before))
@@ -89,7 +90,7 @@ class Pricing:
 
     def if_moved(self, period: WatchedRows, mix: LabelMix) -> Estimate:
         """The loss that the model expects of the period, less that of the reference under the same class prior."""
-        new, old = (_risks(table, mix.class_prior) for table in (period, self.reference.thinned.table))
+        new, old = (expected_losses(table, mix.class_prior) for table in (period, self.reference.thinned.table))
         weights = period.sample.weight, mix.expected_rows.weight
         if not all(weight @ ~np.isnan(own) > 0 for weight, own in zip(weights, (new, old), strict=True)):
             return UNDEFINED
@@ -121,7 +122,7 @@ class Pricing:
     def _moved_by(self, period: WatchedRows, at: int, mix: LabelMix) -> float:
         """As if only this column's bins had become commoner or rarer, each with its loss in the reference."""
         reference = self.reference.thinned
-        evidence, risks = reference.column_scores.columns[at], _risks(reference.table, mix.class_prior)
+        evidence, risks = reference.column_scores.columns[at], expected_losses(reference.table, mix.class_prior)
         weight, size = mix.expected_rows.weight * ~np.isnan(risks), evidence.summary.n_bins
         before, risks = np.bincount(evidence.bins, weight, size), np.nan_to_num(risks)
         after = np.bincount(evidence.summary.bins(period.cells(at)), period.sample.weight, size) * (before > 0)
@@ -133,8 +134,8 @@ class Pricing:
     def _distorted(self, period: WatchedRows, at: int, mix: LabelMix) -> np.ndarray:
         """The sampled rows' cells."""
         table = self.reference.thinned.table
-        both = table.rows.values[:, at], mix.expected_rows.weight, period.rows.values[:, at], period.sample.weight
-        if table.rows.layout.columns[at].categorical:
+        both = table.encoded(at), mix.expected_rows.weight, period.encoded(at), period.sample.weight
+        if table.columns[at].categorical:
             cells = distorted_levels(*both, self._chance, period.sample.noise + mix.expected_rows.noise)
         else:
             cells = distorted_numbers(*both, self._chance)
@@ -148,15 +149,20 @@ class Pricing:
             return [None] * len(sets)
         shares = scores_of(prediction).shares
         decisions: list[Decision | None] = []
+        amounts = {rows.spelling(name) for name in self.reference.policy.columns}
         for columns in sets:
-            values = np.array(rows.rows.values)
-            values[:, columns] = np.column_stack([cells[at] for at in columns])
+            values, frame = np.array(rows.rows.values), rows.frame.copy(deep=False)
+            for at in columns:
+                if at < values.shape[1]:
+                    values[:, at] = cells[at]
+                if not rows.columns[at].categorical and (name := rows.spelling(rows.columns[at].name)) in amounts:
+                    frame[name] = cells[at]
             try:
                 with noting(hold=Notice):
                     anew = scored(self.reference.record, values, rows.frame.index)
                     if shares.fixed or shares.by_row is not None:
                         anew = anew.with_class_prior(prediction.class_prior)
-                    decisions.append(rows.rule.decide(anew, rows.frame))
+                    decisions.append(rows.rule.decide(anew, frame))
             except (InputError, UnsupportedError):
                 decisions.append(None)
         return decisions
@@ -191,10 +197,6 @@ class Pricing:
     def _sample(self) -> tuple[WatchedRows, np.ndarray]:
         positions, stands_for = self._positions
         return self.reference.thinned.table.take(positions), stands_for
-
-
-def _risks(table: WatchedRows, class_prior: np.ndarray) -> np.ndarray:
-    return np.vecdot(probabilities(table.log_density, class_prior), table.losses)
 
 
 def _among_priced(risks: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ...data import positions_of
+from ...data import UserTable, positions_of
 from ...decisions import Description, JudgedRows, Tone, exact_rate
 from ...results import Estimate
 from ...wording import amount, name, percent, stated
@@ -57,18 +57,33 @@ def exceeds_promised_risk(policy: Description, reference: WatchedRows, risk: Est
 
 
 def exceeded_capacity(policy: Description, period: WatchedRows) -> str:
-    """In words, an action that was taken more often than `max_share` allows; else empty."""
+    """In words, an action that was taken more often than `max_share` allows, or overspent its budget; else empty."""
     actions, stretch = period.decision.actions, _calibration_stretch(policy, period.seen.sum())
+    tail = budget.CAPACITY / max(len(policy.share_limits) + len(policy.budgets), 1)
+    rows = period.sample.reweighted(period.seen / period.seen.sum() / period.sample.weight)  # Every row counts.
+
+    def use(amounts: np.ndarray) -> Estimate:
+        mean = float(rows.weight @ amounts)
+        reach = stats.norm.isf(tail) * stretch * np.sqrt(rows.variances((amounts - mean)[:, None])[0][0])
+        return Estimate(mean, mean - reach, mean + reach)
+
     for at, limit in zip(positions_of(policy.share_limits, actions), policy.share_limits.values(), strict=True):
-        share = exact_rate(period.actions == at, period.design, budget.CAPACITY / len(policy.share_limits))
-        if _stretched(share, stretch).lower > limit:
-            taken = f"{percent(share.value)} of the rows got the action {name(actions[at])}"
-            return f"{taken}, over its limit of {stated(limit)}."
+        taken, design = period.actions == at, period.design
+        share = _stretched(exact_rate(taken, design, tail), stretch) if design.groups is None else use(1.0 * taken)
+        if share.lower > limit:
+            got = f"{percent(share.value)} of the rows got the action {name(actions[at])}"
+            return f"{got}, over its limit of {stated(limit)}."
+    for own in policy.budgets:
+        taken = period.actions == positions_of([own.action], actions)
+        if (spent := use(own.rows * own.amounts(UserTable(period.frame)) * taken)).lower > own.total:
+            return f"The action {name(own.action)} took {amount(spent.value)}, over its budget of {own.in_words}."
     return ""
 
 
 def is_fair_sample(period: WatchedRows) -> bool:
     """Whether the labelled rows can stand for all: no action's rows have labels more often than chance explains."""
+    if period.selected_by:
+        return False
     counts = np.array([period.by_action(period.seen * part) for part in (period.labelled, ~period.labelled)])
     if not counts.any(axis=1).all():
         return bool(period.labelled.any())

@@ -70,7 +70,7 @@ class Reference:
     def columns(self) -> dict[int, NumberSummary | LevelSummary]:
         """The watched columns by their positions. Subjects are meant to be new, so their column is left out."""
         weight, found = self.table.sample.weight, dict[int, NumberSummary | LevelSummary]()
-        for at, column in enumerate(self.record.layout.columns):
+        for at, column in enumerate(self.table.columns):
             if column.role != "context" and column.name != self.record.reading.groups:
                 cells, levels, draws = self.cells[at], column.levels, weight / self.table.sample.noise
                 found[at] = NumberSummary.of(cells, weight) if levels is None else LevelSummary.of(cells, draws, levels)
@@ -78,8 +78,7 @@ class Reference:
 
     @cached_property
     def cells(self) -> dict[int, np.ndarray]:
-        columns = self.record.layout.columns
-        return {at: self.table.cells(at) for at, column in enumerate(columns) if column.role != "context"}
+        return {at: self.table.cells(at) for at, column in enumerate(self.table.columns) if column.role != "context"}
 
     @cached_property
     def follows_prior(self) -> bool:

@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ...data import Design, RowOptions, Rows, UserTable, find_column, label_codes
-from ...decisions import NO_ACTION, Decision, Rule, taken_actions
+from ...data import Column, Design, RowOptions, Rows, UserTable, column_or_index, find_column, options_repeating
+from ...decisions import NO_ACTION, Decision, RowTraits, Rule, describe, selection_of, taken_actions
 from ...errors import AbsentColumnError, InputError
-from ...fitting import Fit, FitRecord, later_table, record_of, scored_frame
+from ...fitting import Fit, FitRecord, later_table, record_of, recorded_codes, scored_frame, selection_in_table
 from ...numerics import log_odds
 from ...prediction import LabelledSample, scores_of
 from ..outcome import Outcome
@@ -39,6 +39,13 @@ class WatchedRows:
     def of_reference(cls, fit: Fit, rule: Rule, data: Any, class_prior: Any, per: Any, options: RowOptions) -> Self:
         record = record_of(fit)
         table = later_table(record, data, grouped_by(per, options, UserTable.of(data, record.reading)))
+        subjects = None if per is None else table.whole.cells(per, "per")
+        if (selection := selection_in_table(table, subjects, describe(rule).columns, None, None)) is not None:
+            raise InputError(
+                f"Having a label depends on {selection.cause}, so the labelled rows are not typical, and sound periods "
+                "would look changed. Label a random sample. Or watch only the rows that get a label, and leave the "
+                "others out of both tables."
+            )
         return cls._decided(fit, rule, table.whole, table.positions, table.rows, class_prior, per)[0]
 
     @classmethod
@@ -107,6 +114,19 @@ class WatchedRows:
     def labelled(self) -> np.ndarray:
         return self.rows.y >= 0
 
+    @cached_property
+    def selected_by(self) -> str | None:
+        """What having a label depends on, among the rows of one action. None if it seems left to chance."""
+        for action in np.unique(self.actions[self.labelled]) if not self.labelled.all() else ():
+            own = self.take(np.flatnonzero(self.actions == action))
+            table = UserTable(own.frame, options=options_repeating(own.rows.design))
+            traits = partial(RowTraits, own.rows.layout, own.rows.values, own.log_density)
+            if found := selection_of(
+                table, np.flatnonzero(own.labelled), traits, describe(self.rule).columns, None, None
+            ):
+                return found.cause
+        return None
+
     @property
     def seen(self) -> np.ndarray:
         return self.rows.design.seen(len(self.rows))
@@ -136,9 +156,25 @@ class WatchedRows:
         sample = LabelledSample(positions, self.rows.y[positions], self.design.take(positions))
         return Outcome.of(self.rule, self.decision, sample)
 
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """The fit's, and then any other amounts that the rule reads, which decide as much."""
+        own = self.rows.layout.columns
+        read = {find_column(self.frame.columns, column.name) for column in own if column.role != "context"}
+        return (*own, *(Column(name) for name in describe(self.rule).columns if self.spelling(name) not in read))
+
+    def spelling(self, name: str) -> str:
+        """Of a column or a level of the index, in this table."""
+        return str(column_or_index(self.frame, name, "column").name)
+
+    def encoded(self, at: int) -> np.ndarray:
+        if at < self.rows.values.shape[1]:
+            return self.rows.values[:, at]
+        return self.columns[at].encode(column_or_index(self.frame, self.columns[at].name, "loss's column"))
+
     def cells(self, at: int) -> np.ndarray:
         """A column, in which a new level is `NEW_LEVEL`. The fit's own encoding may take it for a missing cell."""
-        column, cells = self.rows.layout.columns[at], self.rows.values[:, at]
+        column, cells = self.columns[at], self.encoded(at)
         if not column.categorical:
             return cells
         if (cells < column.n_levels).all():
@@ -147,10 +183,11 @@ class WatchedRows:
         return np.where(written & ~(cells < column.n_levels), NEW_LEVEL, cells)
 
 
-def losses_of(decision: Decision) -> np.ndarray:
-    taken = taken_actions(decision)
-    row = np.arange(len(taken.codes)) if len(taken.table) > 1 else 0
-    return np.where((taken.codes == NO_ACTION)[:, None], np.nan, taken.table[row, taken.codes])
+def losses_of(decision: Decision, priced_as: Decision | None = None) -> np.ndarray:
+    """`priced_as` is a decision on the same rows whose amounts are the true ones."""
+    codes, table = taken_actions(decision).codes, taken_actions(decision if priced_as is None else priced_as).table
+    row = np.arange(len(codes)) if len(table) > 1 else 0
+    return np.where((codes == NO_ACTION)[:, None], np.nan, table[row, codes])
 
 
 def _rows_at(table: UserTable, positions: np.ndarray) -> pd.DataFrame:
@@ -158,14 +195,13 @@ def _rows_at(table: UserTable, positions: np.ndarray) -> pd.DataFrame:
 
 
 def _labels(record: FitRecord, frame: pd.DataFrame) -> np.ndarray:
-    y, target = np.full(len(frame), -1), record.layout.target
+    target = record.layout.target
     with suppress(AbsentColumnError):
         truth = frame[find_column(frame.columns, target, "target")]
-        known = truth.notna().to_numpy()
         try:
-            y[known] = label_codes(truth[known], record.layout.labels, f"The target {target!r}")
+            return recorded_codes(truth.rename(target), record.layout.labels)
         except InputError as error:
             raise InputError(
                 f"{error} Leave a cell empty until its label is known. If the label is a new one, fit again."
             ) from None
-    return y
+    return np.full(len(frame), -1)

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import special
 
 from ...data import positions_of
-from ...evaluation import PolicyChange, RangeEvaluation, ends_of
-from ...results import Estimate, bracketed, span
+from ...evaluation import PolicyChange, RangeEvaluation, ends_of, outcome_of
+from ...results import Estimate, bracketed
 from ...wording import counted, cut_short, name, percent, short
 from ..blocks import Cell, Concern, Headline, Picture, Section, Table, in_range, with_interval
 from ..chance import LARGE_IN_LOSS, mean_in_errors
 from ..charts import interval_chart
 from ..context import ENOUGH_ROWS, PROB, ReportContext
+from .totals import MeanLoss, extremes_by_stratum, figures, headings, in_a_period
 
 #: The single actions that are listed beside the policy.
 _MOST_BASELINES = 6
@@ -49,60 +50,36 @@ def costs(context: ReportContext) -> Section:
     if (how := _reweighting(context)) is not None:
         lead, title = f"{lead}, {how}", f"{unit.capitalize()}, reweighted"
     section.opening.append(f"{lead}, {result}; the model expected {write(expected.value)}.")
-    if context.presentation.rows_per_period is not None:
-        total = context.total(realised.value) + bracketed(realised, context.total)
-        section.opening.append(context.in_a_period("that", total))
+    own = MeanLoss(realised, context.outcome, context.outcome.loss)
+    section.opening += in_a_period(context, "that", own)
     section.headlines.append(Headline(title, with_interval(realised, write)))
-    lines = [(f"This policy, {'realised' if how is None else 'reweighted'}", realised)]
+    lines = [(f"This policy, {'realised' if how is None else 'reweighted'}", own)]
     lines += _beside(context, section)
-    lines.append(("This policy, expected", expected))
+    lines.append(("This policy, expected", MeanLoss(expected, context.outcome, context.outcome.expected_loss)))
     section.headlines.append(Headline("Expected by the model", with_interval(expected, write)))
     _compare_with_expected(context, section, write)
 
     n_own = len(lines)
     baselines = _baselines(context)
-    for action, (estimate, _) in baselines.items():
-        lines.append((f"Always {name(context.outcome.actions[action])}", estimate))
+    lines += [(f"Always {name(context.outcome.actions[action])}", loss) for action, loss in baselines.items()]
     if allowed := [action for action in baselines if action not in _limited(context)]:
-        _compare_with_baseline(context, section, allowed[0], *baselines[allowed[0]])
+        _compare_with_baseline(context, section, allowed[0], baselines[allowed[0]])
     over = [*[False] * n_own, *(action in _limited(context) for action in baselines)]
     table: list[list[str | Cell]] = [
-        [
-            Cell(title, "over its limit" if beyond else ""),
-            write(estimate.value),
-            span(estimate, write),
-            *totals(context, estimate),
-        ]
-        for (title, estimate), beyond in zip(lines, over, strict=True)
+        [Cell(title, "over its limit" if beyond else ""), *figures(context, loss)]
+        for (title, loss), beyond in zip(lines, over, strict=True)
     ]
     note = cut_short(len(baselines), int((~np.isnan(context.outcome.table[0, :, 0])).sum()), "actions", "cheapest")
     if unpriced:
         why = "with no action or no stated cost" if context.outcome.sets is None else "without a single label"
         note += f"Every line leaves out the {counted(unpriced)} {why}."
         section.opening.append(f"That leaves out {counted(unpriced)} {why}.")
-    named = [(short(title), estimate) for title, estimate in lines]
+    named = [(short(title), loss.estimate) for title, loss in lines]
     chart = interval_chart(named, unit, stressed=n_own, mark=realised.value, percent=context.counts_errors)
     legend = "Realised uses the true labels; expected uses only the model's probabilities."
-    section.blocks.append(
-        Table(
-            "Realised, expected and baselines",
-            ["", unit.capitalize(), "90% interval", *total_heading(context)],
-            table,
-            note,
-        )
-    )
+    section.blocks.append(Table("Realised, expected and baselines", headings(context), table, note))
     section.blocks.append(Picture("The same, side by side", chart, legend))
     return section
-
-
-def totals(context: ReportContext, estimate: Estimate) -> list[Cell]:
-    """The cell of a period's total, if there is a period."""
-    return [] if context.presentation.rows_per_period is None else [with_interval(estimate, context.total)]
-
-
-def total_heading(context: ReportContext) -> list[str]:
-    what = "Errors" if context.counts_errors else "Total"
-    return [] if context.presentation.rows_per_period is None else [f"{what} {context.presentation.per_period}"]
 
 
 def _reweighting(context: ReportContext) -> str | None:
@@ -114,15 +91,17 @@ def _reweighting(context: ReportContext) -> str | None:
     return " and ".join(way for way, weights in ways.items() if weights is not None) or None
 
 
-def _beside(context: ReportContext, section: Section) -> list[tuple[str, Estimate]]:
+def _beside(context: ReportContext, section: Section) -> list[tuple[str, MeanLoss]]:
     """The counted figure beside a reweighted one, or else the figure under a fixed class prior beside the counted."""
     write = context.loss_unit[0]
     if _reweighting(context) is not None:
-        title, figure = "Counted as they are", context.evaluation.counted.risk
+        title, evaluation = "Counted as they are", context.evaluation.counted
+        figure = evaluation.risk
         section.opening.append(f"Counted as they are, those {context.unit}s gave {write(figure.value)}.")
     elif context.record.shares.fixed and context.under_class_prior is not None:
         prior, sizes = context.record.shares.mean, context.outcome.label_sizes
-        title, figure, at = "Reweighted to the class prior", context.under_class_prior.risk, int(prior.argmin())
+        title, evaluation, at = "Reweighted to the class prior", context.under_class_prior, int(prior.argmin())
+        figure = evaluation.risk
         section.opening.append(
             f"Reweighted to the class prior, in which {name(context.fit.labels[at])} has {percent(prior[at])} against "
             f"{percent(sizes[at] / sizes.sum())} here, it would be {write(figure.value)}{bracketed(figure, write)}."
@@ -130,7 +109,7 @@ def _beside(context: ReportContext, section: Section) -> list[tuple[str, Estimat
     else:
         return []
     section.headlines.append(Headline(title, with_interval(figure, write)))
-    return [(title, figure)]
+    return [(title, MeanLoss(figure, outcome_of(evaluation), outcome_of(evaluation).loss))]
 
 
 def _costs_in_range(context: ReportContext, ranges: RangeEvaluation, section: Section) -> Section:
@@ -145,8 +124,8 @@ def _costs_in_range(context: ReportContext, ranges: RangeEvaluation, section: Se
     section.opening.append(
         f"On {every}, the labels allow {'an' if context.counts_errors else 'a'} {unit.lower()} of {figure.text}."
     )
-    if context.presentation.rows_per_period is not None:
-        section.opening.append(context.in_a_period("that", in_range(*ends, context.total).text))
+    extremes = zip(ends, context.partly.extremes(lambda outcome: outcome.loss), strict=True)
+    section.opening += in_a_period(context, "that", *(MeanLoss(end, own, own.loss) for end, own in extremes))
     section.opening.append(
         f"The {context.n_rows:,} labelled ones gave {write(labelled.value)}, but they are not typical."
     )
@@ -174,7 +153,7 @@ def _costs_in_range(context: ReportContext, ranges: RangeEvaluation, section: Se
 
 def _difference(context: ReportContext, gaps: np.ndarray, prob: float) -> Estimate:
     """The mean of a paired difference in loss."""
-    reach = float(np.nanmax(np.abs(gaps)))
+    reach = extremes_by_stratum(context.outcome, np.abs(gaps))[1]
     return context.outcome.sample.mean(gaps, -reach, reach, prob)
 
 
@@ -192,8 +171,8 @@ def _compare_with_expected(context: ReportContext, section: Section, write: Call
         section.passed.append(f"{among}the realised loss is within chance of what the model expected")
 
 
-def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]:
-    """The cheapest fixed actions, each with its mean loss and its losses, on the rows that the policy's risk covers."""
+def _baselines(context: ReportContext) -> dict[int, MeanLoss]:
+    """The cheapest fixed actions, on the rows that the policy's risk covers."""
     outcome = context.outcome
     priced = ~np.isnan(outcome.loss)
     weight = outcome.weight * priced
@@ -207,7 +186,7 @@ def _baselines(context: ReportContext) -> dict[int, tuple[Estimate, np.ndarray]]
         losses = np.where(priced, np.take_along_axis(table, outcome.y[:, None], axis=1)[:, 0], np.nan)
         typical = np.average(table, axis=0, weights=outcome.count if len(table) > 1 else None)
         best, worst = (typical.min(), typical.max()) if outcome.class_prior is None else (typical, typical)
-        baselines[int(action)] = (outcome.sample.mean(losses, best, worst, PROB), losses)
+        baselines[int(action)] = MeanLoss(outcome.sample.mean(losses, best, worst, PROB), outcome, losses)
     return baselines
 
 
@@ -227,12 +206,10 @@ def _limited(context: ReportContext) -> list[int]:
     return list(positions_of([*limited, *(own.action for own in context.policy.budgets)], context.outcome.actions))
 
 
-def _compare_with_baseline(
-    context: ReportContext, section: Section, action: int, baseline: Estimate, losses: np.ndarray
-) -> None:
-    write, _ = context.loss_unit
+def _compare_with_baseline(context: ReportContext, section: Section, action: int, fixed: MeanLoss) -> None:
+    write, baseline = context.loss_unit[0], fixed.estimate
     always = f"choosing {name(context.outcome.actions[action])}"
-    saving = _difference(context, losses - context.outcome.loss, PROB)
+    saving = _difference(context, fixed.losses - context.outcome.loss, PROB)
     sentence = f"Always {always}, the best single action, would give {write(baseline.value)}"
     if not context.counts_errors and saving.value > 0:
         sentence += f", an estimated {write(saving.value)} more per {context.unit}{bracketed(saving, write)}"

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from ...evaluation import PolicyChange
-from ...results import bracketed, span
+from ...results import bracketed
 from ...wording import counted, cut_short, name, percent
 from ..blocks import MOST_LISTED, Cell, Concern, Headline, Paragraph, Section, Table, in_range, with_interval
 from ..context import PROB, ReportContext
-from .costs import total_heading, totals
+from .totals import MeanLoss, figures, headings, in_a_period
 
 #: A trial's size is given for a true share so far from the break-even, and for one half as far.
 _FAR_FROM_BREAK_EVEN = 0.1
@@ -28,7 +28,7 @@ def current_policy(context: ReportContext) -> Section:
         section.blocks.append(Paragraph(text, "caution"))
     rows = context.every_row if change.partly is None else change.partly.rows
     share = rows.rate(np.where(change.on_record, change.changed, np.nan), PROB)
-    changed = counted(_rows_in(change, change.changed), context.unit)
+    changed = counted(change.new.rows_in(change.changed), context.unit)
     text = f"The action would change for {changed}, which is {percent(share.value)}"
     section.blocks.append(Paragraph(f"{text}{bracketed(share, percent)}."))
     if change.changed.any():
@@ -36,46 +36,46 @@ def current_policy(context: ReportContext) -> Section:
     return section
 
 
-def _rows_in(change: PolicyChange, entries: np.ndarray) -> int:
-    return max(round(change.new.seen @ entries), int(entries.any()))
-
-
 def _compare(context: ReportContext, change: PolicyChange, section: Section) -> None:
-    (write, unit), gap = context.loss_unit, change.difference(PROB)
-    lines, figures = {"Difference": gap}, f"a difference of {write(gap.value)}{bracketed(gap, write)}"
+    (write, unit), difference = context.loss_unit, _difference(change)
+    lines, gap = {"Difference": difference}, difference.estimate
+    found = f"a difference of {write(gap.value)}{bracketed(gap, write)}"
     if context.ranges is None:
-        new, current = change.risks(PROB)
+        new, current = (
+            MeanLoss(risk, own, np.where(change.compared, own.loss, np.nan))
+            for risk, own in zip(change.risks(PROB), (change.new, change.current), strict=True)
+        )
         lines = {"This policy": new, "The current policy": current} | lines
-        figures = f"its {unit.lower()} is {write(new.value)} against {write(current.value)}, {figures}"
+        found = f"its {unit.lower()} is {write(new.estimate.value)} against {write(current.estimate.value)}, {found}"
     else:
-        figures += ", which no unseen label could alter"
+        found += ", which no unseen label could alter"
     if gap.upper < 0:
-        finding = f"It does better than the current policy: {figures}."
+        finding = f"It does better than the current policy: {found}."
         section.passed.append("the policy beats the current one")
     elif gap.lower > 0:
-        finding = f"It does worse than the current policy: {figures}."
+        finding = f"It does worse than the current policy: {found}."
         section.concerns.append(_worse(context, finding))
     else:
-        finding = f"These rows do not tell it from the current policy: {figures}."
+        finding = f"These rows do not tell it from the current policy: {found}."
     section.opening += [] if gap.lower > 0 else [finding]
-    if context.presentation.rows_per_period is not None:
-        total = context.total(gap.value) + bracketed(gap, context.total)
-        section.opening.append(context.in_a_period("the difference from the current policy", total))
+    section.opening += in_a_period(context, "the difference from the current policy", difference)
     if change.partly is not None:
         section.opening += change.in_words(PROB, write, context.unit)
         if gap.lower <= 0 <= gap.upper:
             section.opening += _more_of_the_same(context, change)
     section.headlines.append(Headline("Against the current policy", with_interval(gap, write)))
-    rows: list[list[str | Cell]] = [
-        [title, write(figure.value), span(figure, write), *totals(context, figure)] for title, figure in lines.items()
-    ]
-    header = ["", unit, "90% interval", *total_heading(context)]
-    section.blocks += [Paragraph(finding), Table(f"{unit} of each policy", header, rows, _note(change))]
+    rows = [[title, *figures(context, loss)] for title, loss in lines.items()]
+    section.blocks += [Paragraph(finding), Table(f"{unit} of each policy", headings(context), rows, _note(change))]
+
+
+def _difference(change: PolicyChange) -> MeanLoss:
+    return MeanLoss(change.difference(PROB), change.new, change.gaps)
 
 
 def _compare_in_range(context: ReportContext, change: PolicyChange, section: Section) -> None:
     """It is better or worse only if it is so whatever the unseen labels are."""
-    (write, unit), (best, worst) = context.loss_unit, (own.difference(PROB) for own in change.extremes)
+    write, (least, most) = context.loss_unit[0], map(_difference, change.extremes)
+    best, worst = least.estimate, most.estimate
     if worst.upper < 0:
         finding = "It does better than the current policy, whatever the unseen labels are."
         section.passed.append("the policy beats the current one, whatever the unseen labels are")
@@ -85,9 +85,7 @@ def _compare_in_range(context: ReportContext, change: PolicyChange, section: Sec
     else:
         finding = "These rows cannot show whether it beats the current policy."
     section.opening += [finding, *change.in_words(PROB, write, context.unit)]
-    if context.presentation.rows_per_period is not None:
-        total = in_range(best, worst, context.total).text
-        section.opening.append(context.in_a_period("the difference", total))
+    section.opening += in_a_period(context, "the difference", least, most)
     section.headlines.append(Headline("Against the current policy", in_range(best, worst, write)))
     if 0 < (share := change.break_even) < 1:
         far = min(_FAR_FROM_BREAK_EVEN, share / 2, (1 - share) / 2)
@@ -97,11 +95,9 @@ def _compare_in_range(context: ReportContext, change: PolicyChange, section: Sec
             f"the true share is {100 * far:.2g} points from that, and for {many:,.0f} if it is {50 * far:.2g}."
         )
         section.headlines.append(Headline("Break-even", Cell(percent(share), "of the unlabelled changes")))
-    ends = {"If every unseen label is the best for it": best, "If every one is the worst": worst}
-    rows: list[list[str | Cell]] = [
-        [title, write(figure.value), span(figure, write), *totals(context, figure)] for title, figure in ends.items()
-    ]
-    header, note = ["", unit, "90% interval", *total_heading(context)], _note(change)
+    ends = {"If every unseen label is the best for it": least, "If every one is the worst": most}
+    rows = [[title, *figures(context, loss)] for title, loss in ends.items()]
+    header, note = headings(context), _note(change)
     if len(change.new.table) > 1:
         note += " The break-even takes large and small amounts to turn out badly equally often."
     section.blocks += [Paragraph(finding), Table("The difference that the labels allow", header, rows, note)]
@@ -127,9 +123,9 @@ def _more_of_the_same(context: ReportContext, change: PolicyChange) -> list[str]
 
 def _note(change: PolicyChange) -> str:
     note = "Both are priced by this policy's losses, and compared row by row. A difference below 0 is a saving."
-    if unknown := _rows_in(change, ~change.on_record):
+    if unknown := change.new.rows_in(~change.on_record):
         note += f" It leaves out {counted(unknown)} with no current action."
-    if unpriced := _rows_in(change, change.on_record & ~change.compared):
+    if unpriced := change.new.rows_in(change.on_record & ~change.compared):
         note += f" It leaves out {counted(unpriced)} for which one of the two actions has no stated cost."
     return note
 
@@ -141,14 +137,14 @@ def _kinds_of_change(context: ReportContext, change: PolicyChange) -> Table:
     commonest = [at for at in np.argsort(-sizes, kind="stable") if sizes[at]]
 
     def part(own: PolicyChange, at: int) -> float:
-        weight = own.new.weight * own.compared
-        return weight @ np.nan_to_num(own.gaps * (kind == at)) / weight.sum() if weight @ (kind == at) else np.nan
+        weight = own.new.unbiased_weight * own.compared
+        return weight @ np.nan_to_num(own.gaps * (kind == at)) / weight.sum() if weight[kind == at].any() else np.nan
 
     header = ["Current action", "New action", context.units, "Unlabelled", "Part of the difference"]
     rows = [
         [
             *(names[action] for action in pairs[at]),
-            *(f"{_rows_in(change, own):,}" for own in (kind == at, (kind == at) & ~change.labelled)),
+            *(f"{change.new.rows_in(own):,}" for own in (kind == at, (kind == at) & ~change.labelled)),
             " to ".join(dict.fromkeys(write(part(own, at)) for own in change.extremes)),
         ]
         for at in commonest[:MOST_LISTED]

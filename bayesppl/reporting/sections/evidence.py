@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ... import plot
+from ...data import are_gaps
 from ...decisions import distance_to_another_action, what_if
 from ...errors import InputError, UnsupportedError
 from ...fitting import record_of, weights_of_evidence
@@ -185,7 +186,7 @@ def _reasons(context: ReportContext, position: int, weights: pd.Series) -> str:
 
 
 def _reason(context: ReportContext, position: int, feature: str) -> str:
-    if np.isnan(context.rows.values[position, context.rows.layout.names.index(feature)]):
+    if are_gaps(context.rows.values[position, context.rows.layout.names.index(feature)]):
         return f"{name(feature)} is missing"
     cell = context.cell(position, feature)
     return f"{name(feature)} = {f'{cell:.6g}' if isinstance(cell, float | np.floating) else name(cell)}"

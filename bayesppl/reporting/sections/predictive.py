@@ -20,6 +20,9 @@ _MOST_LISTED = 8
 
 def predictive(context: ReportContext) -> Section:
     section = Section("Posterior predictive checks")
+    if context.partly is not None:
+        section.blocks.append(Paragraph("The labelled rows are not typical, so the density is not held to them."))
+        return section
     judged = context.observations(_MOST_ROWS)
     check = checked(context.record, judged, pd.DataFrame(index=range(len(judged.rows))), _ERROR_RATE, context.seed)
     if not check.looked_for:

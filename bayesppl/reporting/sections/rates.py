@@ -52,15 +52,11 @@ def _describe_sets(context: ReportContext, section: Section) -> None:
 
 
 def _shares(context: ReportContext, section: Section) -> Table:
-    outcome, shown_as = context.every_row, context.presentation
+    outcome, shown_as = context.every_row.counting_rows(), context.presentation
     counts = np.bincount(outcome.codes + 1, outcome.seen, len(outcome.actions) + 1)[1:]
     stated_limits = context.policy.share_limits
     limits = dict(zip(positions_of(stated_limits, outcome.actions), stated_limits.values(), strict=True))
     shown = sorted({*np.argsort(-counts, kind="stable")[:MOST_LISTED], *limits})
-
-    def n_rows(entries: np.ndarray) -> int:
-        return max(round(outcome.seen @ entries), int(entries.any()))
-
     rows: list[list[str | Cell]] = []
     for action in [*shown, *[NO_ACTION] * (NO_ACTION in outcome.codes)]:
         title, taken = [*map(name, outcome.actions), "no action"][action], outcome.codes == action
@@ -68,10 +64,10 @@ def _shares(context: ReportContext, section: Section) -> Table:
         # A Reject may send further rows to the same action; the limit binds them too.
         tone = None if limit is None else _check_share(context, section, action, limit)
         first = Cell(title, "" if limit is None else f"limit {stated(limit)}")
-        rows.append([first, f"{n_rows(taken):,}", with_interval(share, percent, tone)])
+        rows.append([first, f"{outcome.rows_in(taken):,}", with_interval(share, percent, tone)])
         if shown_as.rows_per_period is not None:
             rows[-1].append(f"{shown_as.in_period(share.value):,.0f}")
-    reasons = [(reason, n_rows(outcome.reasons == at)) for at, reason in enumerate(REASONS.values())]
+    reasons = [(reason, outcome.rows_in(outcome.reasons == at)) for at, reason in enumerate(REASONS.values())]
     why = [f"{counted(count)} because {reason}" for reason, count in reasons if count and reason]
     note = cut_short(len(shown), len(counts), "actions", "commonest") + (f"Set aside: {joined(why)}." if why else "")
     header = [
@@ -86,7 +82,7 @@ def _shares(context: ReportContext, section: Section) -> Table:
 def _check_share(
     context: ReportContext, section: Section, action: int, limit: float
 ) -> Literal["caution", "alarm"] | None:
-    outcome = context.every_row
+    outcome = context.every_row.counting_rows()
     title, share = name(outcome.actions[action]), outcome.rate(outcome.codes == action, _SURE)
     tone, side = _excess(share, limit), "over"
     full = action in positions_of(context.fold_policy.full_actions, outcome.actions) and not context.policy.sets_aside
@@ -109,7 +105,7 @@ def _excess(use: Estimate, limit: float) -> Literal["caution", "alarm"] | None:
 
 
 def _budgets(context: ReportContext, section: Section) -> Table:
-    outcome, rows = context.every_row, []
+    outcome, rows = context.every_row.counting_rows(), []
     for budget in context.policy.budgets:
         amounts = budget.amounts(context.cells_of(outcome)) * budget.rows
         spent = amounts * (outcome.codes == positions_of([budget.action], outcome.actions)[0])

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from ... import plot
-from ...decisions import Assumption, DecidedRows
+from ...data import positions_of
+from ...decisions import NO_ACTION, REASONS, REFERRALS, Assumption, DecidedRows
 from ...errors import UnsupportedError
 from ...evaluation import under_prior_power
 from ...wording import capitalised, name, percent, short
@@ -70,14 +71,21 @@ def _table(context: ReportContext, folds: Folds, caption: str, cases: list[Case]
     positions = np.concatenate([part.positions for part, _ in folds])
     weight = context.outcome.weight[positions]
     weight = weight / (weight.sum() or np.nan)
-    before = np.concatenate([decided.codes for _, decided in folds])
+    referred = np.isin(np.array([*REASONS])[context.outcome.reasons[positions]], REFERRALS)
+    among_all = np.append(positions_of(folds[0][1].decision.actions, context.outcome.actions), NO_ACTION)
+
+    def taken(parts: list[np.ndarray]) -> np.ndarray:
+        """From the rule's codes. No assumption changes a policy's referrals."""
+        return np.where(referred, context.outcome.codes[positions], among_all[np.concatenate(parts)])
+
+    before = taken([decided.codes for _, decided in folds])
 
     def shares(codes: np.ndarray) -> list[str]:
         return [percent(weight @ (codes == action)) for action in range(len(actions))]
 
     rows: list[list[str | Cell]] = [["As it is", "", *shares(before)]] if actions else []
     for title, decide in cases:
-        after = np.concatenate([decide(*fold) for fold in folds])
+        after = taken([decide(*fold) for fold in folds])
         rows.append([title, percent(weight @ (after != before)), *shares(after)])
     note = context.sample_note(context.rows_in(positions))
     note += "" if context.ranges is None else "These are labelled rows only. "

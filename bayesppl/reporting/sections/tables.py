@@ -15,6 +15,7 @@ _FAULTS = {
     "sentinel": ("A sentinel", "no feature holds a sentinel, a code for a missing value"),
     "leak": ("A leak", "no single feature gives the label away"),
     "time": ("Neighbours in time", ""),
+    "selection": ("Selected labels", ""),
     "gaps": ("Gaps that depend on the label", ""),
 }
 #: A table whose size is within this share of the training table's gives practically the same fit.
@@ -37,6 +38,8 @@ def tables(context: ReportContext) -> Section:
 def _each_fault_once(context: ReportContext) -> list[tuple[Doubt, str]]:
     """With the words that say which table has it."""
     training, judged = context.faults
+    if context.partly is not None:  # The page opens with it.
+        training = [doubt for doubt in training if doubt.fault != "selection"]
 
     def among(doubt: Doubt, others: list[Doubt]) -> bool:
         alike = (other for other in others if (other.fault, other.handled) == (doubt.fault, doubt.handled))
@@ -74,7 +77,7 @@ def _judged(context: ReportContext) -> str:
     table, sentences = context.table, [f"{context.size}."]
     if context.n_subjects is not None:
         column = "" if table.reading.groups is None else f" in {name(table.reading.groups)}"
-        sentences.append(f"Each subject{column} counts once in every rate and loss, however many rows it has.")
+        sentences.append(f"Each subject{column} counts once in error rates and mean losses, however many rows it has.")
     if table.design.frequencies is not None:
         column = "" if table.reading.weights is None else f", {name(table.reading.weights)},"
         sentences.append(
@@ -137,7 +140,7 @@ def _check_subjects(context: ReportContext, section: Section) -> None:
 
 def _check_training_size(context: ReportContext, section: Section) -> None:
     """A fit that kept only statistics does not know the weights that it got as an array, so only its size tells."""
-    trained, shared = context.record.n_rows, round(context.table.design.seen(len(context.table.y)).sum())
+    trained, shared = round(context.record.n_labelled), round(context.table.design.seen(len(context.table.y)).sum())
     if context.cross_validated and abs(shared - trained) > max(1, _SAME_SIZE * trained):
         text = (
             f"The fit was trained on {counted(trained)}, but the folds share out {shared:,}, so the figures "
