@@ -130,6 +130,37 @@ def fits_and_promises() -> None:
         print(f"{what}: {counts[0] / REPLICATES:.0%} by default, {counts[1] / REPLICATES:.0%} with time=False")
 
 
+def shops(seed: int, n_shops: int = 40, n_days: int = 160, of_shop: float = 0.0) -> pd.DataFrame:
+    """The label follows a state of the day, and `of_shop` times one of the shop. The columns only tell the day."""
+    rng = np.random.default_rng(seed)
+    shop, day = np.divmod(np.sort(rng.choice(n_shops * n_days, n_shops * n_days // 3, replace=False)), n_days)
+    state, *weather = (drifting(n_days, 0.8, rng)[day] + 0.05 * rng.standard_normal(len(day)) for _ in range(4))
+    y = state + of_shop * rng.standard_normal(n_shops)[shop] + 0.3 * rng.standard_normal(len(day)) > 0
+    date = pd.Timestamp("2020") + pd.to_timedelta(day + seed * n_days, "D")
+    return pd.DataFrame({"shop": shop + seed * n_shops, "date": date, **dict(zip("uvw", weather, strict=True)), "y": y})
+
+
+def subjects_in_time() -> None:
+    print("Shops over the same days, by default and with time=False. Nothing predicts the label, so 0.693 is the best.")
+    fresh = pd.concat([shops(seed) for seed in range(100, 110)])
+    for time in (None, False):
+        figures, options = np.zeros(2), {"groups": "shop", "time": time}
+        for seed in range(10):
+            estimate = bp.cross_validate(bp.Auto(), shops(seed), "y", **options, **QUIET)
+            fit = bp.fit(bp.Auto(), shops(seed), "y", **options, **QUIET)
+            figures += estimate.log_loss.value / 10, bp.evaluate(fit.predict(fresh), "y").log_loss.value / 10
+        fit, held, flagged = bp.fit(bp.Gaussian(), shops(0), "y", **options, **QUIET), 0, 0
+        for seed in range(1, REPLICATES + 1):
+            rows = shops(seed, of_shop=1)
+            _, lower, upper = bp.evaluate(fit.predict(rows), "y").error
+            held += lower <= 0.5 <= upper
+            flagged += bp.monitor(fit, None, shops(seed + REPLICATES, of_shop=1), reference=rows).finding != "stable"
+        print(
+            f"Auto's log loss: {figures[0]:.2f} estimated, {figures[1]:.2f} on fresh shops. The 90% interval holds in "
+            f"{held / REPLICATES:.0%}, and monitoring flags {flagged.item() / REPLICATES:.0%} of unchanged periods."
+        )
+
+
 def time_found(frame: pd.DataFrame, target: str) -> str | None:
     return record_of(bp.fit(bp.NaiveBayes(), frame, target, correct=False, **QUIET)).reading.time
 
@@ -160,4 +191,5 @@ def main() -> None:
     estimates()
     coverage()
     fits_and_promises()
+    subjects_in_time()
     detections()

@@ -61,8 +61,8 @@ def joint_normal_ratios(columns: list[Replicated], marginals: Marginals, log: st
 def _cross_fitted(sample: Sample, standardise: Standardiser) -> np.ndarray:
     """As (shared or own correlations, row, label)."""
     ratios = np.zeros((2, *sample.log_density.shape))
-    for held in sample.folds():
-        weight = sample.weight * np.where(held, 1e-9, 1)
+    for learned, held in sample.folds():
+        weight = sample.weight * np.where(learned, 1, 1e-9)
         scores, log_ratio = standardise(weight)
         own = np.nan_to_num(scores[sample.y, np.arange(len(sample))])
         for label, by_label in np.ndindex(len(sample.labels), 2):

@@ -190,8 +190,8 @@ class TermSearch:
         """As log densities, which take the sample's own label shares out."""
         sample = self.sample
         proba = np.empty(sample.log_density.shape)
-        for held in sample.folds():
-            proba[held] = self._proba(design, sample.weight * np.where(held, 1e-9, 1))[held]
+        for learned, held in sample.folds():
+            proba[held] = self._proba(design, sample.weight * np.where(learned, 1, 1e-9))[held]
         return np.log(proba.clip(min=1e-12) / np.bincount(sample.y, sample.weight))
 
     @cached_property

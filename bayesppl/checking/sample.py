@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from ..data import Rows, label_capped, stratified
+from ..data import Rows, inner_folds, label_capped
 from ..densities import HeldOut
 
 #: Budgets of time. The first also keeps faults too slight to matter, such as a correlation of 0.05, from being found.
@@ -70,14 +70,13 @@ class Sample:
     def weight(self) -> np.ndarray:
         """Each row's part of the independent rows that all are worth (Kish)."""
         count = self.rows.design.headcount(len(self))
-        if self.rows.design.stretches is not None:
+        if self.rows.design.stretches is not None or self.rows.design.alike_both_ways:
             return count if self.rows.weights is None else self.rows.weights
         return count * count.sum() / np.square(np.bincount(self.units, count)).sum()
 
-    def folds(self) -> Iterator[np.ndarray]:
-        """Masks of the rows that are held out in turn."""
-        fold_of = stratified(self.y, _FOLDS, self.units, 0).fold_of
-        return (fold_of == fold for fold in np.unique(fold_of))
+    def folds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Masks of the rows that learn, and of those that are held out in turn."""
+        return (fold for fold in inner_folds(self.y, _FOLDS, self.rows.design, 0) if fold[1].any())
 
     def mean(self, values: np.ndarray) -> float:
         """Over a population with the fit's label shares."""

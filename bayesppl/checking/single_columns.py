@@ -158,9 +158,9 @@ def _diagnosis(
 
 def _cross_fitted(shape: Shape, cells: Cells, column: Replicated) -> np.ndarray:
     scores = np.empty((len(cells.x), cells.n_labels))
-    for fold in column.sample.folds():
-        held = fold[column.present]
-        scores[held] = _under_all(shape.fit(replace(cells, weight=cells.weight * np.where(held, 1e-9, 1))), cells)[held]
+    for learned, tested in column.sample.folds():
+        held, weight = tested[column.present], cells.weight * np.where(learned[column.present], 1, 1e-9)
+        scores[held] = _under_all(shape.fit(replace(cells, weight=weight)), cells)[held]
     return scores
 
 

@@ -16,7 +16,7 @@ from .columns import (
 )
 from .copies import copies_within, copy_sets, count_copies, originals
 from .dates import YEAR_FIRST, DateOrder, days_of, moments_of, require_one_clock
-from .design import Design, crowding_of, cut_in_time, frequencies_of, subject_and_label, subject_codes
+from .design import Design, SharedTime, crowding_of, cut_in_time, frequencies_of, subject_and_label, subject_codes
 from .doubts import Copies, Doubt, LeftOutCounter, SavedDoubt
 from .feed import FEWEST_FEED_ROWS, Feed, Ranges
 from .frames import (
@@ -53,7 +53,8 @@ from .labels import (
 from .layout import Layout, Rows
 from .leaks import leaking_columns
 from .mislabelling import Mislabelling
-from .neighbours import TimeAcrossSubjects, likely_time
+from .neighbours import likely_time, move_together, with_correlation_across_subjects
+from .panels import by_first_visit, crossed_interval, crossed_variance, has_one_label_each, with_shared_time
 from .recording import NO_LABEL, Recording
 from .rounding import FEWEST_TO_SHARE, leading_place, rounded_outwards
 from .sample import as_if_drawn_at_random, bounded_sample, label_capped, sample_size
@@ -61,7 +62,17 @@ from .screening import Unusable, is_date, unusable_columns
 from .sentinels import NewSentinel, Sentinel, new_sentinels, sentinels_in, with_codes
 from .sketch import Overlap, RowSketch, hash_rows, hash_scores
 from .sparse import sparse_cells
-from .splits import Split, SplitPlan, separate_rows, separated, splits_of, stratified, with_pieces_joined
+from .splits import (
+    Split,
+    SplitPlan,
+    calibration_parts,
+    inner_folds,
+    separate_rows,
+    separated,
+    splits_of,
+    stratified,
+    with_pieces_joined,
+)
 from .subjects import (
     correlation_of_scores,
     independent_label_counts,
@@ -74,7 +85,6 @@ from .unnamed_subjects import (
     LikelySubjects,
     ModelledSubjects,
     allowed_for_by_time,
-    has_one_label_each,
     likely_subject,
     likely_subjects,
     other_names,

@@ -10,6 +10,7 @@ from ..wording import listed, percent, spelled
 from .columns import are_gaps
 from .doubts import Doubt
 from .layout import Rows
+from .panels import with_shared_time
 from .subjects import intraclass_correlation
 from .table import TableReading
 
@@ -76,7 +77,7 @@ def informative_gaps(rows: Rows, reading: TableReading | None = None) -> list[In
     if not tested or rows.times_seen.sum() < _FEWEST_ROWS:
         return []
     n_tests = len(tested) * (1 if rows.layout.n_labels == 2 else rows.layout.n_labels)
-    found = {}
+    found, timed = {}, with_shared_time(rows.design, rows.y).across_subjects or rows.design
     totals = np.bincount(rows.y, rows.design.frequencies, rows.layout.n_labels)
     for name, at in tested.items():
         missing = are_gaps(rows.values[:, at])
@@ -88,8 +89,8 @@ def informative_gaps(rows: Rows, reading: TableReading | None = None) -> list[In
             correlation = np.nan_to_num(intraclass_correlation(missing * 1.0, rows.y, rows.design), nan=1.0)
             weights = replace(rows.design, correlation=float(correlation)).evidence(rows.y)
             rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)), coded)
-        elif rates.statistic > critical and rows.design.stretches is not None:  # So may a run of neighbours.
-            weights = rows.design.seen(len(rows)) / rows.design.crowding(missing)
+        if rates.statistic > critical and timed.stretches is not None:  # So may a run of neighbours.
+            weights = timed.seen(len(rows)) / timed.crowding(missing)
             rates = _clearest_rates(rows, missing, weights, np.bincount(rows.y, weights, len(totals)), coded)
         if rates.statistic > critical:
             found[name] = rates

@@ -25,6 +25,16 @@ BEYOND_CHANCE = 1.6
 
 
 @dataclass(frozen=True, eq=False)
+class SharedTime:
+    """The time in which the rows of different subjects may be alike."""
+
+    #: For each row: its own time, or its subject's first visit.
+    times: Annotated[np.ndarray, Saved("times")]
+    #: How alike the rows of different subjects are within a stretch. It is learned in training, if it is beyond chance.
+    correlation: Annotated[float, Saved("correlation")] = 0.0
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """The groups and weights of some rows. By default every row is its own subject, and was seen once."""
 
@@ -40,6 +50,8 @@ class Design:
     times: Annotated[np.ndarray | None, Saved("times")] = None
     #: Of training rows whose labels may be missing or wrong, or that have populations. `Rows.y` is then only a guess.
     recording: Annotated[Recording | None, Saved("recording", Recording)] = None
+    #: Of rows with both subjects and times, once `with_shared_time` has seen their labels.
+    shared: Annotated[SharedTime | None, Saved("shared", SharedTime)] = None
 
     @property
     def plain(self) -> bool:
@@ -52,13 +64,35 @@ class Design:
 
     @cached_property
     def stretches(self) -> np.ndarray | None:
-        """Codes that rise with time. None if the rows have no order, or have subjects, which stay whole instead."""
+        """Codes that rise with time. None if the rows have no order, or have subjects: see `across_subjects`."""
         if self.times is None or self.groups is not None or (self.times == self.times[:1]).all():
             return None
         if self.units is not None:
             return self.units
         seen = self.seen(len(self.times))
         return cut_in_time(self.times, seen, int(np.clip(np.sqrt(seen.sum()), 2, _MOST_STRETCHES)))
+
+    @cached_property
+    def across_subjects(self) -> "Design | None":
+        """The same rows in their shared time, as if they had no subjects. None unless that has stretches."""
+        if self.shared is None:
+            return None
+        timed = Design(frequencies=self.frequencies, correlation=self.shared.correlation, times=self.shared.times)
+        return None if timed.stretches is None else timed
+
+    @property
+    def shared_stretches(self) -> np.ndarray | None:
+        return None if self.across_subjects is None else self.across_subjects.stretches
+
+    @property
+    def goes_by_visits(self) -> bool:
+        """Whether the shared time is each row's own, and not its subject's first."""
+        return self.shared is not None and np.array_equal(self.shared.times, np.asarray(self.times))
+
+    @property
+    def alike_both_ways(self) -> bool:
+        """Whether training found the rows of a stretch alike, as well as those of a subject."""
+        return self.across_subjects is not None and self.across_subjects.correlation > 0
 
     @property
     def clusters(self) -> np.ndarray | None:
@@ -89,7 +123,7 @@ class Design:
         The mean of m rows with correlation ρ varies as that of m / (1 + ρ (m − 1)) independent ones (Kish). All rows of
         a subject get that one discount, whatever their labels, or a trait that makes a label frequent would be hidden.
         Each label's weights are then scaled to add up to the independent rows that its weighted mean is worth.
-        Rows in time all get the discount of a typical stretch.
+        Rows in time all get the discount of a typical stretch, whose variance adds to that of any subjects.
         """
         seen = self.seen(len(y))
         if self.correlation and self.stretches is not None:
@@ -102,7 +136,10 @@ class Design:
 
         discount = 1 / design_effect(self.subjects)
         variance = np.bincount(y, seen * discount**2 * design_effect(subject_and_label(self.subjects, y)))
-        return seen * discount * np.bincount(y, seen * discount)[y] / variance[y]
+        worth = seen * discount * np.bincount(y, seen * discount)[y] / variance[y]
+        if (timed := self.across_subjects) is None:
+            return worth
+        return worth / (1 + timed.correlation * max(timed.typical_stretch_size - 1, 0) * worth.sum() / seen.sum())
 
     def headcount(self, n_rows: int) -> np.ndarray:
         """What each row counts for in a rate or a mean loss: its frequency, or its share of its subject."""
@@ -111,7 +148,9 @@ class Design:
 
     def counting_rows(self) -> Self:
         """For a workload or a sum, to which every row adds. A subject's rows are still taken to be alike."""
-        return self if self.groups is None else type(self)(frequencies=self.frequencies, units=self.subjects)
+        if self.groups is None:
+            return self
+        return type(self)(frequencies=self.frequencies, units=self.subjects, shared=self.shared)
 
     def with_units_of(self, rows: np.ndarray) -> Self:
         """Entries of one row belong together, as those of a subject or a stretch already do."""
@@ -131,7 +170,8 @@ class Design:
     def take(self, rows: np.ndarray | slice) -> Self:
         arrays = {name: getattr(self, name) for name in ("groups", "frequencies", "units", "times")}
         taken = {name: array[rows] for name, array in arrays.items() if array is not None}
-        return replace(self, **taken, recording=self.recording and self.recording.take(rows))
+        shared = self.shared and replace(self.shared, times=self.shared.times[rows])
+        return replace(self, **taken, recording=self.recording and self.recording.take(rows), shared=shared)
 
 
 def cut_in_time(times: np.ndarray, seen: np.ndarray, n_parts: int) -> np.ndarray:

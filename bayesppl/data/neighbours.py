@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ..errors import InputError
 from ..wording import spelled
 from .copies import originals
 from .dates import times_of
-from .design import BEYOND_CHANCE, Design, cut_in_time, subject_and_label
+from .design import BEYOND_CHANCE, Design, SharedTime, cut_in_time, subject_and_label
 from .doubts import Doubt
 from .layout import Rows
+from .panels import with_shared_time
 from .screening import is_date
 from .sketch import hash_rows
 from .table import INDEX
@@ -25,6 +27,8 @@ _NEIGHBOURS = 4
 #: Fewer rows are too small a batch to judge, and more blanks would be a stretch of their own.
 _FEWEST_ROWS = 100
 _MOST_BLANK = 0.1
+#: A sum of squares that so few visits make up says nothing of a design effect.
+_FEWEST_VISITS = 5
 #: The share of a label's run that other labels may hold, and of its rows that may lie outside the run.
 _SLIPS = 0.1
 #: Budgets of time: the columns, and the labels, that are compared.
@@ -45,28 +49,33 @@ class LikelyTime(Doubt):
         )
 
 
-class TimeAcrossSubjects(LikelyTime):
-    def message(self) -> str:
-        name = self.columns[0]
-        remedy = spelled(f"groups=False, time={name!r}", f'--no-groups --time "{name}"')
-        return (
-            f"Rows that are close in {name!r} are far more alike than chance, even those of different subjects. Only "
-            f"subjects are held out, so held-out scores may look far better than they are for later rows. For those, "
-            f"fit with {remedy} ({spelled('time=False', '--no-time')} says that only this period matters)."
-        )
-
-
 def correlation_in_time(rows: Rows) -> float:
     """Among a stretch's rows, of what they add to a fit. It is 0 unless it is beyond chance."""
     effect = _design_effect(rows, *_standardised(rows))
     return min(1.0, (effect - 1) / max(rows.design.typical_stretch_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
 
 
-def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
-    """The date, among the columns and the index of the same rows, in which neighbours are most alike, if they are.
+def with_correlation_across_subjects(rows: Rows) -> Rows:
+    """As `correlation_in_time`, among the rows of different subjects."""
+    rows = replace(rows, design=with_shared_time(rows.design, rows.y))
+    if (timed := rows.design.across_subjects) is None:
+        return rows
+    assert timed.times is not None
+    effect, excess = _effect_across_subjects(rows, *_standardised(rows))
+    correlation = min(1.0, excess / max(timed.typical_stretch_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
+    return replace(rows, design=replace(rows.design, shared=SharedTime(timed.times, correlation)))
 
-    Subjects stay whole whatever the time, so among them it is only pointed out.
-    """
+
+def move_together(rows: Rows) -> bool:
+    """Whether a label or a column is far more alike than chance among the different subjects of a shared stretch."""
+    if rows.design.across_subjects is None:
+        return False
+    totals = _sums(np.hstack(_standardised(rows)) * rows.design.seen(len(rows))[:, None], _visits(rows.design))
+    return any(_shared_in(own[:, None], rows)[0] > _FAR_BEYOND_CHANCE for own in totals.T)
+
+
+def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
+    """The date, among the columns and the index of the same rows, in which neighbours are most alike, if they are."""
     if rows.design.times is not None or len(rows) < _FEWEST_ROWS:
         return None
     names = [INDEX] if frame.index.names == [None] else frame.index.names
@@ -79,38 +88,34 @@ def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
                 likeness = _likeness(replace(rows, design=Design(rows.design.groups, times=times)).take(dated))
                 found.append((dated.mean() >= 1 - _MOST_BLANK, likeness, name))
     usable, _, name = max((own for own in found if own[1] > 1), default=(False, 0, None))
-    if name is None:
-        return None
-    if rows.design.groups is not None:
-        return TimeAcrossSubjects(columns=(name,))
-    return LikelyTime(columns=(name,), handled=bool(usable))
-
-
-def _apart_from_own_visits(rows: Rows) -> Rows:
-    """Without groups, and with one row of each subject in each stretch. Its visits are alike for another reason."""
-    timed = replace(rows, design=Design(times=rows.design.times))
-    if rows.design.subjects is None or (stretches := timed.design.stretches) is None:
-        return timed
-    order = np.argsort(hash_rows(rows), kind="stable")
-    visits = subject_and_label(rows.design.subjects, stretches)
-    return timed.take(order[np.unique(visits[order], return_index=True)[1]])
+    return None if name is None else LikelyTime(columns=(name,), handled=bool(usable))
 
 
 def _likeness(rows: Rows) -> float:
-    """Over 1 if it is far beyond chance. Copies are alike for another reason."""
-    rows = _apart_from_own_visits(rows)
+    """Over 1 if it is far beyond chance. Copies are alike for another reason, and so are one subject's rows."""
+    across = 0.0
+    if rows.design.groups is not None:
+        rows = replace(rows, design=with_shared_time(rows.design, rows.y))
+        if (timed := rows.design.across_subjects) is None or len(rows) < _FEWEST_ROWS:
+            return 0.0
+        across = _effect_across_subjects(rows, *_standardised(rows))[0]
+        order = np.argsort(hash_rows(rows), kind="stable")
+        one_of_each = np.unique(_visits(rows.design)[order], return_index=True)[1]
+        rows = replace(rows, design=timed).take(order[one_of_each])
     rows = rows if (kept := originals(rows)) is None else rows.take(kept)
     times, seen = rows.design.times, np.ones(len(rows))
-    if len(rows) < _FEWEST_ROWS or times is None or rows.design.stretches is None:
+    if times is None or rows.design.stretches is None:
         return 0.0
     if _collected_in_turn(rows.y, times):  # Then the dates are no order in which rows will go on coming.
         return 0.0
+    if len(rows) < _FEWEST_ROWS:
+        return across / _FAR_BEYOND_CHANCE
     columns, labels = _standardised(rows)
     near = cut_in_time(times, seen, len(rows) // _NEIGHBOURS)
     sizes = np.bincount(near)
     effects = [np.square(np.bincount(near, own)).sum() / (own @ own) for own in (labels[:, 0], *columns.T)]
     correlation = (np.quantile(effects, 0.5, method="lower") - 1) / (sizes @ sizes / len(rows) - 1)
-    return max(_design_effect(rows, columns, labels) / _FAR_BEYOND_CHANCE, correlation / _ALIKE)
+    return max(max(_design_effect(rows, columns, labels), across) / _FAR_BEYOND_CHANCE, correlation / _ALIKE)
 
 
 def _collected_in_turn(y: np.ndarray, times: np.ndarray) -> bool:
@@ -155,13 +160,52 @@ def _design_effect(rows: Rows, columns: np.ndarray, labels: np.ndarray) -> float
 
     So a column that only moves slowly costs no evidence, while a run of like errors does.
     """
-    stretches, seen = rows.design.stretches, rows.design.seen(len(rows))
-    assert stretches is not None
+    assert rows.design.stretches is not None
+    totals, independent = _score_totals(rows, columns, labels, rows.design.stretches)
+    return float(np.square(totals).sum() / independent) if independent else 1.0
+
+
+def _effect_across_subjects(rows: Rows, columns: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """That variance against the one if subjects were independent; and its excess, against that of independent rows."""
+    totals, independent = _score_totals(rows, columns, labels, _visits(rows.design))
+    effect, excess = _shared_in(totals, rows) if independent else (1.0, 0.0)
+    return effect, excess / (independent or 1)
+
+
+def _visits(design: Design) -> np.ndarray:
+    """Codes of the rows that share both a subject and a stretch."""
+    assert design.subjects is not None
+    assert design.shared_stretches is not None
+    return subject_and_label(design.subjects, design.shared_stretches)
+
+
+def _shared_in(totals: np.ndarray, rows: Rows) -> tuple[float, float]:
+    """From (visit, figure) totals: the stretches' sum of squares against the visits', as a ratio and a difference.
+
+    Differences between subjects that are seen throughout cancel in each stretch, and would hide what they share. So it
+    is also measured about each subject's own mean.
+    """
+    visits = _visits(rows.design)
+    first, sizes = np.unique(visits, return_index=True)[1], np.bincount(visits, rows.design.seen(len(rows)))
+    subject, stretch = (np.asarray(own)[first] for own in (rows.design.subjects, rows.design.shared_stretches))
+    means = _sums(totals, subject) / np.bincount(subject, sizes)[:, None]
+    found = [(1.0, 0.0)]
+    for own in (totals, totals - sizes[:, None] * means[subject]):
+        together, apart = np.square(_sums(own, stretch)).sum(), np.square(own).sum(axis=1)
+        if apart.sum() > _FEWEST_VISITS * apart.max() + 1e-9 * np.square(totals).sum():
+            found.append((float(together / apart.sum()), float(together - apart.sum())))
+    return max(found)
+
+
+def _score_totals(rows: Rows, columns: np.ndarray, labels: np.ndarray, by: np.ndarray) -> tuple[np.ndarray, float]:
+    """A linear classifier's score equations over (part, equation), and the rows' own sum of squares or else 0."""
+    seen = rows.design.seen(len(rows))
     terms, root = np.column_stack([np.ones(len(rows)), columns]), np.sqrt(seen)[:, None]
     errors = labels - terms @ np.linalg.lstsq(root * terms, root * labels)[0]
-    if (independent := seen @ (np.square(terms).sum(axis=1) * np.square(errors).sum(axis=1))) < 1e-12 * seen.sum():
-        return 1.0
-    parts = [stretches == at for at in np.unique(stretches)]
-    return float(
-        sum(np.square((seen[part, None] * terms[part]).T @ errors[part]).sum() for part in parts) / independent
-    )
+    independent = float(seen @ (np.square(terms).sum(axis=1) * np.square(errors).sum(axis=1)))
+    totals = np.hstack([_sums(terms * (seen * own)[:, None], by) for own in errors.T])
+    return totals, independent if independent >= 1e-12 * seen.sum() else 0.0
+
+
+def _sums(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return sparse.csr_array((np.ones(len(by)), (by, np.arange(len(by))))) @ values

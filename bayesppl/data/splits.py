@@ -1,5 +1,6 @@
 """Which rows train and which are judged."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from .layout import Rows
 
 #: A budget of time and memory: the entries that weighted rows are expanded to, so that some can be held out.
 _MOST_PIECES = 200_000
+#: Subjects that are seen throughout are held out a third at a time, which costs about as much as five plain folds.
+_SUBJECT_PARTS = 3
 
 #: The positions of the training rows and of the test rows.
 type Split = tuple[np.ndarray, np.ndarray]
@@ -108,6 +111,8 @@ def separated(rows: Rows, most: int = _MOST_PIECES) -> Rows:
     if design.units is None:
         return rows
     owner = design.units if design.subjects is None else design.subjects
+    if design.shared_stretches is not None:
+        owner = subject_and_label(owner, design.shared_stretches)
     return _merged(rows, subject_and_label(owner, row_patterns(rows)))
 
 
@@ -139,6 +144,40 @@ def stratified(y: np.ndarray, n_folds: int, units: np.ndarray | None, seed: int)
     return Partition(fold_of[unit])
 
 
+def inner_folds(y: np.ndarray, n_folds: int, design: Design, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the rows that learn and of those that are scored, which share no unit. A fold may score no row.
+
+    Where the rows are alike both ways they share no stretch either. If that leaves too little to learn from, parts of
+    the subjects are crossed with parts of the stretches, which makes the next square number of folds.
+    """
+
+    def parts(units: np.ndarray | None, n_parts: int) -> np.ndarray:
+        return stratified(y, n_parts, units, seed).fold_of == np.arange(n_parts)[:, None]
+
+    if not design.alike_both_ways:
+        return [(~tested, tested) for tested in parts(design.units, n_folds)]
+    assert design.units is not None
+    stretches = design.shared_stretches
+    folds = [(~np.isin(design.units, design.units[tested]), tested) for tested in parts(stretches, n_folds)]
+    if all(learned.mean() >= 0.5 for learned, _ in folds):
+        return folds
+    side = math.ceil(math.sqrt(n_folds))
+    return [(~own & ~then, own & then) for own in parts(design.units, side) for then in parts(stretches, side)]
+
+
+def calibration_parts(y: np.ndarray, design: Design, n_parts: int, n_held: int, seed: int) -> Split:
+    """Masks of the rows that learn and of those that calibrate. Of rows in time, those are the latest."""
+    timed = design if design.groups is None else design.across_subjects
+    apart = stratified(y, n_parts, design.units, seed).fold_of < n_held
+    if timed is None or timed.times is None:
+        return ~apart, apart
+    late = cut_in_time(timed.times, design.seen(len(y)), n_parts) >= n_parts - n_held
+    if design.groups is None:
+        return ~late, late
+    others = ~np.isin(design.groups, design.groups[late])
+    return (others, late) if 2 * others.sum() >= (~late).sum() else (~late & ~apart, late & apart)
+
+
 def splits_of(folds: Any, y: np.ndarray, design: Design, owners: np.ndarray, seed: int) -> SplitPlan:
     """The splits that a number or "loo" asks for, of the entries of `separate_rows`. `owners` are its positions."""
     unit_of = np.arange(len(y)) if design.units is None else design.units
@@ -146,7 +185,8 @@ def splits_of(folds: Any, y: np.ndarray, design: Design, owners: np.ndarray, see
     if n_units < 2:
         raise InputError("All rows are in one group, so none can be held out. Check groups.")
     if isinstance(folds, str) and folds == "loo":
-        if not grouped and (later := _later_rows(design, n_units - 1)):
+        stretches = design.shared_stretches if grouped else design.stretches
+        if stretches is not None and (later := _later_rows(y, design, int(stretches.max()), seed)):
             return later
         if grouped:
             return SplitPlan(Partition(unit_of), "leave-one-group-out")
@@ -160,32 +200,37 @@ def splits_of(folds: Any, y: np.ndarray, design: Design, owners: np.ndarray, see
         )
     require_count("folds", folds, 2)
     n_folds = int(folds)  # type: ignore[call-overload]
-    if later := _later_rows(design, n_folds):
+    if later := _later_rows(y, design, n_folds, seed):
         return later
     if n_folds > n_units:
         units = "groups" if grouped else "rows" if design.units is None else "distinct rows"
         raise InputError(f'folds is {n_folds:,}, but there are only {n_units:,} {units}. Use fewer, or "loo".')
     partition = stratified(y, n_folds, design.units, seed)
-    overlap = " of subjects that overlap in time" if design.times is not None else ""
-    return SplitPlan(partition, f"{len(partition)}-fold cross-validation{overlap}")
+    together = " of subjects that began together" if design.times is not None else ""
+    return SplitPlan(partition, f"{len(partition)}-fold cross-validation{together}")
 
 
-def _later_rows(design: Design, n_folds: int) -> SplitPlan | None:
-    """Each part of time but the first is judged by a fit to the units that ended before it began.
+def _later_rows(y: np.ndarray, design: Design, n_folds: int, seed: int) -> SplitPlan | None:
+    """Each part of time but the first is judged by a fit to the rows before it, of other subjects.
 
-    A subject goes with its first visit. None without times, or if most earlier subjects are still being seen then, as
-    when times count from each one's enrolment.
+    A subject is judged whole, from its first visit, unless its label changes and most are still being seen then. None
+    without a time that the rows share.
     """
-    if design.times is None:
+    times, count = design.times, design.headcount(len(y))
+    if times is None or (design.groups is not None and design.across_subjects is None):
         return None
-    start = end = design.times
-    if design.groups is not None:
-        start, end = (pd.Series(design.times).groupby(design.units).transform(at).to_numpy() for at in ("min", "max"))
-    part = cut_in_time(start, design.headcount(len(start)), n_folds + 1)
+    start = times if design.groups is None else pd.Series(times).groupby(design.units).transform("min").to_numpy()
+    part = cut_in_time(start, count, n_folds + 1)
     tests = [np.flatnonzero(part == at) for at in range(1, part.max() + 1)]
-    splits = [(np.flatnonzero(end < start[test].min()), test) for test in tests]
-    if design.groups is not None and (
-        len(splits) < n_folds or any(2 * len(own) < (part <= at).sum() for at, (own, _) in enumerate(splits))
-    ):
-        return None
-    return SplitPlan(splits, f"{len(splits)}-fold cross-validation on later rows")
+    splits = [(np.flatnonzero(times < start[test].min()), test) for test in tests]
+    in_turn = len(splits) == n_folds and all(2 * len(own) >= (part <= at).sum() for at, (own, _) in enumerate(splits))
+    if in_turn or not design.goes_by_visits:
+        return SplitPlan(splits, f"{len(splits)}-fold cross-validation on later rows") if splits else None
+    part, third = cut_in_time(times, count, n_folds + 1), stratified(y, _SUBJECT_PARTS, design.units, seed).fold_of
+    splits = [
+        (np.flatnonzero((part < at) & (third != own)), np.flatnonzero((part == at) & (third == own)))
+        for at in range(1, part.max() + 1)
+        for own in range(_SUBJECT_PARTS)
+    ]
+    splits = [(training, test) for training, test in splits if len(training) and len(test)]
+    return SplitPlan(splits, f"{part.max()}-fold cross-validation on later rows of other subjects") if splits else None

@@ -8,7 +8,7 @@ from scipy import special
 
 from .design import Design, subject_and_label
 from .layout import Rows
-from .neighbours import correlation_in_time
+from .neighbours import correlation_in_time, with_correlation_across_subjects
 
 #: Fewer subjects in common cannot show that two tables hold the same people, and not merely the same numbers.
 _FEWEST_IN_COMMON = 3
@@ -35,7 +35,8 @@ def with_correlation(rows: Rows) -> Rows:
         if column.role == "feature"
     ]
     largest = np.fmax.reduce(each, initial=np.nan)
-    return replace(rows, design=replace(rows.design, correlation=float(np.nan_to_num(largest, nan=1.0))))
+    design = replace(rows.design, correlation=float(np.nan_to_num(largest, nan=1.0)))
+    return with_correlation_across_subjects(replace(rows, design=design))
 
 
 def intraclass_correlation(cells: np.ndarray, y: np.ndarray, design: Design, *, categorical: bool = False) -> float:
@@ -98,7 +99,11 @@ def independent_label_counts(y: np.ndarray, n_labels: int, design: Design) -> np
     mixed = np.square(np.bincount(subject_and_label(design.subjects, y), headcount)).sum() / n_subjects
     # The variance of one row's label over that of a subject's label shares, which is at most its rows.
     gain = (1 - shares @ shares) / max(mixed - shares @ shares, 1e-12)
-    return counts * np.clip(gain, 1, max(1, design.seen(len(y)).sum() / n_subjects))
+    n_rows = design.seen(len(y)).sum()
+    gain = np.clip(gain, 1, max(1, n_rows / n_subjects))
+    if (timed := design.across_subjects) is not None:
+        gain = min(gain, n_rows / timed.crowding(y == counts.argmax()) / n_subjects)
+    return counts * gain
 
 
 def share_of_known_subjects(known: Rows, rows: Rows) -> float:

@@ -124,11 +124,11 @@ class TableReading:
 
     def lost_in(self, design: Design, options: RowOptions) -> list[TakenAsIndependent]:
         """The notice that later rows have lost the times, or the subjects that a check found, without a word."""
-        if design.groups is not None or options.get("groups") is not None:
-            return []
-        if self.groups is not None:
+        grouped = design.groups is not None or options.get("groups") is not None
+        if self.groups is not None and not grouped:
             return [TakenAsIndependent("groups", columns=(self.groups,))] if self.found_groups else []
-        if self.time is not None and design.times is None and options.get("time") is None:
+        undated = design.times is None and options.get("time") is None
+        if self.time is not None and undated and (self.found_time or not grouped):
             return [TakenAsIndependent("time", columns=(self.time,))]
         return []
 

@@ -57,7 +57,7 @@ _MOST_ROWS_EACH = 200
 _ROWS_PER_SUBJECT = 2
 #: The least share of the rows that share their value with another.
 _REPEATING = 0.5
-#: The share of the label's variance that may lie within subjects that have one label each.
+#: The share of the subjects that may be namesakes, or be misnamed.
 _SLIPS = 0.1
 #: Fewer records are too small a batch to judge.
 _FEWEST_ROWS = 30
@@ -100,18 +100,6 @@ class ModelledSubjects(LikelySubjects):
             f"Each value of {self.columns[0]!r} has its own effect and only one label, so it is taken for a subject, "
             f"which counts once in the class prior ({spelled('groups=False', '--no-groups')} undoes that)."
         )
-
-
-def has_one_label_each(codes: np.ndarray, y: np.ndarray) -> bool:
-    """Whether some rows share a value, and those share their label, but for a few slips."""
-    present = ~np.isnan(codes)
-    values, labels = np.unique_inverse(codes[present]), np.unique_inverse(y[present])
-    counts = np.zeros((len(values.values), len(labels.values)))
-    np.add.at(counts, (values.inverse_indices, labels.inverse_indices), 1)
-    sizes, shares = counts.sum(axis=1), counts.sum(axis=0) / max(present.sum(), 1)
-    # How often two rows of one value disagree, against any two rows.
-    within = (sizes - np.square(counts).sum(axis=1) / sizes).sum()
-    return bool((sizes > 1).any() and within <= _SLIPS * (sizes - 1).sum() * (1 - shares @ shares))
 
 
 def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:

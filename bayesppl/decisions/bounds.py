@@ -4,10 +4,12 @@ Gaffke's bound adds a share of 1 to those seen, and takes a quantile of their me
 not depend on their order. For shares that are all 0 or 1 it is the Clopper–Pearson bound.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
-from ..data import Design
+from ..data import Design, crossed_interval, subject_and_label
 from ..results import UNDEFINED, Estimate
 
 #: The trapezoid rule's nodes in u, for t ∝ sinh u. Against an exact recursion they give seven digits or more.
@@ -26,6 +28,13 @@ def exact_rate(happened: np.ndarray, design: Design | None = None, tail: float =
     count = design.headcount(len(happened))
     hits, others = float(count[happened].sum()), float(count[~happened].sum())
     rate = hits / (hits + others)
+    if (timed := design.across_subjects) is not None and timed.stretches is not None:
+        alone = replace(design, shared=None)
+        subjects = alone.subjects if alone.units is None else alone.units
+        assert subjects is not None
+        both = replace(alone, units=subject_and_label(subjects, timed.stretches))
+        each = (exact_rate(happened, own, tail) for own in (alone, timed, both))
+        return Estimate(*np.clip(crossed_interval(*each), 0, 1).tolist())
     if design.stretches is not None:
         crowding = design.crowding(happened, tail)
         return Estimate(rate, *rate_limits(hits / crowding, others / crowding, tail))

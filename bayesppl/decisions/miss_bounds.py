@@ -84,6 +84,9 @@ class BoundedRows:
         alpha, delta = self.bound.alpha, self.bound.delta
         design = self.design
         if design is not None:
+            if delta is not None and design.across_subjects is not None:
+                ways = (replace(design, shared=None), design.across_subjects)
+                return max(replace(self, design=own).threshold(scores) for own in ways)
             if delta is not None and design.stretches is not None:  # Neighbours are missed together.
                 crowding = design.crowding(np.unique_inverse(scores).inverse_indices)
                 design = Design(frequencies=design.seen(len(scores)) / crowding)
@@ -223,16 +226,16 @@ class MissBounds:
                 f"{promise}. This is approximate, from held-out rows that were weighted {joined(weighted)}, and are "
                 f"worth {joined(worth)}."
             )
-        if "label_subjects" in figures:
-            sizes = zip(figures["label_subjects"], self.limits, strict=True)
-            each = [f"{counted(int(size), 'held-out subject')} with rows of {label}" for size, label in sizes]
-            return f"{promise}, in new subjects. This is distribution-free, from {joined(each)}."
-        sizes = zip(figures["label_rows"], self.limits, strict=True)
         kind = (
             "is approximate, and holds while later rows are like these"
             if "in_time" in figures
             else "is distribution-free"
         )
+        if "label_subjects" in figures:
+            sizes = zip(figures["label_subjects"], self.limits, strict=True)
+            each = [f"{counted(int(size), 'held-out subject')} with rows of {label}" for size, label in sizes]
+            return f"{promise}, in new subjects. This {kind}, from {joined(each)}."
+        sizes = zip(figures["label_rows"], self.limits, strict=True)
         promise += f". This {kind}, from {joined([f'{n:,.10g} held-out rows of {of}' for n, of in sizes])}."
         if "groups_unknown" in figures:
             promise += " It assumes that no two are of one subject: the fit has groups, but they had none."
@@ -246,7 +249,7 @@ class MissBounds:
         worst = findings[order[0]]
         seen = joined([findings[at].seen for at in sorted(order[:3])])
         kind = "are exact binomial ones"
-        if rows.design.stretches is not None:
+        if rows.design.stretches is not None or rows.design.across_subjects is not None:
             kind = "allow for neighbours in time being alike"
         elif rows.design.groups is not None or rows.design.units is not None:
             kind = "hold however alike the rows of one subject, or the copies of one row, are"

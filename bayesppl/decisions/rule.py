@@ -392,16 +392,15 @@ _OPTIONAL = ("budget", "budget_rows")
 
 def _faults_of(scores: Scores, sample: LabelledSample) -> dict[str, Any]:
     """Warn if the calibration rows void a promise. Returns figures that say why, for the rule to keep."""
-    if scores.source is None:
-        return {}
-    if trained_on := scores.source.share_trained_on(*sample):
+    if scores.source is not None and (trained_on := scores.source.share_trained_on(*sample)):
         notify(CalibratedOnTrainingRows(trained_on))
         return {"share_trained_on": trained_on}
     if known := scores.known_subjects(sample):
         notify(*known)
         return {"share_of_training_subjects": known[0].share}
     undated = scores.table.reading.time is not None and sample.design.groups is None
-    if (sample.design.stretches is not None or undated) and not scores.expects_groups:
+    in_time = (sample.design.stretches is not None or undated) and not scores.expects_groups
+    if in_time or sample.design.across_subjects is not None:
         return {"in_time": 1}
     return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
 

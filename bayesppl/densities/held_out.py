@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from ..data import Rows, correlation_of_scores, sample_size, separated, stratified, with_correlation, with_pieces_joined
+from ..data import (
+    Rows,
+    correlation_of_scores,
+    inner_folds,
+    sample_size,
+    separated,
+    subject_and_label,
+    with_correlation,
+    with_pieces_joined,
+)
 from ..errors import UnsupportedError
 from ..internals.arviz import psis_log_weights
 from ..numerics import BLOCK_NUMBERS, log_odds
@@ -114,10 +123,10 @@ def scores_by_refits(rows: Rows, judged: np.ndarray, train: Trainer, hidden: np.
 def folds_of(rows: Rows, judged: np.ndarray, n_folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each fold, a mask of the rows to learn from, and one over the judged rows of those to score."""
     # Labels are numbered as they appear, so that their names decide no fold.
-    fold_of = stratified(pd.factorize(rows.y)[0], n_folds, rows.design.units, 0).fold_of
-    for fold in np.unique(fold_of[judged]):
-        # With a single subject nothing can be held out, and `can_judge` rules these scores out.
-        yield (fold_of != fold) | (fold_of == fold).all(), fold_of[judged] == fold
+    for learned, tested in inner_folds(pd.factorize(rows.y)[0], n_folds, rows.design, 0):
+        if tested[judged].any():
+            # With a single subject nothing can be held out, and `can_judge` rules these scores out.
+            yield learned if learned.any() else np.ones(len(rows), dtype=bool), tested[judged]
 
 
 def scores_by_fold(
@@ -172,12 +181,27 @@ def psis_scores(posterior: Posterior, rows: Rows, power: np.ndarray | None = Non
     weights = next(own for own in (power, rows.weights, np.ones(len(rows))) if own is not None)
     units = np.arange(len(rows)) if rows.design.units is None else rows.design.units
     scores, pareto_k = np.empty((len(rows), rows.layout.n_labels)), np.zeros(len(rows))
-    for part in _whole_units(units, BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels)):
+    parts = _whole_units(units, BLOCK_NUMBERS // (len(draws) * rows.layout.n_labels))
+
+    def scored(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (draw, row, label) log densities, and the (row, draw) terms of the likelihood."""
         per_draw = require(posterior, ScoresDraws).log_density_draws(values[part], draws)
+        return per_draw, (log_likelihood_of(posterior, rows.take(part), per_draw, draws) * weights[part]).T
+
+    stretches = rows.design.shared_stretches if rows.design.alike_both_ways else None
+    if stretches is not None:
+        by_stretch = np.zeros((stretches.max() + 1, len(draws)))
+        for part in parts:
+            np.add.at(by_stretch, stretches[part], scored(part)[1])
+    for part in parts:
+        per_draw, terms = scored(part)
         _, starts, unit = np.unique(units[part], return_index=True, return_inverse=True)
-        own = np.add.reduceat(
-            log_likelihood_of(posterior, rows.take(part), per_draw, draws) * weights[part], starts, axis=1
-        ).T
+        own = np.add.reduceat(terms, starts)
+        if stretches is not None:  # A row's stretch goes out too, and what that shares with its unit only once.
+            cell = subject_and_label(unit, stretches[part])
+            first = np.unique(cell, return_index=True)[1]
+            in_both = pd.DataFrame(terms).groupby(cell).sum().to_numpy()
+            own, unit = own[unit[first]] + by_stretch[stretches[part][first]] - in_both, cell
         # A unit that every draw scores alike, such as an empty row, has no tail to smooth.
         varies = np.ptp(own, axis=1) > 1e-9
         log_weights, shapes = -own, np.zeros(len(own))

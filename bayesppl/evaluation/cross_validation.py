@@ -84,6 +84,7 @@ def cross_validate(
         counts of discrete patterns. scikit-learn's `LeaveOneOut()` always refits, without a limit. Weights give the
         folds of the expanded table, though past 200,000 observations several move together.
         With `time`, the rows are cut into one part more, and each but the first is judged by a fit to those before it.
+        If subjects are seen throughout and their labels change, each part is judged a third of the subjects at a time.
     calibration : {"auto", "held-out", "model"}
         How a rule that needs it is calibrated inside each fold. "auto" repeats the way that the rule was calibrated,
         or else holds out a part of the training rows, or warns and uses the model if they are too few.

@@ -279,7 +279,7 @@ class Evaluation(Result):
             sentences.append(
                 f"The rows are of {counted(len(np.unique(outcome.design.subjects)), 'subject')}, each counted once."
             )
-        if outcome.sample.in_time:
+        if outcome.sample.in_time or outcome.sample.crossed:
             sentences.append("They allow for neighbours in time being alike.")
         if outcome.class_prior is not None:
             sentences.append(f"Reweighted to the class prior: {with_shares(self.labels, outcome.class_prior)}.")

@@ -14,17 +14,17 @@ from ..data import (
     RowOptions,
     Rows,
     Split,
-    TimeAcrossSubjects,
     UnlabelledRows,
     UserTable,
     as_coordinate,
     as_frame,
-    cut_in_time,
+    by_first_visit,
+    calibration_parts,
     options_repeating,
     prior_vector,
     separate_rows,
     settled,
-    stratified,
+    with_shared_time,
 )
 from ..decisions import CalibrationNeeds, Decision, Rule, Selection, describe, letting_in, tell_of_unlabelled
 from ..densities import Density, Options, as_density, may_simulate
@@ -92,9 +92,6 @@ class Experiment:
             raise InputError("No row has a label, so there is nothing to judge a fold by.")
         if table.design.times is not None and table.design.groups is None and table.design.stretches is None:
             raise InputError("All rows have one time, so none is later than another. Check time.")
-        for doubt in table.doubts if table.reading.found_groups else ():
-            if isinstance(doubt, TimeAcrossSubjects):  # Nobody has said whether new subjects or later rows are meant.
-                raise InputError(str(doubt))
         notify(*settled(table.rows, table.reading)[2])
         prior = None if class_prior is None else prior_vector(class_prior, table.layout.labels)
         per_in_whole = None if per is None else table.whole.cells(per, "per")
@@ -103,7 +100,9 @@ class Experiment:
             require_whole_subjects(per, table.y, table.design)
         selection = selection_in_table(table, per_in_whole, describe(rule).columns if rule else (), None, label_chance)
         tell_of_unlabelled(left_out, selection)
-        return cls(density, table, *separate_rows(table.rows), prior, options, per, selection, per_in_whole)
+        owners, design = separate_rows(table.rows)
+        design = with_shared_time(design, table.y[owners]) if per is None else by_first_visit(design)
+        return cls(density, table, owners, design, prior, options, per, selection, per_in_whole)
 
     @property
     def can_calibrate_from_model(self) -> bool:
@@ -204,18 +203,12 @@ class Experiment:
         return replace(outcome, positions=self.table.positions[sample.positions], scale=self.table.reading.scale)
 
     def calibration_split(self, training: np.ndarray, needs: CalibrationNeeds) -> Split | None:
-        """Hold out a third of the training units, or a half or two thirds if the rule needs it; else None.
-
-        Of rows in time, it is the latest.
-        """
+        """Hold out a third of the training units, or a half or two thirds if the rule needs it; else None."""
         y, design = self.table.y[self.owners[training]], self.design.take(training)
         n_units = len(y) if design.units is None else len(np.unique(design.units))
-        for n_parts, held_parts in ((3, 1), (2, 1), (3, 2)):
+        for n_parts, n_held in ((3, 1), (2, 1), (3, 2)):
             if n_parts <= n_units:
-                if design.times is not None and design.groups is None:
-                    held = cut_in_time(design.times, design.seen(len(y)), n_parts) >= n_parts - held_parts
-                else:
-                    held = stratified(y, n_parts, design.units, self.options.seed).fold_of < held_parts
-                if held.any() and not held.all() and needs.met_by(self.labels, y[held], design.take(held)):
-                    return training[~held], training[held]
+                learned, held = calibration_parts(y, design, n_parts, n_held, self.options.seed)
+                if held.any() and learned.any() and needs.met_by(self.labels, y[held], design.take(held)):
+                    return training[learned], training[held]
         return None

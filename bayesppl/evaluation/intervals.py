@@ -7,16 +7,16 @@ the lower end too.
 
 Where rows come in groups, the groups' means take the place of the rows, and the prior adds a whole group. That keeps an
 interval wide when the groups are too few to show how much they differ. Where the groups are stretches of time, the rows
-stay, and count for as much less as the stretches' means show.
+stay, and count for as much less as the stretches' means show. Subjects that share a time get both allowances.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import special
 
-from ..data import crowding_of, subject_and_label
+from ..data import crossed_interval, crowding_of, subject_and_label
 from ..results import UNDEFINED, Estimate
 
 
@@ -38,6 +38,8 @@ class StratifiedSample:
     stands_for: np.ndarray | None = None
     #: As in `Outcome`. A row's entries then share a group.
     unmixing: np.ndarray | None = None
+    #: Where the groups are subjects that share a time: the sample by its stretches, and by each subject's stretches.
+    crossed: tuple[Self, Self] | None = None
 
     @property
     def in_time(self) -> bool:
@@ -50,10 +52,14 @@ class StratifiedSample:
 
     def mean(self, values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float, prob: float) -> Estimate:
         """The mean where `values` is not NaN. `best` and `worst` are the prior's row, perhaps by stratum."""
+        if self.crossed is not None:
+            each = (own.mean(values, best, worst, prob) for own in (replace(self, crossed=None), *self.crossed))
+            ends = _with_ends(values, best, worst)
+            return Estimate(*np.clip(crossed_interval(*each), ends.min(), ends.max()).tolist())
         found = self._mean(values, best, worst, prob)
         if self.unmixing is None or not np.isfinite(found.value):
             return found
-        ends = np.concatenate([values[~np.isnan(values)], np.ravel(best), np.ravel(worst)])
+        ends = _with_ends(values, best, worst)
         value, reach = self._unmixed(values, prob)
         if not np.isfinite(value):  # Wrong labels could explain every row of some label.
             return Estimate(found.value, float(ends.min()), float(ends.max()))
@@ -147,6 +153,10 @@ class StratifiedSample:
             return float(np.square(np.bincount(group, weight)).sum() / variance.sum())
         observed = np.square(np.bincount(group, weight * residual)).sum() / (variance @ residual**2)
         return float(max(observed, weight @ weight / variance.sum()))  # The second is Kish's, from the weights alone.
+
+
+def _with_ends(values: np.ndarray, best: np.ndarray | float, worst: np.ndarray | float) -> np.ndarray:
+    return np.concatenate([values[~np.isnan(values)], np.ravel(best), np.ravel(worst)])
 
 
 def _ratio_quantile(sums: np.ndarray, sizes: np.ndarray, shares: np.ndarray, tail: float) -> float:

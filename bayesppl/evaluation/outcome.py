@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design, Mislabelling, positions_of
+from ..data import Design, Mislabelling, SharedTime, positions_of, subject_and_label
 from ..decisions import NO_ACTION, Decision, Rule, conditional_risk, of_action, rows_of, taken_actions
 from ..fitting import Fit
 from ..numerics import posterior_proba
@@ -200,7 +200,14 @@ class Outcome:
             strata, shares, sizes = np.zeros(len(self), dtype=np.int64), np.ones(1), self.count.sum()[None]
         else:
             strata, shares, sizes = self.y, self.class_prior, self.label_sizes
-        return StratifiedSample(strata, self.count, shares, sizes, groups, scores, self.stands_for, self.unmixing)
+        sample = StratifiedSample(strata, self.count, shares, sizes, groups, scores, self.stands_for, self.unmixing)
+        if groups is None or (stretches := design.shared_stretches) is None:
+            return sample
+        each = self.seen.sum() / self.draws.sum()  # In time it is the rows that count, and not their subjects.
+        by_stretch = replace(
+            sample, count=self.count * each, sizes=sizes * each, groups=stretches, scores=np.nan_to_num(self.brier)
+        )
+        return replace(sample, crossed=(by_stretch, replace(sample, groups=subject_and_label(groups, stretches))))
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -331,4 +338,6 @@ def _joined_designs(parts: Sequence[Outcome]) -> Design:
     """The parts come from one table, so each has the arrays that the first has."""
     names = [name for name in ("groups", "frequencies", "units", "times") if getattr(parts[0].design, name) is not None]
     arrays: dict[str, Any] = {name: np.concatenate([getattr(part.design, name) for part in parts]) for name in names}
+    if shared := [part.design.shared.times for part in parts if part.design.shared is not None]:
+        arrays["shared"] = SharedTime(np.concatenate(shared))
     return Design(**arrays)

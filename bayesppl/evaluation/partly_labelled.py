@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..data import Design
+from ..data import NO_LABEL, Design, with_shared_time
 from ..decisions import Selection
 from ..notices import Notice, noting
 from ..results import Estimate
@@ -39,12 +39,15 @@ class PartlyLabelled:
             np.concatenate([part.positions for part in parts]), np.concatenate([part.seen for part in parts])
         )
         rows = Outcome.joined(parts, frequencies)
-        if labelled.method and (times := selection.design.times) is not None and selection.design.groups is None:
+        forward = selection.design.groups is None or labelled.design.shared is not None
+        if labelled.method and (times := selection.design.times) is not None and forward:
             # Folds in time judge none of the earliest labelled rows, so the unlabelled ones of that time stay out too.
             rows = rows.take(times[selection.at(rows.positions)] >= times[selection.at(labelled.positions)].min())
         places = selection.at(rows.positions)
         design = replace(selection.design.take(places), frequencies=None if (rows.seen == 1).all() else rows.seen)
         design = design if rows.unmixing is None else design.with_units_of(places)
+        if labelled.design.shared is not None:
+            design = with_shared_time(design, np.where(selection.labelled[places], rows.y, NO_LABEL))
         return cls(selection, replace(rows, design=design).recounted(), places)
 
     @property

@@ -36,7 +36,7 @@ class JoinedSubjects(NamedTuple):
             order = np.lexsort([cells, design.times, np.isfinite(design.times)])
         last = pd.Series(order).groupby(subjects.codes[order]).last().to_numpy()
         labels = pd.Series(y).groupby(subjects.codes).max().to_numpy()
-        own = Design(design.groups, times=design.times).take(last)
+        own = Design(design.groups, times=design.times, shared=design.shared).take(last)
         return cls(prediction, LabelledSample(np.arange(len(last)), labels, own), last)
 
 

@@ -14,7 +14,7 @@ from .diagnostics import (
 )
 from .fit import Fit, learned_fit, record_of
 from .imperfect_labels import UnlabelledUsed, recorded_codes
-from .later_tables import later_table, require_design, with_training_design
+from .later_tables import later_table, require_design, with_new_codes_missing, with_training_design
 from .loading import given_densities, load
 from .record import FitRecord, independent_training_rows, train, training_overlap
 from .saved_file import fit_bytes, read_fit

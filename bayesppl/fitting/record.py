@@ -30,6 +30,7 @@ from ..data import (
     independent_label_counts,
     settled,
     with_correlation,
+    with_correlation_across_subjects,
 )
 from ..densities import (
     Density,
@@ -360,7 +361,12 @@ def latest_doubts(*doubts: Doubt) -> tuple[Doubt, ...]:
 def discounted(rows: Rows, reading: TableReading) -> Rows:
     """With the correlation of a subject's or a stretch's rows, unless the density itself models those."""
     column = reading.time if rows.design.groups is None else reading.groups
-    return rows if column in rows.layout.named("covariate") else with_correlation(rows)
+    modelled = rows.layout.named("covariate")
+    if column not in modelled:
+        rows = with_correlation(rows)
+    elif rows.design.groups is not None:
+        rows = with_correlation_across_subjects(rows)
+    return replace(rows, design=replace(rows.design, shared=None)) if reading.time in modelled else rows
 
 
 def _score_correlation(posterior: Posterior, gaps: Gaps | None, rows: Rows) -> float | None:

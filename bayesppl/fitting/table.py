@@ -59,6 +59,10 @@ from .populations import with_populations
 class LeftOutColumns(Notice):
     reasons: tuple[Unusable, ...]
 
+    def but(self, column: str | None) -> Self | None:
+        others = {name: why for name, why in zip(self.columns, self.reasons, strict=True) if name != column}
+        return replace(self, reasons=tuple(others.values()), columns=tuple(others)) if others else None
+
     def message(self) -> str:
         each = "; ".join(f"{name!r} ({why.value})" for name, why in zip(self.columns, self.reasons, strict=True))
         return f"Left out: {each}. To use such a column, name it in {spelled('features', '--features')}."
@@ -205,7 +209,8 @@ class LabelledTable:
         reading = with_populations(replace(reading, mislabelling=whole.mislabelling(labels)), frame)
         # To the checks, "no label" is one more label.
         y, blank = np.where(recorded == NO_LABEL, len(labels), recorded), (recorded == NO_LABEL).any()
-        screening = Screening.of(density, frame.assign(**{target: y}) if blank else frame, target, given, reading)
+        with noting(hold=LeftOutColumns) as left_out:  # One of them may yet be taken for the time.
+            screening = Screening.of(density, frame.assign(**{target: y}) if blank else frame, target, given, reading)
         candidates = screening.candidates
 
         def encoded(frame: pd.DataFrame) -> Rows:
@@ -243,7 +248,7 @@ class LabelledTable:
         if subject and not subject.handled and allowed_for_by_time(frame, subject.columns[0], rows.design):
             subject = None
         doubts = [*filter(None, [subject, time]), *sentinels]
-        notify(*doubts)
+        notify(*filter(None, (own.but(reading.time) for own in left_out if isinstance(own, LeftOutColumns))), *doubts)
         reading = replace(reading, informative=_informative_columns(given.missing, rows.layout))
         if others := {*reading.design_columns, *screening.numbering, *aliases} & set(frame.columns):
             used = others.union(rows.layout.named("feature", "covariate"))
@@ -271,7 +276,7 @@ class LabelledTable:
             usable, own = ~every.design.recording.labelled, every.design
             if own.groups is not None and design.groups is not None:
                 usable &= ~np.isin(own.groups, np.setdiff1d(np.asarray(self.design.groups), design.groups))
-            elif own.times is not None and design.times is not None:
+            if own.times is not None and design.times is not None:
                 usable &= own.times <= design.times.max()
             frame, y = pd.concat([frame, every.frame[usable]]), np.append(y, np.full(usable.sum(), NO_LABEL))
             design = design.followed_by(len(positions), own.take(usable), int(usable.sum()))

@@ -122,7 +122,7 @@ def fit(
         and is followed as that of the groups is. Without weights, copies of a row are left out.
     time : str, array or False, optional
         When each row was seen, as numbers or dates. Whatever is held out is then a stretch of time, and rows count for
-        less as far as their neighbours repeat them. With `groups`, subjects are held out instead. A column named here
+        less as far as their neighbours repeat them. With `groups`, subjects are held out too. A column named here
         is no feature, and is followed as that of the groups is. By default it is a column or index of dates in which
         close rows are far more alike than chance.
     labels : list, optional

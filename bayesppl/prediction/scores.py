@@ -25,6 +25,7 @@ from ..data import (
     label_codes,
     originals,
     separate_rows,
+    with_shared_time,
 )
 from ..errors import InputError, UnsupportedError
 from ..notices import ApproximationWarning, CalibrationWarning, Notice, notify, noting
@@ -304,7 +305,7 @@ class Scores:
         if truth is not None and self.subjects is None:
             notify(*table.reading.lost_in(design, options))
         y = np.full(len(positions), -1) if truth is None else label_codes(truth.iloc[positions], self.labels, "truth")
-        return LabelledSample(positions, y, design)
+        return LabelledSample(positions, y, with_shared_time(design, y) if self.subjects is None else design)
 
     def mislabelling(self, options: RowOptions) -> Mislabelling | None:
         """How the rows' labels may be wrong: as the options say, or else as the fit has learned."""

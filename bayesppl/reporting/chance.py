@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from ..data import independent_label_counts
+from ..data import crossed_variance, independent_label_counts
 from ..evaluation import Outcome
 
 #: The chance that one check doubts a sound table. A dozen checks then stay well under 10% together.
@@ -62,7 +62,9 @@ def independent_rows(outcome: Outcome) -> float:
         return n_draws
     # One more subject, all of whose rows agree, keeps a few subjects from passing for many rows by luck.
     variance = totals @ totals * n_draws / (n_draws - 1) + rate * (1 - rate) / n_draws**2
-    return float(np.clip(rate * (1 - rate) / variance, n_draws, max(n_rows, n_draws)))
+    worth = float(np.clip(rate * (1 - rate) / variance, n_draws, max(n_rows, n_draws)))
+    timed = outcome.design.across_subjects
+    return worth if timed is None else min(worth, n_rows / timed.crowding(wrong))
 
 
 def _n_draws(outcome: Outcome) -> float:
@@ -73,8 +75,11 @@ def _n_draws(outcome: Outcome) -> float:
 
 
 def _variance_of_mean(outcome: Outcome, deviations: np.ndarray) -> float:
-    terms, units = outcome.unbiased_weight * deviations, outcome.sample.groups
-    return float((terms**2 / outcome.draws).sum() if units is None else np.square(np.bincount(units, terms)).sum())
+    terms, sample = outcome.unbiased_weight * deviations, outcome.sample
+    if sample.groups is None:
+        return float((terms**2 / outcome.draws).sum())
+    each = [float(np.square(np.bincount(own.groups, terms)).sum()) for own in (sample, *(sample.crossed or ()))]  # type: ignore[arg-type]
+    return crossed_variance(*each) if sample.crossed else each[0]
 
 
 def _label_gain(outcome: Outcome) -> float:

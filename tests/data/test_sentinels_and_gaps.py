@@ -183,6 +183,10 @@ def test_a_code_that_only_new_rows_hold_is_missing(sound, code):
     np.testing.assert_array_equal(judged.rows.values, blank[["u", "v"]])
     assert judged.frame.equals(blank)
     assert coded["u"].notna().all()
+    reference = sound(400, rng)
+    with pytest.warns(bp.DataWarning, match="a usual code"):
+        watched = bp.monitor(fit, None, coded, reference=reference)
+    assert watched.to_pandas().equals(bp.monitor(fit, None, blank, reference=reference).to_pandas())
     assert set(bp.Policy(fit, bp.MinError()).decide(coded[:10]).action.values) == {"refer"}
 
 

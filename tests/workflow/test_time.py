@@ -147,18 +147,6 @@ def test_later_dates_are_read_in_the_order_that_the_fits_own_showed(style, store
     np.testing.assert_array_equal(record_of(updated).rows.design.times, times_of(rows["when"]))
 
 
-def test_a_time_that_subjects_share_is_pointed_out():
-    rng, days = np.random.default_rng(0), hours(200)
-    stores = days.iloc[np.tile(np.arange(200), 20)].assign(store=np.arange(20).repeat(200)).sample(900, random_state=0)
-    stores[["u", "v"]] += 0.1 * rng.normal(size=(900, 2))
-    with pytest.warns(bp.DataWarning, match="different subjects.*groups=False, time='when'"):
-        fit = fitted(stores, groups="store")
-    np.testing.assert_array_equal(answers(fit), answers(fitted(stores, groups="store", time=False)))
-    stores = stores.assign(u=stores["u"] + rng.normal(size=20)[stores["store"]]).rename(columns={"store": "store_id"})
-    with pytest.raises(bp.InputError, match=r"different subjects.*groups=False, time='when'"):
-        bp.cross_validate(bp.Gaussian(), stores, "y")
-
-
 @pytest.mark.parametrize("visits_each", [3, 10, 40])
 @pytest.mark.parametrize("days_apart", [0.01, 1, 30])
 def test_a_subjects_own_visits_show_no_time(subjects, visits_each, days_apart):
@@ -433,3 +421,9 @@ def test_the_day_of_the_year_is_no_subject_beside_a_date():
     rows = hours(1200, 0.97)
     record = record_of(found(rows.assign(doy=rows["when"].dt.day_of_year)))
     assert [doubt.fault for doubt in record.doubts] == ["time"]
+
+
+def test_a_found_date_is_told_of_once():
+    with pytest.warns(bp.DataWarning) as told:
+        fitted(hours(), correct=False)
+    assert len(told) == 1

@@ -11,6 +11,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy import special
 
+from ...data import inner_folds
 from ...numerics import map_blocks
 from ...storage import Saved, State, from_state, state_of
 from ..held_out import share_worth
@@ -117,12 +118,15 @@ class Forest(Member):
                 # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
                 rng = np.random.default_rng([round_, recipe.random_cuts, recipe.n_trees])
                 turn = rng.permutation(units.max() + 1)[units]
-                for fold in range(_FOLDS):
-                    inside = turn % _FOLDS != fold
+                folds = [(turn % _FOLDS != fold, turn % _FOLDS == fold) for fold in range(_FOLDS)]
+                if training.rows.design.alike_both_ways:
+                    folds = inner_folds(np.zeros_like(y), _FOLDS, training.rows.design, round_)
+                for fold, (inside, outside) in enumerate(folds):
                     if training.plain:
                         inside &= turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1)
+                        outside |= ~inside
                     seen = np.flatnonzero(inside) if training.plain else _resampled(weights * inside, units, size, rng)
-                    unused[round_ * _FOLDS + fold] = ~inside[training.judged]
+                    unused[round_ * _FOLDS + fold] = outside[training.judged]
                     settings = (n_tried, recipe.random_cuts, fewest, x_log_x, rng)
                     *tree, tally = polya_trees.grow(by_column, cells.grid.unordered, y, n_labels, seen, *settings)
                     share = polya_trees.reference_shares(*tree, bin_mass)

@@ -16,10 +16,9 @@ from ...storage import Saved
 from ..gaussian import whitener_of
 from .coarse_grid import CoarseGrid
 from .grid import Embedding, GriddedRows, unskewed
-from .member import FoldedMember, Trained
+from .member import MEMBER_FOLDS, FoldedMember, Trained
 from .training_rows import TrainingRows
 
-_FOLDS = 5
 #: Budgets of time.
 _MOST_CENTRES = 400
 _MOST_COLUMNS = 200
@@ -94,7 +93,8 @@ class KernelMember(FoldedMember):
         features = (features - centre) @ basis
         shares = (np.bincount(y, weights, n_labels) + 0.5) / (weights.sum() + 0.5 * n_labels)
         targets = np.eye(n_labels)[y] - special.softmax(np.log(shares) + training.gap_scores[judged], axis=1)
-        slopes, held_out = _ridge_by_fold(features, targets, weights, [tested for _, tested in training.folds(_FOLDS)])
+        folds = [(learned[judged] & ~tested, tested) for learned, tested in training.folds(MEMBER_FOLDS)]
+        slopes, held_out = _ridge_by_fold(features, targets, weights, folds)
         # Each label against the rest: the midpoint of the two mean predictions, and 1 / the residual variance.
         inside = (np.eye(n_labels)[y] * held_out).T @ weights / (shares * weights.sum())
         midpoint = inside * (1 - shares / (1 - shares)) / 2
@@ -148,15 +148,15 @@ def _bumps(training: TrainingRows) -> Bumps:
 
 
 def _ridge_by_fold(
-    features: np.ndarray, targets: np.ndarray, weights: np.ndarray, folds: list[np.ndarray]
+    features: np.ndarray, targets: np.ndarray, weights: np.ndarray, folds: list[tuple[np.ndarray, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (feature, fold, label) slopes without each fold, and their predictions for it, under the best ridge."""
     rooted = np.hstack([features, targets]) * np.sqrt(weights)[:, None]
     width, whole = features.shape[1], rooted.T @ rooted
     slopes = np.empty((len(_RIDGES), width, len(folds), targets.shape[1]))
     held_out = np.empty((len(_RIDGES), *targets.shape))
-    for fold, tested in enumerate(folds):
-        own = rooted[tested]
+    for fold, (learned, tested) in enumerate(folds):
+        own = rooted[~learned]
         gram, moments = np.split((whole - own.T @ own)[:width], [width], axis=1)
         for at, ridge in enumerate(_RIDGES):
             slopes[at, :, fold] = linalg.cho_solve(linalg.cho_factor(gram + ridge * np.eye(width)), moments)

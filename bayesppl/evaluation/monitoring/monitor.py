@@ -22,7 +22,7 @@ from .periods import periods_of
 from .pricing import Pricing
 from .reference import Reference
 from .result import Monitoring, MonitoringRecord
-from .rows import WatchedRows
+from .rows import WatchedRows, in_shared_time
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,8 @@ def monitor(
         with _naming("the reference"):
             table = WatchedRows.of_reference(fit, rule, reference, class_prior, per, of_reference)
         _require_one_population(record, new, table)
+        if per is None:
+            table, new = in_shared_time(table, new)
         known = Reference(record, describe(rule), table)
         shares = known.sample.shares
         notify(*known.doubts())

@@ -8,10 +8,32 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ...data import Column, Design, RowOptions, Rows, UserTable, column_or_index, find_column, options_repeating
+from ...data import (
+    Column,
+    Design,
+    RowOptions,
+    Rows,
+    SharedTime,
+    UserTable,
+    by_first_visit,
+    column_or_index,
+    find_column,
+    move_together,
+    options_repeating,
+    with_shared_time,
+)
 from ...decisions import NO_ACTION, Decision, RowTraits, Rule, describe, selection_of, taken_actions
 from ...errors import AbsentColumnError, InputError
-from ...fitting import Fit, FitRecord, later_table, record_of, recorded_codes, scored_frame, selection_in_table
+from ...fitting import (
+    Fit,
+    FitRecord,
+    later_table,
+    record_of,
+    recorded_codes,
+    scored_frame,
+    selection_in_table,
+    with_new_codes_missing,
+)
 from ...numerics import log_odds
 from ...prediction import LabelledSample, scores_of
 from ..outcome import Outcome
@@ -54,7 +76,8 @@ class WatchedRows:
         record, table = record_of(fit), table.told(grouped_by(per, table.options, table))
         positions, design = table.counted()
         frame = _rows_at(table, positions)
-        rows = Rows(record.layout, record.encode(frame), _labels(record, frame), design)
+        _, values = with_new_codes_missing(record, frame, record.encode(frame))
+        rows = Rows(record.layout, values, _labels(record, frame), design)
         return cls._decided(fit, rule, table, positions, rows, class_prior, per)
 
     @classmethod
@@ -71,6 +94,9 @@ class WatchedRows:
             rows = Rows(rows.layout, rows.values[last], sample.y, sample.design)
         prediction = prediction if class_prior is None else prediction.with_class_prior(class_prior)
         return cls(rule, frame, rows, rule.decide(prediction)), positions
+
+    def with_design(self, design: Design) -> Self:
+        return replace(self, rows=replace(self.rows, design=design))
 
     def take(self, positions: np.ndarray) -> Self:
         parts = self.frame.iloc[positions], self.rows.take(positions), self.decision[positions]
@@ -108,6 +134,8 @@ class WatchedRows:
     @property
     def design(self) -> Design:
         design = self.rows.design
+        if design.shared is not None:
+            return design
         return replace(design, units=self.sample.units if design.stretches is None else design.stretches)
 
     @property
@@ -181,6 +209,17 @@ class WatchedRows:
             return cells
         written = self.frame[find_column(self.frame.columns, column.name)].notna().to_numpy()
         return np.where(written & ~(cells < column.n_levels), NEW_LEVEL, cells)
+
+
+def in_shared_time(reference: WatchedRows, new: WatchedRows) -> tuple[WatchedRows, WatchedRows]:
+    """Where the reference's subjects move together, the tests of both tables allow for their stretches too."""
+    timed = reference.with_design(design := with_shared_time(reference.rows.design, reference.rows.y))
+    if not move_together(timed.rows):
+        return reference, new
+    later = new.rows.design
+    if design.goes_by_visits and later.groups is not None and later.times is not None:
+        return timed, new.with_design(replace(later, shared=SharedTime(later.times)))
+    return timed, new.with_design(by_first_visit(later))
 
 
 def losses_of(decision: Decision, priced_as: Decision | None = None) -> np.ndarray:

@@ -23,9 +23,16 @@ class WeightedRows:
     draws: np.ndarray
     #: Each row's unit, as codes from 0. None if every row is its own.
     units: np.ndarray | None
+    #: Subjects that move together have two kinds of unit. This is the sample by the kind of which there are more.
+    crossed: "WeightedRows | None" = None
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
+        if (timed := rows.design.across_subjects) is not None:
+            by_subject = cls.of(replace(rows, design=replace(rows.design, shared=None)))
+            by_stretch = replace(cls.of(replace(rows, design=timed)), weight=by_subject.weight)
+            finer, coarser = sorted((by_subject, by_stretch), key=lambda own: own.noise)
+            return replace(coarser, crossed=finer)
         count, (positions, design) = rows.design.headcount(len(rows)), separate_rows(rows)
         if design.times is not None and design.stretches is not None:
             # A stretch counts as one draw, so it is cut no longer than the slowest column needs.
@@ -40,7 +47,7 @@ class WeightedRows:
         return cls(count / count.sum(), pieces[member].astype(float), units)
 
     def reweighted(self, factor: np.ndarray) -> Self:
-        return replace(self, weight=self.weight * factor)
+        return replace(self, weight=self.weight * factor, crossed=self.crossed and self.crossed.reweighted(factor))
 
     @cached_property
     def _unit_weight(self) -> np.ndarray:
@@ -66,7 +73,11 @@ class WeightedRows:
             of_mean, of_draw = np.array([self.weight**2 / self.draws, self.weight]) @ np.square(deviations)
             return of_mean, of_draw
         squares = np.square(self._summing @ deviations)
-        return (1 / self.draws) @ squares, (1 / self._unit_weight.clip(min=1e-100)) @ squares
+        of_mean, of_draw = (1 / self.draws) @ squares, (1 / self._unit_weight.clip(min=1e-100)) @ squares
+        if self.crossed is None:
+            return of_mean, of_draw
+        also_of_mean, also_of_draw = self.crossed.variances(deviations)
+        return of_mean + also_of_mean, of_draw + also_of_draw * self.crossed.noise / self.noise
 
 
 @dataclass(frozen=True, eq=False)

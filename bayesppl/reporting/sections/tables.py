@@ -85,7 +85,7 @@ def _judged(context: ReportContext) -> str:
         )
     elif context.record.reading.weights is not None:
         sentences.append(f"They lack the fit's weights, {name(context.record.reading.weights)}, so each counts once.")
-    if context.outcome.sample.in_time:
+    if context.outcome.sample.in_time or context.outcome.sample.crossed:
         sentences.append("The intervals allow for neighbours in time being alike.")
     elif context.n_subjects is None and context.outcome.sample.groups is not None:
         sentences.append("Repeats of one record tell nothing new, and the intervals allow for that.")
