@@ -22,6 +22,7 @@ from .doubts import Doubt
 from .frames import column_or_index, find_column
 from .labels import distinct_labels
 from .layout import Rows
+from .panels import has_one_label_each
 from .screening import is_date, numbers_the_records
 
 #: Not every "index" or "number": a UV index or a visit number repeats too, and is evidence.
@@ -29,6 +30,7 @@ _SUBJECT_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_]|编号|^[ps]id$|^(subj(ect)?|patient|participant|person|individual"
     r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
 )
+_NUMBER_NAME = re.compile(r"(?i)(id|code|[\W_](no|nr|num|number))\.?$")
 _TIME_NAME = re.compile(
     r"(?i)date$|(^|[\W_])(date|time|hour|y?day|doy|dayofyear|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])"
 )
@@ -55,6 +57,11 @@ _PLANNED_SUBJECTS = 25
 #: Without such a name a subject has few rows: at most this many, and at most this multiple of the number of subjects.
 _MOST_ROWS_EACH = 200
 _ROWS_PER_SUBJECT = 2
+#: The counts of a category, or of an amount, scatter by over this share of their mean.
+_UNEVEN_WORDS = 0.8
+_UNEVEN_NUMBERS = 0.5
+#: Serial numbers fill at least this share of their range.
+_FILLED = 0.8
 #: The least share of the rows that share their value with another.
 _REPEATING = 0.5
 #: The share of the subjects that may be namesakes, or be misnamed.
@@ -123,16 +130,16 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
 def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
     """Of a likely one. Rows are also alike that share a time, a measurement, or a category that tells the label."""
     name = str(cells.name)
-    if _reads_as_subject(name):
+    if _reads_as_subject(name) and name.strip().lower() != "subject":  # Schools have subjects too.
         return True
-    if _may_be_time(cells):
-        return False
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = pd.Series(np.asarray(cells), name=name)
     if cells.dtype.kind in "iuf":
-        return whole_numbers(cells) is not None
+        return _reads_as_subject(name) or not (_may_be_time(cells) or _reads_as_amount(cells, y))
+    if _may_be_time(cells) or _reads_as_category(cells, y):
+        return False
     compared = {str(key): own for key, own in features.items()}
-    return _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
+    return _reads_as_subject(name) or _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
@@ -183,6 +190,30 @@ def allowed_for_by_time(frame: pd.DataFrame, name: str, design: Design) -> bool:
     return design.times is not None and _may_be_time(column_or_index(frame, name, "subject"))
 
 
+def _reads_as_category(cells: pd.Series, y: np.ndarray) -> bool:
+    """Words whose counts are very uneven, as those of makes and trades are."""
+    values = pd.Series(cells.dropna().unique())
+    words = types.infer_dtype(values) == "string" and values.str.contains(r"\d").mean() < 0.5
+    return words and _is_uneven_evidence(cells, y, _UNEVEN_WORDS)
+
+
+def _reads_as_amount(cells: pd.Series, y: np.ndarray) -> bool:
+    """Fractions; or scattered numbers with uneven counts, as prices are."""
+    if whole_numbers(cells) is None:
+        return True
+    values = cells.dropna().unique().astype(float)
+    scattered = len(values) / 2 < _FILLED * np.ptp(np.quantile(values, [0.25, 0.75]))
+    return scattered and not _NUMBER_NAME.search(str(cells.name)) and _is_uneven_evidence(cells, y, _UNEVEN_NUMBERS)
+
+
+def _is_uneven_evidence(cells: pd.Series, y: np.ndarray, unevenness: float) -> bool:
+    """A value that gives its rows' label away is taken for a subject, however uneven the counts."""
+    codes = pd.factorize(cells)[0]
+    counts = np.bincount(codes[codes >= 0])
+    uneven = counts.std() > max(unevenness * counts.mean(), np.sqrt(counts.mean() - 1))
+    return uneven and not has_one_label_each(codes[codes >= 0], y[codes >= 0])
+
+
 def _may_be_time(cells: pd.Series) -> bool:
     return bool(_TIME_NAME.search(str(cells.name))) or is_date(cells)
 
@@ -225,10 +256,10 @@ def _most_alike(
         others = np.array([other != name for other in names] + [False])
         demands = _demands(sizes, sampled, named)
         if demands and _are_alike(scores, sizes, others, demands, level, by_label):
-            # A subject's attributes are as alike as it is, so a tie goes to what looks most like a code.
+            # A subject's attributes are as alike as it is, so whatever looks like a code comes first.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
-            is_code = candidates[name].dtype.kind != "f" or whole_numbers(candidates[name]) is not None
-            merits[name] = (round(overall, 6), len(sizes), is_code)
+            is_code = candidates[name].dtype.kind not in "iuf" or not _reads_as_amount(candidates[name], y)
+            merits[name] = (is_code, round(overall, 6), len(sizes))
     return max(merits, key=merits.__getitem__, default=None)
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesppl as bp
+from bayesppl.fitting import record_of
 from bayesppl.notices import Notice, noting
 from bayesppl.wording import in_the_shell
 
@@ -169,3 +170,18 @@ def test_a_second_name_of_the_subjects_is_left_out_and_their_measurements_are_no
     assert fit.features == expected.features == (*"abcd", "height", "income", "ward")
     np.testing.assert_allclose(fit.predict(named).proba, expected.predict(rows).proba)
     assert read(named, groups="patient", features=["a", "name"]).layout.names == ("a", "name")
+
+
+@pytest.mark.filterwarnings("ignore::bayesppl.DataWarning")
+@pytest.mark.parametrize(
+    ("table", "target", "feature", "subject"),
+    [
+        ("Ecdat/Computers", "premium", "price", None),
+        ("openintro/ucla_f18", "special_topic", "subject", None),
+        ("wooldridge/school93_98", "y98", "found", "schid"),
+    ],
+)
+def test_a_price_or_a_category_with_uneven_counts_stays_a_feature(public, table, target, feature, subject):
+    record = record_of(bp.fit(bp.NaiveBayes(), public(table), target, correct=False))
+    assert feature in record.layout.named("feature")
+    assert record.reading.groups == subject
