@@ -38,6 +38,7 @@ RIGHT = {
     "openintro/china": "sentinel child_care",
     "openintro/gpa_iq": "counter obs",
     "openintro/unempl": "counter year",
+    "ratdat/complete": "subjects plot_id",
     "stevedata/EBJ": "subjects id",
     "stevedata/TV16": "counter uid",
     "stevedata/aluminum_premiums": "time date",
@@ -79,7 +80,6 @@ def log_losses(frame: pd.DataFrame, target: str, record: FitRecord, apart: np.nd
     subject = [name for name in [record.reading.groups] if name is not None]
     codes = [code for _, code in record.reading.codes]
     undone = {"groups": False, "time": False, "missing": "ignorable", "not_na": codes}
-    undone["features"] = [*record.layout.names, *subject, *counters]
     copied = any(doubt.fault == "copies" for doubt in record.doubts)
     folds = (KFold if apart is None else GroupKFold)(3, shuffle=True, random_state=0).split(frame, groups=apart)
     if record.has_times and apart is None:
@@ -87,6 +87,8 @@ def log_losses(frame: pd.DataFrame, target: str, record: FitRecord, apart: np.nd
         folds = ((order[train], order[test]) for train, test in TimeSeriesSplit(3).split(order))
     losses = np.zeros(2)
     for train, test in folds:
+        offered = frame.iloc[train][[*record.layout.names, *subject, *counters]]
+        undone["features"] = list(offered.dropna(axis=1, how="all"))
         weights = {"weights": np.ones(len(train))} if copied else {}
         for at, options in enumerate([{}, undone | weights]):
             fit = bp.fit(bp.Auto(), frame.iloc[train], target, labels=record.layout.labels, **options, **QUIET)

@@ -96,7 +96,9 @@ class Design:
 
     @property
     def clusters(self) -> np.ndarray | None:
-        """Codes of the rows that may be alike: the subjects, or else the stretches. None with neither."""
+        """Codes of the rows that may be alike, where only one kind can be allowed for. None with neither kind."""
+        if self.alike_both_ways:
+            return self.shared_stretches
         return self.stretches if self.groups is None else self.subjects
 
     @property

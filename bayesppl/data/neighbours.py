@@ -71,7 +71,7 @@ def move_together(rows: Rows) -> bool:
     if rows.design.across_subjects is None:
         return False
     totals = _sums(np.hstack(_standardised(rows)) * rows.design.seen(len(rows))[:, None], _visits(rows.design))
-    return any(_shared_in(own[:, None], rows)[0] > _FAR_BEYOND_CHANCE for own in totals.T)
+    return any(_shared_in(own[:, None], rows)[0] > _far_among_subjects(rows.design) for own in totals.T)
 
 
 def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
@@ -98,7 +98,7 @@ def _likeness(rows: Rows) -> float:
         rows = replace(rows, design=with_shared_time(rows.design, rows.y))
         if (timed := rows.design.across_subjects) is None or len(rows) < _FEWEST_ROWS:
             return 0.0
-        across = _effect_across_subjects(rows, *_standardised(rows))[0]
+        across = _effect_across_subjects(rows, *_standardised(rows))[0] / _far_among_subjects(rows.design)
         order = np.argsort(hash_rows(rows), kind="stable")
         one_of_each = np.unique(_visits(rows.design)[order], return_index=True)[1]
         rows = replace(rows, design=timed).take(order[one_of_each])
@@ -109,13 +109,13 @@ def _likeness(rows: Rows) -> float:
     if _collected_in_turn(rows.y, times):  # Then the dates are no order in which rows will go on coming.
         return 0.0
     if len(rows) < _FEWEST_ROWS:
-        return across / _FAR_BEYOND_CHANCE
+        return across
     columns, labels = _standardised(rows)
     near = cut_in_time(times, seen, len(rows) // _NEIGHBOURS)
     sizes = np.bincount(near)
     effects = [np.square(np.bincount(near, own)).sum() / (own @ own) for own in (labels[:, 0], *columns.T)]
     correlation = (np.quantile(effects, 0.5, method="lower") - 1) / (sizes @ sizes / len(rows) - 1)
-    return max(max(_design_effect(rows, columns, labels), across) / _FAR_BEYOND_CHANCE, correlation / _ALIKE)
+    return max(_design_effect(rows, columns, labels) / _FAR_BEYOND_CHANCE, across, correlation / _ALIKE)
 
 
 def _collected_in_turn(y: np.ndarray, times: np.ndarray) -> bool:
@@ -177,6 +177,12 @@ def _visits(design: Design) -> np.ndarray:
     assert design.subjects is not None
     assert design.shared_stretches is not None
     return subject_and_label(design.subjects, design.shared_stretches)
+
+
+def _far_among_subjects(design: Design) -> float:
+    """The effect cannot exceed the subjects in a stretch, so less is asked of two or three."""
+    at_a_time = (_visits(design).max() + 1) / len(np.unique(np.asarray(design.shared_stretches)))
+    return float(np.clip(1 + (BEYOND_CHANCE - 1) * (at_a_time - 1), BEYOND_CHANCE, _FAR_BEYOND_CHANCE))
 
 
 def _shared_in(totals: np.ndarray, rows: Rows) -> tuple[float, float]:

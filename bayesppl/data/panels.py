@@ -10,7 +10,7 @@ from .design import Design, SharedTime
 
 #: The share of the label's variance that may lie within subjects that have one label each.
 _SLIPS = 0.1
-#: First visits show a calendar if they spread over this share of a subject's stay, and no more of them coincide.
+#: First visits show a calendar if they spread over this share of a stay; or over a whole one, if this share coincide.
 _STAGGERED = 0.25
 
 
@@ -26,14 +26,19 @@ def has_one_label_each(codes: np.ndarray, y: np.ndarray) -> bool:
     return bool((sizes > 1).any() and within <= _SLIPS * (sizes - 1).sum() * (1 - shares @ shares))
 
 
-def with_shared_time(design: Design, y: np.ndarray) -> Design:
-    """Where a subject's label changes, each row goes by its own time. Otherwise a subject goes by its first visit."""
+def with_shared_time(design: Design, y: np.ndarray, trained: Design | None = None) -> Design:
+    """Where a subject's label changes, each row goes by its own time. Otherwise a subject goes by its first visit.
+
+    Rows of a single label, or of none, cannot show which, and follow the `trained` ones if those had both.
+    """
     if design.subjects is None or design.times is None or not len(y):
         return design
     labelled = y >= 0
-    if labelled.any() and not has_one_label_each(design.subjects[labelled], y[labelled]):
-        return replace(design, shared=SharedTime(design.times))
-    return by_first_visit(design)
+    if len(np.unique(y[labelled])) > 1:
+        by_visits = not has_one_label_each(design.subjects[labelled], y[labelled])
+    else:
+        by_visits = trained is None or trained.groups is None or trained.times is None or trained.goes_by_visits
+    return replace(design, shared=SharedTime(design.times)) if by_visits else by_first_visit(design)
 
 
 def by_first_visit(design: Design) -> Design:
@@ -43,11 +48,11 @@ def by_first_visit(design: Design) -> Design:
     visits = pd.Series(design.times).groupby(design.subjects)
     first, last = visits.min().to_numpy(), visits.max().to_numpy()
     dated = np.isfinite(last)
-    staggered = (
-        dated.any()
-        and np.unique_counts(first).counts.max() <= _STAGGERED * len(first)
-        and np.ptp(np.quantile(first[dated], [0.1, 0.9])) >= _STAGGERED * np.median(last[dated] - first[dated])
-    )
+    if not dated.any():
+        return replace(design, shared=None)
+    spread, stay = np.ptp(np.quantile(first[dated], [0.1, 0.9])), np.median(last[dated] - first[dated])
+    in_waves = np.unique_counts(first).counts.max() > _STAGGERED * len(first)
+    staggered = spread > (stay if in_waves else _STAGGERED * stay)
     return replace(design, shared=SharedTime(first[design.subjects]) if staggered else None)
 
 

@@ -122,13 +122,16 @@ class TableReading:
                 frame[name] = without_codes(frame[name], code)
         return frame
 
-    def lost_in(self, design: Design, options: RowOptions) -> list[TakenAsIndependent]:
-        """The notice that later rows have lost the times, or the subjects that a check found, without a word."""
+    def lost_in(self, design: Design, options: RowOptions, shared_time: bool) -> list[TakenAsIndependent]:
+        """The notice that later rows have lost the times, or the subjects that a check found, without a word.
+
+        Beside subjects, the times matter only if those of training had a `shared_time`.
+        """
         grouped = design.groups is not None or options.get("groups") is not None
         if self.groups is not None and not grouped:
             return [TakenAsIndependent("groups", columns=(self.groups,))] if self.found_groups else []
         undated = design.times is None and options.get("time") is None
-        if self.time is not None and undated and (self.found_time or not grouped):
+        if self.time is not None and undated and (shared_time or not grouped):
             return [TakenAsIndependent("time", columns=(self.time,))]
         return []
 

@@ -131,7 +131,7 @@ def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> b
     """Of a likely one. Rows are also alike that share a time, a measurement, or a category that tells the label."""
     name = str(cells.name)
     if _reads_as_subject(name) and name.strip().lower() != "subject":  # Schools have subjects too.
-        return True
+        return not _is_crowded_kind(cells, y)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = pd.Series(np.asarray(cells), name=name)
     if cells.dtype.kind in "iuf":
@@ -197,6 +197,15 @@ def _reads_as_category(cells: pd.Series, y: np.ndarray) -> bool:
     return words and _is_uneven_evidence(cells, y, _UNEVEN_WORDS)
 
 
+def _is_crowded_kind(cells: pd.Series, y: np.ndarray) -> bool:
+    """A few values that hold most of the rows, as species or products do, though they are coded as subjects are."""
+    counts = cells.value_counts().to_numpy()
+    typical = float(counts @ counts / counts.sum())  # The size of a random row's value.
+    return typical > max(_MOST_ROWS_EACH, cells.count() / _OF_ANY.values) and _is_uneven_evidence(
+        cells, y, _UNEVEN_WORDS
+    )
+
+
 def _reads_as_amount(cells: pd.Series, y: np.ndarray) -> bool:
     """Fractions; or scattered numbers with uneven counts, as prices are."""
     if whole_numbers(cells) is None:
@@ -211,7 +220,7 @@ def _is_uneven_evidence(cells: pd.Series, y: np.ndarray, unevenness: float) -> b
     codes = pd.factorize(cells)[0]
     counts = np.bincount(codes[codes >= 0])
     uneven = counts.std() > max(unevenness * counts.mean(), np.sqrt(counts.mean() - 1))
-    return uneven and not has_one_label_each(codes[codes >= 0], y[codes >= 0])
+    return bool(uneven) and not has_one_label_each(codes[codes >= 0], y[codes >= 0])
 
 
 def _may_be_time(cells: pd.Series) -> bool:
@@ -258,7 +267,9 @@ def _most_alike(
         if demands and _are_alike(scores, sizes, others, demands, level, by_label):
             # A subject's attributes are as alike as it is, so whatever looks like a code comes first.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
-            is_code = candidates[name].dtype.kind not in "iuf" or not _reads_as_amount(candidates[name], y)
+            cells = candidates[name]
+            is_amount = cells.dtype.kind in "iuf" and _reads_as_amount(cells, y)
+            is_code = not is_amount and not _is_crowded_kind(cells, y)
             merits[name] = (is_code, round(overall, 6), len(sizes))
     return max(merits, key=merits.__getitem__, default=None)
 

@@ -40,6 +40,8 @@ def by_true_labels(rows: CalibrationRows, mislabelling: Mislabelling, limits: Ma
         cut = ends[below.searchsorted(tail)]
         influence = signed[0] * ((np.arange(len(order)) <= cut) - tail) / total[0]
         squares = influence**2 / count[order] if units is None else np.bincount(units[order], influence) ** 2
+        if (stretches := rows.design.shared_stretches) is not None:
+            squares = np.append(squares, np.bincount(stretches[order], influence) ** 2)
         variance = squares.sum() + np.square(every[1:, cut] - every[0, cut]).sum()
         steps = np.diff(below, prepend=0)
         positions.append(order[steps > 0])

@@ -399,10 +399,10 @@ def _faults_of(scores: Scores, sample: LabelledSample) -> dict[str, Any]:
         notify(*known)
         return {"share_of_training_subjects": known[0].share}
     undated = scores.table.reading.time is not None and sample.design.groups is None
-    in_time = (sample.design.stretches is not None or undated) and not scores.expects_groups
-    if in_time or sample.design.across_subjects is not None:
-        return {"in_time": 1}
-    return {"groups_unknown": 1} if sample.design.groups is None and scores.expects_groups else {}
+    if sample.design.groups is None and scores.expects_groups:
+        return {"groups_unknown": 1}
+    timed = sample.design.stretches is not None or sample.design.shared is not None
+    return {"in_time": 1} if timed or undated or scores.expects_shared_time else {}
 
 
 def _training_share(scores: Scores, sample: LabelledSample, rescored: np.ndarray) -> dict[str, Any]:

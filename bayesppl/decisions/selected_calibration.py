@@ -50,7 +50,8 @@ def by_chance_of_label(rows: CalibrationRows, stands_for: np.ndarray) -> Calibra
             squares = np.square(np.bincount(subjects, weights[of_label])).sum()
         worth[label] = weights[of_label].sum() ** 2 / squares
     within, overall = weights / np.bincount(rows.y, weights)[rows.y], rows.overall * stands_for
-    design = Design(frequencies=within * worth[rows.y], times=rows.design.times if rows.design.groups is None else None)
+    timed = rows.design if rows.design.groups is None else rows.design.across_subjects
+    design = Design(frequencies=within * worth[rows.y], times=None if timed is None else timed.times)
     return replace(rows, within_label=within, overall=overall / overall.sum(), design=design)
 
 

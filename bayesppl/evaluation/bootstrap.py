@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..data import kept_rows
+from ..data import kept_rows, with_correlation
 from ..decisions import MinError
 from ..errors import InputError, require_count
 from ..notices import Notice, first_of_each_topic, notify, noting
@@ -39,8 +39,8 @@ def bootstrap_error(
         How many resamples to fit. A row and its copies are drawn as one.
     **fit_options
         Passed to `fit`. With `groups`, whole subjects are drawn, and each counts once in the error; with `time`,
-        whole stretches are. `seed` also draws the resamples, and is 0 by default. Rates are reweighted to
-        `class_prior`.
+        whole stretches are. Rows that are alike in both ways are refused. `seed` also draws the resamples, and is
+        0 by default. Rates are reweighted to `class_prior`.
 
     Returns
     -------
@@ -62,6 +62,11 @@ def bootstrap_error(
             raise InputError(
                 f"Having a label depends on {experiment.selection.cause}, so the labelled rows' error is not that of "
                 "all rows. Use bp.cross_validate, which allows for the others."
+            )
+        if with_correlation(experiment.table.rows).design.alike_both_ways:
+            raise InputError(
+                "The rows are alike both within a subject and within a stretch of time, and the bootstrap can leave "
+                "out only one kind. Use bp.cross_validate, or pass groups=False or time=False."
             )
         # The repeats of a resample are meant, so the table's own copies are found beforehand.
         table = experiment.table

@@ -158,7 +158,10 @@ class Experiment:
             parts = self.calibration_split(training, describe(rule).needs or CalibrationNeeds())
             assert parts is not None
             fit = self.trained(parts[0])
-            rule = self._calibrated(rule, fit, parts[1])
+            try:
+                rule = self._calibrated(rule, fit, parts[1])
+            except InputError as error:
+                raise InputError(f"Calibrating on {len(parts[1]):,} rows of a fold failed. {error}") from None
         else:
             fit = self.trained(training)
             if calibration == "model":

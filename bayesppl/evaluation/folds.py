@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Split, SplitPlan, copy_sets, splits_of
+from ..data import Design, Split, SplitPlan, copy_sets, splits_of
 from ..errors import InputError
 from ..notices import Notice, ignoring_warnings, notify
 from .experiment import Experiment
@@ -23,6 +23,18 @@ class DividedSubjects(Notice):
             f"{self.n_divided:,} of the {self.n_splits:,} given splits train on subjects that they also test. The "
             "figures are then those for known subjects, and are likely too good for a new one. For that, give folds "
             "a number, or use a splitter that keeps groups whole."
+        )
+
+
+@dataclass(frozen=True)
+class DividedTime(Notice):
+    n_divided: int
+    n_splits: int
+
+    def message(self) -> str:
+        return (
+            f"{self.n_divided:,} of the {self.n_splits:,} given splits train on the stretches of time that they test. "
+            "The figures are then likely too good for later rows. For those, give folds a number."
         )
 
 
@@ -50,9 +62,19 @@ def plan_of(experiment: Experiment, folds: Any) -> SplitPlan:
         divided := sum(bool(np.isin(subjects[test], subjects[train]).any()) for train, test in splits)
     ):
         notify(DividedSubjects(divided, len(splits)))
+    timed = experiment.design.across_subjects or experiment.design
+    if divided := sum(_divides_time(timed, split) for split in splits):
+        notify(DividedTime(divided, len(splits)))
     if len(owners) > len(experiment.table.y):
         splits = [(members_of(owners, train), members_of(owners, test)) for train, test in splits]
     return SplitPlan(splits, f"cross-validation on {len(splits):,} given splits")
+
+
+def _divides_time(design: Design, split: Split) -> bool:
+    training, test = split
+    if design.times is None or design.stretches is None or design.times[training].max() <= design.times[test].min():
+        return False
+    return bool(np.isin(design.stretches[test], design.stretches[training]).mean() > 0.5)
 
 
 def members_of(codes: np.ndarray, wanted: np.ndarray) -> np.ndarray:

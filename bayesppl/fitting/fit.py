@@ -11,7 +11,18 @@ import xarray as xr
 from scipy import sparse
 
 from ..checking import ERROR_RATE, Check
-from ..data import NO_LABEL, RowOptions, Rows, UserTable, as_coordinate, find_column, moments_of, over_labels, over_rows
+from ..data import (
+    NO_LABEL,
+    RowOptions,
+    Rows,
+    UserTable,
+    as_coordinate,
+    find_column,
+    moments_of,
+    over_labels,
+    over_rows,
+    with_shared_time,
+)
 from ..densities import HasModel, point_parameters, require_density
 from ..errors import AbsentColumnError, InputError, UnsupportedError, require_count, require_memory, require_share
 from ..notices import Notice, notify, noting
@@ -194,9 +205,8 @@ class Fit(Result):
                 times = _times_of(table.told({"time": time})) if running else None
                 source = JoinedRows.of(record, values, table.told({"weights": weights}), per, times)
                 log_density = source.log_density()
-                if not running:  # A subject has no one time.
-                    untimed = replace(table, reading=replace(table.reading, time=None))
-                    table = SubjectTable.joining(untimed, source.subjects)
+                if not running:
+                    table = SubjectTable.joining(table, source.subjects)
         prediction = Prediction(
             table,
             self.labels,
@@ -388,6 +398,7 @@ class Fit(Result):
         scores = scores_of(self.predict(data).corrected)
         assert isinstance(scores.source, ScoredRows)
         positions, design = scores.table.counted()
+        design = with_shared_time(design, np.full(len(positions), NO_LABEL), self._record.design)
         figures = estimate_shares(scores.source.take(positions), scores.log_density[positions], design, prob)
         return Estimate(*(over_labels(figure, self.labels, "class_prior") for figure in figures))
 

@@ -17,7 +17,7 @@ def estimate_shares(rows: ScoredRows, log_density: np.ndarray, design: Design, p
     """The shares that best explain the rows as a mixture of the class densities, and their interval: (3, label).
 
     The interval is a weighted likelihood bootstrap. Each replicate takes one draw of θ, exponential weights on the
-    subjects or the stretches of time, and exponential pseudo-counts that stand for the Dirichlet(1) prior.
+    subjects and the stretches of time, and exponential pseudo-counts that stand for the Dirichlet(1) prior.
     """
     if not np.isfinite(log_density).any():
         raise InputError("There is no row that any label could have produced, so the shares cannot be estimated.")
@@ -34,6 +34,8 @@ def estimate_shares(rows: ScoredRows, log_density: np.ndarray, design: Design, p
         if posterior.n_draws > 1:
             scores = scorer.score(np.arange(n_rows), draws[at : at + 1])[0]
         weight = headcount * rng.exponential(np.ones(subjects.max() + 1))[subjects]
+        if (stretches := design.shared_stretches) is not None:
+            weight *= rng.exponential(np.ones(stretches.max() + 1))[stretches]
         replicates.append(_best_shares(scores, weight, rng.exponential(np.ones(n_labels)), best))
     lower, upper = np.quantile(replicates, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
     return np.stack([best, np.minimum(lower, best), np.maximum(upper, best)])

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from ..data import (
+    Design,
     Doubt,
     Layout,
     Mislabelling,
@@ -124,6 +125,18 @@ class FitRecord:
         """None without groups."""
         subjects = None if self.rows is None else self.rows.design.subjects
         return self.forgotten_subjects if subjects is None else int(subjects.max()) + 1
+
+    @property
+    def design(self) -> Design | None:
+        """None if the rows were not kept."""
+        return None if self.rows is None else self.rows.design
+
+    @property
+    def shares_time(self) -> bool:
+        """Whether the training subjects shared a time. A policy knows only that they had one."""
+        if self.rows is None:
+            return self.forgotten_times and self.forgotten_subjects is not None
+        return self.rows.design.shared is not None
 
     @property
     def has_times(self) -> bool:

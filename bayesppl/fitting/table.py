@@ -280,6 +280,9 @@ class LabelledTable:
                 usable &= own.times <= design.times.max()
             frame, y = pd.concat([frame, every.frame[usable]]), np.append(y, np.full(usable.sum(), NO_LABEL))
             design = design.followed_by(len(positions), own.take(usable), int(usable.sum()))
+        # A column of words may still be empty in an early part, and would pass for one of numbers.
+        unstarted = [own for own in self.layout.columns if own.categorical and frame[own.name].isna().all()]
+        frame = frame.astype({own.name: pd.CategoricalDtype(own.levels) for own in unstarted})
         layout = layout_of(density, frame, self.layout.target, self.candidates, self.layout.labels)
         return with_what_was_recorded(Rows(layout, layout.encode(frame, training=True), y, design), frame, self.reading)
 

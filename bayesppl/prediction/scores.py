@@ -131,6 +131,12 @@ class Training(Protocol):
         """None without groups."""
 
     @property
+    def design(self) -> Design | None: ...
+
+    @property
+    def shares_time(self) -> bool: ...
+
+    @property
     def ranges(self) -> Ranges | None: ...
 
     @property
@@ -297,15 +303,20 @@ class Scores:
         """The fit had groups, and these rows were not joined, so several may be of one subject."""
         return self.source is not None and self.subjects is None and self.source.record.n_subjects is not None
 
+    @property
+    def expects_shared_time(self) -> bool:
+        return self.source is not None and self.source.record.shares_time
+
     def sample(self, truth: Any, options: RowOptions, data: Any = None) -> LabelledSample:
         """From the arguments of `evaluate` and `calibrate`."""
         table = self.table.told(options, data)
         truth = None if truth is None else table.cells(truth, "truth")
         positions, design = table.counted(truth)
         if truth is not None and self.subjects is None:
-            notify(*table.reading.lost_in(design, options))
+            notify(*table.reading.lost_in(design, options, self.expects_shared_time))
         y = np.full(len(positions), -1) if truth is None else label_codes(truth.iloc[positions], self.labels, "truth")
-        return LabelledSample(positions, y, with_shared_time(design, y) if self.subjects is None else design)
+        trained = None if self.source is None else self.source.record.design
+        return LabelledSample(positions, y, with_shared_time(design, y, trained))
 
     def mislabelling(self, options: RowOptions) -> Mislabelling | None:
         """How the rows' labels may be wrong: as the options say, or else as the fit has learned."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..data import UserTable, aligned, as_frame
+from ..data import Design, TableReading, UserTable, aligned, as_frame, by_first_visit
 from ..errors import InputError
 from ..wording import listed
 
@@ -145,12 +145,22 @@ class SubjectTable(UserTable):
     """The table that `per=` joined. Its entries are the subjects, and `frame` still holds their rows."""
 
     subjects: Subjects
+    #: How the single rows are read. A subject has no one time, and goes by its first visit.
+    of_visits: TableReading
 
     @classmethod
     def joining(cls, table: UserTable, subjects: Subjects) -> Self:
         # Joining has used up the groups and the weights: each subject is now one answer.
-        reading = replace(table.reading, groups=None, weights=None)
-        return cls(table.frame, table.indexed, reading, subjects=subjects)
+        reading = replace(table.reading, groups=None, weights=None, time=None)
+        return cls(table.frame, table.indexed, reading, subjects=subjects, of_visits=table.reading)
+
+    def times(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray | None:
+        if self.options.get("time") is not None:
+            return super().times(positions)
+        times = UserTable(self.frame, self.indexed, self.of_visits).times()
+        if (shared := by_first_visit(Design(self.subjects.codes, times=times)).shared) is None:
+            return None
+        return shared.times[np.unique(self.subjects.codes, return_index=True)[1]][positions]
 
     @property
     def index(self) -> pd.Index:

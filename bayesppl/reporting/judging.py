@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Design, RowOptions, options_repeating, with_shared_time
+from ..data import Design, RowOptions, by_first_visit, options_repeating, with_shared_time
 from ..decisions import Rule
 from ..densities import require_unedited
 from ..errors import AbsentColumnError, InputError
@@ -34,12 +34,12 @@ def log_density_of(record: FitRecord, frame: pd.DataFrame, values: np.ndarray) -
 
 def on_held_out_rows(record: FitRecord, rule: Rule, table: LabelledTable) -> Outcome:
     prediction = scored_frame(record, table.frame, table.rows.values)
-    sample = LabelledSample(np.arange(len(table.y)), table.y, with_shared_time(table.design, table.y))
+    sample = LabelledSample(np.arange(len(table.y)), table.y, with_shared_time(table.design, table.y, record.design))
     return judged(prediction, scores_of(prediction).with_units(sample), rule)[0]
 
 
 def on_held_out_subjects(fit: Fit, rule: Rule, table: LabelledTable, per: pd.Series) -> Outcome:
-    prediction, sample, last = JoinedSubjects.of(fit, table.frame, per, table.y, table.design)
+    prediction, sample, last = JoinedSubjects.of(fit, table.frame, per, table.y, by_first_visit(table.design))
     return replace(judged(prediction, sample, rule)[0], positions=last).take(np.argsort(last))
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.model_selection import GroupKFold
 
 import bayesppl as bp
 from bayesppl.data import Design, SharedTime, calibration_parts, inner_folds, separated
@@ -35,7 +36,14 @@ def cohorts(seed=0, follow_up=300):
     return pd.DataFrame({"shop": patient, "date": date, "u": u + 0.1 * rng.normal(size=800), "y": state > 0})
 
 
-@pytest.mark.parametrize("rows", [shops(0), shops(0, n_shops=12), shops(0, of_shop=2), cohorts()])
+def every_day(n_shops):
+    days = shops(0, n_shops=3, n_days=500).drop_duplicates("date")
+    return pd.concat([days.assign(shop=shop, u=days["u"] + shop / 50) for shop in range(n_shops)], ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    "rows", [shops(0), shops(0, n_shops=12), shops(0, of_shop=2), cohorts(), every_day(2), every_day(3)]
+)
 def test_a_time_that_subjects_share_is_found(rows):
     with pytest.warns(bp.DataWarning, match="taken for their time"):
         fit = fitted(rows, groups="shop", correct=False)
@@ -161,3 +169,54 @@ def test_the_report_judges_both_ways(tmp_path):
         assert "allow for neighbours in time" in page
         assert "Loss over time" in page
         assert ("on later rows of other subjects" in page) == bool(folds)
+
+
+def test_subjects_that_came_in_a_few_waves_are_judged_on_later_ones():
+    rows = cohorts(follow_up=3)
+    rows["date"] = pd.Timestamp("2010") + pd.to_timedelta(rows["shop"] // 70 * 700 + rows.index % 4 * 20, "D")
+    assert "2-fold cross-validation on later rows" in str(bp.cross_validate(bp.Gaussian(), rows, "y", **BOTH, **QUICK))
+
+
+def test_joined_subjects_go_by_their_first_visits():
+    fit, rows = fitted(cohorts(), **BOTH, correct=False), cohorts(1)
+    rows["shop"] += 1000
+    joined, first = fit.predict(rows, per="shop"), rows.groupby("shop")["date"].min()
+    assert bp.evaluate(joined, "y").error == bp.evaluate(joined, "y", time=first).error
+    assert bp.evaluate(joined, "y").error.upper > bp.evaluate(joined, "y", time=False).error.upper + 0.02
+
+
+def test_rows_of_one_label_keep_the_allowance_that_the_fit_knows():
+    fit, rows = fitted(shops(0), **BOTH, correct=False), shops(1)
+    whole, alone = (
+        bp.NeymanPearson(True, alpha=0.3, delta=0.1).calibrate(fit.predict(own), "y") for own in (rows, rows[rows["y"]])
+    )
+    assert whole.decide(fit.predict(rows)).action.equals(alone.decide(fit.predict(rows)).action)
+    with pytest.warns(bp.CalibrationWarning, match="'date' for its time, which these rows lack"):
+        assert "is approximate" in str(whole.calibrate(fit.predict(rows.drop(columns="date")), "y"))
+
+
+def test_what_cannot_hold_out_the_time_says_so():
+    with pytest.raises(bp.InputError, match="only one kind"):
+        bp.bootstrap_error(bp.Gaussian(), shops(0), "y", **BOTH)
+    with pytest.warns(UserWarning, match="2 of the 2 given splits train on the stretches of time"):
+        bp.cross_validate(bp.Gaussian(), shops(0), "y", folds=GroupKFold(2), correct=False, **BOTH, **QUICK)
+
+
+@pytest.mark.slow
+def test_an_estimated_class_prior_allows_for_the_time():
+    def table(seed):
+        rows = shops(seed)
+        return rows.assign(u=3 * rows["y"] + np.random.default_rng(seed).normal(size=len(rows)))
+
+    fit = fitted(table(0), **BOTH, features=["u"], correct=False)
+    found = [fit.estimate_class_prior(table(seed).drop(columns="y")) for seed in range(1, 21)]
+    assert sum(own.lower[1] <= 0.5 <= own.upper[1] for own in found) >= stats.binom.ppf(0.005, 20, 0.9)
+
+
+@pytest.mark.filterwarnings("ignore:There are fewer than 30")
+@pytest.mark.parametrize("groups", ["shop", False])
+def test_monitoring_takes_the_rows_of_one_date_for_one_draw(groups):
+    fit = fitted(shops(0), groups=groups, time="date", features=["u", "v", "w"], correct=False)
+    new = shops(1, n_shops=300, n_days=24)
+    watched = bp.monitor(fit, None, new, reference=shops(2), by=new["date"].dt.day_of_year)
+    assert (watched.finding != "stable").sum() <= stats.binom.ppf(0.995, 24, 0.05)

@@ -427,3 +427,13 @@ def test_a_found_date_is_told_of_once():
     with pytest.warns(bp.DataWarning) as told:
         fitted(hours(), correct=False)
     assert len(told) == 1
+
+
+@pytest.mark.parametrize("density", [bp.NaiveBayes(), bp.TAN()])
+def test_a_column_of_words_may_begin_late(density):
+    rows = hours(300).assign(word=lambda own: own["y"].map({True: "up", False: "down"}).where(own.index > 150))
+    as_text, as_objects = (
+        bp.cross_validate(density, rows.astype({"word": kind}), "y", time="when", correct=False, **QUICK).error.value
+        for kind in ("string", object)
+    )
+    assert as_objects == pytest.approx(as_text, abs=0.01)

@@ -22,7 +22,7 @@ from .periods import periods_of
 from .pricing import Pricing
 from .reference import Reference
 from .result import Monitoring, MonitoringRecord
-from .rows import WatchedRows, in_shared_time
+from .rows import WatchedRows, allowing_for_time
 
 
 @dataclass(frozen=True)
@@ -135,17 +135,16 @@ def monitor(
         with _naming("the reference"):
             table = WatchedRows.of_reference(fit, rule, reference, class_prior, per, of_reference)
         _require_one_population(record, new, table)
-        if per is None:
-            table, new = in_shared_time(table, new)
+        table, new = allowing_for_time(table, new, joined=per is not None)
         known = Reference(record, describe(rule), table)
         shares = known.sample.shares
         notify(*known.doubts())
         unknown = [what for what, own in (("reference", table), ("new rows", new)) if own.rows.design.groups is None]
         if record.n_subjects is not None or len(unknown) == 1:
             notify(*map(SubjectsUnknown, unknown))
-        else:
-            lost = record.reading.lost_in(new.rows.design, of_new)
-            notify(*lost or record.reading.lost_in(table.rows.design, of_reference))
+        if not unknown or (record.n_subjects is None and len(unknown) == 2):
+            lost = record.reading.lost_in(new.rows.design, of_new, record.shares_time)
+            notify(*lost or record.reading.lost_in(table.rows.design, of_reference, record.shares_time))
         periods, codes = ("all",), np.zeros(len(new.frame), np.int64)
         if by is not None:
             periods, codes = periods_of(given.cells(by, "by").iloc[positions])

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ...data import (
+    NO_LABEL,
     Column,
     Design,
     RowOptions,
     Rows,
-    SharedTime,
     UserTable,
     by_first_visit,
     column_or_index,
@@ -38,13 +38,15 @@ from ...numerics import log_odds
 from ...prediction import LabelledSample, scores_of
 from ..outcome import Outcome
 from ..per_subject import JoinedSubjects, grouped_by
-from .samples import WeightedRows
+from .samples import WeightedRows, slowest_crowding
 from .summaries import NEW_LEVEL
 
 #: A budget of time for the tests of the columns, in rows of a table, and the fewest that a label is thinned to.
 #: They still show a shift of a tenth of a standard deviation.
 MOST_TESTED = 5000
 _FEWEST_KEPT = 200
+#: So many rows to one independent draw are far beyond chance.
+_CROWDED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,8 @@ class WatchedRows:
     #: As the fit encodes them. `y` is −1 for a row without a label.
     rows: Rows
     decision: Decision
+    #: The reference's rows are alike in time, so the rows of a single date are one draw.
+    alike_in_time: bool = False
 
     @classmethod
     def of_reference(cls, fit: Fit, rule: Rule, data: Any, class_prior: Any, per: Any, options: RowOptions) -> Self:
@@ -89,7 +93,7 @@ class WatchedRows:
             prediction = scored_frame(record_of(fit), frame, rows.values)
         else:
             subjects = table.cells(per, "per").iloc[positions]
-            prediction, sample, last = JoinedSubjects.of(fit, frame, subjects, rows.y, rows.design)
+            prediction, sample, last = JoinedSubjects.of(fit, frame, subjects, rows.y, by_first_visit(rows.design))
             frame, positions = frame.iloc[last].set_axis(scores_of(prediction).index), positions[last]
             rows = Rows(rows.layout, rows.values[last], sample.y, sample.design)
         prediction = prediction if class_prior is None else prediction.with_class_prior(class_prior)
@@ -100,7 +104,7 @@ class WatchedRows:
 
     def take(self, positions: np.ndarray) -> Self:
         parts = self.frame.iloc[positions], self.rows.take(positions), self.decision[positions]
-        return type(self)(self.rule, *parts)
+        return type(self)(self.rule, *parts, self.alike_in_time)
 
     def thinned(self, *, by_label: bool = False) -> Self:
         """Evenly spaced in the order of their scores. Subjects and weighted rows would not thin fairly."""
@@ -129,12 +133,17 @@ class WatchedRows:
     @cached_property
     def sample(self) -> WeightedRows:
         """Labels play no part in finding copies, so that their arrival changes no test of the features."""
-        return WeightedRows.of(replace(self.rows, y=np.zeros(len(self.rows), np.int64)))
+        zeros, design = np.zeros(len(self.rows), np.int64), self.rows.design
+        sample = WeightedRows.of(replace(self.rows, y=zeros))
+        times = design.times if design.shared is None else design.shared.times
+        if self.alike_in_time and times is not None and (times == times[:1]).all():
+            return WeightedRows(sample.weight, np.ones(1), zeros)
+        return sample
 
     @property
     def design(self) -> Design:
         design = self.rows.design
-        if design.shared is not None:
+        if design.across_subjects is not None:
             return design
         return replace(design, units=self.sample.units if design.stretches is None else design.stretches)
 
@@ -211,15 +220,20 @@ class WatchedRows:
         return np.where(written & ~(cells < column.n_levels), NEW_LEVEL, cells)
 
 
-def in_shared_time(reference: WatchedRows, new: WatchedRows) -> tuple[WatchedRows, WatchedRows]:
-    """Where the reference's subjects move together, the tests of both tables allow for their stretches too."""
-    timed = reference.with_design(design := with_shared_time(reference.rows.design, reference.rows.y))
-    if not move_together(timed.rows):
-        return reference, new
-    later = new.rows.design
-    if design.goes_by_visits and later.groups is not None and later.times is not None:
-        return timed, new.with_design(replace(later, shared=SharedTime(later.times)))
-    return timed, new.with_design(by_first_visit(later))
+def allowing_for_time(reference: WatchedRows, new: WatchedRows, *, joined: bool) -> tuple[WatchedRows, WatchedRows]:
+    """Subjects' stretches count only if the reference's move together. `joined` ones have their first visits."""
+    known, later = reference.rows.design, new.rows.design
+    if known.groups is None:
+        if known.stretches is None:
+            return reference, new
+        crowding = slowest_crowding(np.column_stack([reference.rows.values, reference.rows.y]), known)
+        return reference, replace(new, alike_in_time=crowding > _CROWDED)
+    if not joined:
+        known = with_shared_time(known, reference.rows.y)
+        later = with_shared_time(later, np.full(len(new.rows), NO_LABEL), known)
+    if not (alike := move_together(replace(reference.rows, design=known))):
+        known, later = replace(known, shared=None), replace(later, shared=None)
+    return reference.with_design(known), replace(new.with_design(later), alike_in_time=alike)
 
 
 def losses_of(decision: Decision, priced_as: Decision | None = None) -> np.ndarray:

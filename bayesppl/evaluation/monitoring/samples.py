@@ -7,10 +7,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ...data import Rows, cut_in_time, separate_rows
+from ...data import Design, Rows, cut_in_time, separate_rows
 
 #: Up to this many labels, a dense product is the quicker.
 _FEW_LABELS = 8
+
+
+def slowest_crowding(values: np.ndarray, design: Design) -> float:
+    ranks = (np.unique_inverse(cells).inverse_indices for cells in values.T)
+    return max((design.crowding(own) for own in ranks if own.any()), default=1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +41,7 @@ class WeightedRows:
         count, (positions, design) = rows.design.headcount(len(rows)), separate_rows(rows)
         if design.times is not None and design.stretches is not None:
             # A stretch counts as one draw, so it is cut no longer than the slowest column needs.
-            ranks = (np.unique_inverse(cells).inverse_indices for cells in rows.values.T)
-            crowding = max((design.crowding(own) for own in ranks if own.any()), default=1.0)
+            crowding = slowest_crowding(rows.values, design)
             units = cut_in_time(design.times, count, max(design.stretches.max() + 1, count.sum() // crowding**2))
             return cls(count / count.sum(), np.ones(units.max() + 1), units)
         if design.units is None:
