@@ -234,9 +234,10 @@ class FitRecord:
             if reading.groups in self.layout.named("covariate"):
                 sentence += " The density models them itself."
             elif self.posterior.has_density:
+                also = " and neighbours in time being alike" if self.rows.design.alike_both_ways else ""
                 sentence += (
-                    f" With a correlation of {self.rows.design.correlation:.2f} within a group, the rows are worth "
-                    f"{self.rows.label_counts.sum():,.0f} independent ones."
+                    f" With a correlation of {self.rows.design.correlation:.2f} within a group{also}, the rows are "
+                    f"worth {self.rows.label_counts.sum():,.0f} independent ones."
                 )
             sentences.append(sentence)
         if reading.weights is not None:
