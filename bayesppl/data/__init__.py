@@ -83,10 +83,12 @@ from .subjects import (
 from .table import RowOptions, TableReading, UnlabelledRows, UserTable, options_repeating
 from .unnamed_subjects import (
     LikelySubjects,
+    MeasuredSubjects,
     ModelledSubjects,
     allowed_for_by_time,
     likely_subject,
     likely_subjects,
+    measures_subjects,
     other_names,
     subject_identifier,
     surely_subject,

@@ -172,3 +172,8 @@ def _with_year_last(words: pd.Series, column: str) -> pd.Series:
             f"{column} holds {min(unsure)!r}, and no cell shows whether the day or the month comes first. {YEAR_FIRST}"
         )
     return day_first
+
+
+def without_words(cells: pd.Series) -> pd.Series:
+    """Among dates, a cell without a digit, such as "unknown", is a blank."""
+    return cells.where(cells.astype(str).str.contains(r"\d")) if cells.dtype.kind == "O" else cells

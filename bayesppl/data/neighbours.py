@@ -10,7 +10,7 @@ from scipy import sparse
 from ..errors import InputError
 from ..wording import spelled
 from .copies import originals
-from .dates import times_of
+from .dates import times_of, without_words
 from .design import BEYOND_CHANCE, Design, SharedTime, cut_in_time, subject_and_label
 from .doubts import Doubt
 from .layout import Rows
@@ -84,7 +84,7 @@ def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
     for name, cells in (index | dict(frame.items())).items():
         if isinstance(name, str) and name not in (*rows.layout.names, rows.layout.target) and is_date(cells):
             with suppress(InputError):  # Nothing shows whether the day or the month comes first.
-                dated = ~np.isnan(times := times_of(cells))
+                dated = ~np.isnan(times := times_of(without_words(cells)))
                 likeness = _likeness(replace(rows, design=Design(rows.design.groups, times=times)).take(dated))
                 found.append((dated.mean() >= 1 - _MOST_BLANK, likeness, name))
     usable, _, name = max((own for own in found if own[1] > 1), default=(False, 0, None))

@@ -32,8 +32,15 @@ _RANK_NAME = re.compile(r"(?i)(^|[\W_])rank(ing)?($|[\W_\d])")
 _DATE_LIKE = (
     r"(?:[A-Za-z]{3,9},? )?"  # A weekday.
     r"(?:\d{1,4}[-/. ](?:\d{1,2}|[A-Za-z]{3,9})[-/., ]+\d{2,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}|\d{4}年\d"
-    r"|\d{1,2}[A-Za-z]{3}\d{4}|(?:19|20)\d\d[01]\d[0-3]\d$)"
+    r"|\d{1,2}[A-Za-z]{3}\d{4}|(?:19|20)\d\d[01]\d[0-3]\d$"
+    # Months and quarters.
+    r"|(?:19|20)\d\d(?:[-/](?:0[1-9]|1[0-2])|-?Q[1-4])$|(?:[A-Za-z]{3,9}[ -]|(?:0?[1-9]|1[0-2])/)(?:19|20)\d\d$)"
 )
+#: How dates are written as numbers: the digits, and their format.
+_DATE_NUMBERS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+#: Under such a name, seconds or milliseconds from 1970 to between 1989 and 2039 are dates too.
+_STAMP_NAME = re.compile(r"(?i)time|date|epoch|created|(^|[\W_])(ts|at)$")
+_STAMPS = (6e8, 2.2e9)
 
 
 class Unusable(Enum):
@@ -52,11 +59,11 @@ def unusable_columns(frame: pd.DataFrame, target: pd.Series | None = None) -> di
     columns = {str(name): cells for name, cells in frame.items()}
     reasons = {name: reason for name, cells in columns.items() if (reason := _reason(name, cells))}
     usable = [cells for name, cells in columns.items() if name not in reasons]
-    if len(usable) > 1:
-        record = usable if target is None else [target, *usable]
-        numbering = {str(cells.name): reason for cells in usable if (reason := numbers_the_records(cells, record))}
-        if len(numbering) < len(usable):  # With nothing else to learn from, they must be meant.
-            reasons |= numbering
+    record = usable if target is None else [target, *usable]
+    numbering = {str(cells.name): reason for cells in usable if (reason := numbers_the_records(cells, record))}
+    if len(numbering) == len(usable):  # With nothing else to learn from, all but the named ones must be meant.
+        numbering = {name: reason for name, reason in numbering.items() if _IDENTIFIER_NAME.search(name)}
+    reasons |= numbering
     return {name: reasons[name] for name in columns if name in reasons}
 
 
@@ -72,13 +79,18 @@ def is_date(cells: pd.Series) -> bool:
 
 
 def _numbers_are_dates(cells: pd.Series) -> bool:
-    """As in 20240315. Of other numbers of that size, under 4% are dates."""
-    if cells.dtype.kind not in "iuf" or any(pd.notna(cell) and not 1.9e7 < cell < 2.1e7 for cell in cells.array[:5]):
+    """As in 20240315 or 202403. Of other numbers of that size, under an eighth are dates."""
+    if cells.dtype.kind not in "iuf" or any(pd.notna(cell) and cell < 190001 for cell in cells.array[:5]):
         return False
-    numbers = pd.Series(cells.dropna().unique())
-    if len(numbers) < _FEWEST_ROWS or not numbers.between(1.9e7, 2.1e7).all() or (numbers % 1).any():
+    lowest, highest = float(cells.min()), float(cells.max())
+    stamps = any(_STAMPS[0] < lowest / unit and highest / unit < _STAMPS[1] for unit in (1, 1000))
+    digits = next((n for n in _DATE_NUMBERS if 1.9 * 10 ** (n - 1) < lowest and highest < 2.1 * 10 ** (n - 1)), None)
+    if not (digits or stamps) or len(numbers := pd.Series(cells.dropna().unique())) < _FEWEST_ROWS:
         return False
-    return bool(pd.to_datetime(numbers.astype(int).astype(str), format="%Y%m%d", errors="coerce").notna().all())
+    if digits is None or (numbers % 1).any():
+        return stamps and bool(_STAMP_NAME.search(str(cells.name)))
+    texts = numbers.astype(np.int64).astype(str)
+    return bool(pd.to_datetime(texts, format=_DATE_NUMBERS[digits], errors="coerce").notna().all())
 
 
 def _reason(name: str, cells: pd.Series) -> Unusable | None:

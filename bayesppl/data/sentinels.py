@@ -17,7 +17,7 @@ from .table import TableReading
 
 #: The codes of surveys and instruments: 99, −999.9, 9998, 7777, −1 to −9, and the limits of binary types.
 _CODE = re.compile(
-    r"-?(9{2,}(\.9+)?|9\.9{2,}|9+[678]|8{2,}|7{2,}|6{3,}|999\.25|3276[78]|65535|214748364[78]|4294967295)|-[1-9]"
+    r"-?(9{2,}(\.9+)?|9\.9{2,}|9+[678]|9{2,}5|8{2,}|7{2,}|6{3,}|999\.25|3276[78]|65535|214748364[78]|4294967295)|-[1-9]"
 )
 #: The rows that must show what is usual in a column.
 _FEWEST_ROWS = 20
@@ -34,10 +34,11 @@ _MANY_VALUES = 10
 _STEPS_BELOW = 5.0
 #: From here down it needs no such distance.
 _SURELY_CODED = -99
-#: A shorter code, such as 77, is also met on the way to a far value. In new rows it needs a precedent in training.
+#: A shorter code, such as 99, is also met on the way to a far value. In new rows it needs a precedent or more distance.
 _UNMISTAKABLE = 999
-#: The codes that may stand together at one end, as 997, 998 and 999 do.
-_MOST_CODES = 4
+#: The codes that may stand together at one end, as 995 to 999 do, and the other far values that may be among them.
+_MOST_CODES = 5
+_MOST_STRAYS = 3
 #: A top code's labels differ from the blanks' and the other cells' at this level, and by so many nats a row.
 _LEVEL = 0.001
 _TELLING = 0.005
@@ -92,7 +93,8 @@ def sentinels_in(rows: Rows, reading: TableReading, *, handle: bool = False) -> 
         if _may_hold_one(cells[:_FIRST_ROWS], float(low), float(high)) and ((cells > low) & (cells < high)).any():
             for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
                 if not _is_meant(value, column.name, reading):
-                    handled = handle and column.role == "feature" and not _is_top_code(value, cells, rows)
+                    stray = count < _REPEATED and not _is_code(value)
+                    handled = handle and column.role == "feature" and not (stray or _is_top_code(value, cells, rows))
                     found[value, handled][column.name] = count
     return [
         Sentinel(value, sum(counts.values()), columns=tuple(counts), handled=handled)
@@ -111,7 +113,9 @@ def new_sentinels(values: np.ndarray, layout: Layout, trained: Ranges, reading: 
         reach = _FAR * (highest - lowest)
         far = (cells <= lowest - reach) | (cells >= highest + reach) | ((cells <= _SURELY_CODED) & (lowest >= 0))
         for value, count in zip(*(part.tolist() for part in _tally(cells[far], None)), strict=True):
-            usual = abs(value) >= _UNMISTAKABLE or any(value == code for _, code in reading.codes)
+            very_far = max(lowest - value, value - highest) >= _VERY_FAR * (highest - lowest) > 0
+            usual = abs(value) >= (-_SURELY_CODED if very_far else _UNMISTAKABLE)
+            usual = usual or any(value == code for _, code in reading.codes)
             if usual and _is_code(value) and not _is_meant(value, column.name, reading):
                 found.append(NewSentinel(value, count, columns=(column.name,), handled=True))
     return found
@@ -146,13 +150,10 @@ def _g_statistic(counts: np.ndarray) -> float:
 
 def _may_hold_one(some: np.ndarray, lowest: float, highest: float) -> bool:
     """Whether these cells leave room for a sentinel. More cells could only leave less, so any of them will do."""
-    body = some[(some > lowest) & (some < highest)]
-    if coded := _is_code(lowest) or _is_code(highest):
-        body = np.array([value for value in np.unique(body) if not _is_code(value)])
-    if not len(body):
+    if _is_code(lowest) or _is_code(highest):
         return True
-    low, high = float(body.min()), float(body.max())
-    return max(low - lowest, highest - high) >= _FAR * (high - low) or (coded and lowest < 0 <= low)
+    body = np.unique(some[~np.isnan(some)])[_MOST_CODES + _MOST_STRAYS : -_MOST_CODES - _MOST_STRAYS]
+    return not len(body) or max(body[0] - lowest, highest - body[-1]) >= _FAR * float(body[-1] - body[0])
 
 
 def _spelling(value: float) -> str:
@@ -187,6 +188,17 @@ def _sentinels(values: np.ndarray, counts: np.ndarray) -> dict[float, float]:
         outer = [*range(low), *range(len(values) - high, len(values))]
         if all(_stands_apart(values[at], counts[at], values[body], counts[body]) for at in outer):
             return {float(values[at]): float(counts[at]) for at in outer}
+    return _among_strays(values, counts) or _among_strays(values[::-1], counts[::-1])
+
+
+def _among_strays(values: np.ndarray, counts: np.ndarray) -> dict[float, float]:
+    """A repeated code that a few other far cells would hide, and those cells. The values start from their end."""
+    for n_outer in range(2, min(_MOST_CODES + _MOST_STRAYS, len(values) - _MANY_VALUES) + 1):
+        coded, count = np.array([_is_code(value) for value in values[:n_outer]]), counts[:n_outer]
+        far = abs(values[n_outer - 1] - values[n_outer]) >= _FAR * abs(values[n_outer] - values[-1])
+        few = (~coded).sum() <= _MOST_STRAYS and count[~coded].sum() < count[coded].sum() < counts[n_outer:].sum()
+        if far and few and count[coded].max() >= _REPEATED and counts[n_outer:].sum() >= _FEWEST_ROWS:
+            return dict(zip(map(float, values[:n_outer]), map(float, count), strict=True))
     return {}
 
 
@@ -197,7 +209,9 @@ def _stands_apart(value: float, count: float, body: np.ndarray, body_counts: np.
     if not _is_code(value):
         far = value != 0 and measured and gap >= _VERY_FAR * span
         return bool(far and _REPEATED * np.median(body_counts) <= count < body_counts.sum())
-    if gap >= _FAR * span:
+    # A real cap that so many cells reach would have others close below it.
+    heaped = measured and abs(value) >= _UNMISTAKABLE and count >= 2 * _REPEATED * np.median(body_counts)
+    if gap >= (1 / _FAR if heaped else _FAR) * span:
         return True
     if not (value < 0 <= lowest and measured):
         return False

@@ -13,7 +13,7 @@ from ..notices import CalibrationWarning, Notice, notify
 from ..storage import Saved
 from ..wording import listed, spelled
 from .columns import without_codes
-from .dates import DateOrder, times_of
+from .dates import DateOrder, times_of, without_words
 from .design import Design, frequencies_of, subject_codes
 from .feed import FEWEST_FEED_ROWS
 from .frames import as_frame, by_position, column_or_index, find_column, has_index
@@ -223,7 +223,9 @@ class UserTable:
             return None
         if cells is None or not self._follows_found(name):
             return cells
-        if cells.dtype.kind == "O":
+        if name == "time":
+            cells = without_words(cells)
+        elif cells.dtype.kind == "O":
             cells = cells.mask(cells.astype(str).str.strip() == "")
         # A found column that has stopped arriving is absent, and no proof that the rows are independent.
         return None if len(cells) >= FEWEST_FEED_ROWS and cells.isna().all() else cells

@@ -60,6 +60,8 @@ _ROWS_PER_SUBJECT = 2
 #: The counts of a category, or of an amount, scatter by over this share of their mean.
 _UNEVEN_WORDS = 0.8
 _UNEVEN_NUMBERS = 0.5
+#: The share of the other features that are constant too, within the values of a subject's measurement.
+_MOSTLY = 0.7
 #: Serial numbers fill at least this share of their range.
 _FILLED = 0.8
 #: The least share of the rows that share their value with another.
@@ -109,6 +111,14 @@ class ModelledSubjects(LikelySubjects):
         )
 
 
+class MeasuredSubjects(LikelySubjects):
+    def message(self) -> str:
+        return (
+            f"Rows that share a value of {self.columns[0]!r} share their label and much else, so they are taken for "
+            f"one subject's, and it stays a feature ({spelled('groups=False', '--no-groups')} undoes that)."
+        )
+
+
 def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, design: Design) -> str | None:
     """The one column or named index that looks most like a subject, if any does. `frame` lacks the target."""
     if design.groups is not None or len(frame) < _FEWEST_ROWS:
@@ -140,6 +150,16 @@ def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> b
         return False
     compared = {str(key): own for key, own in features.items()}
     return _reads_as_subject(name) or _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
+
+
+def measures_subjects(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
+    """Of a likely one: a measurement that was copied to each of a subject's rows, as a weight at enrolment is."""
+    if cells.dtype.kind != "f" or _may_be_time(cells):
+        return False
+    values, others = cells.to_numpy(float, na_value=np.nan), features.drop(columns=cells.name, errors="ignore")
+    repeated = cells.duplicated(keep=False).to_numpy()
+    constant = others[repeated].groupby(values[repeated]).nunique().to_numpy() <= 1
+    return bool(constant.size and constant.mean() >= _MOSTLY and has_one_label_each(values, y))
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
@@ -209,7 +229,7 @@ def _is_crowded_kind(cells: pd.Series, y: np.ndarray) -> bool:
 def _reads_as_amount(cells: pd.Series, y: np.ndarray) -> bool:
     """Fractions; or scattered numbers with uneven counts, as prices are."""
     if whole_numbers(cells) is None:
-        return True
+        return cells.dtype.kind == "f"
     values = cells.dropna().unique().astype(float)
     scattered = len(values) / 2 < _FILLED * np.ptp(np.quantile(values, [0.25, 0.75]))
     return scattered and not _NUMBER_NAME.search(str(cells.name)) and _is_uneven_evidence(cells, y, _UNEVEN_NUMBERS)
@@ -265,13 +285,15 @@ def _most_alike(
         others = np.array([other != name for other in names] + [False])
         demands = _demands(sizes, sampled, named)
         if demands and _are_alike(scores, sizes, others, demands, level, by_label):
-            # A subject's attributes are as alike as it is, so whatever looks like a code comes first.
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
-            cells = candidates[name]
-            is_amount = cells.dtype.kind in "iuf" and _reads_as_amount(cells, y)
-            is_code = not is_amount and not _is_crowded_kind(cells, y)
-            merits[name] = (is_code, round(overall, 6), len(sizes))
-    return max(merits, key=merits.__getitem__, default=None)
+            merits[name] = (not _is_crowded_kind(candidates[name], y), round(overall, 6), len(sizes))
+    # A subject's attributes may be as alike as it is, so a code gives way only to an amount that is also finer.
+    best = max(merits, key=merits.__getitem__, default=None)
+    coded = [name for name in merits if not _reads_as_amount(candidates[name], y)]
+    code = max(coded, key=merits.__getitem__, default=None)
+    if best is None or code is None or (merits[best][1] > merits[code][1] and merits[best][2] > merits[code][2]):
+        return best
+    return code
 
 
 def _repeats(cells: pd.Series, named: bool) -> tuple[np.ndarray, np.ndarray, float] | None:

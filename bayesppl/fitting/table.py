@@ -16,6 +16,7 @@ from ..data import (
     Layout,
     LeftOutCounter,
     LikelySubjects,
+    MeasuredSubjects,
     ModelledSubjects,
     RowOptions,
     Rows,
@@ -30,6 +31,7 @@ from ..data import (
     label_codes,
     likely_subject,
     likely_time,
+    measures_subjects,
     ordered_labels,
     other_names,
     require_classes,
@@ -226,7 +228,7 @@ class LabelledTable:
         )
         if subject is not None and subject.handled:
             reading = replace(reading, groups=subject.columns[0], found_groups=True)
-            if not isinstance(subject, ModelledSubjects):
+            if not isinstance(subject, ModelledSubjects | MeasuredSubjects):
                 candidates = tuple(name for name in candidates if name != reading.groups)
             unweighted = UserTable(frame, reading=replace(reading, weights=None, time=None))
             design = replace(design, groups=unweighted.counted()[1].groups)
@@ -340,7 +342,10 @@ def unnamed_subject(
         wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
     if (name := likely_subject(frame.drop(columns=target), features, y, design)) is None or name in wanted:
         return None
-    sure = surely_subject(column_or_index(frame, name, "subject"), frame[list(features)], y)
+    found = column_or_index(frame, name, "subject"), frame[list(features)], y
+    sure = surely_subject(*found)
+    if not sure and measures_subjects(*found):
+        return MeasuredSubjects(columns=(name,), handled=True)
     return LikelySubjects(columns=(name,), handled=sure)
 
 

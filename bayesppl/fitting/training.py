@@ -333,7 +333,8 @@ def _train_on_partitions(
     # Partitions with categories of their own would lose that type when joined, and numbers become measurements.
     categorical = [name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
     if unknown := [name for name in categorical if not data[name].cat.known]:
-        data = data.categorize(unknown, index=False)
+        ordered = {name: data[name].cat.as_known() for name in unknown if data[name].dtype.ordered}
+        data = data.assign(**ordered).categorize([name for name in unknown if name not in ordered], index=False)
     headings = UserTable.of(pd.DataFrame(columns=data.columns).astype(data.dtypes)).told(given.rows)
     target = find_column(headings.frame.columns, target, "target")
     reading = given.reading_of(headings, target, density)

@@ -105,3 +105,9 @@ def test_the_first_rows_of_a_dask_frame_show_a_counter_but_not_a_sorted_price(so
     with pytest.warns(bp.DataWarning, match=r"'q' \(a counter\)") as warned:
         assert bp.fit(bp.Gaussian(), dd.from_pandas(rows, 3), "y").features == ("u", "v", "price")
     assert len(warned) == 1
+
+
+def test_an_identifier_with_a_slip_is_no_feature_even_alone():
+    rows = pd.DataFrame({"id": np.r_[1, 1:400], "y": np.arange(400) // 200})
+    with pytest.raises(bp.InputError, match="no column to learn from"):
+        bp.fit(bp.Gaussian(), rows, "y")

@@ -71,3 +71,11 @@ def test_a_target_that_arrow_holds_keeps_its_order(tmp_path):
     ]
     assert scores[1] == pytest.approx(scores[0])
     assert set(fits[1].simulate(50, seed=1)["y"]) == set(SCALE)
+
+
+def test_dask_keeps_the_order_of_a_target_that_it_reads_from_parquet(tmp_path):
+    scale = ["low", "medium", "high"]
+    rows = pd.DataFrame({"x": np.random.default_rng(0).normal(size=90), "y": pd.Categorical(scale * 30, scale, True)})
+    rows.to_parquet(tmp_path / "rows.parquet")
+    table = pytest.importorskip("dask.dataframe").read_parquet(tmp_path / "rows.parquet")
+    assert list(bp.fit(bp.Gaussian(), table, "y").labels) == scale

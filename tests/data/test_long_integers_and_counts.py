@@ -14,6 +14,12 @@ def test_polars_integers_keep_every_digit(dtype, first):
     assert (gapped[:3].tolist(), gapped.isna().sum()) == (numbers, 1)
 
 
+def test_the_estimator_takes_polars_longest_integers_for_labels():
+    labels = pl.Series([0, 1] * 10, dtype=pl.Int128)
+    model = bp.BayesClassifier(bp.Gaussian()).fit([[at % 2 + at / 99] for at in range(20)], labels)
+    assert model.predict([[0.1], [1.1]]).tolist() == [0, 1]
+
+
 @pytest.mark.parametrize(
     "counts", [{"draws": 10**9}, {"tune": 10**9}, {"chains": 10**9}, {"draws": 10**6, "chains": 99}]
 )

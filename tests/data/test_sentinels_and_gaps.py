@@ -207,3 +207,29 @@ def test_a_short_code_in_new_rows_needs_a_precedent(sound):
     with pytest.warns(bp.DataWarning, match="-99"):
         coded, blank = bp.fit(bp.Gaussian(), train, "y").predict(new).log_evidence.values
     assert coded == blank
+
+
+@pytest.mark.parametrize(("code", "stray"), [(999999, 1e6), (999999, 555555), (999, 1500), (-99, -100)])
+def test_a_stray_far_cell_hides_no_code(sound, code, stray):
+    rows = sound(400, np.random.default_rng(0))
+    rows.loc[395:, "u"] = [*[code] * 4, stray]
+    with pytest.warns(bp.DataWarning) as told:
+        fit = bp.fit(bp.Gaussian(), rows, "y", correct=False)
+    assert record_of(fit).reading.codes == (("u", code),)
+    assert any("taken for a measurement" in str(own.message) for own in told)
+
+
+def test_a_run_of_codes_and_a_heap_beyond_a_long_tail_are_missing(sound):
+    rng = np.random.default_rng(0)
+    rows = sound(1000, rng).assign(v=np.append(rng.lognormal(10.5, 0.7, 999).clip(max=4e5), 4.8e5).round())
+    rows.loc[:4, "u"], rows.loc[:39, "v"] = np.arange(995.0, 1000), 999999
+    with pytest.warns(bp.DataWarning):
+        codes = record_of(bp.fit(bp.Gaussian(), rows, "y", correct=False)).reading.codes
+    assert set(codes) == {("v", 999999), *(("u", code) for code in range(995, 1000))}
+
+
+def test_a_short_code_very_far_from_the_training_rows_is_missing(sound):
+    fit = bp.fit(bp.Gaussian(), sound(200, np.random.default_rng(0)).eval("u = u / 5"), "y")
+    with pytest.warns(bp.DataWarning, match="a usual code"):
+        coded, blank = fit.predict({"u": [99, np.nan], "v": 0.0}).proba.values
+    np.testing.assert_array_equal(coded, blank)

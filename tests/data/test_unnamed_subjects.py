@@ -185,3 +185,15 @@ def test_a_price_or_a_category_with_uneven_counts_stays_a_feature(public, table,
     record = record_of(bp.fit(bp.NaiveBayes(), public(table), target, correct=False))
     assert feature in record.layout.named("feature")
     assert record.reading.groups == subject
+
+
+@pytest.mark.parametrize("family", [bp.Gaussian, bp.TAN, bp.NaiveBayes])
+def test_copies_that_differ_in_a_batch_number_add_no_evidence_and_cost_no_feature(public, family):
+    once, test = public("MASS/Pima.tr")[:60], public("MASS/Pima.te").assign(batch=2)
+    batches = pd.concat([once.assign(batch=at) for at in range(5)], ignore_index=True)
+    with pytest.warns(bp.DataWarning, match="stays a feature"):
+        fit = bp.fit(family(), batches, "type", correct=False, seed=1)
+    assert set(fit.features) == set(batches) - {"type"}
+    plain = bp.fit(family(), once, "type", correct=False, seed=1)
+    found, expected = (bp.evaluate(own.predict(test), "type", groups=False).log_loss.value for own in (fit, plain))
+    assert found == pytest.approx(expected, rel=0.05)

@@ -437,3 +437,27 @@ def test_a_column_of_words_may_begin_late(density):
         for kind in ("string", object)
     )
     assert as_objects == pytest.approx(as_text, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda when: when.dt.strftime("%Y-%m"),
+        lambda when: when.dt.strftime("%b %Y"),
+        lambda when: when.dt.strftime("%m/%Y"),
+        lambda when: when.dt.strftime("%Y%m").astype(int),
+        lambda when: when.dt.strftime("%Y%m%d%H%M%S").astype(int),
+        lambda when: when.dt.to_period("Q").astype(str),
+        lambda when: when.dt.as_unit("s").astype(int),
+        lambda when: when.dt.as_unit("ms").astype(int),
+    ],
+)
+def test_months_quarters_and_stamps_are_found(write):
+    rows = hours().drop(columns="when").assign(created_at=pd.date_range("1990", periods=150, freq="QS").repeat(4))
+    np.testing.assert_allclose(answers(found(rows.assign(created_at=write(rows["created_at"])))), answers(found(rows)))
+
+
+def test_a_word_among_found_dates_is_a_blank():
+    rows = hours().astype({"when": str})
+    worded, blank = (rows.assign(when=rows["when"].mask(rows.index % 50 == 0, cell)) for cell in ("unknown", None))
+    np.testing.assert_array_equal(answers(found(worded)), answers(found(blank)))
