@@ -17,6 +17,7 @@ from .data import (
     TableReading,
     as_coordinate,
     as_frame,
+    by_position,
     in_order,
     label_codes,
     positions_of,
@@ -473,8 +474,8 @@ def _by_position(values: Any) -> Any:
 
 def _labels(y: Any) -> np.ndarray:
     """A vector with one spelling of each label, as `bp.fit` reads them."""
-    if hasattr(y, "to_frame") and not isinstance(y, pd.Series | pd.Index):  # NumPy has no type for Polars' Int128.
-        y = as_frame(y.to_frame()).iloc[:, 0]
+    if type(y).__module__.startswith("polars.series"):  # NumPy has no type for its longest integers.
+        y = by_position(y, len(y))
     dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [getattr(y, "dtype", None)]
     if any(isinstance(dtype, pd.api.extensions.ExtensionDtype) for dtype in dtypes):
         y = np.asarray(y.astype(object))  # scikit-learn would turn Int64 and boolean into floats.

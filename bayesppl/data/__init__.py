@@ -52,6 +52,7 @@ from .labels import (
 )
 from .layout import Layout, Rows
 from .leaks import leaking_columns
+from .lookalikes import measures_subjects
 from .mislabelling import Mislabelling
 from .neighbours import likely_time, move_together, with_correlation_across_subjects
 from .panels import by_first_visit, crossed_interval, crossed_variance, has_one_label_each, with_shared_time
@@ -88,7 +89,6 @@ from .unnamed_subjects import (
     allowed_for_by_time,
     likely_subject,
     likely_subjects,
-    measures_subjects,
     other_names,
     subject_identifier,
     surely_subject,

@@ -82,6 +82,8 @@ def _numbers_are_dates(cells: pd.Series) -> bool:
     """As in 20240315 or 202403. Of other numbers of that size, under an eighth are dates."""
     if cells.dtype.kind not in "iuf" or any(pd.notna(cell) and cell < 190001 for cell in cells.array[:5]):
         return False
+    if cells.isna().all():
+        return False
     lowest, highest = float(cells.min()), float(cells.max())
     stamps = any(_STAMPS[0] < lowest / unit and highest / unit < _STAMPS[1] for unit in (1, 1000))
     digits = next((n for n in _DATE_NUMBERS if 1.9 * 10 ** (n - 1) < lowest and highest < 2.1 * 10 ** (n - 1)), None)

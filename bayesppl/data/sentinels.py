@@ -82,24 +82,39 @@ class NewSentinel(Sentinel):
         )
 
 
+class StrayCells(Sentinel):
+    """Beside a code. They are single rows' cells, which a page or a policy must not quote."""
+
+    def message(self) -> str:
+        return (
+            f"Beside a code, {listed(self.columns)} has a far value that is no known code, and it is taken for a "
+            "measurement. If it is a slip, correct it or leave it empty."
+        )
+
+
 def sentinels_in(rows: Rows, reading: TableReading, *, handle: bool = False) -> list[Sentinel]:
     """One doubt for each code, with all the columns that hold it. Only a feature's missing cells can be handled."""
     lowest, highest = np.fmin.reduce(rows.values, initial=np.nan), np.fmax.reduce(rows.values, initial=np.nan)
     found: dict[tuple[float, bool], dict[str, float]] = defaultdict(dict)
+    strays = {}
     for column, cells, low, high in zip(rows.layout.columns, rows.values.T, lowest, highest, strict=True):
         two_valued = column.integer and high == low + 1
         if column.categorical or column.role == "context" or two_valued or not low < high:
             continue
         if _may_hold_one(cells[:_FIRST_ROWS], float(low), float(high)) and ((cells > low) & (cells < high)).any():
             for value, count in _sentinels(*_tally(cells, rows.design.frequencies)).items():
-                if not _is_meant(value, column.name, reading):
-                    stray = count < _REPEATED and not _is_code(value)
-                    handled = handle and column.role == "feature" and not (stray or _is_top_code(value, cells, rows))
+                if _is_meant(value, column.name, reading):
+                    continue
+                if count < _REPEATED and not _is_code(value):
+                    strays[column.name] = StrayCells(0.0, count, columns=(column.name,))
+                else:
+                    handled = handle and column.role == "feature" and not _is_top_code(value, cells, rows)
                     found[value, handled][column.name] = count
-    return [
+    codes = [
         Sentinel(value, sum(counts.values()), columns=tuple(counts), handled=handled)
         for (value, handled), counts in found.items()
     ]
+    return [*codes, *strays.values()]
 
 
 def new_sentinels(values: np.ndarray, layout: Layout, trained: Ranges, reading: TableReading) -> list[NewSentinel]:
@@ -152,8 +167,12 @@ def _may_hold_one(some: np.ndarray, lowest: float, highest: float) -> bool:
     """Whether these cells leave room for a sentinel. More cells could only leave less, so any of them will do."""
     if _is_code(lowest) or _is_code(highest):
         return True
-    body = np.unique(some[~np.isnan(some)])[_MOST_CODES + _MOST_STRAYS : -_MOST_CODES - _MOST_STRAYS]
-    return not len(body) or max(body[0] - lowest, highest - body[-1]) >= _FAR * float(body[-1] - body[0])
+    body, outer = np.unique(some[(some > lowest) & (some < highest)]), _MOST_CODES + _MOST_STRAYS
+    body = body[outer:-outer] if len(body) > 4 * outer else body
+    if not len(body):
+        return True
+    span = float(body[-1]) - float(body[0])
+    return max(float(body[0]) - lowest, highest - float(body[-1])) >= _FAR * span
 
 
 def _spelling(value: float) -> str:

@@ -4,7 +4,6 @@ Everything is counted on distinct records, since copies are alike for another re
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,18 +21,15 @@ from .doubts import Doubt
 from .frames import column_or_index, find_column
 from .labels import distinct_labels
 from .layout import Rows
-from .panels import has_one_label_each
-from .screening import is_date, numbers_the_records
-
-#: Not every "index" or "number": a UV index or a visit number repeats too, and is evidence.
-_SUBJECT_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|key)\.?$|^id[\W_]|编号|^[ps]id$|^(subj(ect)?|patient|participant|person|individual"
-    r"|respondent|customer|client|user|student|animal|household)[\W_]?(id|code|name|no|nr|num|number)?$)|[a-z](Id|ID)$"
+from .lookalikes import (
+    MOST_ROWS_EACH,
+    is_crowded_kind,
+    may_be_time,
+    reads_as_amount,
+    reads_as_category,
+    reads_as_subject,
 )
-_NUMBER_NAME = re.compile(r"(?i)(id|code|[\W_](no|nr|num|number))\.?$")
-_TIME_NAME = re.compile(
-    r"(?i)date$|(^|[\W_])(date|time|hour|y?day|doy|dayofyear|week|month|quarter|year|yr|period|wave|age)s?($|[\W_\d])"
-)
+from .screening import numbers_the_records
 
 
 class _Demands(NamedTuple):
@@ -54,16 +50,8 @@ _OF_NAMED = _Demands(8, 0.1, 0.1, 0.2)
 _OF_NAMED_WITH_MANY_ROWS = _Demands(10, 0.25, 0.25, 0.7)
 #: Values with equal counts are taken for subjects, not times, if they are this many times as numerous as their rows.
 _PLANNED_SUBJECTS = 25
-#: Without such a name a subject has few rows: at most this many, and at most this multiple of the number of subjects.
-_MOST_ROWS_EACH = 200
+#: Without such a name a subject has few rows: at most this multiple of the number of subjects.
 _ROWS_PER_SUBJECT = 2
-#: The counts of a category, or of an amount, scatter by over this share of their mean.
-_UNEVEN_WORDS = 0.8
-_UNEVEN_NUMBERS = 0.5
-#: The share of the other features that are constant too, within the values of a subject's measurement.
-_MOSTLY = 0.7
-#: Serial numbers fill at least this share of their range.
-_FILLED = 0.8
 #: The least share of the rows that share their value with another.
 _REPEATING = 0.5
 #: The share of the subjects that may be namesakes, or be misnamed.
@@ -131,7 +119,7 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
     compared = {name: cells for name, cells in columns.items() if name in features}
 
     def best_of(candidates: dict[str, pd.Series], *, named: bool) -> str | None:
-        chosen = {name: cells for name, cells in candidates.items() if _reads_as_subject(name) == named}
+        chosen = {name: cells for name, cells in candidates.items() if reads_as_subject(name) == named}
         return _most_alike(chosen, compared, y, named=named)
 
     return best_of(columns, named=True) or best_of(levels, named=True) or best_of(columns | levels, named=False)
@@ -140,26 +128,16 @@ def likely_subject(frame: pd.DataFrame, features: Sequence[str], y: np.ndarray, 
 def surely_subject(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
     """Of a likely one. Rows are also alike that share a time, a measurement, or a category that tells the label."""
     name = str(cells.name)
-    if _reads_as_subject(name) and name.strip().lower() != "subject":  # Schools have subjects too.
-        return not _is_crowded_kind(cells, y)
+    if reads_as_subject(name) and name.strip().lower() != "subject":  # Schools have subjects too.
+        return not is_crowded_kind(cells, y)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = pd.Series(np.asarray(cells), name=name)
     if cells.dtype.kind in "iuf":
-        return _reads_as_subject(name) or not (_may_be_time(cells) or _reads_as_amount(cells, y))
-    if _may_be_time(cells) or _reads_as_category(cells, y):
+        return reads_as_subject(name) or not (may_be_time(cells) or reads_as_amount(cells, y))
+    if may_be_time(cells) or reads_as_category(cells, y):
         return False
     compared = {str(key): own for key, own in features.items()}
-    return _reads_as_subject(name) or _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
-
-
-def measures_subjects(cells: pd.Series, features: pd.DataFrame, y: np.ndarray) -> bool:
-    """Of a likely one: a measurement that was copied to each of a subject's rows, as a weight at enrolment is."""
-    if cells.dtype.kind != "f" or _may_be_time(cells):
-        return False
-    values, others = cells.to_numpy(float, na_value=np.nan), features.drop(columns=cells.name, errors="ignore")
-    repeated = cells.duplicated(keep=False).to_numpy()
-    constant = others[repeated].groupby(values[repeated]).nunique().to_numpy() <= 1
-    return bool(constant.size and constant.mean() >= _MOSTLY and has_one_label_each(values, y))
+    return reads_as_subject(name) or _most_alike({name: cells}, compared, y, named=False, by_label=False) is not None
 
 
 def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
@@ -177,9 +155,9 @@ def likely_subjects(frame: pd.DataFrame, rows: Rows) -> list[Doubt]:
 
 def subject_identifier(frame: pd.DataFrame, features: Sequence[str], target: pd.Series) -> str | None:
     """The feature whose name and rows both say that it identifies subjects."""
-    if len(frame) < _FEWEST_ROWS or len(features) < 2 or not any(map(_reads_as_subject, features)):
+    if len(frame) < _FEWEST_ROWS or len(features) < 2 or not any(map(reads_as_subject, features)):
         return None
-    named = {name: frame[name] for name in frame.columns if _reads_as_subject(name)}
+    named = {name: frame[name] for name in frame.columns if reads_as_subject(name)}
     y = distinct_labels(target)[1]
     best = _most_alike(named, {name: frame[name] for name in features}, y, named=True)
     return best if best in features else None
@@ -196,7 +174,7 @@ def other_names(frame: pd.DataFrame, subjects: np.ndarray) -> tuple[str, ...]:
         pairs = pd.DataFrame({"subject": subjects, "value": values}).dropna().drop_duplicates()
         if pairs.nunique().min() < max(_OF_NAMED.values, (1 - _SLIPS) * len(pairs)):
             return False
-        if not is_number or _reads_as_subject(str(cells.name)):
+        if not is_number or reads_as_subject(str(cells.name)):
             return True
         # A measurement, too, may differ for every subject. One row of each tells it from a number that was given out.
         once = pairs.drop_duplicates("subject").drop_duplicates("value")
@@ -207,48 +185,7 @@ def other_names(frame: pd.DataFrame, subjects: np.ndarray) -> tuple[str, ...]:
 
 def allowed_for_by_time(frame: pd.DataFrame, name: str, design: Design) -> bool:
     """Whether a likely subject is rather a time, of rows that are already taken to be in time."""
-    return design.times is not None and _may_be_time(column_or_index(frame, name, "subject"))
-
-
-def _reads_as_category(cells: pd.Series, y: np.ndarray) -> bool:
-    """Words whose counts are very uneven, as those of makes and trades are."""
-    values = pd.Series(cells.dropna().unique())
-    words = types.infer_dtype(values) == "string" and values.str.contains(r"\d").mean() < 0.5
-    return words and _is_uneven_evidence(cells, y, _UNEVEN_WORDS)
-
-
-def _is_crowded_kind(cells: pd.Series, y: np.ndarray) -> bool:
-    """A few values that hold most of the rows, as species or products do, though they are coded as subjects are."""
-    counts = cells.value_counts().to_numpy()
-    typical = float(counts @ counts / counts.sum())  # The size of a random row's value.
-    return typical > max(_MOST_ROWS_EACH, cells.count() / _OF_ANY.values) and _is_uneven_evidence(
-        cells, y, _UNEVEN_WORDS
-    )
-
-
-def _reads_as_amount(cells: pd.Series, y: np.ndarray) -> bool:
-    """Fractions; or scattered numbers with uneven counts, as prices are."""
-    if whole_numbers(cells) is None:
-        return cells.dtype.kind == "f"
-    values = cells.dropna().unique().astype(float)
-    scattered = len(values) / 2 < _FILLED * np.ptp(np.quantile(values, [0.25, 0.75]))
-    return scattered and not _NUMBER_NAME.search(str(cells.name)) and _is_uneven_evidence(cells, y, _UNEVEN_NUMBERS)
-
-
-def _is_uneven_evidence(cells: pd.Series, y: np.ndarray, unevenness: float) -> bool:
-    """A value that gives its rows' label away is taken for a subject, however uneven the counts."""
-    codes = pd.factorize(cells)[0]
-    counts = np.bincount(codes[codes >= 0])
-    uneven = counts.std() > max(unevenness * counts.mean(), np.sqrt(counts.mean() - 1))
-    return bool(uneven) and not has_one_label_each(codes[codes >= 0], y[codes >= 0])
-
-
-def _may_be_time(cells: pd.Series) -> bool:
-    return bool(_TIME_NAME.search(str(cells.name))) or is_date(cells)
-
-
-def _reads_as_subject(name: str) -> bool:
-    return bool(_SUBJECT_NAME.search(name.strip()))
+    return design.times is not None and may_be_time(column_or_index(frame, name, "subject"))
 
 
 def _holds(cells: pd.Series, numbers: np.ndarray) -> bool:
@@ -268,7 +205,7 @@ def _most_alike(
         return None
     for name in list(repeating)[_MOST_CANDIDATES // 2 : -_MOST_CANDIDATES // 2]:
         del repeating[name]  # In a wide table, identifiers stand at either end.
-    names = [name for name in features if not _reads_as_subject(name)]
+    names = [name for name in features if not reads_as_subject(name)]
     crowded = len(y) > _SAMPLE_ROWS and len(repeating) > _FEW_FEATURES
     names = names[:: max(1, math.ceil(len(names) / (_FEW_FEATURES if crowded else _MOST_FEATURES)))]
     compared = [*(_Compared.of(features[name]) for name in names), _Compared(y, categorical=True)]
@@ -286,10 +223,10 @@ def _most_alike(
         demands = _demands(sizes, sampled, named)
         if demands and _are_alike(scores, sizes, others, demands, level, by_label):
             overall = np.nanmean(_likeness(scores, sizes, by_neighbours=False)[0])
-            merits[name] = (not _is_crowded_kind(candidates[name], y), round(overall, 6), len(sizes))
+            merits[name] = (not is_crowded_kind(candidates[name], y), round(overall, 6), len(sizes))
     # A subject's attributes may be as alike as it is, so a code gives way only to an amount that is also finer.
     best = max(merits, key=merits.__getitem__, default=None)
-    coded = [name for name in merits if not _reads_as_amount(candidates[name], y)]
+    coded = [name for name in merits if not reads_as_amount(candidates[name], y)]
     code = max(coded, key=merits.__getitem__, default=None)
     if best is None or code is None or (merits[best][1] > merits[code][1] and merits[best][2] > merits[code][2]):
         return best
@@ -341,7 +278,7 @@ def _demands(sizes: np.ndarray, sampled: float, named: bool) -> _Demands | None:
         return None
     typical = sizes @ sizes / n_rows  # The size of a random row's subject.
     n_values = n_rows / typical / sampled
-    few_each = typical <= min(_MOST_ROWS_EACH, _ROWS_PER_SUBJECT * n_values)
+    few_each = typical <= min(MOST_ROWS_EACH, _ROWS_PER_SUBJECT * n_values)
     if named:
         demands = _OF_NAMED if few_each else _OF_NAMED_WITH_MANY_ROWS
     elif few_each:

@@ -51,7 +51,7 @@ def test_the_kernels_folds_are_ridge_regressions_without_them():
         peer = Ridge(ridge, fit_intercept=False).fit(features[~tested], targets[~tested], weights[~tested])
         expected[at, tested] = peer.predict(features[tested])
     best = expected[np.argmin(np.square(expected - targets).sum(axis=2) @ weights)]
-    np.testing.assert_allclose(_ridge_by_fold(features, targets, weights, folds)[1], best)
+    np.testing.assert_allclose(_ridge_by_fold(features, targets, weights, [(~own, own) for own in folds])[1], best)
 
 
 def test_a_missing_cell_gives_the_kernels_mean_over_its_column():

@@ -15,10 +15,11 @@ from ...storage import Saved
 from . import symmetric_trees
 from .coarse_grid import CoarseGrid
 from .grid import GriddedRows
-from .member import MEMBER_FOLDS, FoldedMember, Trained
+from .member import FoldedMember, Trained
 from .pool import HeldOutRows, Pool
 from .training_rows import TrainingRows
 
+_FOLDS = 5
 #: The trees that grow between two looks at the held-out rows, the most looks, and the looks in vain before stopping.
 _TREES_PER_LOOK = 20
 _MOST_LOOKS = 20
@@ -50,7 +51,7 @@ class BoostedMember(FoldedMember):
         start = start.take(order, axis=1)
         start = start if training.n_labels > 2 else start[:, 1:] - start[:, :1]
         bins = np.ascontiguousarray(training.cells.bins[training.judged].T)
-        learning, folds = zip(*training.folds(MEMBER_FOLDS), strict=True)
+        learning, folds = zip(*training.folds(_FOLDS), strict=True)
         corrected, held_out = np.tile(start, (len(folds), 1, 1)), start.copy()
         n_tried = int(np.clip(np.ceil(_TRIED * len(bins)), min(2, len(bins)), _MOST_TRIED))
         # Fixed seeds: like an exact family's, these probabilities do not depend on the fit's seed.

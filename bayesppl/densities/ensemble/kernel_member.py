@@ -16,9 +16,10 @@ from ...storage import Saved
 from ..gaussian import whitener_of
 from .coarse_grid import CoarseGrid
 from .grid import Embedding, GriddedRows, unskewed
-from .member import MEMBER_FOLDS, FoldedMember, Trained
+from .member import FoldedMember, Trained
 from .training_rows import TrainingRows
 
+_FOLDS = 5
 #: Budgets of time.
 _MOST_CENTRES = 400
 _MOST_COLUMNS = 200
@@ -93,7 +94,7 @@ class KernelMember(FoldedMember):
         features = (features - centre) @ basis
         shares = (np.bincount(y, weights, n_labels) + 0.5) / (weights.sum() + 0.5 * n_labels)
         targets = np.eye(n_labels)[y] - special.softmax(np.log(shares) + training.gap_scores[judged], axis=1)
-        folds = [(learned[judged] & ~tested, tested) for learned, tested in training.folds(MEMBER_FOLDS)]
+        folds = [(learned[judged] & ~tested, tested) for learned, tested in training.folds(_FOLDS)]
         slopes, held_out = _ridge_by_fold(features, targets, weights, folds)
         # Each label against the rest: the midpoint of the two mean predictions, and 1 / the residual variance.
         inside = (np.eye(n_labels)[y] * held_out).T @ weights / (shares * weights.sum())

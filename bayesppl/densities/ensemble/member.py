@@ -32,8 +32,6 @@ from .training_rows import Clusters, TrainingRows
 
 #: How many of its own posterior draws a member contributes.
 MEMBER_DRAWS = 48
-#: The folds of a `FoldedMember`.
-MEMBER_FOLDS = 5
 #: PSIS is trusted while at most this share of the rows have a Pareto k past ArviZ's limit.
 _MOST_UNRELIABLE = 0.02
 #: A budget of time: the training cells that a classifier's answer for an unknown level is averaged over.
@@ -107,9 +105,7 @@ class FoldedMember(Member):
 def _jackknife_draws(by_fold: np.ndarray, seed: list[int]) -> np.ndarray:
     """Normal draws with the jackknife's covariance, from (fold, row, label) scores."""
     mix = np.random.default_rng(seed).standard_normal((MEMBER_DRAWS, len(by_fold)))
-    # Crossed folds leave out each third of the subjects, and each third of the time, three times.
-    factor = 1 - 1 / len(by_fold) if len(by_fold) <= MEMBER_FOLDS else (1 - 1 / 3) / 3
-    return np.tensordot(mix * np.sqrt(factor), by_fold - by_fold.mean(axis=0), 1)
+    return np.tensordot(mix * np.sqrt(1 - 1 / len(by_fold)), by_fold - by_fold.mean(axis=0), 1)
 
 
 #: A member, and its held-out (row, label) log densities for the judged rows.

@@ -13,9 +13,10 @@ from ..gaussian import whitener_of
 from .coarse_grid import CoarseGrid
 from .elliptical_member import Ellipses, Shrinkage
 from .grid import Embedding, GriddedRows, unskewed
-from .member import MEMBER_FOLDS, FoldedMember, Trained
+from .member import FoldedMember, Trained
 from .training_rows import Clusters, TrainingRows
 
+_FOLDS = 5
 #: Full covariances in more coordinates than this did no better on the tuning tables, and cost more.
 _MOST_COORDINATES = 16
 #: A label has at most so many components, and at least `_ROWS_PER_COORDINATE` rows for each coordinate of each.
@@ -58,7 +59,7 @@ class MixtureMember(FoldedMember):
         points, y, weights = embedding(cells.take(kept)), training.y[kept], training.weights[kept]
         pooled = Ellipses.of(points, y, weights, training.n_labels, Shrinkage(None, ridge=1.0, floor=0.01))
         points, covariance = _imputed(points, y, pooled, rng), pooled.roots[0].T @ pooled.roots[0]
-        folds = list(training.folds(MEMBER_FOLDS))
+        folds = list(training.folds(_FOLDS))
         by_fold = np.array([learned[kept] for learned, _ in folds]) * weights
         fitted = []
         for label in range(training.n_labels):
