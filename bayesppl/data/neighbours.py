@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -61,7 +63,7 @@ def with_correlation_across_subjects(rows: Rows) -> Rows:
     if (timed := rows.design.across_subjects) is None:
         return rows
     assert timed.times is not None
-    effect, excess = _effect_across_subjects(rows, *_standardised(rows))
+    effect, excess = _effect_across_subjects(rows, _Visits.of(rows))
     correlation = min(1.0, excess / max(timed.typical_stretch_size - 1, 1)) if effect > BEYOND_CHANCE else 0.0
     return replace(rows, design=replace(rows.design, shared=SharedTime(timed.times, correlation)))
 
@@ -70,8 +72,9 @@ def move_together(rows: Rows) -> bool:
     """Whether a label or a column is far more alike than chance among the different subjects of a shared stretch."""
     if rows.design.across_subjects is None:
         return False
-    totals = _sums(np.hstack(_standardised(rows)) * rows.design.seen(len(rows))[:, None], _visits(rows.design))
-    return any(_shared_in(own[:, None], rows)[0] > _far_among_subjects(rows.design) for own in totals.T)
+    visits = _Visits.of(rows)
+    totals = _sums(np.hstack(_standardised(rows)) * rows.design.seen(len(rows))[:, None], visits.of_row)
+    return any(visits.shared_in(own[:, None])[0] > visits.far_effect for own in totals.T)
 
 
 def likely_time(frame: pd.DataFrame, rows: Rows) -> LikelyTime | None:
@@ -98,9 +101,10 @@ def _likeness(rows: Rows) -> float:
         rows = replace(rows, design=with_shared_time(rows.design, rows.y))
         if (timed := rows.design.across_subjects) is None or len(rows) < _FEWEST_ROWS:
             return 0.0
-        across = _effect_across_subjects(rows, *_standardised(rows))[0] / _far_among_subjects(rows.design)
+        visits = _Visits.of(rows)
+        across = _effect_across_subjects(rows, visits)[0] / visits.far_effect
         order = np.argsort(hash_rows(rows), kind="stable")
-        one_of_each = np.unique(_visits(rows.design)[order], return_index=True)[1]
+        one_of_each = np.unique(visits.of_row[order], return_index=True)[1]
         rows = replace(rows, design=timed).take(order[one_of_each])
     rows = rows if (kept := originals(rows)) is None else rows.take(kept)
     times, seen = rows.design.times, np.ones(len(rows))
@@ -165,42 +169,53 @@ def _design_effect(rows: Rows, columns: np.ndarray, labels: np.ndarray) -> float
     return float(np.square(totals).sum() / independent) if independent else 1.0
 
 
-def _effect_across_subjects(rows: Rows, columns: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """That variance against the one if subjects were independent; and its excess, against that of independent rows."""
-    totals, independent = _score_totals(rows, columns, labels, _visits(rows.design))
-    effect, excess = _shared_in(totals, rows) if independent else (1.0, 0.0)
-    return effect, excess / (independent or 1)
+@dataclass(frozen=True, eq=False)
+class _Visits:
+    """A visit is the rows that share both a subject and a stretch."""
+
+    of_row: np.ndarray
+    #: Of each visit.
+    subject: np.ndarray
+    stretch: np.ndarray
+    size: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        subjects, stretches = rows.design.subjects, rows.design.shared_stretches
+        assert subjects is not None
+        assert stretches is not None
+        of_row = subject_and_label(subjects, stretches)
+        first = np.unique(of_row, return_index=True)[1]
+        return cls(of_row, subjects[first], stretches[first], np.bincount(of_row, rows.design.seen(len(rows))))
+
+    @cached_property
+    def far_effect(self) -> float:
+        """One far beyond chance. It cannot exceed the subjects in a stretch, so less is asked of two or three."""
+        at_a_time = len(self.stretch) / len(np.unique(self.stretch))
+        return float(np.clip(1 + (BEYOND_CHANCE - 1) * (at_a_time - 1), BEYOND_CHANCE, _FAR_BEYOND_CHANCE))
+
+    def shared_in(self, totals: np.ndarray) -> tuple[float, float]:
+        """From (visit, figure) totals: the stretches' sum of squares against the visits', as a ratio and a difference.
+
+        Differences between subjects that are seen throughout cancel in each stretch, and would hide what they share. So
+        it is also measured about each subject's own mean.
+        """
+        means = _sums(totals, self.subject) / np.bincount(self.subject, self.size)[:, None]
+        found = [(1.0, 0.0)]
+        for own in (totals, totals - self.size[:, None] * means[self.subject]):
+            together, apart = np.square(_sums(own, self.stretch)).sum(), np.square(own).sum(axis=1)
+            if apart.sum() > _FEWEST_VISITS * apart.max() + 1e-9 * np.square(totals).sum():
+                found.append((float(together / apart.sum()), float(together - apart.sum())))
+        return max(found)
 
 
-def _visits(design: Design) -> np.ndarray:
-    """Codes of the rows that share both a subject and a stretch."""
-    assert design.subjects is not None
-    assert design.shared_stretches is not None
-    return subject_and_label(design.subjects, design.shared_stretches)
-
-
-def _far_among_subjects(design: Design) -> float:
-    """The effect cannot exceed the subjects in a stretch, so less is asked of two or three."""
-    at_a_time = (_visits(design).max() + 1) / len(np.unique(np.asarray(design.shared_stretches)))
-    return float(np.clip(1 + (BEYOND_CHANCE - 1) * (at_a_time - 1), BEYOND_CHANCE, _FAR_BEYOND_CHANCE))
-
-
-def _shared_in(totals: np.ndarray, rows: Rows) -> tuple[float, float]:
-    """From (visit, figure) totals: the stretches' sum of squares against the visits', as a ratio and a difference.
-
-    Differences between subjects that are seen throughout cancel in each stretch, and would hide what they share. So it
-    is also measured about each subject's own mean.
-    """
-    visits = _visits(rows.design)
-    first, sizes = np.unique(visits, return_index=True)[1], np.bincount(visits, rows.design.seen(len(rows)))
-    subject, stretch = (np.asarray(own)[first] for own in (rows.design.subjects, rows.design.shared_stretches))
-    means = _sums(totals, subject) / np.bincount(subject, sizes)[:, None]
-    found = [(1.0, 0.0)]
-    for own in (totals, totals - sizes[:, None] * means[subject]):
-        together, apart = np.square(_sums(own, stretch)).sum(), np.square(own).sum(axis=1)
-        if apart.sum() > _FEWEST_VISITS * apart.max() + 1e-9 * np.square(totals).sum():
-            found.append((float(together / apart.sum()), float(together - apart.sum())))
-    return max(found)
+def _effect_across_subjects(rows: Rows, visits: _Visits) -> tuple[float, float]:
+    """The score equations' variance against the one if subjects were independent; and its excess, against the rows'."""
+    totals, independent = _score_totals(rows, *_standardised(rows), visits.of_row)
+    if not independent:
+        return 1.0, 0.0
+    effect, excess = visits.shared_in(totals)
+    return effect, excess / independent
 
 
 def _score_totals(rows: Rows, columns: np.ndarray, labels: np.ndarray, by: np.ndarray) -> tuple[np.ndarray, float]:

@@ -21,5 +21,6 @@ from .saved_file import fit_bytes, read_fit
 from .scoring import ScoredRows, affordable_draws, log_density_draws, scored, scored_frame, weights_of_evidence
 from .selected_labels import selection_in_table
 from .sparse import extend_by_sparse
-from .table import AllBut, LabelledTable, TableArguments, UnseenLabels
+from .table import LabelledTable, UnseenLabels
+from .table_arguments import AllBut, TableArguments
 from .training import checked_options, train_on_table

@@ -23,7 +23,8 @@ from ..data import (
 from ..densities import Density, Options, takes_sparse
 from ..errors import InputError, UnsupportedError
 from .record import FitRecord, train
-from .table import TableArguments, labels_of, with_labels
+from .table import labels_of, with_labels
+from .table_arguments import TableArguments
 from .updating import extend_by_rows
 
 

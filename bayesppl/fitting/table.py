@@ -1,8 +1,8 @@
-"""A labelled table, and how a fit settles which of its columns are evidence."""
+"""A labelled table, read as a fit reads it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,60 +14,36 @@ from ..data import (
     Design,
     Doubt,
     Layout,
-    LeftOutCounter,
-    LikelySubjects,
     MeasuredSubjects,
     ModelledSubjects,
-    RowOptions,
     Rows,
     TableReading,
-    Unusable,
     UserTable,
     allowed_for_by_time,
-    column_or_index,
     distinct_labels,
     find_column,
     label_capped,
     label_codes,
-    likely_subject,
     likely_time,
-    measures_subjects,
     ordered_labels,
-    other_names,
     require_classes,
     sample_size,
     scale_of,
     sentinels_in,
-    surely_subject,
     with_codes,
 )
 from ..densities import (
     Density,
-    declared_parts,
     integrates_gaps,
-    named_columns,
-    picks_its_columns,
-    screened_out,
     typed_columns,
 )
-from ..errors import AbsentColumnError, InputError, is_number
+from ..errors import AbsentColumnError, InputError
 from ..notices import Notice, notify, noting
-from ..wording import listed, spelled
+from ..wording import listed
+from .candidates import LeftOutColumns, Screening, subjects_other_names, unnamed_subject
 from .imperfect_labels import recorded_codes, with_stand_ins, with_what_was_recorded
 from .populations import with_populations
-
-
-@dataclass(frozen=True)
-class LeftOutColumns(Notice):
-    reasons: tuple[Unusable, ...]
-
-    def but(self, column: str | None) -> Self | None:
-        others = {name: why for name, why in zip(self.columns, self.reasons, strict=True) if name != column}
-        return replace(self, reasons=tuple(others.values()), columns=tuple(others)) if others else None
-
-    def message(self) -> str:
-        each = "; ".join(f"{name!r} ({why.value})" for name, why in zip(self.columns, self.reasons, strict=True))
-        return f"Left out: {each}. To use such a column, name it in {spelled('features', '--features')}."
+from .table_arguments import TableArguments, without_target
 
 
 @dataclass(frozen=True)
@@ -76,103 +52,6 @@ class UnseenLabels(Notice):
 
     def message(self) -> str:
         return f"No training row has the label {listed(self.labels)}, so its density comes from the prior alone."
-
-
-class AllBut(tuple[str, ...]):
-    """As `features`: the columns that the checks pick, but for these, which may still be the subject or the time."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TableArguments:
-    """The arguments of `fit` that concern the table, as the user gave them."""
-
-    features: Sequence[str] | None = None
-    no_features: tuple[str, ...] = ()
-    rows: RowOptions = field(default_factory=RowOptions)
-    labels: Sequence[Any] | None = None
-    missing: str | Sequence[str] = "auto"
-    not_na: Any = None
-    class_prior_by: Any = None
-    #: Empty columns stay, for the estimator's `partial_fit`, whose later rows may fill them.
-    keep_empty: bool = False
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.missing, str) or pd.api.types.is_list_like(self.missing)):
-            raise InputError(
-                f'missing is {self.missing!r}; it must be "auto", "ignorable", "informative" or a list of columns.'
-            )
-
-    @property
-    def needs_all_rows(self) -> bool:
-        """What is learned about subjects, time, gaps and true labels cannot be added up from statistics."""
-        options = [self.class_prior_by, *map(self.rows.get, ("groups", "time", "mislabelled"))]
-        named = any(own is not None and own is not False for own in options)
-        return named or self.rows.get("unlabelled") == "use" or str(self.missing) not in ("auto", "ignorable")
-
-    def reading_of(self, table: UserTable, target: str, density: Density) -> TableReading:
-        """What the user has said of the table, and what is left to the checks."""
-        if (
-            np.ndim(by := self.class_prior_by)
-            or (by := by and str(table.column(by, "class_prior_by column").name)) == target
-        ):
-            raise InputError("class_prior_by must be the name of a column, other than the target.")
-        return replace(
-            table.reading_in_force(target),
-            class_prior_by=by,
-            not_na=_real_values(self.not_na, table.frame.columns),
-            finds_gaps=str(self.missing) == "auto" and integrates_gaps(density),
-            drops_copies=table.option("weights") is None,
-            scale=scale_of(table.frame[target]),
-        )
-
-
-@dataclass(frozen=True)
-class Screening:
-    #: The columns to offer the density.
-    candidates: tuple[str, ...]
-    #: The columns that are left out for being empty.
-    empty: tuple[str, ...] = ()
-    #: The counters that were left out. A warning has named them, so they are only to be saved.
-    doubts: tuple[Doubt, ...] = ()
-    #: The counters and subjects, which are numbers like any other in an array.
-    numbering: tuple[str, ...] = ()
-
-    @classmethod
-    def of(
-        cls,
-        density: Density,
-        frame: pd.DataFrame,
-        target: str,
-        given: TableArguments,
-        reading: TableReading,
-    ) -> Self:
-        named = named_columns(density) - {target, *given.no_features}
-        asked_for = [name for name in frame.columns if name in named]
-        if (features := given.features) is not None:
-            wanted = [features] if isinstance(features, str) else features
-            names = tuple(dict.fromkeys(find_column(frame.columns, name, "feature") for name in wanted))
-            if target in names:
-                raise InputError(f"features includes the target {target!r}. Take it out.")
-            return cls(_some(tuple(dict.fromkeys([*names, *asked_for])), target, ""))
-        # A declared density picks its own columns, and may give each subject an effect or read the time.
-        modelled = {reading.groups, reading.time, reading.class_prior_by} if picks_its_columns(density) else set()
-        reserved = ({target, *reading.design_columns} - modelled) | set(given.no_features)
-        others = [name for name in frame.columns if name not in reserved and name not in asked_for]
-        left_out = screened_out(density, frame[others], frame[target], grouped=given.rows.get("groups") is not False)
-        left_out = {name: why for name, why in left_out.items() if not (why is Unusable.EMPTY and given.keep_empty)}
-        notice = LeftOutColumns(tuple(left_out.values()), columns=tuple(left_out))
-        offered = {*others, *asked_for} - left_out.keys()
-        names = _some(
-            tuple(name for name in frame.columns if name in offered), target, f" {notice}" if left_out else ""
-        )
-        if left_out:
-            notify(notice)
-        return cls(
-            names,
-            tuple(name for name, reason in left_out.items() if reason is Unusable.EMPTY),
-            tuple(LeftOutCounter(columns=(name,)) for name, reason in left_out.items() if reason is Unusable.COUNTER),
-            tuple(name for name, reason in left_out.items() if reason in (Unusable.COUNTER, Unusable.SUBJECT)),
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +81,7 @@ class LabelledTable:
     @classmethod
     def of(cls, density: Density, data: Any, target: Any, given: TableArguments) -> Self:
         if target is None:
-            given = _without_target(given)
+            given = without_target(given)
         whole, target = with_labels(UserTable.of(data).told(given.rows), target)
         reading = given.reading_of(whole, target, density)
         positions, design = whole.counted(None if reading.unlabelled == "use" else whole.frame[target])
@@ -232,7 +111,7 @@ class LabelledTable:
                 candidates = tuple(name for name in candidates if name != reading.groups)
             unweighted = UserTable(frame, reading=replace(reading, weights=None, time=None))
             design = replace(design, groups=unweighted.counted()[1].groups)
-        aliases = _subjects_other_names(density, frame, candidates, given, design)
+        aliases = subjects_other_names(density, frame, candidates, given, design)
         candidates = tuple(name for name in candidates if name not in aliases)
         rows = encoded(frame)
         sentinels = sentinels_in(rows.as_recorded(), reading, handle=integrates_gaps(density))
@@ -319,59 +198,6 @@ class LabelledTable:
         return UnreadColumns(self.rows.take(kept), self.frame[self.unread_names].iloc[kept].reset_index(drop=True))
 
 
-def unnamed_subject(
-    density: Density,
-    frame: pd.DataFrame,
-    target: str,
-    candidates: tuple[str, ...],
-    given: TableArguments,
-    y: np.ndarray,
-    design: Design,
-) -> LikelySubjects | None:
-    """The column that the density models as a subject, or else one that looks like it and has no other use."""
-    if given.rows.get("groups") is not None:
-        return None
-    features = candidates
-    wanted = {*named_columns(density), *(candidates if given.features is not None or len(candidates) == 1 else ())}
-    if declared_parts([density]):
-        columns = typed_columns(density, frame[list(candidates)], frame[target])
-        if modelled := sorted(column.name for column in columns if column.names_subjects):
-            coarsest = min(modelled, key=lambda name: frame[name].nunique())
-            return ModelledSubjects(columns=(coarsest,), handled=True)
-        features = tuple(column.name for column in columns if column.role == "feature")
-        wanted |= {column.name for column in columns if column.role != "feature" or picks_its_columns(density)}
-    if (name := likely_subject(frame.drop(columns=target), features, y, design)) is None or name in wanted:
-        return None
-    found = column_or_index(frame, name, "subject"), frame[list(features)], y
-    sure = surely_subject(*found)
-    if not sure and measures_subjects(*found):
-        return MeasuredSubjects(columns=(name,), handled=True)
-    return LikelySubjects(columns=(name,), handled=sure)
-
-
-def _subjects_other_names(
-    density: Density, frame: pd.DataFrame, candidates: tuple[str, ...], given: TableArguments, design: Design
-) -> tuple[str, ...]:
-    """The candidates that are left out along with the subject, since they only name it again."""
-    if design.subjects is None or given.features is not None or declared_parts([density]):
-        return ()
-    asked_for = named_columns(density)
-    names = other_names(frame[[name for name in candidates if name not in asked_for]], design.subjects)
-    if not 0 < len(names) < len(candidates):  # With nothing else to learn from, they must be meant.
-        return ()
-    notify(LeftOutColumns((Unusable.SUBJECT,) * len(names), columns=names))
-    return names
-
-
-def _without_target(given: TableArguments) -> TableArguments:
-    if given.labels is None or given.rows.get("unlabelled") == "drop":
-        raise InputError(
-            f"There is no target. Name its column; or, to fit with no labels at all, list them in "
-            f"{spelled('labels=', '--labels')}."
-        )
-    return replace(given, rows=given.rows | RowOptions(unlabelled="use"))
-
-
 def _recorded_labels(
     truth: pd.Series, design: Design, order: Any, reading: TableReading
 ) -> tuple[tuple[Any, ...], np.ndarray]:
@@ -381,16 +207,6 @@ def _recorded_labels(
     with noting(hold=UnseenLabels):  # Its density comes from the unlabelled rows too.
         labels = labels_of(truth.dropna(), design.take(truth.notna().to_numpy()), order)[0]
     return labels, recorded_codes(truth, labels)
-
-
-def _real_values(not_na: Any, columns: pd.Index) -> tuple[tuple[str | None, float], ...]:
-    by_column = not_na if isinstance(not_na, Mapping) else {None: [] if not_na is None else not_na}
-    pairs = [(name, value) for name, values in by_column.items() for value in np.ravel(values).tolist()]
-    if not all(is_number(value) for _, value in pairs):
-        raise InputError(f"not_na is {not_na!r}; it must be a number, a list, or a mapping from a column to either.")
-    return tuple(
-        (None if name is None else find_column(columns, name, "not_na column"), float(value)) for name, value in pairs
-    )
 
 
 def with_labels(table: UserTable, target: Any) -> tuple[UserTable, str]:
@@ -426,12 +242,6 @@ def in_given_order(order: Any, seen: tuple[Any, ...]) -> tuple[Any, ...]:
     if unseen := tuple(label for label in labels if label not in seen):
         notify(UnseenLabels(unseen))
     return labels
-
-
-def _some(names: tuple[str, ...], target: str, why: str) -> tuple[str, ...]:
-    if not names:
-        raise InputError(f"There is no column to learn from besides the target {target!r}.{why}")
-    return names
 
 
 def layout_of(

@@ -51,20 +51,14 @@ from ..densities import (
 from ..errors import InputError, UnsupportedError, import_extra, require_choice, require_count
 from ..notices import Notice, notify, noting
 from ..wording import listed
+from .candidates import Screening, unnamed_subject
 from .fit import Fit, learned_fit
 from .later_tables import later_table
 from .record import FitRecord, latest_doubts, train
 from .selected_labels import selection_doubts
 from .sparse import train_on_sparse
-from .table import (
-    AllBut,
-    LabelledTable,
-    Screening,
-    TableArguments,
-    in_given_order,
-    layout_of,
-    unnamed_subject,
-)
+from .table import LabelledTable, in_given_order, layout_of
+from .table_arguments import AllBut, TableArguments
 
 #: The rows of a Dask frame that type its columns, and the partitions' summaries that one task merges.
 _SAMPLE_ROWS = 5000

@@ -8,7 +8,8 @@ from ..densities.declared.family import Declared, declared_model
 from ..errors import InputError
 from ..notices import notify
 from .record import discounted
-from .table import LabelledTable, TableArguments
+from .table import LabelledTable
+from .table_arguments import TableArguments
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -118,9 +118,10 @@ class Forest(Member):
                 # A fixed seed: like an exact family's, these probabilities do not depend on the fit's seed.
                 rng = np.random.default_rng([round_, recipe.random_cuts, recipe.n_trees])
                 turn = rng.permutation(units.max() + 1)[units]
-                folds = [(turn % _FOLDS != fold, turn % _FOLDS == fold) for fold in range(_FOLDS)]
                 if training.rows.design.alike_both_ways:
                     folds = inner_folds(np.zeros_like(y), _FOLDS, training.rows.design, round_)
+                else:
+                    folds = [(~own, own) for own in turn % _FOLDS == np.arange(_FOLDS)[:, None]]
                 for fold, (inside, outside) in enumerate(folds):
                     if training.plain:
                         inside &= turn < _MOST_TREE_ROWS * _FOLDS // (_FOLDS - 1)
